@@ -2,19 +2,18 @@
 #ifndef TUTTI_KERNELS_CPU_SYNC_H
 #define TUTTI_KERNELS_CPU_SYNC_H
 
-#include <sched.h>
-
 #include "base/clock.h"
 #include "kernels/team.h"
+#include "tutti_device/primitives.h"
 
 DEVICE void store_release(uint64_t *word, uint64_t value)
 {
-    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    tutti_store_release(word, value);
 }
 
 DEVICE uint64_t load_acquire(const uint64_t *word)
 {
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+    return tutti_load_acquire(word);
 }
 
 DEVICE void post(uint64_t *word, uint64_t value)
@@ -65,27 +64,19 @@ DEVICE bool block_any(bool value)
 
 DEVICE uint64_t nanoseconds(void)
 {
-    return clock_now();
+    return tutti_nanoseconds();
 }
 
-/* Spins, yields, then sleeps. A nap is a small part of the time already waited, so it adds little to a wait, and the
- * writer never has to wake anyone. */
+/* Spins, yields, then sleeps. */
 DEVICE bool pause_between_polls(const struct state *state, uint32_t *spins, uint64_t since)
 {
     if (*spins < state->spins) {
         ++*spins;
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("isb");
-#endif
+        tutti_pause();
         return false;
     }
-    int64_t waited = since ? (int64_t)(clock_now() - since) : 0;
-    if (waited < (int64_t)(2 * MILLISECOND))
-        sched_yield();
-    else
-        clock_sleep(least((uint64_t)waited / 32, 4 * MILLISECOND));
+    int64_t waited = since ? (int64_t)(nanoseconds() - since) : 0;
+    tutti_nap(waited > 0 ? (uint64_t)waited : 0);
     return true;
 }
 

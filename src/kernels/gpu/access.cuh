@@ -10,21 +10,16 @@ enum Caching { KEPT, STREAMING };
 template <Caching caching>
 DEVICE Pair load_pair(const char *from)
 {
-    Pair pair;
-    if (caching == STREAMING)
-        asm volatile("ld.global.cs.v2.b64 {%0, %1}, [%2];" : "=l"(pair.low), "=l"(pair.high) : "l"(from));
-    else
-        asm volatile("ld.global.v2.b64 {%0, %1}, [%2];" : "=l"(pair.low), "=l"(pair.high) : "l"(from));
-    return pair;
+    return caching == STREAMING ? tutti_load_pair_streaming(from) : tutti_load_pair(from);
 }
 
 template <Caching caching>
 DEVICE void store_pair(char *to, Pair pair)
 {
     if (caching == STREAMING)
-        asm volatile("st.global.cs.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(pair.low), "l"(pair.high));
+        tutti_store_pair_streaming(to, pair);
     else
-        asm volatile("st.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(pair.low), "l"(pair.high));
+        tutti_store_pair(to, pair);
 }
 
 DEVICE uint64_t load_word(const char *from)

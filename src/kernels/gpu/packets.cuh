@@ -23,18 +23,17 @@ DEVICE uint32_t packed_size(uint32_t payload)
 
 DEVICE Pair packet_of(uint64_t payload, uint32_t flag)
 {
-    uint64_t high = (uint64_t)flag << 32;
-    return {high | (uint32_t)payload, high | payload >> 32};
+    return tutti_packet(payload, flag);
 }
 
 DEVICE uint64_t payload_of(Pair packet)
 {
-    return packet.high << 32 | (uint32_t)packet.low;
+    return tutti_packet_payload(packet);
 }
 
 DEVICE bool has_flag(Pair packet, uint32_t flag)
 {
-    return ((uint32_t)(packet.low >> 32) == flag) & ((uint32_t)(packet.high >> 32) == flag);
+    return tutti_packet_has_flag(packet, flag);
 }
 
 /* Polls the packets whose bits are set in `wanted`, all at once, until each has come. Packet i is from rank `peer` + i

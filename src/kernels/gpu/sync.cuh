@@ -3,32 +3,24 @@
 #define TUTTI_KERNELS_GPU_SYNC_CUH
 
 #include "kernels/team.h"
+#include "tutti_device/primitives.h"
 
 DEVICE void post(uint64_t *word, uint64_t value)
 {
-    asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+    tutti_store_relaxed(word, value);
 }
 
 DEVICE uint64_t peek(const uint64_t *word)
 {
-    uint64_t value;
-    asm volatile("ld.relaxed.sys.global.b64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-    return value;
+    return tutti_load_relaxed(word);
 }
 
 /* Two words in one access. Only each word by itself is atomic. */
-struct Pair {
-    uint64_t low, high;
-};
+using Pair = tutti_pair;
 
 DEVICE Pair peek_pair(const void *words)
 {
-    Pair pair;
-    asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
-                 : "=l"(pair.low), "=l"(pair.high)
-                 : "l"(words)
-                 : "memory");
-    return pair;
+    return tutti_load_pair_relaxed(words);
 }
 
 /* Yields anything otherwise. */
@@ -45,7 +37,7 @@ DEVICE Pair peek_pair_if(bool wanted, const void *words)
 
 DEVICE void post_pair(void *words, Pair pair)
 {
-    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(words), "l"(pair.low), "l"(pair.high) : "memory");
+    tutti_store_pair_relaxed(words, pair);
 }
 
 DEVICE struct signature peek_signature(const struct signature *signature)
@@ -56,14 +48,12 @@ DEVICE struct signature peek_signature(const struct signature *signature)
 
 DEVICE void store_release(uint64_t *word, uint64_t value)
 {
-    asm volatile("st.release.sys.global.b64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+    tutti_store_release(word, value);
 }
 
 DEVICE uint64_t load_acquire(const uint64_t *word)
 {
-    uint64_t value;
-    asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-    return value;
+    return tutti_load_acquire(word);
 }
 
 DEVICE uint64_t exchange(uint64_t *word, uint64_t value)
@@ -104,9 +94,7 @@ DEVICE bool block_any(bool value)
 
 DEVICE uint64_t nanoseconds(void)
 {
-    uint64_t time;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-    return time;
+    return tutti_nanoseconds();
 }
 
 /* A poll takes some 0.3 us, and a look at the host's memory much more. A slow wait also leaves the memory system to
@@ -114,7 +102,7 @@ DEVICE uint64_t nanoseconds(void)
 DEVICE bool pause_between_polls(const struct state *, uint32_t *spins, uint64_t since)
 {
     if (since)
-        __nanosleep(500);
+        tutti_nap(0);
     return ++*spins % 2048 == 0;
 }
 
