@@ -168,7 +168,7 @@ static tutti_status make_heap(tutti_comm *comm, int *fd)
     struct device *device = comm->device;
     const struct layout *layout = &comm->context.layout;
     struct mapping *heap = &comm->heaps[comm->rank];
-    tutti_status status = device->backend->create(device, layout_bytes(layout, comm->size), heap);
+    tutti_status status = device->backend->create(device, MEMORY_FOR_HEAP, layout_bytes(layout, comm->size), heap);
     if (status == TUTTI_OK && comm_is_asynchronous(comm))
         status = device->backend->fill(device, heap->address, 0, layout_staging_half(layout, 0));
     if (status == TUTTI_OK && FIRST_COUNTER_BYTE)

@@ -107,8 +107,9 @@ static tutti_status add_view(int fd, bool keeps_fd, size_t bytes, struct mapping
     return view ? TUTTI_OK : fail_system("cannot map %zu bytes of shared memory", bytes);
 }
 
-static tutti_status create(struct device *device, size_t bytes, struct mapping *mapping)
+static tutti_status create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping)
 {
+    (void)use;
     (void)device;
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
     bytes = round_up(bytes, page);

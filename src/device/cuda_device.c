@@ -52,6 +52,9 @@ static tutti_status describe(struct cuda_device *gpu)
                         attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     device->processors = attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     device->time_sliced = !attribute(gpu, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+    device->rdma = attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    device->rdma_orders =
+        attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     /* The driver has no query for it. It documents the default of 8; under MPS, 2 were counted. */
     const char *channels = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
     device->channels = channels ? (int)strtol(channels, NULL, 10) : device->time_sliced ? 8 : 2;
@@ -131,6 +134,12 @@ const struct backend cuda_backend = {
     .import = cuda_import,
     .unmap = cuda_unmap,
     .open_to_peers = cuda_open_to_peers,
+    .reaches = cuda_reaches,
+    .pin = cuda_pin,
+    .unpin = cuda_unpin,
+    .export_dma_buf = cuda_export_dma_buf,
+    .create_on_fabric = cuda_create_on_fabric,
+    .import_from_fabric = cuda_import_from_fabric,
     .copy = cuda_copy,
     .fill = cuda_fill,
     .open_queue = cuda_open_queue,

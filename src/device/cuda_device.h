@@ -55,12 +55,20 @@ static inline tutti_status cuda_check(CUresult result, const char *call)
 }
 
 /* The rows of cuda_backend that cuda_memory.c and cuda_queue.c fill. */
-tutti_status cuda_create(struct device *device, size_t bytes, struct mapping *mapping);
+tutti_status cuda_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
 bool cuda_identify(struct device *device, const void *address, struct allocation *allocation);
 bool cuda_export(struct device *device, struct mapping whole, int *fd);
 tutti_status cuda_import(struct device *device, int fd, size_t bytes, struct mapping *mapping);
 void cuda_unmap(struct device *device, struct mapping mapping);
 void cuda_open_to_peers(struct device *device, struct mapping mapping);
+bool cuda_reaches(struct device *device, const unsigned char uuid[16]);
+tutti_status cuda_pin(struct device *device, char *host, size_t bytes, char **on_device);
+void cuda_unpin(struct device *device, char *host);
+bool cuda_export_dma_buf(struct device *device, struct mapping range, int *fd, uint64_t *offset);
+tutti_status cuda_create_on_fabric(struct device *device, size_t bytes, struct mapping *mapping,
+                                   struct fabric_handle *handle);
+tutti_status cuda_import_from_fabric(struct device *device, const struct fabric_handle *handle, size_t bytes,
+                                     struct mapping *mapping);
 tutti_status cuda_copy(struct device *device, void *to, const void *from, size_t bytes);
 tutti_status cuda_fill(struct device *device, void *to, uint8_t value, size_t bytes);
 

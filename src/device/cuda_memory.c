@@ -1,6 +1,8 @@
 /* A GPU's memory, shared by the handles of CUDA's virtual memory management. Unlike legacy IPC, they keep it alive when
  * its owner frees it or dies. A mapping holds its own reference, so no handle outlives the function that got it. */
+#include <assert.h>
 #include <fcntl.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
 #include "device/cuda_device.h"
@@ -26,8 +28,8 @@ static tutti_status map(struct device *device, CUmemGenericAllocationHandle hand
     CUresult result = status == TUTTI_OK ? grant(cuda_device_of(device)->handle, made) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS) {
         cu.MemUnmap(address, bytes);
-        status = fail(TUTTI_ERROR_DEVICE, "GPU %d cannot address the memory (%s); Tutti needs peer access between GPUs",
-                      device->ordinal, cuda_driver_error(result));
+        status = fail(TUTTI_ERROR_DEVICE, "GPU %d cannot address the memory: %s", device->ordinal,
+                      cuda_driver_error(result));
     }
     if (status == TUTTI_OK)
         *mapping = made;
@@ -36,23 +38,42 @@ static tutti_status map(struct device *device, CUmemGenericAllocationHandle hand
     return status;
 }
 
-tutti_status cuda_create(struct device *device, size_t bytes, struct mapping *mapping)
+/* Memory for a fabric is exported before it is mapped, since either may be what the driver refuses. */
+static tutti_status create(struct device *device, size_t bytes, struct mapping *mapping, struct fabric_handle *fabric)
 {
     CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                .requestedHandleTypes = SHARED_BY,
-                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, cuda_device_of(device)->handle}};
-    struct visit visit = cuda_enter(device, true);
+                                .requestedHandleTypes = fabric ? CU_MEM_HANDLE_TYPE_FABRIC : SHARED_BY,
+                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, cuda_device_of(device)->handle},
+                                .allocFlags.gpuDirectRDMACapable = device->rdma};
     size_t grain = 1;
     tutti_status status = TUTTI_OK;
     if (CUDA_TRY(status, MemGetAllocationGranularity, &grain, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != TUTTI_OK)
-        return cuda_leave(visit, status);
+        return status;
     bytes = round_up(bytes, grain);
     CUmemGenericAllocationHandle handle;
     CUresult result = cu.MemCreate(&handle, bytes, &kind, 0);
-    return cuda_leave(visit, result == CUDA_SUCCESS
-                                 ? map(device, handle, bytes, mapping)
-                                 : fail(TUTTI_ERROR_DEVICE, "cannot allocate %zu bytes on GPU %d: %s", bytes,
-                                        device->ordinal, cuda_driver_error(result)));
+    if (result != CUDA_SUCCESS)
+        return fail(TUTTI_ERROR_DEVICE, "cannot allocate %zu bytes on GPU %d%s: %s", bytes, device->ordinal,
+                    fabric ? " with a fabric handle" : "", cuda_driver_error(result));
+    if (fabric && CUDA_TRY(status, MemExportToShareableHandle, fabric, handle, CU_MEM_HANDLE_TYPE_FABRIC, 0)) {
+        cu.MemRelease(handle);
+        return status;
+    }
+    return map(device, handle, bytes, mapping);
+}
+
+tutti_status cuda_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping)
+{
+    (void)use;
+    return cuda_create_on_fabric(device, bytes, mapping, NULL);
+}
+
+tutti_status cuda_create_on_fabric(struct device *device, size_t bytes, struct mapping *mapping,
+                                   struct fabric_handle *handle)
+{
+    static_assert(sizeof *handle == sizeof(CUmemFabricHandle), "the driver fills one");
+    struct visit visit = cuda_enter(device, true);
+    return cuda_leave(visit, create(device, bytes, mapping, handle));
 }
 
 bool cuda_identify(struct device *device, const void *address, struct allocation *allocation)
@@ -83,13 +104,37 @@ bool cuda_export(struct device *device, struct mapping whole, int *fd)
     return exported;
 }
 
-tutti_status cuda_import(struct device *device, int fd, size_t bytes, struct mapping *mapping)
+bool cuda_export_dma_buf(struct device *device, struct mapping range, int *fd, uint64_t *offset)
+{
+    struct visit visit = cuda_enter(device, true);
+    bool exported = cu.MemGetHandleForAddressRange(fd, (CUdeviceptr)range.address, range.bytes,
+                                                   CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) == CUDA_SUCCESS;
+    cuda_leave(visit, TUTTI_OK);
+    if (exported)
+        fcntl(*fd, F_SETFD, FD_CLOEXEC);
+    *offset = 0;
+    return exported;
+}
+
+static tutti_status import(struct device *device, void *shared, CUmemAllocationHandleType type, size_t bytes,
+                           struct mapping *mapping)
 {
     CUmemGenericAllocationHandle handle = 0;
     struct visit visit = cuda_enter(device, true);
     tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, MemImportFromShareableHandle, &handle, (void *)(intptr_t)fd, SHARED_BY);
+    CUDA_TRY(status, MemImportFromShareableHandle, &handle, shared, type);
     return cuda_leave(visit, status == TUTTI_OK ? map(device, handle, bytes, mapping) : status);
+}
+
+tutti_status cuda_import(struct device *device, int fd, size_t bytes, struct mapping *mapping)
+{
+    return import(device, (void *)(intptr_t)fd, SHARED_BY, bytes, mapping);
+}
+
+tutti_status cuda_import_from_fabric(struct device *device, const struct fabric_handle *handle, size_t bytes,
+                                     struct mapping *mapping)
+{
+    return import(device, (void *)handle, CU_MEM_HANDLE_TYPE_FABRIC, bytes, mapping);
 }
 
 void cuda_unmap(struct device *device, struct mapping mapping)
@@ -110,6 +155,40 @@ void cuda_open_to_peers(struct device *device, struct mapping mapping)
             cu.DeviceCanAccessPeer(&reaches, peer, cuda_device_of(device)->handle) == CUDA_SUCCESS && reaches)
             grant(peer, mapping);
     }
+    cuda_leave(visit, TUTTI_OK);
+}
+
+bool cuda_reaches(struct device *device, const unsigned char uuid[16])
+{
+    int reaches = 1;
+    for (int ordinal = 0, count = cuda_backend.count(); ordinal < count; ordinal++) {
+        CUdevice peer;
+        CUuuid theirs;
+        if (ordinal != device->ordinal && cu.DeviceGet(&peer, ordinal) == CUDA_SUCCESS &&
+            cu.DeviceGetUuid(&theirs, peer) == CUDA_SUCCESS && memcmp(&theirs, uuid, sizeof theirs) == 0)
+            cu.DeviceCanAccessPeer(&reaches, cuda_device_of(device)->handle, peer);
+    }
+    return reaches;
+}
+
+tutti_status cuda_pin(struct device *device, char *host, size_t bytes, char **on_device)
+{
+    CUdeviceptr address = 0;
+    struct visit visit = cuda_enter(device, true);
+    CUresult result = cu.MemHostRegister(host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_SUCCESS && (result = cu.MemHostGetDevicePointer(&address, host, 0)) != CUDA_SUCCESS)
+        cu.MemHostUnregister(host);
+    *on_device = (char *)address;
+    return cuda_leave(visit, result == CUDA_SUCCESS
+                                 ? TUTTI_OK
+                                 : fail(TUTTI_ERROR_SYSTEM, "cannot pin %zu bytes of host memory for GPU %d: %s", bytes,
+                                        device->ordinal, cuda_driver_error(result)));
+}
+
+void cuda_unpin(struct device *device, char *host)
+{
+    struct visit visit = cuda_enter(device, true);
+    cu.MemHostUnregister(host);
     cuda_leave(visit, TUTTI_OK);
 }
 

@@ -113,7 +113,7 @@ tutti_status tutti_alloc(tutti_backend backend, int ordinal, size_t bytes, void 
     struct loan *loan = malloc(sizeof *loan);
     if (!loan)
         return fail_system("tutti_alloc");
-    status = made.device->backend->create(made.device, bytes, &made.mapping);
+    status = made.device->backend->create(made.device, MEMORY_FOR_USER, bytes, &made.mapping);
     if (status != TUTTI_OK) {
         free(loan);
         return status;

@@ -33,6 +33,8 @@ struct device {
     int processors;   /* a GPU's multiprocessors, or the machine's cores */
     int channels;     /* a GPU's queues in hardware, which the process's streams share */
     bool time_sliced; /* kernels of different processes take turns */
+    bool rdma;        /* an adapter can address what create() makes, given a dma-buf or a peer-memory module */
+    bool rdma_orders; /* and kernels see its writes in order, so that a receive needs no flush */
     char model[96];   /* a GPU's name */
     char runtime[16]; /* as in "cuda13.0" */
 };
@@ -41,6 +43,20 @@ struct device {
 struct mapping {
     char *address;
     size_t bytes;
+};
+
+/* Peers write a heap while a kernel reads it, which on some GPUs needs a kind of memory of its own. */
+enum memory_use { MEMORY_FOR_USER, MEMORY_FOR_HEAP };
+
+/* Host memory that a device's kernels can address too. */
+struct pinned {
+    char *host, *on_device;
+    size_t bytes;
+};
+
+/* Names memory to the other hosts of a multi-node NVLink clique. */
+struct fabric_handle {
+    unsigned char data[64];
 };
 
 /* The allocation that an address lies in. One that is freed and made again has another id. */
@@ -81,7 +97,7 @@ struct backend {
     tutti_status (*open)(int ordinal, int fallback, struct device **device);
 
     /* `bytes` is rounded up. The CPU's memory starts as zeros, and a GPU's as anything. */
-    tutti_status (*create)(struct device *device, size_t bytes, struct mapping *mapping);
+    tutti_status (*create)(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
     /* False if the memory is of a kind that cannot be shared. Neither words an error. The caller closes `*fd`. */
     bool (*identify)(struct device *device, const void *address, struct allocation *allocation);
     bool (*export)(struct device *device, struct mapping whole, int *fd);
@@ -91,6 +107,19 @@ struct backend {
     void (*unmap)(struct device *device, struct mapping mapping);
     /* Lets the process's other devices address what create() made, where they can. */
     void (*open_to_peers)(struct device *device, struct mapping mapping);
+    /* False only if the process sees that GPU, and the driver says that this one cannot address it. NULL on the CPU. */
+    bool (*reaches)(struct device *device, const unsigned char uuid[16]);
+    /* For pinned_create() and its like. `host` is whole pages. Both are NULL on the CPU. */
+    tutti_status (*pin)(struct device *device, char *host, size_t bytes, char **on_device);
+    void (*unpin)(struct device *device, char *host);
+    /* For ibv_reg_dmabuf_mr(), of whole pages of the device's memory. False, with no error worded, if the driver
+     * cannot. The caller closes `*fd`; `*offset` is where the range begins in it. May be NULL. */
+    bool (*export_dma_buf)(struct device *device, struct mapping range, int *fd, uint64_t *offset);
+    /* Like create() and import(), across hosts. Both are NULL where there is no such fabric. */
+    tutti_status (*create_on_fabric)(struct device *device, size_t bytes, struct mapping *mapping,
+                                     struct fabric_handle *handle);
+    tutti_status (*import_from_fabric)(struct device *device, const struct fabric_handle *handle, size_t bytes,
+                                       struct mapping *mapping);
     /* Both are done when they return, and wait for no stream of the user's. */
     tutti_status (*copy)(struct device *device, void *to, const void *from, size_t bytes);
     tutti_status (*fill)(struct device *device, void *to, uint8_t value, size_t bytes);
@@ -109,5 +138,12 @@ extern const struct backend cpu_backend, cuda_backend;
 
 /* Resolves TUTTI_BACKEND_DEFAULT and TUTTI_CURRENT_DEVICE. `fallback` is taken modulo the number of devices. */
 tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struct device **device);
+
+/* `bytes` is rounded up, and starts as zeros. Unless `fd` is NULL, it gets a descriptor for pinned_import() in any
+ * process of the host, which the caller closes. Like create(), these three may wait for the device's kernels. */
+tutti_status pinned_create(struct device *device, size_t bytes, struct pinned *pinned, int *fd);
+tutti_status pinned_import(struct device *device, int fd, size_t bytes, struct pinned *pinned);
+/* Undoes either. One of zeros is allowed. */
+void pinned_free(struct device *device, struct pinned pinned);
 
 #endif

@@ -1,0 +1,72 @@
+/* Host memory for kernels: an anonymous file that each process maps and pins for itself. On the CPU that is simply the
+ * back end's own memory. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "device/device.h"
+
+static struct pinned as_pinned(struct mapping mapping)
+{
+    return (struct pinned){mapping.address, mapping.address, mapping.bytes};
+}
+
+static tutti_status create_on_cpu(struct device *device, size_t bytes, struct pinned *pinned, int *fd)
+{
+    struct mapping made;
+    tutti_status status = device->backend->create(device, MEMORY_FOR_HEAP, bytes, &made);
+    if (status == TUTTI_OK && fd && !device->backend->export(device, made, fd)) {
+        status = fail_system("cannot get a descriptor for shared memory");
+        device->backend->unmap(device, made);
+    }
+    if (status == TUTTI_OK)
+        *pinned = as_pinned(made);
+    return status;
+}
+
+tutti_status pinned_create(struct device *device, size_t bytes, struct pinned *pinned, int *fd)
+{
+    if (!device->backend->pin)
+        return create_on_cpu(device, bytes, pinned, fd);
+    bytes = round_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
+    int file = memfd_create("tutti", MFD_CLOEXEC);
+    tutti_status status = file >= 0 && ftruncate(file, (off_t)bytes) == 0
+                              ? pinned_import(device, file, bytes, pinned)
+                              : fail_system("cannot make %zu bytes of shared memory", bytes);
+    if (status == TUTTI_OK && fd)
+        *fd = file;
+    else if (file >= 0)
+        close(file);
+    return status;
+}
+
+tutti_status pinned_import(struct device *device, int fd, size_t bytes, struct pinned *pinned)
+{
+    if (!device->backend->pin) {
+        struct mapping mapped;
+        tutti_status status = device->backend->import(device, fd, bytes, &mapped);
+        if (status == TUTTI_OK)
+            *pinned = as_pinned(mapped);
+        return status;
+    }
+    struct pinned made = {mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), NULL, bytes};
+    if (made.host == MAP_FAILED)
+        return fail_system("cannot map %zu bytes of shared memory", bytes);
+    tutti_status status = device->backend->pin(device, made.host, bytes, &made.on_device);
+    if (status == TUTTI_OK)
+        *pinned = made;
+    else
+        munmap(made.host, bytes);
+    return status;
+}
+
+void pinned_free(struct device *device, struct pinned pinned)
+{
+    if (pinned.host && device->backend->pin) {
+        device->backend->unpin(device, pinned.host);
+        munmap(pinned.host, pinned.bytes);
+    } else if (pinned.host) {
+        device->backend->unmap(device, (struct mapping){pinned.host, pinned.bytes});
+    }
+}
