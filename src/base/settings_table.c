@@ -160,17 +160,74 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .help =
                 "Stands in for the host's identity. This release runs on one host, so all ranks need the same value.",
         },
+    [SETTING_P2P_DISABLE] =
+        {
+            .name = "NCCL_P2P_DISABLE",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1,
+            .help = "1 keeps ranks from addressing each other's GPU memory, even on one GPU: data goes through pinned "
+                    "host memory.",
+        },
+    [SETTING_P2P_LEVEL] =
+        {
+            .name = "NCCL_P2P_LEVEL",
+            .fallback = "SYS",
+            .accepted = "LOC, NVL, PIX, PXB, PHB, SYS, or 0 to 5",
+            .help = "A host's GPUs go through host memory if any two are farther apart than this.",
+        },
+    [SETTING_SHM_DISABLE] =
+        {
+            .name = "NCCL_SHM_DISABLE",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1,
+            .help = "1 keeps ranks from sharing host memory: those that would use it use the network.",
+        },
+    [SETTING_MNNVL_ENABLE] =
+        {
+            .name = "NCCL_MNNVL_ENABLE",
+            .kind = KIND_INTEGER,
+            .fallback = "2",
+            .max = 2,
+            .help = "0 keeps the hosts of a multi-node NVLink clique apart. 1 tries fabric handles even within one "
+                    "host or without a clique, and 2 where a clique spans hosts.",
+        },
+    [SETTING_GDR_LEVEL] =
+        {
+            .name = "NCCL_NET_GDR_LEVEL",
+            .fallback = "PXB",
+            .accepted = "LOC, NVL, PIX, PXB, PHB, SYS, or 0 to 5",
+            .help = "An adapter addresses a GPU's memory only if they are no farther apart than this.",
+        },
+    [SETTING_IGNORE_AFFINITY] =
+        {
+            .name = "NCCL_IGNORE_CPU_AFFINITY",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1,
+            .help = "Tutti's threads run on the cores near their GPU that the process may use. 1 allows all that are "
+                    "near it.",
+        },
     [SETTING_TOPO_FILE] =
         {
             .name = "NCCL_TOPO_FILE",
             .accepted = "a path",
-            .help = "Topology XML that `tutti topo` reads before it discovers the rest. Communicators do not use it.",
+            .help = "Topology XML of this host, which is read before the rest is discovered.",
         },
     [SETTING_TOPO_DUMP_FILE] =
         {
             .name = "NCCL_TOPO_DUMP_FILE",
             .accepted = "a path",
-            .help = "Where `tutti topo` writes its topology as XML. Communicators write none.",
+            .help = "Where `tutti topo`, and one rank at init, write the topology as XML.",
+        },
+    [SETTING_TOPO_DUMP_RANK] =
+        {
+            .name = "NCCL_TOPO_DUMP_FILE_RANK",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1e9,
+            .help = "The rank that writes it.",
         },
     [SETTING_DEBUG] =
         {
@@ -222,9 +279,9 @@ const struct idle_settings idle_settings[] = {
     {"NCCL_SOCKET_* NCCL_NSOCKS_PERTHREAD NCCL_COMM_ID NCCL_OOB_NET_* NCCL_IB_* NCCL_NET NCCL_NET_* NCCL_CROSS_NIC "
      "NCCL_PXN_* NCCL_COLLNET_* NCCL_P2P_NET_* NCCL_DMABUF_ENABLE NCCL_GDRCOPY_* NCCL_MNNVL_* RCCL_P2P_NET_DISABLE",
      "This release runs on one host, and uses no network."},
-    {"NCCL_TOPO_DUMP_FILE_RANK NCCL_GRAPH_FILE NCCL_GRAPH_DUMP_FILE NCCL_P2P_* NCCL_SHM_* NCCL_NVB_DISABLE "
+    {"NCCL_GRAPH_FILE NCCL_GRAPH_DUMP_FILE NCCL_P2P_* NCCL_SHM_* NCCL_NVB_DISABLE "
      "NCCL_IGNORE_*",
-     "The ranks always map each other's memory, and no topology is searched."},
+     "They steer NCCL's search and transports. Tutti tries each path at init."},
     {"NCCL_NVLS_*", "Tutti does not reduce in the switch."},
     {"NCCL_NTHREADS NCCL_BUFFSIZE NCCL_LL_BUFFSIZE NCCL_LL128_* NCCL_CGA_CLUSTER_SIZE NCCL_CTA_POLICY "
      "NCCL_THREAD_THRESHOLDS NCCL_WORK_FIFO_BYTES RCCL_LL128_FORCE_ENABLE",
