@@ -44,6 +44,7 @@ struct tutti_comm {
     bool mixing;
     struct chooser chooser;
     struct regions *regions;
+    struct trace *trace; /* NULL while tracing is off */
 
     /* The calling thread's. */
     struct scaled_sum *ops;

@@ -156,7 +156,7 @@ static tutti_status shape_domain(tutti_comm *comm, const struct card *cards)
     const struct domain *domain = &comm->chooser.domain;
     comm->chooser.domain = cost_shape_domain(wishes);
     comm->context =
-        (struct context){comm->queue->state, NULL, domain->layout, comm->rank, comm->size, domain->max_blocks};
+        (struct context){comm->queue->state, NULL, domain->layout, comm->rank, comm->size, domain->max_blocks, {0}};
     warn_of_time_slices(comm, cards);
     return chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
 }

@@ -132,7 +132,7 @@ bool flows_build(const struct request *messages, int count, int *turn, struct ke
             launch->messages.messages[starts[flow] + its_turn - first] =
                 message_of(request->send ? request->send : request->recv, request->bytes, request->type);
     }
-    launch->messages.signature = (struct signature){0, 0};
+    launch->messages.signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
     launch->messages.calls = 0;
     finish(comm, starts, launch);
     return true;

@@ -117,6 +117,7 @@ int work_build(const struct request *requests, int count, struct kernel_launch *
     launch->grid = (struct grid){idle ? 0 : schedule->blocks, schedule->threads};
     launch->microseconds = idle ? 0 : schedule->microseconds;
     log_choice(request, launch->staged.offers ? ", direct if all ranks' buffers are registered" : "");
-    quick_build(request, launch->packets.work, launch);
+    if (!request->comm->context.trace.memory) /* the quick kernel records nothing */
+        quick_build(request, launch->packets.work, launch);
     return 1;
 }

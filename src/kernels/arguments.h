@@ -2,6 +2,7 @@
 #ifndef TUTTI_KERNELS_ARGUMENTS_H
 #define TUTTI_KERNELS_ARGUMENTS_H
 
+#include "base/trace_format.h"
 #include "kernels/memory.h"
 #include "plan/route.h"
 
@@ -35,6 +36,7 @@ enum kernel {
     KERNEL_PLAN = 3 * ARITHMETIC_COUNT,
     KERNEL_BATCH = 4 * ARITHMETIC_COUNT,
     KERNEL_MESSAGES,
+    KERNEL_CLOCK, /* only on a GPU; its argument is the address of a word for the time */
     KERNEL_COUNT
 };
 
@@ -44,6 +46,7 @@ struct context {
     struct layout layout;
     int32_t rank, size;
     int32_t max_blocks;
+    struct trace_bank trace; /* with no memory while tracing is off */
 };
 
 /* For a collective that only moves bytes. */

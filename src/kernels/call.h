@@ -3,6 +3,7 @@
 #define TUTTI_KERNELS_CALL_H
 
 #include "kernels/moves.h"
+#include "kernels/trace.h"
 
 /* False if the communicator has failed or is gone: then the heaps must not be touched. */
 DEVICE bool begin_launch(struct team *team)

@@ -101,6 +101,7 @@ DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struc
         up_to(least(start + arguments->chunk, arguments->slice), start + offset, arguments->piece),
         step->count,
         op_of(arguments, step)};
+    trace_step(team, arguments->packets ? TRACE_MOVE : TRACE_WAIT, at.step + (uint32_t)(step - window->steps));
     if (arguments->packets)
         return !team_any(team, !move_packed(team, arithmetic, arguments, move, &window->scale));
 
@@ -109,6 +110,7 @@ DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struc
         ok = ok && channel_await(team, call_of(team, &arguments->signature, team->sequence), &move.ports[i]);
     if (team_any(team, !ok))
         return false;
+    trace_step(team, TRACE_MOVE, at.step + (uint32_t)(step - window->steps));
     move_raw(team, arithmetic, arguments, move, &window->scale);
     team_sync(team);
     ROLLED for (int i = team->threads - 1 - team->thread; i < step->sources + step->targets; i += team->threads)
@@ -151,12 +153,15 @@ DEVICE void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan
 {
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);
-    if (ok)
+    if (ok) {
         announce_plainly(team, call, team->index == 0);
+        trace_call(team, call);
+    }
     const bool idle = (uint32_t)team->index >= arguments->lanes * arguments->program.blocks;
     ok = ok && (idle || run_rounds(team, arithmetic, arguments, window)) && check_signatures(team, call);
     if (end_launch(team, ok, 1, arguments->messages))
         poison(team, arguments->recv, arguments->recv_bytes);
+    trace_end(team, ok);
 }
 
 #endif

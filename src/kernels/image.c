@@ -53,6 +53,7 @@ static const struct image_entry entries[KERNEL_COUNT] = {
     FOR_EACH_ARITHMETIC(PACKETS_ENTRY) FOR_EACH_ARITHMETIC(STAGED_ENTRY) FOR_EACH_ARITHMETIC(QUICK_ENTRY)
         FOR_EACH_ARITHMETIC(PLAN_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
     [KERNEL_MESSAGES] = {"tutti_messages", cpu_messages},
+    [KERNEL_CLOCK] = {"tutti_clock", NULL},
 };
 
 const struct image kernels_image = {entries, KERNEL_COUNT, cuda_fatbin};

@@ -66,11 +66,20 @@ enum { ALARM_ABORT = 1, ALARM_GONE = 2 };
 /* A rank's entry in `gone` counts up to this, in about a third of a second. */
 enum { LONG_GONE = 4 };
 
+/* Every slow wait writes this again and again, for `tutti status`. Several do so at once, so the signature's tags hold
+ * the low bits of the peer. */
+struct slow_wait {
+    struct signature call;
+    uint64_t whom; /* sequence << 32 | peer + 1 */
+    uint64_t nanoseconds;
+};
+
 struct watch {
     uint64_t alarm;           /* the host's: bits that only ever get set */
     uint64_t gone[MAX_RANKS]; /* the host's, set before ALARM_GONE: that rank will write no more */
     struct fault fault;       /* the kernels' first */
     uint64_t late; /* the kernels' latest wait of over LATE_AFTER: sequence << 16 | collective << 8 | peer + 1 */
+    struct slow_wait wait;
 };
 
 /* ---- The state, in device memory, so that graph replays and eager calls can mix. Counters wrap. ---- */

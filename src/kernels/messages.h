@@ -184,11 +184,13 @@ DEVICE bool move_messages(const struct team *team, const struct messages_argumen
             ready |= aim_piece(team, arguments, flow);
         }
         if (team_any(team, ready)) {
+            trace_step(team, TRACE_MOVE, 0);
             copy_to_boxes(team, table->pushes, sends, longest);
             copy_from_boxes(team, table->drains, flows - sends, longest);
             team_sync(team);
             FOR_EACH (team, flow, flows)
                 ok = ok && (span_of(team, arguments, flow)->peer == NOBODY || finish_piece(team, arguments, flow));
+            trace_step(team, TRACE_WAIT, 0);
             idle.spins = 0;
             idle.since = 0;
         } else if (!team_any(team, pending)) {
@@ -206,12 +208,16 @@ DEVICE void run_messages(struct team *team, const struct messages_arguments *arg
 {
     bool ok = begin_launch(team);
     struct call call = call_of(team, &arguments->signature, team->sequence);
-    if (ok)
+    if (ok) {
         announce_plainly(team, call, arguments->calls && team->index == 0);
+        trace_call(team, call);
+        trace_step(team, TRACE_WAIT, 0);
+    }
     ok = ok && move_messages(team, arguments) && (!arguments->calls || check_signatures(team, call));
     if (end_launch(team, ok, arguments->calls, 0))
         for (uint32_t i = arguments->first_receive; i < arguments->message_count; i++)
             poison(team, arguments->messages[i].buffer, arguments->messages[i].bytes);
+    trace_end(team, ok);
 }
 
 #endif

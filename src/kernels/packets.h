@@ -112,14 +112,18 @@ DEVICE bool move_packets(const struct team *team, ARITHMETIC arithmetic, const s
                                             : layout_packet_half(layout, sequence),
                                 packet_flag(sequence)};
     bool all_mapped;
+    trace_call(team, call);
     if (!open_call(team, work, call, index == 0, NULL, NULL, &all_mapped))
         return false;
+    TRACE_STEP_IF(route->pushes.count, team, TRACE_PUSH, 0);
     push_packets(team, work, share);
     team_sync(team); /* in place, what follows overwrites what was pushed */
+    TRACE_STEP_IF(route->sources, team, TRACE_FOLD, 0);
     if (route->sources && !fold_share(team, arithmetic, work, call, share))
         return false;
     if (route->keeps)
         keep_share(team, work, share);
+    trace_step(team, route->drains.count ? TRACE_DRAIN : TRACE_WAIT, 0);
     return (!route->drains.count || drain_packets(team, work, call, share)) && check_signatures(team, call);
 }
 
@@ -129,14 +133,17 @@ DEVICE void run_packets(struct team *team, ARITHMETIC arithmetic, const struct p
         begin_launch(team) && move_packets(team, arithmetic, &arguments->work, team->sequence, (uint32_t)team->index);
     if (end_launch(team, ok, 1, 0))
         poison(team, arguments->work.recv, arguments->work.recv_bytes);
+    trace_end(team, ok);
 }
 
 /* Each team takes its calls in order, so the earliest that is unfinished anywhere is running everywhere. */
 DEVICE void run_batch(struct team *team, ARITHMETIC arithmetic, const struct batch_arguments *arguments)
 {
     bool ok = begin_launch(team);
-    for (uint32_t i = (uint32_t)team->index; ok && i < arguments->count; i += (uint32_t)team->count)
+    for (uint32_t i = (uint32_t)team->index; ok && i < arguments->count; i += (uint32_t)team->count) {
         ok = !team_any(team, !move_packets(team, arithmetic, &arguments->works[i], team->sequence + i, 0));
+        trace_end(team, ok);
+    }
     if (end_launch(team, ok, arguments->count, 0))
         for (uint32_t i = 0; i < arguments->count; i++)
             poison(team, arguments->works[i].recv, arguments->works[i].recv_bytes);

@@ -155,12 +155,16 @@ DEVICE bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const
         else
             aim_staged(&fresh, work, round);
         bool meets = direct ? round == last : round > 0;
+        TRACE_STEP_IF(meets, &fresh, TRACE_WAIT, round);
         if (team_any(team, !meet(&fresh, call, meets, team->round + (direct ? 1 : round), direct)))
             return false;
 
+        TRACE_STEP_IF(table->push_count, &fresh, TRACE_PUSH, round);
         copy_to_boxes(&fresh, table->pushes, table->push_count, longest);
         copy_across(&fresh, table->kept);
+        TRACE_STEP_IF(table->folding.bytes, &fresh, TRACE_FOLD, round);
         fold_raw(&fresh, arithmetic, aligned);
+        TRACE_STEP_IF(table->drain_count, &fresh, TRACE_DRAIN, round);
         copy_from_boxes(&fresh, table->drains, table->drain_count, longest);
         if (round == last)
             return check_signatures(&fresh, call);
@@ -174,10 +178,13 @@ DEVICE void run_staged(struct team *team, ARITHMETIC arithmetic, const struct st
     const bool began = begin_launch(team);
     bool direct = false;
     const struct call call = call_of(team, &work->signature, team->sequence);
+    if (began)
+        trace_call(team, call);
     bool ok = began &&
               open_call(team, work, call, team->index == 0, arguments->offers ? &arguments->send : NULL,
                         &arguments->recv, &direct) &&
               move_in_rounds(team, arithmetic, arguments, call, direct);
+    trace_end(team, ok);
     if (!end_launch(team, ok, 1, staged_rounds(work)))
         return;
     if (began && arguments->offers)

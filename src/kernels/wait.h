@@ -63,6 +63,15 @@ DEVICE enum fault_kind look_at_ranks(struct call call, const uint64_t *gone, int
     return long_gone != NOBODY ? FAULT_GONE : FAULT_NONE;
 }
 
+DEVICE void show_wait(struct call call, int peer, uint64_t waited)
+{
+    struct slow_wait *wait = &call.context->state->watch->wait;
+    post(&wait->nanoseconds, waited);
+    post(&wait->call.what, call.signature->what | (peer & SIGNATURE_TAG));
+    post(&wait->call.count, call.signature->count | (peer & SIGNATURE_TAG));
+    post(&wait->whom, call.sequence << 32 | (uint32_t)(peer + 1));
+}
+
 /* Returns the wait's new `since`, or 0 if it must end. On a GPU, each register used here is lost to the callers. */
 DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
 {
@@ -90,6 +99,7 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
         give_up(call, kind, blamed, signature_from(call, blamed));
         return 0;
     }
+    show_wait(call, blamed, now - since);
     if (now - since > state->late_after)
         post(&state->watch->late,
              call.sequence << 16 | signature_field(*call.signature, FIELD_COLLECTIVE) << 8 | (blamed + 1));

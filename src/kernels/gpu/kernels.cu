@@ -60,3 +60,9 @@ DEVICE struct window *own_window(void)
 FOR_EACH_ARITHMETIC(TYPED_KERNELS)
 GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, run_batch(&team, AnyType(), &arguments))
 GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, run_messages(&team, &arguments))
+
+extern "C" __global__ void tutti_clock(uint64_t *word)
+{
+    await_previous_kernel();
+    post(word, nanoseconds());
+}
