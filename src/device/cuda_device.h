@@ -24,7 +24,7 @@ struct cuda_device {
     CUmodule module;
     CUfunction kernels[CUDA_MAX_KERNELS];
     bool launches_early;
-    struct cuda_queue *queues;
+    struct gpu_queue *queues;
 };
 
 static inline struct cuda_device *cuda_device_of(struct device *device)

@@ -1,46 +1,124 @@
-/* Launching on a GPU, and keeping one communicator's launches in order.
- *
- * One event stands for a queue's latest launch. An eager launch records it, and waits for it first unless the stream is
- * the same as last time. A graph begins by waiting for it and ends by recording it. We never see a replay, so once
- * there has been a graph, every eager launch waits.
- *
- * Queues are pooled and never freed: freeing would wait for other communicators' kernels, and graphs may outlive us. */
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-
-#include "base/arithmetic.h"
+/* Launching on an NVIDIA GPU, and the primitives of gpu_queue.h. */
 #include "device/cuda_device.h"
+#include "device/gpu_queue.h"
 
-enum { QUEUES_AT_ONCE = 16, OPEN_CAPTURES = 4 };
+/* Calls cu<name>, and gives the outcome. */
+#define CUDA_CALL(name, ...) cuda_check(cu.name(__VA_ARGS__), "cu" #name)
 
-struct capture {
-    uint64_t id;
-    CUgraphNode last;   /* the queue's latest kernel in it */
-    CUgraphNode record; /* hangs on `last`, off the stream's path */
-};
-
-struct cuda_queue {
-    struct queue queue;
-    struct cuda_queue *next;
-    atomic_int holders; /* the communicator, and each graph */
-    CUevent latest, link;
-    CUstream side;
-
-    unsigned long long stream_id; /* of the latest eager launch */
-    bool launched, captured;
-    struct capture captures[OPEN_CAPTURES];
-    unsigned captures_seen;
-    struct capture *open; /* between begin and end, if the launches go into a graph */
-};
-
-static struct cuda_queue *cuda_queue_of(struct queue *queue)
+static struct visit enter(struct device *device, bool relaxed)
 {
-    return (struct cuda_queue *)queue;
+    return cuda_enter(device, relaxed);
 }
 
-/* ---- The pool ---- */
+static tutti_status leave(struct visit visit, tutti_status status)
+{
+    return cuda_leave(visit, status);
+}
+
+static tutti_status furnish_pool(struct queue *pool, size_t state_bytes, size_t watch_bytes)
+{
+    CUdeviceptr states = 0, seen_at = 0;
+    tutti_status status = CUDA_CALL(MemAlloc, &states, state_bytes);
+    CUDA_TRY(status, MemHostRegister, pool->watch, watch_bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (CUDA_TRY(status, MemHostGetDevicePointer, &seen_at, pool->watch, 0) != TUTTI_OK) {
+        cu.MemFree(states);
+        cu.MemHostUnregister(pool->watch);
+    }
+    pool->state = (void *)states;
+    pool->watch_on_device = (void *)seen_at;
+    return status;
+}
+
+/* ---- Streams and events ---- */
+
+static tutti_status create_stream(void **stream)
+{
+    return CUDA_CALL(StreamCreate, (CUstream *)stream, CU_STREAM_NON_BLOCKING);
+}
+
+static tutti_status identify_stream(void *stream, unsigned long long *id)
+{
+    tutti_status status = CUDA_CALL(StreamGetId, stream, id);
+    ++*id;
+    return status;
+}
+
+static tutti_status create_event(void **event)
+{
+    return CUDA_CALL(EventCreate, (CUevent *)event, CU_EVENT_DISABLE_TIMING);
+}
+
+static tutti_status record_event(void *event, void *stream)
+{
+    return CUDA_CALL(EventRecord, event, stream);
+}
+
+static tutti_status record_launches(void *event, void *stream)
+{
+    return record_event(event, stream);
+}
+
+static tutti_status await_event(void *stream, void *event)
+{
+    return CUDA_CALL(StreamWaitEvent, stream, event, CU_EVENT_WAIT_DEFAULT);
+}
+
+static tutti_status query_event(void *event)
+{
+    CUresult result = cu.EventQuery(event);
+    return result == CUDA_ERROR_NOT_READY ? TUTTI_IN_PROGRESS : cuda_check(result, "cuEventQuery");
+}
+
+/* ---- Graphs ---- */
+
+static tutti_status find_capture(void *stream, enum capturing *capturing, uint64_t *id)
+{
+    return CUDA_CALL(StreamGetCaptureInfo, stream, (CUstreamCaptureStatus *)capturing, id, NULL, NULL, NULL, NULL);
+}
+
+static tutti_status find_frontier(void *stream, struct frontier *frontier)
+{
+    CUstreamCaptureStatus capturing;
+    const CUgraphEdgeData *edges;
+    return CUDA_CALL(StreamGetCaptureInfo, stream, &capturing, NULL, (CUgraph *)&frontier->graph,
+                     (const CUgraphNode **)&frontier->ends, &edges, &frontier->count);
+}
+
+static tutti_status widen_frontier(void *stream, void *node)
+{
+    return CUDA_CALL(StreamUpdateCaptureDependencies, stream, &(CUgraphNode){node}, NULL, 1,
+                     CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
+}
+
+static tutti_status capture_wait(void *stream, void *event)
+{
+    return CUDA_CALL(StreamWaitEvent, stream, event, CU_EVENT_WAIT_EXTERNAL);
+}
+
+static tutti_status add_record(void *graph, void *after, void *event, void **node)
+{
+    return CUDA_CALL(GraphAddEventRecordNode, (CUgraphNode *)node, graph, &(CUgraphNode){after}, 1, event);
+}
+
+static tutti_status move_node(void *graph, void *node, void *was_after, void *now_after)
+{
+    CUgraphNode moved = node;
+    tutti_status status = CUDA_CALL(GraphRemoveDependencies, graph, &(CUgraphNode){was_after}, &moved, NULL, 1);
+    return CUDA_TRY(status, GraphAddDependencies, graph, &(CUgraphNode){now_after}, &moved, NULL, 1);
+}
+
+static tutti_status hold_for_graph(struct gpu_queue *queue, void *graph)
+{
+    CUuserObject hold = NULL;
+    tutti_status status = CUDA_CALL(UserObjectCreate, &hold, queue, let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (status == TUTTI_OK)
+        atomic_fetch_add(&queue->holders, 1);
+    return CUDA_TRY(status, GraphRetainUserObject, graph, hold, 1, CU_GRAPH_USER_OBJECT_MOVE);
+}
+
+const struct stream_functions cuda_streams = GPU_STREAM_FUNCTIONS;
+
+/* ---- Kernels ---- */
 
 /* Getting a function loads it, which later, beside a waiting kernel, might never end. */
 static tutti_status load(struct cuda_device *gpu, const struct image *image)
@@ -61,233 +139,23 @@ static tutti_status load(struct cuda_device *gpu, const struct image *image)
     return status;
 }
 
-/* The watches are our own pages, pinned: the driver's would vanish under our threads in a cudaDeviceReset(). They are
- * shared, so that a fork does not move them. */
-static tutti_status grow_pool(struct cuda_device *gpu, size_t state_bytes, size_t watch_bytes)
-{
-    state_bytes = round_up(state_bytes, 256);
-    watch_bytes = round_up(watch_bytes, 256);
-    const size_t pinned = QUEUES_AT_ONCE * watch_bytes;
-    struct cuda_queue *queues = calloc(QUEUES_AT_ONCE, sizeof *queues);
-    char *watches = queues ? mmap(NULL, pinned, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
-    if (watches == MAP_FAILED) {
-        free(queues);
-        return fail_system("cannot allocate a communicator's queue");
-    }
-    CUdeviceptr states = 0, seen_at = 0;
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, MemAlloc, &states, QUEUES_AT_ONCE * state_bytes);
-    CUDA_TRY(status, MemHostRegister, watches, pinned, CU_MEMHOSTREGISTER_DEVICEMAP);
-    CUDA_TRY(status, MemHostGetDevicePointer, &seen_at, watches, 0);
-    if (status != TUTTI_OK) {
-        cu.MemFree(states);
-        cu.MemHostUnregister(watches);
-        munmap(watches, pinned);
-        free(queues);
-        return status;
-    }
-    for (int i = 0; i < QUEUES_AT_ONCE; i++) {
-        queues[i].queue = (struct queue){&gpu->device, (char *)states + i * state_bytes, watches + i * watch_bytes,
-                                         (char *)seen_at + i * watch_bytes};
-        queues[i].next = i + 1 < QUEUES_AT_ONCE ? &queues[i + 1] : gpu->queues;
-    }
-    gpu->queues = queues;
-    return TUTTI_OK;
-}
-
-static tutti_status take_queue(struct cuda_device *gpu, size_t state_bytes, size_t watch_bytes,
-                               struct cuda_queue **taken)
-{
-    struct cuda_queue *queue = gpu->queues;
-    while (queue && atomic_load(&queue->holders)) /* pairs with let_go() */
-        queue = queue->next;
-    tutti_status status = queue ? TUTTI_OK : grow_pool(gpu, state_bytes, watch_bytes);
-    if (status != TUTTI_OK)
-        return status;
-    queue = queue ? queue : gpu->queues;
-    if (!queue->latest)
-        CUDA_TRY(status, EventCreate, &queue->latest, CU_EVENT_DISABLE_TIMING);
-    if (!queue->link)
-        CUDA_TRY(status, EventCreate, &queue->link, CU_EVENT_DISABLE_TIMING);
-    if (status == TUTTI_OK)
-        status = cuda_fill(&gpu->device, queue->queue.state, 0, state_bytes);
-    if (status != TUTTI_OK)
-        return status;
-    memset(queue->queue.watch, 0, watch_bytes);
-    memset(queue->captures, 0, sizeof queue->captures);
-    queue->launched = queue->captured = false;
-    atomic_store(&queue->holders, 1);
-    *taken = queue;
-    return TUTTI_OK;
-}
-
 tutti_status cuda_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
                              struct queue **queue)
 {
     struct cuda_device *gpu = cuda_device_of(device);
     struct visit visit = cuda_enter(device, true);
     pthread_mutex_lock(&gpu->lock);
-    struct cuda_queue *taken = NULL;
     tutti_status status = gpu->module ? TUTTI_OK : load(gpu, image);
     if (status == TUTTI_OK)
-        status = take_queue(gpu, state_bytes, watch_bytes, &taken);
+        status = take_queue(device, &gpu->queues, state_bytes, watch_bytes, queue);
     pthread_mutex_unlock(&gpu->lock);
-    if (taken)
-        *queue = &taken->queue;
     return cuda_leave(visit, status);
-}
-
-/* The driver calls it too, when a graph is destroyed and has stopped running. */
-static void let_go(void *queue)
-{
-    atomic_fetch_sub(&cuda_queue_of(queue)->holders, 1);
 }
 
 void cuda_close_queue(struct queue *queue)
 {
     let_go(queue);
 }
-
-/* ---- Captures ---- */
-
-static tutti_status look_at_capture(CUstream stream, CUgraph *graph, const CUgraphNode **ends, size_t *count)
-{
-    CUstreamCaptureStatus capturing;
-    const CUgraphEdgeData *edges;
-    tutti_status status = TUTTI_OK;
-    return CUDA_TRY(status, StreamGetCaptureInfo, stream, &capturing, NULL, graph, ends, &edges, count);
-}
-
-static tutti_status hold_for_graph(struct cuda_queue *queue, CUstream stream)
-{
-    CUgraph graph = NULL;
-    CUuserObject hold = NULL;
-    const CUgraphNode *ends;
-    size_t count;
-    tutti_status status = look_at_capture(stream, &graph, &ends, &count);
-    if (CUDA_TRY(status, UserObjectCreate, &hold, queue, let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) == TUTTI_OK)
-        atomic_fetch_add(&queue->holders, 1);
-    return CUDA_TRY(status, GraphRetainUserObject, graph, hold, 1, CU_GRAPH_USER_OBJECT_MOVE);
-}
-
-/* Within one graph, the queue's kernels form a chain, whichever streams they were captured on. */
-static tutti_status follow(CUstream stream, CUgraphNode last)
-{
-    CUgraph graph;
-    const CUgraphNode *ends = NULL;
-    size_t count = 0;
-    tutti_status status = look_at_capture(stream, &graph, &ends, &count);
-    for (size_t i = 0; i < count; i++)
-        if (ends[i] == last)
-            return status;
-    return CUDA_TRY(status, StreamUpdateCaptureDependencies, stream, &last, NULL, 1,
-                    CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
-}
-
-static tutti_status begin_in_graph(struct cuda_queue *queue, CUstream stream, uint64_t id, bool mixing)
-{
-    for (queue->open = queue->captures; queue->open < queue->captures + OPEN_CAPTURES; queue->open++)
-        if (queue->open->id == id)
-            return queue->open->last ? follow(stream, queue->open->last) : TUTTI_OK;
-
-    queue->open = &queue->captures[queue->captures_seen++ % OPEN_CAPTURES];
-    *queue->open = (struct capture){.id = id};
-    queue->captured = mixing;
-    tutti_status status = hold_for_graph(queue, stream);
-    return mixing ? CUDA_TRY(status, StreamWaitEvent, stream, queue->latest, CU_EVENT_WAIT_EXTERNAL) : status;
-}
-
-static tutti_status end_in_graph(struct cuda_queue *queue, CUstream stream)
-{
-    struct capture *capture = queue->open;
-    CUgraph graph = NULL;
-    const CUgraphNode *ends = NULL;
-    size_t count = 0;
-    tutti_status status = look_at_capture(stream, &graph, &ends, &count);
-    if (status != TUTTI_OK || count != 1)
-        return status;
-    CUgraphNode last = ends[0];
-    if (capture->record) {
-        CUDA_TRY(status, GraphRemoveDependencies, graph, &capture->last, &capture->record, NULL, 1);
-        CUDA_TRY(status, GraphAddDependencies, graph, &last, &capture->record, NULL, 1);
-    } else {
-        CUDA_TRY(status, GraphAddEventRecordNode, &capture->record, graph, &last, 1, queue->latest);
-    }
-    capture->last = last;
-    return status;
-}
-
-/* ---- Streams ---- */
-
-static tutti_status capture_of(struct queue *queue, void *stream, uint64_t *capture)
-{
-    CUstreamCaptureStatus capturing = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t id = 0;
-    struct visit visit = cuda_enter(queue->device, false);
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, StreamGetCaptureInfo, stream, &capturing, &id, NULL, NULL, NULL, NULL);
-    if (capturing == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
-        status = fail(TUTTI_ERROR_USAGE, "the capture of stream %p was broken by an earlier error", stream);
-    *capture = capturing == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : 0;
-    return cuda_leave(visit, status);
-}
-
-static tutti_status begin_eagerly(struct cuda_queue *queue, CUstream stream)
-{
-    unsigned long long id = 0; /* unlike a handle, it is never used again */
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, StreamGetId, stream, &id);
-    if (queue->captured || (queue->launched && id != queue->stream_id))
-        CUDA_TRY(status, StreamWaitEvent, stream, queue->latest, CU_EVENT_WAIT_DEFAULT);
-    queue->open = NULL;
-    queue->stream_id = id;
-    queue->launched = true;
-    return status;
-}
-
-static tutti_status begin(struct queue *queue, void *stream, uint64_t capture, bool mixing)
-{
-    struct visit visit = cuda_enter(queue->device, false);
-    return cuda_leave(visit, capture ? begin_in_graph(cuda_queue_of(queue), stream, capture, mixing)
-                                     : begin_eagerly(cuda_queue_of(queue), stream));
-}
-
-static tutti_status end(struct queue *queue, void *stream)
-{
-    struct cuda_queue *own = cuda_queue_of(queue);
-    struct visit visit = cuda_enter(queue->device, false);
-    tutti_status status = TUTTI_OK;
-    return cuda_leave(visit,
-                      own->open ? end_in_graph(own, stream) : CUDA_TRY(status, EventRecord, own->latest, stream));
-}
-
-static tutti_status link_streams(struct queue *queue, void *earlier, void *later)
-{
-    struct visit visit = cuda_enter(queue->device, false);
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, EventRecord, cuda_queue_of(queue)->link, earlier);
-    CUDA_TRY(status, StreamWaitEvent, later, cuda_queue_of(queue)->link, CU_EVENT_WAIT_DEFAULT);
-    return cuda_leave(visit, status);
-}
-
-static tutti_status side_stream(struct queue *queue, void **stream)
-{
-    struct visit visit = cuda_enter(queue->device, true);
-    tutti_status status = TUTTI_OK;
-    if (!cuda_queue_of(queue)->side)
-        CUDA_TRY(status, StreamCreate, &cuda_queue_of(queue)->side, CU_STREAM_NON_BLOCKING);
-    *stream = cuda_queue_of(queue)->side;
-    return cuda_leave(visit, status);
-}
-
-static tutti_status poll_queue(struct queue *queue)
-{
-    struct visit visit = cuda_enter(queue->device, true);
-    CUresult result = cu.EventQuery(cuda_queue_of(queue)->latest);
-    return cuda_leave(visit, result == CUDA_ERROR_NOT_READY ? TUTTI_IN_PROGRESS : cuda_check(result, "cuEventQuery"));
-}
-
-const struct stream_functions cuda_streams = {capture_of, begin, end, link_streams, side_stream, poll_queue};
 
 /* From Hopper on, a kernel may be set up while the one before it drains. Ours begin by waiting for that one's end. */
 tutti_status cuda_launch(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments)

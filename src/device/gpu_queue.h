@@ -1,0 +1,261 @@
+/* A GPU's queues, and keeping one communicator's launches in order. It is written once, over primitives that the
+ * including file supplies for its vendor. That file first declares struct visit.
+ *
+ * One event stands for a queue's latest launch. An eager launch records it, and waits for it first unless the stream is
+ * the same as last time. A graph begins by waiting for it and ends by recording it. We never see a replay, so once
+ * there has been a graph, every eager launch waits.
+ *
+ * Queues are pooled and never freed: freeing would wait for other communicators' kernels, and graphs may outlive us. */
+#ifndef TUTTI_DEVICE_GPU_QUEUE_H
+#define TUTTI_DEVICE_GPU_QUEUE_H
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "device/device.h"
+
+enum { QUEUES_AT_ONCE = 16, OPEN_CAPTURES = 4 };
+
+struct capture {
+    uint64_t id;
+    void *last;   /* the node of the queue's latest kernel in it */
+    void *record; /* hangs on `last`, off the stream's path */
+};
+
+struct gpu_queue {
+    struct queue queue;
+    struct gpu_queue *next;
+    atomic_int holders;  /* the communicator, and each graph */
+    void *latest, *link; /* events */
+    void *side;          /* a stream */
+
+    unsigned long long stream_id; /* of the latest eager launch */
+    bool launched, captured;
+    struct capture captures[OPEN_CAPTURES];
+    unsigned captures_seen;
+    struct capture *open; /* between begin and end, if the launches go into a graph */
+};
+
+static struct gpu_queue *gpu_queue_of(struct queue *queue)
+{
+    return (struct gpu_queue *)queue;
+}
+
+/* ---- The primitives ---- */
+
+/* A thread's stay on a device. In a relaxed one it may do what would otherwise break a capture. */
+static struct visit enter(struct device *device, bool relaxed);
+static tutti_status leave(struct visit visit, tutti_status status);
+
+/* Allocates the pool's `state`, and pins its `watch` at `watch_on_device`. It does both or neither. */
+static tutti_status furnish_pool(struct queue *pool, size_t state_bytes, size_t watch_bytes);
+
+static tutti_status create_stream(void **stream);
+static tutti_status create_event(void **event);
+static tutti_status record_event(void *event, void *stream);
+static tutti_status await_event(void *stream, void *event);
+static tutti_status query_event(void *event); /* TUTTI_IN_PROGRESS until it has happened */
+
+/* After eager launches, for a vendor whose launches do not record the event themselves. */
+static tutti_status record_launches(void *event, void *stream);
+
+/* Unlike a handle, an id is never used again. It is 0 if the vendor has none. */
+static tutti_status identify_stream(void *stream, unsigned long long *id);
+
+/* Both vendors number these alike. */
+enum capturing { NOT_CAPTURING, CAPTURING, CAPTURE_BROKEN };
+static tutti_status find_capture(void *stream, enum capturing *capturing, uint64_t *id);
+
+/* A capture's graph, and the nodes that the stream's next one will follow. */
+struct frontier {
+    void *graph;
+    void *const *ends;
+    size_t count;
+};
+
+static tutti_status find_frontier(void *stream, struct frontier *frontier);
+static tutti_status widen_frontier(void *stream, void *node);
+
+/* A node that waits for the event as it stands at each replay. */
+static tutti_status capture_wait(void *stream, void *event);
+static tutti_status add_record(void *graph, void *after, void *event, void **node);
+static tutti_status move_node(void *graph, void *node, void *was_after, void *now_after);
+
+/* Adds a holder, and calls let_go() when the graph is destroyed and has stopped running. */
+static tutti_status hold_for_graph(struct gpu_queue *queue, void *graph);
+
+/* ---- The pool ---- */
+
+/* The watches are our own pages, pinned: the driver's would vanish under our threads when the device is reset. They are
+ * shared, so that a fork does not move them. */
+static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t watch_bytes)
+{
+    state_bytes = round_up(state_bytes, 256);
+    watch_bytes = round_up(watch_bytes, 256);
+    const size_t pinned = QUEUES_AT_ONCE * watch_bytes;
+    struct gpu_queue *queues = calloc(QUEUES_AT_ONCE, sizeof *queues);
+    char *watches = queues ? mmap(NULL, pinned, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    if (watches == MAP_FAILED) {
+        free(queues);
+        return fail_system("cannot allocate a communicator's queue");
+    }
+    struct queue all = {.device = device, .watch = watches};
+    tutti_status status = furnish_pool(&all, QUEUES_AT_ONCE * state_bytes, pinned);
+    if (status != TUTTI_OK) {
+        munmap(watches, pinned);
+        free(queues);
+        return status;
+    }
+    for (int i = 0; i < QUEUES_AT_ONCE; i++) {
+        queues[i].queue = (struct queue){device, (char *)all.state + i * state_bytes, watches + i * watch_bytes,
+                                         (char *)all.watch_on_device + i * watch_bytes};
+        queues[i].next = i + 1 < QUEUES_AT_ONCE ? &queues[i + 1] : *pool;
+    }
+    *pool = queues;
+    return TUTTI_OK;
+}
+
+/* In a relaxed visit, with the pool's lock held. */
+static tutti_status take_queue(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t watch_bytes,
+                               struct queue **taken)
+{
+    struct gpu_queue *queue = *pool;
+    while (queue && atomic_load(&queue->holders)) /* pairs with let_go() */
+        queue = queue->next;
+    tutti_status status = queue ? TUTTI_OK : grow_pool(device, pool, state_bytes, watch_bytes);
+    if (status != TUTTI_OK)
+        return status;
+    queue = queue ? queue : *pool;
+    if (!queue->latest)
+        status = create_event(&queue->latest);
+    if (status == TUTTI_OK && !queue->link)
+        status = create_event(&queue->link);
+    if (status == TUTTI_OK)
+        status = device->backend->fill(device, queue->queue.state, 0, state_bytes);
+    if (status != TUTTI_OK)
+        return status;
+    memset(queue->queue.watch, 0, watch_bytes);
+    memset(queue->captures, 0, sizeof queue->captures);
+    queue->launched = queue->captured = false;
+    atomic_store(&queue->holders, 1);
+    *taken = &queue->queue;
+    return TUTTI_OK;
+}
+
+static void let_go(void *queue)
+{
+    atomic_fetch_sub(&gpu_queue_of(queue)->holders, 1);
+}
+
+/* ---- Captures ---- */
+
+/* Within one graph, the queue's kernels form a chain, whichever streams they were captured on. */
+static tutti_status follow(void *stream, void *last)
+{
+    struct frontier frontier = {0};
+    tutti_status status = find_frontier(stream, &frontier);
+    for (size_t i = 0; i < frontier.count; i++)
+        if (frontier.ends[i] == last)
+            return status;
+    return status == TUTTI_OK ? widen_frontier(stream, last) : status;
+}
+
+static tutti_status begin_in_graph(struct gpu_queue *queue, void *stream, uint64_t id, bool mixing)
+{
+    for (queue->open = queue->captures; queue->open < queue->captures + OPEN_CAPTURES; queue->open++)
+        if (queue->open->id == id)
+            return queue->open->last ? follow(stream, queue->open->last) : TUTTI_OK;
+
+    queue->open = &queue->captures[queue->captures_seen++ % OPEN_CAPTURES];
+    *queue->open = (struct capture){.id = id};
+    queue->captured = mixing;
+    struct frontier frontier = {0};
+    tutti_status status = find_frontier(stream, &frontier);
+    if (status == TUTTI_OK)
+        status = hold_for_graph(queue, frontier.graph);
+    return status == TUTTI_OK && mixing ? capture_wait(stream, queue->latest) : status;
+}
+
+static tutti_status end_in_graph(struct gpu_queue *queue, void *stream)
+{
+    struct capture *capture = queue->open;
+    struct frontier frontier = {0};
+    tutti_status status = find_frontier(stream, &frontier);
+    if (status != TUTTI_OK || frontier.count != 1)
+        return status;
+    void *last = frontier.ends[0];
+    status = capture->record ? move_node(frontier.graph, capture->record, capture->last, last)
+                             : add_record(frontier.graph, last, queue->latest, &capture->record);
+    capture->last = last;
+    return status;
+}
+
+/* ---- Streams ---- */
+
+static tutti_status capture_of(struct queue *queue, void *stream, uint64_t *capture)
+{
+    enum capturing capturing = NOT_CAPTURING;
+    uint64_t id = 0;
+    struct visit visit = enter(queue->device, false);
+    tutti_status status = find_capture(stream, &capturing, &id);
+    if (capturing == CAPTURE_BROKEN)
+        status = fail(TUTTI_ERROR_USAGE, "the capture of stream %p was broken by an earlier error", stream);
+    *capture = capturing == CAPTURING ? id + 1 : 0;
+    return leave(visit, status);
+}
+
+static tutti_status begin_eagerly(struct gpu_queue *queue, void *stream)
+{
+    unsigned long long id = 0;
+    tutti_status status = identify_stream(stream, &id);
+    if (status == TUTTI_OK && (queue->captured || (queue->launched && (!id || id != queue->stream_id))))
+        status = await_event(stream, queue->latest);
+    queue->open = NULL;
+    queue->stream_id = id;
+    queue->launched = true;
+    return status;
+}
+
+static tutti_status begin(struct queue *queue, void *stream, uint64_t capture, bool mixing)
+{
+    struct visit visit = enter(queue->device, false);
+    return leave(visit, capture ? begin_in_graph(gpu_queue_of(queue), stream, capture, mixing)
+                                : begin_eagerly(gpu_queue_of(queue), stream));
+}
+
+static tutti_status end(struct queue *queue, void *stream)
+{
+    struct gpu_queue *own = gpu_queue_of(queue);
+    struct visit visit = enter(queue->device, false);
+    return leave(visit, own->open ? end_in_graph(own, stream) : record_launches(own->latest, stream));
+}
+
+static tutti_status link_streams(struct queue *queue, void *earlier, void *later)
+{
+    struct visit visit = enter(queue->device, false);
+    tutti_status status = record_event(gpu_queue_of(queue)->link, earlier);
+    return leave(visit, status == TUTTI_OK ? await_event(later, gpu_queue_of(queue)->link) : status);
+}
+
+static tutti_status side_stream(struct queue *queue, void **stream)
+{
+    struct gpu_queue *own = gpu_queue_of(queue);
+    struct visit visit = enter(queue->device, true);
+    tutti_status status = own->side ? TUTTI_OK : create_stream(&own->side);
+    *stream = own->side;
+    return leave(visit, status);
+}
+
+static tutti_status poll_queue(struct queue *queue)
+{
+    struct visit visit = enter(queue->device, true);
+    return leave(visit, query_event(gpu_queue_of(queue)->latest));
+}
+
+#define GPU_STREAM_FUNCTIONS {capture_of, begin, end, link_streams, side_stream, poll_queue}
+
+#endif
