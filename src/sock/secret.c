@@ -14,6 +14,11 @@ tutti_status secret_create(struct secret *secret)
     return TUTTI_OK;
 }
 
+bool secret_equals(struct secret a, struct secret b)
+{
+    return !((a.words[0] ^ b.words[0]) | (a.words[1] ^ b.words[1]));
+}
+
 static uint64_t rotate(uint64_t word, int bits)
 {
     return word << bits | word >> (64 - bits);

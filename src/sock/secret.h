@@ -2,6 +2,7 @@
 #ifndef TUTTI_SOCK_SECRET_H
 #define TUTTI_SOCK_SECRET_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,6 +13,9 @@ struct secret {
 };
 
 tutti_status secret_create(struct secret *secret);
+
+/* Its time does not tell how much is the same. */
+bool secret_equals(struct secret a, struct secret b);
 
 /* SipHash-2-4 of the data under the secret: the result tells nothing about the secret. */
 uint64_t secret_hash(struct secret secret, const void *data, size_t bytes);

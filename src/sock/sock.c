@@ -118,12 +118,6 @@ enum sock_result sock_send(int connection, const struct sock_address *address, c
     return sendmsg(connection, &message, MSG_NOSIGNAL) >= 0 ? SOCK_OK : result_of_errno();
 }
 
-static bool is_proven(const struct sock_opening *opening, const struct sock_address *address)
-{
-    /* No early exit, whose timing would tell how much was right. */
-    return !((opening->proof.words[0] ^ address->proof.words[0]) | (opening->proof.words[1] ^ address->proof.words[1]));
-}
-
 enum sock_result sock_receive(int connection, const struct sock_address *address, struct sock_message *message)
 {
     struct iovec pieces[] = {{&message->opening, sizeof message->opening}, {message->data, sizeof message->data}};
@@ -143,7 +137,7 @@ enum sock_result sock_receive(int connection, const struct sock_address *address
     int fd = -1;
     if (header.msg_controllen >= CMSG_LEN(sizeof(int)) && extra.header.cmsg_type == SCM_RIGHTS)
         memcpy(&fd, extra.room + CMSG_LEN(0), sizeof fd);
-    if ((size_t)bytes < sizeof message->opening || !is_proven(&message->opening, address) ||
+    if ((size_t)bytes < sizeof message->opening || !secret_equals(message->opening.proof, address->proof) ||
         (header.msg_flags & MSG_TRUNC && message->opening.version == WIRE_VERSION)) {
         if (fd >= 0)
             close(fd);

@@ -1,0 +1,172 @@
+#include "sock/endpoint.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/settings.h"
+#include "base/status.h"
+
+static size_t width(const struct endpoint *endpoint, int index)
+{
+    return endpoint->wide >> index & 1 ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+}
+
+socklen_t endpoint_address(const struct endpoint *endpoint, int index, union address *address)
+{
+    memset(address, 0, sizeof *address);
+    if (index >= endpoint->count || index >= ENDPOINT_MAX_ADDRESSES)
+        return 0;
+    size_t at = 0, bytes = width(endpoint, index);
+    for (int i = 0; i < index; i++)
+        at += width(endpoint, i);
+    if (at + bytes > sizeof endpoint->packed)
+        return 0;
+    if (bytes == sizeof(struct in_addr)) {
+        address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
+        memcpy(&address->v4.sin_addr, endpoint->packed + at, sizeof(struct in_addr));
+        return sizeof address->v4;
+    }
+    address->v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(endpoint->port)};
+    memcpy(&address->v6.sin6_addr, endpoint->packed + at, sizeof(struct in6_addr));
+    return sizeof address->v6;
+}
+
+void endpoint_add(struct endpoint *endpoint, const union address *address)
+{
+    bool wide = address->any.sa_family == AF_INET6;
+    const void *ip = wide ? (const void *)&address->v6.sin6_addr : (const void *)&address->v4.sin_addr;
+    size_t at = 0, bytes = wide ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+    for (int i = 0; i < endpoint->count; at += width(endpoint, i++))
+        if (width(endpoint, i) == bytes && memcmp(endpoint->packed + at, ip, bytes) == 0)
+            return;
+    if (endpoint->count == ENDPOINT_MAX_ADDRESSES || at + bytes > sizeof endpoint->packed)
+        return;
+    memcpy(endpoint->packed + at, ip, bytes);
+    endpoint->wide |= (uint8_t)(wide << endpoint->count++);
+}
+
+bool address_is_loopback(const union address *address)
+{
+    if (address->any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+    return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+const char *address_text(const union address *address, char text[ADDRESS_TEXT_BYTES])
+{
+    char ip[INET6_ADDRSTRLEN] = "";
+    if (address->any.sa_family == AF_INET6)
+        snprintf(text, ADDRESS_TEXT_BYTES, "[%s]:%d", inet_ntop(AF_INET6, &address->v6.sin6_addr, ip, sizeof ip),
+                 ntohs(address->v6.sin6_port));
+    else
+        snprintf(text, ADDRESS_TEXT_BYTES, "%s:%d", inet_ntop(AF_INET, &address->v4.sin_addr, ip, sizeof ip),
+                 ntohs(address->v4.sin_port));
+    return text;
+}
+
+const char *endpoint_text(const struct endpoint *endpoint, char text[ADDRESS_TEXT_BYTES])
+{
+    union address first;
+    endpoint_address(endpoint, 0, &first);
+    return address_text(&first, text);
+}
+
+/* ---- The choice of interfaces ---- */
+
+static int wanted_family(void)
+{
+    const char *text = setting_text(SETTING_SOCKET_FAMILY);
+    if (text && strcasecmp(text, "AF_INET") == 0)
+        return AF_INET;
+    if (text && strcasecmp(text, "AF_INET6") == 0)
+        return AF_INET6;
+    if (text)
+        setting_complain(SETTING_SOCKET_FAMILY);
+    return AF_UNSPEC;
+}
+
+/* The list is NCCL's: prefixes with commas between them, after `^` to exclude and `=` for whole names. */
+static bool is_listed(const char *name, const char *list)
+{
+    bool excludes = *list == '^';
+    list += excludes;
+    bool whole = *list == '=';
+    for (list += whole; *(list += strspn(list, ", ")); list += strcspn(list, ", ")) {
+        size_t length = strcspn(list, ", ");
+        if (strncmp(name, list, length) == 0 && (!whole || !name[length]))
+            return !excludes;
+    }
+    return excludes;
+}
+
+/* A link-local address means nothing without the number that the other host gives its own interface. */
+static bool is_usable(const struct ifaddrs *interface, int family)
+{
+    const union address *address = (const union address *)interface->ifa_addr;
+    return address && address->any.sa_family == family && interface->ifa_flags & IFF_RUNNING &&
+           !(family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
+}
+
+/* Of loopback addresses it takes one, and only if there is nothing else. */
+static void add_interfaces(struct endpoint *endpoint, const struct ifaddrs *all, const char *list, int wanted)
+{
+    static const int families[] = {AF_INET, AF_INET6};
+    for (int pass = 0; pass < 4; pass++) {
+        int family = families[pass % 2];
+        bool loopback = pass >= 2;
+        for (const struct ifaddrs *one = all; one && !(loopback && endpoint->count); one = one->ifa_next)
+            if ((wanted == AF_UNSPEC || wanted == family) && is_usable(one, family) && is_listed(one->ifa_name, list) &&
+                address_is_loopback((const union address *)one->ifa_addr) == loopback)
+                endpoint_add(endpoint, (const union address *)one->ifa_addr);
+    }
+}
+
+static tutti_status refuse_interfaces(const struct ifaddrs *all, const char *list, int family)
+{
+    char names[256] = "";
+    size_t used = 0;
+    for (const struct ifaddrs *one = all; one && used < sizeof names; one = one->ifa_next)
+        if (is_usable(one, AF_INET) || is_usable(one, AF_INET6))
+            used += (size_t)snprintf(names + used, sizeof names - used, "%s%s (IPv%d)", used ? ", " : "", one->ifa_name,
+                                     is_usable(one, AF_INET) ? 4 : 6);
+    return fail(TUTTI_ERROR_USAGE, "no network interface%s%.100s is up and has an address%s; this host has %s",
+                list ? " that matches NCCL_SOCKET_IFNAME=" : "", list ? list : "",
+                family == AF_UNSPEC ? "" : " of NCCL_SOCKET_FAMILY", used ? names : "none");
+}
+
+tutti_status endpoint_of_host(struct endpoint *endpoint)
+{
+    *endpoint = (struct endpoint){0};
+    struct ifaddrs *all = NULL;
+    if (getifaddrs(&all) != 0)
+        return fail_system("cannot list the network interfaces");
+    const char *list = setting_text(SETTING_SOCKET_IFNAME);
+    int family = wanted_family();
+    add_interfaces(endpoint, all, list ? list : "ib", family);
+    if (!list)
+        add_interfaces(endpoint, all, "^lo,docker,virbr,br-,veth", family);
+    if (!list && !endpoint->count)
+        add_interfaces(endpoint, all, "^", family);
+    tutti_status status = endpoint->count ? TUTTI_OK : refuse_interfaces(all, list, family);
+    freeifaddrs(all);
+    return status;
+}
+
+tutti_status endpoint_resolve(const char *origin, const char *host, int port, struct endpoint *endpoint)
+{
+    *endpoint = (struct endpoint){.port = (uint16_t)port};
+    struct addrinfo *all = NULL;
+    int error =
+        getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = wanted_family(), .ai_socktype = SOCK_STREAM}, &all);
+    if (error)
+        return fail(TUTTI_ERROR_USAGE, "%s: cannot find the host '%.255s': %s", origin, host, gai_strerror(error));
+    for (const struct addrinfo *one = all; one; one = one->ai_next)
+        endpoint_add(endpoint, (const union address *)one->ai_addr);
+    freeaddrinfo(all);
+    return TUTTI_OK;
+}

@@ -1,0 +1,205 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "base/status.h"
+#include "sock/opening.h"
+
+enum { MAX_GUESTS = TCP_DOOR_MAX_POLLS - 1 };
+
+/* A caller that is merely slow loses nothing by these limits: it connects again. */
+#define PROVE_WITHIN (5 * SECOND)
+#define PROVE_WITHIN_IF_FULL (500 * MILLISECOND)
+
+struct guest {
+    int connection;
+    bool answered;
+    size_t got;
+    uint64_t since;
+    struct opening opening;
+};
+
+struct tcp_door {
+    struct secret secret, challenges;
+    uint64_t answers;
+    int listener;
+    int guest_count;
+    struct guest guests[MAX_GUESTS];
+};
+
+/* ---- Opening ---- */
+
+static bool read_port_range(long *first, long *last)
+{
+    const char *text = setting_text(SETTING_PORT_RANGE);
+    if (!text)
+        return true;
+    char *end = NULL;
+    *first = *last = strtol(text, &end, 10);
+    if (*end == '-' || *end == ':')
+        *last = strtol(end + 1, &end, 10);
+    return !*end && *first >= 1 && *first <= *last && *last <= UINT16_MAX;
+}
+
+/* Returns the listener, or -1 with errno set. */
+static int listen_at(const struct endpoint *endpoint, uint16_t port)
+{
+    struct endpoint anywhere = {.count = 1, .wide = endpoint->wide || !endpoint->count};
+    struct endpoint at = endpoint->count == 1 ? *endpoint : anywhere;
+    at.port = port;
+    int fd = tcp_socket(at.wide ? AF_INET6 : AF_INET);
+    if (fd < 0 && errno == EAFNOSUPPORT && !endpoint->count) {
+        at.wide = 0;
+        fd = tcp_socket(AF_INET);
+    }
+    if (fd < 0)
+        return -1;
+    union address address;
+    socklen_t length = endpoint_address(&at, 0, &address);
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (at.wide)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    if (bind(fd, &address.any, length) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    tcp_close(fd);
+    return -1;
+}
+
+static tutti_status start_listening(struct tcp_door *door, struct endpoint *endpoint)
+{
+    long first = endpoint->port, last = endpoint->port;
+    if (!endpoint->port && !read_port_range(&first, &last))
+        return fail(TUTTI_ERROR_USAGE, "TUTTI_PORT_RANGE=%.100s: it must be like 40000-40999, within 1 to 65535",
+                    setting_text(SETTING_PORT_RANGE));
+    /* Ranks that start together begin at different ports. */
+    uint64_t count = (uint64_t)(last - first + 1), start = secret_hash(door->challenges, "port", 4) % count;
+    for (uint64_t i = 0; i < count && door->listener < 0 && (i == 0 || errno == EADDRINUSE); i++)
+        door->listener = listen_at(endpoint, (uint16_t)((uint64_t)first + (start + i) % count));
+    if (door->listener < 0 && first && !endpoint->port)
+        return fail_system("cannot listen on any port of TUTTI_PORT_RANGE=%ld-%ld", first, last);
+    union address bound = {.v6 = {0}};
+    if (door->listener < 0 || getsockname(door->listener, &bound.any, &(socklen_t){sizeof bound}) != 0)
+        return first ? fail_system("cannot listen on TCP port %ld", first) : fail_system("cannot listen on a TCP port");
+    endpoint->port = ntohs(bound.any.sa_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
+    return TUTTI_OK;
+}
+
+tutti_status tcp_door_open_at(struct secret secret, struct endpoint *endpoint, struct tcp_door **door)
+{
+    struct tcp_door *made = malloc(sizeof *made);
+    if (!made)
+        return fail_system("cannot allocate %zu bytes for a TCP listener", sizeof *made);
+    made->secret = secret;
+    made->answers = 0;
+    made->listener = -1;
+    made->guest_count = 0;
+    tutti_status status = secret_create(&made->challenges);
+    if (status == TUTTI_OK)
+        status = start_listening(made, endpoint);
+    if (status == TUTTI_OK)
+        *door = made;
+    else
+        tcp_door_close(made);
+    return status;
+}
+
+tutti_status tcp_door_open(struct secret secret, struct endpoint *endpoint, struct tcp_door **door)
+{
+    tutti_status status = endpoint_of_host(endpoint);
+    return status == TUTTI_OK ? tcp_door_open_at(secret, endpoint, door) : status;
+}
+
+void tcp_door_close(struct tcp_door *door)
+{
+    if (!door)
+        return;
+    for (int i = 0; i < door->guest_count; i++)
+        tcp_close(door->guests[i].connection);
+    tcp_close(door->listener);
+    free(door);
+}
+
+/* ---- Guests ---- */
+
+static enum sock_result answer_hello(struct tcp_door *door, struct guest *guest)
+{
+    struct opening *opening = &guest->opening;
+    enum sock_result result = opening_read(guest->connection, &opening->hello, sizeof opening->hello, &guest->got);
+    if (result != SOCK_OK)
+        return result;
+    if (memcmp(opening->hello.magic, OPENING_MAGIC, sizeof opening->hello.magic) != 0)
+        return SOCK_CLOSED;
+    door->answers++;
+    opening->answer.version = WIRE_VERSION;
+    opening->answer.challenge = secret_derive(door->challenges, &door->answers, sizeof door->answers);
+    opening->answer.proof = opening_proof(opening, tcp_key(door->secret, opening->hello.ticket), "door");
+    guest->answered = true;
+    return opening_write(guest->connection, &opening->answer, sizeof opening->answer) ? SOCK_AGAIN : SOCK_CLOSED;
+}
+
+static enum sock_result check_proof(const struct tcp_door *door, struct guest *guest)
+{
+    struct opening *opening = &guest->opening;
+    enum sock_result result = opening_read(guest->connection, &opening->proof, sizeof opening->proof, &guest->got);
+    if (result != SOCK_OK)
+        return result;
+    if (!secret_equals(opening->proof, opening_proof(opening, tcp_key(door->secret, opening->hello.ticket), "caller")))
+        return SOCK_CLOSED;
+    if (opening->hello.version != WIRE_VERSION)
+        return SOCK_STRANGER;
+    return opening_write(guest->connection, "", 1) ? SOCK_OK : SOCK_CLOSED;
+}
+
+static enum sock_result hear_guests(struct tcp_door *door, struct tcp_caller *caller)
+{
+    uint64_t now = clock_now();
+    for (int i = 0; i < door->guest_count;) {
+        struct guest *guest = &door->guests[i];
+        bool had_answer = guest->answered;
+        enum sock_result result = had_answer ? check_proof(door, guest) : answer_hello(door, guest);
+        if (guest->answered != had_answer)
+            guest->since = now;
+        if (result == SOCK_AGAIN &&
+            now - guest->since < (door->guest_count == MAX_GUESTS ? PROVE_WITHIN_IF_FULL : PROVE_WITHIN)) {
+            i++;
+            continue;
+        }
+        const struct hello *hello = &guest->opening.hello;
+        *caller = (struct tcp_caller){result == SOCK_OK ? guest->connection : -1, hello->sender, hello->ticket,
+                                      hello->version};
+        if (result != SOCK_OK)
+            tcp_close(guest->connection);
+        memmove(guest, guest + 1, (size_t)(--door->guest_count - i) * sizeof *guest);
+        if (result == SOCK_OK || result == SOCK_STRANGER)
+            return result;
+    }
+    return SOCK_AGAIN;
+}
+
+enum sock_result tcp_door_next(struct tcp_door *door, struct tcp_caller *caller)
+{
+    int error = 0;
+    while (door->guest_count < MAX_GUESTS && !error) {
+        int connection = tcp_accept(door->listener);
+        if (connection >= 0)
+            door->guests[door->guest_count++] = (struct guest){.connection = connection, .since = clock_now()};
+        else
+            error = errno;
+    }
+    enum sock_result result = hear_guests(door, caller);
+    /* accept() also reports the errors of connections that have ended already. */
+    bool starved = error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+    errno = error;
+    return result == SOCK_AGAIN && starved ? SOCK_ERROR : result;
+}
+
+int tcp_door_polls(const struct tcp_door *door, struct pollfd polls[TCP_DOOR_MAX_POLLS])
+{
+    polls[0] = (struct pollfd){.fd = door->listener, .events = door->guest_count < MAX_GUESTS ? POLLIN : 0};
+    for (int i = 0; i < door->guest_count; i++)
+        polls[1 + i] = (struct pollfd){.fd = door->guests[i].connection, .events = POLLIN};
+    return 1 + door->guest_count;
+}
