@@ -53,32 +53,76 @@ int launch_inherited_size(void)
     return size;
 }
 
-static int find_free_port(void)
+/* Returns the socket, or -1. While it is open the kernel gives the port to nobody, but a rank can listen there. */
+static int reserve_port(int *port)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t length = sizeof address;
+    struct sockaddr_in address = {AF_INET, htons((uint16_t)*port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &length) != 0)
-        cli_die(EXIT_FAILURE, "cannot find a free port on 127.0.0.1: %m");
-    close(fd);
-    return ntohs(address.sin_port);
+    if (fd < 0)
+        return -1;
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0) {
+        close(fd);
+        return -1;
+    }
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    *port = ntohs(address.sin_port);
+    return fd;
 }
 
-static void set_job_variables(int processes)
+/* Sets MASTER_PORT. Across hosts, rank 0 listens 1000 above it: returns that reservation, or -1. */
+static int choose_port(int hosts)
+{
+    for (int tries = 0; tries < 100; tries++) {
+        int port = 0, fd = reserve_port(&port), above = port + 1000;
+        if (fd < 0)
+            break;
+        close(fd);
+        cli_setenv("MASTER_PORT", "%d", port);
+        fd = hosts > 1 && above <= UINT16_MAX ? reserve_port(&above) : -1;
+        if (hosts == 1 || fd >= 0)
+            return fd;
+    }
+    cli_die(EXIT_FAILURE, "cannot find a free port on 127.0.0.1: %m");
+}
+
+static int host_count(const struct launch *launch)
+{
+    return launch->hosts > 1 ? launch->hosts : 1;
+}
+
+/* The first hosts take the ranks that are left over. */
+static int first_rank_of(const struct launch *launch, int host)
+{
+    int over = launch->processes % host_count(launch);
+    return host * (launch->processes / host_count(launch)) + (host < over ? host : over);
+}
+
+static void set_rank_variables(const struct launch *launch, int rank)
+{
+    int host = 0;
+    while (first_rank_of(launch, host + 1) <= rank)
+        host++;
+    cli_setenv("RANK", "%d", rank);
+    cli_setenv("ROLE_RANK", "%d", rank);
+    cli_setenv("LOCAL_RANK", "%d", rank - first_rank_of(launch, host));
+    cli_setenv("LOCAL_WORLD_SIZE", "%d", first_rank_of(launch, host + 1) - first_rank_of(launch, host));
+    cli_setenv("GROUP_RANK", "%d", host);
+    if (launch->hosts > 1)
+        cli_setenv("NCCL_HOSTID", "host%d", host);
+}
+
+static void set_job_variables(int processes, int hosts)
 {
     uint64_t token[2];
     if (getrandom(token, sizeof token, 0) != sizeof token)
         cli_die(EXIT_FAILURE, "cannot get random bytes: %m");
     cli_setenv("TUTTI_JOB", "%016" PRIx64 "%016" PRIx64, token[0], token[1]);
     cli_setenv("MASTER_ADDR", "127.0.0.1");
-    cli_setenv("MASTER_PORT", "%d", find_free_port());
     cli_setenv("WORLD_SIZE", "%d", processes);
-    cli_setenv("LOCAL_WORLD_SIZE", "%d", processes);
     cli_setenv("ROLE_WORLD_SIZE", "%d", processes);
     cli_setenv("ROLE_NAME", "default");
-    cli_setenv("GROUP_RANK", "0");
-    cli_setenv("GROUP_WORLD_SIZE", "1");
+    cli_setenv("GROUP_WORLD_SIZE", "%d", hosts);
     cli_setenv("TORCHELASTIC_RUN_ID", "none");
     cli_setenv("TORCHELASTIC_RESTART_COUNT", "0");
     cli_setenv("TORCHELASTIC_MAX_RESTARTS", "0");
@@ -86,6 +130,8 @@ static void set_job_variables(int processes)
     cli_setenv("TORCHELASTIC_USE_AGENT_STORE", "False");
     if (processes > 1)
         setenv("OMP_NUM_THREADS", "1", 0);
+    if (hosts > 1)
+        setenv("NCCL_SOCKET_IFNAME", "lo", 0);
 }
 
 static _Noreturn void become_rank(const struct launch *launch, int rank, pid_t parent, const sigset_t *mask)
@@ -99,9 +145,7 @@ static _Noreturn void become_rank(const struct launch *launch, int rank, pid_t p
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
-    cli_setenv("RANK", "%d", rank);
-    cli_setenv("LOCAL_RANK", "%d", rank);
-    cli_setenv("ROLE_RANK", "%d", rank);
+    set_rank_variables(launch, rank);
     sigprocmask(SIG_SETMASK, mask, NULL);
     exit(launch->body(launch->argument));
 }
@@ -183,7 +227,10 @@ static void supervise(struct job *job, const sigset_t *signals)
 
 int launch_run(const struct launch *launch)
 {
-    set_job_variables(launch->processes);
+    if (launch->hosts > launch->processes)
+        cli_die(EXIT_USAGE, "--hosts is %d, but there are only %d processes", launch->hosts, launch->processes);
+    set_job_variables(launch->processes, host_count(launch));
+    int reservation = choose_port(host_count(launch));
     if (launch->shared_gpus && !mps_in_use()) {
         char folder[MPS_FOLDER_BYTES];
         mps_start(folder);
@@ -205,6 +252,8 @@ int launch_run(const struct launch *launch)
     pid_t self = getpid();
     while (job.started < launch->processes && job.status == 0) {
         pid_t pid = fork();
+        if (pid == 0 && reservation >= 0)
+            close(reservation);
         if (pid == 0)
             become_rank(launch, job.started, self, &before);
         if (pid > 0) {
@@ -216,5 +265,7 @@ int launch_run(const struct launch *launch)
     }
     supervise(&job, &signals);
     mps_stop();
+    if (reservation >= 0)
+        close(reservation);
     return job.status;
 }

@@ -1,4 +1,4 @@
-/* Starts the ranks of one host as processes with torchrun's variables, and sees all of them to their end. */
+/* Starts the ranks of one machine as processes with torchrun's variables, and sees all of them to their end. */
 #ifndef TUTTI_CLI_LAUNCH_H
 #define TUTTI_CLI_LAUNCH_H
 
@@ -8,6 +8,7 @@ enum { LAUNCH_MAX_PROCESSES = 1024 };
 
 struct launch {
     int processes;
+    int hosts;                   /* above 1: the ranks are dealt in blocks to this many played hosts */
     int shared_gpus;             /* not 0: the processes share this many GPUs, so they get MPS unless it is in use */
     int grace;                   /* seconds between TERM and KILL */
     bool foreign;                /* a user's program: it may read the terminal, and may fail without a word */

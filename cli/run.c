@@ -15,15 +15,16 @@
 
 #define DROP_IN "libnccl.so.2"
 
-enum { GRACE = FLAG_LONG_ONLY };
+enum { HOSTS = FLAG_LONG_ONLY, GRACE };
 
 static const struct flag flags[] = {
     {'n', "ranks", "N", "start N processes, with torchrun's variables"},
+    {HOSTS, "hosts", "N", "deal them in blocks to N hosts that this machine plays, over its loopback"},
     {GRACE, "grace", "SECONDS", "after a rank fails, how long the rest have between TERM and KILL (10)"},
 };
 
 static const struct syntax syntax = {
-    "Usage: tutti run [-n N] [--] PROGRAM [ARGUMENT...]\n\n"
+    "Usage: tutti run [-n N [--hosts N]] [--] PROGRAM [ARGUMENT...]\n\n"
     "Runs a program with Tutti in place of NCCL. With -n, signals are passed on to the ranks, the first one\n"
     "that fails stops the rest and gives the exit status, and ranks that share a GPU get an MPS daemon.\n",
     flags,
@@ -87,12 +88,16 @@ int run_main(int argc, char **argv)
     for (const struct flag *flag; (flag = flags_next(&syntax, argc, argv));) {
         if (flag->key == 'n')
             launch.processes = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES);
+        else if (flag->key == HOSTS)
+            launch.hosts = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES);
         else
             launch.grace = flag_integer(flag, 0, 86400);
     }
     if (optind == argc)
         cli_die(EXIT_USAGE, "name a program, as in: tutti run -n 8 -- python train.py");
     launch.argument = argv + optind;
+    if (launch.processes == 0)
+        launch.processes = launch.hosts;
 
     preload_drop_in();
     if (launch.processes == 0)

@@ -157,8 +157,32 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
         {
             .name = "NCCL_HOSTID",
             .accepted = "any text",
-            .help =
-                "Stands in for the host's identity. This release runs on one host, so all ranks need the same value.",
+            .help = "Ranks with different values count as being on different hosts, so one machine can play several.",
+        },
+    [SETTING_SOCKET_IFNAME] =
+        {
+            .name = "NCCL_SOCKET_IFNAME",
+            .accepted = "prefixes with commas between them, after `^` to exclude and `=` for whole names",
+            .help = "The interfaces whose addresses other hosts are given. Unset: `ib*`, then the others but for the "
+                    "loopback and containers' bridges.",
+        },
+    [SETTING_SOCKET_FAMILY] =
+        {
+            .name = "NCCL_SOCKET_FAMILY",
+            .accepted = "AF_INET or AF_INET6",
+            .help = "Uses only IPv4, or only IPv6.",
+        },
+    [SETTING_PORT_RANGE] =
+        {
+            .name = "TUTTI_PORT_RANGE",
+            .accepted = "a range such as 40000-40999",
+            .help = "The TCP ports to listen on, for firewalls. Unset, the kernel picks them.",
+        },
+    [SETTING_COMM_ID] =
+        {
+            .name = "NCCL_COMM_ID",
+            .accepted = "host:port, or [IPv6 address]:port",
+            .help = "Where rank 0 listens for the others, so that no id need be copied. Set `TUTTI_JOB` with it.",
         },
     [SETTING_P2P_DISABLE] =
         {
@@ -276,7 +300,8 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
 };
 
 const struct idle_settings idle_settings[] = {
-    {"NCCL_SOCKET_* NCCL_NSOCKS_PERTHREAD NCCL_COMM_ID NCCL_OOB_NET_* NCCL_IB_* NCCL_NET NCCL_NET_* NCCL_CROSS_NIC "
+    {"NCCL_SOCKET_NTHREADS NCCL_SOCKET_RETRY_* NCCL_NSOCKS_PERTHREAD NCCL_OOB_NET_* NCCL_IB_* NCCL_NET NCCL_NET_* "
+     "NCCL_CROSS_NIC "
      "NCCL_PXN_* NCCL_COLLNET_* NCCL_P2P_NET_* NCCL_DMABUF_ENABLE NCCL_GDRCOPY_* NCCL_MNNVL_* RCCL_P2P_NET_DISABLE",
      "This release runs on one host, and uses no network."},
     {"NCCL_GRAPH_FILE NCCL_GRAPH_DUMP_FILE NCCL_P2P_* NCCL_SHM_* NCCL_NVB_DISABLE "

@@ -234,5 +234,5 @@ static void tick(void *user)
 
 struct control_events fault_events(tutti_comm *comm)
 {
-    return (struct control_events){comm, note_gone, note_departure, note_mail, tick};
+    return (struct control_events){comm, note_gone, note_departure, note_mail, .tick = tick};
 }

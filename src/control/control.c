@@ -55,6 +55,26 @@ static void note_failure(struct control *control, int rank, tutti_status status,
         control->events.failed(control->events.user, rank, status, cause);
 }
 
+/* With the lock. */
+static bool has_heard(const struct control *control, uint64_t key)
+{
+    for (uint64_t i = 0; i < KEYS_KEPT && i < control->keys_heard; i++)
+        if (control->keys[i] == key)
+            return true;
+    return false;
+}
+
+static void note_notice(struct control *control, uint64_t key, const void *notice)
+{
+    pthread_mutex_lock(&control->lock);
+    bool known = has_heard(control, key);
+    if (!known)
+        control->keys[control->keys_heard++ % KEYS_KEPT] = key;
+    pthread_mutex_unlock(&control->lock);
+    if (!known && control->events.heard)
+        control->events.heard(control->events.user, key, notice);
+}
+
 static void file_letter(struct control *control, struct letter *letter)
 {
     bool is_mail = letter->head.kind == LETTER_MAIL;
@@ -98,6 +118,11 @@ static void take_in(struct control *control, const struct sock_message *message)
     int sender = message->opening.sender;
     const unsigned char *body = message->data + sizeof head;
     size_t bytes = message->bytes - sizeof head;
+    if (head.kind == LETTER_NOTICE && bytes == CONTROL_NOTICE_BYTES) {
+        uint64_t notice[CONTROL_NOTICE_BYTES / sizeof(uint64_t)];
+        note_notice(control, head.round, memcpy(notice, body, bytes));
+        return;
+    }
     if (is_notice) {
         char text[STATUS_TEXT_BYTES];
         word_copy(text, sizeof text, body, bytes);
@@ -275,10 +300,12 @@ static tutti_status start(struct control *made, const struct joiner *joiner, str
     if (status != TUTTI_OK)
         return status;
     made->session = roster.session;
+    made->host_count = 1;
     for (int rank = 0; rank < made->size; rank++) {
         made->peers[rank].address = sock_address(made->secret, rank);
         made->peers[rank].process = process_watch(joiner->self, roster.processes[rank]);
         made->peers[rank].pid = roster.processes[rank].pid;
+        gethostname(made->peers[rank].host_name, sizeof made->peers[rank].host_name - 1);
     }
     /* Set first, because an event may use it at once. */
     *control = made;
@@ -342,6 +369,18 @@ void control_announce_failure(struct control *control, tutti_status status, cons
     pay_debts(control);
 }
 
+void control_spread(struct control *control, uint64_t key, const void *notice)
+{
+    if (!control_is_ours(control))
+        return;
+    pthread_mutex_lock(&control->lock);
+    bool known = has_heard(control, key);
+    pthread_mutex_unlock(&control->lock);
+    struct letter_head head = {.kind = LETTER_NOTICE, .round = key};
+    for (int rank = 0; rank < control->size && !known; rank++)
+        mail_try(control, rank, head, notice, CONTROL_NOTICE_BYTES, -1);
+}
+
 uint64_t control_hash(const struct control *control)
 {
     return control->session;
@@ -373,4 +412,24 @@ tutti_status control_check_owner(const struct control *control)
         return TUTTI_OK;
     return fail(TUTTI_ERROR_USAGE, "rank %d belongs to process %d: a forked child cannot use its communicator",
                 control->rank, control->owner);
+}
+
+struct secret control_secret(const struct control *control)
+{
+    return secret_derive(secret_derive_text(control->secret, "users"), &control->session, sizeof control->session);
+}
+
+int control_host_count(const struct control *control)
+{
+    return control->host_count;
+}
+
+int control_host(const struct control *control, int rank)
+{
+    return control->peers[rank].host;
+}
+
+const char *control_host_name(const struct control *control, int rank)
+{
+    return control->peers[rank].host_name;
 }

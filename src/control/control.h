@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "base/clock.h"
+#include "sock/secret.h"
 #include "tutti.h"
 
 struct control;
@@ -19,7 +20,8 @@ enum {
     CONTROL_MAX_MAIL = 4096,
     CONTROL_TAGS = 8,
     CONTROL_MAX_RANKS = 512,
-    CONTROL_STOPPED_BYTES = 96
+    CONTROL_NOTICE_BYTES = 48,
+    CONTROL_STOPPED_BYTES = 192
 };
 
 /* Called on the control's thread, from the time that the join succeeds until control_leave(). They must not block. */
@@ -33,6 +35,8 @@ struct control_events {
     void (*mail)(void *user, int tag);
     /* About every 100 ms. */
     void (*tick)(void *user);
+    /* Some rank, perhaps this one, called control_spread(). */
+    void (*heard)(void *user, uint64_t key, const void *notice);
 };
 
 tutti_status control_create_id(tutti_id *id);
@@ -62,6 +66,15 @@ void control_leave(struct control *control, const char *how);
 /* The same on all ranks of a communicator, and no secret: for logs and for telling communicators apart. */
 uint64_t control_hash(const struct control *control);
 
+/* The same on all ranks, and known to nobody else. Derive from it what each use needs. */
+struct secret control_secret(const struct control *control);
+
+/* Hosts are numbered from 0, in the order of their lowest ranks. Ranks are on one host if they share a kernel, a
+ * network namespace and the value of NCCL_HOSTID. The name is NCCL_HOSTID or the host's own, for messages. */
+int control_host_count(const struct control *control);
+int control_host(const struct control *control, int rank);
+const char *control_host_name(const struct control *control, int rank);
+
 /* For the end of a message about a long wait: "; rank 2 is stopped (process 17)", or "" if no peer is. Whoever is
  * awaited may only be waiting for that one. It takes no lock of the control's. */
 const char *control_word_stopped(const struct control *control, char text[CONTROL_STOPPED_BYTES]);
@@ -76,7 +89,7 @@ tutti_status control_all_gather(struct control *control, const void *mine, size_
 tutti_status control_agree(struct control *control, tutti_status mine, struct deadline deadline);
 
 /* Mail of one sender and tag (0 to CONTROL_TAGS - 1) arrives in order. `fd` is a descriptor to pass, or -1; it stays
- * the caller's. */
+ * the caller's, and can go only to a rank of this host. */
 tutti_status control_send(struct control *control, int peer, int tag, const void *data, size_t bytes, int fd,
                           struct deadline deadline);
 
@@ -89,5 +102,10 @@ tutti_status control_receive(struct control *control, int *peer, int tag, void *
 /* Brings the `failed` event to every peer that is still there. Does not block, and may be called from an event.
  * Only the first call counts. Mail and the collectives above still work after it. */
 void control_announce_failure(struct control *control, tutti_status status, const char *cause);
+
+/* Brings the `heard` event, with CONTROL_NOTICE_BYTES of `notice`, to every rank that is still there, by way of any
+ * that are. A rank drops a key that is among the last 256 that it has heard, so many may spread one key for the price
+ * of one. Does not block, and may be called from an event. */
+void control_spread(struct control *control, uint64_t key, const void *notice);
 
 #endif

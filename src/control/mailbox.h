@@ -11,6 +11,7 @@ enum letter_kind {
     LETTER_GATHER,  /* body: the rank's bytes */
     LETTER_AGREE,   /* number: a status; body: its cause */
     LETTER_FAILURE, /* number: a status; body: its cause */
+    LETTER_NOTICE,  /* round: the key; body: the notice */
     LETTER_LEAVE,   /* body: how */
 };
 

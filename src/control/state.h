@@ -12,12 +12,13 @@
 #include "control/process.h"
 #include "sock/door.h"
 
-enum { HOW_BYTES = 96 };
+enum { HOW_BYTES = 96, KEYS_KEPT = 256 };
 
 struct peer {
     struct sock_address address;
     struct process *process;
-    int pid;
+    int pid, host;
+    char host_name[32];
     /* Under the lock. */
     bool refused; /* its door was found shut */
     bool owed;    /* our failure has yet to reach it */
@@ -29,7 +30,7 @@ struct peer {
 struct derivation;
 
 struct control {
-    int rank, size;
+    int rank, size, host_count;
     pid_t owner; /* in a forked child, the control is a copy with no thread */
     struct secret secret;
     uint64_t session;
@@ -45,6 +46,7 @@ struct control {
     struct derivation *derivations;
     tutti_status failure; /* ours, once announced; it and the cause never change after that */
     char cause[STATUS_TEXT_BYTES];
+    uint64_t keys[KEYS_KEPT], keys_heard; /* of the latest notices */
     int deaf_error; /* errno, while letters cannot be taken in */
 
     struct peer peers[];

@@ -1,4 +1,5 @@
-/* Where a TCP listener can be found: a port, and the addresses of its host. An endpoint is plain bytes, for ids and mail.
+/* Where a TCP listener can be found: a port, and the addresses of its host. An endpoint is plain bytes, for ids and
+ * mail.
  */
 #ifndef TUTTI_SOCK_ENDPOINT_H
 #define TUTTI_SOCK_ENDPOINT_H

@@ -16,6 +16,7 @@ struct hello {
     int32_t sender;
     uint64_t ticket;
     struct secret challenge;
+    unsigned char note[TCP_NOTE_BYTES];
 };
 
 struct answer {

@@ -2,8 +2,8 @@
  * way, so the secret never crosses the wire and a recorded opening is of no use. What follows it is neither signed nor
  * encrypted.
  *
- * No call blocks. One thread uses a door or a dial at a time. The connections are non-blocking, have TCP_NODELAY, and are
- * closed in a forked child; give each back with tcp_close(), never close(). */
+ * No call blocks. One thread uses a door or a dial at a time. The connections are non-blocking, have TCP_NODELAY, and
+ * are closed in a forked child; give each back with tcp_close(), never close(). */
 #ifndef TUTTI_SOCK_TCP_H
 #define TUTTI_SOCK_TCP_H
 
@@ -13,6 +13,7 @@
 #include "sock/sock.h"
 
 enum { TCP_DOOR_MAX_POLLS = 65, TCP_DIAL_MAX_POLLS = ENDPOINT_MAX_ADDRESSES, TCP_TRIED_BYTES = 512 };
+enum { TCP_NOTE_BYTES = 32 };
 
 /* A door has one secret, and each caller a ticket: any number, which tells the door's owner what the connection is for.
  * This is the key to that door for that ticket. It opens it for no other. */
@@ -30,6 +31,7 @@ struct tcp_caller {
     int sender;
     uint64_t ticket;
     uint32_t version;
+    unsigned char note[TCP_NOTE_BYTES];
 };
 
 /* Listens at endpoint_of_host(), on a port of TUTTI_PORT_RANGE, and says where. Give each door its own secret: that is
@@ -51,12 +53,16 @@ int tcp_door_polls(const struct tcp_door *door, struct pollfd polls[TCP_DOOR_MAX
 void tcp_door_close(struct tcp_door *door);
 
 /* ---- Connecting. The addresses are tried in order, the next one after 250 ms or a failure, and the first that proves
- * the secret is kept. The caller keeps the deadline: a stopped peer or a cut cable gives SOCK_AGAIN for minutes. ---- */
+ * the secret is kept. The caller keeps the deadline: a stopped peer or a cut cable gives SOCK_AGAIN for minutes. ----
+ */
 
 struct tcp_dial;
 
 /* `key` is tcp_key() of the door's secret and the ticket. NULL if there is no memory. */
 struct tcp_dial *tcp_dial_start(const struct endpoint *endpoint, struct secret key, uint64_t ticket, int sender);
+
+/* Before the first step: up to TCP_NOTE_BYTES for the door's owner, which the proof covers. */
+void tcp_dial_note(struct tcp_dial *dial, const void *note, size_t bytes);
 
 /* SOCK_OK: tcp_door_next() has handed out the other end, and the caller owns `*connection`. SOCK_AGAIN: not yet.
  * SOCK_CLOSED: the host answers, but the door is not there. SOCK_STRANGER: it has another wire version. SOCK_ERROR: no

@@ -41,10 +41,15 @@ struct tcp_dial *tcp_dial_start(const struct endpoint *endpoint, struct secret k
     struct tcp_dial *dial = malloc(sizeof *dial);
     if (!dial)
         return NULL;
-    *dial = (struct tcp_dial){*endpoint, key, .hello = {OPENING_MAGIC, WIRE_VERSION, sender, ticket, {{0}}}};
+    *dial = (struct tcp_dial){*endpoint, key, .hello = {OPENING_MAGIC, WIRE_VERSION, sender, .ticket = ticket}};
     for (union address address; endpoint_address(endpoint, dial->count, &address);)
         dial->attempts[dial->count++].connection = -1;
     return dial;
+}
+
+void tcp_dial_note(struct tcp_dial *dial, const void *note, size_t bytes)
+{
+    memcpy(dial->hello.note, note, bytes);
 }
 
 static bool is_under_way(const struct attempt *attempt)
@@ -106,7 +111,8 @@ static void greet(struct tcp_dial *dial, struct attempt *attempt)
 static void prove(struct tcp_dial *dial, struct attempt *attempt)
 {
     struct opening *opening = &attempt->opening;
-    enum sock_result result = opening_read(attempt->connection, &opening->answer, sizeof opening->answer, &attempt->got);
+    enum sock_result result =
+        opening_read(attempt->connection, &opening->answer, sizeof opening->answer, &attempt->got);
     if (result == SOCK_AGAIN)
         return;
     opening->proof = opening_proof(opening, dial->key, "caller");

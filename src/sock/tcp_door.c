@@ -169,7 +169,8 @@ static enum sock_result hear_guests(struct tcp_door *door, struct tcp_caller *ca
         }
         const struct hello *hello = &guest->opening.hello;
         *caller = (struct tcp_caller){result == SOCK_OK ? guest->connection : -1, hello->sender, hello->ticket,
-                                      hello->version};
+                                      .version = hello->version};
+        memcpy(caller->note, hello->note, sizeof caller->note);
         if (result != SOCK_OK)
             tcp_close(guest->connection);
         memmove(guest, guest + 1, (size_t)(--door->guest_count - i) * sizeof *guest);
