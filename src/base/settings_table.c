@@ -253,6 +253,154 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .max = 1e9,
             .help = "The rank that writes it.",
         },
+    [SETTING_NET] =
+        {
+            .name = "NCCL_NET",
+            .accepted = "IB, Socket, or a plugin's name",
+            .help = "The network between hosts. Unset, it is the first with an adapter: a plugin, verbs, TCP.",
+        },
+    [SETTING_NET_PLUGIN] =
+        {
+            .name = "NCCL_NET_PLUGIN",
+            .accepted = "a list of paths or of the X of libnccl-net-X.so, or none",
+            .help =
+                "NCCL net plugins to try, of version 8 to 12. Unset, they are `libnccl-net.so` and `librccl-net.so`.",
+        },
+    [SETTING_NET_FORCE_FLUSH] =
+        {
+            .name = "NCCL_NET_FORCE_FLUSH",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1,
+            .help = "1 flushes what an adapter wrote to a GPU even where the GPU says that it need not.",
+        },
+    [SETTING_DMABUF_ENABLE] =
+        {
+            .name = "NCCL_DMABUF_ENABLE",
+            .kind = KIND_INTEGER,
+            .fallback = "1",
+            .max = 1,
+            .help = "0 leaves GPUDirect only the peer-memory module.",
+        },
+    [SETTING_SOCKET_THREADS] =
+        {
+            .name = "NCCL_SOCKET_NTHREADS",
+            .kind = KIND_INTEGER,
+            .fallback = "-1",
+            .max = 16,
+            .help = "Threads that send large messages over TCP, and as many that receive. Unset, it is up to 4, by the "
+                    "cores that each rank has.",
+        },
+    [SETTING_SOCKETS_PER_THREAD] =
+        {
+            .name = "NCCL_NSOCKS_PERTHREAD",
+            .kind = KIND_INTEGER,
+            .fallback = "1",
+            .min = 1,
+            .max = 16,
+            .help = "Connections to a peer for each of those threads, up to 16 in all.",
+        },
+    [SETTING_IB_DISABLE] =
+        {
+            .name = "NCCL_IB_DISABLE",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1,
+            .help = "1 leaves verbs out.",
+        },
+    [SETTING_IB_HCA] =
+        {
+            .name = "NCCL_IB_HCA",
+            .accepted = "a list such as mlx5_0:1,mlx5_1, after ^ to exclude it, and = for whole names",
+            .help = "The adapters and ports that verbs may use.",
+        },
+    [SETTING_IB_GID_INDEX] =
+        {
+            .name = "NCCL_IB_GID_INDEX",
+            .kind = KIND_INTEGER,
+            .fallback = "-1",
+            .min = -1,
+            .max = 255,
+            .help = "The entry of a port's GID table to use. With -1, the next three settings choose it on RoCE.",
+        },
+    [SETTING_IB_ROCE_VERSION] =
+        {
+            .name = "NCCL_IB_ROCE_VERSION_NUM",
+            .kind = KIND_INTEGER,
+            .fallback = "2",
+            .min = 1,
+            .max = 2,
+            .help = "The version of RoCE to prefer.",
+        },
+    [SETTING_IB_ADDR_FAMILY] =
+        {
+            .name = "NCCL_IB_ADDR_FAMILY",
+            .accepted = "AF_INET or AF_INET6",
+            .help = "The kind of GID to prefer. Unset, it is AF_INET.",
+        },
+    [SETTING_IB_ADDR_RANGE] =
+        {
+            .name = "NCCL_IB_ADDR_RANGE",
+            .accepted = "a subnet, such as 10.1.0.0/16",
+            .help = "The subnet that the GID must be in.",
+        },
+    [SETTING_IB_TIMEOUT] =
+        {
+            .name = "NCCL_IB_TIMEOUT",
+            .kind = KIND_INTEGER,
+            .fallback = "20",
+            .max = 31,
+            .help = "An adapter sends again after 4.096 us times 2 to this power; with 0, never.",
+        },
+    [SETTING_IB_RETRY_COUNT] =
+        {
+            .name = "NCCL_IB_RETRY_CNT",
+            .kind = KIND_INTEGER,
+            .fallback = "7",
+            .max = 7,
+            .help = "How often it does so before the link fails.",
+        },
+    [SETTING_IB_PKEY] =
+        {
+            .name = "NCCL_IB_PKEY",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 65535,
+            .help = "The index of the partition key.",
+        },
+    [SETTING_IB_SERVICE_LEVEL] =
+        {
+            .name = "NCCL_IB_SL",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 15,
+            .help = "The service level.",
+        },
+    [SETTING_IB_TRAFFIC_CLASS] =
+        {
+            .name = "NCCL_IB_TC",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 255,
+            .help = "The traffic class.",
+        },
+    [SETTING_IB_QUEUE_PAIRS] =
+        {
+            .name = "NCCL_IB_QPS_PER_CONNECTION",
+            .kind = KIND_INTEGER,
+            .fallback = "1",
+            .min = 1,
+            .max = 128,
+            .help = "Queue pairs to a peer on each adapter, up to 16 in all. Large messages are spread over them.",
+        },
+    [SETTING_IB_RELAXED_ORDERING] =
+        {
+            .name = "NCCL_IB_PCI_RELAXED_ORDERING",
+            .kind = KIND_INTEGER,
+            .fallback = "2",
+            .max = 2,
+            .help = "0 keeps an adapter's writes to a GPU in PCIe's strict order.",
+        },
     [SETTING_DEBUG] =
         {
             .name = "NCCL_DEBUG",
@@ -300,10 +448,10 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
 };
 
 const struct idle_settings idle_settings[] = {
-    {"NCCL_SOCKET_NTHREADS NCCL_SOCKET_RETRY_* NCCL_NSOCKS_PERTHREAD NCCL_OOB_NET_* NCCL_IB_* NCCL_NET NCCL_NET_* "
+    {"NCCL_SOCKET_RETRY_* NCCL_OOB_NET_* NCCL_IB_* NCCL_NET_* "
      "NCCL_CROSS_NIC "
-     "NCCL_PXN_* NCCL_COLLNET_* NCCL_P2P_NET_* NCCL_DMABUF_ENABLE NCCL_GDRCOPY_* NCCL_MNNVL_* RCCL_P2P_NET_DISABLE",
-     "This release runs on one host, and uses no network."},
+     "NCCL_PXN_* NCCL_COLLNET_* NCCL_P2P_NET_* NCCL_GDRCOPY_* NCCL_MNNVL_* RCCL_P2P_NET_DISABLE",
+     "Those that the table above lacks tune parts of NCCL's transports that Tutti's do not have."},
     {"NCCL_GRAPH_FILE NCCL_GRAPH_DUMP_FILE NCCL_P2P_* NCCL_SHM_* NCCL_NVB_DISABLE "
      "NCCL_IGNORE_*",
      "They steer NCCL's search and transports. Tutti tries each path at init."},
