@@ -123,8 +123,8 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .device = comm->device->ordinal,
         .nonblocking = comm->options.nonblocking,
         .max_blocks = comm->context.max_blocks,
-        .ranks_on_device = comm->ranks_on_device,
-        .memory = comm->heaps[comm->rank].bytes + sizeof(struct state),
+        .ranks_on_device = comm->paths.ranks_on_device,
+        .memory = comm->heaps.of[comm->paths.member].bytes + sizeof(struct state),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
     };
     comm_leave(comm);
@@ -181,11 +181,10 @@ void comm_release(tutti_comm *comm, const char *how)
     regions_stop(comm->regions);
     control_leave(comm->control, how);
     regions_destroy(comm->regions);
-    for (int rank = 0; rank < MAX_RANKS; rank++) {
-        if (comm->heaps[rank].address)
-            backend->unmap(comm->device, comm->heaps[rank]);
+    heaps_free(comm->device, &comm->heaps);
+    paths_free(&comm->paths);
+    for (int rank = 0; rank < MAX_RANKS; rank++)
         free(comm->departures[rank].text);
-    }
     if (comm->queue)
         backend->close_queue(comm->queue);
     chooser_close(&comm->chooser);

@@ -11,6 +11,8 @@
 
 #include "base/status.h"
 #include "comm/choice.h"
+#include "comm/heaps.h"
+#include "comm/paths.h"
 #include "control/control.h"
 #include "device/device.h"
 #include "kernels/arguments.h"
@@ -39,8 +41,8 @@ struct tutti_comm {
     struct control *control;
     struct queue *queue;
     struct context context;
-    struct mapping heaps[MAX_RANKS];
-    int ranks_on_device;
+    struct paths paths;
+    struct heaps heaps;
     bool mixing;
     struct chooser chooser;
     struct regions *regions;

@@ -102,7 +102,7 @@ static const char *why_late(const tutti_comm *comm, char text[CONTROL_STOPPED_BY
 {
     if (*control_word_stopped(comm->control, text))
         return text;
-    return comm->ranks_on_device > 1
+    return comm->paths.ranks_on_device > 1
                ? "; if it has made the call, its kernel finds no room on the GPU that the ranks share: lower "
                  "NCCL_MAX_CTAS, or for threads raise CUDA_DEVICE_MAX_CONNECTIONS"
                : "";

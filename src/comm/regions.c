@@ -205,6 +205,7 @@ static void *serve(void *argument)
 {
     struct regions *regions = argument;
     log_set_device(regions->comm->device->ordinal);
+    paths_settle(&regions->comm->paths, pthread_self());
     pthread_mutex_lock(&regions->lock);
     while (!atomic_load(&regions->stopping)) {
         if (regions->unread) {
@@ -426,7 +427,7 @@ tutti_status tutti_register(tutti_comm *comm, void *memory, size_t bytes, tutti_
     tutti_status status = comm_enter(comm, __func__);
     if (status != TUTTI_OK)
         return group_note(status);
-    if (comm->regions->enabled && bytes)
+    if (comm->regions->enabled && paths_own(&comm->paths) == PATH_DIRECT && bytes)
         *region = share(comm->regions, (struct mapping){memory, bytes});
     comm_leave(comm);
     return TUTTI_OK;

@@ -55,6 +55,7 @@ const struct link links[] = {
     [LINK_NVLINK] = {"NVLink", &gpu, 1.5, 4.0, .port_rate = 370e3, .window = 16 * MIB},
     [LINK_XGMI] = {"xGMI", &gpu, 2.0, 5.0, .port_rate = 315e3, .window = 16 * MIB},
     [LINK_PCIE] = {"PCIe", &gpu, 2.5, 6.0, .port_rate = 24e3, .window = 16 * MIB},
+    [LINK_PINNED] = {"pinned host memory", &gpu, 4.0, 8.0, .port_rate = 24e3, .window = 16 * MIB},
 };
 
 /* Between domains, assumed: one 400 Gb/s adapter for each rank, and a proxy at each end. */

@@ -1,5 +1,6 @@
 /* The proposal of domains. A clique of multi-node NVLink that spans hosts is one, and so are each host's other GPUs. */
 #include <float.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "topo/build.h"
@@ -60,20 +61,9 @@ static void extend(struct search *search, int length, double bound)
     }
 }
 
-static void order_ring(tutti_topo *topo, int *gpus, int count)
+static void find_ring(const tutti_topo *topo, struct search search, int *gpus)
 {
-    struct search search = {
-        .count = count,
-        .costs = tree_alloc(topo->tree, (size_t)count * count, sizeof(float)),
-        .cheapest = tree_alloc(topo->tree, count, sizeof(float)),
-        .used = tree_alloc(topo->tree, count, sizeof(bool)),
-        .ring = tree_alloc(topo->tree, count, sizeof(int)),
-        .best = tree_alloc(topo->tree, count, sizeof(int)),
-        .best_cost = DBL_MAX,
-        .budget = SEARCH_BUDGET,
-    };
-    if (topo->tree->exhausted)
-        return;
+    const int count = search.count;
     double bound = 0;
     for (int a = 0; a < count; a++) {
         search.cheapest[a] = FLT_MAX;
@@ -91,8 +81,30 @@ static void order_ring(tutti_topo *topo, int *gpus, int count)
     memcpy(gpus, search.ring, count * sizeof *gpus);
 }
 
-/* `gpus` come host by host. */
-static tutti_topo_domain describe(tutti_topo *topo, int *gpus, int count)
+static bool order_ring(const tutti_topo *topo, int *gpus, int count)
+{
+    const struct search search = {
+        .count = count,
+        .costs = calloc((size_t)count * count, sizeof(float)),
+        .cheapest = calloc(count, sizeof(float)),
+        .used = calloc(count, sizeof(bool)),
+        .ring = calloc(count, sizeof(int)),
+        .best = calloc(count, sizeof(int)),
+        .best_cost = DBL_MAX,
+        .budget = SEARCH_BUDGET,
+    };
+    const bool has_room = search.costs && search.cheapest && search.used && search.ring && search.best;
+    if (has_room)
+        find_ring(topo, search, gpus);
+    free(search.costs);
+    free(search.cheapest);
+    free(search.used);
+    free(search.ring);
+    free(search.best);
+    return has_room;
+}
+
+bool topo_describe(const tutti_topo *topo, int *gpus, int count, tutti_topo_domain *described)
 {
     tutti_topo_domain domain = {.gpu_count = count, .gpus = gpus, .link = TUTTI_TOPO_SELF, .uniform = true};
     struct topo_path first = topo_path(topo, gpus[0], gpus[count - 1]);
@@ -107,14 +119,15 @@ static tutti_topo_domain describe(tutti_topo *topo, int *gpus, int count)
                 domain.uniform = false;
         }
     }
-    if (!domain.uniform)
-        order_ring(topo, gpus, count);
+    if (!domain.uniform && !order_ring(topo, gpus, count))
+        return false;
     for (int i = 0; i < count; i++) {
         double rate = topo_path(topo, gpus[i], gpus[(i + 1) % count]).rate;
         if (!i || rate < domain.ring_rate)
             domain.ring_rate = rate;
     }
-    return domain;
+    *described = domain;
+    return true;
 }
 
 static bool spans_hosts(const tutti_topo *topo, const tutti_topo_node *gpu)
@@ -145,7 +158,7 @@ void domains_build(tutti_topo *topo)
                 members[count++] = topo->gpus[j];
             }
         }
-        topo->domains[topo->domain_count++] = describe(topo, members, count);
+        topo->tree->exhausted = !topo_describe(topo, members, count, &topo->domains[topo->domain_count++]);
         members += count;
     }
 }

@@ -196,22 +196,27 @@ static double likely_rate(const tutti_topo_node *adapter)
     return *adapter->name && adapter->speed <= 0 ? 1.25 : topo_adapter_rate(adapter);
 }
 
-/* The nearest, then the fastest, then the one with the fewest GPUs so far. An adapter with a quarter of the rate of the
- * host's fastest, or less, is taken to be for management. */
+bool topo_is_for_management(const tutti_topo *topo, int adapter)
+{
+    const tutti_topo_node *node = &topo->nodes[adapter];
+    for (int i = 0; i < topo->adapter_count; i++) {
+        const tutti_topo_node *other = &topo->nodes[topo->adapters[i]];
+        if (other->host == node->host && likely_rate(other) > 0 && likely_rate(node) <= likely_rate(other) / 4)
+            return true;
+    }
+    return false;
+}
+
+/* The nearest, then the fastest, then the one with the fewest GPUs so far. `users` is -1 for one that is not to have
+ * any. */
 static void choose_adapter(tutti_topo *topo, int gpu, int *users)
 {
     tutti_topo_node *node = &topo->nodes[gpu];
-    double fastest = 0;
-    for (int i = 0; i < topo->adapter_count; i++) {
-        const tutti_topo_node *adapter = &topo->nodes[topo->adapters[i]];
-        if (adapter->host == node->host && likely_rate(adapter) > fastest)
-            fastest = likely_rate(adapter);
-    }
     struct topo_path best = {.link = TUTTI_TOPO_NETWORK};
     int chosen = -1;
     for (int i = 0; i < topo->adapter_count; i++) {
         const tutti_topo_node *adapter = &topo->nodes[topo->adapters[i]];
-        if (adapter->host != node->host || (fastest > 0 && likely_rate(adapter) <= fastest / 4))
+        if (adapter->host != node->host || users[i] < 0)
             continue;
         struct topo_path path = pcie_path(topo, gpu, topo->adapters[i]);
         path.rate = narrower(path.rate, likely_rate(adapter));
@@ -240,6 +245,8 @@ void paths_build(tutti_topo *topo)
         if (topo->nodes[i].kind == TUTTI_TOPO_HOST)
             relay(topo, &topo->wiring[i]);
     int *users = tree_alloc(topo->tree, topo->adapter_count, sizeof *users);
+    for (int i = 0; users && i < topo->adapter_count; i++)
+        users[i] = -topo_is_for_management(topo, topo->adapters[i]);
     for (int i = 0; users && i < topo->gpu_count; i++)
         choose_adapter(topo, topo->gpus[i], users);
 }

@@ -1,9 +1,12 @@
 #include "topo/topo.h"
 
+#include <pthread.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/settings.h"
 #include "base/status.h"
 #include "topo/build.h"
@@ -76,6 +79,71 @@ static bool is_among(const char *path, const char *const *files, int count)
     return false;
 }
 
+static const char *starting_file(void)
+{
+    const char *file = setting_text(SETTING_TOPO_FILE);
+    return !file && access(DEFAULT_FILE, F_OK) == 0 ? DEFAULT_FILE : file;
+}
+
+struct known {
+    struct known *next;
+    const char *file; /* "" for none */
+    tutti_topo *topo;
+};
+
+static tutti_status learn(const char *file, struct known **list)
+{
+    const bool is_missing = *file && access(file, F_OK) != 0;
+    if (is_missing)
+        log_warn("NCCL_TOPO_FILE=%s does not exist, so the whole topology is discovered", file);
+    tutti_topo *topo = NULL;
+    tutti_status status = topo_discover(*file && !is_missing ? file : NULL, "/sys", &topo);
+    if (status != TUTTI_OK)
+        return status;
+    struct known *known = tree_alloc(topo->tree, 1, sizeof *known);
+    const char *copy = tree_print(topo->tree, "%s", file);
+    if (topo->tree->exhausted) {
+        tutti_topo_destroy(topo);
+        return out_of_memory();
+    }
+    *known = (struct known){*list, copy, topo};
+    *list = known;
+    return TUTTI_OK;
+}
+
+static struct known *machines;
+
+/* Not a global_lock, since discovery logs and reads settings, which take one. A fork may copy it held. */
+static pthread_mutex_t discovering = PTHREAD_MUTEX_INITIALIZER;
+
+static void forget_discoverer(void)
+{
+    pthread_mutex_init(&discovering, NULL);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_discoverer);
+}
+
+tutti_status topo_of_machine(bool dump, const tutti_topo **topo)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    const char *file = starting_file() ? starting_file() : "", *to = dump ? setting_text(SETTING_TOPO_DUMP_FILE) : NULL;
+    pthread_mutex_lock(&discovering);
+    struct known *known = machines;
+    while (known && strcmp(known->file, file) != 0)
+        known = known->next;
+    tutti_status status = known ? TUTTI_OK : learn(file, &machines);
+    if (status == TUTTI_OK)
+        *topo = (known ? known : machines)->topo;
+    if (status == TUTTI_OK && to && !is_among(to, &file, 1))
+        (void)xml_write((*topo)->tree, to);
+    pthread_mutex_unlock(&discovering);
+    return status;
+}
+
 tutti_status tutti_topo_create(const char *const *files, int count, tutti_topo **topo)
 {
     if (!topo || count < 0)
@@ -84,9 +152,7 @@ tutti_status tutti_topo_create(const char *const *files, int count, tutti_topo *
         if (!files || !files[i])
             return fail(TUTTI_ERROR_ARGUMENT, "file %d of the %d for tutti_topo_create is NULL", i, count);
 
-    const char *start = setting_text(SETTING_TOPO_FILE), *dump = setting_text(SETTING_TOPO_DUMP_FILE);
-    if (!start && access(DEFAULT_FILE, F_OK) == 0)
-        start = DEFAULT_FILE;
+    const char *start = starting_file(), *dump = setting_text(SETTING_TOPO_DUMP_FILE);
     tutti_topo *made = NULL;
     tutti_status status = count ? topo_load(files, count, &made) : topo_discover(start, "/sys", &made);
     if (status == TUTTI_OK && dump && !is_among(dump, files, count) && !is_among(dump, &start, start != NULL))
@@ -112,6 +178,35 @@ const tutti_topo_node *tutti_topo_get_node(const tutti_topo *topo, int node)
 const tutti_topo_domain *tutti_topo_get_domain(const tutti_topo *topo, int domain)
 {
     return topo && domain >= 0 && domain < topo->domain_count ? &topo->domains[domain] : NULL;
+}
+
+/* A driver gives no function number, and the partitions of an AMD GPU differ only in that. */
+int topo_find_gpu(const tutti_topo *topo, uint64_t bus)
+{
+    int found = -1;
+    for (int i = topo->gpu_count - 1; i >= 0; i--) {
+        const uint64_t other = (uint64_t)bus_parse(topo->nodes[topo->gpus[i]].bus_id);
+        if (other == bus)
+            return topo->gpus[i];
+        if ((other ^ bus) <= BUS_FUNCTION_MASK)
+            found = topo->gpus[i];
+    }
+    return found;
+}
+
+int topo_find_adapter(const tutti_topo *topo, const char *name, const char *sysfs_path)
+{
+    const char *slash = strrchr(sysfs_path, '/');
+    const int64_t bus = bus_parse(slash ? slash + 1 : sysfs_path);
+    int found = -1;
+    for (int i = 0; i < topo->adapter_count; i++) {
+        const tutti_topo_node *adapter = &topo->nodes[topo->adapters[i]];
+        if (*name && strcmp(adapter->name, name) == 0)
+            return topo->adapters[i];
+        if (bus != NO_BUS && bus_parse(adapter->bus_id) == bus)
+            found = topo->adapters[i];
+    }
+    return found;
 }
 
 const char *tutti_topo_link_name(tutti_topo_link link)

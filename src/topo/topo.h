@@ -3,6 +3,9 @@
 #ifndef TUTTI_TOPO_TOPO_H
 #define TUTTI_TOPO_TOPO_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
 #include "tutti_topo.h"
 
 /* Read-only outside this layer. tutti_topo_destroy() frees it all. */
@@ -21,6 +24,23 @@ tutti_status topo_load(const char *const *files, int count, tutti_topo **topo);
 
 /* This machine, starting from `file` unless that is NULL. `sysfs` is "/sys". */
 tutti_status topo_discover(const char *file, const char *sysfs, tutti_topo **topo);
+
+/* This machine, from NCCL_TOPO_FILE on. It is discovered once for each value of that, and lasts as long as the process.
+ * With `dump`, it is also written to NCCL_TOPO_DUMP_FILE. A file that is missing, or a dump that cannot be written,
+ * only gets a warning: images and job scripts set both for all the machines that they may run on. */
+tutti_status topo_of_machine(bool dump, const tutti_topo **topo);
+
+/* The node of the GPU at that PCI address, as hex digits, or -1. */
+int topo_find_gpu(const tutti_topo *topo, uint64_t bus);
+
+/* The node of an adapter, by its name or else by the end of its path in /sys, or -1. */
+int topo_find_adapter(const tutti_topo *topo, const char *name, const char *sysfs_path);
+
+/* Whether it is so much slower than its host's fastest that it is taken to be for management. */
+bool topo_is_for_management(const tutti_topo *topo, int adapter);
+
+/* Describes GPUs, which come host by host, as a domain, and reorders them as its ring. False if memory ran out. */
+bool topo_describe(const tutti_topo *topo, int *gpus, int count, tutti_topo_domain *described);
 
 struct topo_path {
     tutti_topo_link link;

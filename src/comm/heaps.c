@@ -1,0 +1,138 @@
+#include "comm/heaps.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "comm/paths_card.h"
+
+struct heap_offer {
+    uint64_t bytes; /* 0 if the rank has none */
+    struct fabric_handle handle;
+};
+
+static void keep_pinned(struct heaps *heaps, int member, struct pinned pinned)
+{
+    heaps->of[member] = (struct mapping){pinned.on_device, pinned.bytes};
+    heaps->on_host[member] = pinned.host;
+}
+
+/* A CPU's heaps are host memory on any path. */
+static bool lie_on_host(const tutti_comm *comm)
+{
+    return paths_own(&comm->paths) == PATH_HOST || !comm_is_asynchronous(comm);
+}
+
+static tutti_status make(tutti_comm *comm, size_t bytes, struct heaps *heaps, struct fabric_handle *handle, int *fd)
+{
+    struct device *device = comm->device;
+    struct mapping *own = &heaps->of[comm->paths.member];
+    if (paths_own(&comm->paths) == PATH_FABRIC)
+        return device->backend->create_on_fabric(device, bytes, own, handle);
+    if (lie_on_host(comm)) {
+        struct pinned pinned = {0};
+        tutti_status status = pinned_create(device, bytes, &pinned, fd);
+        keep_pinned(heaps, comm->paths.member, pinned);
+        return status;
+    }
+    tutti_status status = device->backend->create(device, MEMORY_FOR_HEAP, bytes, own);
+    if (status == TUTTI_OK && !device->backend->export(device, *own, fd))
+        status = fail(TUTTI_ERROR_SYSTEM, "rank %d cannot get a descriptor for its heap (see ulimit -n)", comm->rank);
+    return status;
+}
+
+static tutti_status map(tutti_comm *comm, struct heaps *heaps, int member, const struct heap_offer *offer, int fd)
+{
+    struct device *device = comm->device;
+    if (paths_own(&comm->paths) == PATH_FABRIC)
+        return device->backend->import_from_fabric(device, &offer->handle, offer->bytes, &heaps->of[member]);
+    if (!lie_on_host(comm))
+        return device->backend->import(device, fd, offer->bytes, &heaps->of[member]);
+    struct pinned pinned = {0};
+    tutti_status status = pinned_import(device, fd, offer->bytes, &pinned);
+    keep_pinned(heaps, member, pinned);
+    return status;
+}
+
+static bool is_reachable(const tutti_comm *comm, int peer)
+{
+    const struct backend *backend = comm->device->backend;
+    return paths_own(&comm->paths) != PATH_DIRECT || !backend->reaches ||
+           backend->reaches(comm->device, comm->paths.cards[peer].uuid);
+}
+
+/* In each step a rank has one descriptor on its way, so that many ranks stay within the kernel's limit on those. */
+static tutti_status pass(tutti_comm *comm, struct heaps *heaps, const struct heap_offer *offers, int own_fd,
+                         struct deadline deadline, enum heaps_outcome *outcome)
+{
+    const struct paths *paths = &comm->paths;
+    const int count = paths->member_count;
+    tutti_status status = TUTTI_OK, mapped = TUTTI_OK;
+    for (int step = 1; step < count && status == TUTTI_OK; step++) {
+        const int member = (paths->member + count - step) % count,
+                  to = paths->neighbours[(paths->member + step) % count];
+        int from = paths->neighbours[member], fd = -1;
+        char nothing = 0;
+        if (own_fd >= 0 &&
+            (status = control_send(comm->control, to, MAIL_HEAP, &nothing, 1, own_fd, deadline)) == TUTTI_OK)
+            status = control_receive(comm->control, &from, MAIL_HEAP, &nothing, 1, &fd, deadline);
+        if (status == TUTTI_OK && mapped == TUTTI_OK && *outcome == HEAPS_MAPPED) {
+            if (is_reachable(comm, from))
+                mapped = map(comm, heaps, member, &offers[from], fd);
+            else
+                *outcome = HEAPS_UNREACHABLE;
+        }
+        if (fd >= 0)
+            close(fd);
+    }
+    if (status == TUTTI_OK && mapped == TUTTI_ERROR_DEVICE)
+        *outcome = HEAPS_REFUSED;
+    else if (status == TUTTI_OK && mapped != TUTTI_OK)
+        status = control_agree(comm->control, mapped, deadline);
+    return status;
+}
+
+tutti_status heaps_try(tutti_comm *comm, size_t bytes, struct heaps *heaps, struct deadline deadline,
+                       enum heaps_outcome *outcome)
+{
+    const struct paths *paths = &comm->paths;
+    struct heap_offer mine = {0}, *offers = calloc(comm->size, sizeof *offers);
+    if (!offers)
+        return control_agree(comm->control, fail_system("rank %d cannot list the heaps", comm->rank), deadline);
+    int fd = -1;
+    tutti_status status = make(comm, bytes, heaps, &mine.handle, &fd);
+    const bool refused = status == TUTTI_ERROR_DEVICE && paths_own(paths) == PATH_FABRIC;
+    mine.bytes = heaps->of[paths->member].bytes;
+    status = status == TUTTI_OK || refused ? control_all_gather(comm->control, &mine, sizeof mine, offers, deadline)
+                                           : control_agree(comm->control, status, deadline);
+    *outcome = refused ? HEAPS_REFUSED : HEAPS_MAPPED;
+    for (int member = 0; member < paths->member_count && !refused; member++)
+        if (!offers[paths->neighbours[member]].bytes)
+            *outcome = HEAPS_MISSING;
+    if (status == TUTTI_OK && *outcome == HEAPS_MAPPED)
+        status = pass(comm, heaps, offers, fd, deadline, outcome);
+    if (fd >= 0)
+        close(fd);
+    free(offers);
+    return status;
+}
+
+tutti_status heaps_share(tutti_comm *comm, size_t bytes, struct heaps *heaps, struct deadline deadline)
+{
+    enum heaps_outcome outcome = HEAPS_MAPPED;
+    tutti_status status = heaps_try(comm, bytes, heaps, deadline, &outcome);
+    return status == TUTTI_OK
+               ? control_agree(comm->control, outcome == HEAPS_REFUSED ? TUTTI_ERROR_DEVICE : TUTTI_OK, deadline)
+               : status;
+}
+
+void heaps_free(struct device *device, struct heaps *heaps)
+{
+    for (int member = 0; member < MAX_RANKS; member++) {
+        const struct mapping heap = heaps->of[member];
+        if (heaps->on_host[member])
+            pinned_free(device, (struct pinned){heaps->on_host[member], heap.address, heap.bytes});
+        else if (heap.address)
+            device->backend->unmap(device, heap);
+    }
+    *heaps = (struct heaps){0};
+}

@@ -1,0 +1,213 @@
+#include "comm/paths.h"
+
+#include <stdlib.h>
+
+#include "base/settings.h"
+#include "comm/paths_card.h"
+#include "tutti_topo.h"
+
+static uint32_t open_paths(const tutti_comm *comm)
+{
+    const bool shared_memory = !setting_integer(SETTING_SHM_DISABLE);
+    if (!comm_is_asynchronous(comm))
+        return shared_memory << PATH_DIRECT;
+    const bool peers = !setting_integer(SETTING_P2P_DISABLE);
+    const bool fabric = peers && comm->device->backend->create_on_fabric && setting_integer(SETTING_MNNVL_ENABLE);
+    return fabric << PATH_FABRIC | peers << PATH_DIRECT | shared_memory << PATH_HOST;
+}
+
+static struct path_card write_card(const tutti_comm *comm)
+{
+    const struct device *device = comm->device;
+    struct path_card card = {.host = control_host(comm->control, comm->rank),
+                             .process = comm->process,
+                             .maker = (uint64_t)comm->maker,
+                             .bus = device->bus,
+                             .ordinal = device->ordinal,
+                             .processors = device->processors,
+                             .channels = device->channels,
+                             .asks_for_survey = setting_text(SETTING_TOPO_FILE) ||
+                                                setting_text(SETTING_TOPO_DUMP_FILE) || setting_text(SETTING_P2P_LEVEL),
+                             .insists_on_fabric = setting_integer(SETTING_MNNVL_ENABLE) == 1,
+                             .open_paths = open_paths(comm)};
+    memcpy(card.uuid, device->uuid, sizeof card.uuid);
+    return card;
+}
+
+static tutti_status allocate(struct paths *paths, int size)
+{
+    paths->cluster.firsts = calloc(size + 1, sizeof(int));
+    paths->members = calloc(size, sizeof *paths->members);
+    paths->ring = calloc(size, sizeof *paths->ring);
+    paths->domains = calloc(size, sizeof *paths->domains);
+    paths->places = calloc(size, sizeof *paths->places);
+    paths->cards = calloc(size, sizeof *paths->cards);
+    paths->surveys = calloc(size, sizeof *paths->surveys);
+    return paths->surveys && paths->cluster.firsts && paths->members && paths->ring && paths->domains &&
+                   paths->places && paths->cards
+               ? TUTTI_OK
+               : fail_system("cannot allocate the table of %d ranks' places", size);
+}
+
+void paths_free(struct paths *paths)
+{
+    free((int *)paths->cluster.firsts);
+    free(paths->members);
+    free(paths->ring);
+    free(paths->domains);
+    free(paths->places);
+    free(paths->cards);
+    free(paths->surveys);
+}
+
+/* In the order of the buses, so that neighbours under one switch take different adapters. */
+static void find_slot(tutti_comm *comm)
+{
+    struct paths *paths = &comm->paths;
+    const struct path_card *own = &paths->cards[comm->rank];
+    for (const struct path_card *card = paths->cards; card < paths->cards + comm->size; card++) {
+        paths->slots += card->host == own->host;
+        paths->slot += card->host == own->host && (card->bus < own->bus || (card->bus == own->bus && card < own));
+    }
+}
+
+tutti_status paths_propose(tutti_comm *comm, struct deadline deadline)
+{
+    const struct path_card mine = write_card(comm);
+    tutti_status status = allocate(&comm->paths, comm->size);
+    status = status == TUTTI_OK ? control_all_gather(comm->control, &mine, sizeof mine, comm->paths.cards, deadline)
+                                : control_agree(comm->control, status, deadline);
+    if (status == TUTTI_OK)
+        status = paths_check_sharing(comm);
+    if (status == TUTTI_OK)
+        status = paths_survey(comm, deadline);
+    if (status != TUTTI_OK)
+        return status;
+    find_slot(comm);
+    paths_divide(comm);
+    return TUTTI_OK;
+}
+
+/* ---- Dividing ---- */
+
+static bool could_join(const struct paths *paths, int leader, int rank)
+{
+    const struct path_card *a = &paths->cards[leader], *b = &paths->cards[rank];
+    if ((a->open_paths | b->open_paths) >> PATH_FABRIC & 1)
+        return (a->open_paths & b->open_paths) >> PATH_FABRIC & 1 &&
+               paths->surveys[leader].clique == paths->surveys[rank].clique;
+    return a->host == b->host;
+}
+
+/* Lists the leader's domain, of ranks that have none yet, and gives the best path that is open to them all. Too many
+ * for one are cut into equal parts. */
+static int gather(const struct paths *paths, int size, int leader, int *members, enum path *path)
+{
+    uint32_t open = paths->cards[leader].open_paths;
+    int count = 1;
+    members[0] = leader;
+    for (int rank = leader + 1; rank < size; rank++) {
+        if (paths->places[rank].domain < 0 && open & paths->cards[rank].open_paths && could_join(paths, leader, rank)) {
+            members[count++] = rank;
+            open &= paths->cards[rank].open_paths;
+        }
+    }
+    *path = count > 1 ? (enum path)__builtin_ctz(open) : PATH_DIRECT;
+    return (int)divide_up(count, divide_up(count, MAX_RANKS));
+}
+
+/* GPUs that the topology does not know are taken to have their maker's own links. */
+static enum link_kind link_between_gpus(const tutti_comm *comm, tutti_topo_link farthest)
+{
+    if (farthest == TUTTI_TOPO_SELF)
+        return comm->device->backend->kind == TUTTI_BACKEND_CUDA ? LINK_NVLINK : LINK_XGMI;
+    return farthest == TUTTI_TOPO_NVLINK ? LINK_NVLINK : farthest == TUTTI_TOPO_XGMI ? LINK_XGMI : LINK_PCIE;
+}
+
+/* Ranks may see their host differently, so the worst that any has seen counts. */
+static struct domain_path describe(const tutti_comm *comm, const int *members, int count, enum path path)
+{
+    const struct paths *paths = &comm->paths;
+    struct domain_path domain = {.path = path};
+    tutti_topo_link farthest = TUTTI_TOPO_SELF;
+    bool one_device = true;
+    for (const int *rank = members; rank < members + count; rank++) {
+        const struct survey *survey = &paths->surveys[*rank];
+        one_device &= share_a_device(&paths->cards[*members], &paths->cards[*rank]);
+        farthest = (tutti_topo_link)greatest(farthest, survey->link);
+        domain.uneven |= survey->uneven;
+        if (survey->port_rate > 0 && (domain.port_rate == 0 || survey->port_rate < domain.port_rate))
+            domain.port_rate = survey->port_rate;
+    }
+    if (!comm_is_asynchronous(comm))
+        return (struct domain_path){.path = path, .link = LINK_HOST_MEMORY};
+    if (path == PATH_HOST)
+        return (struct domain_path){.path = path, .link = LINK_PINNED};
+    if (one_device || path == PATH_FABRIC)
+        return (struct domain_path){.path = path, .link = one_device ? LINK_SHARED_GPU : LINK_NVLINK};
+    domain.link = link_between_gpus(comm, farthest);
+    return domain;
+}
+
+static int compare_seats(const void *left, const void *right, void *context)
+{
+    const struct paths *paths = context;
+    const int a = *(const int *)left, b = *(const int *)right;
+    const int hosts = paths->cards[a].host - paths->cards[b].host,
+              seats = paths->surveys[a].seat - paths->surveys[b].seat;
+    return hosts ? hosts : seats ? seats : a - b;
+}
+
+void paths_divide(tutti_comm *comm)
+{
+    struct paths *paths = &comm->paths;
+    int *firsts = (int *)paths->cluster.firsts, domains = 0;
+    for (int rank = 0; rank < comm->size; rank++)
+        paths->places[rank] = (struct rank_place){-1, -1, paths->cards[rank].ordinal};
+    for (int leader = 0; leader < comm->size; leader++) {
+        if (paths->places[leader].domain >= 0)
+            continue;
+        int *members = paths->members + firsts[domains];
+        enum path path;
+        const int count = gather(paths, comm->size, leader, members, &path);
+        for (int i = 0; i < count; i++) {
+            paths->places[members[i]].domain = domains;
+            paths->places[members[i]].member = i;
+        }
+        memcpy(paths->ring + firsts[domains], members, count * sizeof *members);
+        qsort_r(paths->ring + firsts[domains], count, sizeof *members, compare_seats, paths);
+        paths->domains[domains] = describe(comm, members, count, path);
+        firsts[domains + 1] = firsts[domains] + count;
+        domains++;
+    }
+    paths->cluster.domains = domains;
+    paths->domain = paths->places[comm->rank].domain;
+    paths->member = paths->places[comm->rank].member;
+    paths->member_count = firsts[paths->domain + 1] - firsts[paths->domain];
+    paths->neighbours = paths->members + firsts[paths->domain];
+}
+
+void paths_give_up(struct paths *paths, int rank)
+{
+    paths->cards[rank].open_paths &= ~(1U << paths->domains[paths->places[rank].domain].path);
+}
+
+struct domain paths_shape(const struct paths *paths, int domain, struct domain_wishes wishes)
+{
+    wishes.link = paths->domains[domain].link;
+    wishes.size = paths->cluster.firsts[domain + 1] - paths->cluster.firsts[domain];
+    wishes.processors = paths->processors;
+    struct domain shape = cost_shape_domain(wishes);
+    shape.uneven = paths->domains[domain].uneven;
+    shape.port_rate = paths->domains[domain].port_rate;
+    shape.adapter_rate = paths->adapter_rate;
+    return shape;
+}
+
+const char *paths_log_name(const tutti_comm *comm)
+{
+    const enum path path = paths_own(&comm->paths);
+    return path == PATH_FABRIC                                 ? "P2P/MNNVL"
+           : path == PATH_DIRECT && comm_is_asynchronous(comm) ? "P2P/CUMEM"
+                                                               : "SHM/direct";
+}

@@ -1,0 +1,87 @@
+/* Which ranks form a domain, and over which path. Every rank derives the same answer from the same cards.
+ *
+ * A proposal counts only once trial_run() has sent data over it. A domain that fails gives up its path, and the ranks
+ * are divided again: a clique falls into its hosts, a host goes through host memory, and at last each rank is alone. */
+#ifndef TUTTI_COMM_PATHS_H
+#define TUTTI_COMM_PATHS_H
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "net/net.h"
+#include "plan/cost.h"
+#include "plan/generate.h"
+#include "tutti.h"
+
+/* Best first. */
+enum path {
+    PATH_FABRIC, /* GPUs of several hosts, by fabric handles */
+    PATH_DIRECT, /* the devices' own memory, by descriptors; also that of a rank that is alone */
+    PATH_HOST,   /* GPUs whose heaps lie in pinned host memory */
+    PATH_COUNT
+};
+
+struct domain_path {
+    enum path path;
+    enum link_kind link;
+    bool uneven; /* these two are as in struct domain */
+    double port_rate;
+};
+
+/* Of a rank. */
+struct rank_place {
+    int domain;
+    int member;  /* its number in the domain */
+    int ordinal; /* of its device */
+};
+
+/* Read-only outside paths*.c. */
+struct paths {
+    /* Domains have at most MAX_RANKS ranks, and are numbered by their lowest. `firsts` indexes the next two. */
+    struct cluster cluster;
+    int *members; /* ranks, ascending in each domain: the order of the heaps, and of the mesh's folds */
+    int *ring;    /* the same, as a ring along the real links; equal places in two domains are on one rail */
+    struct domain_path *domains;
+    struct rank_place *places;
+    int processors;      /* the fewest that any rank has to itself */
+    double adapter_rate; /* as in struct domain */
+
+    /* This rank's. */
+    int domain, member, member_count;
+    const int *neighbours; /* its domain's part of `members` */
+    int ranks_on_device;
+    int slot, slots; /* as in struct net_options */
+
+    struct path_card *cards;
+    struct survey *surveys;
+    const struct tutti_topo *topo; /* NULL where it cannot matter */
+    int gpu;                       /* this rank's node in it, or -1 */
+};
+
+/* Collective, once the ranks know that they have one back end. Fills comm->paths, which starts as zeros. */
+tutti_status paths_propose(tutti_comm *comm, struct deadline deadline);
+void paths_free(struct paths *paths);
+
+/* Takes the path from a rank whose domain failed over it. paths_divide() must follow. */
+void paths_give_up(struct paths *paths, int rank);
+void paths_divide(tutti_comm *comm);
+
+/* The domain's shape and heap. The wishes' link, size and processors are filled in here. */
+struct domain paths_shape(const struct paths *paths, int domain, struct domain_wishes wishes);
+
+/* As in NCCL's log: "P2P/CUMEM". */
+const char *paths_log_name(const tutti_comm *comm);
+
+/* For struct net_options, with the communicator as the context. */
+struct net_nearness paths_nearness(void *comm, const char *adapter, const char *pci_path);
+
+/* Keeps one of our threads to the cores near the rank's GPU, where those are known. */
+void paths_settle(const struct paths *paths, pthread_t thread);
+
+/* Users' buffers can be registered only on PATH_DIRECT. */
+static inline enum path paths_own(const struct paths *paths)
+{
+    return paths->domains[paths->domain].path;
+}
+
+#endif

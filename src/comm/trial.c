@@ -1,0 +1,164 @@
+#include "comm/trial.h"
+
+#include <stddef.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "comm/paths_card.h"
+#include "comm/fault.h"
+
+enum { TRIAL_WORDS = 512, TRIAL_BYTES = TRIAL_WORDS * sizeof(uint64_t) };
+
+/* A rank's own finding. From REFUSED on, its thread's last error has the details. */
+enum finding { SOUND, SILENT, UNREACHABLE, REFUSED, DAMAGED };
+
+/* ---- Copies ---- */
+
+/* Each sender has a row in the staging region, which holds no flags. */
+static char *row(const tutti_comm *comm, const struct layout *layout, int receiver, int sender)
+{
+    return comm->heaps.of[receiver].address + layout_staging_half(layout, 0) + sender * TRIAL_BYTES;
+}
+
+static void pattern(const tutti_comm *comm, int sender, uint64_t words[TRIAL_WORDS])
+{
+    for (uint64_t i = 0; i < TRIAL_WORDS; i++)
+        words[i] = (control_hash(comm->control) + (uint64_t)sender * TRIAL_WORDS + i) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static tutti_status send_rows(tutti_comm *comm, const struct layout *layout)
+{
+    const int self = comm->paths.member;
+    uint64_t words[TRIAL_WORDS];
+    pattern(comm, self, words);
+    char *own = row(comm, layout, self, self);
+    tutti_status status = comm->device->backend->copy(comm->device, own, words, TRIAL_BYTES);
+    for (int peer = 0; peer < comm->paths.member_count && status == TUTTI_OK; peer++)
+        if (peer != self)
+            status = comm->device->backend->copy(comm->device, row(comm, layout, peer, self), own, TRIAL_BYTES);
+    return status;
+}
+
+static tutti_status check_rows(tutti_comm *comm, const struct layout *layout, enum finding *finding)
+{
+    const struct paths *paths = &comm->paths;
+    for (int peer = 0; peer < paths->member_count; peer++) {
+        uint64_t expected[TRIAL_WORDS], got[TRIAL_WORDS];
+        pattern(comm, peer, expected);
+        tutti_status status =
+            comm->device->backend->copy(comm->device, got, row(comm, layout, paths->member, peer), TRIAL_BYTES);
+        if (status != TUTTI_OK)
+            return status;
+        if (memcmp(got, expected, TRIAL_BYTES) != 0) {
+            (void)fail(TUTTI_ERROR_DEVICE, "what rank %d wrote to rank %d was lost or damaged", paths->neighbours[peer],
+                       comm->rank);
+            *finding = DAMAGED;
+            break;
+        }
+    }
+    return TUTTI_OK;
+}
+
+/* ---- Verdicts ---- */
+
+static void explain(const tutti_comm *comm, enum finding finding, const char *details)
+{
+    static const char *const causes[PATH_COUNT] = {
+        [PATH_FABRIC] = "Multi-node NVLink needs the nvidia-imex service, and a channel in "
+                        "/dev/nvidia-caps-imex-channels; NCCL_MNNVL_ENABLE=0 skips it",
+        [PATH_DIRECT] = "The usual cause is an IOMMU or PCIe ACS (see `tutti doctor`); NCCL_P2P_DISABLE=1 skips this "
+                        "path",
+        [PATH_HOST] = "The usual cause is an IOMMU (see `tutti doctor`); NCCL_SHM_DISABLE=1 skips this path",
+    };
+    const enum path path = paths_own(&comm->paths);
+    const uint32_t left = comm->paths.cards[comm->rank].open_paths & ~(1U << path);
+    const char *next = path != PATH_FABRIC && left >> PATH_HOST & 1 ? "host memory" : "the network";
+    if (finding == UNREACHABLE)
+        log_info(LOG_INIT | LOG_P2P, "The GPU of rank %d has no peer access to another's, so data goes through %s",
+                 comm->rank, next);
+    else if (finding == REFUSED && path == PATH_DIRECT)
+        log_alert("rank %d cannot map another GPU's memory (%s), so data goes through %s, which is slower. The usual "
+                  "cause is MIG, or a container or cgroup that hides that GPU",
+                  comm->rank, details, next);
+    else
+        log_alert("%s, so data goes through %s, which is slower. %s", details, next, causes[path]);
+}
+
+/* Collective. Each domain in which a rank has found a fault gives up its path, and the first such rank says why. */
+static tutti_status judge(tutti_comm *comm, tutti_status status, enum finding finding, struct deadline deadline,
+                          bool *proven)
+{
+    struct paths *paths = &comm->paths;
+    uint8_t mine = finding, *findings = status == TUTTI_OK ? malloc(comm->size) : NULL;
+    if (!findings)
+        return control_agree(comm->control, status ? status : fail_system("cannot list the findings"), deadline);
+    char details[STATUS_TEXT_BYTES];
+    strcpy(details, tutti_last_error());
+    status = control_all_gather(comm->control, &mine, 1, findings, deadline);
+    for (int domain = 0; status == TUTTI_OK && domain < paths->cluster.domains; domain++) {
+        const int *first = paths->members + paths->cluster.firsts[domain],
+                  *end = paths->members + paths->cluster.firsts[domain + 1], *finder = first;
+        while (finder < end && findings[*finder] <= SILENT)
+            finder++;
+        if (finder == end)
+            continue;
+        if (*finder == comm->rank)
+            explain(comm, finding, details);
+        for (const int *rank = first; rank < end; rank++)
+            paths_give_up(paths, *rank);
+        *proven = false;
+    }
+    free(findings);
+    return status;
+}
+
+/* ---- The heap's first state ---- */
+
+/* A page fault costs more than a small call. With many ranks, the page tables would cost more still. */
+static void touch_heaps(const tutti_comm *comm, const struct layout *layout)
+{
+    const int count = comm->paths.member_count;
+    for (int member = 0; member < count && comm->size <= 16; member++)
+        for (size_t at = 0; at < layout_programs(layout, count); at += 4 * KIB)
+            (void)*(volatile char *)(comm->heaps.of[member].address + at);
+}
+
+static tutti_status clear_heap(tutti_comm *comm, const struct layout *layout)
+{
+    struct device *device = comm->device;
+    char *heap = comm->heaps.of[comm->paths.member].address;
+    tutti_status status = TUTTI_OK;
+    if (comm_is_asynchronous(comm))
+        status = device->backend->fill(device, heap, 0, layout_staging_half(layout, 0));
+    if (status == TUTTI_OK && FIRST_COUNTER_BYTE)
+        status = device->backend->fill(device, heap + offsetof(struct heap, rounds), FIRST_COUNTER_BYTE,
+                                       sizeof(struct heap) - offsetof(struct heap, rounds));
+    return status;
+}
+
+tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t bytes, struct deadline deadline,
+                       bool *proven)
+{
+    static const enum finding findings[] = {
+        [HEAPS_MAPPED] = SOUND, [HEAPS_UNREACHABLE] = UNREACHABLE, [HEAPS_REFUSED] = REFUSED, [HEAPS_MISSING] = SILENT};
+    const struct layout *layout = &shape->layout;
+    const bool has_peers = comm->paths.member_count > 1;
+    enum heaps_outcome outcome = HEAPS_MAPPED;
+    tutti_status status = heaps_try(comm, bytes, &comm->heaps, deadline, &outcome);
+    if (status != TUTTI_OK)
+        return status;
+    enum finding finding = findings[outcome];
+    *proven = true;
+    status = judge(comm, finding == SOUND && has_peers ? send_rows(comm, layout) : TUTTI_OK, finding, deadline, proven);
+    if (status == TUTTI_OK && *proven) {
+        status = has_peers ? check_rows(comm, layout, &finding) : TUTTI_OK;
+        status = judge(comm, status == TUTTI_OK ? clear_heap(comm, layout) : status, finding, deadline, proven);
+    }
+    if (status == TUTTI_OK && !*proven) {
+        heaps_free(comm->device, &comm->heaps);
+        paths_divide(comm);
+    } else if (status == TUTTI_OK && !comm_is_asynchronous(comm)) {
+        touch_heaps(comm, layout);
+    }
+    return status;
+}
