@@ -61,8 +61,8 @@ tutti_status net_meet(struct net *net, int peer, const struct net_card *card);
 /* ---- Regions ---- */
 
 /* NET_DEVICE memory that the adapters cannot address is staged through a copy in host memory, by the back end's copy()
- * inside net_put() and net_progress(). That serves users' buffers. What must not depend on such a call belongs in NET_HOST memory
- * unless the traits say gpu_direct. */
+ * inside net_put() and net_progress(). That serves users' buffers. What must not depend on such a call belongs in
+ * NET_HOST memory unless the traits say gpu_direct. */
 enum net_memory { NET_HOST, NET_DEVICE };
 
 /* The owner picks the number, and peers need nothing else to put there. A number serves once in an endpoint's life. A

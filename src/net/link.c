@@ -1,0 +1,215 @@
+/* A link's life, and its queue of pieces. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "net/porter.h"
+#include "sock/tcp.h"
+
+struct link *link_create(struct net *net, int peer, bool outgoing)
+{
+    struct link *link = calloc(1, sizeof *link + net->transport->link_bytes);
+    if (!link)
+        return NULL;
+    *link = (struct link){
+        .next = net->links, .net = net, .peer = peer, .outgoing = outgoing, .socket = -1, .state = link + 1};
+    net->links = link;
+    net->incoming += !outgoing;
+    *(outgoing ? &net->peers[peer].out : &net->peers[peer].in) = link;
+    return link;
+}
+
+void link_attach(struct link *link, int socket)
+{
+    link->socket = socket;
+    link->readable = true;
+    link_watch(link, EPOLLIN);
+}
+
+void link_watch(struct link *link, uint32_t events)
+{
+    if (events == link->events)
+        return;
+    struct epoll_event event = {events | EPOLLRDHUP, {.ptr = link}};
+    const int change = !events ? EPOLL_CTL_DEL : link->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+    if (epoll_ctl(link->net->poller, change, link->socket, &event) == 0)
+        link->events = events;
+    else
+        link_fail(link, "cannot watch the connection: %m");
+}
+
+static void drop_first(struct link *link)
+{
+    struct piece *piece = link->first;
+    link->first = piece->next;
+    piece->next = link->net->spare;
+    link->net->spare = piece;
+}
+
+void link_destroy(struct link *link)
+{
+    struct net *net = link->net;
+    struct peer *peer = &net->peers[link->peer];
+    porter_forget(link);
+    net->transport->stop(link);
+    link_watch(link, 0);
+    tcp_close(link->socket);
+    while (link->first)
+        drop_first(link);
+    struct link **place = &net->links;
+    while (*place != link)
+        place = &(*place)->next;
+    *place = link->next;
+    net->incoming -= !link->outgoing;
+    *(link->outgoing ? &peer->out : &peer->in) = NULL;
+    peer->ended[link->outgoing] = true;
+    free(link);
+}
+
+/* ---- Faults ---- */
+
+void peer_fail(struct net *net, int peer, bool outgoing, const char *cause)
+{
+    struct peer *failed = &net->peers[peer];
+    if (failed->failed)
+        return;
+    failed->failed = true;
+    net->failures++;
+    if (asprintf(&failed->failure, "rank %d cannot %s rank %d over %s: %s", net->options.rank,
+                 outgoing ? "send to" : "receive from", peer, net->traits.name, cause) < 0)
+        failed->failure = NULL;
+}
+
+bool link_fail(struct link *link, const char *format, ...)
+{
+    char cause[STATUS_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (!link->over)
+        peer_fail(link->net, link->peer, link->outgoing, cause);
+    link->over = true;
+    return false;
+}
+
+void link_end(struct link *link, bool cut_short)
+{
+    link_settle(link);
+    if (link->first || cut_short)
+        link_fail(link, "it closed the connection in the middle of a transfer");
+    link->over = true;
+}
+
+/* ---- Pieces ---- */
+
+struct piece *link_append(struct link *link)
+{
+    struct net *net = link->net;
+    struct piece *piece = net->spare ? net->spare : calloc(1, sizeof *piece);
+    if (!piece)
+        return NULL;
+    net->spare = piece->next;
+    memset(piece, 0, sizeof *piece);
+    *(link->first ? &link->last->next : &link->first) = piece;
+    link->last = piece;
+    if (link->outgoing && !link->unsent)
+        link->unsent = piece;
+    return piece;
+}
+
+bool link_check_place(struct link *link, struct net_place place, uint64_t bytes, struct extent extent)
+{
+    if (!extent.exists)
+        return link_fail(link, "a put names region %" PRIu32 ", which the receiver has not registered", place.region);
+    if (!range_fits(place.offset, bytes, extent.bytes))
+        return link_fail(link,
+                         "a put of %" PRIu64 " bytes at offset %" PRIu64 " does not fit the %" PRIu64
+                         " bytes of region %" PRIu32,
+                         bytes, place.offset, extent.bytes, place.region);
+    return true;
+}
+
+bool link_check_signal(struct link *link, struct net_place place, struct extent extent)
+{
+    return link_check_place(link, place, sizeof(uint64_t), extent) &&
+           ((!extent.of_device && (extent.address + place.offset) % sizeof(uint64_t) == 0) ||
+            link_fail(link,
+                      "the signal at offset %" PRIu64 " of region %" PRIu32 " is not an aligned word of host memory",
+                      place.offset, place.region));
+}
+
+struct piece *link_expect(struct link *link, const struct notice *notice)
+{
+    struct region *region = notice->bytes ? region_find(link->net, notice->to.region) : NULL;
+    struct region *signal_region = notice->signals ? region_find(link->net, notice->signal.region) : NULL;
+    if (notice->lane > MAX_LANES || (notice->lane && !notice->bytes)) {
+        link_fail(link, "it sent a garbled message");
+        return NULL;
+    }
+    if ((notice->bytes && !link_check_place(link, notice->to, notice->bytes, region_extent(region))) ||
+        (notice->signals && !link_check_signal(link, notice->signal, region_extent(signal_region))))
+        return NULL;
+    struct piece *piece = link_append(link);
+    if (!piece) {
+        link_fail(link, "out of memory");
+        return NULL;
+    }
+    piece->notice = *notice;
+    piece->region = region;
+    piece->signal_region = signal_region;
+    piece->data = region ? region->address + notice->to.offset : NULL;
+    return piece;
+}
+
+static bool land(struct link *link, const struct piece *piece)
+{
+    const struct notice *notice = &piece->notice;
+    struct device *device = link->net->options.device;
+    if (piece->region && piece->region->staged &&
+        device->backend->copy(device, piece->region->staged + notice->to.offset, piece->data, notice->bytes) !=
+            TUTTI_OK)
+        return link_fail(link, "%s", tutti_last_error());
+    /* Pairs with the acquire of whoever waits for the signal. */
+    if (piece->signal_region)
+        atomic_store_explicit((_Atomic uint64_t *)(piece->signal_region->address + notice->signal.offset),
+                              notice->value, memory_order_release);
+    return true;
+}
+
+bool link_settle(struct link *link)
+{
+    bool moved = false;
+    while (link->first && piece_is_finished(link->first)) {
+        if (link->outgoing)
+            link->net->peers[link->peer].done += link->first->ends_put;
+        else if (!land(link, link->first))
+            break;
+        drop_first(link);
+        moved = true;
+    }
+    return moved;
+}
+
+/* ---- Short messages ---- */
+
+bool link_say(struct link *link, const void *message, size_t bytes)
+{
+    const ssize_t sent = send(link->socket, message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return sent == (ssize_t)bytes ||
+           link_fail(link, "%s", sent < 0 ? strerror(errno) : "it does not read its connection");
+}
+
+bool link_hear(struct link *link, void *message, size_t bytes)
+{
+    if (!link->readable)
+        return false;
+    link->readable = recv(link->socket, message, bytes, MSG_DONTWAIT | MSG_PEEK) == (ssize_t)bytes &&
+                     recv(link->socket, message, bytes, MSG_DONTWAIT) == (ssize_t)bytes;
+    return link->readable;
+}

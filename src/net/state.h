@@ -1,0 +1,186 @@
+/* What the parts of an endpoint share.
+ *
+ * A link carries puts one way between two ranks. Whatever the transport, it begins as a TCP connection that proves the
+ * secret: verbs and plugins trade their own addresses over that. A put is cut into pieces, and a notice tells the
+ * receiver of each. Large pieces are spread over the link's lanes, and the notices keep the order. */
+#ifndef TUTTI_NET_STATE_H
+#define TUTTI_NET_STATE_H
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "base/status.h"
+#include "net/net.h"
+#include "sock/endpoint.h"
+
+enum { MAX_LANES = 16, MAX_ADAPTERS = 4, ABSENCE_BYTES = 320 };
+
+struct region {
+    struct region *next;
+    uint32_t number;
+    size_t bytes;
+    char *address;  /* what the transport reads and writes */
+    char *staged;   /* the device's memory of which that is a copy, or NULL */
+    bool on_device; /* `address` is the device's */
+    void *pins[MAX_ADAPTERS];
+};
+
+/* As it crosses the wire. */
+struct notice {
+    struct net_place to, signal;
+    uint64_t bytes, value;
+    uint16_t lane; /* from 1; with 0, the data goes the way that the notice does */
+    uint16_t signals;
+    uint32_t farewell; /* no piece: the link ends here */
+};
+
+/* What the sender of a put must know of a region, to check it. */
+struct extent {
+    uint64_t address, bytes;
+    uint32_t exists, of_device;
+};
+
+struct piece {
+    struct piece *next;
+    struct notice notice;
+    char *data;                            /* its source or its destination, whichever is here */
+    struct region *region, *signal_region; /* those that are here, or NULL */
+    bool ends_put;
+    atomic_bool finished; /* the transport has let go of it */
+
+    /* The transport's own. */
+    struct piece *next_in_lane;
+    uint64_t moved;
+    int awaited;
+};
+
+/* Pairs with piece_is_finished(), and with the flag by which a resting thread asks to be woken. */
+static inline void piece_finish(struct piece *piece)
+{
+    atomic_store(&piece->finished, true);
+}
+
+static inline bool piece_is_finished(const struct piece *piece)
+{
+    return atomic_load(&piece->finished);
+}
+
+struct link {
+    struct link *next;
+    struct net *net;
+    int peer;
+    bool outgoing;
+    int socket;      /* -1 until it is connected */
+    uint32_t events; /* what it is watched for */
+    bool readable, hung_up;
+    bool over; /* it has failed or ended, and net_progress() will stop it */
+    unsigned turn;
+    struct piece *first, *last;
+    struct piece *unsent; /* the first piece that the transport has yet to take */
+    void *state;          /* the transport's */
+};
+
+struct peer {
+    struct endpoint address;
+    bool met, failed;
+    bool ended[2]; /* by `outgoing`: a link is made only once */
+    struct link *out, *in;
+    uint64_t queued, done;
+    char *failure;
+};
+
+/* A transport words the fault of a link with link_fail(). */
+struct transport {
+    /* Fills in the names, the traits and the shape of pieces. `wanted` is the value of NCCL_NET, or NULL. Gives
+     * TUTTI_ERROR_UNSUPPORTED, and the reason in `absence`, if it is not there to be had. */
+    tutti_status (*open)(struct net *net, const char *wanted, char absence[ABSENCE_BYTES]);
+    void (*close)(struct net *net);
+    /* These four may be NULL. */
+    tutti_status (*pin)(struct net *net, struct region *region);
+    void (*unpin)(struct net *net, struct region *region);
+    bool (*poll)(struct net *net);       /* before the links advance; returns whether anything moved */
+    void (*take_leave)(struct net *net); /* before the links are stopped for good */
+
+    size_t link_bytes; /* of a link's state, which starts as zeros */
+    /* For a link whose socket is connected. Returns whether anything moved. */
+    bool (*advance)(struct link *link);
+    void (*stop)(struct link *link);
+    /* Takes over a further connection of the link; may be NULL. */
+    void (*add_lane)(struct link *link, int lane, int socket);
+    /* As net_rest(), after a pass in which nothing moved. */
+    uint64_t (*rest)(struct net *net);
+};
+
+extern const struct transport tcp_transport, verbs_transport, plugin_transport;
+
+struct net {
+    struct net_options options;
+    struct net_traits traits;
+    char network[64]; /* as NCCL_NET names it */
+    const struct transport *transport;
+    void *state; /* the transport's */
+
+    /* A put of at least `lane_from` bytes is shared among the lanes, in pieces between these sizes. */
+    int lanes;
+    uint64_t lane_from, least_piece, most_piece;
+
+    struct peer *peers;
+    struct link *links;
+    struct region *regions;
+    struct piece *spare;
+    struct porter *porter;
+    int poller; /* an epoll set, whose entries point to a link, to the porter or to nothing */
+    int failures, incoming;
+    bool stirred;      /* something was queued or moved, and no idle pass has followed */
+    bool looks_always; /* the transport needs to know which sockets are readable */
+    uint64_t next_look;
+};
+
+/* Takes the news from the epoll set. */
+void net_look(struct net *net);
+
+/* ---- link.c ---- */
+
+/* NULL if memory ran out. */
+struct link *link_create(struct net *net, int peer, bool outgoing);
+void link_attach(struct link *link, int socket);
+void link_destroy(struct link *link);
+
+/* The text follows words such as "rank 1 cannot send to rank 2 over TCP: ". Returns false. */
+__attribute__((cold, format(printf, 2, 3))) bool link_fail(struct link *link, const char *format, ...);
+void peer_fail(struct net *net, int peer, bool outgoing, const char *cause);
+
+/* The other end has closed. That is a failure only if pieces are under way, or more are put. */
+void link_end(struct link *link, bool cut_short);
+
+void link_watch(struct link *link, uint32_t events);
+
+/* Adds a blank piece to the queue; NULL if memory ran out. */
+struct piece *link_append(struct link *link);
+
+/* Both fail the link if the place is no good. */
+bool link_check_place(struct link *link, struct net_place place, uint64_t bytes, struct extent extent);
+bool link_check_signal(struct link *link, struct net_place place, struct extent extent);
+
+/* Checks a notice from the wire, and queues its piece. NULL if that failed the link. */
+struct piece *link_expect(struct link *link, const struct notice *notice);
+
+/* Takes finished pieces off the front: counts those that were sent, and stores the signals of those that came. */
+bool link_settle(struct link *link);
+
+/* Short messages of a known size over the socket, one question at a time, so that there is always room. */
+bool link_say(struct link *link, const void *message, size_t bytes);
+bool link_hear(struct link *link, void *message, size_t bytes);
+
+/* ---- region.c ---- */
+
+struct region *region_find(const struct net *net, uint32_t number);
+
+/* NULL is allowed. */
+struct extent region_extent(const struct region *region);
+
+static inline bool range_fits(uint64_t offset, uint64_t bytes, uint64_t room)
+{
+    return offset <= room && bytes <= room - offset;
+}
+
+#endif

@@ -1,0 +1,162 @@
+#include "rig.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+struct node nodes[RIG_MAX_NODES];
+struct net_options rig_options = {.secret = {{7, 11}}, .device = &rig_gpu, .patience = 60 * SECOND};
+int rig_copies;
+
+static char **settings;
+static bool idle;
+
+static tutti_status create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping)
+{
+    (void)device, (void)use;
+    *mapping = (struct mapping){aligned_alloc(4096, round_up(bytes, 4096)), bytes};
+    return TUTTI_OK;
+}
+
+static void unmap(struct device *device, struct mapping mapping)
+{
+    (void)device;
+    free(mapping.address);
+}
+
+static tutti_status copy(struct device *device, void *to, const void *from, size_t bytes)
+{
+    (void)device;
+    rig_copies++;
+    memcpy(to, from, bytes);
+    return TUTTI_OK;
+}
+
+static const struct backend backend = {.kind = TUTTI_BACKEND_CUDA, .create = create, .unmap = unmap, .copy = copy};
+struct device rig_gpu = {.backend = &backend};
+
+struct net_nearness rig_nearness(void *context, const char *adapter, const char *pci_path)
+{
+    (void)context, (void)adapter, (void)pci_path;
+    return (struct net_nearness){0, true};
+}
+
+void rig_arguments(char **arguments)
+{
+    settings = arguments + 1;
+}
+
+void rig_settings(void)
+{
+    for (char **setting = settings; *setting; setting++) {
+        char *name = strndup(*setting, strcspn(*setting, "="));
+        setenv(name, *setting + strlen(name) + 1, 0);
+        free(name);
+    }
+    setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+}
+
+unsigned char rig_byte(int rank, size_t offset)
+{
+    return (unsigned char)(1 + ((offset + 97 * (size_t)rank) * 2654435761U >> 13) % 255);
+}
+
+bool rig_holds(const unsigned char *target, int sender, size_t from, size_t bytes)
+{
+    return memcmp(target, nodes[sender].source + from, bytes) == 0;
+}
+
+bool rig_is_blank(const unsigned char *target, size_t bytes)
+{
+    return !bytes || (!target[0] && memcmp(target, target + 1, bytes - 1) == 0);
+}
+
+static void check_status(tutti_status status)
+{
+    if (status != TUTTI_OK)
+        rank_fail("%s", tutti_last_error());
+}
+
+void rig_open(int count, size_t bytes)
+{
+    rig_settings();
+    rig_options.ranks = count;
+    for (int rank = 0; rank < count; rank++) {
+        struct node *node = &nodes[rank];
+        *node = (struct node){.source = malloc(bytes), .target = calloc(1, bytes), .words = calloc(RIG_WORDS, 8)};
+        for (size_t i = 0; i < bytes; i++)
+            node->source[i] = rig_byte(rank, i);
+        rig_options.rank = rank;
+        check_status(net_open(&rig_options, &node->net, &node->card));
+        check_status(net_register(node->net, SOURCE, node->source, bytes, NET_HOST));
+        check_status(net_register(node->net, TARGET, node->target, bytes, NET_HOST));
+        check_status(net_register(node->net, WORDS, (void *)node->words, RIG_WORDS * 8, NET_HOST));
+    }
+    for (int i = 0; i < count * count; i++)
+        check_status(net_meet(nodes[i / count].net, i % count, &nodes[i % count].card));
+}
+
+void rig_close_node(int rank)
+{
+    net_close(nodes[rank].net);
+    nodes[rank].net = NULL;
+}
+
+void rig_close(void)
+{
+    for (int rank = 0; rank < RIG_MAX_NODES; rank++) {
+        rig_close_node(rank);
+        free(nodes[rank].source);
+        free(nodes[rank].target);
+        free((void *)nodes[rank].words);
+        nodes[rank] = (struct node){0};
+    }
+}
+
+void rig_put(int sender, int receiver, uint64_t from, uint64_t to, uint64_t bytes, uint64_t value)
+{
+    const struct net_put put = {{SOURCE, from}, {TARGET, to}, bytes, value != 0, {WORDS, 8 * sender}, value};
+    check_status(net_put(nodes[sender].net, receiver, &put));
+}
+
+static void step_within(uint64_t rest)
+{
+    struct pollfd polls[RIG_MAX_NODES];
+    int count = 0;
+    for (struct node *node = nodes; idle && node < nodes + RIG_MAX_NODES; node++) {
+        if (node->net && !node->stopped) {
+            rest = least(rest, net_rest(node->net));
+            polls[count++] = (struct pollfd){net_descriptor(node->net), POLLIN, 0};
+        }
+    }
+    const struct timespec time = clock_timespec(rest);
+    if (idle)
+        ppoll(polls, count, &time, NULL);
+    idle = true;
+    for (struct node *node = nodes; node < nodes + RIG_MAX_NODES; node++)
+        if (node->net && !node->stopped && net_progress(node->net))
+            idle = false;
+}
+
+void rig_step(void)
+{
+    step_within(3600 * SECOND);
+}
+
+int rig_run_for(double seconds)
+{
+    int steps = 0;
+    for (uint64_t now = clock_now(), end = now + (uint64_t)(seconds * SECOND); now < end; now = clock_now(), steps++)
+        step_within(end - now);
+    return steps;
+}
+
+void rig_check_no_failure(void)
+{
+    for (const struct node *node = nodes; node < nodes + RIG_MAX_NODES; node++)
+        for (int peer = 0; node->net && peer < rig_options.ranks; peer++)
+            if (net_failure(node->net, peer))
+                rank_fail("%s", net_failure(node->net, peer));
+}

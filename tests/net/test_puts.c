@@ -1,0 +1,261 @@
+/* What every transport must do. The arguments are settings, which pick one. */
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig.h"
+
+static uint64_t draw(void)
+{
+    static uint64_t state = 1;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return state >> 33;
+}
+
+static void any_size_arrives_and_touches_nothing_else(void)
+{
+    static const size_t sizes[] = {1,         7,          4096, 8191, 8193, 16 * KIB + 300, 100000, 256 * KIB - 1,
+                                   256 * KIB, 5 * MIB + 3};
+    const size_t room = 5 * MIB + 64;
+    rig_open(2, room);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        rig_put(0, 1, 3, 5, sizes[i], i + 1);
+        RIG_UNTIL(nodes[1].words[0] == i + 1);
+        CHECK(rig_holds(nodes[1].target + 5, 0, 3, sizes[i]));
+        CHECK(rig_is_blank(nodes[1].target, 5) && rig_is_blank(nodes[1].target + 5 + sizes[i], 32));
+        memset(nodes[1].target + 5, 0, sizes[i]);
+    }
+    RIG_UNTIL(net_done(nodes[0].net, 1) == sizeof sizes / sizeof *sizes);
+    rig_check_no_failure();
+    rig_close();
+}
+
+/* Each signal says how far the target is filled. Small puts overtake large ones on the wire, and their signals must
+ * not. */
+static void a_signal_follows_all_earlier_puts(void)
+{
+    const size_t room = 6 * MIB;
+    rig_open(2, room);
+    for (size_t at = 0, bytes; at < room; at += bytes) {
+        bytes = least(draw() % 64 ? draw() % (1 << draw() % 15) : draw() % MIB, room - at);
+        rig_put(0, 1, at, at, bytes, draw() % 3 || at + bytes == room ? at + bytes : 0);
+    }
+    for (size_t seen = 0; seen < room;) {
+        RIG_UNTIL(nodes[1].words[0] != seen);
+        const size_t told = nodes[1].words[0];
+        CHECK(told > seen && rig_holds(nodes[1].target + seen, 0, seen, told - seen));
+        seen = told;
+    }
+    RIG_UNTIL(net_done(nodes[0].net, 1) == net_queued(nodes[0].net, 1));
+    rig_close();
+}
+
+static void a_source_may_change_once_its_put_is_done(void)
+{
+    rig_open(2, MIB);
+    rig_put(0, 1, 0, 0, MIB - 100, 0);
+    rig_put(0, 1, MIB - 100, MIB - 100, 100, 0);
+    CHECK(net_queued(nodes[0].net, 1) == 2 && net_done(nodes[0].net, 1) == 0);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    memset(nodes[0].source, 0, MIB);
+    rig_put(0, 1, 0, 0, 0, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    for (size_t i = 0; i < MIB; i++)
+        CHECK_EQUAL(nodes[1].target[i], rig_byte(0, i));
+    rig_close();
+}
+
+static void all_ranks_put_to_all_at_once(void)
+{
+    enum { COUNT = 4, BYTES = 300000 };
+    rig_open(COUNT, COUNT * BYTES);
+    for (int i = 0; i < COUNT * COUNT; i++)
+        rig_put(i / COUNT, i % COUNT, i % COUNT * BYTES, i / COUNT * BYTES, BYTES, 9);
+    for (int i = 0; i < COUNT * COUNT; i++) {
+        RIG_UNTIL(nodes[i % COUNT].words[i / COUNT] == 9);
+        CHECK(rig_holds(nodes[i % COUNT].target + i / COUNT * BYTES, i / COUNT, i % COUNT * BYTES, BYTES));
+    }
+    rig_check_no_failure();
+    rig_close();
+}
+
+static void pass_between_gpus(bool direct)
+{
+    enum { BYTES = 400000, GPU = FIRST_FREE_REGION };
+    rig_open(2, BYTES);
+    CHECK_EQUAL(net_traits(nodes[0].net)->gpu_direct, direct);
+    CHECK_EQUAL(net_register(nodes[0].net, GPU, nodes[0].source, BYTES, NET_DEVICE), TUTTI_OK);
+    CHECK_EQUAL(net_register(nodes[1].net, GPU, nodes[1].target, BYTES, NET_DEVICE), TUTTI_OK);
+    const struct net_put puts[] = {
+        {{GPU, 1}, {GPU, 2}, 50, true, {WORDS, 0}, 1},
+        {{GPU, 51}, {GPU, 52}, BYTES - 60, false, {0}, 0},
+        {.signals = true, .signal = {WORDS, 0}, .value = 2},
+    };
+    for (int i = 0; i < 3; i++)
+        CHECK_EQUAL(net_put(nodes[0].net, 1, &puts[i]), TUTTI_OK);
+    RIG_UNTIL(nodes[1].words[0] == 2);
+    CHECK(rig_holds(nodes[1].target + 2, 0, 1, BYTES - 10));
+    CHECK(rig_is_blank(nodes[1].target, 2) && rig_is_blank(nodes[1].target + BYTES - 8, 8));
+    CHECK_EQUAL(rig_copies == 0, direct);
+    rig_check_no_failure();
+    rig_close();
+}
+
+static void a_gpu_out_of_reach_is_staged(void)
+{
+    pass_between_gpus(false);
+}
+
+static void a_near_gpu_is_addressed_directly(void)
+{
+    rig_settings();
+    rig_options.nearness = rig_nearness;
+    rig_gpu.rdma = true;
+    const bool direct = strcmp(getenv("NCCL_NET"), "Socket") != 0;
+    pass_between_gpus(direct);
+    rig_gpu.rdma_orders = true;
+    pass_between_gpus(direct);
+}
+
+static const char *failure_between(int sender, int receiver)
+{
+    const char *at_receiver = net_failure(nodes[receiver].net, sender);
+    return at_receiver ? at_receiver : net_failure(nodes[sender].net, receiver);
+}
+
+static void a_bad_destination_fails_that_link_and_writes_nothing(void)
+{
+    static const struct {
+        struct net_put put;
+        const char *words;
+    } cases[] = {
+        {{{SOURCE, 0}, {77, 0}, 8, true, {WORDS, 0}, 1}, "names region 77, which the receiver has not registered"},
+        {{{SOURCE, 0}, {TARGET, 993}, 8, true, {WORDS, 0}, 1}, "8 bytes at offset 993 does not fit the 1000 bytes"},
+        {{{SOURCE, 0}, {TARGET, UINT64_MAX - 3}, 8, true, {WORDS, 0}, 1}, "does not fit"},
+        {{{SOURCE, 0}, {TARGET, 0}, 8, true, {WORDS, 8 * RIG_WORDS}, 1}, "does not fit the 512 bytes of region 2"},
+        {{{SOURCE, 0}, {TARGET, 0}, 8, true, {WORDS, 4}, 1}, "is not an aligned word of host memory"},
+    };
+    rig_open(6, 1000);
+    for (int sender = 1; sender < 6; sender++) {
+        CHECK_EQUAL(net_put(nodes[sender].net, 0, &cases[sender - 1].put), TUTTI_OK);
+        RIG_UNTIL(failure_between(sender, 0));
+        CHECK_CONTAINS(failure_between(sender, 0), cases[sender - 1].words);
+    }
+    CHECK(rig_is_blank(nodes[0].target, 1000) && rig_is_blank((const unsigned char *)nodes[0].words, 8 * RIG_WORDS));
+    rig_put(0, 0, 0, 0, 1000, 1);
+    RIG_UNTIL(nodes[0].words[0]);
+    rig_close();
+}
+
+static void a_bad_source_is_refused_at_once(void)
+{
+    rig_open(2, 1000);
+    CHECK_EQUAL(net_put(nodes[0].net, 1, &(struct net_put){.from = {SOURCE, 999}, .bytes = 2}), TUTTI_ERROR_ARGUMENT);
+    CHECK_CONTAINS(tutti_last_error(), "rank 0 puts 2 bytes from offset 999 of its region 0, which has 1000");
+    CHECK_EQUAL(net_put(nodes[0].net, 1, &(struct net_put){.from = {9, 0}, .bytes = 2}), TUTTI_ERROR_ARGUMENT);
+    CHECK_EQUAL(net_put(nodes[0].net, 2, &(struct net_put){0}), TUTTI_ERROR_ARGUMENT);
+    CHECK_EQUAL(net_queued(nodes[0].net, 1), 0);
+    rig_close();
+}
+
+static void regions_come_and_go_while_a_link_lives(void)
+{
+    rig_open(2, 100000);
+    for (uint32_t region = FIRST_FREE_REGION; region < FIRST_FREE_REGION + 4; region++) {
+        unsigned char *memory = calloc(1, 100000);
+        CHECK_EQUAL(net_register(nodes[1].net, region, memory, 100000, NET_HOST), TUTTI_OK);
+        const struct net_put put = {{SOURCE, 0}, {region, 0}, 100000, true, {WORDS, 0}, region};
+        CHECK_EQUAL(net_put(nodes[0].net, 1, &put), TUTTI_OK);
+        RIG_UNTIL(nodes[1].words[0] == region);
+        CHECK(rig_holds(memory, 0, 0, 100000));
+        net_deregister(nodes[1].net, region);
+        free(memory);
+    }
+    rig_check_no_failure();
+    rig_put(0, 1, 0, 0, 100000, 1);
+    net_deregister(nodes[0].net, SOURCE);
+    CHECK_CONTAINS(net_failure(nodes[0].net, 1), "region 0 was deregistered in the middle of a put");
+    rig_close();
+}
+
+static void what_is_done_arrives_after_its_sender_has_closed(void)
+{
+    rig_open(2, 300000);
+    rig_put(0, 1, 0, 0, 300000, 1);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 1);
+    rig_close_node(0);
+    RIG_UNTIL(nodes[1].words[0]);
+    CHECK(rig_holds(nodes[1].target, 0, 0, 300000));
+    rig_run_for(0.02);
+    rig_check_no_failure();
+    rig_close();
+}
+
+static void a_peer_that_has_closed_fails_only_later_puts(void)
+{
+    rig_open(3, 1000);
+    rig_put(0, 1, 0, 0, 1000, 1);
+    RIG_UNTIL(nodes[1].words[0] && net_done(nodes[0].net, 1) == 1);
+    rig_close_node(1);
+    rig_run_for(0.02);
+    rig_check_no_failure();
+    while (!net_failures(nodes[0].net)) {
+        rig_put(0, 1, 0, 0, 1000, 2);
+        rig_run_for(0.02);
+    }
+    CHECK_MATCHES(net_failure(nodes[0].net, 1), "^rank 0 cannot send to rank 1 over ");
+    rig_put(2, 1, 0, 0, 1000, 1);
+    RIG_UNTIL(net_failure(nodes[2].net, 1));
+    CHECK_MATCHES(net_failure(nodes[2].net, 1), "it does not listen; tried 127.0.0.1:[0-9]+ \\(Connection refused\\)");
+    CHECK_EQUAL(net_done(nodes[2].net, 1), 0);
+    rig_put(0, 2, 0, 0, 1000, 1);
+    RIG_UNTIL(nodes[2].words[0]);
+    rig_close();
+}
+
+static int count_entries(const char *path)
+{
+    int count = 0;
+    DIR *folder = opendir(path);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+static void connections_come_when_needed_and_go_at_the_end(void)
+{
+    const int before = count_entries("/proc/self/fd");
+    rig_open(3, MIB);
+    rig_run_for(0.01);
+    const int opened = count_entries("/proc/self/fd");
+    rig_put(0, 1, 0, 0, MIB, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    CHECK(count_entries("/proc/self/fd") > opened);
+    /* At rest, at most a plugin's polling is left. */
+    rig_run_for(0.02);
+    CHECK(rig_run_for(0.05) < 200);
+    rig_close();
+    CHECK_EQUAL(count_entries("/proc/self/fd"), before);
+}
+
+int main(int count, char **arguments)
+{
+    (void)count;
+    rig_arguments(arguments);
+    const struct CMUnitTest tests[] = {
+        ISOLATED_TEST(any_size_arrives_and_touches_nothing_else),
+        ISOLATED_TEST(a_signal_follows_all_earlier_puts),
+        ISOLATED_TEST(a_source_may_change_once_its_put_is_done),
+        ISOLATED_TEST(all_ranks_put_to_all_at_once),
+        ISOLATED_TEST(a_gpu_out_of_reach_is_staged),
+        ISOLATED_TEST(a_near_gpu_is_addressed_directly),
+        ISOLATED_TEST(a_bad_destination_fails_that_link_and_writes_nothing),
+        ISOLATED_TEST(a_bad_source_is_refused_at_once),
+        ISOLATED_TEST(regions_come_and_go_while_a_link_lives),
+        ISOLATED_TEST(what_is_done_arrives_after_its_sender_has_closed),
+        ISOLATED_TEST(a_peer_that_has_closed_fails_only_later_puts),
+        ISOLATED_TEST(connections_come_when_needed_and_go_at_the_end),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
