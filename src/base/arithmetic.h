@@ -11,7 +11,9 @@
 #define MAX_BUFFER_BYTES (UINT64_C(1) << 47)
 
 /* A function in a header that both the host and the devices compile. */
-#ifdef __CUDACC__
+#ifdef __HIP__
+#define SHARED_FUNCTION static __attribute__((host, device, always_inline)) inline
+#elif defined(__CUDACC__)
 #define SHARED_FUNCTION static __host__ __device__ __forceinline__
 #else
 #define SHARED_FUNCTION static inline

@@ -17,8 +17,8 @@
     X(float32, InPairs<Float32>)        \
     X(float64, Float64)                 \
     X(bfloat16, InPairs<Bfloat16>)      \
-    X(e4m3, InPairs<Float8<__NV_E4M3>>) \
-    X(e5m2, InPairs<Float8<__NV_E5M2>>)
+    X(e4m3, InPairs<Float8<3>>)          \
+    X(e5m2, InPairs<Float8<2>>)
 // clang-format on
 
 enum { ARITHMETIC_COUNT = 9 };

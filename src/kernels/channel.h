@@ -78,7 +78,7 @@ DEVICE void move_raw(const struct team *team, ARITHMETIC arithmetic, const struc
 DEVICE bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
                         struct move move, const uint64_t *scale);
 
-#ifdef __CUDACC__
+#if ON_GPU
 #include "kernels/gpu/ports.cuh"
 #else
 #include "kernels/cpu/ports.h"

@@ -44,7 +44,7 @@ DEVICE uint32_t packed_size(uint32_t payload);
 /* memset by `threads` threads, of which this is one. */
 DEVICE void fill(char *memory, uint8_t value, uint64_t bytes, int thread, int threads);
 
-#ifdef __CUDACC__
+#if ON_GPU
 #include "kernels/gpu/packets.cuh"
 #include "kernels/gpu/raw.cuh"
 #else

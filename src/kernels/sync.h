@@ -32,7 +32,7 @@ DEVICE uint64_t nanoseconds(void);
  * look for trouble. */
 DEVICE bool pause_between_polls(const struct state *state, uint32_t *spins, uint64_t since);
 
-#ifdef __CUDACC__
+#if ON_GPU
 #include "kernels/gpu/sync.cuh"
 #else
 #include "kernels/cpu/sync.h"

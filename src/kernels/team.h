@@ -1,21 +1,38 @@
 /* Who runs a kernel. A launch is blocks; a block is teams, which each work through one list of steps; and a team is
  * warps, which each move one chunk of data at a time. On the CPU one thread is all three. The files beside this one are
- * written for a team, in C that CUDA compiles too. */
+ * written for a team, in C that CUDA and HIP compile too. */
 #ifndef TUTTI_KERNELS_TEAM_H
 #define TUTTI_KERNELS_TEAM_H
 
 #include "kernels/arguments.h"
 
-#ifdef __CUDACC__
+#ifdef __HIP__
+#include "kernels/gpu/amd_dialect.cuh"
+#define ON_GPU 1
+#define ANY_VALUE "+v"
+enum { WARP = 64 };
+#elif defined(__CUDACC__)
+#define ON_GPU 1
+#define ANY_VALUE "+r" /* for asm: it changes this register */
+enum { WARP = 32 };
+#else
+#define ON_GPU 0
+enum { WARP = 1 };
+#endif
+
+#if ON_GPU
 #define DEVICE static __device__ __forceinline__
 #define DEVICE_COLD DEVICE /* a call would cost the caller more registers than the code does */
 #define ARITHMETIC auto    /* a value whose type is the kernel's arithmetic */
-enum { WARP = 32 };
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
 #else
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_COLD static __attribute__((cold, noinline, unused))
 #define ARITHMETIC int /* unused: the CPU picks its arithmetic for each fold */
-enum { WARP = 1 };
 #endif
 
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
@@ -93,12 +110,15 @@ DEVICE bool is_herald(const struct team *team)
 
 /* These share out i = 0 .. count - 1 among the team's threads, or among those of one warp. */
 #define FOR_EACH(team, i, count) ROLLED for (int i = (team)->thread; i < (int)(count); i += (team)->threads)
-#define FOR_EACH_BY_WARP(team, which, i, count) \
+#define FOR_EACH_IN_WARP(team, which, i, count) \
     ROLLED for (int i = WARP == 1 || (team)->warp == (which) ? (team)->lane : MAX_RANKS; i < (int)(count); i += WARP)
-#define FOR_EACH_BY_HERALD(team, i, count) FOR_EACH_BY_WARP (team, (team)->warps - 1, i, count)
+#define FOR_EACH_BY_HERALD(team, i, count) FOR_EACH_IN_WARP (team, (team)->warps - 1, i, count)
+
+/* In a team of TEAM_THREADS. `which` is a constant, and goes around if the team has too few warps. */
+#define FOR_EACH_BY_WARP(team, which, i, count) FOR_EACH_IN_WARP (team, (which) % (TEAM_THREADS / WARP), i, count)
 
 /* Such loops mostly run once, and a GPU's compiler would spend more on unrolling them than on the work. */
-#ifdef __CUDACC__
+#if ON_GPU
 #define ROLLED _Pragma("unroll 1")
 #else
 #define ROLLED
@@ -131,8 +151,8 @@ DEVICE struct chunk first_chunk(int warp, struct peers spans, uint32_t longest, 
 DEVICE struct team refreshed(const struct team *team)
 {
     struct team fresh = *team;
-#ifdef __CUDACC__
-    asm volatile("" : "+r"(fresh.thread), "+r"(fresh.index), "+r"(fresh.rank));
+#if ON_GPU
+    asm volatile("" : ANY_VALUE(fresh.thread), ANY_VALUE(fresh.index), ANY_VALUE(fresh.rank));
     fresh.lane = (int)((unsigned)fresh.thread % WARP);
     fresh.warp = (int)((unsigned)fresh.thread / WARP);
 #endif
@@ -141,7 +161,7 @@ DEVICE struct team refreshed(const struct team *team)
 
 DEVICE char *heap_of(const struct context *context, int rank)
 {
-#ifdef __CUDACC__
+#if ON_GPU && !defined(__HIP__)
     return (char *)__ldg((const unsigned long long *)&context->state->heaps[rank]);
 #else
     return context->state->heaps[rank];

@@ -19,7 +19,7 @@ struct pen {
 
 DEVICE struct pen *pen_of(const struct team *team)
 {
-#if defined(__CUDACC__) || defined(__HIP__)
+#if ON_GPU
     __shared__ struct pen pens[MAX_BLOCK_TEAMS + 1];
 #else
     static _Thread_local struct pen pens[1];

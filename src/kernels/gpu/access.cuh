@@ -22,34 +22,10 @@ DEVICE void store_pair(char *to, Pair pair)
         tutti_store_pair(to, pair);
 }
 
-DEVICE uint64_t load_word(const char *from)
-{
-    uint64_t word;
-    asm volatile("ld.global.b64 %0, [%1];" : "=l"(word) : "l"(from));
-    return word;
-}
-
-DEVICE uint32_t load_half(const char *from)
-{
-    uint32_t half;
-    asm volatile("ld.global.b32 %0, [%1];" : "=r"(half) : "l"(from));
-    return half;
-}
-
-DEVICE void store_half(char *to, uint32_t half)
-{
-    asm volatile("st.global.b32 [%0], %1;" ::"l"(to), "r"(half));
-}
-
-DEVICE void store_word(char *to, uint64_t word)
-{
-    asm volatile("st.global.b64 [%0], %1;" ::"l"(to), "l"(word));
-}
-
 /* Up to 8 of the `bytes` that the buffer has left, which are more than 0. */
 DEVICE uint64_t load_loose(const char *from, int bytes)
 {
-    __builtin_assume(__isGlobal(from));
+    assume_global(from);
     if (((uint32_t)(uintptr_t)from | min(bytes, 8)) % 4 == 0)
         return (uint64_t)(bytes > 4 ? ((const uint32_t *)from)[1] : 0) << 32 | *(const uint32_t *)from;
     uint64_t word = 0;
@@ -61,7 +37,7 @@ DEVICE uint64_t load_loose(const char *from, int bytes)
 
 DEVICE void store_loose(char *to, uint64_t word, int bytes)
 {
-    __builtin_assume(__isGlobal(to));
+    assume_global(to);
     if (((uint32_t)(uintptr_t)to | min(bytes, 8)) % 4 == 0) {
         ((uint32_t *)to)[0] = (uint32_t)word;
         if (bytes > 4)

@@ -3,11 +3,16 @@
 #ifndef TUTTI_KERNELS_GPU_ACCUMULATOR_CUH
 #define TUTTI_KERNELS_GPU_ACCUMULATOR_CUH
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_fp8.h>
-
+#include "kernels/floats.h"
 #include "kernels/team.h"
+
+/* Each vendor supplies, for float and double, sum_of(), product_of(), quotient_of(), lesser_of() and greater_of(); and
+ * the conversions below that its GPUs can do better than kernels/floats.h. */
+#ifdef __HIP__
+#include "kernels/gpu/amd_floats.cuh"
+#else
+#include "kernels/gpu/nvidia_floats.cuh"
+#endif
 
 /* A type says how a word widens to LANES values, how those combine, and how they narrow again. */
 
@@ -16,97 +21,95 @@ struct Arithmetic32 {
 
     DEVICE float identity(int, int op)
     {
-        return op == TUTTI_PROD ? 1.0F : op == TUTTI_MIN || op == TUTTI_MAX ? __int_as_float(0x7fffffff) : -0.0F;
+        return op == TUTTI_PROD ? 1.0F : op == TUTTI_MIN || op == TUTTI_MAX ? float_of(FLOAT_NAN) : -0.0F;
     }
     DEVICE float add(float a, float b)
     {
-        return __fadd_rn(a, b);
+        return sum_of(a, b);
     }
     DEVICE float multiply(float a, float b)
     {
-        return __fmul_rn(a, b);
+        return product_of(a, b);
     }
     DEVICE float extreme(float a, float b, int, int op)
     {
-        return op == TUTTI_MIN ? fminf(a, b) : fmaxf(a, b);
+        return op == TUTTI_MIN ? lesser_of(a, b) : greater_of(a, b);
     }
 
     /* A power of two has an exact reciprocal. */
     DEVICE float average(float a, int, int n)
     {
-        return n & (n - 1) ? __fdiv_rn(a, (float)n) : __fmul_rn(a, __int_as_float((128 - __ffs(n)) << 23));
+        return n & (n - 1) ? quotient_of(a, (float)n) : product_of(a, float_of((254U << 23) - bits_of((float)n)));
     }
 };
 
 struct Float32 : Arithmetic32 {
     enum { LANES = 2 };
-    DEVICE float2 widen(uint64_t bits)
+    DEVICE float2 widen(uint64_t bits, int)
     {
-        return {__uint_as_float((uint32_t)bits), __uint_as_float(bits >> 32)};
+        return {float_of((uint32_t)bits), float_of(bits >> 32)};
     }
-    DEVICE uint64_t narrow(float2 x)
+    DEVICE uint64_t narrow(float2 x, int)
     {
-        return (uint64_t)__float_as_uint(x.y) << 32 | __float_as_uint(x.x);
+        return (uint64_t)narrow_float32(x.y) << 32 | narrow_float32(x.x);
     }
 };
 
 struct Float16 : Arithmetic32 {
     enum { LANES = 4 };
-    DEVICE float2 widen(uint64_t bits)
+    DEVICE float2 widen(uint64_t bits, int)
     {
-        return __half22float2(__half2_raw{(uint16_t)bits, (uint16_t)(bits >> 16)});
+        return widen_float16s((uint32_t)bits);
     }
-    DEVICE uint64_t narrow(float2 x)
+    DEVICE uint64_t narrow(float2 x, int)
     {
-        __half2_raw raw = __float22half2_rn(x);
-        return (uint32_t)raw.y << 16 | raw.x; // NOLINT(clang-analyzer-core.*): CUDA's assembly sets both
+        return narrow_float16s(x);
     }
 };
 
 struct Bfloat16 : Arithmetic32 {
     enum { LANES = 4 };
-    DEVICE float2 widen(uint64_t bits)
+    DEVICE float2 widen(uint64_t bits, int)
     {
-        return {__uint_as_float((uint32_t)bits << 16), __uint_as_float((uint32_t)bits & 0xffff0000U)};
+        return {float_of((uint32_t)bits << 16), float_of((uint32_t)bits & 0xffff0000U)};
     }
-    DEVICE uint64_t narrow(float2 x)
+    DEVICE uint64_t narrow(float2 x, int)
     {
-        __nv_bfloat162_raw raw = __float22bfloat162_rn(x);
-        return (uint32_t)raw.y << 16 | raw.x; // NOLINT(clang-analyzer-core.*): CUDA's assembly sets both
+        return narrow_bfloat16s(x);
     }
 };
 
-template <__nv_fp8_interpretation_t format>
+template <int FRACTION_BITS>
 struct Float8 : Arithmetic32 {
     enum { LANES = 8 };
-    DEVICE float2 widen(uint64_t bits)
+    DEVICE float2 widen(uint64_t bits, int)
     {
-        return __half22float2(__nv_cvt_fp8x2_to_halfraw2((uint16_t)bits, format));
+        return widen_float8s<FRACTION_BITS>((uint16_t)bits);
     }
-    DEVICE uint64_t narrow(float2 x)
+    DEVICE uint64_t narrow(float2 x, int)
     {
-        return __nv_cvt_float2_to_fp8x2(x, __NV_SATFINITE, format);
+        return narrow_float8s<FRACTION_BITS>(x);
     }
 };
 
 /* The narrow floats convert two at a time. */
 template <class Two>
 struct InPairs : Two {
-    DEVICE void widen(uint64_t word, float (&x)[Two::LANES])
+    DEVICE void widen(uint64_t word, int type, float (&x)[Two::LANES])
     {
 #pragma unroll
         for (int i = 0; i < Two::LANES; i += 2) {
-            float2 two = Two::widen(word >> i * (64 / Two::LANES));
+            float2 two = Two::widen(word >> i * (64 / Two::LANES), type);
             x[i] = two.x;
             x[i + 1] = two.y;
         }
     }
-    DEVICE uint64_t narrow(const float (&x)[Two::LANES])
+    DEVICE uint64_t narrow(const float (&x)[Two::LANES], int type)
     {
         uint64_t word = 0;
 #pragma unroll
         for (int i = 0; i < Two::LANES; i += 2)
-            word |= Two::narrow({x[i], x[i + 1]}) << i * (64 / Two::LANES);
+            word |= Two::narrow({x[i], x[i + 1]}, type) << i * (64 / Two::LANES);
         return word;
     }
 };
@@ -114,13 +117,13 @@ struct InPairs : Two {
 struct Float64 {
     using Value = double;
     enum { LANES = 1 };
-    DEVICE void widen(uint64_t word, double (&x)[1])
+    DEVICE void widen(uint64_t word, int, double (&x)[1])
     {
-        x[0] = __longlong_as_double((int64_t)word);
+        x[0] = __builtin_bit_cast(double, word);
     }
-    DEVICE uint64_t narrow(const double (&x)[1])
+    DEVICE uint64_t narrow(const double (&x)[1], int)
     {
-        return isnan(x[0]) ? INT64_MAX : __double_as_longlong(x[0]);
+        return x[0] != x[0] ? INT64_MAX : __builtin_bit_cast(int64_t, x[0]);
     }
     DEVICE double identity(int type, int op)
     {
@@ -128,19 +131,19 @@ struct Float64 {
     }
     DEVICE double add(double a, double b)
     {
-        return __dadd_rn(a, b);
+        return sum_of(a, b);
     }
     DEVICE double multiply(double a, double b)
     {
-        return __dmul_rn(a, b);
+        return product_of(a, b);
     }
     DEVICE double extreme(double a, double b, int, int op)
     {
-        return op == TUTTI_MIN ? fmin(a, b) : fmax(a, b);
+        return op == TUTTI_MIN ? lesser_of(a, b) : greater_of(a, b);
     }
     DEVICE double average(double a, int, int n)
     {
-        return __ddiv_rn(a, n);
+        return quotient_of(a, (double)n);
     }
 };
 
@@ -161,13 +164,13 @@ struct Integer {
         return sign(type) ^ (op == TUTTI_MAX ? MASK : 0);
     }
 
-    DEVICE void widen(uint64_t word, Wide (&x)[LANES])
+    DEVICE void widen(uint64_t word, int, Wide (&x)[LANES])
     {
 #pragma unroll
         for (int i = 0; i < LANES; i++)
             x[i] = (Wide)(word >> i * BITS) & MASK;
     }
-    DEVICE uint64_t narrow(const Wide (&x)[LANES])
+    DEVICE uint64_t narrow(const Wide (&x)[LANES], int)
     {
         uint64_t word = 0;
 #pragma unroll
@@ -244,7 +247,7 @@ struct Accumulator {
         else
             apply(words, count, [&](Value a, Value x, int source) {
                 Value scale[Type::LANES];
-                Type::widen(scales[source], scale);
+                Type::widen(scales[source], type, scale);
                 return Type::add(a, Type::multiply(x, scale[0]));
             });
     }
@@ -260,7 +263,7 @@ struct Accumulator {
             divide(sources);
 #pragma unroll
         for (int word = 0; word < WORDS; word++)
-            result[word] = Type::narrow(values[word]);
+            result[word] = Type::narrow(values[word], type);
     }
 
     /* All at once, for a sum or an average. */
@@ -294,7 +297,7 @@ struct Accumulator {
                 break;
             each([&](Value a, int word, int lane) {
                 Value x[Type::LANES];
-                Type::widen(words[source][word], x);
+                Type::widen(words[source][word], type, x);
                 return combine(a, x[lane], source);
             });
         }

@@ -33,6 +33,8 @@ DEVICE struct team form_team(const struct context &context)
     team.block_index = (int)blockIdx.x;
     team.blocks = (int)gridDim.x;
     team.barrier = TABLES == 1 ? 0 : 1 + place; /* 0 is the block's */
+    if (TABLES > 1)
+        prepare_team_barriers();
     return team;
 }
 
@@ -42,13 +44,22 @@ DEVICE struct window *own_window(void)
     return &windows[threadIdx.x / TEAM_THREADS];
 }
 
-#define GPU_KERNEL(name, kind, bounds, tables, run)                     \
-    extern "C" __global__ void __launch_bounds__(bounds, 1)             \
-        name(const __grid_constant__ struct kind##_arguments arguments) \
-    {                                                                   \
-        struct team team = form_team<tables>(arguments.context);        \
-        await_previous_kernel();                                        \
-        run;                                                            \
+/* The arguments are read where the launch put them. A copy would be in each thread's own memory. */
+#ifdef __HIP__
+#define PARAMETER(Arguments) Arguments
+#define IN_PLACE(Arguments) (*(const Arguments *)__builtin_amdgcn_kernarg_segment_ptr())
+#else
+#define PARAMETER(Arguments) const __grid_constant__ Arguments parameter
+#define IN_PLACE(Arguments) parameter
+#endif
+
+#define GPU_KERNEL(name, kind, bounds, tables, run)                                                  \
+    extern "C" __global__ void __launch_bounds__(bounds, 1) name(PARAMETER(struct kind##_arguments)) \
+    {                                                                                                \
+        const struct kind##_arguments &arguments = IN_PLACE(struct kind##_arguments);                \
+        struct team team = form_team<tables>(arguments.context);                                     \
+        await_previous_kernel();                                                                     \
+        run;                                                                                         \
     }
 
 #define TYPED_KERNELS(name, Type)                                                                            \

@@ -3,8 +3,6 @@
 #ifndef TUTTI_KERNELS_GPU_PACKETS_CUH
 #define TUTTI_KERNELS_GPU_PACKETS_CUH
 
-#include <type_traits>
-
 #include "kernels/gpu/access.cuh"
 #include "kernels/gpu/accumulator.cuh"
 #include "kernels/moves.h"
@@ -180,7 +178,7 @@ DEVICE bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct 
                          struct packet_paths paths, uint32_t flag)
 {
     const bool whole = is_whole(paths.own, folding.bytes | (uint32_t)(uintptr_t)folding.out, PAYLOAD);
-    if (std::is_same_v<decltype(arithmetic), AnyType> || !whole || (folding.op != TUTTI_SUM && folding.op != OP_COPY) ||
+    if (is_same<decltype(arithmetic), AnyType> || !whole || (folding.op != TUTTI_SUM && folding.op != OP_COPY) ||
         folding.sources > 4)
         return fold_words<8>(team, arithmetic, call, folding, paths, flag, whole);
     folding.op = TUTTI_SUM;

@@ -11,15 +11,14 @@ template <class Type>
 DEVICE uint64_t sum_across(const struct quick_arguments *arguments, uint64_t word, int place)
 {
     const int size = arguments->context.size, width = 1 << arguments->shift;
-    if (std::is_same_v<Type, Words> && arguments->op == OP_COPY)
-        return __shfl_sync(UINT32_MAX, word, arguments->source, width);
+    if (is_same<Type, Words> && arguments->op == OP_COPY)
+        return shuffle(word, arguments->source, width);
     Accumulator<Type, 1> sum(arguments->type, TUTTI_SUM);
     uint64_t result[1];
     sum.finish(0, result);
     word = place < size ? word : result[0];
     auto take = [&](int first) {
-        const uint64_t two[2][1] = {{__shfl_sync(UINT32_MAX, word, first, width)},
-                                    {__shfl_sync(UINT32_MAX, word, first + 1, width)}};
+        const uint64_t two[2][1] = {{shuffle(word, first, width)}, {shuffle(word, first + 1, width)}};
         sum.take(two, 2, nullptr);
     };
     take(0);

@@ -3,8 +3,6 @@
 #ifndef TUTTI_KERNELS_GPU_RAW_CUH
 #define TUTTI_KERNELS_GPU_RAW_CUH
 
-#include <type_traits>
-
 #include "kernels/gpu/access.cuh"
 #include "kernels/gpu/accumulator.cuh"
 #include "kernels/moves.h"
@@ -193,7 +191,7 @@ DEVICE void fold_raw_of(const struct table *table, const struct folding &folding
             done = sum_chunks<Type, 4>(table, folding, thread);
         else if (folding.sources == 2)
             done = sum_chunks<Type, 2>(table, folding, thread);
-        else if (folding.op == OP_COPY && std::is_same_v<Type, Words>)
+        else if (folding.op == OP_COPY && is_same<Type, Words>)
             done = sum_chunks<Type, 1>(table, folding, thread);
     }
     if (done == folding.bytes)

@@ -1,4 +1,5 @@
-/* kernels/sync.h for NVIDIA GPUs. */
+/* kernels/sync.h for GPUs. On AMD's, a warp's threads run in lockstep: all of them must reach a barrier together, and
+ * none may wait for what another does later. */
 #ifndef TUTTI_KERNELS_GPU_SYNC_CUH
 #define TUTTI_KERNELS_GPU_SYNC_CUH
 
@@ -23,18 +24,6 @@ DEVICE Pair peek_pair(const void *words)
     return tutti_load_pair_relaxed(words);
 }
 
-/* Yields anything otherwise. */
-DEVICE Pair peek_pair_if(bool wanted, const void *words)
-{
-    Pair pair;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; mov.b64 %0, 0; mov.b64 %1, 0; @p ld.relaxed.sys.global.v2.b64 "
-                 "{%0, %1}, [%2]; }"
-                 : "=&l"(pair.low), "=&l"(pair.high)
-                 : "l"(words), "r"((uint32_t)wanted)
-                 : "memory");
-    return pair;
-}
-
 DEVICE void post_pair(void *words, Pair pair)
 {
     tutti_store_pair_relaxed(words, pair);
@@ -56,42 +45,6 @@ DEVICE uint64_t load_acquire(const uint64_t *word)
     return tutti_load_acquire(word);
 }
 
-DEVICE uint64_t exchange(uint64_t *word, uint64_t value)
-{
-    return atomicExch((unsigned long long *)word, value);
-}
-
-DEVICE void warp_sync(void)
-{
-    __syncwarp();
-}
-
-DEVICE bool warp_all(bool value)
-{
-    return __all_sync(UINT32_MAX, value);
-}
-
-/* These forms allow a warp's threads to arrive separately, as they do after waits of their own. */
-DEVICE void team_sync(const struct team *team)
-{
-    asm volatile("barrier.sync %0, %1;" ::"r"(team->barrier), "r"(team->threads) : "memory");
-}
-
-DEVICE bool team_any(const struct team *team, bool value)
-{
-    uint32_t any;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(any)
-                 : "r"((uint32_t)value), "r"(team->barrier), "r"(team->threads)
-                 : "memory");
-    return any;
-}
-
-DEVICE bool block_any(bool value)
-{
-    return __syncthreads_or(value);
-}
-
 DEVICE uint64_t nanoseconds(void)
 {
     return tutti_nanoseconds();
@@ -106,12 +59,33 @@ DEVICE bool pause_between_polls(const struct state *, uint32_t *spins, uint64_t 
     return ++*spins % 2048 == 0;
 }
 
+/* ---- What each vendor supplies, beside the barriers and exchange() ---- */
+
+/* Yields anything if the pair is not wanted. */
+DEVICE Pair peek_pair_if(bool wanted, const void *words);
+
+/* The word of thread `lane` in this thread's group. Groups are `width` neighbours, a power of two up to 32. */
+DEVICE uint64_t shuffle(uint64_t word, int lane, int width);
+
+/* Plain, and aligned. */
+DEVICE uint64_t load_word(const char *from);
+DEVICE uint32_t load_half(const char *from);
+DEVICE void store_word(char *to, uint64_t word);
+DEVICE void store_half(char *to, uint32_t half);
+
+/* Tells the compiler that the address is in neither shared nor private memory. */
+DEVICE void assume_global(const void *address);
+
+/* By the whole block, before any team_sync() of a part of it. */
+DEVICE void prepare_team_barriers(void);
+
 /* A kernel may be launched before the one ahead of it in the stream has ended, and must call this first. */
-DEVICE void await_previous_kernel(void)
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+DEVICE void await_previous_kernel(void);
+
+#ifdef __HIP__
+#include "kernels/gpu/amd.cuh"
+#else
+#include "kernels/gpu/nvidia.cuh"
 #endif
-}
 
 #endif

@@ -1,0 +1,97 @@
+/* The primitives that gpu/sync.cuh leaves to each vendor, for NVIDIA. */
+#ifndef TUTTI_KERNELS_GPU_NVIDIA_CUH
+#define TUTTI_KERNELS_GPU_NVIDIA_CUH
+
+DEVICE Pair peek_pair_if(bool wanted, const void *words)
+{
+    Pair pair;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; mov.b64 %0, 0; mov.b64 %1, 0; @p ld.relaxed.sys.global.v2.b64 "
+                 "{%0, %1}, [%2]; }"
+                 : "=&l"(pair.low), "=&l"(pair.high)
+                 : "l"(words), "r"((uint32_t)wanted)
+                 : "memory");
+    return pair;
+}
+
+DEVICE uint64_t load_word(const char *from)
+{
+    uint64_t word;
+    asm volatile("ld.global.b64 %0, [%1];" : "=l"(word) : "l"(from));
+    return word;
+}
+
+DEVICE uint32_t load_half(const char *from)
+{
+    uint32_t half;
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(half) : "l"(from));
+    return half;
+}
+
+DEVICE void store_half(char *to, uint32_t half)
+{
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(to), "r"(half));
+}
+
+DEVICE void store_word(char *to, uint64_t word)
+{
+    asm volatile("st.global.b64 [%0], %1;" ::"l"(to), "l"(word));
+}
+
+DEVICE void assume_global(const void *address)
+{
+    __builtin_assume(__isGlobal(address));
+}
+
+DEVICE uint64_t exchange(uint64_t *word, uint64_t value)
+{
+    return atomicExch((unsigned long long *)word, value);
+}
+
+DEVICE void warp_sync(void)
+{
+    __syncwarp();
+}
+
+DEVICE bool warp_all(bool value)
+{
+    return __all_sync(UINT32_MAX, value);
+}
+
+DEVICE uint64_t shuffle(uint64_t word, int lane, int width)
+{
+    return __shfl_sync(UINT32_MAX, word, lane, width);
+}
+
+DEVICE void prepare_team_barriers(void)
+{
+}
+
+/* These forms allow a warp's threads to arrive separately, as they do after waits of their own. */
+DEVICE void team_sync(const struct team *team)
+{
+    asm volatile("barrier.sync %0, %1;" ::"r"(team->barrier), "r"(team->threads) : "memory");
+}
+
+DEVICE bool team_any(const struct team *team, bool value)
+{
+    uint32_t any;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(any)
+                 : "r"((uint32_t)value), "r"(team->barrier), "r"(team->threads)
+                 : "memory");
+    return any;
+}
+
+DEVICE bool block_any(bool value)
+{
+    return __syncthreads_or(value);
+}
+
+DEVICE void await_previous_kernel(void)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+#endif
