@@ -439,6 +439,22 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .accepted = "a list of NONE, VERSION, WARN, INFO, ABORT, TRACE or ALL",
             .help = "Which lines begin with the time.",
         },
+    [SETTING_TRACE] =
+        {
+            .name = "TUTTI_TRACE",
+            .alias = "NPKIT_DUMP_DIR",
+            .accepted = "a path",
+            .help = "A folder for a trace of the calls, the kernels' steps and the proxy, which `tutti trace` reads.",
+        },
+    [SETTING_TRACE_EVENTS] =
+        {
+            .name = "TUTTI_TRACE_EVENTS",
+            .kind = KIND_INTEGER,
+            .fallback = "16384",
+            .min = 16,
+            .max = 1 << 24,
+            .help = "How many of its latest records each track of a trace keeps, rounded up to a power of two.",
+        },
     [SETTING_CONF_FILE] =
         {
             .name = "NCCL_CONF_FILE",

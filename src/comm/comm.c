@@ -10,7 +10,9 @@
 #include "base/thread.h"
 #include "comm/create.h"
 #include "comm/fault.h"
+#include "comm/inquiry.h"
 #include "comm/regions.h"
+#include "comm/tracing.h"
 
 #define ABORT_PATIENCE (800 * MILLISECOND)
 
@@ -178,6 +180,7 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
 void comm_release(tutti_comm *comm, const char *how)
 {
     const struct backend *backend = comm->device->backend;
+    inquiry_remove(comm);
     regions_stop(comm->regions);
     control_leave(comm->control, how);
     regions_destroy(comm->regions);
@@ -185,6 +188,7 @@ void comm_release(tutti_comm *comm, const char *how)
     paths_free(&comm->paths);
     for (int rank = 0; rank < MAX_RANKS; rank++)
         free(comm->departures[rank].text);
+    tracing_stop(comm);
     if (comm->queue)
         backend->close_queue(comm->queue);
     chooser_close(&comm->chooser);

@@ -12,13 +12,14 @@
 #include "base/status.h"
 #include "comm/choice.h"
 #include "comm/heaps.h"
+#include "comm/history.h"
 #include "comm/paths.h"
 #include "control/control.h"
 #include "device/device.h"
 #include "kernels/arguments.h"
 
 /* Tags of the control's mail. */
-enum { MAIL_HEAP, MAIL_REGION };
+enum { MAIL_HEAP, MAIL_REGION, MAIL_INQUIRY };
 
 /* What is known of a peer that will write no more. */
 struct departure {
@@ -47,11 +48,15 @@ struct tutti_comm {
     struct chooser chooser;
     struct regions *regions;
     struct trace *trace; /* NULL while tracing is off */
+    struct courier *courier;
+    bool is_shown; /* in a trace, or to a profiler */
+    struct inquiries inquiries;
 
     /* The calling thread's. */
     struct scaled_sum *ops;
     int op_capacity;
     uint64_t calls;
+    struct history history;
     struct installed *programs; /* the latest first */
 
     atomic_int status; /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */

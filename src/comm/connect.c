@@ -7,6 +7,7 @@
 #include "base/settings.h"
 #include "comm/fault.h"
 #include "comm/regions.h"
+#include "comm/tracing.h"
 #include "comm/trial.h"
 #include "kernels/cpu/fold.h"
 #include "kernels/image.h"
@@ -163,6 +164,7 @@ tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline
         status = form_domains(comm, cards, deadline);
     if (status != TUTTI_OK)
         return status;
+    tracing_start(comm);
     status = chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
     status = control_agree(comm->control, status == TUTTI_OK ? write_state(comm) : status, deadline);
     if (status != TUTTI_OK)

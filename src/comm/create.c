@@ -9,6 +9,7 @@
 #include "comm/connect.h"
 #include "comm/fault.h"
 #include "comm/group.h"
+#include "comm/inquiry.h"
 #include "comm/options.h"
 
 /* Within this time after one rank has learnt of a death, all have. */
@@ -224,8 +225,10 @@ static tutti_status make(struct making *making)
     struct deadline deadline = deadline_after((uint64_t)(comm->options.timeout * SECOND), &comm->stop_making);
     log_set_device(comm->device->ordinal);
     tutti_status status = making->parent ? place_child(making, deadline) : TUTTI_OK;
-    if (status == TUTTI_OK && !is_hidden(making))
+    if (status == TUTTI_OK && !is_hidden(making)) {
+        inquiry_add(comm, &making->id);
         status = connect_ranks(comm, &making->id, deadline);
+    }
     if (making->parent)
         status = blame_lost_member(making, status);
     end_making(making, status);

@@ -7,9 +7,8 @@
 
 #include "base/log.h"
 #include "comm/create.h"
+#include "comm/inquiry.h"
 #include "comm/regions.h"
-
-enum { CALL_TEXT_BYTES = 160 };
 
 /* With the lock held. The stores here and in note_departure() pair with the loads in look_around(). */
 static void raise_alarm(tutti_comm *comm, uint64_t bit)
@@ -69,8 +68,7 @@ static const char *or_unknown(const char *name)
     return name ? name : "unknown";
 }
 
-/* As in "reduce(count 10, float32, sum, root 2)". */
-static const char *describe(struct signature signature, char text[CALL_TEXT_BYTES])
+const char *fault_describe(struct signature signature, char text[CALL_TEXT_BYTES])
 {
     int collective = signature_field(signature, FIELD_COLLECTIVE), op = signature_field(signature, FIELD_OP);
     tutti_type type = signature_field(signature, FIELD_TYPE);
@@ -92,9 +90,9 @@ static const char *name_call(const struct fault *fault, char text[2 * CALL_TEXT_
 {
     char call[CALL_TEXT_BYTES];
     if (is_message(signature_field(fault->mine, FIELD_COLLECTIVE)))
-        return describe(fault->mine, text);
+        return fault_describe(fault->mine, text);
     snprintf(text, 2 * CALL_TEXT_BYTES, "collective %" PRIu64 ", %s", fault->sequence - FIRST_SEQUENCE + 1,
-             describe(fault->mine, call));
+             fault_describe(fault->mine, call));
     return text;
 }
 
@@ -111,7 +109,7 @@ static const char *why_late(const tutti_comm *comm, char text[CONTROL_STOPPED_BY
 static tutti_status word_mismatch(const tutti_comm *comm, const struct fault *fault, char cause[STATUS_TEXT_BYTES])
 {
     char call[2 * CALL_TEXT_BYTES], mine[CALL_TEXT_BYTES], theirs[CALL_TEXT_BYTES];
-    if (strcmp(describe(fault->mine, mine), describe(fault->theirs, theirs)) == 0)
+    if (strcmp(fault_describe(fault->mine, mine), fault_describe(fault->theirs, theirs)) == 0)
         snprintf(cause, STATUS_TEXT_BYTES,
                  "rank %d ran %s, as %s, but rank %d as %s: all must force the same algorithm, and load the same plans",
                  comm->rank, name_call(fault, call), way_name(signature_field(fault->mine, FIELD_VARIANT)),
@@ -165,6 +163,8 @@ void fault_check(tutti_comm *comm)
         tutti_status status = word_fault(comm, &comm->watch->fault, cause);
         comm->fault_seen = true;
         log_set_device(comm->device->ordinal);
+        if (status == TUTTI_ERROR_TIMEOUT)
+            inquiry_log(comm);
         log_alert("%s%s%s", comm->options.name ? comm->options.name : "", comm->options.name ? ": " : "", cause);
         record(comm, status, cause);
     }
@@ -208,6 +208,8 @@ static void note_mail(void *user, int tag)
     atomic_store(&comm->has_had_mail, true);
     if (tag == MAIL_REGION)
         regions_note_mail(comm->regions);
+    if (tag == MAIL_INQUIRY)
+        inquiry_note_mail(comm);
 }
 
 static void warn_of_lateness(tutti_comm *comm)

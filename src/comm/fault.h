@@ -14,6 +14,11 @@
 #define FIRST_COUNTER_BYTE 0
 #endif
 
+enum { CALL_TEXT_BYTES = 160 };
+
+/* As in "reduce(count 10, float32, sum, root 2)". */
+const char *fault_describe(struct signature signature, char text[CALL_TEXT_BYTES]);
+
 /* For control_join(). */
 struct control_events fault_events(tutti_comm *comm);
 

@@ -2,6 +2,7 @@
 
 #include "comm/fault.h"
 #include "comm/regions.h"
+#include "comm/tracing.h"
 #include "device/crew.h"
 
 static bool next_launch(struct job *job, struct kernel_launch *launch)
@@ -129,6 +130,25 @@ static void run_to_end(const void *jobs, int index, int count)
     job->status = fault_status(job->comm);
 }
 
+static void remember(const struct job *job)
+{
+    struct history *history = &job->comm->history;
+    uint64_t count = atomic_load_explicit(&history->call_count, memory_order_relaxed);
+    for (const struct request *request = job->requests; request < job->requests + job->count; request++) {
+        const struct signature signature = request_signature(request);
+        struct past_call *call = &history->calls[count++ % RECORD_CALLS];
+        atomic_store_explicit(&call->what, signature.what, memory_order_relaxed);
+        atomic_store_explicit(&call->count, signature.count, memory_order_relaxed);
+        atomic_store_explicit(&call->number,
+                              request_is_message(request) ? (uint64_t)request->root : ++history->collectives,
+                              memory_order_relaxed);
+    }
+    atomic_store_explicit(&history->call_count, count, memory_order_release); /* pairs with list_calls_made() */
+    atomic_store_explicit(&history->in_call, !streams_of(job), memory_order_relaxed);
+    if (job->capture)
+        atomic_store(&history->has_graph, true);
+}
+
 static tutti_status check_messages(const struct job *job)
 {
     return flows_check(job->requests + job->collectives, job->count - job->collectives);
@@ -146,10 +166,15 @@ tutti_status jobs_run(struct job *jobs, int count)
     }
     if (status != TUTTI_OK)
         return status;
-    for (struct job *job = jobs; job < jobs + count; job++)
+    for (struct job *job = jobs; job < jobs + count; job++) {
         regions_begin_use(job->comm->regions);
+        if (job->comm->is_shown)
+            tracing_begin(job);
+    }
     if (with_streams)
         enqueue(jobs, count);
+    for (struct job *job = jobs; job < jobs + count; job++)
+        remember(job);
     if (with_streams < count)
         status = crew_run(run_to_end, jobs, count);
     for (struct job *job = jobs; job < jobs + count && status != TUTTI_OK; job++)
@@ -157,6 +182,9 @@ tutti_status jobs_run(struct job *jobs, int count)
             note(job, status);
     for (struct job *job = jobs; job < jobs + count; job++) {
         regions_end_use(job->comm->regions, job->capture != 0);
+        atomic_store_explicit(&job->comm->history.in_call, false, memory_order_relaxed);
+        if (job->comm->is_shown)
+            tracing_end(job);
         if (status == TUTTI_OK && job->status != TUTTI_OK)
             status = fault_status(job->comm);
     }

@@ -41,6 +41,14 @@ static inline bool request_is_message(const struct request *request)
     return request->collective == TUTTI_SEND || request->collective == TUTTI_RECV;
 }
 
+/* For those who describe the call: it has no algorithm. */
+static inline struct signature request_signature(const struct request *request)
+{
+    const bool is_message = request_is_message(request);
+    return signature_make(request->collective, is_message ? request->bytes : request->count, request->type, request->op,
+                          is_message ? 0 : request->root, 0);
+}
+
 struct kernel_launch {
     int kernel;
     struct grid grid; /* of no blocks if there is nothing to do */
