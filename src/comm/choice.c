@@ -46,10 +46,28 @@ static const char *try_mesh(const struct chooser *chooser, struct question quest
                                                                                 : "its packets do not fit the heap";
 }
 
+/* In one domain these would only repeat what others do. */
+static bool has_only_far_steps(enum generator generator, tutti_collective collective)
+{
+    return generator == GENERATOR_RAIL_DOUBLING || (generator == GENERATOR_RAIL_TREE && collective != TUTTI_ALL_REDUCE);
+}
+
+/* Between domains a barrier is a plan with no steps: the executor's meeting does it all. */
+static const char *try_meeting(const struct chooser *chooser, int way, struct schedule *schedule)
+{
+    if (chooser->cluster.domains == 1 || way >= FIRST_LOADED_WAY || way_generator(way) != GENERATOR_RAIL_TREE)
+        return "it has no form for this collective";
+    *schedule = cost_of_meeting(&chooser->domain, chooser->cluster.domains);
+    schedule->way = way;
+    return NULL;
+}
+
 const char *chooser_try(struct chooser *chooser, struct question question, int way, struct schedule *schedule)
 {
     if (way < FIRST_PLAN_WAY)
         return try_mesh(chooser, question, way, schedule);
+    if (question.collective == TUTTI_BARRIER)
+        return try_meeting(chooser, way, schedule);
     const struct plan *loaded = way >= FIRST_LOADED_WAY ? &chooser_loaded(chooser, way)->direct : NULL;
     if (loaded ? loaded->collective != (int)question.collective
                : !generator_serves(way_generator(way), question.collective))
@@ -58,6 +76,8 @@ const char *chooser_try(struct chooser *chooser, struct question question, int w
         return "it is for another root";
     if (chooser_ranks(chooser) == 1)
         return "one rank has nothing to send";
+    if (chooser->cluster.domains == 1 && !loaded && has_only_far_steps(way_generator(way), question.collective))
+        return "it is for several domains";
     const struct outline *outline = chooser_outline(chooser, question.collective, way);
     if (!outline)
         return "it has too many steps";
@@ -68,9 +88,8 @@ const char *chooser_try(struct chooser *chooser, struct question question, int w
 
 static bool keeps_one_order(const struct chooser *chooser, int way)
 {
-    const enum generator generator = way_generator(way);
-    return way < FIRST_PLAN_WAY || (chooser->cluster.domains > 1 && way < FIRST_LOADED_WAY &&
-                                    (generator == GENERATOR_TREE || generator == GENERATOR_RAIL_TREE));
+    return way < FIRST_PLAN_WAY ||
+           (chooser->cluster.domains > 1 && way < FIRST_LOADED_WAY && way_generator(way) == GENERATOR_RAIL_TREE);
 }
 
 static const char *object_to_loaded(const struct chooser *chooser, struct question question, int way)
@@ -170,7 +189,7 @@ static void ask_tuner(struct chooser *chooser, struct question question, struct 
 /* Where the settings' algorithms cannot serve a call, their protocols may still. */
 static bool fall_back(struct chooser *chooser, struct question question, struct schedule *best)
 {
-    const uint16_t algorithms = chooser->algorithms[question.collective];
+    const uint32_t algorithms = chooser->algorithms[question.collective];
     chooser->algorithms[question.collective] = BUILT_IN_WAYS;
     const bool found =
         fastest_built_in(chooser, question, true, best) || fastest_built_in(chooser, question, false, best);
@@ -203,15 +222,16 @@ bool chooser_decide(struct chooser *chooser, struct question question, struct wa
     return true;
 }
 
-/* In one domain, the mesh's staging serves every call. */
 const struct schedule *chooser_pick(struct chooser *chooser, struct question question)
 {
-    uint64_t key = (uint64_t)question.root << 56 | question.bytes << 8 | (question.collective + 1);
+    uint64_t key = (uint64_t)question.root << 52 | question.bytes << 4 | (question.collective + 1);
     struct remembered *slot = &chooser->remembered[(key * UINT64_C(0x9e3779b97f4a7c15) >> 59) % REMEMBERED_CHOICES];
-    if (slot->key == key)
+    if (slot->key == key && slot->root == question.root)
         return &slot->schedule;
-    chooser_decide(chooser, question, chooser->forced, &slot->schedule);
+    if (!chooser_decide(chooser, question, chooser->forced, &slot->schedule))
+        slot->schedule = (struct schedule){0};
     slot->key = key;
+    slot->root = question.root;
     if (slot->schedule.passed_over && !(chooser->told >> question.collective & 1) && chooser_ranks(chooser) > 1) {
         chooser->told |= 1 << question.collective;
         log_info(LOG_ENV | LOG_TUNING,

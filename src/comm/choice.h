@@ -31,7 +31,7 @@ struct chooser {
     int one_domain[2];
 
     /* From the settings. */
-    uint16_t algorithms[COLLECTIVE_COUNT], protocols[COLLECTIVE_COUNT]; /* a bit for each built-in way */
+    uint32_t algorithms[COLLECTIVE_COUNT], protocols[COLLECTIVE_COUNT]; /* a bit for each built-in way */
     uint64_t mesh_limit; /* it serves larger buffers only if nothing else can */
     bool mesh_is_off;
     bool one_order, plans_first;
@@ -47,6 +47,7 @@ struct chooser {
     struct outline outlines[GENERATOR_COUNT][CHOSEN_COLLECTIVES]; /* zeros until they are needed */
     struct remembered {
         uint64_t key; /* 0 for none */
+        int root;
         struct schedule schedule;
     } remembered[REMEMBERED_CHOICES];
 };
@@ -75,7 +76,7 @@ void describe_hardware(const struct domain *domain, const struct device *device,
 
 /* ---- Choosing (choice.c), for any collective but all_to_all_v ---- */
 
-/* Valid until the next call. */
+/* Valid until the next call. One of no blocks means that nothing can serve it. */
 const struct schedule *chooser_pick(struct chooser *chooser, struct question question);
 void chooser_forget(struct chooser *chooser);
 

@@ -43,6 +43,7 @@ static tutti_status read_algorithms(struct chooser *chooser)
         chooser->one_order = true;
     }
     chooser->algorithms[TUTTI_BARRIER] |= chooser->algorithms[TUTTI_BARRIER] & MESH_WAYS ? 0 : MESH_WAYS;
+    chooser->algorithms[TUTTI_BARRIER] |= ways_of(GENERATOR_RAIL_TREE);
     return status;
 }
 
@@ -84,12 +85,17 @@ static tutti_status fill_entry(const struct chooser *chooser, const tutti_plan *
 {
     const struct domain *domain = &chooser->domain;
     const struct plan *source = &plan->plan;
-    if (plan->declined || chooser->cluster.domains > 1)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", source->name,
-                    plan->declined ? plan->declined : "a loaded plan runs only inside one domain");
+    if (plan->declined)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", source->name, plan->declined);
     tutti_status status = plan_lower(source, &plan->graph, domain->max_blocks * domain->block_teams, &entry->direct);
     if (status != TUTTI_OK)
         return status;
+    /* Its file does not say where the ranks lie, so the model assumes the worst. */
+    if (chooser->cluster.domains > 1) {
+        struct outline *outline = &entry->direct.outline;
+        outline->far_hops = outline->hops;
+        outline->far_sent = outline->sent;
+    }
     if (entry->direct.ranks_differ)
         log_alert("the ranks of %s reduce one chunk in different orders, so floating results may differ between them",
                   source->name);
@@ -255,7 +261,7 @@ static uint64_t hash_settings(const struct chooser *chooser)
     uint64_t hash =
         hash_mix(chooser->mesh_limit, chooser->mesh_is_off << 2 | chooser->one_order << 1 | chooser->plans_first);
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
-        hash = hash_mix(hash, (uint64_t)chooser->algorithms[collective] << 16 | chooser->protocols[collective]);
+        hash = hash_mix(hash, (uint64_t)chooser->algorithms[collective] << 32 | chooser->protocols[collective]);
     for (const struct tuning_row *row = chooser->table.rows; row && row < chooser->table.rows + chooser->table.count;
          row++)
         hash = hash_mix(hash_mix(hash, row->max_bytes), (uint64_t)row->collective << 32 | (uint32_t)row->way);

@@ -89,9 +89,12 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
     struct chooser *chooser = &model->chooser;
     tutti_options options;
     tutti_status status = options_resolve("tutti_model_create", NULL, &options);
-    struct domain_wishes wishes = {topo ? link_of(topo->domains) : LINK_NVLINK, 0, options.min_blocks,
+    struct domain_wishes wishes = {topo ? link_of(topo->domains) : LINK_NVLINK,
+                                   0,
+                                   options.min_blocks,
                                    options.max_blocks ? (int)least(options.max_blocks, MAX_BLOCKS) : MAX_BLOCKS,
-                                   ASSUMED_PROCESSORS};
+                                   ASSUMED_PROCESSORS,
+                                   ranks};
     struct device *device = NULL;
     if (status == TUTTI_OK)
         status = place_ranks(model, topo, ranks, hosts ? hosts : 1, &wishes.size);

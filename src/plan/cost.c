@@ -18,35 +18,84 @@ static void lay_out(struct domain *domain)
     };
 }
 
+/* Bytes of slots for the messages from all other domains, and at most for those from one rank. */
+#define FAR_LANE_BUDGET (8 * MIB)
+#define FAR_PEER_BUDGET (4 * MIB)
+
+/* No call shares a launch, and only small ones go as packets. */
+static void lay_out_network(struct domain *domain)
+{
+    const struct processor *processor = links[domain->link].processor;
+    const uint64_t per_peer = least(FAR_LANE_BUDGET / domain->far.ranks, FAR_PEER_BUDGET) / LANE_SLOTS;
+    const uint64_t teams = (uint64_t)domain->max_blocks * domain->block_teams;
+    domain->network = NETWORK_RDMA;
+    domain->layout.small_slot = 0;
+    domain->layout.packet_half = least(processor->packet_half, 2 * MIB);
+    domain->layout.staging_half = domain->far.half = processor->far_half;
+    domain->far.lanes = clamp(per_peer / (128 * KIB), 1, least(teams, 4));
+    domain->far.lane_slot = greatest(per_peer / domain->far.lanes / 256, 1) * 256;
+}
+
 /* Kernels that wait for each other must all be resident. On a crowded GPU each block takes half a multiprocessor, so
  * that two communicators fit. One rank waits for nobody. */
 struct domain cost_shape_domain(struct domain_wishes wishes)
 {
     const struct processor *processor = links[wishes.link].processor;
-    const bool shares = processor->block_teams > 1 && wishes.size > 1;
+    const int ranks = (int)greatest(wishes.ranks, wishes.size);
+    const bool shares = processor->block_teams > 1 && ranks > 1;
     struct domain domain = {.link = wishes.link, .size = wishes.size, .block_teams = processor->block_teams};
-    uint64_t usual = wishes.size > 1 ? processor->blocks : processor->blocks_alone;
+    uint64_t usual = ranks > 1 ? processor->blocks : processor->blocks_alone;
     uint64_t room = shares ? least(wishes.max_blocks, wishes.processors) : (uint64_t)wishes.max_blocks;
     domain.max_blocks = (int)clamp(greatest(usual, wishes.min_blocks), 1, room);
     domain.min_blocks = (int)clamp(wishes.min_blocks, 1, domain.max_blocks);
     if (shares && 2 * domain.max_blocks > wishes.processors)
         domain.block_teams /= 2;
     lay_out(&domain);
+    domain.far.ranks = ranks;
+    if (ranks > wishes.size)
+        lay_out_network(&domain);
     return domain;
+}
+
+/* ---- The network ---- */
+
+static double network_rate(const struct domain *domain)
+{
+    const struct network *network = &networks[domain->network];
+    const double rate = domain->adapter_rate > 0 ? domain->adapter_rate : network->rate;
+    return network->most_rate > 0 && rate > network->most_rate ? network->most_rate : rate;
+}
+
+double cost_of_network(const struct domain *domain, int hops, uint64_t bytes)
+{
+    return domain->network ? hops * networks[domain->network].hop + (double)bytes / network_rate(domain) : 0;
+}
+
+struct schedule cost_of_meeting(const struct domain *domain, int domains)
+{
+    const struct link *link = &links[domain->link];
+    const int stages = 32 - __builtin_clz(domains - 1);
+    return (struct schedule){.blocks = domain->min_blocks,
+                             .teams = 1,
+                             .threads = TEAM_THREADS,
+                             .microseconds = link->processor->launch + (domain->size > 1 ? 2 * link->packet_hop : 0) +
+                                             cost_of_network(domain, stages, 0)};
 }
 
 /* ---- Plans ---- */
 
 static double predict_plan(const struct domain *domain, const struct outline *outline, double chunk, bool staged,
-                           int blocks, double rounds)
+                           const struct schedule *schedule, double rounds)
 {
+    const struct network *network = &networks[domain->network];
     const struct link *link = &links[domain->link];
     const struct processor *processor = link->processor;
     const double swell = staged ? 1 : (double)processor->packet_bytes / processor->packet_payload;
-    const double near = outline->sent * chunk * swell, far = outline->far_sent * chunk * swell;
+    const double near = outline->sent * chunk * swell, far = outline->far_sent * chunk;
     const double writes = near + far + outline->stored * chunk;
-    double transfer = (writes + 0.8 * (near + far)) / (blocks * processor->block_rate);
-    transfer = longer(transfer, far / (domain->adapter_rate > 0 ? domain->adapter_rate : network.port_rate));
+    double transfer = (writes + 0.8 * (near + far)) / (schedule->blocks * processor->block_rate);
+    const double puts = (double)divide_up(outline->far_sent, outline->width) * schedule->lanes * schedule->pieces;
+    transfer = longer(transfer, cost_of_network(domain, 0, (uint64_t)far) + puts * network->message);
     if (link->port_rate > 0)
         transfer = longer(transfer, near / port_rate_of(domain, outline->spreads));
     if (link->fabric_rate[staged] > 0)
@@ -54,8 +103,8 @@ static double predict_plan(const struct domain *domain, const struct outline *ou
 
     /* A team's rounds follow each other, except along a chain, where a round is one step. */
     const double hop = (staged ? link->flag_hop : link->packet_hop) + processor->step_time[staged];
-    const double path = (outline->hops - outline->far_hops) * hop +
-                        outline->far_hops * (staged ? network.flag_hop : network.packet_hop);
+    const double far_hop = network->hop + (staged ? 0 : schedule->piece * outline->width / processor->far_packet_rate);
+    const double path = (outline->hops - outline->far_hops) * hop + outline->far_hops * far_hop;
     const double round =
         longer(outline->steps > 1 ? path : 0, outline->steps * (staged ? hop : processor->step_time[staged]));
     const double waits = longer(path, round) + longer(rounds - 1, 0) * round;
@@ -73,6 +122,16 @@ static void seat_teams(const struct domain *domain, uint64_t teams, struct sched
     schedule->threads = schedule->teams * TEAM_THREADS;
 }
 
+/* `held` is the number of pieces for which each needs room. */
+static uint64_t lanes_for(const struct domain *domain, uint64_t bytes, uint64_t held)
+{
+    const struct network *network = &networks[domain->network];
+    if (!domain->network)
+        return divide_up(bytes, links[domain->link].processor->block_load / 4);
+    const uint64_t deep = domain->layout.staging_half / (greatest(held, 1) * network->deep_piece);
+    return least(divide_up(bytes, network->lane_load), clamp(least(deep, bytes / network->deep_piece), 4, MAX_TEAMS));
+}
+
 const char *cost_of_plan(const struct domain *domain, const struct outline *outline, uint64_t bytes, bool staged,
                          struct schedule *schedule)
 {
@@ -87,8 +146,8 @@ const char *cost_of_plan(const struct domain *domain, const struct outline *outl
     const uint64_t boxes =
         (uint64_t)outline->blocks * outline->channels * outline->width * (staged ? CHANNEL_SLOTS : outline->depth);
     const uint64_t held = outline->blocks * outline->scratch + (staged ? boxes : 0);
-    const uint64_t wanted = greatest(divide_up(chunk * outline->width, processor->block_load / 4),
-                                     divide_up(domain->min_blocks, outline->blocks));
+    const uint64_t wanted =
+        greatest(lanes_for(domain, chunk * outline->width, held), divide_up(domain->min_blocks, outline->blocks));
     const uint64_t lanes =
         clamp(least(wanted, domain->layout.staging_half / (greatest(held, 1) * grain)), 1, teams / outline->blocks);
     const uint64_t share = divide_up(chunk, lanes), room = domain->layout.staging_half / (lanes * greatest(held, 1));
@@ -96,7 +155,8 @@ const char *cost_of_plan(const struct domain *domain, const struct outline *outl
     if (!unit)
         return "its boxes do not fit the heap";
     /* Where a round uses each box once, as in a tree, it costs the whole path: then fewer rounds beat the cache. */
-    const uint64_t window = window_of(domain) * (outline->depth == 1 && outline->steps > 1 ? 4 : 1);
+    const uint64_t window = domain->network ? domain->layout.staging_half
+                                            : window_of(domain) * (outline->depth == 1 && outline->steps > 1 ? 4 : 1);
     const uint64_t deepest = staged ? clamp(window / (lanes * held), unit, room) / unit * unit : share;
     const uint64_t pieces = divide_up(share, deepest);
     const uint64_t piece = round_up(divide_up(share, pieces), unit);
@@ -108,7 +168,7 @@ const char *cost_of_plan(const struct domain *domain, const struct outline *outl
 
     *schedule = (struct schedule){.piece = piece, .pieces = pieces, .row = row, .lanes = lanes};
     seat_teams(domain, lanes * outline->blocks, schedule);
-    schedule->microseconds = predict_plan(domain, outline, (double)bytes / outline->chunks, staged, schedule->blocks,
+    schedule->microseconds = predict_plan(domain, outline, (double)bytes / outline->chunks, staged, schedule,
                                           (double)share / (double)deepest);
     return NULL;
 }

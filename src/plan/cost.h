@@ -8,6 +8,9 @@
 
 enum link_kind { LINK_HOST_MEMORY, LINK_SHARED_GPU, LINK_NVLINK, LINK_XGMI, LINK_PCIE, LINK_PINNED };
 
+/* What joins a communicator's domains. */
+enum network_kind { NETWORK_NONE, NETWORK_RDMA, NETWORK_TCP };
+
 enum variant { ONESHOT_PACKETS, TWOSHOT_PACKETS, ONESHOT_STAGED, TWOSHOT_STAGED, VARIANT_COUNT };
 
 enum {
@@ -29,13 +32,16 @@ static inline bool variant_is_staged(enum variant variant)
 const char *variant_name(enum variant variant);
 const char *link_name(enum link_kind link);
 
-/* Ranks that can load and store each other's memory. */
+/* Ranks that can load and store each other's memory. Where a communicator has several domains, one of these stands for
+ * them all: it has the size of the largest. */
 struct domain {
     enum link_kind link;
     int size;
     int min_blocks, max_blocks;
     int block_teams;
     struct layout layout;
+    enum network_kind network;
+    struct far_layout far; /* zeros but for `ranks` if there is no network */
 
     /* From a topology, or zeros. Rates are in bytes per microsecond. */
     bool uneven;         /* half of its ranks reach the others through a link that they share */
@@ -48,6 +54,7 @@ struct domain_wishes {
     int size;
     int min_blocks, max_blocks;
     int processors; /* a GPU's multiprocessors for each rank that shares it */
+    int ranks;      /* of the communicator, if that has more domains; or 0. The network is then NETWORK_RDMA */
 };
 
 struct domain cost_shape_domain(struct domain_wishes wishes);
@@ -77,6 +84,12 @@ bool cost_choose(const struct domain *domain, tutti_collective collective, uint6
  * or NULL. */
 const char *cost_of_plan(const struct domain *domain, const struct outline *outline, uint64_t bytes, bool staged,
                          struct schedule *schedule);
+
+/* Microseconds that the network adds to a launch which sends it `bytes`, in `hops` after another. */
+double cost_of_network(const struct domain *domain, int hops, uint64_t bytes);
+
+/* For a barrier of `domains` domains. */
+struct schedule cost_of_meeting(const struct domain *domain, int domains);
 
 /* For `calls` small ones that share a launch, whose largest slice has `bytes`. */
 struct schedule cost_of_batch(const struct domain *domain, int calls, uint32_t bytes, const struct schedule *slowest);

@@ -1,161 +1,7 @@
-/* Rings and trees are written over groups of ranks. Inside a group everyone talks to everyone, and member j of each
- * group forms rail j, on which the ring or the tree runs. A flat algorithm is the case of one rank in each group. */
-#include "plan/generate.h"
-
+/* The generators of rings, of Bruck's algorithm and of pairwise exchange, and the table of all. */
 #include <stdio.h>
 
-/* One block of one rank, while it is built. */
-struct view {
-    struct plan *plan;
-    const struct recipe *recipe;
-    bool flat;
-    int groups, rails, widest; /* the smallest group has `rails` members, and the largest `widest` */
-    int rank, group, member;
-    int block, blocks;
-};
-
-static int wrap(int value, int size)
-{
-    return (value % size + size) % size;
-}
-
-static int domain_of(struct cluster cluster, int rank)
-{
-    int low = 0;
-    for (int high = cluster.domains; high - low > 1;)
-        *(cluster.firsts[(low + high) / 2] <= rank ? &low : &high) = (low + high) / 2;
-    return low;
-}
-
-static int turned(struct cluster cluster, int rank, int turn)
-{
-    const int *domain = &cluster.firsts[domain_of(cluster, rank)];
-    return domain[0] + wrap(rank - domain[0] + turn, domain[1] - domain[0]);
-}
-
-/* Each block's flat ring turns the domains by one more, so that it leaves them through another rank's adapter. */
-static int rank_at(const struct view *v, int group, int member)
-{
-    group = wrap(group, v->groups);
-    return v->flat ? turned(v->recipe->cluster, group, v->block) : v->recipe->cluster.firsts[group] + member;
-}
-
-static int members(const struct view *v, int group)
-{
-    const int *firsts = &v->recipe->cluster.firsts[v->flat ? 0 : wrap(group, v->groups)];
-    return v->flat ? 1 : firsts[1] - firsts[0];
-}
-
-/* ---- Steps ---- */
-
-static void begin(const struct view *v, int chunk, int count)
-{
-    plan_add_step(v->plan, (struct plan_step){.count = count, .part = chunk % v->plan->chunks});
-}
-
-static void take(const struct view *v, enum plan_place place, int chunk)
-{
-    plan_from(v->plan, place, v->rank, chunk);
-}
-
-static void store(const struct view *v, enum plan_place place, int chunk)
-{
-    plan_to(v->plan, place, v->rank, chunk);
-}
-
-static void receive(const struct view *v, int from, int channel)
-{
-    plan_from(v->plan, PLACE_CHANNEL, from, channel * v->blocks + v->block);
-}
-
-static void send(const struct view *v, int to, int channel)
-{
-    plan_to(v->plan, PLACE_CHANNEL, to, channel * v->blocks + v->block);
-}
-
-/* After the sources of the step whose result holds all ranks. */
-static void complete(const struct view *v)
-{
-    struct plan *plan = v->plan;
-    if (!plan->overflowed && plan->steps[plan->step_count - 1].sources > 1)
-        plan->steps[plan->step_count - 1].flags |= STEP_COMPLETES;
-}
-
-/* ---- Inside a group, a channel for each distance. The rails' channels come after those. ---- */
-
-static void from_member(const struct view *v, int member)
-{
-    receive(v, rank_at(v, v->group, member), wrap(v->member - member, members(v, v->group)) - 1);
-}
-
-static void to_member(const struct view *v, int member)
-{
-    send(v, rank_at(v, v->group, member), wrap(member - v->member, members(v, v->group)) - 1);
-}
-
-static void from_rail(const struct view *v, int group, int channel)
-{
-    receive(v, rank_at(v, group, v->member), v->widest - 1 + channel);
-}
-
-static void to_rail(const struct view *v, int group, int channel)
-{
-    send(v, rank_at(v, group, v->member), v->widest - 1 + channel);
-}
-
-enum { NO_CHUNK = -1 };
-
-/* The chunk that a rail carries for a group. Where each rank has a slice, a group with more members than there are
- * rails needs several laps. */
-static int chunk_of(const struct view *v, int group, int rail, int lap)
-{
-    if (rail >= v->rails)
-        return NO_CHUNK;
-    if (v->recipe->collective == TUTTI_ALL_REDUCE)
-        return (wrap(group, (int)v->plan->chunks / v->rails / v->blocks) * v->rails + rail) * v->blocks + v->block;
-    int member = lap * v->rails + rail;
-    return member < members(v, group) ? rank_at(v, group, member) * v->blocks + v->block : NO_CHUNK;
-}
-
-/* Hands each rail its chunk of the input, and begins the step that reduces this rank's. False if it has none. */
-static bool reduce_in_group(const struct view *v, int group, int lap)
-{
-    for (int i = 1; i <= v->rails; i++) {
-        int rail = (v->member + i) % v->rails, chunk = chunk_of(v, group, rail, lap);
-        if (rail == v->member || chunk == NO_CHUNK)
-            continue;
-        begin(v, chunk, 1);
-        take(v, PLACE_INPUT, chunk);
-        to_member(v, rail);
-    }
-    int chunk = chunk_of(v, group, v->member, lap);
-    if (chunk == NO_CHUNK)
-        return false;
-    begin(v, chunk, 1);
-    for (int member = 0; member < members(v, v->group); member++)
-        member == v->member ? take(v, PLACE_INPUT, chunk) : from_member(v, member);
-    return true;
-}
-
-/* Ends a step whose result everyone in the group needs. */
-static void share_in_group(const struct view *v, int chunk)
-{
-    for (int i = 1; i < members(v, v->group); i++)
-        to_member(v, (v->member + i) % members(v, v->group));
-    store(v, PLACE_OUTPUT, chunk);
-}
-
-static void collect_in_group(const struct view *v, int group, int lap)
-{
-    for (int rail = 0; rail < v->rails; rail++) {
-        int chunk = chunk_of(v, group, rail, lap);
-        if (rail == v->member || chunk == NO_CHUNK)
-            continue;
-        begin(v, chunk, 1);
-        from_member(v, rail);
-        store(v, PLACE_OUTPUT, chunk);
-    }
-}
+#include "plan/view.h"
 
 /* ---- Rings ---- */
 
@@ -232,11 +78,6 @@ static void ring_chain(const struct view *v)
         store(v, PLACE_OUTPUT, v->block);
 }
 
-static int laps_of(const struct view *v)
-{
-    return (int)divide_up(v->widest, v->rails);
-}
-
 static void ring(const struct view *v)
 {
     if (collective_has_root(v->recipe->collective)) {
@@ -260,92 +101,6 @@ static struct outline ring_outline(const struct view *v)
         .depth = collective_has_root(v->recipe->collective) ? 1 : passes * (v->groups - !meshes) + meshes,
         .hops = passes * (v->groups - 1 + meshes),
         .far_hops = passes * (domains - 1),
-    };
-}
-
-/* ---- Double binary trees ---- */
-
-/* Nodes are numbered from 1 in order, so a node's height is its count of trailing zeros, and the odd ones are leaves.
- * The second tree shifts the numbers by one: no group is an inner node of both, and each sends what it would in a ring.
- * A number of 0 stands for no node. */
-struct node {
-    int tree, number, parent, children[2];
-};
-
-static struct node node_of(const struct view *v, int tree)
-{
-    const int number = (v->group + tree) % v->groups + 1, bit = number & -number;
-    struct node node = {tree, number, 0, {bit > 1 ? number - bit / 2 : 0, 0}};
-    for (int reach = bit / 2; reach && !node.children[1]; reach /= 2)
-        node.children[1] = number + reach <= v->groups ? number + reach : 0;
-    for (int up = 2 * bit; up <= v->groups && !node.parent; up *= 2)
-        node.parent = ((number & -up) | up) <= v->groups ? (number & -up) | up : 0;
-    return node;
-}
-
-/* Each tree has a channel for each direction and side. */
-static void along_edge(const struct view *v, struct node node, int other, bool sends)
-{
-    const bool to_parent = other == node.parent;
-    const int side = to_parent ? node.number > other : other > node.number;
-    if (other)
-        (sends ? to_rail : from_rail)(v, other - 1 - node.tree, 4 * node.tree + 2 * (sends != to_parent) + side);
-}
-
-static void pass_down(const struct view *v, struct node node)
-{
-    along_edge(v, node, node.children[0], true);
-    along_edge(v, node, node.children[1], true);
-    share_in_group(v, chunk_of(v, node.tree, v->member, 0));
-}
-
-/* A rank works on the tree in which it is lower first on the way up, and last on the way down. */
-static void tree(const struct view *v)
-{
-    const int trees = (int)v->plan->chunks / v->rails;
-    const int lower = trees == 2 && __builtin_ctz(node_of(v, 1).number) < __builtin_ctz(node_of(v, 0).number);
-    for (int i = 0; i < trees; i++) {
-        struct node node = node_of(v, i ^ lower);
-        if (!reduce_in_group(v, node.tree, 0))
-            continue;
-        along_edge(v, node, node.children[0], false);
-        along_edge(v, node, node.children[1], false);
-        along_edge(v, node, node.parent, true);
-        if (!node.parent) {
-            complete(v);
-            pass_down(v, node);
-        }
-    }
-    for (int i = trees - 1; i >= 0; i--) {
-        struct node node = node_of(v, i ^ lower);
-        if (v->member < v->rails && node.parent) {
-            begin(v, chunk_of(v, node.tree, v->member, 0), 1);
-            along_edge(v, node, node.parent, false);
-            pass_down(v, node);
-        }
-        collect_in_group(v, node.tree, 0);
-    }
-}
-
-static uint32_t log2_down(int value)
-{
-    return 31 - __builtin_clz(value);
-}
-
-static uint32_t log2_up(int value)
-{
-    return log2_down(2 * value - 1);
-}
-
-static struct outline tree_outline(const struct view *v)
-{
-    const int trees = v->groups > 1 && !v->recipe->one_order ? 2 : 1, meshes = v->widest > 1;
-    return (struct outline){
-        .chunks = trees * v->rails,
-        .channels = v->widest - 1 + 4 * trees,
-        .depth = meshes ? 2 * trees : 1,
-        .hops = 2 * (log2_down(v->groups) + meshes),
-        .far_hops = 2 * log2_down(v->recipe->cluster.domains),
     };
 }
 
@@ -420,41 +175,46 @@ static struct outline bruck_outline(const struct view *v)
 
 /* ---- Pairwise exchange ---- */
 
-/* In turn t, the ranks whose numbers add up to t trade. Each sends a slice before it overwrites it, so it works in
- * place. A gather or a scatter keeps only the root's trades. */
-static void pairwise(const struct view *v)
+/* Across a network, so many turns' slices are on their way at once. */
+static int turns_at_once(const struct view *v)
+{
+    return v->recipe->cluster.domains > 1 ? 64 : 1;
+}
+
+/* In turn t, the ranks whose numbers add up to t trade. A gather or a scatter keeps only the root's trades. */
+static void trade(const struct view *v, int turn, bool sending)
 {
     const tutti_collective collective = v->recipe->collective;
-    const int root = v->recipe->root;
-    for (int turn = 0; turn < v->groups; turn++) {
-        const int peer = wrap(turn - v->rank, v->groups);
-        const bool sends = collective == TUTTI_ALL_TO_ALL || root == (collective == TUTTI_GATHER ? peer : v->rank);
-        const bool receives = collective == TUTTI_ALL_TO_ALL || root == (collective == TUTTI_GATHER ? v->rank : peer);
-        if (sends) {
-            begin(v, 0, 1);
-            take(v, PLACE_INPUT, input_is_sliced(collective) ? peer : 0);
-        }
-        if (sends && peer != v->rank)
-            send(v, peer, turn);
-        if (receives && peer != v->rank) {
-            begin(v, 0, 1);
-            receive(v, peer, turn);
-        }
-        if (receives)
-            store(v, PLACE_OUTPUT, output_is_sliced(collective) ? peer : 0);
-    }
+    const int peer = wrap(turn - v->rank, v->groups);
+    const bool alone = peer == v->rank;
+    if ((alone && !sending) || (collective != TUTTI_ALL_TO_ALL &&
+                                v->recipe->root != ((collective == TUTTI_GATHER) == sending ? peer : v->rank)))
+        return;
+    begin(v, 0, 1);
+    sending ? take(v, PLACE_INPUT, input_is_sliced(collective) ? peer : 0) : receive(v, peer, turn);
+    sending && !alone ? send(v, peer, turn) : store(v, PLACE_OUTPUT, output_is_sliced(collective) ? peer : 0);
+}
+
+/* A slice is sent before it is overwritten, so this works in place. */
+static void pairwise(const struct view *v)
+{
+    for (int first = 0; first < v->groups; first += turns_at_once(v))
+        for (int sending = 1; sending >= 0; sending--)
+            for (int turn = first; turn < (int)least(first + turns_at_once(v), v->groups); turn++)
+                trade(v, turn, sending);
 }
 
 static struct outline pairwise_outline(const struct view *v)
 {
     const bool trades = v->recipe->collective == TUTTI_ALL_TO_ALL, far = v->recipe->cluster.domains > 1;
-    const uint32_t hops = trades ? v->groups - 1 : 1;
+    const uint32_t hops = trades ? divide_up(v->groups - 1, turns_at_once(v)) : 1;
     return (struct outline){.chunks = 1, .channels = v->groups, .depth = 1, .hops = hops, .far_hops = far ? hops : 0};
 }
 
 /* ---- The table ---- */
 
 #define SLICED (1 << TUTTI_ALL_GATHER | 1 << TUTTI_REDUCE_SCATTER)
+#define ROOTED (1 << TUTTI_BROADCAST | 1 << TUTTI_REDUCE)
 
 static const struct {
     void (*steps)(const struct view *v);
@@ -462,14 +222,15 @@ static const struct {
     unsigned collectives;
     bool on_rails;
 } generators[GENERATOR_COUNT] = {
-    [GENERATOR_RING] = {ring, ring_outline, 1 << TUTTI_ALL_REDUCE | SLICED | 1 << TUTTI_BROADCAST | 1 << TUTTI_REDUCE,
-                        false},
-    [GENERATOR_TREE] = {tree, tree_outline, 1 << TUTTI_ALL_REDUCE, false},
+    [GENERATOR_RING] = {ring, ring_outline, 1 << TUTTI_ALL_REDUCE | SLICED | ROOTED, false},
+    [GENERATOR_TREE] = {tree_steps, tree_outline, 1 << TUTTI_ALL_REDUCE, false},
     [GENERATOR_BRUCK] = {bruck, bruck_outline, SLICED, false},
     [GENERATOR_PAIRWISE] = {pairwise, pairwise_outline, 1 << TUTTI_ALL_TO_ALL | 1 << TUTTI_GATHER | 1 << TUTTI_SCATTER,
                             false},
     [GENERATOR_RAIL_RING] = {ring, ring_outline, 1 << TUTTI_ALL_REDUCE | SLICED, true},
-    [GENERATOR_RAIL_TREE] = {tree, tree_outline, 1 << TUTTI_ALL_REDUCE, true},
+    [GENERATOR_RAIL_TREE] = {tree_steps, tree_outline, 1 << TUTTI_ALL_REDUCE | 1 << TUTTI_REDUCE_SCATTER | ROOTED,
+                             true},
+    [GENERATOR_RAIL_DOUBLING] = {doubling_steps, doubling_outline, 1 << TUTTI_ALL_REDUCE, true},
 };
 
 const char *generator_name(enum generator generator)
@@ -550,7 +311,11 @@ tutti_status generate_outline(struct recipe recipe, struct outline *outline)
     /* The first ranks may lie too deep in their domain to see these. */
     if (recipe.cluster.domains > 1 && recipe.generator == GENERATOR_RING)
         outline->far_sent = greatest(outline->far_sent, outline->sent / outline->blocks);
-    if (recipe.cluster.domains > 1 && (recipe.generator == GENERATOR_TREE || recipe.generator == GENERATOR_RAIL_TREE))
+    if (recipe.cluster.domains > 1 && (recipe.generator == GENERATOR_TREE || recipe.generator == GENERATOR_RAIL_TREE) &&
+        recipe.collective == TUTTI_ALL_REDUCE)
         outline->far_sent = greatest(outline->far_sent, least(recipe.cluster.domains, recipe.one_order ? 3 : 4));
+    else if (recipe.cluster.domains > 2 && recipe.generator == GENERATOR_RAIL_TREE &&
+             recipe.collective != TUTTI_BROADCAST)
+        outline->far_sent *= 2; /* an inner node takes in twice what a leaf sends */
     return status;
 }

@@ -11,7 +11,8 @@
     X(GENERATOR_BRUCK, "bruck")         \
     X(GENERATOR_PAIRWISE, "pairwise")   \
     X(GENERATOR_RAIL_RING, "rail-ring") \
-    X(GENERATOR_RAIL_TREE, "rail-tree")
+    X(GENERATOR_RAIL_TREE, "rail-tree") \
+    X(GENERATOR_RAIL_DOUBLING, "rail-doubling")
 // clang-format on
 
 #define GENERATOR_CONSTANT(constant, name) constant,

@@ -17,6 +17,8 @@ static const struct processor cpu = {
     .packet_half = 512 * KIB,
     .staging_half = 1 * MIB,
     .lane_budget = 16 * MIB,
+    .far_half = 4 * MIB,
+    .far_packet_rate = 8e3,
 };
 
 static const struct processor gpu = {
@@ -37,6 +39,8 @@ static const struct processor gpu = {
     .packet_half = 8 * MIB,
     .staging_half = 16 * MIB,
     .lane_budget = 32 * MIB,
+    .far_half = 16 * MIB,
+    .far_packet_rate = 1.4e3,
 };
 
 /* The first two are fitted to measurements. NVLink's are published figures for an H100: 370 GB/s in a ring, and a
@@ -58,8 +62,11 @@ const struct link links[] = {
     [LINK_PINNED] = {"pinned host memory", &gpu, 4.0, 8.0, .port_rate = 24e3, .window = 16 * MIB},
 };
 
-/* Between domains, assumed: one 400 Gb/s adapter for each rank, and a proxy at each end. */
-const struct link network = {"a network", &gpu, 6.0, 10.0, .port_rate = 48e3};
+/* RDMA's are assumed, for one 400 Gb/s adapter for each rank. */
+const struct network networks[] = {
+    [NETWORK_RDMA] = {8.0, 0.3, 48e3, 0, 8 * KIB, 32 * KIB},
+    [NETWORK_TCP] = {25.0, 4.0, 3e3, 3e3, 64 * KIB, 512 * KIB},
+};
 
 const char *link_name(enum link_kind link)
 {

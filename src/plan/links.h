@@ -17,6 +17,8 @@ struct processor {
     uint32_t share_grain; /* a block's share of packets is a multiple of this payload */
     uint32_t piece_grain; /* and a staged piece of this */
     uint32_t small_slot, packet_half, staging_half, lane_budget;
+    uint32_t far_half;      /* the staging half where there is a network */
+    double far_packet_rate; /* at which a team that moves packets reads what the network has brought */
 };
 
 struct link {
@@ -30,7 +32,17 @@ struct link {
     uint32_t cache;              /* and all the ranks' together; 0 for no such limit */
 };
 
-extern const struct link links[], network;
+struct network {
+    double hop;          /* microseconds from one kernel to another, through both proxies */
+    double message;      /* microseconds of a proxy's time for each put */
+    double rate;         /* of one rank, unless its adapters are known */
+    double most_rate;    /* and the most that they can give; 0 for no such limit */
+    uint32_t lane_load;  /* bytes of a chunk that are worth one more lane */
+    uint32_t deep_piece; /* larger calls take fewer lanes, to have room for pieces of this size */
+};
+
+extern const struct link links[];
+extern const struct network networks[];
 
 static inline uint64_t clamp(uint64_t value, uint64_t low, uint64_t high)
 {

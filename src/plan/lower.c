@@ -275,8 +275,7 @@ tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph,
 
 /* Of one channel in one direction. */
 struct traffic_count {
-    uint16_t messages;
-    uint8_t peer;
+    uint16_t messages, peer;
 };
 
 /* False if the operand breaks the outline's promises. */
@@ -306,8 +305,9 @@ static bool compile_block(const struct plan *plan, const struct plan_block *bloc
     uint32_t count = 0;
     for (uint32_t i = 0; i < block->count; i++) {
         const struct plan_step *step = &plan->steps[block->first + i];
-        instructions[i] = (struct instruction){
-            count, step->part, step->count, step->sources, step->targets, false, step->flags & STEP_COMPLETES};
+        instructions[i] =
+            (struct instruction){count,         step->part,    step->count,
+                                 step->sources, step->targets, .completes = (step->flags & STEP_COMPLETES) != 0};
         for (uint32_t k = 0; k < step->sources + step->targets; k++, count++) {
             if (k >= MAX_TERMS || !make_term(plan, step, k, counts, &terms[count]))
                 return false;
@@ -340,4 +340,33 @@ tutti_status plan_compile(const struct plan *direct, int rank, struct program *p
             return fail(TUTTI_ERROR_INTERNAL, "block %u of rank %d in %s does not fit its outline", i, rank,
                         direct->name);
     return TUTTI_OK;
+}
+
+static void seat_term(const struct seating *seating, struct instruction *step, struct term *term)
+{
+    const bool sliced = term->place == PLACE_INPUT
+                            ? input_is_sliced(seating->collective)
+                            : term->place == PLACE_OUTPUT && output_is_sliced(seating->collective);
+    if (sliced && seating->ranks)
+        term->index = seating->ranks[term->index];
+    if (term->place != PLACE_CHANNEL)
+        return;
+    const int rank = seating->ranks ? seating->ranks[term->peer] : term->peer;
+    const int member = seating->member(seating->context, rank);
+    term->peer = member >= 0 ? member : rank;
+    if (member < 0) {
+        term->place = PLACE_FAR;
+        step->far_sources |= !term->is_target;
+        step->far_targets |= term->is_target;
+    }
+}
+
+void plan_seat(const struct seating *seating, struct program program, void *code)
+{
+    struct instruction *instructions = code;
+    struct term *terms = (struct term *)(instructions + program.blocks * program.instructions);
+    for (uint32_t block = 0; block < program.blocks; block++)
+        for (struct instruction *step = instructions + block * program.instructions; step->sources; step++)
+            for (int k = 0; k < step->sources + step->targets; k++)
+                seat_term(seating, step, &terms[block * program.terms + step->first + k]);
 }

@@ -13,4 +13,16 @@ tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph,
 /* One rank's part of a direct plan. The caller frees `*code`, and sets the program's offset. */
 tutti_status plan_compile(const struct plan *direct, int rank, struct program *program, void **code);
 
+/* How a plan's ranks lie in a communicator, as one of them sees it. */
+struct seating {
+    tutti_collective collective;
+    const int *ranks; /* the communicator's, for each of the plan's; NULL if they are the same */
+    int (*member)(const void *context, int rank); /* a rank's number in this one's domain, or -1 */
+    const void *context;
+};
+
+/* Gives the slices of a compiled program to their ranks. A peer in the domain gets its number there. One outside keeps
+ * its rank, and its channel becomes PLACE_FAR. With `ranks`, no step may take several slices. */
+void plan_seat(const struct seating *seating, struct program program, void *code);
+
 #endif

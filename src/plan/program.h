@@ -18,6 +18,7 @@ enum plan_place {
     PLACE_SIGNAL,  /* a counting semaphore: no data */
     PLACE_STEP,    /* as a source, the end of a step of the same rank: no data */
     PLACE_COUNT,
+    PLACE_FAR = PLACE_COUNT, /* only in a program: a channel from or to another domain */
 };
 
 enum {
@@ -41,7 +42,8 @@ struct term {
     alignas(16) uint32_t index; /* a slice of a user's buffer, a chunk of scratch, or a channel */
     uint32_t part;
     uint16_t message, messages; /* on a channel: its place among those of one round, and their number */
-    uint8_t place, peer, is_target, unused;
+    uint16_t peer;              /* a rank of the plan; once the program is seated, as plan_seat() says */
+    uint8_t place, is_target;
 };
 
 /* One with no sources ends its block. */
@@ -49,7 +51,8 @@ struct instruction {
     alignas(16) uint32_t first; /* among its block's terms */
     uint32_t part, count;
     uint8_t sources, targets;
-    uint8_t reads_input, completes;
+    uint8_t reads_input : 1, completes : 1;
+    uint8_t far_sources : 1, far_targets : 1;
 };
 
 /* Every block has room for as many instructions, and as many terms, as the longest. All instructions come first. */
