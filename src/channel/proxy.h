@@ -1,0 +1,45 @@
+/* The proxy: one thread for each device of a process, which does for kernels what they cannot do themselves. It runs
+ * while it has a client.
+ *
+ * A kernel cannot wake a thread. So while some client says that kernels may post work, the proxy polls: at first
+ * without a pause, and then between naps that are a small part of the time for which it has been idle. Otherwise it
+ * sleeps. No client may wait, or call the driver on behalf of a collective: that call could queue behind the kernel
+ * that waits for it. */
+#ifndef TUTTI_CHANNEL_PROXY_H
+#define TUTTI_CHANNEL_PROXY_H
+
+#include <pthread.h>
+
+#include "device/device.h"
+
+/* What would end a client's rest. */
+struct proxy_rest {
+    bool polls;           /* a kernel may post work at any time */
+    int descriptor;       /* becomes readable; or -1 */
+    uint64_t nanoseconds; /* pass; may be UINT64_MAX */
+};
+
+/* Its functions are called on the proxy's thread. */
+struct proxy_client {
+    void *user;
+    bool (*progress)(void *user);          /* returns whether anything moved */
+    struct proxy_rest (*rest)(void *user); /* asked before the proxy sleeps; NULL for one that always polls */
+
+    /* The proxy's. */
+    struct proxy *proxy;
+    struct proxy_client *next;
+};
+
+/* The client stays the caller's, and must not move until it has left. */
+tutti_status proxy_join(struct device *device, struct proxy_client *client);
+
+/* Afterwards its functions are not called. One that has not joined is allowed. Not from the proxy's thread. */
+void proxy_leave(struct proxy_client *client);
+
+pthread_t proxy_thread(const struct proxy_client *client);
+
+/* Call it from any thread, after a sequentially consistent store that changes what `rest` says. It is one load unless
+ * the proxy is asleep. */
+void proxy_wake(struct proxy_client *client);
+
+#endif
