@@ -7,7 +7,7 @@
 #include "kernels/cpu/fold.h"
 #include "kernels/moves.h"
 
-enum { PAYLOAD_OFFSET = 32, PACKET_CHUNK = CPU_PACKET_PAYLOAD };
+enum { PAYLOAD_OFFSET = CPU_PACKET_PAYLOAD < 32 ? 8 : 32, PACKET_CHUNK = CPU_PACKET_PAYLOAD };
 
 DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
 {

@@ -1,0 +1,16 @@
+add_library(standin_core STATIC graphs.c kernels.c machine.c memory.c streams.c tasks.c)
+target_include_directories(standin_core PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(standin_core PRIVATE device fold)
+# Speed does not matter here, and the kernels take long to optimise.
+set_property(SOURCE kernels.c PROPERTY COMPILE_OPTIONS -O1 -g1)
+
+if(NOT HAVE_CUDA)
+    return()
+endif()
+
+# A program finds it through LD_LIBRARY_PATH=<build>/lib/standin.
+add_library(standin_cuda SHARED cuda.c cuda_memory.c cuda_streams.c)
+target_include_directories(standin_cuda SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
+target_link_libraries(standin_cuda PRIVATE standin_core)
+set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                              LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
