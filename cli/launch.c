@@ -98,11 +98,17 @@ static int first_rank_of(const struct launch *launch, int host)
     return host * (launch->processes / host_count(launch)) + (host < over ? host : over);
 }
 
-static void set_rank_variables(const struct launch *launch, int rank)
+int launch_host_of(const struct launch *launch, int rank)
 {
     int host = 0;
     while (first_rank_of(launch, host + 1) <= rank)
         host++;
+    return host;
+}
+
+static void set_rank_variables(const struct launch *launch, int rank)
+{
+    int host = launch_host_of(launch, rank);
     cli_setenv("RANK", "%d", rank);
     cli_setenv("ROLE_RANK", "%d", rank);
     cli_setenv("LOCAL_RANK", "%d", rank - first_rank_of(launch, host));

@@ -20,6 +20,9 @@ struct launch {
  * CUDA. It should exit next: the signals that are passed on stay blocked. */
 int launch_run(const struct launch *launch);
 
+/* The played host that a rank is dealt to. */
+int launch_host_of(const struct launch *launch, int rank);
+
 /* How many processes the launcher of this one started, or 0 if it has none. */
 int launch_inherited_size(void);
 

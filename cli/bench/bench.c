@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "bench/plot.h"
 #include "bench/process.h"
 #include "cli.h"
 #include "launch.h"
@@ -13,7 +14,7 @@ static int choose_processes(const struct options *options, int gpus)
     int processes = gpus > 1 ? gpus : gpus == 1 ? 8 : MAX(2, MIN(8, machine_cores()));
     while (options->collective->traits & HYPERCUBE && !powerof2(processes))
         processes--;
-    return processes;
+    return MAX(processes, options->hosts);
 }
 
 static int run_launched(void *options)
@@ -41,6 +42,10 @@ int bench_main(int argc, char **argv)
 {
     struct options options;
     options_parse(&options, argc, argv);
+    if (options.plot_from) {
+        plot_redraw(options.plot_from, options.plot);
+        return EXIT_SUCCESS;
+    }
 
     int plan_ranks = options.algorithm && options_names_file(options.algorithm) ? check_plan(&options) : 0;
 
@@ -48,6 +53,8 @@ int bench_main(int argc, char **argv)
     if (inherited > 1 && options.processes)
         cli_die(EXIT_USAGE, "--ranks starts processes, but a launcher has started %d already: use one or the other",
                 inherited);
+    if (!inherited && options.has_count && !options.processes && options.hosts > 1)
+        options.processes = options.hosts;
     if (options.processes <= 1 && (inherited || options.has_count))
         return process_run(&options, inherited > 1 && !mps_in_use());
 

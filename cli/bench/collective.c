@@ -45,11 +45,17 @@ static size_t round_part(const struct problem *problem, size_t count)
     return count - count % (16 / tutti_type_size(problem->type));
 }
 
-void problem_set_size(struct problem *problem, size_t bytes)
+static size_t make_odd(size_t count, bool wanted)
 {
-    problem->count = problem->span = bytes / tutti_type_size(problem->type);
+    return count - (wanted && count && count % 2 == 0);
+}
+
+void problem_set_size(struct problem *problem, size_t bytes, bool odd)
+{
+    problem->count = problem->span = make_odd(bytes / tutti_type_size(problem->type), odd);
     if (problem_has(problem, WIDE_SEND | WIDE_RECV)) {
-        problem->count = round_part(problem, problem->count / (size_t)problem->ranks);
+        problem->count =
+            make_odd(round_part(problem, bytes / tutti_type_size(problem->type) / (size_t)problem->ranks), odd);
         problem->span = 0;
         for (int to = 0; to < problem->ranks; to++)
             problem->span += problem_share(problem, 0, to);

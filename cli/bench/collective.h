@@ -43,7 +43,7 @@ struct problem {
     size_t span;  /* the larger of input and output */
 };
 
-void problem_set_size(struct problem *problem, size_t bytes);
+void problem_set_size(struct problem *problem, size_t bytes, bool odd);
 
 static inline bool problem_has(const struct problem *problem, unsigned traits)
 {

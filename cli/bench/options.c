@@ -17,10 +17,11 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-enum { RANKS = FLAG_LONG_ONLY, VS, REPEATS, JSON };
+enum { RANKS = FLAG_LONG_ONLY, HOSTS, ODD, VS, REPEATS, JSON, PLOT, FROM };
 
 static const struct flag flags[] = {
     {RANKS, "ranks", "N", "start N processes"},
+    {HOSTS, "hosts", "N", "deal the processes in blocks to N hosts that this machine plays, over its loopback"},
     {'t', "nthreads", "N", "threads in each process (1)"},
     {'g', "ngpus", "N", "ranks that each thread drives (1)"},
     {'p', "parallel_init", "0|1", "1: each thread makes its own communicators (0)"},
@@ -42,11 +43,14 @@ static const struct flag flags[] = {
     {'c', "check", "N", "checked runs for each size (1)"},
     {'T', "timeout", "SECONDS", "give up when one step takes longer (0: never)"},
     {'u', "unalign", "N", "start the buffers N elements late (0)"},
+    {ODD, "odd", NULL, "take one element off each even count"},
     {'R', "local_register", "0..2", "1: register the buffers, 2: as symmetric windows (0)"},
     {'k', "kernel_num", "NAME", "force an algorithm, by name or number, or a plan's file (auto)"},
     {VS, "vs", "PATH", "run this libnccl.so.2 too, interleaved, and print the speed-up"},
     {JSON, "json", NULL, "print JSON instead of the table"},
     {'J', "output_file", "FILE", "write JSON to this file as well"},
+    {PLOT, "plot", "FILE.svg", "draw latency and bus bandwidth against size"},
+    {FROM, "from", "FILE", "run nothing, and draw --plot from this JSON of an earlier run"},
 };
 
 static const struct syntax syntax = {
@@ -142,6 +146,10 @@ static void read_flag(struct options *options, const struct flag *flag)
     // clang-format off
     switch (flag->key) {
     case RANKS:   options->processes = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES); break;
+    case HOSTS:   options->hosts = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES); break;
+    case ODD:     options->odd = true; break;
+    case PLOT:    options->plot = optarg; break;
+    case FROM:    options->plot_from = optarg; break;
     case 't':     options->threads = flag_integer(flag, 1, 256); break;
     case 'g':     options->ranks_per_thread = flag_integer(flag, 1, 256); break;
     case 'p':     options->parallel_init = flag_integer(flag, 0, 1); break;
@@ -195,8 +203,11 @@ static void refuse_conflicts(const struct options *options)
                 options->max_bytes);
     if (options->step_factor == 1 && options->step_bytes == 0)
         cli_die(EXIT_USAGE, "-i (--stepbytes) takes at least 1 byte, not '0', unless -f gives a factor");
-    if (options->cycles == 0 && (options->json || options->output_file))
-        cli_die(EXIT_USAGE, "-N (--run_cycles) 0 never ends, and JSON is written at the end: give a number of cycles");
+    if (options->cycles == 0 && (options->json || options->output_file || options->plot))
+        cli_die(EXIT_USAGE,
+                "-N (--run_cycles) 0 never ends, and JSON and plots are written at the end: give a number of cycles");
+    if (options->plot_from && !options->plot)
+        cli_die(EXIT_USAGE, "--from only draws: name the picture with --plot");
     if (options->peer_path && access(options->peer_path, R_OK) != 0)
         cli_die(EXIT_USAGE, "--vs takes the path of a libnccl.so.2, and '%s' cannot be read: %m", options->peer_path);
 }
@@ -214,6 +225,7 @@ void options_parse(struct options *options, int argc, char **argv)
         .cycles = 1,
         .checks = 1,
         .statistic = TIME_MEAN,
+        .hosts = 1,
         .threads = 1,
         .ranks_per_thread = 1,
     };

@@ -26,6 +26,7 @@ struct options {
     int iterations, warm_ups, aggregated, cycles, checks, repeats, graph_launches;
     int timeout; /* seconds, or 0 */
     int unalign; /* elements */
+    bool odd;
     enum blocking blocking;
     enum statistic statistic;
     enum registration registration;
@@ -34,10 +35,12 @@ struct options {
     bool has_count; /* one of the next three was given */
     int processes;  /* 0 if not given */
     int threads, ranks_per_thread;
+    int hosts; /* that the processes play */
     bool parallel_init;
 
     const char *peer_path; /* --vs */
     const char *output_file;
+    const char *plot, *plot_from;
     bool json;
     double min_bandwidth; /* $NCCL_TESTS_MIN_BW, or negative */
 };

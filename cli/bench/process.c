@@ -10,6 +10,7 @@
 #include "bench/watch.h"
 #include "bench/worker.h"
 #include "cli.h"
+#include "launch.h"
 #include "machine.h"
 #include "mps.h"
 
@@ -177,12 +178,33 @@ static void open_report(struct process *process, int out)
         note(process, "The algorithm column gives the choice for ordinary buffers; registered ones may skip staging");
     if (process->pinned)
         note(process, "Each rank is pinned to a core of its own");
+    if (options->hosts > 1 && process->report)
+        report_note(process->report, "This machine plays %d hosts, which talk over its loopback", options->hosts);
     if (shared)
-        note(process, "Ranks share a GPU: links between GPUs are not measured");
+        note(process, NOTE_SHARED_GPU);
     if (shared && options->peer_path) {
         set_unless_set(process, "NCCL_MULTI_RANK_GPU_ENABLE", "1");
         set_unless_set(process, "NCCL_MAX_CTAS", "16");
     }
+}
+
+static void check_hosts(const struct process *process)
+{
+    char message[128];
+    snprintf(message, sizeof message, "--hosts is %d, but there are only %d processes", process->options->hosts,
+             process->team.size);
+    if (process->options->hosts > process->team.size)
+        refuse(process, message);
+    if (process->options->hosts > 1 && process->local_count < process->team.size)
+        refuse(process, "--hosts makes one machine play several, but the processes are on several already");
+}
+
+/* The harness's own communicators are made by now, so they stay off the network. Both libraries read these. */
+static void play_host(const struct process *process)
+{
+    const struct launch launch = {.processes = process->team.size, .hosts = process->options->hosts};
+    cli_setenv("NCCL_HOSTID", "host%d", launch_host_of(&launch, process->team.member));
+    cli_setenv("NCCL_SOCKET_IFNAME", "lo");
 }
 
 static void run_workers(struct process *process, const struct setup *setup)
@@ -204,6 +226,8 @@ static void run_workers(struct process *process, const struct setup *setup)
             .report = i == 0 ? process->report : NULL,
         };
     }
+    if (options->hosts > 1)
+        play_host(process);
     if (!options->parallel_init)
         worker_connect(&workers[0], &process->team, process->ranks, process->rank_count);
 
@@ -245,6 +269,7 @@ int process_run(struct options *options, bool arrange_mps)
     struct setup setup = {.options = options, .rank_count = process.team.size * process.rank_count};
     check_rank_count(&process, setup.rank_count);
     meet_neighbours(&process, gpus);
+    check_hosts(&process);
 
     open_devices(&process);
     watch_start(options->timeout, process.gpu);

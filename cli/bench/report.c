@@ -2,16 +2,14 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "bench/plot.h"
 #include "cli.h"
-
-enum { JSON_VERSION = 1 };
 
 struct report {
     const struct options *options;
@@ -35,33 +33,9 @@ __attribute__((format(printf, 2, 3))) static void print(const struct report *rep
     va_end(arguments);
 }
 
-static json_object *put(json_object *object, const char *key, json_object *value)
-{
-    json_object_object_add(object, key, value);
-    return value;
-}
-
-static void put_text(json_object *object, const char *key, const char *text)
-{
-    put(object, key, text ? json_object_new_string(text) : NULL);
-}
-
-static void put_integer(json_object *object, const char *key, int64_t value)
-{
-    put(object, key, json_object_new_int64(value));
-}
-
-static void put_number(json_object *object, const char *key, double value)
-{
-    char text[32];
-    snprintf(text, sizeof text, "%.6g", value);
-    put(object, key, isfinite(value) ? json_object_new_double_s(value, text) : NULL);
-}
-
 static json_object *append(const struct report *report, const char *list, json_object *value)
 {
-    json_object_array_add(json_object_object_get(report->document, list), value);
-    return value;
+    return json_append(json_object_object_get(report->document, list), value);
 }
 
 static void describe_settings(const struct report *report)
@@ -76,26 +50,28 @@ static void describe_settings(const struct report *report)
           o->iterations, o->aggregated, o->checks, o->graph_launches, o->unalign, o->blocking, o->registration,
           o->repeats);
 
-    json_object *settings = put(report->document, "settings", json_object_new_object());
-    put_integer(settings, "nthreads", o->threads);
-    put_integer(settings, "ngpus", o->ranks_per_thread);
-    put_integer(settings, "parallel_init", o->parallel_init);
-    put_integer(settings, "minbytes", (int64_t)o->min_bytes);
-    put_integer(settings, "maxbytes", (int64_t)o->max_bytes);
-    put_integer(settings, "stepbytes", (int64_t)o->step_bytes);
-    put_integer(settings, "stepfactor", o->step_factor);
-    put_integer(settings, "iters", o->iterations);
-    put_integer(settings, "warmup_iters", o->warm_ups);
-    put_integer(settings, "agg_iters", o->aggregated);
-    put_integer(settings, "cudagraph", o->graph_launches);
-    put_integer(settings, "blocking", o->blocking);
-    put_integer(settings, "average", o->statistic);
-    put_integer(settings, "repeats", o->repeats);
-    put_integer(settings, "run_cycles", o->cycles);
-    put_integer(settings, "check", o->checks);
-    put_integer(settings, "unalign", o->unalign);
-    put_integer(settings, "local_register", o->registration);
-    put_text(settings, "kernel_num", o->algorithm ? o->algorithm : tutti_algorithm_name(0));
+    json_object *settings = json_put(report->document, "settings", json_object_new_object());
+    json_put_integer(settings, "nthreads", o->threads);
+    json_put_integer(settings, "ngpus", o->ranks_per_thread);
+    json_put_integer(settings, "parallel_init", o->parallel_init);
+    json_put_integer(settings, "minbytes", (int64_t)o->min_bytes);
+    json_put_integer(settings, "maxbytes", (int64_t)o->max_bytes);
+    json_put_integer(settings, "stepbytes", (int64_t)o->step_bytes);
+    json_put_integer(settings, "stepfactor", o->step_factor);
+    json_put_integer(settings, "iters", o->iterations);
+    json_put_integer(settings, "warmup_iters", o->warm_ups);
+    json_put_integer(settings, "agg_iters", o->aggregated);
+    json_put_integer(settings, "cudagraph", o->graph_launches);
+    json_put_integer(settings, "blocking", o->blocking);
+    json_put_integer(settings, "average", o->statistic);
+    json_put_integer(settings, "repeats", o->repeats);
+    json_put_integer(settings, "run_cycles", o->cycles);
+    json_put_integer(settings, "check", o->checks);
+    json_put_integer(settings, "unalign", o->unalign);
+    json_put_integer(settings, "local_register", o->registration);
+    json_put_integer(settings, "odd", o->odd);
+    json_put_integer(settings, "hosts", o->hosts);
+    json_put_text(settings, "kernel_num", o->algorithm ? o->algorithm : tutti_algorithm_name(0));
 }
 
 static void describe_ranks(const struct report *report, const struct whereabouts *ranks, int count)
@@ -106,10 +82,10 @@ static void describe_ranks(const struct report *report, const struct whereabouts
         print(report, "#  Rank %2d Group  0 Pid %6d on %10s device %2d [%s] %s\n", i, ranks[i].pid, ranks[i].host,
               device->ordinal, device->bus[0] ? device->bus : "host", device->name);
         json_object *rank = append(report, "ranks", json_object_new_object());
-        put_text(rank, "host", ranks[i].host);
-        put_integer(rank, "pid", ranks[i].pid);
-        put_integer(rank, "device", device->ordinal);
-        put_text(rank, "device_name", device->name);
+        json_put_text(rank, "host", ranks[i].host);
+        json_put_integer(rank, "pid", ranks[i].pid);
+        json_put_integer(rank, "device", device->ordinal);
+        json_put_text(rank, "device_name", device->name);
     }
     print(report, "#\n");
 }
@@ -124,17 +100,20 @@ struct report *report_open(const struct options *options, int out, bool gpu, con
     /* What the file holds is kept until there are new results. */
     if (options->output_file && !(report->file = fopen(options->output_file, "ae")))
         cli_die(EXIT_USAGE, "-J (--output_file): cannot write '%s': %m", options->output_file);
+    FILE *plot = options->plot ? fopen(options->plot, "ae") : NULL;
+    if (options->plot && (!plot || fclose(plot) != 0))
+        cli_die(EXIT_USAGE, "--plot: cannot write '%s': %m", options->plot);
 
     char version[32];
     cli_version(version, sizeof version);
     print(report, "# tutti bench %s\n# Collective test starting: %s_perf\n", version, options->collective->name);
-    put_integer(report->document, "version", JSON_VERSION);
-    put_text(report->document, "collective", options->collective->name);
-    put_text(report->document, "backend", gpu ? "cuda" : "cpu");
+    json_put_integer(report->document, "version", REPORT_VERSION);
+    json_put_text(report->document, "collective", options->collective->name);
+    json_put_text(report->document, "backend", gpu ? "cuda" : "cpu");
     describe_settings(report);
     static const char *const lists[] = {"ranks", "notes", "libraries", "results"};
     for (int i = 0; i < LENGTH(lists); i++)
-        put(report->document, lists[i], json_object_new_array());
+        json_put(report->document, lists[i], json_object_new_array());
     describe_ranks(report, ranks, count);
     return report;
 }
@@ -154,11 +133,11 @@ void report_library(struct report *report, const struct library *library, const 
                     double memory)
 {
     json_object *entry = append(report, "libraries", json_object_new_object());
-    put_text(entry, "name", library->name);
-    put_text(entry, "version", library->version);
-    put_text(entry, "path", path);
-    put_number(entry, "init_seconds", init_seconds);
-    put(entry, "memory_per_rank", memory < 0 ? NULL : json_object_new_int64((int64_t)memory));
+    json_put_text(entry, "name", library->name);
+    json_put_text(entry, "version", library->version);
+    json_put_text(entry, "path", path);
+    json_put_number(entry, "init_seconds", init_seconds);
+    json_put(entry, "memory_per_rank", memory < 0 ? NULL : json_object_new_int64((int64_t)memory));
 
     print(report, "# %s %s: init %.3f s", library->name, library->version, init_seconds);
     if (memory >= 0)
@@ -247,10 +226,10 @@ static void print_row(const struct report *report, const struct row *row)
 static json_object *describe_result(const struct problem *problem, const struct result *result)
 {
     json_object *entry = json_object_new_object();
-    put_number(entry, "time_us", result->seconds * 1e6);
-    put_number(entry, "algbw", bandwidth(problem_algorithm_bytes(problem), result));
-    put_number(entry, "busbw", bandwidth(problem_bus_bytes(problem), result));
-    put(entry, "wrong", result->checked ? json_object_new_int64((int64_t)result->wrong) : NULL);
+    json_put_number(entry, "time_us", result->seconds * 1e6);
+    json_put_number(entry, "algbw", bandwidth(problem_algorithm_bytes(problem), result));
+    json_put_number(entry, "busbw", bandwidth(problem_bus_bytes(problem), result));
+    json_put(entry, "wrong", result->checked ? json_object_new_int64((int64_t)result->wrong) : NULL);
     return entry;
 }
 
@@ -258,17 +237,17 @@ static void describe_row(const struct report *report, const struct row *row)
 {
     const struct problem *problem = row->problem;
     json_object *entry = append(report, "results", json_object_new_object());
-    put_integer(entry, "size", (int64_t)(problem->span * tutti_type_size(problem->type)));
-    put_integer(entry, "count", (int64_t)problem->count);
-    put_text(entry, "type", options_type_name(problem->type));
-    put_text(entry, "op", options_op_name(problem->op));
-    put_integer(entry, "root", problem->root);
-    put_text(entry, "algorithm", row->algorithm);
+    json_put_integer(entry, "size", (int64_t)(problem->span * tutti_type_size(problem->type)));
+    json_put_integer(entry, "count", (int64_t)problem->count);
+    json_put_text(entry, "type", options_type_name(problem->type));
+    json_put_text(entry, "op", options_op_name(problem->op));
+    json_put_integer(entry, "root", problem->root);
+    json_put_text(entry, "algorithm", row->algorithm);
     for (int place = 0; place < PLACES; place++) {
-        json_object *ours = put(entry, place_keys[place], describe_result(problem, &row->results[place][OURS]));
+        json_object *ours = json_put(entry, place_keys[place], describe_result(problem, &row->results[place][OURS]));
         if (report->options->peer_path) {
-            put(ours, "vs", describe_result(problem, &row->results[place][THEIRS]));
-            put_number(ours, "speedup", speedup(row, place));
+            json_put(ours, "vs", describe_result(problem, &row->results[place][THEIRS]));
+            json_put_number(ours, "speedup", speedup(row, place));
         }
     }
 }
@@ -279,7 +258,7 @@ void report_row(struct report *report, const struct row *row)
     if (report->rows++ == 0)
         print_heading(report);
     print_row(report, row);
-    if (options->json || options->output_file)
+    if (options->json || options->output_file || options->plot)
         describe_row(report, row);
 
     bool compared = options->peer_path && row->problem->span > 0;
@@ -294,11 +273,11 @@ void report_row(struct report *report, const struct row *row)
 
 static void sum_up_speedups(const struct report *report)
 {
-    json_object *entry = put(report->document, "speedup", json_object_new_object());
+    json_object *entry = json_put(report->document, "speedup", json_object_new_object());
     double means[PLACES];
     for (int place = 0; place < PLACES; place++) {
         means[place] = exp(report->log_speedup_sums[place] / (double)report->compared);
-        put_number(entry, place_keys[place], means[place]);
+        json_put_number(entry, place_keys[place], means[place]);
     }
     print(report, "# Speed-up (geometric mean) : %.3f out of place, %.3f in place\n", means[OUT_OF_PLACE],
           means[IN_PLACE]);
@@ -312,12 +291,12 @@ static bool sum_up(const struct report *report)
     const char *verdict = fast ? "OK" : "FAILED";
     print(report, "# Out of bounds values : %" PRIu64 " %s\n", report->wrong, right ? "OK" : "FAILED");
     print(report, "# Avg bus bandwidth    : %g %s\n", average, options->min_bandwidth < 0 ? "" : verdict);
-    put_integer(report->document, "wrong", (int64_t)report->wrong);
-    put_number(report->document, "avg_busbw", average);
+    json_put_integer(report->document, "wrong", (int64_t)report->wrong);
+    json_put_number(report->document, "avg_busbw", average);
     if (report->compared)
         sum_up_speedups(report);
     print(report, "#\n# Collective test concluded: %s_perf\n", options->collective->name);
-    put(report->document, "ok", json_object_new_boolean(right && fast));
+    json_put(report->document, "ok", json_object_new_boolean(right && fast));
     return right && fast;
 }
 
@@ -335,8 +314,7 @@ static void finish_file(FILE *file, const char *json, const char *name)
 bool report_close(struct report *report)
 {
     bool passed = sum_up(report);
-    const char *json = json_object_to_json_string_ext(
-        report->document, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *json = json_format(report->document);
     finish_file(report->out, report->options->json ? json : NULL, "the standard output");
     if (report->file) {
         /* EINVAL is a pipe or a terminal. */
@@ -344,6 +322,8 @@ bool report_close(struct report *report)
             cli_die(EXIT_FAILURE, "cannot write to %s: %m", report->options->output_file);
         finish_file(report->file, json, report->options->output_file);
     }
+    if (report->options->plot)
+        plot_draw(report->document, "the results", report->options->plot);
     json_object_put(report->document);
     free(report);
     return passed;

@@ -6,6 +6,10 @@
 
 #include "bench/library.h"
 
+enum { REPORT_VERSION = 1 };
+
+#define NOTE_SHARED_GPU "Ranks share a GPU: links between GPUs are not measured"
+
 enum { OUT_OF_PLACE, IN_PLACE, PLACES };
 
 struct result {

@@ -153,7 +153,7 @@ static void end_series(const struct worker *worker, struct rank *rank, const str
 static void run_size(struct worker *worker, struct problem problem, size_t bytes)
 {
     struct row row = {0};
-    problem_set_size(&problem, bytes);
+    problem_set_size(&problem, bytes, worker->setup->options->odd);
     for (int place = 0; place < PLACES; place++) {
         problem.in_place = place == IN_PLACE;
         measure(worker, &problem, row.results[place]);

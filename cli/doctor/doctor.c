@@ -2,7 +2,6 @@
 #include "doctor/doctor.h"
 
 #include <json-c/json.h>
-#include <locale.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -205,7 +204,6 @@ static bool read_arguments(int argc, char **argv, bool wanted[])
 
 int doctor_main(int argc, char **argv)
 {
-    setlocale(LC_CTYPE, "C.UTF-8");
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, a check's exit status would be lost */
     bool wanted[LENGTH(checks)];
     json_object *list = read_arguments(argc, argv, wanted) ? json_object_new_array() : NULL;

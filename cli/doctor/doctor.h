@@ -6,7 +6,7 @@
 #include <dirent.h>
 #include <stdbool.h>
 
-#include "topo/view.h"
+#include "text.h"
 
 #define PRINTF_LIKE(first) __attribute__((format(printf, first, first + 1)))
 
@@ -62,9 +62,6 @@ struct folder {
 
 PRINTF_LIKE(1) struct folder folder_open(const char *format, ...);
 bool folder_next(struct folder *folder);
-
-/* Adds a word to a list with commas. */
-void list_add(struct words *list, const char *word);
 
 /* ---- pci.c ---- */
 

@@ -64,8 +64,3 @@ bool folder_next(struct folder *folder)
     folder->name = folder->entries[folder->next++]->d_name;
     return true;
 }
-
-void list_add(struct words *list, const char *word)
-{
-    *list = words("%s%s%s", list->text, *list->text ? ", " : "", word);
-}

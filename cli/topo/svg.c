@@ -39,12 +39,7 @@ static void reach(struct canvas *canvas, double x, double y)
 static void text(struct canvas *canvas, double x, double y, const char *style, const char *words)
 {
     fprintf(canvas->out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y + 4, style);
-    for (const char *at = words; *at; at++) {
-        if (strchr("&<>", *at))
-            fprintf(canvas->out, "&#%d;", *at);
-        else
-            fputc(*at, canvas->out);
-    }
+    print_as_xml(canvas->out, words);
     fputs("</text>\n", canvas->out);
     double share = strstr(style, "mid") ? 0.5 : strstr(style, "end") ? 0 : 1;
     reach(canvas, x + share * LETTER * (double)strlen(words), y + ROW / 2.0);

@@ -1,5 +1,4 @@
 /* tutti topo: what is connected to what. */
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -64,7 +63,6 @@ int topo_main(int argc, char **argv)
     if (json && svg_only)
         cli_die(EXIT_USAGE, "--json and --svg - cannot share stdout; give --svg a file");
     FILE *out = json || svg_only ? take_stdout() : stdout;
-    setlocale(LC_CTYPE, "C.UTF-8");
 
     tutti_topo *topo;
     if (tutti_topo_create((const char *const *)argv + optind, argc - optind, &topo) != TUTTI_OK)

@@ -1,10 +1,7 @@
 #include "topo/view.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
 
 #include "cli.h"
 
@@ -66,24 +63,6 @@ struct matrix view_matrix(const struct view *view, int host)
     if (host >= 0 || view->counts[TUTTI_TOPO_HOST] == 1)
         add_columns(view, host, TUTTI_TOPO_ADAPTER, &matrix);
     return matrix;
-}
-
-struct words words(const char *format, ...)
-{
-    struct words result;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(result.text, sizeof result.text, format, arguments);
-    va_end(arguments);
-    for (char *at = result.text; *at;) {
-        wchar_t letter;
-        size_t length = mbrtowc(&letter, at, strnlen(at, 4), &(mbstate_t){0});
-        if (length > 4 || !iswprint(letter))
-            *at++ = '?';
-        else
-            at += length;
-    }
-    return result;
 }
 
 struct words node_title(const struct view *view, int index)

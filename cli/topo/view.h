@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "text.h"
 #include "tutti_topo.h"
 
 enum { KINDS = TUTTI_TOPO_OTHER + 1, LINKS = TUTTI_TOPO_NETWORK + 1 };
@@ -40,13 +41,6 @@ struct matrix {
 
 /* For one host's node, or for all hosts if it is -1. Across hosts it leaves the adapters out. */
 struct matrix view_matrix(const struct view *view, int host);
-
-/* Valid UTF-8 without control characters, whatever a file or its name held. */
-struct words {
-    char text[4096];
-};
-
-__attribute__((format(printf, 1, 2))) struct words words(const char *format, ...);
 
 /* "GPU3", and what else there is to say of it. */
 struct words node_title(const struct view *view, int index);

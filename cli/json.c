@@ -1,0 +1,51 @@
+#include "json.h"
+
+#include <math.h>
+
+#include "text.h"
+
+json_object *json_put(json_object *object, const char *key, json_object *value)
+{
+    json_object_object_add(object, key, value);
+    return value;
+}
+
+json_object *json_append(json_object *list, json_object *value)
+{
+    json_object_array_add(list, value);
+    return value;
+}
+
+json_object *json_text(const char *text)
+{
+    return text ? json_object_new_string(words("%s", text).text) : NULL;
+}
+
+void json_put_text(json_object *object, const char *key, const char *text)
+{
+    json_put(object, key, json_text(text));
+}
+
+void json_put_integer(json_object *object, const char *key, int64_t value)
+{
+    json_put(object, key, json_object_new_int64(value));
+}
+
+void json_put_number(json_object *object, const char *key, double value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.6g", value);
+    json_put(object, key, isfinite(value) ? json_object_new_double_s(value, text) : NULL);
+}
+
+const char *json_format(json_object *object)
+{
+    return json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                      JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
+void json_print(json_object *object)
+{
+    puts(json_format(object));
+    json_object_put(object);
+}

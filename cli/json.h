@@ -1,0 +1,22 @@
+/* Builds the JSON that the subcommands print. Each function that is given a value takes it over, and returns it. */
+#ifndef TUTTI_CLI_JSON_H
+#define TUTTI_CLI_JSON_H
+
+#include <json-c/json.h>
+
+json_object *json_put(json_object *object, const char *key, json_object *value);
+json_object *json_append(json_object *list, json_object *value);
+
+/* NULL, and a number that is not finite, become null. */
+json_object *json_text(const char *text);
+void json_put_text(json_object *object, const char *key, const char *text);
+void json_put_integer(json_object *object, const char *key, int64_t value);
+void json_put_number(json_object *object, const char *key, double value);
+
+/* Valid while the object is. */
+const char *json_format(json_object *object);
+
+/* Prints it to stdout, and frees it. */
+void json_print(json_object *object);
+
+#endif
