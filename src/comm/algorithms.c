@@ -88,6 +88,8 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
         as_messages ? cost_of_messages(domain, messages * (int)layout_message(&domain->layout, bytes).lanes,
                                        bytes * divide_up(messages, 2))
                     : *chooser_pick(&comm->chooser, (struct question){collective, bytes, 0});
+    if (as_messages)
+        schedule.microseconds += cost_of_network(domain, 1, bytes * divide_up(messages, 2));
     *choice = (tutti_choice){sizeof *choice, chooser_way_name(&comm->chooser, schedule.way), schedule.microseconds,
                              schedule.blocks, 0};
     comm_leave(comm);

@@ -156,6 +156,9 @@ static tutti_status choose(struct request *request)
     } else {
         request->schedule = *chooser_pick(chooser, question_of(request));
     }
+    if (!request->schedule.blocks)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s: no algorithm can serve %zu elements on %d ranks",
+                    forms[request->collective].call, request->count, request->comm->size);
     return request->schedule.way < FIRST_PLAN_WAY ? TUTTI_OK : programs_prepare(request);
 }
 

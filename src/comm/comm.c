@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "channel/dock.h"
 #include "comm/create.h"
 #include "comm/fault.h"
 #include "comm/inquiry.h"
@@ -126,7 +127,8 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .nonblocking = comm->options.nonblocking,
         .max_blocks = comm->context.max_blocks,
         .ranks_on_device = comm->paths.ranks_on_device,
-        .memory = comm->heaps.of[comm->paths.member].bytes + sizeof(struct state),
+        .memory = comm->heaps.of[comm->paths.member].bytes + sizeof(struct state) +
+                  (comm->dock ? dock_view(comm->dock)->bytes : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
     };
     comm_leave(comm);
@@ -184,10 +186,13 @@ void comm_release(tutti_comm *comm, const char *how)
     regions_stop(comm->regions);
     control_leave(comm->control, how);
     regions_destroy(comm->regions);
+    dock_close(comm->dock);
     heaps_free(comm->device, &comm->heaps);
     paths_free(&comm->paths);
-    for (int rank = 0; rank < MAX_RANKS; rank++)
+    for (int rank = 0; comm->departures && rank < comm->size; rank++)
         free(comm->departures[rank].text);
+    free(comm->departures);
+    free(comm->turns);
     tracing_stop(comm);
     if (comm->queue)
         backend->close_queue(comm->queue);

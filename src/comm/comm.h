@@ -14,6 +14,7 @@
 #include "comm/heaps.h"
 #include "comm/history.h"
 #include "comm/paths.h"
+#include "comm/roll.h"
 #include "control/control.h"
 #include "device/device.h"
 #include "kernels/arguments.h"
@@ -44,6 +45,10 @@ struct tutti_comm {
     struct context context;
     struct paths paths;
     struct heaps heaps;
+    struct dock *dock; /* NULL if it is one domain */
+    struct far far;
+    struct meeting meeting;
+    struct roll roll;
     bool mixing;
     struct chooser chooser;
     struct regions *regions;
@@ -56,6 +61,7 @@ struct tutti_comm {
     struct scaled_sum *ops;
     int op_capacity;
     uint64_t calls;
+    int *turns; /* zeros between calls, for each direction and rank */
     struct history history;
     struct installed *programs; /* the latest first */
 
@@ -69,8 +75,9 @@ struct tutti_comm {
 
     pthread_mutex_t lock; /* for the rest */
     struct watch *watch;
-    struct making *makings; /* of its children, in the order of the calls */
-    struct departure departures[MAX_RANKS];
+    struct making *makings;       /* of its children, in the order of the calls */
+    struct departure *departures; /* for each rank; NULL until it is about to join */
+    bool is_seated;               /* `paths` is final, so departures are in the watch */
     bool fault_seen;
     uint64_t late_seen;
     char cause[STATUS_TEXT_BYTES];
@@ -93,6 +100,13 @@ void programs_free(tutti_comm *comm);
 
 /* NCCL's line for a milestone in a communicator's life, such as "Init START". */
 void comm_log(const tutti_comm *comm, const char *call, const char *milestone);
+
+/* The rank's number in this one's domain, or -1. */
+static inline int comm_member(const tutti_comm *comm, int rank)
+{
+    const struct rank_place *place = &comm->paths.places[rank];
+    return place->domain == comm->paths.domain ? place->member : -1;
+}
 
 static inline bool comm_is_asynchronous(const tutti_comm *comm)
 {

@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "channel/dock.h"
+#include "comm/docking.h"
 #include "comm/fault.h"
 #include "comm/regions.h"
 #include "comm/tracing.h"
@@ -20,25 +22,31 @@ struct card {
 };
 
 /* What needs no peer. */
-static tutti_status prepare(tutti_comm *comm)
+static tutti_status prepare(tutti_comm *comm, struct card **cards)
 {
+    struct departure *departures = calloc(comm->size, sizeof *departures);
+    comm->turns = calloc(2 * (size_t)comm->size, sizeof *comm->turns);
     comm->mixing = setting_integer(SETTING_GRAPH_MIXING);
-    tutti_status status = chooser_read_settings(&comm->chooser, comm->size);
+    *cards = calloc(comm->size, sizeof **cards);
+    tutti_status status = departures && comm->turns && *cards
+                              ? chooser_read_settings(&comm->chooser, comm->size)
+                              : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
         status = regions_create(comm, &comm->regions);
     if (status == TUTTI_OK)
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
                                                    sizeof(struct watch), &comm->queue);
     pthread_mutex_lock(&comm->lock);
+    comm->departures = departures;
     comm->watch = comm->queue ? comm->queue->watch : NULL;
     pthread_mutex_unlock(&comm->lock);
     return status;
 }
 
 /* A rank that could not prepare still joins, to tell the others why. */
-static tutti_status join(tutti_comm *comm, const tutti_id *id, struct deadline deadline)
+static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **cards, struct deadline deadline)
 {
-    tutti_status prepared = prepare(comm);
+    tutti_status prepared = prepare(comm, cards);
     struct control_events events = fault_events(comm);
     char cause[STATUS_TEXT_BYTES];
     strcpy(cause, tutti_last_error());
@@ -50,9 +58,9 @@ static tutti_status join(tutti_comm *comm, const tutti_id *id, struct deadline d
     return status == TUTTI_OK ? control_agree(comm->control, prepared, deadline) : prepared;
 }
 
-/* ---- The domain's shape. Every rank derives the same one from the same cards. ---- */
+/* ---- The domains' shape. Every rank derives the same one from the same cards. ---- */
 
-static tutti_status swap_cards(tutti_comm *comm, struct card cards[MAX_RANKS], struct deadline deadline)
+static tutti_status swap_cards(tutti_comm *comm, struct card *cards, struct deadline deadline)
 {
     struct card mine = {.backend = comm->device->backend->kind,
                         .min_blocks = comm->options.min_blocks,
@@ -78,22 +86,32 @@ static tutti_status swap_cards(tutti_comm *comm, struct card cards[MAX_RANKS], s
     return status;
 }
 
-static tutti_status shape_domain(tutti_comm *comm, const struct card *cards)
+/* Its shape serves for all. */
+static int widest_domain(struct cluster cluster)
 {
-    if (comm->paths.cluster.domains > 1)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "rank %d and rank 0 cannot share memory",
-                    comm->paths.members[comm->paths.cluster.firsts[1]]);
-    struct domain_wishes wishes = {.max_blocks = MAX_BLOCKS};
+    const int *firsts = cluster.firsts;
+    int widest = 0;
+    for (int domain = 1; domain < cluster.domains; domain++)
+        if (firsts[domain + 1] - firsts[domain] > firsts[widest + 1] - firsts[widest])
+            widest = domain;
+    return widest;
+}
+
+static void shape_domains(tutti_comm *comm, const struct card *cards)
+{
+    const struct paths *paths = &comm->paths;
+    struct domain_wishes wishes = {.max_blocks = MAX_BLOCKS, .ranks = comm->size};
     for (int rank = 0; rank < comm->size; rank++) {
         wishes.min_blocks = (int)greatest(wishes.min_blocks, cards[rank].min_blocks);
         if (cards[rank].max_blocks)
             wishes.max_blocks = (int)least(wishes.max_blocks, cards[rank].max_blocks);
     }
     const struct domain *domain = &comm->chooser.domain;
-    comm->chooser.domain = paths_shape(&comm->paths, comm->paths.domain, wishes);
-    comm->context =
-        (struct context){comm->queue->state, NULL, domain->layout, comm->rank, comm->size, domain->max_blocks, {0}};
-    return TUTTI_OK;
+    comm->chooser.domain = paths_shape(paths, widest_domain(paths->cluster), wishes);
+    comm->chooser.cluster = paths->cluster;
+    comm->far = (struct far){.layout = domain->far, .rank = comm->rank};
+    comm->context = (struct context){comm->queue->state, NULL, domain->layout, paths->member, paths->member_count,
+                                     domain->max_blocks, {0}};
 }
 
 static tutti_status form_domains(tutti_comm *comm, const struct card *cards, struct deadline deadline)
@@ -101,10 +119,10 @@ static tutti_status form_domains(tutti_comm *comm, const struct card *cards, str
     const struct domain *domain = &comm->chooser.domain;
     tutti_status status = paths_propose(comm, deadline);
     for (bool proven = false; status == TUTTI_OK && !proven;) {
-        status = shape_domain(comm, cards);
+        shape_domains(comm, cards);
         proven = comm->size == 1;
-        if (status == TUTTI_OK && !proven)
-            status = trial_run(comm, domain, layout_bytes(&domain->layout, domain->size), deadline, &proven);
+        if (!proven)
+            status = trial_run(comm, domain, layout_bytes(&domain->layout, comm->context.size), deadline, &proven);
     }
     return status;
 }
@@ -123,9 +141,15 @@ static tutti_status write_state(tutti_comm *comm)
                             .late_after = LATE_AFTER,
                             .spins = crowded ? 4 : 1000,
                             .isa = fold_best_isa()};
-    comm->context.heap = comm->heaps.of[comm->rank].address;
-    for (int rank = 0; rank < comm->size; rank++)
-        state->heaps[rank] = comm->heaps.of[rank].address;
+    if (comm->dock && !comm_is_asynchronous(comm)) {
+        state->assist = dock_assist;
+        state->dock = comm->dock;
+    }
+    comm->context.heap = comm->heaps.of[comm->context.rank].address;
+    for (int member = 0; member < comm->context.size; member++) {
+        state->heaps[member] = comm->heaps.of[member].address;
+        state->ranks[member] = comm->paths.neighbours[member];
+    }
     for (int block = 0; block < MAX_BLOCKS; block++) {
         state->progress[block].sequence = FIRST_SEQUENCE;
         memset(&state->progress[block].round, FIRST_COUNTER_BYTE, sizeof(uint64_t));
@@ -140,34 +164,42 @@ static tutti_status write_state(tutti_comm *comm)
 static void log_domain(const tutti_comm *comm)
 {
     const struct domain *domain = &comm->chooser.domain;
-    log_info(LOG_INIT, "comm %p rank %d nRanks %d nNodes 1 localRanks %d localRank %d MNNVL 0", (const void *)comm,
-             comm->rank, comm->size, comm->size, comm->rank);
-    for (int peer = 0; peer < comm->size; peer++)
-        if (peer != comm->rank)
+    const struct paths *paths = &comm->paths;
+    log_info(LOG_INIT, "comm %p rank %d nRanks %d nNodes %d localRanks %d localRank %d MNNVL %d", (const void *)comm,
+             comm->rank, comm->size, control_host_count(comm->control), paths->member_count, paths->member,
+             paths_own(paths) == PATH_FABRIC);
+    for (const int *peer = paths->neighbours; peer < paths->neighbours + paths->member_count; peer++)
+        if (*peer != comm->rank)
             log_info(LOG_INIT | LOG_P2P, "Channel 00/0 : %d[%d] -> %d[%d] via %s", comm->rank, comm->device->ordinal,
-                     peer, comm->paths.places[peer].ordinal, paths_log_name(comm));
+                     *peer, paths->places[*peer].ordinal, paths_log_name(comm));
     log_info(LOG_INIT | LOG_TUNING, "Mesh over %s: %d to %d blocks of %d teams, a heap of %zu MiB",
              link_name(domain->link), domain->min_blocks, domain->max_blocks, domain->block_teams,
-             comm->heaps.of[comm->rank].bytes >> 20);
+             comm->heaps.of[paths->member].bytes >> 20);
+}
+
+static tutti_status start(tutti_comm *comm, struct deadline deadline)
+{
+    fault_seat(comm);
+    tracing_start(comm);
+    tutti_status status = comm->chooser.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
+    if (status == TUTTI_OK)
+        status = chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
+    return control_agree(comm->control, status == TUTTI_OK ? write_state(comm) : status, deadline);
 }
 
 tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline deadline)
 {
-    struct card cards[MAX_RANKS];
-    tutti_status status = join(comm, id, deadline);
-    if (status != TUTTI_OK)
-        return status;
-    double joined = deadline_waited(deadline);
-    comm_log(comm, comm->made_by, "Init START");
-    status = swap_cards(comm, cards, deadline);
+    struct card *cards = NULL;
+    tutti_status status = join(comm, id, &cards, deadline);
+    const double joined = deadline_waited(deadline);
+    if (status == TUTTI_OK) {
+        comm_log(comm, comm->made_by, "Init START");
+        status = swap_cards(comm, cards, deadline);
+    }
     if (status == TUTTI_OK)
         status = form_domains(comm, cards, deadline);
-    if (status != TUTTI_OK)
-        return status;
-    tracing_start(comm);
-    status = chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
-    status = control_agree(comm->control, status == TUTTI_OK ? write_state(comm) : status, deadline);
-    if (status != TUTTI_OK)
+    free(cards);
+    if (status != TUTTI_OK || (status = start(comm, deadline)) != TUTTI_OK)
         return status;
     log_domain(comm);
     comm_log(comm, comm->made_by, "Init COMPLETE");

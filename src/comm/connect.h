@@ -1,4 +1,4 @@
-/* Turns ranks that share an id into a domain: they agree on its shape, map each other's heaps, and try every path. */
+/* Turns ranks that share an id into a communicator: they form domains, agree on their shape, and join them by docks. */
 #ifndef TUTTI_COMM_CONNECT_H
 #define TUTTI_COMM_CONNECT_H
 

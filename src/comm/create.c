@@ -20,10 +20,10 @@ struct making {
     struct making *next; /* among the parent's */
     bool nonblocking;
     bool splits;
-    struct place {
+    struct wish {
         int color, key;
     } place;
-    int members[MAX_RANKS], member_count; /* the parent's ranks, in their new order */
+    int *members, member_count; /* the parent's ranks, in their new order; with room for all */
     tutti_id id;
     pthread_t thread;
 };
@@ -143,19 +143,26 @@ static tutti_status await_turn(struct making *making, struct deadline deadline)
     }
 }
 
+static int compare_members(const void *left, const void *right, void *places)
+{
+    const int a = *(const int *)left, b = *(const int *)right;
+    const int a_key = ((const struct wish *)places)[a].key, b_key = ((const struct wish *)places)[b].key;
+    return a_key != b_key ? (a_key > b_key) - (a_key < b_key) : a - b;
+}
+
+/* A rank that has no room for the others' wishes fails them too. */
 static tutti_status gather_members(struct making *making, struct deadline deadline)
 {
-    struct place places[MAX_RANKS];
     const tutti_comm *parent = making->parent;
+    struct wish *places = calloc(parent->size, sizeof *places);
+    if (!places)
+        return control_agree(parent->control, fail_system("rank %d cannot split", parent->rank), deadline);
     tutti_status status = control_all_gather(parent->control, &making->place, sizeof *places, places, deadline);
-    for (int rank = 0; status == TUTTI_OK && rank < parent->size; rank++) {
-        if (places[rank].color != making->place.color)
-            continue;
-        int at = making->member_count++;
-        for (; at > 0 && places[making->members[at - 1]].key > places[rank].key; at--)
-            making->members[at] = making->members[at - 1];
-        making->members[at] = rank;
-    }
+    for (int rank = 0; status == TUTTI_OK && rank < parent->size; rank++)
+        if (places[rank].color == making->place.color)
+            making->members[making->member_count++] = rank;
+    qsort_r(making->members, making->member_count, sizeof *making->members, compare_members, places);
+    free(places);
     return status;
 }
 
@@ -239,6 +246,7 @@ static void free_making(struct making *making)
 {
     if (is_hidden(making))
         discard(making->comm);
+    free(making->members);
     free(making);
 }
 
@@ -319,13 +327,15 @@ static tutti_status make_here(struct making *making)
     return status;
 }
 
-/* Makes a communicator by the recipe, now or later. A handle is given out unless this fails. */
+/* Makes a communicator by the recipe, now or later, and takes over its members. A handle is given out unless this
+ * fails. */
 static tutti_status set_about(const char *call, struct making recipe, struct device *device, tutti_options options,
                               int rank, int size, tutti_comm **handle)
 {
     struct making *making = malloc(sizeof *making);
     tutti_status status = making ? comm_allocate(&recipe.comm) : fail_system("%s", call);
     if (status != TUTTI_OK) {
+        free(recipe.members);
         free(making);
         return status;
     }
@@ -366,9 +376,9 @@ static tutti_status create(const char *call, const struct launch *launch, const 
     if (launch->rank < 0 || launch->rank >= launch->size)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: rank is %d; with size %d it must be from 0 to %d", call, launch->rank,
                     launch->size, launch->size - 1);
-    if (launch->size > MAX_RANKS)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "%s: size is %d, but this release joins at most %d ranks, on one host",
-                    call, launch->size, MAX_RANKS);
+    if (launch->size > MAX_COMM_RANKS)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s: size is %d, but a communicator has at most %d ranks", call,
+                    launch->size, MAX_COMM_RANKS);
     tutti_options options;
     struct device *device = NULL;
     tutti_status status = options_resolve(call, given, &options);
@@ -415,7 +425,7 @@ static tutti_status list_survivors(struct making *recipe, const int *excluded, i
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_comm_shrink: count is %d", count);
     if (count && !excluded)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_comm_shrink: excluded is NULL");
-    bool left_out[MAX_RANKS] = {false};
+    int *left_out = recipe->members; /* until the list, which stays behind, overwrites it */
     for (int i = 0; i < count; i++) {
         if (excluded[i] < 0 || excluded[i] >= comm->size || excluded[i] == comm->rank)
             return fail(TUTTI_ERROR_ARGUMENT,
@@ -438,7 +448,10 @@ static tutti_status create_child(const char *call, struct making recipe, const i
     if (status != TUTTI_OK || (status = comm_enter(parent, call)) != TUTTI_OK)
         return status;
     tutti_options options;
-    if (!recipe.splits)
+    recipe.members = calloc(parent->size, sizeof *recipe.members);
+    if (!recipe.members)
+        status = fail_system("%s", call);
+    else if (!recipe.splits)
         status = list_survivors(&recipe, excluded, count);
     else if (recipe.place.color < TUTTI_NO_COLOR)
         status = fail(TUTTI_ERROR_ARGUMENT, "%s: color is %d; it must be 0 or more, or TUTTI_NO_COLOR", call,
@@ -447,6 +460,8 @@ static tutti_status create_child(const char *call, struct making recipe, const i
         status = options_resolve(call, given ? given : &parent->options, &options);
     if (status == TUTTI_OK)
         status = set_about(call, recipe, parent->device, options, 0, 0, child);
+    else
+        free(recipe.members);
     comm_leave(parent);
     return status;
 }

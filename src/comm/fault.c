@@ -33,8 +33,10 @@ static void record(tutti_comm *comm, tutti_status status, const char *cause)
     snprintf(comm->cause, sizeof comm->cause, "%s", cause);
     atomic_store(&comm->status, status);
     raise_alarm(comm, ALARM_ABORT);
-    if (before == TUTTI_OK)
+    if (before == TUTTI_OK) {
         control_announce_failure(comm->control, status, cause);
+        roll_give_up(comm);
+    }
 }
 
 void fault_record(tutti_comm *comm, tutti_status status, const char *cause)
@@ -134,6 +136,12 @@ static tutti_status word_departure(const tutti_comm *comm, const struct fault *f
     return departure->failure == TUTTI_ERROR_MISMATCH ? TUTTI_ERROR_MISMATCH : TUTTI_ERROR_PEER;
 }
 
+/* In a collective, the rank that a kernel polls may itself be waiting. */
+static int blame(const tutti_comm *comm, int collective, uint64_t sequence, int awaited)
+{
+    return is_message(collective) ? awaited : roll_blame(comm, sequence, awaited);
+}
+
 static tutti_status word_fault(const tutti_comm *comm, const struct fault *fault, char cause[STATUS_TEXT_BYTES])
 {
     char call[2 * CALL_TEXT_BYTES];
@@ -144,7 +152,9 @@ static tutti_status word_fault(const tutti_comm *comm, const struct fault *fault
     if (fault->kind == FAULT_TIMEOUT) {
         char hint[CONTROL_STOPPED_BYTES];
         snprintf(cause, STATUS_TEXT_BYTES, "rank %d waited %g s for rank %d in %s (TUTTI_TIMEOUT sets the limit)%s",
-                 comm->rank, comm->options.timeout, (int)fault->peer, name_call(fault, call), why_late(comm, hint));
+                 comm->rank, comm->options.timeout,
+                 blame(comm, signature_field(fault->mine, FIELD_COLLECTIVE), fault->sequence, (int)fault->peer),
+                 name_call(fault, call), why_late(comm, hint));
         return TUTTI_ERROR_TIMEOUT;
     }
     snprintf(cause, STATUS_TEXT_BYTES, "rank %d gave up waiting for rank %d in %s: %.500s", comm->rank,
@@ -152,23 +162,39 @@ static tutti_status word_fault(const tutti_comm *comm, const struct fault *fault
     return TUTTI_ERROR_ABORTED;
 }
 
+/* With the lock held. */
+static void log_and_record(tutti_comm *comm, tutti_status status, const char *cause)
+{
+    comm->fault_seen = true;
+    log_set_device(comm->device->ordinal);
+    if (status == TUTTI_ERROR_TIMEOUT)
+        inquiry_log(comm);
+    log_alert("%s%s%s", comm->options.name ? comm->options.name : "", comm->options.name ? ": " : "", cause);
+    record(comm, status, cause);
+}
+
+void fault_report(tutti_comm *comm, const struct fault *fault)
+{
+    char cause[STATUS_TEXT_BYTES];
+    pthread_mutex_lock(&comm->lock);
+    if (!comm->fault_seen)
+        log_and_record(comm, word_fault(comm, fault, cause), cause);
+    pthread_mutex_unlock(&comm->lock);
+}
+
+void fault_raise(tutti_comm *comm, tutti_status status, const char *cause)
+{
+    pthread_mutex_lock(&comm->lock);
+    if (!comm->fault_seen)
+        log_and_record(comm, status, cause);
+    pthread_mutex_unlock(&comm->lock);
+}
+
 void fault_check(tutti_comm *comm)
 {
     /* Pairs with the store in give_up(). */
-    if (!atomic_load(&comm->made) || !__atomic_load_n(&comm->watch->fault.kind, __ATOMIC_ACQUIRE))
-        return;
-    pthread_mutex_lock(&comm->lock);
-    if (!comm->fault_seen) {
-        char cause[STATUS_TEXT_BYTES];
-        tutti_status status = word_fault(comm, &comm->watch->fault, cause);
-        comm->fault_seen = true;
-        log_set_device(comm->device->ordinal);
-        if (status == TUTTI_ERROR_TIMEOUT)
-            inquiry_log(comm);
-        log_alert("%s%s%s", comm->options.name ? comm->options.name : "", comm->options.name ? ": " : "", cause);
-        record(comm, status, cause);
-    }
-    pthread_mutex_unlock(&comm->lock);
+    if (atomic_load(&comm->made) && __atomic_load_n(&comm->watch->fault.kind, __ATOMIC_ACQUIRE))
+        fault_report(comm, &comm->watch->fault);
 }
 
 tutti_status fault_status(tutti_comm *comm)
@@ -180,6 +206,27 @@ tutti_status fault_status(tutti_comm *comm)
 
 /* ---- The control's events ---- */
 
+/* With the lock held. */
+static void tell_kernels(tutti_comm *comm, int rank)
+{
+    const int member = comm->is_seated ? comm_member(comm, rank) : -1;
+    if (member < 0)
+        return;
+    uint64_t none = 0;
+    __atomic_compare_exchange_n(&comm->watch->gone[member], &none, 1, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+    raise_alarm(comm, ALARM_GONE);
+}
+
+void fault_seat(tutti_comm *comm)
+{
+    pthread_mutex_lock(&comm->lock);
+    comm->is_seated = true;
+    for (int rank = 0; rank < comm->size; rank++)
+        if (comm->departures[rank].text)
+            tell_kernels(comm, rank);
+    pthread_mutex_unlock(&comm->lock);
+}
+
 /* That is no fault yet: the peer may have done its part of every call that we will make. */
 static void note_departure(void *user, int rank, tutti_status failure, const char *text)
 {
@@ -189,11 +236,11 @@ static void note_departure(void *user, int rank, tutti_status failure, const cha
     if (!departure->text) {
         departure->failure = failure;
         departure->text = strdup(text);
+        roll_note_departure(comm, rank);
     }
     if (failure == TUTTI_OK)
         snprintf(departure->how, sizeof departure->how, "%s", text);
-    __atomic_store_n(&comm->watch->gone[rank], greatest(comm->watch->gone[rank], 1), __ATOMIC_RELEASE);
-    raise_alarm(comm, ALARM_GONE);
+    tell_kernels(comm, rank);
     pthread_mutex_unlock(&comm->lock);
 }
 
@@ -218,9 +265,11 @@ static void warn_of_lateness(tutti_comm *comm)
     if (late == comm->late_seen)
         return;
     comm->late_seen = late;
+    const int collective = (int)(late >> 16 & 0xff);
     char hint[CONTROL_STOPPED_BYTES];
     log_alert("rank %d has waited over %.0f s for rank %d in %s%s", comm->rank, (double)LATE_AFTER / SECOND,
-              (int)(late & 0xff) - 1, or_unknown(tutti_collective_name(late >> 8 & 0xff)), why_late(comm, hint));
+              blame(comm, collective, late >> 24, (int)(late & 0xffff) - 1),
+              or_unknown(tutti_collective_name(collective)), why_late(comm, hint));
 }
 
 static void tick(void *user)
@@ -229,12 +278,15 @@ static void tick(void *user)
     fault_check(comm);
     warn_of_lateness(comm);
     makings_stop_hopeless(comm);
-    for (uint64_t *gone = comm->watch->gone; gone < comm->watch->gone + comm->size; gone++)
-        if (*gone && *gone < LONG_GONE)
-            __atomic_store_n(gone, *gone + 1, __ATOMIC_RELEASE);
+    roll_tick(comm);
+    for (uint64_t *gone = comm->watch->gone; gone < comm->watch->gone + MAX_RANKS; gone++) {
+        const uint64_t ticks = __atomic_load_n(gone, __ATOMIC_RELAXED);
+        if (ticks && ticks < LONG_GONE)
+            __atomic_store_n(gone, ticks + 1, __ATOMIC_RELEASE);
+    }
 }
 
 struct control_events fault_events(tutti_comm *comm)
 {
-    return (struct control_events){comm, note_gone, note_departure, note_mail, .tick = tick};
+    return (struct control_events){comm, note_gone, note_departure, note_mail, tick, roll_hear};
 }

@@ -25,6 +25,14 @@ struct control_events fault_events(tutti_comm *comm);
 /* Words what the kernels have found, if that has yet to be done. */
 void fault_check(tutti_comm *comm);
 
+/* For a fault of a running call that the host has found: words and logs it, and fails the communicator. The second is
+ * for one that is worded. */
+void fault_report(tutti_comm *comm, const struct fault *fault);
+void fault_raise(tutti_comm *comm, tutti_status status, const char *cause);
+
+/* Once the domains are final: from now on the kernels are told which members of theirs are gone. */
+void fault_seat(tutti_comm *comm);
+
 /* The communicator's status. A failure's cause becomes the thread's last error. */
 tutti_status fault_status(tutti_comm *comm);
 

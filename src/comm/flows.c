@@ -1,7 +1,16 @@
-/* Turns sends and receives into the arguments of the kernel of messages. */
-#include <string.h>
-
+/* Turns sends and receives into the arguments of the kernel of messages.
+ *
+ * Where they need several launches, each message has a place that both its ends agree on, and each launch takes the
+ * next few places. The peers may cut theirs elsewhere, but the earliest place that is unfinished anywhere is then
+ * running at both its ends. */
 #include "comm/request.h"
+
+/* The messages of one launch. */
+struct picks {
+    int count, sends;
+    uint32_t order[MAX_MESSAGES]; /* flow << 8 | index, sorted */
+    struct message messages[MAX_MESSAGES];
+};
 
 /* Flows are numbered by direction and then by distance from this rank, so that the ranks start on different peers. */
 static int flow_of(const tutti_comm *comm, bool sends, int peer)
@@ -20,121 +29,178 @@ static int peer_of(const tutti_comm *comm, int flow)
     return (flow < comm->size ? comm->rank + flow : comm->rank + 2 * comm->size - flow) % comm->size;
 }
 
-static struct message message_of(const void *buffer, uint64_t bytes, tutti_type type)
+static void pick(struct picks *picks, int flow, struct message message)
 {
-    return (struct message){(char *)buffer, bytes, type, NO_PARTNER};
+    const uint32_t key = (uint32_t)flow << 8 | (uint32_t)picks->count;
+    int at = picks->count;
+    for (; at > 0 && picks->order[at - 1] > key; at--)
+        picks->order[at] = picks->order[at - 1];
+    picks->order[at] = key;
+    picks->messages[picks->count++] = message;
+}
+
+/* ---- A launch ---- */
+
+static uint16_t kernels_name(const tutti_comm *comm, int rank)
+{
+    const int member = comm_member(comm, rank);
+    return member >= 0 ? member : FAR | rank;
 }
 
 /* A send to oneself copies straight into its receive, which needs no flow. */
-static void pair_own_messages(struct messages_arguments *arguments, int count)
+static void list_flows(const tutti_comm *comm, const struct picks *picks, struct messages_arguments *arguments)
 {
-    for (int i = 0; i < count; i++) {
-        struct message *send = &arguments->messages[i];
-        send->partner = arguments->first_receive + i;
-        if (send->buffer == arguments->messages[send->partner].buffer)
-            send->bytes = 0;
+    arguments->sends = arguments->flow_count = 0;
+    for (int i = 0, previous = -1; i < picks->count; i++) {
+        const int number = (int)(picks->order[i] >> 8);
+        arguments->messages[i] = picks->messages[picks->order[i] & 0xff];
+        if (number == comm->size) {
+            struct message *send = &arguments->messages[i - picks->sends];
+            send->partner = i;
+            send->bytes = send->buffer == arguments->messages[i].buffer ? 0 : send->bytes;
+            continue;
+        }
+        if (number != previous) {
+            arguments->flows[arguments->flow_count++] =
+                (struct flow){kernels_name(comm, peer_of(comm, number)), i, .partner = NO_PARTNER};
+            arguments->sends += number < comm->size;
+        }
+        arguments->flows[arguments->flow_count - 1].end = i + 1;
+        previous = number;
     }
+    arguments->first_receive = picks->sends;
+    arguments->message_count = picks->count;
 }
 
-/* The messages are in place: those of flow f from starts[f] to starts[f + 1]. Receives with a partner have one flow of
- * sends to the same peer, and run on its teams. */
-static void finish(tutti_comm *comm, const int starts[MAX_FLOWS + 1], struct kernel_launch *launch)
+/* A receive that lands on the one send to the same peer runs on that one's teams, and waits for it. */
+static void find_partner(struct messages_arguments *arguments, struct flow *flow)
+{
+    struct message *message = &arguments->messages[flow->first];
+    if (message->partner == NO_PARTNER)
+        return;
+    for (flow->partner = 0; arguments->flows[flow->partner].peer != flow->peer;)
+        flow->partner++;
+    message->partner = arguments->flows[flow->partner].first;
+}
+
+static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
 {
     struct messages_arguments *arguments = &launch->messages;
     arguments->context = comm->context;
-    arguments->first_receive = starts[comm->size];
-    arguments->message_count = starts[2 * comm->size];
-    arguments->sends = arguments->flow_count = 0;
-    pair_own_messages(arguments, starts[1]);
+    arguments->far = comm->far;
+    list_flows(comm, picks, arguments);
 
-    uint64_t bytes[2] = {0, 0};
+    uint64_t bytes[2] = {0, 0}, far_bytes[2] = {0, 0};
     int lanes = 0, first_lanes[MAX_FLOWS] = {0};
-    uint8_t sending[MAX_RANKS];
-    for (int number = 0; number < 2 * comm->size; number++) {
-        if (starts[number] == starts[number + 1] || number == comm->size)
-            continue;
-        const bool sends = number < comm->size;
-        struct flow flow = {peer_of(comm, number), starts[number], starts[number + 1], .partner = NO_PARTNER};
-        for (int i = flow.first; i < flow.end; i++) {
-            flow.lanes =
-                greatest(flow.lanes, layout_message(&comm->context.layout, arguments->messages[i].bytes).lanes);
-            bytes[sends] += arguments->messages[i].bytes;
+    bool goes_far = false;
+    for (uint32_t number = 0; number < arguments->flow_count; number++) {
+        struct flow *flow = &arguments->flows[number];
+        const bool sends = number < arguments->sends, far = flow->peer & FAR;
+        for (const struct message *each = &arguments->messages[flow->first]; each < &arguments->messages[flow->end]; each++) {
+            const struct pieces pieces =
+                far ? far_message(&comm->far.layout, each->bytes) : layout_message(&comm->context.layout, each->bytes);
+            flow->lanes = greatest(flow->lanes, pieces.lanes);
+            (far ? far_bytes : bytes)[sends] += each->bytes;
         }
-        if (sends)
-            sending[flow.peer] = arguments->sends++;
-        else if (arguments->messages[flow.first].partner != NO_PARTNER)
-            flow.partner = sending[flow.peer];
-        first_lanes[arguments->flow_count] = flow.partner == NO_PARTNER ? lanes : first_lanes[flow.partner];
-        lanes += flow.partner == NO_PARTNER ? flow.lanes : 0;
-        arguments->flows[arguments->flow_count++] = flow;
+        if (!sends)
+            find_partner(arguments, flow);
+        first_lanes[number] = flow->partner == NO_PARTNER ? lanes : first_lanes[flow->partner];
+        lanes += flow->partner == NO_PARTNER ? flow->lanes : 0;
+        goes_far |= far;
     }
 
-    struct schedule schedule = cost_of_messages(&comm->chooser.domain, lanes, greatest(bytes[0], bytes[1]));
+    const struct domain *domain = &comm->chooser.domain;
+    struct schedule schedule = cost_of_messages(domain, lanes, greatest(bytes[0], bytes[1]));
     for (uint32_t i = 0; i < arguments->flow_count; i++)
         arguments->flows[i].first_team = first_lanes[i] % (schedule.blocks * schedule.teams);
     launch->kernel = KERNEL_MESSAGES;
     launch->grid = (struct grid){schedule.blocks, schedule.threads};
-    launch->microseconds = schedule.microseconds;
+    launch->microseconds = schedule.microseconds + cost_of_network(domain, goes_far, greatest(far_bytes[0], far_bytes[1]));
 }
 
-void flows_build_all_to_all(const struct request *request, struct kernel_launch *launch)
+/* ---- all_to_all_v. A pair's place is the sum of its ranks. ---- */
+
+static struct message share_of(const struct request *request, const struct shares *shares, const char *buffer, int peer)
+{
+    const uint64_t width = tutti_type_size(request->type), bytes = shares->counts[peer] * width;
+    return (struct message){bytes ? (char *)buffer + shares->offsets[peer] * width : NULL, bytes,
+                            request->type | MESSAGE_OF_COLLECTIVE, NO_PARTNER};
+}
+
+bool flows_build_all_to_all(const struct request *request, int64_t *place, struct kernel_launch *launch)
 {
     tutti_comm *comm = request->comm;
-    struct messages_arguments *arguments = &launch->messages;
-    const uint64_t width = tutti_type_size(request->type);
-    int starts[MAX_FLOWS + 1] = {0};
-    for (int flow = 0; flow < 2 * comm->size; flow++) {
-        const bool sends = flow < comm->size;
-        const struct shares *shares = sends ? &request->sent : &request->received;
-        const int peer = peer_of(comm, flow), sending = flow_of(comm, true, peer);
-        const uint64_t bytes = shares->counts[peer] * width;
-        const char *buffer = bytes ? (sends ? request->send : request->recv) + shares->offsets[peer] * width : NULL;
-        arguments->messages[flow] = message_of(buffer, bytes, request->type);
-        if (!sends && bytes && buffer == arguments->messages[sending].buffer)
-            arguments->messages[flow].partner = sending;
-        starts[flow + 1] = flow + 1;
+    struct picks picks;
+    picks.count = 0;
+    picks.sends = (int)least(comm->size - *place, MAX_RANKS);
+    for (int i = 0; i < picks.sends; i++) {
+        const int peer = (int)(*place + i + comm->size - comm->rank) % comm->size;
+        const struct message send = share_of(request, &request->sent, request->send, peer);
+        struct message receive = share_of(request, &request->received, request->recv, peer);
+        receive.partner = receive.bytes && receive.buffer == send.buffer ? 0 : NO_PARTNER;
+        pick(&picks, flow_of(comm, true, peer), send);
+        pick(&picks, flow_of(comm, false, peer), receive);
     }
+    struct messages_arguments *arguments = &launch->messages;
     arguments->signature = signature_make(TUTTI_ALL_TO_ALL_V, 0, request->type, 0, 0, 0);
     arguments->calls = 1;
-    finish(comm, starts, launch);
+    arguments->opens = *place == 0;
+    *place = (*place + picks.sends) % comm->size;
+    arguments->closes = *place == 0;
+    finish(comm, &picks, launch);
+    return arguments->closes;
 }
 
-/* If a group's messages need several launches, each takes the same turns of every flow. The peers may cut theirs
- * elsewhere, but the earliest turn that is unfinished anywhere is then running at both its ends. */
-bool flows_build(const struct request *messages, int count, int *turn, struct kernel_launch *launch)
+/* ---- Groups. A message's turn is how many come before it in its flow. Its place is its turn; and where one turn of
+ * every flow may be too much for a launch, then the sum of its ranks. ---- */
+
+/* Whether the messages whose place is from `first` up to `end` fit a launch. `picks` may be NULL. `*more` says whether
+ * any come later. */
+static bool take_places(const struct request *messages, int count, int64_t first, int64_t end, struct picks *picks,
+                        bool *more)
 {
     tutti_comm *comm = messages->comm;
-    const int flows = 2 * comm->size;
-    int lengths[MAX_FLOWS], starts[MAX_FLOWS + 1];
-    memset(lengths, 0, (size_t)flows * sizeof *lengths);
-    for (int i = 0; i < count; i++)
-        lengths[flow_of_request(&messages[i])]++;
-
-    int first = *turn;
-    for (int taken = 0;; ++*turn) {
-        int more = 0;
-        for (int flow = 0; flow < flows; flow++)
-            more += lengths[flow] > *turn;
-        if (more == 0 || (taken += more) > MAX_MESSAGES)
-            break;
-    }
-    if (*turn == first)
-        return false;
-
-    starts[0] = 0;
-    for (int flow = 0; flow < flows; flow++) {
-        starts[flow + 1] = starts[flow] + (int)(greatest(least(lengths[flow], *turn), first) - first);
-        lengths[flow] = 0;
-    }
+    const bool wide = comm->size > MAX_RANKS;
+    int taken[2] = {0, 0};
+    *more = false;
     for (const struct request *request = messages; request < messages + count; request++) {
-        int flow = flow_of_request(request), its_turn = lengths[flow]++;
-        if (its_turn >= first && its_turn < *turn)
-            launch->messages.messages[starts[flow] + its_turn - first] =
-                message_of(request->send ? request->send : request->recv, request->bytes, request->type);
+        const int flow = flow_of_request(request);
+        const int64_t place =
+            (int64_t)comm->turns[flow]++ * comm->size + (wide ? (comm->rank + request->root) % comm->size : 0);
+        *more |= place >= end;
+        if (place < first || place >= end)
+            continue;
+        taken[flow < comm->size]++;
+        if (picks)
+            pick(picks, flow, (struct message){request->send ? (char *)request->send : request->recv, request->bytes, request->type, NO_PARTNER});
     }
-    launch->messages.signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
-    launch->messages.calls = 0;
-    finish(comm, starts, launch);
+    for (int i = 0; i < count; i++)
+        comm->turns[flow_of_request(&messages[i])] = 0;
+    if (picks)
+        picks->sends = taken[1];
+    return taken[0] + taken[1] <= MAX_MESSAGES && (!wide || greatest(taken[0], taken[1]) <= MAX_RANKS);
+}
+
+bool flows_build(const struct request *messages, int count, int64_t *place, struct kernel_launch *launch)
+{
+    if (*place == INT64_MAX)
+        return false;
+    int64_t end = (int64_t)count * messages->comm->size;
+    bool more;
+    if (count > MAX_RANKS && !take_places(messages, count, *place, end, NULL, &more)) {
+        int64_t too_far = end;
+        for (end = *place + 1; too_far - end > 1;) {
+            const int64_t middle = end + (too_far - end) / 2;
+            *(take_places(messages, count, *place, middle, NULL, &more) ? &end : &too_far) = middle;
+        }
+    }
+    struct picks picks;
+    picks.count = 0;
+    take_places(messages, count, *place, end, &picks, &more);
+    *place = more ? end : INT64_MAX;
+    launch->messages.signature = (struct signature){0, 0};
+    launch->messages.calls = launch->messages.opens = launch->messages.closes = 0;
+    finish(messages->comm, &picks, launch);
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "comm/job.h"
 
+#include "channel/dock.h"
 #include "comm/fault.h"
 #include "comm/regions.h"
 #include "comm/tracing.h"
@@ -8,11 +9,13 @@
 static bool next_launch(struct job *job, struct kernel_launch *launch)
 {
     if (job->done < job->collectives) {
-        job->done += work_build(job->requests + job->done, job->collectives - job->done, launch);
+        const struct request *next = job->requests + job->done;
+        job->done += next->collective == TUTTI_ALL_TO_ALL_V ? flows_build_all_to_all(next, &job->place, launch)
+                                                            : work_build(next, job->collectives - job->done, launch);
         return true;
     }
     return job->count > job->collectives &&
-           flows_build(job->requests + job->collectives, job->count - job->collectives, &job->turn, launch);
+           flows_build(job->requests + job->collectives, job->count - job->collectives, &job->place, launch);
 }
 
 /* The peers count on every launch, so one that cannot be made fails the communicator. */
@@ -34,6 +37,8 @@ static bool step(struct job *job)
     if (launch.grid.blocks) {
         uint64_t launches = atomic_load_explicit(&comm->launches, memory_order_relaxed);
         atomic_store_explicit(&comm->launches, launches + 1, memory_order_relaxed);
+        if (comm->dock && comm_is_asynchronous(comm))
+            dock_expect(comm->dock, launches + 1, job->capture);
         note(job, comm->device->backend->launch(comm->queue, job->stream, launch.kernel, launch.grid, &launch.staged));
     }
     return true;

@@ -10,7 +10,8 @@ struct job {
     int collectives, count; /* the collectives come first, and the rest are messages */
 
     /* The rest starts as zeros. */
-    int done, turn;
+    int done;
+    int64_t place; /* among messages */
     tutti_status status;
     void *stream;
     uint64_t capture;

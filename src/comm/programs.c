@@ -15,17 +15,42 @@ struct installed {
     struct program program;
 };
 
+static int member_of(const void *comm, int rank)
+{
+    return comm_member(comm, rank);
+}
+
+static int place_of(const int *ring, int rank)
+{
+    int place = 0;
+    while (ring[place] != rank)
+        place++;
+    return place;
+}
+
+/* A generator that minds the domains works on the ranks' places in the ring, where each domain's are together. */
 static tutti_status compile(const struct request *request, struct program *program, void **code)
 {
     const tutti_comm *comm = request->comm;
     const int way = request->schedule.way;
-    if (way >= FIRST_LOADED_WAY)
-        return plan_compile(&chooser_loaded(&comm->chooser, way)->direct, comm->rank, program, code);
-    const struct recipe recipe = chooser_recipe(&comm->chooser, way_generator(way), question_of(request));
+    struct seating seating = {request->collective, NULL, member_of, comm};
     struct plan own = {0};
-    tutti_status status = generate(&recipe, comm->rank, comm->rank + 1, &own);
+    tutti_status status = TUTTI_OK;
+    int place = comm->rank;
+    if (way < FIRST_LOADED_WAY) {
+        struct recipe recipe = chooser_recipe(&comm->chooser, way_generator(way), question_of(request));
+        if (generator_minds_places(recipe.generator)) {
+            seating.ranks = comm->paths.ring;
+            place = place_of(seating.ranks, comm->rank);
+            recipe.root = place_of(seating.ranks, recipe.root);
+        }
+        status = generate(&recipe, place, place + 1, &own);
+    }
     if (status == TUTTI_OK)
-        status = plan_compile(&own, comm->rank, program, code);
+        status = plan_compile(way < FIRST_LOADED_WAY ? &own : &chooser_loaded(&comm->chooser, way)->direct, place,
+                              program, code);
+    if (status == TUTTI_OK)
+        plan_seat(&seating, *program, *code);
     plan_clear(&own);
     return status;
 }
@@ -37,9 +62,9 @@ static tutti_status install(const struct request *request, struct program *progr
     const struct layout *layout = &comm->context.layout;
     void *code = NULL;
     tutti_status status = compile(request, program, &code);
-    program->offset =
-        last ? last->offset + round_up(program_bytes(*last), PROGRAM_ALIGNMENT) : layout_programs(layout, comm->size);
-    if (status == TUTTI_OK && program->offset + program_bytes(*program) > layout_bytes(layout, comm->size))
+    program->offset = last ? last->offset + round_up(program_bytes(*last), PROGRAM_ALIGNMENT)
+                           : layout_programs(layout, comm->context.size);
+    if (status == TUTTI_OK && program->offset + program_bytes(*program) > layout_bytes(layout, comm->context.size))
         status = fail(TUTTI_ERROR_UNSUPPORTED, "rank %d cannot run %s: the plans in use need more than %d MiB",
                       comm->rank, chooser_way_name(&comm->chooser, request->schedule.way), PROGRAM_BYTES >> 20);
     if (status == TUTTI_OK)
@@ -52,7 +77,12 @@ static tutti_status install(const struct request *request, struct program *progr
 /* The peers count on this call, so a failure here is the communicator's. */
 tutti_status programs_prepare(struct request *request)
 {
+    static const struct program no_steps = {0};
     tutti_comm *comm = request->comm;
+    if (request->collective == TUTTI_BARRIER) {
+        request->program = &no_steps;
+        return TUTTI_OK;
+    }
     const uint64_t key = (uint64_t)request->schedule.way / 2 << 32 | (uint64_t)request->root << 8 | request->collective;
     struct installed *found = comm->programs;
     while (found && found->key != key)
@@ -104,8 +134,9 @@ static struct signature plan_signature(const struct request *request)
     struct signature signature =
         signature_make(request->collective, request->count, request->type, request->op, request->root,
                        way < FIRST_LOADED_WAY ? way : FIRST_LOADED_WAY + way % 2);
-    if (way >= FIRST_LOADED_WAY)
-        signature.what |= chooser_loaded(&request->comm->chooser, way)->hash & SIGNATURE_PLAN;
+    const uint64_t hash = way < FIRST_LOADED_WAY ? 0 : chooser_loaded(&request->comm->chooser, way)->hash;
+    signature.what |= hash & SIGNATURE_PLAN_WHAT;
+    signature.count |= hash & SIGNATURE_PLAN_COUNT;
     return signature;
 }
 
@@ -125,13 +156,17 @@ void programs_build(const struct request *request, struct kernel_launch *launch)
 {
     tutti_comm *comm = request->comm;
     const struct schedule *schedule = &request->schedule;
-    const struct outline *outline = chooser_outline(&comm->chooser, request->collective, schedule->way);
+    static const struct outline no_steps = {.chunks = 1};
+    const struct outline *outline = request->collective == TUTTI_BARRIER
+                                        ? &no_steps
+                                        : chooser_outline(&comm->chooser, request->collective, schedule->way);
+    const struct signature signature = plan_signature(request);
     const bool packets = !way_is_staged(schedule->way);
     const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, box = schedule->row * outline->width;
     const uint64_t stride = slices_of(request->collective, comm->size) > 1 ? request->bytes : 0;
     launch->plan = (struct plan_arguments){
         .context = comm->context,
-        .signature = plan_signature(request),
+        .signature = signature,
         .send = request->send,
         .recv = request->recv,
         .recv_bytes = request->recv_bytes,
@@ -150,7 +185,11 @@ void programs_build(const struct request *request, struct kernel_launch *launch)
         .scratch_offset = packets ? 0 : schedule->lanes * outline->blocks * outline->channels * slots * box,
         .packets = packets,
         .aligned = ((uintptr_t)request->send | (uintptr_t)request->recv | stride) % 16 == 0,
+        .stamp = hash_mix(hash_mix(0, signature.what), signature.count),
+        .far = comm->far,
     };
+    if (collective_has_root(request->collective) || request->collective == TUTTI_BARRIER)
+        launch->plan.meeting = comm->meeting;
     describe_arithmetic(request, &launch->plan);
     launch->kernel = KERNEL_PLAN + arithmetic_of(launch->plan.type);
     launch->grid = (struct grid){schedule->blocks, schedule->threads};

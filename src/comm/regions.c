@@ -427,7 +427,7 @@ tutti_status tutti_register(tutti_comm *comm, void *memory, size_t bytes, tutti_
     tutti_status status = comm_enter(comm, __func__);
     if (status != TUTTI_OK)
         return group_note(status);
-    if (comm->regions->enabled && paths_own(&comm->paths) == PATH_DIRECT && bytes)
+    if (comm->regions->enabled && !comm->dock && paths_own(&comm->paths) == PATH_DIRECT && bytes)
         *region = share(comm->regions, (struct mapping){memory, bytes});
     comm_leave(comm);
     return TUTTI_OK;

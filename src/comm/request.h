@@ -73,15 +73,15 @@ void quick_build(const struct request *request, struct work work, struct kernel_
 tutti_status programs_prepare(struct request *request);
 void programs_build(const struct request *request, struct kernel_launch *launch);
 
-/* Like work_build(), for an all_to_all_v. */
-void flows_build_all_to_all(const struct request *request, struct kernel_launch *launch);
+/* Builds the next launch of an all_to_all_v. `*place` starts as 0. True if it is the last, and then `*place` is 0
+ * again. */
+bool flows_build_all_to_all(const struct request *request, int64_t *place, struct kernel_launch *launch);
 
-/* A message's turn is its place among those of its peer and direction. Refuses messages to oneself that do not pair up.
- */
+/* Refuses messages to oneself that do not pair up. */
 tutti_status flows_check(const struct request *messages, int count);
 
-/* Builds a launch for the messages whose turn is `*turn` or soon after, and moves that on. False if none is left. */
-bool flows_build(const struct request *messages, int count, int *turn, struct kernel_launch *launch);
+/* Builds the next launch of a group's messages. `*place` starts as 0. False if none is left. */
+bool flows_build(const struct request *messages, int count, int64_t *place, struct kernel_launch *launch);
 
 /* Replaces the request's operator, if the user made it, with OP_SCALED_SUM and its scale. */
 tutti_status ops_resolve(const char *call, struct request *request);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "comm/paths_card.h"
 #include "comm/fault.h"
+#include "comm/paths_card.h"
 
 enum { TRIAL_WORDS = 512, TRIAL_BYTES = TRIAL_WORDS * sizeof(uint64_t) };
 
@@ -118,7 +118,7 @@ static tutti_status judge(tutti_comm *comm, tutti_status status, enum finding fi
 static void touch_heaps(const tutti_comm *comm, const struct layout *layout)
 {
     const int count = comm->paths.member_count;
-    for (int member = 0; member < count && comm->size <= 16; member++)
+    for (int member = 0; member < count && comm->size <= 16 && count == comm->size; member++)
         for (size_t at = 0; at < layout_programs(layout, count); at += 4 * KIB)
             (void)*(volatile char *)(comm->heaps.of[member].address + at);
 }

@@ -93,10 +93,6 @@ static bool offer_buffers(const struct request *request, struct staged_arguments
 int work_build(const struct request *requests, int count, struct kernel_launch *launch)
 {
     const struct request *request = requests;
-    if (request->collective == TUTTI_ALL_TO_ALL_V) {
-        flows_build_all_to_all(request, launch);
-        return 1;
-    }
     if (request->program) {
         programs_build(request, launch);
         log_choice(request, "");

@@ -3,7 +3,7 @@
 #define TUTTI_KERNELS_ARGUMENTS_H
 
 #include "base/trace_format.h"
-#include "kernels/memory.h"
+#include "kernels/far_memory.h"
 #include "plan/route.h"
 
 /* X(name, struct): the kinds of arithmetic. Signed and unsigned integers share theirs, and a copy is a sum of one
@@ -44,7 +44,7 @@ struct context {
     struct state *state;
     char *heap; /* this rank's */
     struct layout layout;
-    int32_t rank, size;
+    int32_t rank, size; /* in the domain */
     int32_t max_blocks;
     struct trace_bank trace; /* with no memory while tracing is off */
 };
@@ -120,6 +120,12 @@ struct staged_arguments {
     struct offer send, recv;
 };
 
+/* The ranks with which a domain's first trades signals (kernels/far.h). */
+struct meeting {
+    uint16_t stages; /* 0 if the call needs none */
+    uint16_t to[MEETING_STAGES], from[MEETING_STAGES];
+};
+
 struct plan_arguments {
     struct context context;
     struct signature signature;
@@ -138,20 +144,23 @@ struct plan_arguments {
     uint8_t type, op;
     uint8_t packets, scale_is_address;
     uint8_t aligned; /* every piece of the user's buffers begins at a multiple of 16 */
+    uint64_t stamp;  /* a hash of the signature */
+    struct far far;
+    struct meeting meeting;
 };
 
-enum { MAX_MESSAGES = 160, MAX_FLOWS = 2 * MAX_RANKS, NO_PARTNER = 0xff, MESSAGE_BITS = 48 };
+enum { MAX_MESSAGES = 160, MAX_FLOWS = 2 * MAX_RANKS, NO_PARTNER = 0xff, MESSAGE_BITS = 48, MESSAGE_OF_COLLECTIVE = 0x80 };
 
 struct message {
     char *buffer;
     uint64_t bytes : MESSAGE_BITS;
-    uint64_t type : 8;
+    uint64_t type : 8; /* with MESSAGE_OF_COLLECTIVE, if it is one */
     uint64_t partner : 8; /* of a send to oneself, its receive; of a receive in place, the send that must read first */
 };
 
 /* The messages to one peer, or those from it, in order. */
 struct flow {
-    uint8_t peer;
+    uint16_t peer; /* see FAR */
     uint8_t first, end; /* in `messages` */
     uint8_t lanes;      /* the most that one of them uses: no more than the launch has teams */
     uint8_t first_team; /* has lane 0; the other lanes follow it around */
@@ -161,7 +170,9 @@ struct flow {
 struct messages_arguments {
     struct context context;
     struct signature signature; /* of the first collective, if `calls` is not 0 */
-    uint32_t calls;             /* 1 if the messages are part of a collective */
+    struct far far;
+    uint8_t calls;              /* 1 if the messages are part of a collective */
+    uint8_t opens, closes;      /* 1 in the first and in the last of its launches */
     uint32_t sends, flow_count; /* the flows of sends come first */
     uint32_t first_receive, message_count;
     struct flow flows[MAX_FLOWS];

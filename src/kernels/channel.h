@@ -1,53 +1,77 @@
-/* A plan's channels. One has a few boxes and a count of messages in the receiver's heap, and a count of credits in the
- * sender's. The executor knows a peer only as the address at which that heap is written: the heap itself where it is
- * mapped, or else a stand-in, from which a proxy would carry the boxes and then the counts.
+/* A plan's channels. One has a few boxes and a count of messages at the receiver, and a count of credits at the sender.
+ * Inside a domain those are in the heaps, and the sender fills the receiver's box. Between domains they are in the docks
+ * (far.h): the sender fills a box of its own, and the proxy carries that and then the count.
  *
- * Boxes and counts go by the parity of the call. That is safe because a plan, like the mesh, checks every rank's
- * signature before it ends. Counts start from the state's `round`, which is above those of all earlier calls. */
+ * Boxes and counts go by the parity of the call. That is safe because no rank ends a call before all have begun it.
+ * Counts start from the state's `round`, which is above those of all earlier calls, or from the call's token. */
 #ifndef TUTTI_KERNELS_CHANNEL_H
 #define TUTTI_KERNELS_CHANNEL_H
 
-#include "kernels/call.h"
+#include "kernels/far.h"
 
 /* A term (plan/program.h), for one team and one round. */
 struct port {
     char *address;
-    char *far_heap;   /* this and the next two are a channel's */
-    uint32_t message; /* counted from the start of the call */
-    uint16_t channel; /* among all of the launch's */
-    uint8_t peer;
-    uint8_t place : 6;
-    uint8_t is_target : 1;
-    uint8_t is_reused : 1; /* a later message of the call needs its box */
+    uint32_t message;      /* this and the next two are a channel's. It is counted from the start of the call */
+    uint32_t channel : 12; /* among all of the launch's */
+    uint32_t peer : 15;
+    uint32_t place : 3;
+    uint32_t is_target : 1;
+    uint32_t is_reused : 1; /* a later message of the call needs its box */
 };
+static_assert(MAX_CHANNELS <= 1 << 12 && MAX_COMM_RANKS <= 1 << 15 && PLACE_FAR < 1 << 3, "a port is too narrow");
 
 DEVICE struct channel_counts *counts_in(char *heap, uint64_t sequence)
 {
     return &header(heap)->channels[sequence % 2];
 }
 
-/* For the message, or for room for it. Pairs with the store below. */
-DEVICE bool channel_await(const struct team *team, struct call call, const struct port *port)
+DEVICE uint64_t *far_count(const struct team *team, const struct plan_arguments *arguments, const struct port *port,
+                           bool credits)
 {
-    if (port->place != PLACE_CHANNEL || (port->is_target && port->message < CHANNEL_SLOTS))
+    struct far_words *words = arguments->far.words;
+    return &(credits ? words->credits : words->messages)[team->sequence % 2][port->channel];
+}
+
+/* For the message, or for room for it. Pairs with the stores below. Packets need neither, unless they go far. */
+DEVICE bool channel_await(const struct team *team, const struct plan_arguments *arguments, const struct port *port)
+{
+    if (port->place < PLACE_CHANNEL || (port->is_target && port->message < CHANNEL_SLOTS) ||
+        (arguments->packets && (port->is_target || port->place == PLACE_CHANNEL)))
         return true;
+    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const uint32_t needed = port->message + 1 - (port->is_target ? CHANNEL_SLOTS : 0);
+    if (port->place == PLACE_FAR)
+        return far_await(&arguments->far, call, port->peer, far_count(team, arguments, port, port->is_target),
+                         token_of(arguments, team->sequence) + needed);
     const struct channel_counts *counts = counts_in(team->context->heap, call.sequence);
     const uint64_t *count = &(port->is_target ? counts->credits : counts->messages)[port->channel].value;
-    const uint64_t goal = team->round + port->message + 1 - (port->is_target ? CHANNEL_SLOTS : 0);
-    for (struct wait wait = {0, 0}; !has_reached(load_acquire(count), goal);)
+    for (struct wait wait = {0, 0}; !has_reached(load_acquire(count), team->round + needed);)
         if (!keep_waiting(call, &wait, port->peer))
             return false;
     return true;
 }
 
-/* After a team_sync(): the box is full, or free again. */
-DEVICE void channel_signal(const struct team *team, const struct port *port)
+/* After a team_sync(): the box is full, with so many bytes, or free again. */
+DEVICE void channel_signal(const struct team *team, const struct plan_arguments *arguments, const struct port *port,
+                           uint32_t bytes)
 {
-    if (port->place != PLACE_CHANNEL || !(port->is_target || port->is_reused))
+    if (port->place < PLACE_CHANNEL || !(port->is_target || port->is_reused))
         return;
-    struct channel_counts *counts = counts_in(port->far_heap, team->sequence);
-    store_release(&(port->is_target ? counts->messages : counts->credits)[port->channel].value,
-                  team->round + port->message + 1);
+    if (port->place == PLACE_FAR) {
+        const struct far *far = &arguments->far;
+        const uint32_t from = (uint32_t)(port->address - far->boxes);
+        const struct transfer transfer = {from - far_outbox(&far->layout) + far_inbox(&far->layout, team->sequence), from,
+                                          port->is_target ? bytes : 0,
+                                          far_offset(far->words, far_count(team, arguments, port, !port->is_target)),
+                                          token_of(arguments, team->sequence) + port->message + 1};
+        far_post(far, call_of(team, &arguments->signature, team->sequence), port->peer,
+                        port->is_target ? VERB_TRANSFER : VERB_CREDIT, transfer);
+    } else if (!arguments->packets) {
+    struct channel_counts *counts = counts_in(heap_of(team->context, port->peer), team->sequence);
+        store_release(&(port->is_target ? counts->messages : counts->credits)[port->channel].value,
+                      team->round + port->message + 1);
+    }
 }
 
 /* What one step does with a piece of each of its chunks. */
@@ -62,8 +86,8 @@ struct move {
 DEVICE uint64_t stride_of(const struct plan_arguments *arguments, const struct port *port)
 {
     return port->place <= PLACE_OUTPUT    ? arguments->slice
-           : port->place == PLACE_SCRATCH ? arguments->piece
-                                          : arguments->row;
+           : port->place == PLACE_CHANNEL ? arguments->row
+                                          : arguments->piece;
 }
 
 /* In a scaled sum, only what comes from the input is yet to be scaled. */
@@ -72,7 +96,7 @@ DEVICE uint64_t scale_of(const struct plan_arguments *arguments, const struct po
     return port->place == PLACE_INPUT ? scale : arguments->one;
 }
 
-/* Each device supplies these two, for a whole team. In the second, the channels' boxes hold packets. */
+/* Each device supplies these two, for a whole team. In the second, the boxes in the heaps hold packets. */
 DEVICE void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
                      struct move move, const uint64_t *scale);
 DEVICE bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,

@@ -3,7 +3,8 @@
  * the others keep the links busy, and a plan runs on any grid that has a team for each of its blocks.
  *
  * Staged, a step waits for its messages and for room, moves its data, and signals. As packets, there is one round,
- * every message has a box to itself, and the data is its own signal. */
+ * every message has a box to itself, and the data is its own signal; but what goes to or comes from
+ * another domain is always raw, with a signal. */
 #ifndef TUTTI_KERNELS_EXECUTOR_H
 #define TUTTI_KERNELS_EXECUTOR_H
 
@@ -38,14 +39,11 @@ DEVICE struct port open_port(const struct team *team, const struct plan_argument
 {
     const struct layout *layout = &team->context->layout;
     const uint32_t staging = layout_staging_half(layout, team->sequence);
-    struct port port = {NULL,
-                        NULL,
-                        round * term.messages + term.message,
-                        (uint16_t)(team->index * arguments->channels + term.index),
-                        term.peer,
-                        term.place,
-                        term.is_target,
-                        0};
+    struct port port = {NULL, round * term.messages + term.message, 0, 0, 0, 0, 0};
+    port.channel = team->index * arguments->channels + term.index;
+    port.peer = term.peer;
+    port.place = term.place;
+    port.is_target = term.is_target;
     if (term.place <= PLACE_OUTPUT) {
         port.address = (char *)((uintptr_t)(term.place == PLACE_INPUT ? arguments->send : arguments->recv) +
                                 term.index * arguments->slice + term.part * arguments->chunk +
@@ -56,10 +54,13 @@ DEVICE struct port open_port(const struct team *team, const struct plan_argument
     } else {
         const uint32_t region = arguments->packets ? layout_packet_half(layout, team->sequence) : staging;
         const uint32_t slot = arguments->packets ? port.message : port.message % CHANNEL_SLOTS;
-        port.far_heap = heap_of(team->context, term.peer);
-        port.address = (term.is_target ? port.far_heap : team->context->heap) + region +
-                       (port.channel * arguments->slots + slot) * arguments->box;
-        port.is_reused = port.message + CHANNEL_SLOTS < arguments->rounds * term.messages;
+        const struct far *far = &arguments->far;
+        char *boxes =
+            term.place == PLACE_FAR
+                ? far->boxes + (term.is_target ? far_outbox(&far->layout) : far_inbox(&far->layout, team->sequence))
+                : (term.is_target ? heap_of(team->context, term.peer) : team->context->heap) + region;
+        port.address = boxes + (port.channel * arguments->slots + slot) * arguments->box;
+        port.is_reused = !arguments->packets && port.message + CHANNEL_SLOTS < arguments->rounds * term.messages;
     }
     return port;
 }
@@ -89,6 +90,15 @@ DEVICE int op_of(const struct plan_arguments *arguments, const struct instructio
                                                                                               : arguments->op;
 }
 
+/* Nothing goes far before the domain's signatures are checked. */
+DEVICE bool await_step(const struct team *team, const struct plan_arguments *arguments, struct move move, bool checks)
+{
+    bool ok = !checks || check_signatures(team, call_of(team, &arguments->signature, team->sequence));
+    FOR_EACH (team, i, move.sources + move.targets)
+        ok = ok && channel_await(team, arguments, &move.ports[i]);
+    return !team_any(team, !ok);
+}
+
 /* The first warp waits and the last one signals, so that a signal's fence overlaps the next step's wait. */
 DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
                      const struct window *window, const struct instruction *step, struct position at)
@@ -101,20 +111,29 @@ DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struc
         up_to(least(start + arguments->chunk, arguments->slice), start + offset, arguments->piece),
         step->count,
         op_of(arguments, step)};
-    trace_step(team, arguments->packets ? TRACE_MOVE : TRACE_WAIT, at.step + (uint32_t)(step - window->steps));
-    if (arguments->packets)
-        return !team_any(team, !move_packed(team, arithmetic, arguments, move, &window->scale));
+    const uint32_t number = at.step + (uint32_t)(step - window->steps);
+    if (!arguments->packets || step->far_sources || step->far_targets) {
+        trace_step(team, TRACE_WAIT, number);
+        if (!await_step(team, arguments, move, step->far_targets && at.round == 0))
+            return false;
+    }
+    trace_step(team, TRACE_MOVE, number);
+    if (arguments->packets) {
+        if (team_any(team, !move_packed(team, arithmetic, arguments, move, &window->scale)))
+            return false;
+    } else {
+        move_raw(team, arithmetic, arguments, move, &window->scale);
+        team_sync(team);
+    }
+    if (arguments->packets && !step->far_targets)
+        return true;
 
-    bool ok = true;
-    FOR_EACH (team, i, move.sources + move.targets)
-        ok = ok && channel_await(team, call_of(team, &arguments->signature, team->sequence), &move.ports[i]);
-    if (team_any(team, !ok))
-        return false;
-    trace_step(team, TRACE_MOVE, at.step + (uint32_t)(step - window->steps));
-    move_raw(team, arithmetic, arguments, move, &window->scale);
-    team_sync(team);
+    /* A signal that cannot be posted has failed the communicator, which far_end() finds. */
+    const uint32_t bytes = move.bytes ? (step->count - 1) * arguments->piece + move.bytes : 0;
     ROLLED for (int i = team->threads - 1 - team->thread; i < step->sources + step->targets; i += team->threads)
-        channel_signal(team, &window->ports[step->first - at.term + i]);
+        channel_signal(team, arguments, &window->ports[step->first - at.term + i], bytes);
+    if (step->far_targets)
+        assist_proxy(team->context->state);
     return true;
 }
 
@@ -153,12 +172,20 @@ DEVICE void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan
 {
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const bool docked = ok && arguments->far.words;
+    if (docked)
+        far_begin(team, &arguments->far, call, true);
     if (ok) {
         announce_plainly(team, call, team->index == 0);
         trace_call(team, call);
     }
+    const bool meets = arguments->meeting.stages && team->index == 0;
     const bool idle = (uint32_t)team->index >= arguments->lanes * arguments->program.blocks;
-    ok = ok && (idle || run_rounds(team, arithmetic, arguments, window)) && check_signatures(team, call);
+    ok = ok && (!meets || open_meeting(team, arguments, call)) &&
+         (idle || run_rounds(team, arithmetic, arguments, window)) && check_signatures(team, call) &&
+         (!meets || team->thread != 0 || close_meeting(team, arguments, call));
+    if (docked)
+        ok = far_end(team, &arguments->far, call, ok, 1);
     if (end_launch(team, ok, 1, arguments->messages))
         poison(team, arguments->recv, arguments->recv_bytes);
     trace_end(team, ok);

@@ -47,10 +47,15 @@ struct heap {
     struct lane_head heads[MAX_RANKS][MAX_LANES];
     struct counter credits[MAX_RANKS][MAX_LANES];
     struct channel_counts channels[2];
+    struct counter met; /* the token of the latest call in which the domain's first rank has met all domains */
 };
 static_assert(sizeof(struct heap) <= HEAP_HEADER_BYTES, "the header overlaps the packets");
 
 /* ---- The watch, in host memory. Kernels look at it only when a wait is slow. ---- */
+
+/* Kernels know a peer by its number in their domain, or else by its rank in the communicator with this bit. What they
+ * tell the host is always the rank. */
+enum { FAR = MAX_COMM_RANKS };
 
 enum fault_kind { FAULT_NONE, FAULT_ABORTED, FAULT_GONE, FAULT_MISMATCH, FAULT_TIMEOUT };
 
@@ -76,9 +81,9 @@ struct slow_wait {
 
 struct watch {
     uint64_t alarm;           /* the host's: bits that only ever get set */
-    uint64_t gone[MAX_RANKS]; /* the host's, set before ALARM_GONE: that rank will write no more */
+    uint64_t gone[MAX_RANKS]; /* the host's, set before ALARM_GONE: that member of the domain will write no more */
     struct fault fault;       /* the kernels' first */
-    uint64_t late; /* the kernels' latest wait of over LATE_AFTER: sequence << 16 | collective << 8 | peer + 1 */
+    uint64_t late; /* the kernels' latest wait of over LATE_AFTER: sequence << 24 | collective << 16 | rank + 1 */
     struct slow_wait wait;
 };
 
@@ -102,6 +107,14 @@ struct state {
     uint32_t spins;               /* a CPU's polls before it yields */
     uint32_t isa;                 /* a CPU's enum fold_isa */
     char *heaps[MAX_RANKS];
+    uint16_t ranks[MAX_RANKS]; /* of the domain's members, in the communicator */
+
+    /* Where there are other domains. */
+    uint64_t tickets[2];        /* of the dock's queue */
+    uint64_t arrivals;          /* teams that have finished this launch */
+    bool (*assist)(void *dock); /* a CPU's: see dock_assist() */
+    void *dock;
+
     struct progress progress[MAX_BLOCKS];
     uint64_t sent[MAX_RANKS][MAX_LANES], received[MAX_RANKS][MAX_LANES];
     uint64_t generations[MAX_REGIONS]; /* how often each slot for a registered region was vacated under a graph */

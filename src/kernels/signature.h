@@ -17,10 +17,11 @@ enum {
     SIGNATURE_MAPPED = 0x100, /* not compared: all of the rank's buffers are registered */
 };
 
-/* The bits that are left over tell loaded plans apart. */
-#define SIGNATURE_PLAN UINT64_C(0xff0000000000fe00)
+/* The bits that are left over in each word tell loaded plans apart. */
+#define SIGNATURE_PLAN_WHAT UINT64_C(0xfe00)
+#define SIGNATURE_PLAN_COUNT (UINT64_C(0xff) << 56)
 
-enum signature_field { FIELD_COLLECTIVE = 16, FIELD_TYPE = 24, FIELD_OP = 32, FIELD_ROOT = 40, FIELD_VARIANT = 48 };
+enum signature_field { FIELD_COLLECTIVE = 16, FIELD_TYPE = 24, FIELD_OP = 32, FIELD_ROOT = 40, FIELD_VARIANT = 56 };
 
 SHARED_FUNCTION struct signature signature_make(int collective, uint64_t count, int type, int op, int root, int variant)
 {
@@ -33,13 +34,13 @@ SHARED_FUNCTION struct signature signature_make(int collective, uint64_t count, 
 
 SHARED_FUNCTION int signature_field(struct signature signature, enum signature_field field)
 {
-    return (int)(signature.what >> field & 0xff);
+    return (int)(signature.what >> field & (field == FIELD_ROOT ? 0xffff : 0xff));
 }
 
 /* For a send or a receive it is in bytes. */
 SHARED_FUNCTION uint64_t signature_count(struct signature signature)
 {
-    return signature.count >> 8;
+    return (signature.count & ~SIGNATURE_PLAN_COUNT) >> 8;
 }
 
 /* Every call rewrites its slot, so the tag need only differ from that of the lap before, and from fresh memory. */

@@ -22,6 +22,11 @@ DEVICE const struct signature *signature_from(struct call call, int peer)
     return &announcement_at(call.context->heap, peer, call.sequence)->signature;
 }
 
+DEVICE int rank_of(struct call call, int peer)
+{
+    return peer & FAR ? peer - FAR : call.context->state->ranks[peer];
+}
+
 /* Fails the communicator. The first thread to do so tells the host why. */
 DEVICE void give_up(struct call call, enum fault_kind kind, int peer, const struct signature *theirs)
 {
@@ -29,7 +34,7 @@ DEVICE void give_up(struct call call, enum fault_kind kind, int peer, const stru
     if (exchange(&state->given_up, 1))
         return;
     struct fault *fault = &state->watch->fault;
-    post(&fault->peer, (uint64_t)peer);
+    post(&fault->peer, (uint64_t)rank_of(call, peer));
     post(&fault->sequence, call.sequence);
     post(&fault->mine.what, call.signature->what);
     post(&fault->mine.count, call.signature->count);
@@ -96,22 +101,39 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
         kind = FAULT_TIMEOUT;
     }
     if (kind != FAULT_NONE) {
-        give_up(call, kind, blamed, signature_from(call, blamed));
+        give_up(call, kind, blamed, signature_from(call, blamed & FAR ? 0 : blamed));
         return 0;
     }
+    blamed = rank_of(call, blamed);
     show_wait(call, blamed, now - since);
     if (now - since > state->late_after)
         post(&state->watch->late,
-             call.sequence << 16 | signature_field(*call.signature, FIELD_COLLECTIVE) << 8 | (blamed + 1));
+             call.sequence << 24 | signature_field(*call.signature, FIELD_COLLECTIVE) << 16 | (blamed + 1));
 
     /* It may have done its part just before it left, so poll once more. */
-    return alarm && load_acquire(&state->watch->gone[peer]) ? since | SAW_GONE : since;
+    return alarm && !(peer & FAR) && load_acquire(&state->watch->gone[peer]) ? since | SAW_GONE : since;
+}
+
+/* Returns whether anything moved. */
+DEVICE bool assist_proxy(const struct state *state)
+{
+#if ON_GPU
+    return false;
+#else
+    return state->assist && state->assist(state->dock);
+#endif
+}
+
+/* Passes the time between two polls. */
+DEVICE bool is_time_to_look(const struct state *state, struct wait *wait)
+{
+    return !assist_proxy(state) && pause_between_polls(state, &wait->spins, wait->since);
 }
 
 /* Call between two polls for something that `peer` writes. False if it will never come. */
 DEVICE bool keep_waiting(struct call call, struct wait *wait, int peer)
 {
-    if (!RARELY(pause_between_polls(call.context->state, &wait->spins, wait->since)))
+    if (!RARELY(is_time_to_look(call.context->state, wait)))
         return true;
     wait->since = look_around(call, peer, wait->since);
     return wait->since != 0;

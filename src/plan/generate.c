@@ -245,6 +245,11 @@ bool generator_serves(enum generator generator, tutti_collective collective)
     return generators[generator].collectives >> collective & 1;
 }
 
+bool generator_minds_places(enum generator generator)
+{
+    return generator != GENERATOR_BRUCK && generator != GENERATOR_PAIRWISE;
+}
+
 static struct view survey(const struct recipe *recipe, struct plan *plan)
 {
     const struct cluster cluster = recipe->cluster;

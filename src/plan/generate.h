@@ -38,6 +38,9 @@ struct recipe {
 const char *generator_name(enum generator generator);
 bool generator_serves(enum generator generator, tutti_collective collective);
 
+/* False for one that treats all ranks alike, wherever they lie. */
+bool generator_minds_places(enum generator generator);
+
 /* Builds the parts of the ranks from `first` up to `end` into a plan of zeros, which the caller clears in any case. The
  * outline lacks its traffic. */
 tutti_status generate(const struct recipe *recipe, int first, int end, struct plan *plan);

@@ -23,7 +23,7 @@ DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arg
                         move.targets,
                         scales,
                         bytes,
-                        team->size};
+                        (int)arguments->far.layout.ranks};
     fold_select(team->context->state->isa, arguments->type, move.op)(&fold);
 }
 

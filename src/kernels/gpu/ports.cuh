@@ -130,7 +130,7 @@ DEVICE void fold_runs(const struct team *team, const struct plan_arguments *argu
                 }
                 take_ports(accumulator, words, arguments, move, first, scale);
             }
-            accumulator.finish(team->size, result);
+            accumulator.finish((int)arguments->far.layout.ranks, result);
         }
 #pragma unroll 1
         for (int i = move.sources; i < move.sources + move.targets; i++)
@@ -216,7 +216,7 @@ DEVICE bool move_packed(const struct team *team, ARITHMETIC arithmetic, const st
                 take_ports(accumulator, words, arguments, move, first, scale);
         } while ((first += PORTS_AT_ONCE) < move.sources);
         if (move.op != OP_COPY)
-            accumulator.finish(team->size, result);
+            accumulator.finish((int)arguments->far.layout.ranks, result);
 #pragma unroll 1
         for (const struct port *port = move.ports + move.sources; port < move.ports + move.sources + move.targets;
              port++) {

@@ -1,0 +1,93 @@
+#include "comm/docking.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "channel/dock.h"
+#include "comm/fault.h"
+
+struct card {
+    struct net_card net;
+    uint64_t megabits;
+};
+
+static tutti_status open_dock(tutti_comm *comm, struct card *card)
+{
+    const struct far_layout *layout = &comm->far.layout;
+    const struct dock_options options = {
+        .net = {.rank = comm->rank,
+                .ranks = comm->size,
+                .secret = secret_derive_text(control_secret(comm->control), "network"),
+                .device = comm->device,
+                .slot = comm->paths.slot,
+                .slots = comm->paths.slots,
+                .patience = (uint64_t)(comm->options.timeout * SECOND),
+                .nearness = paths_nearness,
+                .context = comm},
+        .word_bytes = far_word_bytes(layout),
+        .box_bytes = far_bytes(layout),
+        .tickets = comm->context.state->tickets,
+        .trace = comm->trace,
+    };
+    const tutti_status status = dock_open(&options, &comm->dock, &card->net);
+    if (status != TUTTI_OK)
+        return status;
+    const struct dock_view *view = dock_view(comm->dock);
+    struct far_status *posted = &((struct far_words *)view->words_on_host)->status;
+    posted->begun = posted->finished = FIRST_SEQUENCE;
+    comm->far.words = (struct far_words *)view->words;
+    comm->far.boxes = view->boxes;
+    comm->far.queue = view->queue;
+    card->megabits = net_traits(dock_lock(comm->dock))->megabits;
+    dock_unlock(comm->dock);
+    return TUTTI_OK;
+}
+
+/* Every rank must model the same network, so the slowest adapters count. Meeting makes sure of one kind. */
+static tutti_status meet_peers(tutti_comm *comm, const struct card *cards)
+{
+    struct domain *domain = &comm->chooser.domain;
+    struct net *net = dock_lock(comm->dock);
+    tutti_status status = TUTTI_OK;
+    uint64_t megabits = UINT64_MAX;
+    for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
+        megabits = least(megabits, cards[rank].megabits);
+        if (comm_member(comm, rank) < 0)
+            status = net_meet(net, rank, &cards[rank].net);
+    }
+    const struct net_traits *traits = net_traits(net);
+    domain->network = traits->kind == NET_TCP ? NETWORK_TCP : NETWORK_RDMA;
+    if (megabits && (traits->kind == NET_TCP || domain->adapter_rate <= 0))
+        domain->adapter_rate = (double)megabits / 8;
+    log_info(LOG_INIT | LOG_NET, "Other domains via NET/%s%s, with a dock of %zu MiB", traits->name,
+             dock_view(comm->dock)->gpu_direct ? "/GDRDMA" : "", dock_view(comm->dock)->bytes >> 20);
+    dock_unlock(comm->dock);
+    return status;
+}
+
+static void plan_meeting(tutti_comm *comm)
+{
+    const struct paths *paths = &comm->paths;
+    const int domains = paths->cluster.domains;
+    struct meeting *meeting = &comm->meeting;
+    for (int reach = 1; reach < domains; reach *= 2, meeting->stages++) {
+        meeting->to[meeting->stages] = paths->members[paths->cluster.firsts[(paths->domain + reach) % domains]];
+        meeting->from[meeting->stages] = paths->members[paths->cluster.firsts[(paths->domain + domains - reach) % domains]];
+    }
+}
+
+tutti_status docking_open(tutti_comm *comm, struct deadline deadline)
+{
+    struct card own = {0}, *cards = calloc(comm->size, sizeof *cards);
+    tutti_status status = cards ? open_dock(comm, &own) : fail_system("rank %d cannot allocate its cards", comm->rank);
+    if (status == TUTTI_OK)
+        status = control_all_gather(comm->control, &own, sizeof own, cards, deadline);
+    if (status == TUTTI_OK)
+        status = meet_peers(comm, cards);
+    free(cards);
+    pthread_t proxy;
+    if (status == TUTTI_OK && (status = dock_start(comm->dock, &proxy)) == TUTTI_OK)
+        paths_settle(&comm->paths, proxy);
+    plan_meeting(comm);
+    return status;
+}
