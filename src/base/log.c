@@ -249,6 +249,19 @@ const char *tutti_last_warning(void)
     return copy;
 }
 
+void log_relay(int level, unsigned long subsystems, const char *file, int line, const char *format, ...)
+{
+    char text[STATUS_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (level == LEVEL_WARN)
+        log_write_warning(file, line, false, "%s", text);
+    else if (level == LEVEL_INFO)
+        log_info((unsigned)subsystems, "%s", text);
+}
+
 void log_banner(const char *backend)
 {
     char text[128];

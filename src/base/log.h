@@ -39,6 +39,10 @@ __attribute__((format(printf, 1, 2))) void log_write_info(const char *format, ..
 __attribute__((cold, format(printf, 4, 5))) void log_write_warning(const char *file, int line, bool alert,
                                                                    const char *format, ...);
 
+/* The logger that NCCL's plugins are given. */
+__attribute__((format(printf, 5, 6))) void log_relay(int level, unsigned long subsystems, const char *file, int line,
+                                                     const char *format, ...);
+
 /* The version banner, once in a process. `backend` is as in "cuda13.0" or "cpu". */
 void log_banner(const char *backend);
 

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +12,7 @@
 
 /* ---- NCCL's interface ---- */
 
-enum { OLDEST_VERSION = 2, NEWEST_VERSION = 6, ROWS = 7, COLUMNS = 3, LEVEL_WARN = 2, LEVEL_INFO = 3 };
+enum { OLDEST_VERSION = 2, NEWEST_VERSION = 6, ROWS = 7, COLUMNS = 3 };
 
 /* The generator of each of its algorithms, and whether each of its protocols is staged. The mesh has no row. */
 static const int row_generators[ROWS] = {GENERATOR_TREE, GENERATOR_RING, -1, -1, -1, -1, GENERATOR_BRUCK};
@@ -62,20 +61,6 @@ struct tuner {
     struct constants constants;
 };
 
-__attribute__((format(printf, 5, 6))) static void relay_log(int level, unsigned long subsystems, const char *file,
-                                                            int line, const char *format, ...)
-{
-    char text[STATUS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (level == LEVEL_WARN)
-        log_write_warning(file, line, false, "%s", text);
-    else if (level == LEVEL_INFO)
-        log_info((unsigned)subsystems, "%s", text);
-}
-
 /* The library stays loaded: it may have left threads or handlers behind. */
 static bool find_plugin(const char *name, struct tuner *tuner)
 {
@@ -104,8 +89,8 @@ static bool start_plugin(struct tuner *tuner, struct cluster cluster, uint64_t c
     }
     const struct plugin *plugin = tuner->plugin;
     const int result = tuner->version >= 5 ? plugin->init.v5(&tuner->context, comm_hash, ranks, cluster.domains,
-                                                             relay_log, &tuner->domains, &tuner->constants)
-                                           : plugin->init.v2(ranks, cluster.domains, relay_log, &tuner->context);
+                                                             log_relay, &tuner->domains, &tuner->constants)
+                                           : plugin->init.v2(ranks, cluster.domains, log_relay, &tuner->context);
     if (result != 0)
         log_alert("Tutti ignores the tuner plugin %.200s: its init failed with %d", plugin->name, result);
     else
