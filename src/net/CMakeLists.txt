@@ -1,1 +1,2 @@
-add_layer(net SOURCES crew.c link.c net.c porter.c region.c tcp.c USES base sock)
+add_layer(net SOURCES adapters.c atlas.c binding.c crew.c link.c net.c plugin.c porter.c region.c tcp.c
+          USES base sock ${CMAKE_DL_LIBS})

@@ -11,6 +11,8 @@
 #include "net/porter.h"
 #include "sock/tcp.h"
 
+#define FADE_WITHIN (500 * MILLISECOND)
+
 struct link *link_create(struct net *net, int peer, bool outgoing)
 {
     struct link *link = calloc(1, sizeof *link + net->transport->link_bytes);
@@ -28,6 +30,7 @@ void link_attach(struct link *link, int socket)
 {
     link->socket = socket;
     link->readable = true;
+    link->attached = clock_now();
     link_watch(link, EPOLLIN);
 }
 
@@ -104,6 +107,23 @@ void link_end(struct link *link, bool cut_short)
     if (link->first || cut_short)
         link_fail(link, "it closed the connection in the middle of a transfer");
     link->over = true;
+}
+
+bool link_fades(struct link *link)
+{
+    if (link->hung_up && !link->fading) {
+        link->fading = clock_now();
+        link_watch(link, 0);
+    }
+    return link->fading && clock_now() - link->fading > FADE_WITHIN;
+}
+
+bool link_is_overdue(struct link *link)
+{
+    const uint64_t waited = clock_now() - link->attached;
+    if (waited > link->net->options.patience)
+        link_fail(link, "it answers over TCP, but its adapter has not connected after %.3g s", (double)waited / SECOND);
+    return link->over;
 }
 
 /* ---- Pieces ---- */

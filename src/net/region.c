@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include "base/settings.h"
 #include "net/state.h"
 
 struct region *region_find(const struct net *net, uint32_t number)
@@ -18,6 +20,15 @@ struct extent region_extent(const struct region *region)
     if (!region)
         return (struct extent){0};
     return (struct extent){(uintptr_t)region->address, region->bytes, true, region->on_device || region->staged};
+}
+
+bool region_export(const struct net *net, const struct region *region, struct dma_buf *buffer)
+{
+    struct device *device = net->options.device;
+    const size_t page = sysconf(_SC_PAGESIZE), before = (uintptr_t)region->address % page;
+    buffer->pages = (struct mapping){region->address - before, round_up(before + region->bytes, page)};
+    return region->on_device && device->backend->export_dma_buf && setting_integer(SETTING_DMABUF_ENABLE) &&
+           device->backend->export_dma_buf(device, buffer->pages, &buffer->fd, &buffer->offset);
 }
 
 static tutti_status pin(struct net *net, struct region *region)

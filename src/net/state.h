@@ -22,6 +22,7 @@ struct region {
     char *staged;   /* the device's memory of which that is a copy, or NULL */
     bool on_device; /* `address` is the device's */
     void *pins[MAX_ADAPTERS];
+    uint32_t keys[MAX_ADAPTERS]; /* by which peers write here */
 };
 
 /* As it crosses the wire. */
@@ -50,13 +51,19 @@ struct piece {
     /* The transport's own. */
     struct piece *next_in_lane;
     uint64_t moved;
-    int awaited;
+    int awaited; /* parts of it that are under way */
 };
 
 /* Pairs with piece_is_finished(), and with the flag by which a resting thread asks to be woken. */
 static inline void piece_finish(struct piece *piece)
 {
     atomic_store(&piece->finished, true);
+}
+
+static inline void piece_note_part(struct piece *piece)
+{
+    if (--piece->awaited == 0)
+        piece_finish(piece);
 }
 
 static inline bool piece_is_finished(const struct piece *piece)
@@ -72,7 +79,8 @@ struct link {
     int socket;      /* -1 until it is connected */
     uint32_t events; /* what it is watched for */
     bool readable, hung_up;
-    bool over; /* it has failed or ended, and net_progress() will stop it */
+    uint64_t attached, fading; /* when the socket was connected, and when its hang-up was seen */
+    bool over;                 /* it has failed or ended, and net_progress() will stop it */
     unsigned turn;
     struct piece *first, *last;
     struct piece *unsent; /* the first piece that the transport has yet to take */
@@ -123,6 +131,8 @@ struct net {
     int lanes;
     uint64_t lane_from, least_piece, most_piece;
 
+    bool flushes; /* what an adapter writes to the device needs a flush */
+
     struct peer *peers;
     struct link *links;
     struct region *regions;
@@ -152,6 +162,13 @@ void peer_fail(struct net *net, int peer, bool outgoing, const char *cause);
 /* The other end has closed. That is a failure only if pieces are under way, or more are put. */
 void link_end(struct link *link, bool cut_short);
 
+/* For a transport whose data goes another way than the socket, and so may come after a hang-up. Returns whether that
+ * was long enough ago to end the link. */
+bool link_fades(struct link *link);
+
+/* For a transport that is still connecting: fails the link if the patience has run out. */
+bool link_is_overdue(struct link *link);
+
 void link_watch(struct link *link, uint32_t events);
 
 /* Adds a blank piece to the queue; NULL if memory ran out. */
@@ -177,6 +194,15 @@ struct region *region_find(const struct net *net, uint32_t number);
 
 /* NULL is allowed. */
 struct extent region_extent(const struct region *region);
+
+struct dma_buf {
+    struct mapping pages; /* those around the region */
+    int fd;               /* the caller closes it */
+    uint64_t offset;      /* of the pages in it */
+};
+
+/* False for host memory, and where the driver or NCCL_DMABUF_ENABLE allows none. */
+bool region_export(const struct net *net, const struct region *region, struct dma_buf *buffer);
 
 static inline bool range_fits(uint64_t offset, uint64_t bytes, uint64_t room)
 {

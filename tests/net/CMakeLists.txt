@@ -9,3 +9,14 @@ endforeach()
 
 add_test(NAME net.tcp COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=0)
 add_test(NAME net.tcp_lanes COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=2)
+
+# They have a folder of their own, so that only a test which asks for one finds it.
+set(plugins ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/net-plugins)
+foreach(version 8 9 10 11 12)
+    add_library(nccl-net-v${version} MODULE plugin.c)
+    target_include_directories(nccl-net-v${version} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_compile_definitions(nccl-net-v${version} PRIVATE VERSION=${version})
+    set_target_properties(nccl-net-v${version} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${plugins})
+    add_dependencies(test_net_rig nccl-net-v${version})
+endforeach()
+add_test(NAME net.plugin COMMAND test_net_puts NCCL_NET=Awkward NCCL_NET_PLUGIN=${plugins}/libnccl-net-v12.so)

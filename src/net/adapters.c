@@ -1,0 +1,52 @@
+#include "net/adapters.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/settings.h"
+
+struct adapter adapter_describe(const struct net *net, int id, const char *name, const char *pci_path,
+                                uint64_t megabits)
+{
+    struct adapter adapter = {.id = id, .megabits = megabits};
+    snprintf(adapter.name, sizeof adapter.name, "%s", name);
+    if (net->options.nearness)
+        adapter.nearness = net->options.nearness(net->options.context, name, pci_path);
+    return adapter;
+}
+
+static int nearer(const void *left, const void *right)
+{
+    const struct adapter *a = left, *b = right;
+    return a->nearness.distance != b->nearness.distance ? a->nearness.distance - b->nearness.distance : a->id - b->id;
+}
+
+/* Neighbouring slots have the same nearest adapters, so they take turns among them. Equal slots of hosts that are alike
+ * get the same adapters, which keeps their traffic on one rail. */
+int adapters_choose(struct net *net, struct adapter *adapters, int count)
+{
+    qsort(adapters, count, sizeof *adapters, nearer);
+    int nearest = 1;
+    while (nearest < count && adapters[nearest].nearness.distance == adapters[0].nearness.distance)
+        nearest++;
+    const int share = (int)least(least(greatest(count / net->options.slots, 1), nearest), MAX_ADAPTERS);
+    struct adapter chosen[MAX_ADAPTERS];
+    for (int i = 0; i < share; i++)
+        chosen[i] = adapters[(net->options.slot * share + i) % nearest];
+    memcpy(adapters, chosen, share * sizeof *chosen);
+
+    struct net_traits *traits = &net->traits;
+    const struct device *device = net->options.device;
+    traits->gpu_direct = device && device->rdma;
+    traits->megabits = 0;
+    char names[sizeof traits->name] = "";
+    for (int i = 0; i < share; i++) {
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%.24s", i ? "+" : "", chosen[i].name);
+        traits->gpu_direct &= chosen[i].nearness.gpu_direct;
+        traits->megabits += chosen[i].megabits;
+    }
+    snprintf(traits->name, sizeof traits->name, "%.26s %.100s", net->network, names);
+    net->flushes = (device && !device->rdma_orders) || setting_integer(SETTING_NET_FORCE_FLUSH);
+    return share;
+}

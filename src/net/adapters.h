@@ -1,0 +1,21 @@
+/* Which of a host's adapters a rank takes. */
+#ifndef TUTTI_NET_ADAPTERS_H
+#define TUTTI_NET_ADAPTERS_H
+
+#include "net/state.h"
+
+struct adapter {
+    int id; /* the transport's */
+    char name[72];
+    uint64_t megabits;
+    struct net_nearness nearness;
+};
+
+struct adapter adapter_describe(const struct net *net, int id, const char *name, const char *pci_path,
+                                uint64_t megabits);
+
+/* Moves this rank's share of the nearest ones to the front, and returns how many that is: 1 to MAX_ADAPTERS. Fills in
+ * the traits' name after `network`, their speed, and gpu_direct if nothing but the transport could stand against it. */
+int adapters_choose(struct net *net, struct adapter *adapters, int count);
+
+#endif

@@ -1,0 +1,409 @@
+/* An NCCL net plugin of version VERSION, over Unix sockets. It is as awkward as the interface allows: it delays, asks
+ * to be called again, takes only short messages, and shows what it wrote to a GPU only after a flush. It aborts when
+ * its caller breaks a rule.
+ *
+ * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
+ * accepts, `tidy` allows no close under a request, and `orders` needs no flush. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "net/plugin_abi.h"
+
+enum { DEVICES = 4, MAX_BYTES = 200000, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, WARN = 2 };
+
+#define REQUIRE(condition) \
+    ((condition) ? (void)0 : (fprintf(stderr, "plugin.c:%d: false: %s\n", __LINE__, #condition), abort()))
+
+struct handle {
+    struct sockaddr_un address;
+    int calls; /* like NCCL's own transports, it keeps the state of a connect here */
+};
+
+_Static_assert(sizeof(struct handle) <= ABI_HANDLE_BYTES, "the handle must fit");
+
+struct pin {
+    struct comm *comm;
+    char *data;
+    size_t bytes;
+    int memory, users;
+};
+
+struct request {
+    struct comm *comm;
+    struct pin *pin;
+    bool complete, flushes;
+    char *data, *hidden;
+    uint64_t room, bytes, moved; /* `moved` counts the length, which goes first */
+    struct request *next;
+};
+
+struct comm {
+    int socket, pins, requests;
+    bool sends;
+    struct request *queue;     /* those that have yet to move */
+    struct request *unflushed; /* reaped, and not yet shown */
+    struct request *all[ABI_MAX_REQUESTS];
+};
+
+static atomic_int contexts;
+
+static bool is(const char *word)
+{
+    const char *words = getenv("TUTTI_TEST_PLUGIN");
+    return words && strstr(words, word);
+}
+
+static bool delays(void)
+{
+    static _Thread_local uint32_t state = 1;
+    state = state * 1664525 + 1013904223;
+    return state >> 30 == 0;
+}
+
+/* ---- Starting ---- */
+
+static int start(abi_logger *log)
+{
+    if (is("broken"))
+        log(WARN, ~0UL, __FILE__, __LINE__, "the test plugin is %s", "broken");
+    const int earlier = contexts++;
+    REQUIRE(VERSION >= 11 || earlier == 0);
+    return is("broken") ? SYSTEM_ERROR : 0;
+}
+
+static int devices(int *count)
+{
+    REQUIRE(contexts > 0);
+    *count = is("empty") ? 0 : DEVICES;
+    return 0;
+}
+
+static int properties(int device, union abi_properties *all)
+{
+    static char *const names[DEVICES] = {"test0", "test1", "test2", "test3"};
+    REQUIRE(device >= 0 && device < DEVICES);
+#if VERSION == 8
+    struct abi_properties_v8 *own = &all->v8;
+#elif VERSION < 12
+    struct abi_properties_v9 *own = &all->v9;
+#else
+    struct abi_properties_v12 *own = &all->v12;
+#endif
+    own->name = names[device];
+    own->pci_path = device ? "/sys/devices/test" : NULL;
+    own->memories = ABI_HOST | ABI_GPU | ABI_DMA_BUF;
+    own->megabits = 25000;
+    own->max_comms = 65536;
+    own->max_receives = 1;
+#if VERSION >= 9
+    own->force_flush = !is("orders");
+    own->max_message_bytes = MAX_BYTES;
+#endif
+    return 0;
+}
+
+/* ---- Connections ---- */
+
+static struct comm *make_comm(int socket, bool sends)
+{
+    struct comm *comm = calloc(1, sizeof *comm);
+    *comm = (struct comm){.socket = socket, .sends = sends};
+    return comm;
+}
+
+static int listen_on(int device, void *opaque, void **listener)
+{
+    static atomic_int count;
+    REQUIRE(device >= 0 && device < DEVICES);
+    struct handle handle = {{.sun_family = AF_UNIX}, 0};
+    snprintf(handle.address.sun_path + 1, 64, "tutti-test-plugin-%d-%d", getpid(), count++);
+    const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    REQUIRE(fd >= 0);
+    REQUIRE(bind(fd, (struct sockaddr *)&handle.address, sizeof handle.address) == 0 && listen(fd, 1) == 0);
+    memcpy(opaque, &handle, sizeof handle);
+    *listener = make_comm(fd, false);
+    return 0;
+}
+
+static int connect_to(int device, void *opaque, void **comm, void **offload)
+{
+    struct handle *handle = opaque;
+    REQUIRE(device >= 0 && device < DEVICES && offload && !*offload);
+    *comm = NULL;
+    if (++handle->calls < 3)
+        return 0;
+    const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    REQUIRE(handle->calls == 3 && fd >= 0);
+    if (connect(fd, (struct sockaddr *)&handle->address, sizeof handle->address) != 0) {
+        close(fd);
+        return REMOTE_ERROR;
+    }
+    *comm = make_comm(fd, true);
+    return 0;
+}
+
+static int accept_on(void *listener, void **comm, void **offload)
+{
+    REQUIRE(offload && !*offload);
+    const int fd = is("deaf") || delays()
+                       ? -1
+                       : accept4(((struct comm *)listener)->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    *comm = fd < 0 ? NULL : make_comm(fd, false);
+    return 0;
+}
+
+static void free_request(struct request *request)
+{
+    if (request)
+        free(request->hidden);
+    free(request);
+}
+
+static int close_comm(void *opaque)
+{
+    struct comm *comm = opaque;
+    REQUIRE(comm->pins == 0 && (comm->requests == 0 || !is("tidy")));
+    for (int i = 0; i < ABI_MAX_REQUESTS; i++)
+        free_request(comm->all[i]);
+    free_request(comm->unflushed);
+    close(comm->socket);
+    free(comm);
+    return 0;
+}
+
+/* ---- Memory ---- */
+
+static int pin(void *comm, void *data, size_t bytes, int memory, void **made)
+{
+    REQUIRE(memory == ABI_HOST || memory == ABI_GPU);
+    struct pin *pin = malloc(sizeof *pin);
+    *pin = (struct pin){comm, data, bytes, memory, 0};
+    pin->comm->pins++;
+    *made = pin;
+    return 0;
+}
+
+/* The tests' dma-bufs are files of the pages' size. */
+static int pin_dma_buf(void *comm, void *data, size_t bytes, int memory, uint64_t offset, int fd, void **made)
+{
+    REQUIRE(memory == ABI_GPU && (uintptr_t)data % 4096 == 0 && lseek(fd, 0, SEEK_END) >= (off_t)(offset + bytes));
+    return pin(comm, data, bytes, memory, made);
+}
+
+static int unpin(void *comm, void *opaque)
+{
+    struct pin *pin = opaque;
+    REQUIRE(pin->comm == comm && (pin->users == 0 || !is("tidy")));
+    pin->comm->pins--;
+    free(pin);
+    return 0;
+}
+
+/* ---- Transfers ---- */
+
+static struct request *make_request(struct comm *comm, char *data, size_t bytes, struct pin *pin)
+{
+    REQUIRE(pin->comm == comm && data >= pin->data && data + bytes <= pin->data + pin->bytes);
+    REQUIRE(comm->requests < ABI_MAX_REQUESTS && (VERSION == 8 || bytes <= MAX_BYTES));
+    struct request *request = malloc(sizeof *request), **slot = comm->all;
+    *request = (struct request){.comm = comm, .pin = pin, .data = data, .room = bytes, .bytes = bytes};
+    while (*slot)
+        slot++;
+    comm->requests++;
+    pin->users++;
+    return *slot = request;
+}
+
+static int post(struct comm *comm, bool sends, void *data, size_t bytes, struct pin *pin, void **made)
+{
+    REQUIRE(comm->sends == sends && (sends || !*made));
+    *made = NULL;
+    if (delays())
+        return 0;
+    struct request *request = make_request(comm, data, bytes, pin), **end = &comm->queue;
+    if (!sends && pin->memory == ABI_GPU && !is("orders"))
+        request->hidden = malloc(bytes);
+    while (*end)
+        end = &(*end)->next;
+    *made = *end = request;
+    return 0;
+}
+
+static int flush(void *opaque, int count, void **data, int *bytes, void **pins, void **made)
+{
+    struct comm *comm = opaque;
+    struct request *received = comm->unflushed;
+    *made = NULL;
+    if (is("orders"))
+        return 0;
+    REQUIRE(count == 1 && received && received->data == *data && received->bytes == (uint64_t)*bytes);
+    struct request *request = make_request(comm, *data, *bytes, *pins);
+    request->complete = request->flushes = true;
+    request->hidden = received->hidden;
+    comm->unflushed = NULL;
+    free(received);
+    *made = request;
+    return 0;
+}
+
+static int move(struct comm *comm)
+{
+    for (struct request *request; (request = comm->queue);) {
+        const bool heading = request->moved < sizeof request->bytes;
+        const uint64_t at = heading ? request->moved : request->moved - sizeof request->bytes;
+        char *base = heading ? (char *)&request->bytes : request->hidden ? request->hidden : request->data;
+        const uint64_t left = (heading ? sizeof request->bytes : request->bytes) - at;
+        REQUIRE(heading || request->bytes <= request->room);
+        if (!left) {
+            request->complete = true;
+            comm->queue = request->next;
+            continue;
+        }
+        const ssize_t moved =
+            comm->sends ? send(comm->socket, base + at, left, MSG_NOSIGNAL) : recv(comm->socket, base + at, left, 0);
+        if (moved <= 0)
+            return moved < 0 && errno == EAGAIN ? 0 : REMOTE_ERROR;
+        request->moved += moved;
+    }
+    return 0;
+}
+
+static int test(void *opaque, int *done, int *bytes)
+{
+    struct request *request = opaque;
+    struct comm *comm = request->comm;
+    const int result = is("faulty") ? SYSTEM_ERROR : move(comm);
+    *done = request->complete && !delays();
+    if (!*done)
+        return request->complete ? 0 : result;
+    if (bytes)
+        *bytes = request->flushes ? 0 : (int)request->bytes;
+    for (int i = 0; i < ABI_MAX_REQUESTS; i++)
+        comm->all[i] = comm->all[i] == request ? NULL : comm->all[i];
+    comm->requests--;
+    request->pin->users--;
+    if (request->flushes)
+        memcpy(request->data, request->hidden, request->bytes);
+    if (request->hidden && !request->flushes) {
+        REQUIRE(!comm->unflushed);
+        comm->unflushed = request;
+    } else {
+        free_request(request);
+    }
+    return 0;
+}
+
+/* ---- What differs between the versions ---- */
+
+#if VERSION == 8
+typedef int length;
+#else
+typedef size_t length;
+#endif
+
+#if VERSION >= 10
+#define FROM_10(...) __VA_ARGS__,
+#else
+#define FROM_10(...)
+#endif
+
+static int post_send(void *comm, void *data, length bytes, int tag, void *pin, FROM_10(void *event) void **request)
+{
+    return FROM_10(REQUIRE(!event)) REQUIRE(tag == 0), post(comm, true, data, bytes, pin, request);
+}
+
+static int post_receive(void *comm, int count, void **data, length *bytes, int *tags, void **pins,
+                        FROM_10(void **events) void **request)
+{
+    return FROM_10(REQUIRE(!*events)) REQUIRE(count == 1 && *tags == 0),
+           post(comm, false, *data, *bytes, *pins, request);
+}
+
+#if VERSION >= 11
+static int start_v11(void **context, uint64_t id, struct abi_config *config, abi_logger *log, abi_profiler *profile)
+{
+    REQUIRE(id && config->traffic_class == -1 && profile);
+    *context = is("broken") ? NULL : strdup("context");
+    return start(log);
+}
+
+static int listen_v11(void *context, int device, void *handle, void **listener)
+{
+    REQUIRE(strcmp(context, "context") == 0);
+    return listen_on(device, handle, listener);
+}
+
+static int connect_v11(void *context, int device, void *handle, void **comm, void **offload)
+{
+    REQUIRE(strcmp(context, "context") == 0);
+    return connect_to(device, handle, comm, offload);
+}
+
+static int finalize(void *context)
+{
+    contexts--;
+    free(context);
+    return 0;
+}
+#elif VERSION == 10
+static int start_v10(abi_logger *log, abi_profiler *profile)
+{
+    REQUIRE(profile);
+    return start(log);
+}
+
+static int connect_v10(int device, struct abi_config *config, void *handle, void **comm, void **offload)
+{
+    REQUIRE(config->traffic_class == -1);
+    return connect_to(device, handle, comm, offload);
+}
+#endif
+
+#define NAMED(version) ncclNetPlugin_v##version
+#define SYMBOL(version) NAMED(version)
+
+__attribute__((visibility("default"))) const struct abi_plugin SYMBOL(VERSION) = {
+    .name = "Awkward",
+    .devices = devices,
+    .properties = properties,
+    .accept = accept_on,
+    .pin = pin,
+    .pin_dma_buf = pin_dma_buf,
+    .unpin = unpin,
+    .flush = flush,
+    .test = test,
+    .close_send = close_comm,
+    .close_receive = close_comm,
+    .close_listener = close_comm,
+#if VERSION >= 11
+    .init.v11 = start_v11,
+    .listen.v11 = listen_v11,
+    .connect.v11 = connect_v11,
+    .finalize = finalize,
+#elif VERSION == 10
+    .init.v10 = start_v10,
+    .listen.v8 = listen_on,
+    .connect.v10 = connect_v10,
+#else
+    .init.v8 = start,
+    .listen.v8 = listen_on,
+    .connect.v8 = connect_to,
+#endif
+#if VERSION >= 10
+    .send.v10 = post_send,
+    .receive.v10 = post_receive,
+#elif VERSION == 9
+    .send.v9 = post_send,
+    .receive.v9 = post_receive,
+#else
+    .send.v8 = post_send,
+    .receive.v8 = post_receive,
+#endif
+};
