@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "comm/fault.h"
 #include "comm/paths_card.h"
+#include "comm/trial_kernels.h"
 
 enum { TRIAL_WORDS = 512, TRIAL_BYTES = TRIAL_WORDS * sizeof(uint64_t) };
 
@@ -123,17 +124,48 @@ static void touch_heaps(const tutti_comm *comm, const struct layout *layout)
             (void)*(volatile char *)(comm->heaps.of[member].address + at);
 }
 
-static tutti_status clear_heap(tutti_comm *comm, const struct layout *layout)
+static tutti_status wipe_heap(tutti_comm *comm, const struct layout *layout)
 {
-    struct device *device = comm->device;
     char *heap = comm->heaps.of[comm->paths.member].address;
-    tutti_status status = TUTTI_OK;
-    if (comm_is_asynchronous(comm))
-        status = device->backend->fill(device, heap, 0, layout_staging_half(layout, 0));
+    return comm_is_asynchronous(comm)
+               ? comm->device->backend->fill(comm->device, heap, 0, layout_staging_half(layout, 0))
+               : TUTTI_OK;
+}
+
+static tutti_status reset_heap(tutti_comm *comm, const struct layout *layout)
+{
+    char *counters = comm->heaps.of[comm->paths.member].address + offsetof(struct heap, rounds);
+    tutti_status status = wipe_heap(comm, layout);
     if (status == TUTTI_OK && FIRST_COUNTER_BYTE)
-        status = device->backend->fill(device, heap + offsetof(struct heap, rounds), FIRST_COUNTER_BYTE,
-                                       sizeof(struct heap) - offsetof(struct heap, rounds));
+        status = comm->device->backend->fill(comm->device, counters, FIRST_COUNTER_BYTE,
+                                             sizeof(struct heap) - offsetof(struct heap, rounds));
     return status;
+}
+
+/* ---- The whole ---- */
+
+static tutti_status try_copies(tutti_comm *comm, const struct layout *layout, enum finding finding,
+                               struct deadline deadline, bool *proven)
+{
+    const bool has_peers = comm->paths.member_count > 1;
+    tutti_status status =
+        judge(comm, finding == SOUND && has_peers ? send_rows(comm, layout) : TUTTI_OK, finding, deadline, proven);
+    if (status != TUTTI_OK || !*proven)
+        return status;
+    status = has_peers ? check_rows(comm, layout, &finding) : TUTTI_OK;
+    if (status == TUTTI_OK && finding == SOUND)
+        status = trial_needs_kernels(comm) ? wipe_heap(comm, layout) : reset_heap(comm, layout);
+    return judge(comm, status, finding, deadline, proven);
+}
+
+static tutti_status try_kernels(tutti_comm *comm, const struct domain *shape, struct deadline deadline, bool *proven)
+{
+    bool sound = true;
+    tutti_status status = trial_run_kernels(comm, shape, deadline, &sound);
+    if (status == TUTTI_OK)
+        status = judge(comm, TUTTI_OK, sound ? SOUND : DAMAGED, deadline, proven);
+    return status == TUTTI_OK && *proven ? control_agree(comm->control, reset_heap(comm, &shape->layout), deadline)
+                                         : status;
 }
 
 tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t bytes, struct deadline deadline,
@@ -142,18 +174,14 @@ tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t byte
     static const enum finding findings[] = {
         [HEAPS_MAPPED] = SOUND, [HEAPS_UNREACHABLE] = UNREACHABLE, [HEAPS_REFUSED] = REFUSED, [HEAPS_MISSING] = SILENT};
     const struct layout *layout = &shape->layout;
-    const bool has_peers = comm->paths.member_count > 1;
     enum heaps_outcome outcome = HEAPS_MAPPED;
     tutti_status status = heaps_try(comm, bytes, &comm->heaps, deadline, &outcome);
     if (status != TUTTI_OK)
         return status;
-    enum finding finding = findings[outcome];
     *proven = true;
-    status = judge(comm, finding == SOUND && has_peers ? send_rows(comm, layout) : TUTTI_OK, finding, deadline, proven);
-    if (status == TUTTI_OK && *proven) {
-        status = has_peers ? check_rows(comm, layout, &finding) : TUTTI_OK;
-        status = judge(comm, status == TUTTI_OK ? clear_heap(comm, layout) : status, finding, deadline, proven);
-    }
+    status = try_copies(comm, layout, findings[outcome], deadline, proven);
+    if (status == TUTTI_OK && *proven && trial_needs_kernels(comm))
+        status = try_kernels(comm, shape, deadline, proven);
     if (status == TUTTI_OK && !*proven) {
         heaps_free(comm->device, &comm->heaps);
         paths_divide(comm);
