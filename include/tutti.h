@@ -130,6 +130,7 @@ typedef struct tutti_options {
 
 #define TUTTI_OPTIONS_INIT {sizeof(tutti_options), TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, 0, 0, 0, 0, 0.0, NULL}
 
+/* The process must live until all ranks have joined. Its first call starts a thread that listens for other hosts. */
 TUTTI_API tutti_status tutti_id_create(tutti_id *id);
 
 /* Collective. `options` may be NULL, and so may `id` for one rank. Inside a group the call returns at once with the

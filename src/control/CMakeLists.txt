@@ -1,2 +1,4 @@
-add_layer(control SOURCES collective.c control.c hub.c id.c join.c launch.c mail.c mailbox.c process.c wording.c
-          USES sock base)
+add_layer(control
+          SOURCES collective.c control.c hub.c id.c join.c launch.c links.c mail.c mailbox.c news.c pmix.c porter.c
+                  process.c registry.c relay.c uplink.c watch.c wording.c
+          USES sock base ${CMAKE_DL_LIBS})

@@ -1,19 +1,16 @@
-/* Small collectives. Every rank writes to every other, so that each knows at first hand who is late or gone. */
+/* Small collectives. On one host every rank writes to every other, so that each knows at first hand who is late or
+ * gone. Across hosts they take relay.c. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/id.h"
 #include "control/state.h"
-#include "control/wording.h"
 
 struct round {
     struct letter_head head;
     const void *mine;
     size_t bytes;
     unsigned char *all;
-    bool present[CONTROL_MAX_RANKS];
-    int awaited;
 };
 
 /* Returns the first peer that could not be reached, or -1. One that is gone shows when its letter is awaited. */
@@ -37,7 +34,14 @@ static int post_to_all(struct control *control, struct round *round, struct dead
     return unreached;
 }
 
-static tutti_status read_letter(const struct control *control, struct round *round, const struct letter *letter)
+tutti_status collective_mismatch(const struct control *control, int sender, bool agrees, size_t bytes, bool we_agree,
+                                 size_t our_bytes)
+{
+    return fail(TUTTI_ERROR_MISMATCH, "rank %d is in another call than rank %d: it sent %zu bytes to %s, not %zu to %s",
+                sender, control->rank, bytes, agrees ? "agree" : "gather", our_bytes, we_agree ? "agree" : "gather");
+}
+
+static tutti_status read_letter(struct control *control, struct round *round, const struct letter *letter)
 {
     if (letter->head.kind == LETTER_AGREE && letter->head.number != TUTTI_OK) {
         char cause[STATUS_TEXT_BYTES];
@@ -45,18 +49,15 @@ static tutti_status read_letter(const struct control *control, struct round *rou
         return fail(TUTTI_ERROR_PEER, "rank %d failed: %s", letter->sender, cause);
     }
     if (letter->head.kind != round->head.kind || letter->bytes != round->bytes)
-        return fail(TUTTI_ERROR_MISMATCH,
-                    "rank %d is in another call than rank %d: it sent %zu bytes to %s, not %zu to %s", letter->sender,
-                    control->rank, letter->bytes, letter->head.kind == LETTER_AGREE ? "agree" : "gather", round->bytes,
-                    round->head.kind == LETTER_AGREE ? "agree" : "gather");
+        return collective_mismatch(control, letter->sender, letter->head.kind == LETTER_AGREE, letter->bytes,
+                                   round->head.kind == LETTER_AGREE, round->bytes);
     if (round->bytes)
         memcpy(round->all + (size_t)letter->sender * round->bytes, letter->body, round->bytes);
-    round->awaited -= !round->present[letter->sender];
-    round->present[letter->sender] = true;
+    control->peers[letter->sender].last_round = round->head.round;
     return TUTTI_OK;
 }
 
-static tutti_status read_letters(struct control *control, struct round *round)
+static tutti_status read_letters(struct control *control, struct round *round, struct rank_list *awaited)
 {
     tutti_status status = TUTTI_OK;
     while (status == TUTTI_OK) {
@@ -68,9 +69,14 @@ static tutti_status read_letters(struct control *control, struct round *round)
             status = read_letter(control, round, letter);
         letter_free(letter);
     }
-    for (int rank = 0; status == TUTTI_OK && rank < control->size; rank++)
-        if (!round->present[rank] && control->peers[rank].gone)
+    *awaited = (struct rank_list){0};
+    for (int rank = 0; status == TUTTI_OK && rank < control->size; rank++) {
+        if (rank == control->rank || control->peers[rank].last_round == round->head.round)
+            continue;
+        rank_list_add(awaited, rank);
+        if (control->peers[rank].gone)
             status = mail_peer_gone(control, rank);
+    }
     return status;
 }
 
@@ -79,21 +85,20 @@ static tutti_status exchange(struct control *control, struct round *round, struc
     tutti_status status = control_check_owner(control);
     if (status != TUTTI_OK)
         return status;
+    if (control->tcp_door)
+        return relay_gather(control, round->head.kind == LETTER_AGREE ? FRAME_AGREE : FRAME_GATHER, round->mine,
+                            round->bytes, round->all, deadline);
     enum sock_result result = SOCK_OK;
     int unreached = post_to_all(control, round, deadline, &result);
     if (unreached >= 0)
         return mail_post_failed(control, unreached, result, deadline);
     if (round->bytes)
         memmove(round->all + (size_t)control->rank * round->bytes, round->mine, round->bytes);
-    round->present[control->rank] = true;
-    round->awaited = control->size - 1;
     bool warned = false;
+    struct rank_list awaited;
     pthread_mutex_lock(&control->lock);
-    while (status == TUTTI_OK && round->awaited) {
-        status = read_letters(control, round);
-        if (status == TUTTI_OK && round->awaited)
-            status = mail_wait(control, round->present, deadline, &warned);
-    }
+    while (status == TUTTI_OK && (status = read_letters(control, round, &awaited)) == TUTTI_OK && awaited.count)
+        status = mail_wait(control, &awaited, deadline, &warned);
     pthread_mutex_unlock(&control->lock);
     return status;
 }
@@ -116,9 +121,26 @@ tutti_status control_agree(struct control *control, tutti_status mine, struct de
     round.mine = tutti_last_error();
     round.bytes = strlen(round.mine);
     enum sock_result result = SOCK_OK;
-    if (control_is_ours(control))
+    if (control_is_ours(control) && control->tcp_door)
+        relay_fail(control, round.mine);
+    else if (control_is_ours(control))
         post_to_all(control, &round, deadline, &result);
     return mine;
+}
+
+/* Members on several hosts meet at the parent's door of the first. */
+static struct invitation invite(const struct control *parent, const int *members, int count, struct secret secret)
+{
+    struct invitation invitation = {.key = secret};
+    for (int i = 1; i < count && invitation.venue == VENUE_NONE; i++) {
+        if (control_host(parent, members[i]) == control_host(parent, members[0]))
+            continue;
+        invitation.venue = VENUE_PARENT;
+        invitation.ticket = secret_hash(secret, "ticket", 6) | 1;
+        invitation.key = tcp_key(join_door_secret(parent->secret, members[0]), invitation.ticket);
+        invitation.endpoint = parent->roster->entries[members[0]].endpoint;
+    }
+    return invitation;
 }
 
 tutti_status control_derive_id(struct control *parent, const int *members, int count, struct deadline deadline,
@@ -145,6 +167,7 @@ tutti_status control_derive_id(struct control *parent, const int *members, int c
     pthread_mutex_unlock(&parent->lock);
     if (!call)
         return fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a new communicator's id", parent->rank);
-    id_write(secret_derive(list, &call, sizeof call), id);
+    struct invitation invitation = invite(parent, members, count, secret_derive(list, &call, sizeof call));
+    id_write(&invitation, id);
     return TUTTI_OK;
 }

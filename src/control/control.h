@@ -19,7 +19,7 @@ enum {
     CONTROL_ANY_RANK = -1,
     CONTROL_MAX_MAIL = 4096,
     CONTROL_TAGS = 8,
-    CONTROL_MAX_RANKS = 512,
+    CONTROL_MOST_RANKS = 1 << 20, /* bounds what a size from the wire can make us allocate */
     CONTROL_NOTICE_BYTES = 48,
     CONTROL_STOPPED_BYTES = 192
 };
@@ -39,6 +39,8 @@ struct control_events {
     void (*heard)(void *user, uint64_t key, const void *notice);
 };
 
+/* The first call starts a thread that listens for other hosts, and lasts. The process must live until all have joined.
+ */
 tutti_status control_create_id(tutti_id *id);
 
 /* What the launcher (tutti run, torchrun, mpirun, srun) says; with none, one rank. Every rank's k-th call gives the
@@ -75,8 +77,13 @@ int control_host_count(const struct control *control);
 int control_host(const struct control *control, int rank);
 const char *control_host_name(const struct control *control, int rank);
 
-/* For the end of a message about a long wait: "; rank 2 is stopped (process 17)", or "" if no peer is. Whoever is
- * awaited may only be waiting for that one. It takes no lock of the control's. */
+/* Across hosts, a rank counts as running until it has been silent for 1.5 s. It takes no lock of the control's, and may
+ * read /proc. */
+enum control_health { CONTROL_RUNNING, CONTROL_STOPPED, CONTROL_UNREACHABLE };
+enum control_health control_health(const struct control *control, int rank);
+
+/* For the end of a message about a long wait: "; rank 2 is stopped (process 17)", "; rank 2 is unreachable (...)", or
+ * "" if all peers run. Whoever is awaited may only be waiting for that one. It takes no lock of the control's. */
 const char *control_word_stopped(const struct control *control, char text[CONTROL_STOPPED_BYTES]);
 
 /* Collective. `all` receives `bytes` (at most CONTROL_MAX_MAIL) from each rank, in rank order. */

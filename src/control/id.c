@@ -2,25 +2,26 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <netdb.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "base/status.h"
 #include "control/control.h"
+#include "control/porter.h"
+#include "sock/tcp.h"
 
-enum { ID_VERSION = 1 };
+enum { ID_VERSION = 2 };
 
 /* The magic, the version and the checksum keep their places in every version. */
 struct id {
     char magic[6];
     uint16_t version;
-    struct secret secret;
-    uint64_t kernel;           /* the running kernel, hashed */
-    uint64_t network;          /* its network namespace, which abstract sockets do not cross; 0 if unknown */
-    char host[32];             /* for messages */
-    unsigned char address[48]; /* zero: room for where ranks of other hosts would connect */
+    struct invitation invitation;
     uint64_t checksum;
 };
 
@@ -34,57 +35,83 @@ static uint64_t checksum(const struct id *id)
     return secret_hash(no_secret, id, offsetof(struct id, checksum));
 }
 
-static void describe_host(struct id *id)
+uint64_t id_machine(void)
 {
-    char name[HOST_NAME_MAX + 1] = "";
-    gethostname(name, sizeof name - 1);
-    snprintf(id->host, sizeof id->host, "%.31s", name);
-    char boot[64];
+    char kernel[HOST_NAME_MAX + 1] = "";
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    ssize_t bytes = fd < 0 ? 0 : read(fd, boot, sizeof boot);
+    if (fd < 0 || read(fd, kernel, sizeof kernel - 1) <= 0)
+        gethostname(kernel, sizeof kernel - 1);
     if (fd >= 0)
         close(fd);
-    id->kernel = bytes > 0 ? secret_hash(no_secret, boot, (size_t)bytes) : 0;
     struct stat network;
-    id->network = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
+    uint64_t space = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
+    return secret_hash((struct secret){{space}}, kernel, strlen(kernel)) | 1;
 }
 
-void id_write(struct secret secret, tutti_id *id)
+struct secret id_secret(const struct invitation *invitation)
 {
-    struct id made = {.version = ID_VERSION, .secret = secret};
+    return invitation->venue == VENUE_FIXED ? tcp_key(invitation->key, invitation->ticket) : invitation->key;
+}
+
+void id_write(const struct invitation *invitation, tutti_id *id)
+{
+    struct id made = {.version = ID_VERSION, .invitation = *invitation};
     memcpy(made.magic, magic, sizeof magic);
-    describe_host(&made);
     made.checksum = checksum(&made);
     memcpy(id, &made, sizeof made);
 }
 
-tutti_status control_create_id(tutti_id *id)
+bool id_names_loopback(const char *host)
 {
-    struct secret secret;
-    tutti_status status = secret_create(&secret);
-    if (status == TUTTI_OK)
-        id_write(secret, id);
+    return strcmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 || strncmp(host, "127.", 4) == 0;
+}
+
+tutti_status id_fix_venue(const char *origin, const char *host, int port, struct invitation *invitation)
+{
+    *invitation = (struct invitation){
+        .venue = VENUE_FIXED, .on_loopback = id_names_loopback(host), .guessable = !setting_text(SETTING_JOB)};
+    return endpoint_resolve(origin, host, port, &invitation->endpoint);
+}
+
+tutti_status id_from_settings(struct invitation *invitation)
+{
+    const char *text = setting_text(SETTING_COMM_ID), *job = setting_text(SETTING_JOB);
+    const char *colon = strrchr(text, ':');
+    int bracket = *text == '[';
+    long length = colon ? colon - text - 2L * bracket : 0;
+    char *end = NULL, host[NI_MAXHOST];
+    long port = colon ? strtol(colon + 1, &end, 10) : 0;
+    if (length <= 0 || length >= NI_MAXHOST || (bracket ? colon[-1] != ']' : strchr(text, ':') != colon) || *end ||
+        port < 1 || port > UINT16_MAX)
+        return fail(TUTTI_ERROR_USAGE,
+                    "NCCL_COMM_ID=%.200s: it must be host:port or [IPv6 address]:port, with a port from 1 to 65535",
+                    text);
+    snprintf(host, sizeof host, "%.*s", (int)length, text + bracket);
+    tutti_status status = id_fix_venue("NCCL_COMM_ID", host, (int)port, invitation);
+    invitation->key = secret_derive_text(secret_derive(no_secret, &port, sizeof port), job ? job : "");
     return status;
 }
 
-static tutti_status check_host(const struct id *id, int rank)
+tutti_status control_create_id(tutti_id *id)
 {
-    struct id here;
-    describe_host(&here);
-    if (id->kernel && here.kernel ? id->kernel != here.kernel : strncmp(id->host, here.host, sizeof here.host) != 0)
-        return fail(TUTTI_ERROR_UNSUPPORTED,
-                    "rank %d is on host %s, but its id was made on another host, %.31s: this release of Tutti runs on "
-                    "one host",
-                    rank, here.host, id->host);
-    if (id->network && here.network && id->network != here.network)
-        return fail(TUTTI_ERROR_UNSUPPORTED,
-                    "rank %d is not in the network namespace where its id was made: this release of Tutti runs on one "
-                    "host, whose containers must share a network",
-                    rank);
-    return TUTTI_OK;
+    struct invitation invitation = {.venue = VENUE_MAKER, .machine = id_machine(), .maker = process_self()};
+    tutti_status status = TUTTI_OK;
+    if (setting_text(SETTING_COMM_ID)) {
+        /* Orders nothing: it only counts. */
+        static atomic_uint calls;
+        status = id_from_settings(&invitation);
+        invitation.ticket = atomic_fetch_add(&calls, 1);
+    } else if (porter_invite(&invitation) != TUTTI_OK) {
+        /* The ranks may all be on this host, where they need no network. */
+        invitation = (struct invitation){.venue = VENUE_NONE, .machine = invitation.machine};
+        status = secret_create(&invitation.key);
+    }
+    if (status == TUTTI_OK)
+        id_write(&invitation, id);
+    return status;
 }
 
-tutti_status id_read(const tutti_id *id, int rank, struct secret *secret)
+tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation)
 {
     static const tutti_id zeroed;
     if (!id || memcmp(id, &zeroed, sizeof zeroed) == 0)
@@ -106,6 +133,11 @@ tutti_status id_read(const tutti_id *id, int rank, struct secret *secret)
                     "the id of rank %d has version %d, but its library reads version %d: use one release of Tutti on "
                     "all ranks",
                     rank, given.version, ID_VERSION);
-    *secret = given.secret;
-    return check_host(&given, rank);
+    *invitation = given.invitation;
+    if (invitation->venue == VENUE_NONE && invitation->machine && invitation->machine != id_machine())
+        return fail(TUTTI_ERROR_SYSTEM,
+                    "rank %d is on another host than the process that made its id, which could not listen for other "
+                    "hosts: run that one with NCCL_DEBUG=WARN to see why",
+                    rank);
+    return TUTTI_OK;
 }

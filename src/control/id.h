@@ -1,13 +1,47 @@
-/* What is in a tutti_id. */
+/* What is in a tutti_id: a secret, and where the ranks of different hosts meet. */
 #ifndef TUTTI_CONTROL_ID_H
 #define TUTTI_CONTROL_ID_H
 
+#include "control/process.h"
+#include "sock/endpoint.h"
 #include "sock/secret.h"
 
-/* The id with this secret for ranks on this host. */
-void id_write(struct secret secret, tutti_id *id);
+/* Who keeps the registry. */
+enum venue {
+    VENUE_NONE,   /* nobody: all ranks are on one host */
+    VENUE_MAKER,  /* the porter of the process that made the id */
+    VENUE_PARENT, /* the control of the parent, on the child's rank 0 */
+    VENUE_FIXED,  /* the porter of rank 0, which starts it when it joins */
+};
 
-/* Refuses, in the name of `rank`, bytes that are no id, and an id from another host. */
-tutti_status id_read(const tutti_id *id, int rank, struct secret *secret);
+struct invitation {
+    struct secret key; /* the communicator's secret, and the key to the registry; at a fixed venue, the door's secret */
+    uint64_t ticket;
+    uint64_t machine; /* where it was made, as id_machine() has it; 0 for anywhere */
+    struct process_id maker;
+    struct endpoint endpoint;
+    uint32_t venue;
+    uint16_t on_loopback; /* a fixed venue listens only there */
+    uint16_t guessable;   /* the key is made of nothing secret */
+};
+
+/* The running kernel and its network namespace, which abstract sockets do not cross, hashed. */
+uint64_t id_machine(void);
+
+void id_write(const struct invitation *invitation, tutti_id *id);
+
+/* Refuses, in the name of `rank`, bytes that are no id, and an id that cannot serve on this host. */
+tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation);
+
+struct secret id_secret(const struct invitation *invitation);
+
+/* By its spelling, not by what it stands for here: many hosts find their own name on the loopback. */
+bool id_names_loopback(const char *host);
+
+/* A fixed venue at this host and port. `origin` names the setting, for messages. The key is left to the caller. */
+tutti_status id_fix_venue(const char *origin, const char *host, int port, struct invitation *invitation);
+
+/* The venue and the key by NCCL_COMM_ID, which must be set, and TUTTI_JOB. The ticket is left to the caller. */
+tutti_status id_from_settings(struct invitation *invitation);
 
 #endif

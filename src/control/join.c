@@ -1,17 +1,19 @@
 #include "control/join.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "control/porter.h"
 #include "control/wording.h"
 
 /* How long a rank whose time is up waits for the hub to say who is missing. */
 #define ANSWER_WITHIN SECOND
-
-_Static_assert(sizeof(struct remark) + sizeof(struct roster) <= SOCK_MAX_BYTES, "the roster is one message");
 
 /* A rank that is not the hub. */
 struct member {
@@ -23,21 +25,54 @@ struct member {
     bool warned;
 };
 
-enum sock_result meeting_say(const struct meeting *meeting, int connection, enum remark_kind kind, tutti_status status,
-                             const void *body, size_t bytes)
+static uint64_t hash_of_hostid(struct secret secret)
+{
+    const char *host = setting_text(SETTING_HOSTID);
+    return host ? secret_hash(secret, host, strlen(host)) : 0;
+}
+
+/* With no registry, played hosts come to one meeting, to be told that it cannot work. */
+struct sock_address meeting_address(const struct invitation *invitation)
+{
+    struct secret secret = id_secret(invitation);
+    uint64_t host = invitation->venue == VENUE_NONE ? 0 : hash_of_hostid(secret);
+    return sock_address(host ? secret_derive(secret, &host, sizeof host) : secret, -1);
+}
+
+struct secret join_door_secret(struct secret secret, int rank)
+{
+    return secret_derive(secret_derive_text(secret, "door"), &rank, sizeof rank);
+}
+
+static enum sock_result say(const struct meeting *meeting, int connection, enum remark_kind kind, tutti_status status,
+                            const void *body, size_t bytes, int fd)
 {
     struct remark remark = meeting->me;
     remark.kind = kind;
     remark.status = status;
     remark.milliseconds = (uint32_t)((clock_now() - meeting->joiner->deadline.start) / MILLISECOND);
-    struct sock_parts parts = {meeting->joiner->rank, &remark, body, sizeof remark, bytes, -1};
+    struct sock_parts parts = {meeting->joiner->rank, &remark, body, sizeof remark, bytes, fd};
     return sock_send(connection, &meeting->address, &parts);
+}
+
+enum sock_result meeting_say(const struct meeting *meeting, int connection, enum remark_kind kind, tutti_status status,
+                             const void *body, size_t bytes)
+{
+    return say(meeting, connection, kind, status, body, bytes, -1);
+}
+
+void meeting_tell_roster(const struct meeting *meeting, int connection, const struct roster *roster, int file)
+{
+    size_t bytes = file < 0 ? roster_bytes(meeting->joiner->size) : 0;
+    /* It waits only while the user has too many descriptors in flight. */
+    struct deadline soon = deadline_after(SECOND, NULL);
+    while (say(meeting, connection, REMARK_ROSTER, TUTTI_OK, roster, bytes, file) == SOCK_AGAIN &&
+           !deadline_passed(soon))
+        clock_sleep(MILLISECOND);
 }
 
 bool meeting_unwrap(struct sock_message *message, struct remark *remark)
 {
-    if (message->fd >= 0)
-        close(message->fd);
     if (message->opening.version != WIRE_VERSION || message->bytes < sizeof *remark)
         return false;
     memcpy(remark, message->data, sizeof *remark);
@@ -84,7 +119,21 @@ static tutti_status claim(const struct joiner *joiner, const struct sock_address
     }
 }
 
-static tutti_status hear_hub(struct member *member, struct sock_message *message, struct roster *roster)
+static tutti_status take_roster(const struct joiner *joiner, const struct sock_message *message, struct roster **roster)
+{
+    size_t bytes = roster_bytes(joiner->size);
+    errno = EMFILE;
+    *roster = message->fd_lost ? NULL : malloc(bytes);
+    if (!*roster)
+        return fail_system("rank %d cannot take in the list of %d ranks", joiner->rank, joiner->size);
+    if (message->bytes == bytes)
+        memcpy(*roster, message->data, bytes);
+    else if (pread(message->fd, *roster, bytes, 0) != (ssize_t)bytes)
+        return fail(TUTTI_ERROR_INTERNAL, GARBLED_IN_INIT, message->opening.sender);
+    return TUTTI_OK;
+}
+
+static tutti_status hear_hub(struct member *member, struct sock_message *message, struct roster **roster)
 {
     const struct joiner *joiner = member->meeting->joiner;
     char text[STATUS_TEXT_BYTES];
@@ -98,16 +147,14 @@ static tutti_status hear_hub(struct member *member, struct sock_message *message
         return fail(word_status(remark.status), "%s", text);
     if (remark.kind == REMARK_WELCOME && member->hub < 0) {
         member->hub = message->opening.sender;
-        member->process = process_watch(joiner->self, remark.process);
+        member->process = process_watch(joiner->self.process, remark.entry.process);
     } else if (remark.kind == REMARK_MISSING) {
-        log_alert("rank %d has waited %.0f s for %s to join", joiner->rank, deadline_waited(joiner->deadline), text);
+        log_alert("rank %d has waited %.0f s for %s", joiner->rank, deadline_waited(joiner->deadline), text);
         member->warned = true;
-    } else if (remark.kind == REMARK_ROSTER && message->bytes == offsetof(struct roster, processes) +
-                                                                     (size_t)joiner->size * sizeof(struct process_id)) {
-        memcpy(roster, message->data, message->bytes);
-        return TUTTI_OK;
+    } else if (remark.kind == REMARK_ROSTER) {
+        return take_roster(joiner, message, roster);
     } else {
-        return fail(TUTTI_ERROR_INTERNAL, "rank %d sent a garbled message during init", message->opening.sender);
+        return fail(TUTTI_ERROR_INTERNAL, GARBLED_IN_INIT, message->opening.sender);
     }
     return TUTTI_IN_PROGRESS;
 }
@@ -145,7 +192,7 @@ static tutti_status mind_time(struct member *member)
     struct deadline deadline = meeting->joiner->deadline;
     if (deadline_aborted(deadline)) {
         tutti_status status = aborted(meeting->joiner);
-        meeting_say(meeting, member->connection, REMARK_VERDICT, TUTTI_ERROR_PEER, tutti_last_error(),
+        meeting_say(meeting, member->connection, REMARK_VERDICT, status, tutti_last_error(),
                     strlen(tutti_last_error()));
         return status;
     }
@@ -170,7 +217,7 @@ static tutti_status mind_time(struct member *member)
     return TUTTI_IN_PROGRESS;
 }
 
-static tutti_status follow_hub(struct member *member, struct roster *roster)
+static tutti_status follow_hub(struct member *member, struct roster **roster)
 {
     const struct meeting *meeting = member->meeting;
     if (meeting_say(meeting, member->connection, REMARK_HELLO, meeting->me.status, meeting->fault,
@@ -184,6 +231,8 @@ static tutti_status follow_hub(struct member *member, struct roster *roster)
         enum sock_result result = sock_receive(member->connection, &meeting->address, &message);
         if (result == SOCK_OK) {
             status = hear_hub(member, &message, roster);
+            if (message.fd >= 0)
+                close(message.fd);
         } else if (result == SOCK_AGAIN && !ended) {
             status = mind_time(member);
             struct pollfd wait = {.fd = member->connection, .events = POLLIN};
@@ -191,7 +240,7 @@ static tutti_status follow_hub(struct member *member, struct roster *roster)
         } else if (result == SOCK_ERROR) {
             status = fail_system("rank %d cannot read its socket during init", meeting->joiner->rank);
         } else if (member->hub >= 0) {
-            status = fail(TUTTI_ERROR_PEER, "rank %d exited or was killed during init", member->hub);
+            status = fail(TUTTI_ERROR_PEER, DIED_IN_INIT, member->hub);
         } else {
             return TUTTI_IN_PROGRESS;
         }
@@ -200,7 +249,7 @@ static tutti_status follow_hub(struct member *member, struct roster *roster)
 }
 
 /* TUTTI_IN_PROGRESS: the hub closed before it had heard this rank. */
-static tutti_status meet(const struct meeting *meeting, struct roster *roster)
+static tutti_status meet(const struct meeting *meeting, struct roster **roster)
 {
     struct member member = {.meeting = meeting, .connection = -1, .hub = -1};
     struct door *door = NULL;
@@ -226,36 +275,85 @@ static tutti_status open_own_door(const struct joiner *joiner, struct door **doo
     if (connection < 0)
         return status;
     sock_close(connection);
-    return fail(TUTTI_ERROR_USAGE,
-                "rank %d joined twice: give each rank its own number, and each live communicator its own id",
-                joiner->rank);
+    return fail(TUTTI_ERROR_USAGE, JOINED_TWICE, joiner->rank);
 }
 
-tutti_status join(const struct joiner *joiner, struct roster *roster, struct door **door)
+static tutti_status open_venue(const struct joiner *joiner)
 {
-    const char *host = setting_text(SETTING_HOSTID);
+    if (joiner->rank != 0 || joiner->invitation.venue != VENUE_FIXED)
+        return TUTTI_OK;
+    if (joiner->invitation.guessable && !joiner->invitation.on_loopback)
+        log_warn("TUTTI_JOB is not set, so whoever can reach port %d of rank 0 may be able to join this job",
+                 joiner->invitation.endpoint.port);
+    if (porter_serve(&joiner->invitation) == TUTTI_OK)
+        return TUTTI_OK;
+    char cause[STATUS_TEXT_BYTES];
+    snprintf(cause, sizeof cause, "%s", tutti_last_error());
+    return fail(TUTTI_ERROR_SYSTEM, "rank 0 %.800s; NCCL_COMM_ID can name another place for the hosts to meet", cause);
+}
+
+static void introduce(struct joiner *joiner)
+{
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, sizeof name - 1);
+    const char *played = setting_text(SETTING_HOSTID);
+    joiner->self = (struct entry){.process = process_self()};
+    snprintf(joiner->self.host_name, HOST_NAME_BYTES, "%.*s", HOST_NAME_BYTES - 1, played ? played : name);
+}
+
+/* `deafness` is why this rank has no TCP door, if it has none. */
+static tutti_status check_roster(const struct joiner *joiner, struct roster *roster, const char *deafness)
+{
+    struct rank_list deaf = {0};
+    for (int rank = 0; rank < joiner->size; rank++) {
+        struct entry *entry = &roster->entries[rank];
+        entry->host_name[HOST_NAME_BYTES - 1] = '\0';
+        if (entry->host >= roster->host_count || roster->host_count > (uint32_t)joiner->size)
+            return fail(TUTTI_ERROR_INTERNAL, "a garbled list of ranks came to rank %d during init", joiner->rank);
+        if (roster->host_count > 1 && !entry->endpoint.port)
+            rank_list_add(&deaf, rank);
+    }
+    char text[RANK_LIST_BYTES];
+    if (deaf.count && *deafness)
+        return fail(TUTTI_ERROR_SYSTEM, "rank %d cannot listen for other hosts: %s", joiner->rank, deafness);
+    if (deaf.count)
+        return fail(TUTTI_ERROR_PEER, "%s cannot listen for other hosts; the error there says why",
+                    word_ranks(&deaf, text));
+    return TUTTI_OK;
+}
+
+tutti_status join(struct joiner *joiner, struct joined *joined)
+{
+    /* Whether it needs this door, a rank learns only from the roster. */
+    char deafness[STATUS_TEXT_BYTES] = "";
+    introduce(joiner);
+    if (joiner->invitation.venue != VENUE_NONE && tcp_door_open(join_door_secret(joiner->secret, joiner->rank),
+                                                                &joiner->self.endpoint, &joined->tcp_door) != TUTTI_OK)
+        snprintf(deafness, sizeof deafness, "%s", tutti_last_error());
     struct meeting meeting = {
         .joiner = joiner,
-        .address = sock_address(joiner->secret, MEETING_ADDRESS),
-        .me = {.size = joiner->size, .process = joiner->self},
+        .address = meeting_address(&joiner->invitation),
+        .me = {.size = joiner->size, .host = hash_of_hostid(joiner->secret), .entry = joiner->self},
     };
-    meeting.me.host = host ? secret_hash(joiner->secret, host, strlen(host)) : 0;
 
     /* A rank that cannot join still comes to the meeting, to tell the others. */
-    struct door *own = NULL;
-    tutti_status fault = open_own_door(joiner, &own);
+    tutti_status fault = open_own_door(joiner, &joined->door);
+    if (fault == TUTTI_OK)
+        fault = open_venue(joiner);
     meeting.me.status = fault;
     if (fault != TUTTI_OK)
         snprintf(meeting.fault, sizeof meeting.fault, "%s", tutti_last_error());
 
     tutti_status status = TUTTI_IN_PROGRESS;
     while (status == TUTTI_IN_PROGRESS)
-        status = meet(&meeting, roster);
+        status = meet(&meeting, &joined->roster);
     if (fault != TUTTI_OK)
         return status_repeat(fault, meeting.fault);
     if (status == TUTTI_OK)
-        *door = own;
-    else
-        door_close(own);
+        status = check_roster(joiner, joined->roster, deafness);
+    if (status == TUTTI_OK && joined->roster->host_count == 1) {
+        tcp_door_close(joined->tcp_door);
+        joined->tcp_door = NULL;
+    }
     return status;
 }

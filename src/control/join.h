@@ -1,32 +1,45 @@
-/* The rendezvous. Whichever rank comes first takes the id's meeting address and is the hub; the others connect to it
- * and say who they are. So no rank waits for a listener to appear, and one rank always knows who is missing. The hub
- * gives up the address, then tells everyone the roster, or the same verdict on why there is none. */
+/* The rendezvous. On each host, whichever rank comes first takes the id's meeting address and is the hub; the others
+ * connect to it and say who they are. So no rank waits for a listener to appear. A hub that gets all the ranks needs
+ * nobody else; until then it reports them to the registry, which knows who is missing on all hosts. The hub gives up
+ * the address, then tells its ranks the roster, or the same verdict on why there is none. */
 #ifndef TUTTI_CONTROL_JOIN_H
 #define TUTTI_CONTROL_JOIN_H
 
 #include "base/status.h"
 #include "control/control.h"
-#include "control/process.h"
+#include "control/id.h"
+#include "control/roster.h"
 #include "sock/door.h"
+#include "sock/tcp.h"
 
-struct roster {
-    uint64_t session; /* random: tells this communicator's mail from that of an earlier one with the same id */
-    struct process_id processes[CONTROL_MAX_RANKS];
-};
+/* So many dials in a row that find no way to a host fail the init. */
+enum { JOIN_MOST_DIALS = 4 };
 
 struct joiner {
+    struct invitation invitation;
     struct secret secret;
     int rank, size;
-    struct process_id self;
+    struct entry self;
     struct deadline deadline;
 };
 
-/* Returns once all ranks have joined. The caller owns the door, where this rank's mail arrives. */
-tutti_status join(const struct joiner *joiner, struct roster *roster, struct door **door);
+/* The caller owns all of it, after a failure too. */
+struct joined {
+    struct roster *roster;
+    struct door *door;         /* where this rank's mail arrives from this host */
+    struct tcp_door *tcp_door; /* and from others; NULL if there are none */
+};
+
+/* Returns once all ranks have joined. It fills in `joiner->self`. */
+tutti_status join(struct joiner *joiner, struct joined *joined);
+
+/* The secret of a rank's TCP door. */
+struct secret join_door_secret(struct secret secret, int rank);
 
 /* ---- Between join.c and hub.c ---- */
 
-enum { MEETING_ADDRESS = -1 };
+/* Where the ranks of this host meet. */
+struct sock_address meeting_address(const struct invitation *invitation);
 
 /* How often a waiting rank looks whether the others' processes are there. */
 #define JOIN_LOOK_EVERY (200 * MILLISECOND)
@@ -38,16 +51,16 @@ enum remark_kind {
     REMARK_MISSING, /* from the hub: text */
     REMARK_TIMEOUT, /* to the hub: this rank's deadline has passed */
     REMARK_VERDICT, /* either way: status and text */
-    REMARK_ROSTER,  /* from the hub: struct roster, cut to the size */
+    REMARK_ROSTER,  /* from the hub: struct roster, or a file with it if it is too long */
 };
 
 /* The head of every message. */
 struct remark {
     uint32_t kind, status;
     int32_t size;
-    struct process_id process;
     uint32_t milliseconds; /* waited so far */
     uint64_t host;         /* NCCL_HOSTID, hashed */
+    struct entry entry;
 };
 
 struct meeting {
@@ -60,13 +73,15 @@ struct meeting {
 enum sock_result meeting_say(const struct meeting *meeting, int connection, enum remark_kind kind, tutti_status status,
                              const void *body, size_t bytes);
 
-/* Takes the head off a message, which keeps the body, and closes any descriptor. False if it is none of this version.
- */
+/* `file` holds it, or is -1 if it fits in a message. */
+void meeting_tell_roster(const struct meeting *meeting, int connection, const struct roster *roster, int file);
+
+/* Takes the head off a message, which keeps the body. False if it is none of this version. */
 bool meeting_unwrap(struct sock_message *message, struct remark *remark);
 
 void meeting_word_versions(char text[STATUS_TEXT_BYTES], int rank, const struct sock_opening *other);
 
 /* Plays the hub, and closes the door. */
-tutti_status hub_run(const struct meeting *meeting, struct door *door, struct roster *roster);
+tutti_status hub_run(const struct meeting *meeting, struct door *door, struct roster **roster);
 
 #endif

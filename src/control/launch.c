@@ -7,12 +7,17 @@
 #include "base/status.h"
 #include "control/control.h"
 #include "control/id.h"
+#include "control/pmix.h"
+
+/* The launcher's own store has MASTER_PORT, and other jobs often have the ports next to it. */
+enum { PORT_OFFSET = 1000 };
 
 /* The names of a launcher's variables. */
 struct launcher {
     const char *sign; /* set, like `rank` and `size`, when this launcher is the one */
     const char *rank, *size, *local_rank, *local_size, *hosts;
     const char *job[5]; /* these tell one job from another; the first, or TUTTI_JOB, must be set */
+    bool has_pmix;
 };
 
 /* Innermost first: torchrun may run under mpirun, and both under srun. But a scheduler that sets RANK and WORLD_SIZE
@@ -24,28 +29,32 @@ static const struct launcher launchers[] = {
      "LOCAL_RANK",
      "LOCAL_WORLD_SIZE",
      "GROUP_WORLD_SIZE",
-     {"MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
+     {"MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"},
+     false},
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE",
      NULL,
-     {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
+     {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"},
+     true},
     {"RANK",
      "RANK",
      "WORLD_SIZE",
      NULL,
      "LOCAL_WORLD_SIZE",
      "GROUP_WORLD_SIZE",
-     {"MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
+     {"MASTER_PORT", "MASTER_ADDR", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"},
+     false},
     {"SLURM_STEP_ID",
      "SLURM_PROCID",
      "SLURM_STEP_NUM_TASKS",
      "SLURM_LOCALID",
      NULL,
      "SLURM_STEP_NUM_NODES",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
+     {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
+     true},
 };
 
 static const char *variable(const char *name)
@@ -75,40 +84,84 @@ static tutti_status read_number(const char *name, int min, int max, int *value)
     return TUTTI_OK;
 }
 
-static tutti_status refuse_many_hosts(const struct launcher *launcher, const struct launch *launch)
+/* Where the launcher does not say, only the loopback as MASTER_ADDR rules it out. */
+static tutti_status may_span_hosts(const struct launcher *launcher, const struct launch *launch, bool *spans)
 {
-    int local_size = launch->size;
-    int hosts = 1;
+    int local_size = launch->size, hosts = 1;
     tutti_status status = read_number(launcher->local_size, 1, INT_MAX, &local_size);
     if (status == TUTTI_OK)
         status = read_number(launcher->hosts, 1, INT_MAX, &hosts);
-    if (status != TUTTI_OK || (local_size >= launch->size && hosts == 1))
-        return status;
-    const char *name = hosts > 1 ? launcher->hosts : launcher->local_size;
-    return fail(TUTTI_ERROR_UNSUPPORTED,
-                "the job of rank %d spans several hosts (%s=%d, %s=%s): this release of Tutti runs on one host",
-                launch->rank, launcher->size, launch->size, name, variable(name));
+    const char *master = variable("MASTER_ADDR");
+    bool says = variable(launcher->local_size) || variable(launcher->hosts);
+    bool has_venue = setting_text(SETTING_COMM_ID) || master || (launcher->has_pmix && variable("PMIX_RANK"));
+    *spans = local_size < launch->size || hosts > 1 || (has_venue && setting_text(SETTING_HOSTID)) ||
+             (!says && (setting_text(SETTING_COMM_ID) || (master && !id_names_loopback(master))));
+    return status;
 }
 
-static tutti_status derive_id(const struct launcher *launcher, tutti_id *id)
+/* What tells this job from others. */
+static struct secret job_secret(const struct launcher *launcher)
 {
     const char *token = setting_text(SETTING_JOB);
-    if (!token && !variable(launcher->job[0]))
+    struct secret secret = secret_derive_text((struct secret){{0}}, token ? token : "");
+    for (const char *const *name = launcher->job; *name; name++) {
+        const char *text = variable(*name);
+        secret = secret_derive_text(secret, text ? text : "");
+    }
+    return secret;
+}
+
+static tutti_status meet_on_this_host(const struct launcher *launcher, unsigned call, struct invitation *invitation)
+{
+    if (!setting_text(SETTING_JOB) && !variable(launcher->job[0]))
         return fail(
             TUTTI_ERROR_USAGE,
             "%s and %s are set, but neither %s nor TUTTI_JOB, so nothing tells this job's ranks from another's: "
             "give TUTTI_JOB the same value on all of them",
             launcher->rank, launcher->size, launcher->job[0]);
+    const unsigned numbers[] = {call, geteuid()};
+    *invitation = (struct invitation){.key = secret_derive(job_secret(launcher), numbers, sizeof numbers)};
+    return TUTTI_OK;
+}
+
+static tutti_status meet_across_hosts(const struct launcher *launcher, int rank, struct invitation *invitation)
+{
+    if (setting_text(SETTING_COMM_ID))
+        return id_from_settings(invitation);
+    if (launcher->has_pmix && variable("PMIX_RANK"))
+        return pmix_invitation(rank, invitation);
+    int port = 0;
+    tutti_status status = read_number("MASTER_PORT", 1, UINT16_MAX, &port);
+    if (status != TUTTI_OK)
+        return status;
+    if (!port || !variable("MASTER_ADDR"))
+        return fail(
+            TUTTI_ERROR_USAGE,
+            "the job of rank %d spans several hosts, but nothing says where they can meet: %s, or set "
+            "NCCL_COMM_ID to rank 0's host:port",
+            rank, launcher->has_pmix ? "start it with PMIx, as by srun --mpi=pmix" : "set MASTER_ADDR and MASTER_PORT");
+    port += port + PORT_OFFSET <= UINT16_MAX ? PORT_OFFSET : -PORT_OFFSET;
+    status = id_fix_venue("MASTER_ADDR", variable("MASTER_ADDR"), port, invitation);
+    invitation->key = job_secret(launcher);
+    return status;
+}
+
+static tutti_status derive_id(const struct launcher *launcher, struct launch *launch)
+{
     /* Orders nothing: it only counts. */
     static atomic_uint calls;
-    const unsigned numbers[] = {atomic_fetch_add(&calls, 1), geteuid()};
-    struct secret secret = secret_derive((struct secret){{0}}, numbers, sizeof numbers);
-    secret = secret_derive_text(secret, token ? token : "");
-    for (const char *const *name = launcher->job; *name; name++) {
-        const char *text = variable(*name);
-        secret = secret_derive_text(secret, text ? text : "");
-    }
-    id_write(secret, id);
+    bool spans = false;
+    tutti_status status = may_span_hosts(launcher, launch, &spans);
+    if (status != TUTTI_OK)
+        return status;
+    unsigned call = atomic_fetch_add(&calls, 1);
+    struct invitation invitation;
+    status =
+        spans ? meet_across_hosts(launcher, launch->rank, &invitation) : meet_on_this_host(launcher, call, &invitation);
+    if (status != TUTTI_OK)
+        return status;
+    invitation.ticket = secret_hash(job_secret(launcher), &call, sizeof call);
+    id_write(&invitation, &launch->id);
     return TUTTI_OK;
 }
 
@@ -120,11 +173,7 @@ static tutti_status read_launcher(const struct launcher *launcher, struct launch
     launch->local_rank = launch->rank;
     if (status == TUTTI_OK)
         status = read_number(launcher->local_rank, 0, INT_MAX, &launch->local_rank);
-    if (status == TUTTI_OK)
-        status = refuse_many_hosts(launcher, launch);
-    if (status != TUTTI_OK)
-        return status;
-    return launch->size == 1 ? control_create_id(&launch->id) : derive_id(launcher, &launch->id);
+    return status == TUTTI_OK && launch->size > 1 ? derive_id(launcher, launch) : status;
 }
 
 tutti_status control_from_environment(struct launch *launch)
@@ -133,5 +182,5 @@ tutti_status control_from_environment(struct launch *launch)
     for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++)
         if (is_present(&launchers[i]))
             return read_launcher(&launchers[i], launch);
-    return control_create_id(&launch->id);
+    return TUTTI_OK;
 }

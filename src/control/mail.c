@@ -3,7 +3,9 @@
 
 #include "base/log.h"
 #include "control/state.h"
-#include "control/wording.h"
+
+/* A sender waits while more than this is queued on its link. */
+enum { MOST_QUEUED = 1 << 16 };
 
 _Static_assert(sizeof(struct letter_head) + CONTROL_MAX_MAIL <= SOCK_MAX_BYTES, "a letter is one message");
 
@@ -17,7 +19,8 @@ enum sock_result mail_try(struct control *control, int peer, struct letter_head 
         return SOCK_CLOSED;
     head.session = control->session;
     struct sock_parts parts = {control->rank, &head, body, sizeof head, bytes, fd};
-    enum sock_result result = sock_post(&control->peers[peer].address, &parts);
+    struct sock_address address = sock_address(control->secret, peer);
+    enum sock_result result = sock_post(&address, &parts);
     if (result != SOCK_CLOSED && result != SOCK_STRANGER)
         return result;
     pthread_mutex_lock(&control->lock);
@@ -43,17 +46,39 @@ static void sleep_for_news(struct control *control, struct deadline deadline)
     pthread_cond_timedwait(&control->news, &control->lock, &until);
 }
 
+/* As mail_post(), but over a link and with the lock. */
+static enum sock_result post_far(struct control *control, int peer, struct frame frame, const void *body,
+                                 struct deadline deadline)
+{
+    for (; !control->peers[peer].parting; sleep_for_news(control, deadline)) {
+        /* A peer in doubt gets no new link. */
+        struct link *link = control->peers[peer].due ? NULL : link_to(control, peer);
+        bool has_room = link && link->line.connection >= 0 && line_backlog(&link->line) < MOST_QUEUED;
+        if ((!link && !control->peers[peer].due) || (has_room && !line_put(&link->line, frame, body)))
+            return SOCK_ERROR;
+        if (has_room) {
+            link->urgent = true;
+            links_flush(control);
+            return SOCK_OK;
+        }
+        if (deadline_aborted(deadline) || deadline_passed(deadline))
+            return SOCK_AGAIN;
+    }
+    return SOCK_CLOSED;
+}
+
 tutti_status mail_post_failed(struct control *control, int peer, enum sock_result result, struct deadline deadline)
 {
     if (result == SOCK_ERROR)
         return fail_system("rank %d cannot send to rank %d", control->rank, peer);
     if (result == SOCK_AGAIN && deadline_aborted(deadline))
         return fail(TUTTI_ERROR_ABORTED, "rank %d was aborted while it sent to rank %d", control->rank, peer);
+    char stopped[CONTROL_STOPPED_BYTES];
     if (result == SOCK_AGAIN)
-        return fail(TUTTI_ERROR_TIMEOUT, "rank %d could not send to rank %d for %.1f s: a rank may be stopped",
-                    control->rank, peer, deadline_waited(deadline));
+        return fail(TUTTI_ERROR_TIMEOUT, "rank %d could not send to rank %d for %.1f s%s", control->rank, peer,
+                    deadline_waited(deadline), control_word_stopped(control, stopped));
     /* The control's thread is about to learn how the peer went. */
-    struct deadline soon = deadline_after(250 * MILLISECOND, deadline.abort);
+    struct deadline soon = deadline_after(400 * MILLISECOND, deadline.abort);
     pthread_mutex_lock(&control->lock);
     while (!control->peers[peer].gone && !deadline_passed(soon) && !deadline_aborted(soon))
         sleep_for_news(control, soon);
@@ -65,30 +90,29 @@ tutti_status mail_post_failed(struct control *control, int peer, enum sock_resul
 tutti_status mail_peer_gone(struct control *control, int peer)
 {
     const struct peer *gone = &control->peers[peer];
-    if (gone->failure)
-        return fail(TUTTI_ERROR_PEER, "rank %d %s, after it failed: %s", peer, gone->gone ? gone->how : "is gone",
-                    gone->failure);
+    if (gone->cause)
+        return fail(TUTTI_ERROR_PEER, "rank %d %s, after it failed: %s", peer, gone->parting ? gone->how : "is gone",
+                    gone->cause);
     /* A rank often leaves because another died, and that is the one to look at. */
-    bool spared[CONTROL_MAX_RANKS];
-    bool any_dead = false;
+    struct rank_list dead = {0};
     for (int rank = 0; rank < control->size; rank++) {
         const struct peer *other = &control->peers[rank];
-        spared[rank] = rank == peer || other->said_goodbye || !process_has_ended(other->process);
-        any_dead |= !spared[rank];
+        if (rank != peer && !other->said_goodbye && (other->parting || process_has_ended(other->process)))
+            rank_list_add(&dead, rank);
     }
-    char dead[RANK_LIST_BYTES];
-    return fail(TUTTI_ERROR_PEER, "rank %d %s%s%s%s", peer, gone->gone ? gone->how : "is gone", any_dead ? "; " : "",
-                word_absent_ranks(spared, control->size, dead), any_dead ? " exited or was killed too" : "");
+    char text[RANK_LIST_BYTES];
+    return fail(TUTTI_ERROR_PEER, "rank %d %s%s%s%s", peer, gone->parting ? gone->how : "is gone",
+                dead.count ? "; " : "", word_ranks(&dead, text), dead.count ? " exited or was killed too" : "");
 }
 
-tutti_status mail_wait(struct control *control, const bool *present, struct deadline deadline, bool *warned)
+tutti_status mail_wait(struct control *control, const struct rank_list *ranks, struct deadline deadline, bool *warned)
 {
     bool aborted = deadline_aborted(deadline);
     bool passed = deadline_passed(deadline);
     bool late = !*warned && clock_now() - deadline.start >= LATE_AFTER;
     char awaited[RANK_LIST_BYTES] = "any rank", stopped[CONTROL_STOPPED_BYTES];
-    if (present && (aborted || passed || late))
-        word_absent_ranks(present, control->size, awaited);
+    if (ranks->count && (aborted || passed || late))
+        word_ranks(ranks, awaited);
     if (aborted)
         return fail(TUTTI_ERROR_ABORTED, "rank %d was aborted while it waited for %s", control->rank, awaited);
     if (control->deaf_error) {
@@ -121,17 +145,25 @@ tutti_status control_send(struct control *control, int peer, int tag, const void
     tutti_status status = check_mail(control, peer, 0, tag, bytes);
     if (status != TUTTI_OK)
         return status;
-    struct letter_head head = {.kind = LETTER_MAIL, .number = (uint32_t)tag};
-    enum sock_result result = mail_post(control, peer, head, data, bytes, fd, deadline);
+    if (fd >= 0 && !is_local(control, peer))
+        return fail(TUTTI_ERROR_INTERNAL, "rank %d cannot pass a descriptor to rank %d, which is on another host",
+                    control->rank, peer);
+    enum sock_result result = SOCK_OK;
+    if (is_local(control, peer)) {
+        struct letter_head head = {.kind = LETTER_MAIL, .number = (uint32_t)tag};
+        result = mail_post(control, peer, head, data, bytes, fd, deadline);
+    } else {
+        pthread_mutex_lock(&control->lock);
+        result = post_far(control, peer, (struct frame){FRAME_MAIL, (uint32_t)tag, 0, bytes}, data, deadline);
+        pthread_mutex_unlock(&control->lock);
+    }
     return result == SOCK_OK ? TUTTI_OK : mail_post_failed(control, peer, result, deadline);
 }
 
 static tutti_status await_letter(struct control *control, int peer, int tag, struct deadline deadline,
                                  struct letter **letter)
 {
-    bool present[CONTROL_MAX_RANKS];
-    for (int rank = 0; rank < control->size; rank++)
-        present[rank] = rank != peer;
+    const struct rank_list awaited = {peer != CONTROL_ANY_RANK, {peer}};
     bool warned = false;
     tutti_status status = TUTTI_OK;
     pthread_mutex_lock(&control->lock);
@@ -142,7 +174,7 @@ static tutti_status await_letter(struct control *control, int peer, int tag, str
         if (peer != CONTROL_ANY_RANK && control->peers[peer].gone)
             status = mail_peer_gone(control, peer);
         else
-            status = mail_wait(control, peer == CONTROL_ANY_RANK ? NULL : present, deadline, &warned);
+            status = mail_wait(control, &awaited, deadline, &warned);
     }
     pthread_mutex_unlock(&control->lock);
     return status;

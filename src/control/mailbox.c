@@ -124,6 +124,14 @@ struct letter *mailbox_take(struct mailbox *mailbox, int sender, uint64_t round)
     return NULL;
 }
 
+bool mailbox_has(const struct mailbox *mailbox, int sender, uint64_t round)
+{
+    for (const struct letter *letter = mailbox->first; letter; letter = letter->next)
+        if (letter->sender == sender && letter->head.round == round)
+            return true;
+    return false;
+}
+
 void mailbox_empty(struct mailbox *mailbox)
 {
     while (mailbox->first)

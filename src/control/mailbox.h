@@ -49,6 +49,8 @@ void mailbox_add(struct mailbox *mailbox, struct letter *letter);
 /* The oldest letter from `sender`, or from anyone if that is negative, of a round up to `round`; or NULL. */
 struct letter *mailbox_take(struct mailbox *mailbox, int sender, uint64_t round);
 
+bool mailbox_has(const struct mailbox *mailbox, int sender, uint64_t round);
+
 void mailbox_empty(struct mailbox *mailbox);
 
 #endif

@@ -1,5 +1,8 @@
-/* A control after init, for control.c (its life and its thread), mail.c and collective.c. Each letter travels over a
- * connection of its own to the peer's door, so an idle rank holds one socket. */
+/* A control after init, for the files of this folder.
+ *
+ * On one host, each letter travels over a connection of its own to the peer's door, so an idle rank holds one socket.
+ * Across hosts there are also links: lasting TCP connections. A rank has one to each of its neighbours, the ranks 1, 2,
+ * 4, ... places after it, and one to each rank of another host that it has written to. */
 #ifndef TUTTI_CONTROL_STATE_H
 #define TUTTI_CONTROL_STATE_H
 
@@ -8,48 +11,65 @@
 
 #include "base/status.h"
 #include "control/control.h"
+#include "control/join.h"
 #include "control/mailbox.h"
-#include "control/process.h"
-#include "sock/door.h"
+#include "control/registry.h"
+#include "control/wording.h"
+#include "sock/line.h"
 
-enum { HOW_BYTES = 96, KEYS_KEPT = 256 };
+#define TICK (100 * MILLISECOND)
+
+enum { HOW_BYTES = 96, KEYS_KEPT = 256, NOTICES_KEPT = 16, DOOMS_KEPT = 4 };
+
+/* The ticket of a link. Any other is that of a child's gathering. */
+enum { TICKET_LINK = 0 };
+
+/* A rank's health is a count of changes times HEALTHS plus its enum control_health, so the greater is the newer. */
+enum { HEALTHS = 4 };
 
 struct peer {
-    struct sock_address address;
-    struct process *process;
-    int pid, host;
-    char host_name[32];
+    struct process *process; /* NULL on other hosts */
+    atomic_uint_fast64_t health;
     /* Under the lock. */
-    bool refused; /* its door was found shut */
-    bool owed;    /* our failure has yet to reach it */
+    struct link *link; /* the one that our letters take, or NULL */
+    bool refused;      /* its door on this host was found shut */
+    bool owed;         /* our failure has yet to reach that door */
+    bool parting;      /* it is known to be gone, but its last letters may be on their way */
     bool gone, said_goodbye;
+    uint64_t last_round; /* in which its letter was read */
+    int held_by;         /* the rank that it is waiting for in */
+    uint64_t held_round; /* this round */
+    uint64_t due;        /* when a parting ends at the latest; before that, when a doubt becomes one; or 0 */
     char how[HOW_BYTES];
-    char *failure; /* what it announced, or NULL */
+    tutti_status failure; /* what it announced, with */
+    char *cause;          /* this; or NULL */
 };
 
-struct derivation;
+/* Only the control's thread reads a link's line, steps its dial and frees it. The rest is under the lock. */
+struct link {
+    struct link *next;
+    int peer;
+    struct line line;
+    struct tcp_dial *dial; /* the latest, until there is a connection */
+    uint64_t redial;       /* when, if that one has failed; or 0 */
+    int failures;
+    int place, poll_count; /* among the thread's polls */
+    bool gets_news;
+    bool accepted_unheard; /* the other end may have left before it knew of this link */
+    bool urgent;           /* its backlog must not wait for the tick */
+    bool polled_for_room;
+};
 
-struct control {
-    int rank, size, host_count;
-    pid_t owner; /* in a forked child, the control is a copy with no thread */
-    struct secret secret;
-    uint64_t session;
-    struct control_events events;
-    struct door *door;
-    pthread_t thread;
-    atomic_bool leaving;
+struct notice {
+    uint64_t key;
+    uint64_t body[CONTROL_NOTICE_BYTES / sizeof(uint64_t)];
+};
 
-    pthread_mutex_t lock; /* never held during an event */
-    pthread_cond_t news;
-    struct mailbox mail[CONTROL_TAGS], collective_mail;
+/* A collective round that cannot end. */
+struct doom {
     uint64_t round;
-    struct derivation *derivations;
-    tutti_status failure; /* ours, once announced; it and the cause never change after that */
+    tutti_status status;
     char cause[STATUS_TEXT_BYTES];
-    uint64_t keys[KEYS_KEPT], keys_heard; /* of the latest notices */
-    int deaf_error; /* errno, while letters cannot be taken in */
-
-    struct peer peers[];
 };
 
 struct derivation {
@@ -58,11 +78,89 @@ struct derivation {
     uint64_t calls;
 };
 
+struct control {
+    int rank, size;
+    pid_t owner; /* in a forked child, the control is a copy with no thread */
+    struct secret secret;
+    uint64_t session;
+    struct control_events events;
+    struct roster *roster;
+    struct door *door;
+    struct tcp_door *tcp_door; /* NULL on one host, as is all that concerns links */
+    int bell;                  /* an eventfd that wakes the thread, or -1 */
+    pthread_t thread;
+    atomic_bool leaving;
+
+    /* Only the thread uses these. */
+    struct registry registry; /* for the children of which this is rank 0 */
+    struct polls polls;
+    int tcp_door_polls;
+    bool tcp_door_starved;
+    uint64_t ticks;
+    uint64_t starved_since; /* or 0 */
+    int ward;               /* the rank whose health this one minds, or -1 */
+    int silent_ticks;       /* since the ward was last heard */
+
+    pthread_mutex_t lock; /* never held during an event */
+    pthread_cond_t news;
+    struct mailbox mail[CONTROL_TAGS], collective_mail;
+    struct link *links;
+    int undecided; /* peers with a time that is `due` */
+    uint64_t round;
+    struct derivation *derivations;
+    tutti_status failure; /* ours, once announced; it and the cause never change after that */
+    char cause[STATUS_TEXT_BYTES];
+    uint64_t keys[KEYS_KEPT], keys_heard; /* of the latest notices */
+    struct notice notices[NOTICES_KEPT];  /* for new neighbours */
+    struct doom dooms[DOOMS_KEPT];        /* by the round's remainder */
+    int deaf_error;                       /* errno, while letters cannot be taken in */
+
+    struct peer peers[];
+};
+
+enum frame_kind {
+    FRAME_MAIL,      /* number: the tag */
+    FRAME_GATHER,    /* value: the round */
+    FRAME_AGREE,     /* value: the round */
+    FRAME_HELD,      /* value: a round; number: the rank for which the sender waits there */
+    FRAME_NEIGHBOUR, /* asks for news over this link */
+    FRAME_PING,
+    FRAME_PONG,
+    /* News. Whoever learns something passes it to all its neighbours. */
+    FRAME_GONE,   /* number: the rank; value: whether it said goodbye; body: how */
+    FRAME_FAILED, /* number: the rank; value: a status; body: the cause */
+    FRAME_HEALTH, /* number: the rank; value: its health */
+    FRAME_NOTICE, /* value: the key */
+    FRAME_DOOM,   /* number: a status; value: the round; body: the cause */
+};
+
+static inline bool is_local(const struct control *control, int rank)
+{
+    return control->roster->entries[rank].host == control->roster->entries[control->rank].host;
+}
+
+/* ---- control.c ---- */
+
 /* False in a forked child, where the second refuses the call. */
 bool control_is_ours(const struct control *control);
 tutti_status control_check_owner(const struct control *control);
 
-/* One try at sending; it words nothing. Without the lock. */
+/* ---- watch.c: the thread. None of this with the lock. ---- */
+
+void *watch_run(void *argument);
+
+/* Files a letter, or notes that there was no memory for it (NULL). */
+void watch_file(struct control *control, struct letter *letter);
+
+/* Takes in all that waits at the door of this host. */
+void watch_drain(struct control *control);
+
+/* Tries once to bring our failure to each door of this host that has yet to get it. Any thread. */
+void watch_pay_debts(struct control *control);
+
+/* ---- mail.c ---- */
+
+/* One try at sending to a rank of this host; it words nothing. Without the lock. */
 enum sock_result mail_try(struct control *control, int peer, struct letter_head head, const void *body, size_t bytes,
                           int fd);
 
@@ -70,14 +168,78 @@ enum sock_result mail_try(struct control *control, int peer, struct letter_head 
 enum sock_result mail_post(struct control *control, int peer, struct letter_head head, const void *body, size_t bytes,
                            int fd, struct deadline deadline);
 
-/* Words what mail_post() returned. */
+/* Words what it returned. Without the lock. */
 tutti_status mail_post_failed(struct control *control, int peer, enum sock_result result, struct deadline deadline);
 
 /* With the lock: words that a peer which is needed is gone. */
 tutti_status mail_peer_gone(struct control *control, int peer);
 
 /* With the lock: sleeps until there is news, for a slice of the deadline at most. Fails once the deadline has ended,
- * and warns once of a long wait, naming the ranks that are not `present` (any rank, for NULL). */
-tutti_status mail_wait(struct control *control, const bool *present, struct deadline deadline, bool *warned);
+ * and warns once of a long wait, naming the `ranks` (any rank, for an empty list). */
+tutti_status mail_wait(struct control *control, const struct rank_list *ranks, struct deadline deadline, bool *warned);
+
+/* ---- links.c ---- */
+
+/* With the lock. The link to that rank, which may have only begun to connect; NULL if there is no memory. */
+struct link *link_to(struct control *control, int peer);
+
+/* With the lock. An urgent frame is sent by links_flush(), and any other at the next tick. */
+void link_put(struct control *control, struct link *link, struct frame frame, const void *body, bool urgent);
+void links_flush(struct control *control);
+
+/* With the lock: whether letters may yet come from that rank. */
+bool links_are_open(const struct control *control, int peer);
+
+/* Waits until this rank can reach its neighbours. */
+tutti_status links_await(struct control *control, struct deadline deadline);
+
+/* On the thread, around its wait. */
+void links_polls(struct control *control);
+void links_serve(struct control *control, bool is_tick);
+
+/* Once the thread has ended: says goodbye on every link, waits briefly for that to arrive, and frees them. */
+void links_close(struct control *control, const char *how);
+
+/* ---- news.c ---- */
+
+/* With the lock. A doubt becomes a parting unless a goodbye comes first. */
+void news_doubt(struct control *control, int rank);
+void news_parting(struct control *control, int rank, const char *how, bool said_goodbye);
+void news_doom(struct control *control, uint64_t round, tutti_status status, const char *cause);
+
+/* With the lock: how a rank went that said no goodbye. Returns `how`. */
+const char *news_word_death(const struct control *control, int rank, char how[HOW_BYTES]);
+
+/* With the lock: makes this a neighbour's link, and tells it all that we know. */
+void news_subscribe(struct control *control, struct link *link);
+
+/* With the lock: links this rank to its neighbours, in place of those that are gone or silent too. */
+void news_find_neighbours(struct control *control);
+
+/* On the thread, without the lock: these bring events. */
+void news_failure(struct control *control, int rank, tutti_status status, const char *cause);
+void news_notice(struct control *control, uint64_t key, const void *body);
+void news_hear(struct control *control, struct link *link, const struct frame *frame);
+void news_settle(struct control *control);
+void news_tick(struct control *control);
+
+/* With the lock. */
+void news_pass_notice(struct control *control, uint64_t key, const void *body);
+bool news_has_heard(const struct control *control, uint64_t key);
+
+/* ---- relay.c ---- */
+
+/* control_all_gather() across hosts, and with FRAME_AGREE control_agree(). */
+tutti_status relay_gather(struct control *control, enum frame_kind kind, const void *mine, size_t bytes, void *all,
+                          struct deadline deadline);
+
+/* Takes part in a round with a failure. */
+void relay_fail(struct control *control, const char *cause);
+
+/* ---- collective.c ---- */
+
+/* Words that a letter of a round is not what this rank sent in it. */
+tutti_status collective_mismatch(const struct control *control, int sender, bool agrees, size_t bytes, bool we_agree,
+                                 size_t our_bytes);
 
 #endif

@@ -3,24 +3,33 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *word_absent_ranks(const bool *present, int size, char text[RANK_LIST_BYTES])
+void rank_list_add(struct rank_list *list, int rank)
 {
-    enum { MOST_NAMED = 16 };
-    int left = 0;
-    for (int rank = 0; rank < size; rank++)
-        left += !present[rank];
+    if (list->count < MOST_NAMED)
+        list->first[list->count] = rank;
+    list->count++;
+}
+
+const char *word_ranks(const struct rank_list *list, char text[RANK_LIST_BYTES])
+{
     text[0] = '\0';
     size_t used = 0;
-    for (int rank = 0, named = 0; left && named < MOST_NAMED; rank++) {
-        if (present[rank])
-            continue;
-        left--;
-        const char *before = left ? ", " : " and ";
-        used += (size_t)snprintf(text + used, RANK_LIST_BYTES - used, "%srank %d", named++ ? before : "", rank);
+    for (int i = 0; i < list->count && i < MOST_NAMED; i++) {
+        const char *before = i + 1 < list->count ? ", " : " and ";
+        used += (size_t)snprintf(text + used, RANK_LIST_BYTES - used, "%srank %d", i ? before : "", list->first[i]);
     }
-    if (left)
-        snprintf(text + used, RANK_LIST_BYTES - used, " and %d more", left);
+    if (list->count > MOST_NAMED)
+        snprintf(text + used, RANK_LIST_BYTES - used, " and %d more", list->count - MOST_NAMED);
     return text;
+}
+
+const char *word_absent_ranks(const bool *present, int size, char text[RANK_LIST_BYTES])
+{
+    struct rank_list absent = {0};
+    for (int rank = 0; rank < size; rank++)
+        if (!present[rank])
+            rank_list_add(&absent, rank);
+    return word_ranks(&absent, text);
 }
 
 void word_copy(char *text, size_t room, const void *data, size_t bytes)

@@ -8,10 +8,25 @@
 
 #include "tutti.h"
 
-enum { RANK_LIST_BYTES = 256 };
+/* What more than one party to the rendezvous may find. */
+#define DIED_IN_INIT "rank %d exited or was killed during init"
+#define GARBLED_IN_INIT "rank %d sent a garbled message during init"
+#define OTHER_SIZE "rank %d joined with size %d, but rank %d with size %d"
+#define JOINED_TWICE "rank %d joined twice: give each rank its own number, and each live communicator its own id"
 
-/* "rank 1, rank 4 and rank 5" for the ranks that are not `present`; a long list ends in "and 9 more". Returns `text`.
- */
+enum { RANK_LIST_BYTES = 256, MOST_NAMED = 16 };
+
+struct rank_list {
+    int count;
+    int first[MOST_NAMED];
+};
+
+void rank_list_add(struct rank_list *list, int rank);
+
+/* "rank 1, rank 4 and rank 5"; a long list ends in "and 9 more". Returns `text`. */
+const char *word_ranks(const struct rank_list *list, char text[RANK_LIST_BYTES]);
+
+/* The same for the ranks that are not `present`. */
 const char *word_absent_ranks(const bool *present, int size, char text[RANK_LIST_BYTES]);
 
 /* Copies text that came from a peer, and may lack its end, into `room` bytes. */

@@ -11,7 +11,10 @@
 
 static void run_body(const void *argument)
 {
-    ((const struct party *)argument)->body();
+    const struct party *party = argument;
+    if (party->hosts)
+        setenv("NCCL_HOSTID", (char[]){party->hosts[rank_self()], '\0'}, 1);
+    party->body();
 }
 
 void party_run(void **state)
@@ -19,6 +22,7 @@ void party_run(void **state)
     const struct party *party = *state;
     unsetenv("NCCL_DEBUG");
     unsetenv("NCCL_HOSTID");
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     ranks_run(
         &(struct ranks){.body = run_body, .count = party->count, .per_process = party->per_process, .argument = party});
 }
@@ -64,9 +68,9 @@ void party_check_gather(struct control *control, int rank, int size)
 
 void party_await_hub(const tutti_id *id)
 {
-    struct secret secret;
-    CHECK_OK(id_read(id, 0, &secret));
-    struct sock_address address = sock_address(secret, MEETING_ADDRESS);
+    struct invitation invitation;
+    CHECK_OK(id_read(id, 0, &invitation));
+    struct sock_address address = meeting_address(&invitation);
     int connection = -1;
     while (sock_connect(&address, &connection) != SOCK_OK)
         rank_sleep(0.001);
@@ -98,13 +102,20 @@ void party_stop(int pid)
         rank_sleep(0.001);
 }
 
-int party_count_entries(const char *folder)
+int party_count_descriptors(void)
 {
-    DIR *entries = opendir(folder);
+    DIR *entries = opendir("/proc/self/fd");
     CHECK(entries);
     int count = 0;
     while (readdir(entries))
         count++;
     closedir(entries);
     return count;
+}
+
+void party_await_descriptors(int count)
+{
+    rank_case("waiting to have %d descriptors again", count);
+    while (party_count_descriptors() > count)
+        rank_sleep(0.005);
 }

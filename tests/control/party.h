@@ -8,17 +8,24 @@
 #include "control/control.h"
 
 /* A test whose body runs in `count` ranks, with `per_process` of them in each process. */
-#define PARTY_TEST(body, count, per_process)                                                               \
-    {                                                                                                      \
-        #body " (" #count " ranks, " #per_process " to a process)", party_run, NULL, NULL, &(struct party) \
-        {                                                                                                  \
-            body, count, per_process                                                                       \
-        }                                                                                                  \
+#define PARTY_TEST(body, count, per_process) \
+    PARTY(#body " (" #count " ranks, " #per_process " to a process)", body, count, per_process, NULL)
+
+/* One with a process for each letter of `hosts`, on the played host of that name. */
+#define HOSTS_TEST(body, hosts) PARTY(#body " (hosts " hosts ")", body, sizeof(hosts) - 1, 1, hosts)
+
+#define PARTY(name, ...)                             \
+    {                                                \
+        name, party_run, NULL, NULL, &(struct party) \
+        {                                            \
+            __VA_ARGS__                              \
+        }                                            \
     }
 
 struct party {
     void (*body)(void);
     int count, per_process;
+    const char *hosts;
 };
 
 void party_run(void **state);
@@ -45,6 +52,10 @@ void party_await_hub(const tutti_id *id);
 /* Returns once every thread of the process has stopped. */
 void party_stop(int pid);
 
-int party_count_entries(const char *folder);
+/* The descriptors of this process. */
+int party_count_descriptors(void);
+
+/* Returns once there are no more than that. The porter closes its own a moment after the ranks have met. */
+void party_await_descriptors(int count);
 
 #endif

@@ -123,7 +123,7 @@ static void a_slow_message_is_not_overtaken(void)
 static void garbled_connections_are_dropped_with_their_descriptors(void)
 {
     open_door();
-    int descriptors = party_count_entries("/proc/self/fd");
+    int descriptors = party_count_descriptors();
     static const char filler[2 * SOCK_MAX_BYTES] = "GET / HTTP/1.0";
     for (size_t bytes = 0; bytes <= sizeof filler; bytes = 3 * bytes + 1) {
         int connection = connect_to_door();
@@ -139,7 +139,7 @@ static void garbled_connections_are_dropped_with_their_descriptors(void)
     parts = from(3);
     CHECK_EQUAL(sock_post(&address, &parts), SOCK_OK);
     check_next_is_from(3);
-    CHECK_EQUAL(party_count_entries("/proc/self/fd"), descriptors);
+    party_await_descriptors(descriptors);
     door_close(door);
 }
 
@@ -179,7 +179,7 @@ static void another_user_is_a_stranger_at_both_ends(void **state)
         skip();
     assert_int_equal(seteuid(0), 0);
     prctl(PR_SET_DUMPABLE, 1);
-    *state = &(struct party){be_another_user, 1, 1};
+    *state = &(struct party){be_another_user, 1, 1, NULL};
     party_run(state);
 }
 

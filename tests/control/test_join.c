@@ -90,7 +90,7 @@ static void ranks_meet(void)
 static void an_id_serves_again_at_once_and_nothing_is_left(void)
 {
     tutti_id id = party_id();
-    int descriptors = party_count_entries("/proc/self/fd");
+    int descriptors = party_count_descriptors();
     uint64_t last_hash = 0;
     for (int round = 0; round < 40; round++) {
         struct control *control = NULL;
@@ -100,7 +100,7 @@ static void an_id_serves_again_at_once_and_nothing_is_left(void)
         last_hash = control_hash(control);
         control_leave(control, "left");
     }
-    CHECK_EQUAL(party_count_entries("/proc/self/fd"), descriptors);
+    party_await_descriptors(descriptors);
 }
 
 static void bad_arguments_are_refused(void)
@@ -115,7 +115,7 @@ static void bad_arguments_are_refused(void)
     CHECK_OK(control_create_id(&id));
     CHECK_FAILS(try_join(&id, 2, 2, ample()), TUTTI_ERROR_ARGUMENT, "no rank 2");
     CHECK_FAILS(try_join(&id, -1, 2, ample()), TUTTI_ERROR_ARGUMENT, "no rank -1");
-    CHECK_FAILS(try_join(&id, 0, CONTROL_MAX_RANKS + 1, ample()), TUTTI_ERROR_UNSUPPORTED, "at most 512");
+    CHECK_FAILS(try_join(&id, 0, CONTROL_MOST_RANKS + 1, ample()), TUTTI_ERROR_UNSUPPORTED, "at most 1048576");
     for (size_t byte = 0; byte < sizeof id; byte++) {
         id.bytes[byte] ^= 1;
         CHECK_FAILS(try_join(&id, 1, 2, ample()), TUTTI_ERROR_ARGUMENT, "rank 1");
@@ -123,25 +123,14 @@ static void bad_arguments_are_refused(void)
     }
 }
 
-static tutti_id altered_id(size_t byte)
+static void an_id_of_another_release_is_refused(void)
 {
-    tutti_id id;
-    CHECK_OK(control_create_id(&id));
-    id.bytes[byte] ^= 2;
+    enum { VERSION_AT = 6 };
+    tutti_id id = party_id();
+    id.bytes[VERSION_AT] = 9;
     uint64_t checksum = secret_hash((struct secret){{0}}, &id, sizeof id - sizeof checksum);
     memcpy(id.bytes + sizeof id - sizeof checksum, &checksum, sizeof checksum);
-    return id;
-}
-
-static void an_id_from_elsewhere_is_refused(void)
-{
-    enum { VERSION_AT = 6, KERNEL_AT = 24, NETWORK_AT = 32 };
-    tutti_id id = altered_id(VERSION_AT);
-    CHECK_FAILS(try_join(&id, 1, 2, ample()), TUTTI_ERROR_MISMATCH, "rank 1 has version 3");
-    id = altered_id(KERNEL_AT);
-    CHECK_FAILS(try_join(&id, 1, 2, ample()), TUTTI_ERROR_UNSUPPORTED, "rank 1 .*another host.*runs on one host");
-    id = altered_id(NETWORK_AT);
-    CHECK_FAILS(try_join(&id, 1, 2, ample()), TUTTI_ERROR_UNSUPPORTED, "rank 1 .*network namespace");
+    CHECK_FAILS(try_join(&id, 1, 2, ample()), TUTTI_ERROR_MISMATCH, "rank 1 has version 9");
 }
 
 static void all_hear_who_never_joined(void)
@@ -202,10 +191,12 @@ static void all_hear_of_another_wire_version(void)
                                  : "^rank 3 has wire version 2, but rank 0 has 1");
 }
 
-static void all_hear_of_another_host(void)
+static void an_id_made_without_a_network_serves_one_host(void)
 {
+    setenv("NCCL_SOCKET_IFNAME", "=none", 1);
+    ranks_meet();
     setenv("NCCL_HOSTID", rank_self() == 3 ? "b" : "a", 1);
-    CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_UNSUPPORTED, "^rank 3 .*NCCL_HOSTID.*runs on one host");
+    CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_USAGE, "^rank 3 .*NCCL_HOSTID.*NCCL_COMM_ID");
 }
 
 static void one_host_id_for_all_is_one_host(void)
@@ -286,7 +277,7 @@ static void a_stopped_hub_is_not_awaited_for_ever(void)
     struct attempt attempt;
     seat(&attempt, 1, 3, ample());
     if (rank_self() == 0) {
-        CHECK_FAILS(finish(&attempt), TUTTI_ERROR_TIMEOUT, "^rank 2 did not join");
+        CHECK_FAILS(finish(&attempt), TUTTI_ERROR_TIMEOUT, "rank 0 does not answer");
         return;
     }
     party_stop(hub);
@@ -302,14 +293,14 @@ int main(void)
         PARTY_TEST(ranks_meet, 9, 3),
         PARTY_TEST(an_id_serves_again_at_once_and_nothing_is_left, 4, 1),
         PARTY_TEST(bad_arguments_are_refused, 1, 1),
-        PARTY_TEST(an_id_from_elsewhere_is_refused, 1, 1),
+        PARTY_TEST(an_id_of_another_release_is_refused, 1, 1),
         PARTY_TEST(all_hear_who_never_joined, 3, 1),
         PARTY_TEST(a_lone_rank_names_the_others, 1, 1),
         PARTY_TEST(a_late_rank_is_named_and_then_welcome, 3, 1),
         PARTY_TEST(all_hear_of_a_twin, 4, 1),
         PARTY_TEST(all_hear_of_another_size, 4, 1),
         PARTY_TEST(all_hear_of_another_wire_version, 4, 1),
-        PARTY_TEST(all_hear_of_another_host, 4, 1),
+        PARTY_TEST(an_id_made_without_a_network_serves_one_host, 4, 1),
         PARTY_TEST(one_host_id_for_all_is_one_host, 3, 1),
         PARTY_TEST(a_twin_does_not_harm_a_communicator, 3, 1),
         PARTY_TEST(all_hear_that_a_member_died, 3, 1),
@@ -317,6 +308,10 @@ int main(void)
         PARTY_TEST(all_hear_that_a_member_aborted, 3, 1),
         PARTY_TEST(all_hear_that_the_hub_aborted, 3, 1),
         PARTY_TEST(a_stopped_hub_is_not_awaited_for_ever, 2, 1),
+        PARTY_TEST(ranks_meet, 48, 24),
+        HOSTS_TEST(ranks_meet, "ab"),
+        HOSTS_TEST(ranks_meet, "abacabdaeee"),
+        HOSTS_TEST(an_id_serves_again_at_once_and_nothing_is_left, "abbc"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

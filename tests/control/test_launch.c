@@ -64,12 +64,18 @@ static void bad_variables_are_named(void)
     check_refusal("RANK=0 WORLD_SIZE=2", TUTTI_ERROR_USAGE, "neither MASTER_PORT nor TUTTI_JOB");
 }
 
-static void several_hosts_are_refused(void)
+static void several_hosts_need_a_place_to_meet(void)
 {
-    check_refusal(TORCHRUN "LOCAL_WORLD_SIZE=2", TUTTI_ERROR_UNSUPPORTED, "rank 2 .*LOCAL_WORLD_SIZE=2.*one host");
-    check_refusal(TORCHRUN "GROUP_WORLD_SIZE=2", TUTTI_ERROR_UNSUPPORTED, "GROUP_WORLD_SIZE=2.*one host");
-    check_refusal(MPIRUN "OMPI_COMM_WORLD_LOCAL_SIZE=2", TUTTI_ERROR_UNSUPPORTED, "one host");
-    check_refusal(SRUN "SLURM_STEP_NUM_NODES=2", TUTTI_ERROR_UNSUPPORTED, "one host");
+    check_refusal("RANK=2 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2", TUTTI_ERROR_USAGE, "rank 2 .*MASTER_ADDR.*NCCL_COMM_ID");
+    check_refusal(MPIRUN "OMPI_COMM_WORLD_LOCAL_SIZE=2", TUTTI_ERROR_USAGE, "PMIx.*NCCL_COMM_ID");
+    check_refusal(SRUN "SLURM_STEP_NUM_NODES=2", TUTTI_ERROR_USAGE, "srun --mpi=pmix");
+    const char *const bad[] = {"127.0.0.1", "127.0.0.1:", ":80",   "127.0.0.1:0",  "127.0.0.1:65536",
+                               "::1:80",    "[::1:80",    "[]:80", "127.0.0.1:80x"};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        char variables[256];
+        snprintf(variables, sizeof variables, TORCHRUN "NCCL_COMM_ID=%s", bad[i]);
+        check_refusal(variables, TUTTI_ERROR_USAGE, "^NCCL_COMM_ID=.*host:port");
+    }
 }
 
 /* In a child, so that each is a process's first call. */
@@ -137,7 +143,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ISOLATED_TEST(the_innermost_launcher_counts),
         ISOLATED_TEST(bad_variables_are_named),
-        ISOLATED_TEST(several_hosts_are_refused),
+        ISOLATED_TEST(several_hosts_need_a_place_to_meet),
         ISOLATED_TEST(each_job_has_its_own_id),
         PARTY_TEST(launched_ranks_make_several_communicators, 3, 1),
     };

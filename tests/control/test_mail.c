@@ -98,7 +98,8 @@ static void each_passes_its_memory_to_all_within_1024_descriptors(void)
 
 static void unread_descriptors_are_closed(void)
 {
-    int descriptors = party_count_entries("/proc/self/fd");
+    party_id();
+    int descriptors = party_count_descriptors();
     struct control *control = party_join(NULL);
     int peer = 1 - rank_self();
     for (int i = 0; i < 3; i++)
@@ -110,7 +111,7 @@ static void unread_descriptors_are_closed(void)
                 "4 bytes .*expected 2");
     CHECK_EQUAL(fd, -1);
     leave_together(control);
-    CHECK_EQUAL(party_count_entries("/proc/self/fd"), descriptors);
+    party_await_descriptors(descriptors);
 }
 
 static void a_sender_waits_for_a_stopped_peer_and_loses_nothing(void)
@@ -258,6 +259,11 @@ int main(void)
         PARTY_TEST(different_calls_are_a_mismatch, 3, 1),
         PARTY_TEST(a_wait_warns_times_out_or_is_aborted, 3, 1),
         PARTY_TEST(survivors_derive_ids_without_the_dead, 4, 1),
+        HOSTS_TEST(mail_keeps_its_order_by_sender_and_tag, "aabbbc"),
+        HOSTS_TEST(gathers_carry_nothing_or_the_most, "abbcb"),
+        HOSTS_TEST(all_hear_a_failure_and_carry_on, "aabbccd"),
+        HOSTS_TEST(different_calls_are_a_mismatch, "abb"),
+        HOSTS_TEST(survivors_derive_ids_without_the_dead, "aabc"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -81,7 +81,7 @@ static void on_tick(void *user)
 static struct control *join_with(struct diary *diary)
 {
     *diary = (struct diary){.lock = PTHREAD_MUTEX_INITIALIZER};
-    struct control *control = party_join(&(struct control_events){diary, on_gone, on_failed, on_mail, on_tick});
+    struct control *control = party_join(&(struct control_events){diary, on_gone, on_failed, on_mail, .tick = on_tick});
     rank_barrier();
     return control;
 }
@@ -99,6 +99,9 @@ static void await_gone(struct diary *diary)
         rank_sleep(0.005);
     await_ticks(diary, 2);
 }
+
+/* Across hosts, news may take a shorter way than mail. */
+#define LAST_WORDS "^(mail 3 ;failed 9 first|failed 9 first;mail 3 );"
 
 static void say_last_words(struct control *control)
 {
@@ -131,7 +134,7 @@ static void a_rank_that_leaves_is_heard_out(void)
         control_leave(control, "was aborted");
         return;
     }
-    check_last_words(control, &diary, "^mail 3 ;failed 9 first;gone 1 was aborted;$",
+    check_last_words(control, &diary, LAST_WORDS "gone 1 was aborted;$",
                      "^rank 1 was aborted, after it failed: first$");
 }
 
@@ -143,7 +146,7 @@ static void a_killed_rank_is_heard_out(void)
         say_last_words(control);
         rank_die(SIGKILL);
     }
-    check_last_words(control, &diary, "^mail 3 ;failed 9 first;gone 1 exited or was killed \\(process [0-9]+\\);$",
+    check_last_words(control, &diary, LAST_WORDS "gone 1 exited or was killed \\(process [0-9]+( on [a-z])?\\);$",
                      "^rank 1 exited or was killed .*first$");
 }
 
@@ -234,17 +237,18 @@ static void a_forked_child_harms_nothing(void)
 static void communicators_share_their_watches(void)
 {
     enum { COUNT = 6 };
-    int descriptors = party_count_entries("/proc/self/fd");
+    party_id();
+    int descriptors = party_count_descriptors();
     struct control *controls[COUNT];
     for (int i = 0; i < COUNT; i++)
         controls[i] = party_join(NULL);
     /* A door for each communicator and a watch for each peer, once no knock is under way. */
-    while (party_count_entries("/proc/self/fd") > descriptors + COUNT + rank_count() - 1)
+    while (party_count_descriptors() > descriptors + COUNT + rank_count() - 1)
         rank_sleep(0.005);
     rank_barrier();
     for (int i = 0; i < COUNT; i++)
         control_leave(controls[i], "left");
-    CHECK_EQUAL(party_count_entries("/proc/self/fd"), descriptors);
+    party_await_descriptors(descriptors);
 }
 
 int main(void)
@@ -260,6 +264,9 @@ int main(void)
         PARTY_TEST(the_dead_are_named_with_those_who_left_over_them, 3, 1),
         PARTY_TEST(a_forked_child_harms_nothing, 3, 1),
         PARTY_TEST(communicators_share_their_watches, 5, 1),
+        HOSTS_TEST(a_rank_that_leaves_is_heard_out, "abbccddee"),
+        HOSTS_TEST(a_killed_rank_is_heard_out, "abbccddee"),
+        HOSTS_TEST(a_forked_child_harms_nothing, "abb"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

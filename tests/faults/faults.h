@@ -41,6 +41,10 @@ struct player {
 
 /* Involves every rank of the run. The player has no communicator yet. */
 struct player player_open(double timeout);
+
+/* Likewise. An id keeps a failure for the ranks that have yet to hear it. */
+void player_renew_ids(struct player *player);
+
 tutti_status player_join(struct player *player);
 
 /* `count` is at most MOST_ELEMENTS. A success with a wrong result fails the test. STEP_CREATE ends the player's

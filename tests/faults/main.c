@@ -19,6 +19,7 @@ int main(int argc, char **argv)
         else
             cmocka_set_test_filter(argv[i]);
     }
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     const char *seed = getenv("TEST_SEED");
     first_seed = seed ? strtoull(seed, NULL, 0) : 0;
     const struct CMUnitTest tests[] = {

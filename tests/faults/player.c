@@ -16,14 +16,19 @@ const char *step_name(enum step step)
     return step < STEP_MESSAGES ? tutti_collective_name((tutti_collective)step) : names[step - STEP_MESSAGES];
 }
 
+void player_renew_ids(struct player *player)
+{
+    for (int i = 0; i < PLAYER_IDS; i++)
+        CHECK_EQUAL(tutti_id_create(&player->ids[i]), TUTTI_OK);
+    rank_broadcast(player->ids, sizeof player->ids, 0);
+}
+
 struct player player_open(double timeout)
 {
     struct player player = {.rank = rank_self(), .size = rank_count(), .options = TUTTI_OPTIONS_INIT};
     player.options.backend = TUTTI_BACKEND_CPU;
     player.options.timeout = timeout;
-    for (int i = 0; i < PLAYER_IDS; i++)
-        CHECK_EQUAL(tutti_id_create(&player.ids[i]), TUTTI_OK);
-    rank_broadcast(player.ids, sizeof player.ids, 0);
+    player_renew_ids(&player);
     return player;
 }
 

@@ -48,6 +48,7 @@ static bool refuses(const char *name, int error)
 
 WRAP(void *, malloc, (size_t a), (a), NULL, ENOMEM)
 WRAP(void *, calloc, (size_t a, size_t b), (a, b), NULL, ENOMEM)
+WRAP(void *, realloc, (void *a, size_t b), (a, b), NULL, ENOMEM)
 WRAP(void *, aligned_alloc, (size_t a, size_t b), (a, b), NULL, ENOMEM)
 WRAP(void *, reallocarray, (void *a, size_t b, size_t c), (a, b, c), NULL, ENOMEM)
 WRAP(char *, strdup, (const char *a), (a), NULL, ENOMEM)

@@ -54,6 +54,7 @@ static void play(const void *lasting)
         }
         tally->timed_out += status == TUTTI_ERROR_TIMEOUT;
         usage_check(before);
+        player_renew_ids(&player);
         rank_barrier();
     }
     rank_case("with nothing refused, after all that");

@@ -1,0 +1,344 @@
+/* What a rank knows of the others: who has failed, who is gone, and who does not answer.
+ *
+ * Across hosts, whoever learns something tells all its neighbours, so news takes a logarithmic number of hops and needs
+ * no particular rank. A neighbour that is gone or silent is replaced by the next rank, which is told all that is known.
+ *
+ * Each rank pings its first neighbour, its ward. If that one falls silent, its kernel tells the cases apart: that of a
+ * stopped process still acknowledges. A rank that hears itself called silent says that it is not. */
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "control/state.h"
+
+/* How long a rank's own letters may trail the news that it is gone, and its goodbye the sight of its shut door. */
+#define LETTERS_TRAIL (300 * MILLISECOND)
+#define GOODBYE_TRAILS (500 * MILLISECOND)
+
+enum { TICKS_PER_PING = 3, SILENT_AFTER_TICKS = 15, UNACKNOWLEDGED_MILLISECONDS = 1000 };
+
+/* A rank that finds more hosts than this silent in a row is itself the one that is cut off. */
+enum { MOST_HOSTS_PASSED = 4 };
+
+/* A neighbour that reads nothing misses the notices beyond this. */
+enum { MOST_BACKLOG = 1 << 20 };
+
+static void publish(struct control *control, struct frame frame, const void *body, bool urgent)
+{
+    for (struct link *link = control->links; link; link = link->next)
+        if (link->gets_news && (frame.kind != FRAME_NOTICE || line_backlog(&link->line) < MOST_BACKLOG))
+            link_put(control, link, frame, body, urgent);
+}
+
+static uint64_t next_health(uint64_t health, enum control_health state)
+{
+    return (health / HEALTHS + 1) * HEALTHS + state;
+}
+
+static struct frame gone_frame(const struct peer *peer, int rank)
+{
+    return (struct frame){FRAME_GONE, (uint32_t)rank, peer->said_goodbye, strlen(peer->how)};
+}
+
+static struct frame failed_frame(const struct peer *peer, int rank)
+{
+    return (struct frame){FRAME_FAILED, (uint32_t)rank, peer->failure, strlen(peer->cause)};
+}
+
+static struct frame doom_frame(const struct doom *doom)
+{
+    return (struct frame){FRAME_DOOM, doom->status, doom->round, strlen(doom->cause)};
+}
+
+static struct frame notice_frame(uint64_t key)
+{
+    return (struct frame){FRAME_NOTICE, 0, key, CONTROL_NOTICE_BYTES};
+}
+
+void news_subscribe(struct control *control, struct link *link)
+{
+    if (link->gets_news)
+        return;
+    link->gets_news = true;
+    link_put(control, link, (struct frame){.kind = FRAME_NEIGHBOUR}, NULL, true);
+    for (int rank = 0; rank < control->size; rank++) {
+        const struct peer *peer = &control->peers[rank];
+        if (peer->cause)
+            link_put(control, link, failed_frame(peer, rank), peer->cause, true);
+        if (peer->parting)
+            link_put(control, link, gone_frame(peer, rank), peer->how, true);
+        else if (peer->health)
+            link_put(control, link, (struct frame){FRAME_HEALTH, (uint32_t)rank, peer->health, 0}, NULL, true);
+    }
+    for (const struct doom *doom = control->dooms; doom < control->dooms + DOOMS_KEPT; doom++)
+        if (doom->round)
+            link_put(control, link, doom_frame(doom), doom->cause, true);
+    for (uint64_t i = control->keys_heard > NOTICES_KEPT ? control->keys_heard - NOTICES_KEPT : 0;
+         i < control->keys_heard; i++) {
+        const struct notice *notice = &control->notices[i % NOTICES_KEPT];
+        link_put(control, link, notice_frame(notice->key), notice->body, true);
+    }
+}
+
+/* ---- Who is gone ---- */
+
+const char *news_word_death(const struct control *control, int rank, char how[HOW_BYTES])
+{
+    bool far = control->tcp_door;
+    snprintf(how, HOW_BYTES, "exited or was killed (process %d%s%s)", control->roster->entries[rank].process.pid,
+             far ? " on " : "", far ? control_host_name(control, rank) : "");
+    return how;
+}
+
+static void set_due(struct control *control, struct peer *peer, uint64_t due)
+{
+    control->undecided += !!due - !!peer->due;
+    peer->due = due;
+}
+
+void news_doubt(struct control *control, int rank)
+{
+    struct peer *peer = &control->peers[rank];
+    if (!peer->parting && !peer->due)
+        set_due(control, peer, clock_now() + GOODBYE_TRAILS);
+}
+
+void news_parting(struct control *control, int rank, const char *how, bool said_goodbye)
+{
+    struct peer *peer = &control->peers[rank];
+    if (rank == control->rank || peer->gone || (peer->parting && (peer->said_goodbye || !said_goodbye)))
+        return;
+    peer->parting = true;
+    peer->said_goodbye = said_goodbye;
+    snprintf(peer->how, sizeof peer->how, "%s", how);
+    set_due(control, peer, clock_now() + LETTERS_TRAIL);
+    /* At a job's end all say goodbye at once, and those travel better together. */
+    publish(control, gone_frame(peer, rank), peer->how, !said_goodbye);
+}
+
+/* Whether the rank's parting is over. */
+static bool is_decided(struct control *control, int rank)
+{
+    struct peer *peer = &control->peers[rank];
+    char how[HOW_BYTES];
+    if (peer->due && !peer->parting && clock_now() >= peer->due)
+        news_parting(control, rank, news_word_death(control, rank, how), false);
+    return peer->due && peer->parting && (!links_are_open(control, rank) || clock_now() >= peer->due);
+}
+
+void news_settle(struct control *control)
+{
+    pthread_mutex_lock(&control->lock);
+    for (int rank = 0; rank < control->size && control->undecided; rank++) {
+        if (!is_decided(control, rank))
+            continue;
+        struct peer *peer = &control->peers[rank];
+        pthread_mutex_unlock(&control->lock);
+        /* All that it sent is at our door by now, and comes first. */
+        if (is_local(control, rank))
+            watch_drain(control);
+        pthread_mutex_lock(&control->lock);
+        peer->gone = true;
+        peer->health = next_health(peer->health, CONTROL_RUNNING);
+        set_due(control, peer, 0);
+        pthread_mutex_unlock(&control->lock);
+        if (control->events.gone)
+            control->events.gone(control->events.user, rank, peer->how);
+        pthread_cond_broadcast(&control->news);
+        pthread_mutex_lock(&control->lock);
+    }
+    links_flush(control);
+    pthread_mutex_unlock(&control->lock);
+}
+
+/* ---- Failures and notices ---- */
+
+void news_failure(struct control *control, int rank, tutti_status status, const char *cause)
+{
+    struct peer *peer = &control->peers[rank];
+    pthread_mutex_lock(&control->lock);
+    bool known = peer->failure != TUTTI_OK || peer->gone || rank == control->rank;
+    if (!known) {
+        peer->failure = status;
+        peer->cause = strdup(cause);
+        publish(control, (struct frame){FRAME_FAILED, (uint32_t)rank, status, strlen(cause)}, cause, true);
+    }
+    pthread_mutex_unlock(&control->lock);
+    if (!known && control->events.failed)
+        control->events.failed(control->events.user, rank, status, cause);
+}
+
+bool news_has_heard(const struct control *control, uint64_t key)
+{
+    for (uint64_t i = 0; i < KEYS_KEPT && i < control->keys_heard; i++)
+        if (control->keys[i] == key)
+            return true;
+    return false;
+}
+
+void news_pass_notice(struct control *control, uint64_t key, const void *body)
+{
+    publish(control, notice_frame(key), body, true);
+}
+
+void news_notice(struct control *control, uint64_t key, const void *body)
+{
+    struct notice notice = {.key = key};
+    memcpy(notice.body, body, sizeof notice.body);
+    pthread_mutex_lock(&control->lock);
+    bool known = news_has_heard(control, key);
+    if (!known) {
+        control->notices[control->keys_heard % NOTICES_KEPT] = notice;
+        control->keys[control->keys_heard++ % KEYS_KEPT] = key;
+        news_pass_notice(control, key, notice.body);
+    }
+    pthread_mutex_unlock(&control->lock);
+    if (!known && control->events.heard)
+        control->events.heard(control->events.user, key, notice.body);
+}
+
+void news_doom(struct control *control, uint64_t round, tutti_status status, const char *cause)
+{
+    struct doom *doom = &control->dooms[round % DOOMS_KEPT];
+    if (round <= doom->round)
+        return;
+    doom->round = round;
+    doom->status = status;
+    snprintf(doom->cause, sizeof doom->cause, "%s", cause);
+    publish(control, doom_frame(doom), doom->cause, true);
+    pthread_cond_broadcast(&control->news);
+}
+
+/* ---- Health ---- */
+
+static void note_health(struct control *control, int rank, uint64_t health)
+{
+    struct peer *peer = &control->peers[rank];
+    if (peer->gone || health <= peer->health || health % HEALTHS > CONTROL_UNREACHABLE)
+        return;
+    if (rank == control->rank && health % HEALTHS != CONTROL_RUNNING)
+        health = next_health(health, CONTROL_RUNNING);
+    peer->health = health;
+    publish(control, (struct frame){FRAME_HEALTH, (uint32_t)rank, health, 0}, NULL, true);
+}
+
+/* The first rank that answers, from `distance` places after this one; or -1. */
+static int find_neighbour(const struct control *control, int distance)
+{
+    int hosts_passed = 0, last_host = -1;
+    for (; distance < control->size && hosts_passed <= MOST_HOSTS_PASSED; distance++) {
+        int rank = (control->rank + distance) % control->size;
+        const struct peer *peer = &control->peers[rank];
+        if (peer->parting || peer->due)
+            continue;
+        if (peer->health % HEALTHS == CONTROL_RUNNING)
+            return rank;
+        hosts_passed += peer->health % HEALTHS == CONTROL_UNREACHABLE && control_host(control, rank) != last_host;
+        last_host = control_host(control, rank);
+    }
+    return -1;
+}
+
+void news_find_neighbours(struct control *control)
+{
+    for (int distance = 1; distance < control->size; distance *= 2) {
+        int rank = find_neighbour(control, distance);
+        struct link *link = rank < 0 ? NULL : link_to(control, rank);
+        if (link)
+            news_subscribe(control, link);
+        if (distance == 1 && rank != control->ward) {
+            control->ward = rank;
+            control->silent_ticks = 0;
+        }
+    }
+}
+
+static bool host_answers(const struct link *link)
+{
+    if (link->line.connection < 0)
+        return link->dial && tcp_dial_has_reached(link->dial);
+    struct tcp_info info = {0};
+    getsockopt(link->line.connection, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_last_ack_recv < UNACKNOWLEDGED_MILLISECONDS;
+}
+
+static void report_silence(struct control *control, const struct link *link)
+{
+    if (is_local(control, link->peer) || host_answers(link)) {
+        note_health(control, link->peer, next_health(control->peers[link->peer].health, CONTROL_STOPPED));
+        return;
+    }
+    for (int rank = 0; rank < control->size; rank++)
+        if (control_host(control, rank) == control_host(control, link->peer))
+            note_health(control, rank, next_health(control->peers[rank].health, CONTROL_UNREACHABLE));
+}
+
+/* Silence is counted in ticks, which stand still while this process does. */
+void news_tick(struct control *control)
+{
+    pthread_mutex_lock(&control->lock);
+    news_find_neighbours(control);
+    struct link *link = control->ward < 0 ? NULL : control->peers[control->ward].link;
+    if (link && ++control->silent_ticks >= SILENT_AFTER_TICKS) {
+        control->silent_ticks = 0;
+        report_silence(control, link);
+    } else if (link && control->silent_ticks % TICKS_PER_PING == 0) {
+        link_put(control, link, (struct frame){.kind = FRAME_PING}, NULL, true);
+    }
+    links_flush(control);
+    pthread_mutex_unlock(&control->lock);
+}
+
+/* ---- What comes over a link ---- */
+
+static void file_frame(struct control *control, int sender, const struct frame *frame)
+{
+    struct letter_head head = {.round = frame->value, .number = frame->number};
+    head.kind = frame->kind == FRAME_MAIL ? LETTER_MAIL : frame->kind == FRAME_AGREE ? LETTER_AGREE : LETTER_GATHER;
+    if (head.kind != LETTER_MAIL || head.number < CONTROL_TAGS)
+        watch_file(control, letter_create(&head, sender, frame_body(frame), frame->bytes, -1));
+}
+
+/* With the lock. */
+static void note_frame(struct control *control, struct link *link, const struct frame *frame, const char *text)
+{
+    int rank = (int)frame->number;
+    bool is_rank = frame->number < (uint32_t)control->size;
+    if (frame->kind == FRAME_NEIGHBOUR) {
+        news_subscribe(control, link);
+    } else if (frame->kind == FRAME_PING) {
+        link_put(control, link, (struct frame){.kind = FRAME_PONG}, NULL, true);
+    } else if (frame->kind == FRAME_DOOM) {
+        news_doom(control, frame->value, word_status(frame->number), text);
+    } else if (frame->kind == FRAME_GONE && is_rank) {
+        news_parting(control, rank, text, frame->value);
+    } else if (frame->kind == FRAME_HEALTH && is_rank) {
+        note_health(control, rank, frame->value);
+    } else if (frame->kind == FRAME_HELD && is_rank) {
+        control->peers[link->peer].held_by = rank;
+        control->peers[link->peer].held_round = frame->value;
+    }
+}
+
+void news_hear(struct control *control, struct link *link, const struct frame *frame)
+{
+    if (link->peer == control->ward)
+        control->silent_ticks = 0;
+    if (frame->kind <= FRAME_AGREE) {
+        file_frame(control, link->peer, frame);
+        return;
+    }
+    char text[STATUS_TEXT_BYTES];
+    word_copy(text, sizeof text, frame_body(frame), frame->bytes);
+    if (frame->kind == FRAME_NOTICE && frame->bytes == CONTROL_NOTICE_BYTES) {
+        news_notice(control, frame->value, frame_body(frame));
+    } else if (frame->kind == FRAME_FAILED && frame->number < (uint32_t)control->size) {
+        news_failure(control, (int)frame->number, word_status((uint32_t)frame->value), text);
+    } else {
+        pthread_mutex_lock(&control->lock);
+        note_frame(control, link, frame, text);
+        pthread_mutex_unlock(&control->lock);
+    }
+}
