@@ -1,5 +1,6 @@
 #include "comm/heaps.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -22,6 +23,19 @@ static bool lie_on_host(const tutti_comm *comm)
     return paths_own(&comm->paths) == PATH_HOST || !comm_is_asynchronous(comm);
 }
 
+/* Pinning gives a file its pages, from the NUMA node that the thread is on. */
+static tutti_status pin_near_gpu(tutti_comm *comm, size_t bytes, struct pinned *pinned, int *fd)
+{
+    cpu_set_t cores;
+    const bool moves = comm->paths.gpu >= 0 && sched_getaffinity(0, sizeof cores, &cores) == 0;
+    if (moves)
+        paths_settle(&comm->paths, pthread_self());
+    tutti_status status = pinned_create(comm->device, bytes, pinned, fd);
+    if (moves)
+        sched_setaffinity(0, sizeof cores, &cores);
+    return status;
+}
+
 static tutti_status make(tutti_comm *comm, size_t bytes, struct heaps *heaps, struct fabric_handle *handle, int *fd)
 {
     struct device *device = comm->device;
@@ -30,7 +44,7 @@ static tutti_status make(tutti_comm *comm, size_t bytes, struct heaps *heaps, st
         return device->backend->create_on_fabric(device, bytes, own, handle);
     if (lie_on_host(comm)) {
         struct pinned pinned = {0};
-        tutti_status status = pinned_create(device, bytes, &pinned, fd);
+        tutti_status status = pin_near_gpu(comm, bytes, &pinned, fd);
         keep_pinned(heaps, comm->paths.member, pinned);
         return status;
     }
