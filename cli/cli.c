@@ -53,6 +53,23 @@ void *cli_alloc(size_t count, size_t size)
     return memory;
 }
 
+void *cli_grow(void *items, size_t count, size_t *capacity, size_t size)
+{
+    if (count < *capacity)
+        return items;
+    *capacity = 2 * count + 16;
+    void *larger = reallocarray(items, *capacity, size);
+    if (!larger)
+        cli_die(EXIT_FAILURE, "out of memory for %zu items of %zu bytes", *capacity, size);
+    return larger;
+}
+
+void cli_flush(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        cli_die(EXIT_FAILURE, "cannot write to stdout: %m");
+}
+
 void cli_setenv(const char *name, const char *format, ...)
 {
     char *value = NULL;

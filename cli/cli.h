@@ -17,7 +17,9 @@ int tune_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int run_main(int argc, char **argv);
+int status_main(int argc, char **argv);
 int topo_main(int argc, char **argv);
+int trace_main(int argc, char **argv);
 
 /* Messages begin with "tutti NAME: ". */
 void cli_set_command(const char *name);
@@ -29,6 +31,12 @@ void cli_require(tutti_status status);
 
 /* Zeroed memory for free(); never NULL. */
 void *cli_alloc(size_t count, size_t size);
+
+/* Returns the list, with room for one more after its `count` items. */
+void *cli_grow(void *items, size_t count, size_t *capacity, size_t size);
+
+/* Dies if stdout has not taken all that was printed. */
+void cli_flush(void);
 
 __attribute__((format(printf, 2, 3))) void cli_setenv(const char *name, const char *format, ...);
 

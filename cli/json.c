@@ -44,8 +44,13 @@ const char *json_format(json_object *object)
                                                       JSON_C_TO_STRING_NOSLASHESCAPE);
 }
 
-void json_print(json_object *object)
+const char *json_text_in(json_object *object, const char *key)
 {
-    puts(json_format(object));
-    json_object_put(object);
+    const char *text = json_object_get_string(json_object_object_get(object, key));
+    return text ? text : "";
+}
+
+double json_number_in(json_object *object, const char *key)
+{
+    return json_object_get_double(json_object_object_get(object, key));
 }

@@ -16,7 +16,8 @@ void json_put_number(json_object *object, const char *key, double value);
 /* Valid while the object is. */
 const char *json_format(json_object *object);
 
-/* Prints it to stdout, and frees it. */
-void json_print(json_object *object);
+/* A member as text, whatever its type, or ""; and as a number, or 0. */
+const char *json_text_in(json_object *object, const char *key);
+double json_number_in(json_object *object, const char *key);
 
 #endif

@@ -14,7 +14,9 @@ static const struct {
     {"explain", "Say which algorithm a call would get, and why", explain_main},
     {"plan", "Prove an algorithm correct, or show it", plan_main},
     {"run", "Run a program with Tutti in place of NCCL", run_main},
+    {"status", "Show what each rank of a running job is doing", status_main},
     {"topo", "Show what is connected to what", topo_main},
+    {"trace", "Merge a job's trace, and say where the time went", trace_main},
     {"tune", "Measure the algorithms here, and write a table of the fastest", tune_main},
 };
 

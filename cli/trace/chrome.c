@@ -1,0 +1,148 @@
+/* Writes the spans in Chrome's trace format, as they are read: there may be millions. A rank is a process there, and a
+ * track a thread. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "cli.h"
+#include "trace/trace.h"
+
+/* Spans of one thread must nest, and the proxy's overlap. So it has several. */
+enum { PROXY_LANES = 64, FIRST_LANE = 2, FIRST_TEAM = 100 };
+
+struct writer {
+    FILE *out;
+    const char *separator;
+    double last; /* the latest moment in the whole trace */
+
+    const struct rank *rank;
+    int process;
+    uint32_t track;
+    bool named; /* the track */
+    double lane_ends[PROXY_LANES];
+    int lanes;
+};
+
+static void open_event(struct writer *writer, char phase, const char *name, int thread)
+{
+    fprintf(writer->out, "%s{\"ph\":\"%c\",\"name\":\"%s\",\"pid\":%d,\"tid\":%d", writer->separator, phase, name,
+            writer->process, thread);
+    writer->separator = ",\n";
+}
+
+static void write_text(const struct writer *writer, const char *key, const char *text)
+{
+    json_object *value = json_text(text);
+    fprintf(writer->out, "\"%s\":%s", key, json_format(value));
+    json_object_put(value);
+}
+
+static void write_name(struct writer *writer, const char *what, int thread, struct words name)
+{
+    open_event(writer, 'M', what, thread);
+    fputs(",\"args\":{", writer->out);
+    write_text(writer, "name", name.text);
+    fputs("}}", writer->out);
+}
+
+static int choose_lane(struct writer *writer, const struct span *span)
+{
+    int lane = 0;
+    while (lane < writer->lanes && lane < PROXY_LANES - 1 && writer->lane_ends[lane] > span->start)
+        lane++;
+    if (lane == writer->lanes)
+        write_name(writer, "thread_name", FIRST_LANE + writer->lanes++, words("proxy"));
+    writer->lane_ends[lane] = span->end;
+    return FIRST_LANE + lane;
+}
+
+static int choose_thread(struct writer *writer, const struct span *span)
+{
+    if (writer->track == TRACK_PROXY)
+        return choose_lane(writer, span);
+    const int team = (int)writer->track - HOST_TRACKS, thread = team < 0 ? 1 : FIRST_TEAM + team;
+    if (!writer->named)
+        write_name(writer, "thread_name", thread, team < 0 ? words("calls") : words("team %d", team));
+    writer->named = true;
+    return thread;
+}
+
+static void write_call(const struct writer *writer, const struct span *call)
+{
+    const bool on_host = writer->track == TRACK_CALLS, is_message = span_is_message(call);
+    if (on_host || !is_message) {
+        fprintf(writer->out, ",\"%s\":%" PRIu64 ",", is_message ? "bytes" : "count", call->amount);
+        write_text(writer, "type", tutti_type_name(call->type));
+    }
+    if (call->collective == TUTTI_ALL_REDUCE || call->collective == TUTTI_REDUCE_SCATTER ||
+        call->collective == TUTTI_REDUCE)
+        fprintf(writer->out, ",\"op\":\"%s\"", call->op <= TUTTI_AVG ? tutti_op_name(call->op) : "scaled sum");
+    if ((call->collective >= TUTTI_BROADCAST && call->collective <= TUTTI_SCATTER) || (on_host && is_message))
+        fprintf(writer->out, ",\"%s\":%d", is_message ? "peer" : "root", call->root);
+    if (on_host) {
+        fprintf(writer->out, ",\"calls\":%d,\"captured\":%s", call->others + 1, call->number ? "true" : "false");
+    } else if (!is_message) {
+        fprintf(writer->out, ",\"collective\":%" PRIu64 ",", call->number);
+        write_text(writer, "algorithm", span_algorithm(writer->rank, call).text);
+    }
+}
+
+static void write_span(void *user, const struct span *span)
+{
+    struct writer *writer = user;
+    const char *category = writer->track == TRACK_CALLS   ? "call"
+                           : writer->track == TRACK_PROXY ? "proxy"
+                           : span->kind == TRACE_CALL     ? "kernel"
+                                                          : "step";
+    const int thread = choose_thread(writer, span);
+    open_event(writer, 'X', span->others ? "group" : span_name(span, writer->track), thread);
+    fprintf(writer->out, ",\"cat\":\"%s\",\"ts\":%.3f,\"dur\":%.3f,\"args\":{\"finished\":%s", category,
+            span->start / 1e3, ((span->finished ? span->end : writer->last) - span->start) / 1e3,
+            span->finished ? "true" : "false");
+    if (span->kind == TRACE_CALL)
+        write_call(writer, span);
+    else if (writer->track == TRACK_PROXY)
+        fprintf(writer->out, ",\"peer\":%" PRIu64 ",\"bytes\":%" PRIu64, span->number, span->amount);
+    else
+        fprintf(writer->out, ",\"round\":%" PRIu64, span->number);
+    fputs("}}", writer->out);
+}
+
+static void note_end(void *user, const struct span *span)
+{
+    struct writer *writer = user;
+    writer->last = fmax(writer->last, span->end);
+}
+
+static void walk_rank(struct writer *writer, const struct rank *rank, int teams, visit_span *visit)
+{
+    writer->rank = rank;
+    writer->lanes = 0;
+    for (writer->track = 0; writer->track < HOST_TRACKS + least(rank->header.teams, (uint64_t)teams); writer->track++) {
+        writer->named = false;
+        if (writer->track != TRACK_CLOCK)
+            track_walk(rank, writer->track, visit, writer);
+    }
+}
+
+void job_write_chrome(const struct job *job, const char *path, int teams)
+{
+    struct writer writer = {.out = fopen(path, "we"), .separator = ""};
+    if (!writer.out)
+        cli_die(EXIT_FAILURE, "cannot write '%s': %m; -o names another file", path);
+    for (int i = 0; i < job->count; i++)
+        walk_rank(&writer, &job->ranks[i], teams, note_end);
+    fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", writer.out);
+    for (int i = 0; i < job->count; i++) {
+        const struct trace_header *header = &job->ranks[i].header;
+        writer.process = i + 1;
+        write_name(&writer, "process_name", 0,
+                   words("rank %d of %s%s%016" PRIx64 " (%s, process %d)", header->rank, header->name,
+                         *header->name ? " " : "", header->communicator, header->host, header->process));
+        walk_rank(&writer, &job->ranks[i], teams, write_span);
+    }
+    fputs("\n]}\n", writer.out);
+    const bool failed = ferror(writer.out);
+    if (fclose(writer.out) != 0 || failed)
+        cli_die(EXIT_FAILURE, "cannot write all of '%s': %m", path);
+}

@@ -1,0 +1,150 @@
+/* Finds the trace files in a folder, and judges their headers. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "trace/trace.h"
+
+enum { MOST_TEAMS = 1 << 12, MOST_RANKS = 1 << 20 };
+
+static int is_trace(const struct dirent *entry)
+{
+    const size_t length = strlen(entry->d_name), suffix = strlen(TRACE_SUFFIX);
+    return entry->d_name[0] != '.' && length > suffix && strcmp(entry->d_name + length - suffix, TRACE_SUFFIX) == 0;
+}
+
+static uint64_t whole_size(const struct trace_header *header)
+{
+    return TRACE_HEADER_BYTES + trace_bank_bytes((struct trace_bank){NULL, HOST_TRACKS + header->teams, header->shift});
+}
+
+#define END_TEXT(field) ((field)[sizeof(field) - 1] = '\0')
+
+/* Each of these two gives why the file cannot be used, or "". */
+static struct words read_header(int fd, size_t size, struct trace_header *header)
+{
+    if (size < TRACE_HEADER_BYTES)
+        return words("it has only %zu bytes", size);
+    if (pread(fd, header, sizeof *header, 0) != (ssize_t)sizeof *header)
+        return words("%m");
+    if (memcmp(header->magic, TRACE_MAGIC, sizeof header->magic) != 0)
+        return words("it does not begin as a trace does");
+    if (header->version != TRACE_VERSION)
+        return words("it is of version %u, and this release reads version %d", header->version, TRACE_VERSION);
+    if (header->size > MOST_RANKS || header->rank < 0 || header->rank >= header->size || header->teams > MOST_TEAMS ||
+        header->shift > TRACE_MAX_SHIFT)
+        return words("its header is damaged");
+    if (size > whole_size(header))
+        return words("it is longer than its header says, as if it had been copied as text");
+    END_TEXT(header->backend);
+    END_TEXT(header->host);
+    END_TEXT(header->host_clock);
+    END_TEXT(header->device_clock);
+    END_TEXT(header->name);
+    END_TEXT(header->failure);
+    END_TEXT(header->algorithms);
+    return (struct words){""};
+}
+
+static struct words open_rank(int folder, const char *name, struct rank *rank)
+{
+    struct stat file;
+    const int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return words("%m");
+    rank->size = fstat(fd, &file) == 0 ? (size_t)file.st_size : 0;
+    struct words refusal = read_header(fd, rank->size, &rank->header);
+    if (!*refusal.text && (rank->bytes = mmap(NULL, rank->size, PROT_READ, MAP_PRIVATE, fd, 0)) == MAP_FAILED)
+        refusal = words("%m");
+    close(fd);
+    return refusal;
+}
+
+static void close_rank(struct rank *rank)
+{
+    munmap((void *)rank->bytes, rank->size);
+    free(rank->calls.items);
+}
+
+static int by_communicator(const void *first, const void *second)
+{
+    const struct trace_header *a = first, *b = second;
+    if (a->communicator != b->communicator)
+        return a->communicator < b->communicator ? -1 : 1;
+    return a->rank - b->rank;
+}
+
+static void drop_copies(struct job *job)
+{
+    int kept = 1;
+    for (struct rank *rank = job->ranks + 1; rank < job->ranks + job->count; rank++) {
+        if (by_communicator(rank, &job->ranks[kept - 1]) != 0) {
+            job->ranks[kept++] = *rank;
+            continue;
+        }
+        job_lacks(job, "Two files hold rank %d of communicator %016lx, and one is left out", rank->header.rank,
+                  rank->header.communicator);
+        close_rank(rank);
+    }
+    job->count = kept;
+}
+
+struct job job_open(const char *folder)
+{
+    struct dirent **entries = NULL;
+    const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int files = fd < 0 ? -1 : scandir(folder, &entries, is_trace, alphasort);
+    if (files < 0)
+        cli_die(EXIT_FAILURE, "cannot read the folder '%s': %m", folder);
+    if (files == 0)
+        cli_die(EXIT_FAILURE, "'%s' has no *" TRACE_SUFFIX " file; a job writes them where TUTTI_TRACE says", folder);
+    struct job job = {cli_alloc((size_t)files, sizeof *job.ranks), 0, json_object_new_array(), json_object_new_array()};
+    for (int i = 0; i < files; i++) {
+        struct rank *rank = &job.ranks[job.count];
+        const struct words refusal = open_rank(fd, entries[i]->d_name, rank);
+        job.count += !*refusal.text;
+        if (*refusal.text)
+            job_lacks(&job, "%s is left out: %s", entries[i]->d_name, refusal.text);
+        else if (rank->size < whole_size(&rank->header))
+            job_lacks(&job, "%s is cut short, at %zu of %lu bytes", entries[i]->d_name, rank->size,
+                      whole_size(&rank->header));
+        free(entries[i]);
+    }
+    free(entries);
+    close(fd);
+    if (!job.count)
+        cli_die(EXIT_FAILURE, "no trace in '%s' can be read. %s", folder,
+                json_object_get_string(json_object_array_get_idx(job.missing, 0)));
+    qsort(job.ranks, (size_t)job.count, sizeof *job.ranks, by_communicator);
+    drop_copies(&job);
+    return job;
+}
+
+void job_close(struct job *job)
+{
+    for (struct rank *rank = job->ranks; rank < job->ranks + job->count; rank++) {
+        struct device_clock *clock = rank->clock;
+        for (struct rank *sharer = rank; clock && sharer < job->ranks + job->count; sharer++)
+            sharer->clock = sharer->clock == clock ? NULL : sharer->clock;
+        if (clock)
+            free(clock->knots);
+        free(clock);
+        close_rank(rank);
+    }
+    free(job->ranks);
+    json_object_put(job->missing);
+    json_object_put(job->clocks);
+}
+
+struct rank *communicator_end(const struct job *job, const struct rank *first)
+{
+    struct rank *end = job->ranks + (first - job->ranks);
+    while (end < job->ranks + job->count && end->header.communicator == first->header.communicator)
+        end++;
+    return end;
+}

@@ -1,0 +1,107 @@
+/* What the parts of `tutti trace` share. Times are nanoseconds on the one clock, from the first rank's start. */
+#ifndef TUTTI_CLI_TRACE_TRACE_H
+#define TUTTI_CLI_TRACE_TRACE_H
+
+#include <stdbool.h>
+
+#include "base/trace_format.h"
+#include "json.h"
+#include "text.h"
+#include "tutti.h"
+
+/* A call, a step of one, or a piece of the proxy's work. */
+struct span {
+    enum trace_kind kind;
+    bool finished; /* or else `end` is when it was last heard of */
+    double start, end;
+    uint64_t number; /* a kernel's collective's, from 1; a step's; the proxy's peer; or 1 for a captured call */
+    uint64_t amount; /* a call's count, or the proxy's bytes */
+    int collective, type, op, algorithm, root;
+    int others; /* calls in the same group */
+};
+
+struct spans {
+    struct span *items;
+    size_t count, capacity;
+};
+
+/* How a GPU's clock runs against its host's: at the time `device`, the host's is later by `lead`. Both count from the
+ * zeros. */
+struct device_clock {
+    uint64_t device_zero, host_zero;
+    struct knot {
+        double device, lead;
+    } *knots;
+    size_t count;
+};
+
+/* One file. */
+struct rank {
+    struct trace_header header;
+    const char *bytes;
+    size_t size;
+    double opened;              /* the header's */
+    struct device_clock *clock; /* NULL on the CPU */
+    struct spans calls;         /* its collectives in order, each from its first team's start to its last one's end */
+};
+
+/* The ranks are in order of their communicators and numbers. */
+struct job {
+    struct rank *ranks;
+    int count;
+    json_object *missing; /* sentences on what the trace lacks */
+    json_object *clocks;  /* and on how the hosts' clocks were set */
+};
+
+/* ---- files.c ---- */
+
+/* Dies if the folder has no trace that can be read. */
+struct job job_open(const char *folder);
+void job_close(struct job *job);
+
+/* Past the last rank of that one's communicator. */
+struct rank *communicator_end(const struct job *job, const struct rank *first);
+
+#define job_lacks(job, ...) json_append((job)->missing, json_text(words(__VA_ARGS__).text))
+
+/* ---- tracks.c. A rank's tracks are the host's, and then its teams'. ---- */
+
+struct losses {
+    uint64_t dropped; /* records that the ring has overwritten */
+    uint64_t damaged; /* that were half written, or are no records */
+};
+
+typedef void visit_span(void *user, const struct span *span);
+
+/* A call comes before its steps. */
+struct losses track_walk(const struct rank *rank, uint32_t track, visit_span *visit, void *user);
+
+/* Calls `visit` with each reading of the GPU's clock. */
+void track_read_clock(const struct rank *rank, void (*visit)(void *user, uint64_t device, uint64_t host), void *user);
+
+void spans_add(struct spans *spans, struct span span);
+
+/* Fills in `calls`, anew. */
+void rank_merge_calls(struct rank *rank);
+
+/* NULL if the rank has no record of that collective. */
+const struct span *rank_find_call(const struct rank *rank, uint64_t number);
+
+bool span_is_message(const struct span *span);
+
+/* "push", "all_reduce" and so on; and for a kernel's call, its algorithm. */
+const char *span_name(const struct span *span, uint32_t track);
+struct words span_algorithm(const struct rank *rank, const struct span *call);
+
+/* ---- The rest ---- */
+
+/* Puts every rank on one clock, and merges its calls. */
+void job_align(struct job *job);
+
+/* Shows that many teams of each rank. Dies if it cannot write. */
+void job_write_chrome(const struct job *job, const char *path, int teams);
+
+/* docs/tracing.md lists the keys. */
+json_object *job_sum_up(struct job *job);
+
+#endif
