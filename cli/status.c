@@ -33,8 +33,8 @@ static const struct syntax syntax = {
     false,
 };
 
-static const char *const state_names[RANK_STATES] = {"silent",  "joining", "idle", "running",
-                                                     "waiting", "failed",  "gone"};
+static const char *const state_names[RANK_STATES] = {"silent", "joining", "idle",    "running",    "waiting",
+                                                     "failed", "gone",    "stopped", "unreachable"};
 
 /* A process that listens. */
 struct process {
@@ -129,6 +129,12 @@ static void ask(struct survey *survey, struct line line)
         send(fd, &inquiry, sizeof inquiry, MSG_NOSIGNAL) < 0) {
         /* It has ended since it was found, or it is not ours. */
         process->trouble = peer.uid != geteuid() || errno != EAGAIN ? NULL : process->trouble;
+        close(fd);
+        return;
+    }
+    process->pid = peer.pid ? peer.pid : process->pid; /* as this namespace numbers it */
+    if (is_stopped(process->pid)) {
+        process->trouble = "is stopped";
         close(fd);
         return;
     }
@@ -252,8 +258,7 @@ static json_object *describe_communicator(const struct heard *first, const struc
     json_object *entry = json_object_new_object(), *ranks = json_object_new_array();
     struct words name = {""};
     for (int rank = 0; rank < any->size || first < end; rank++) {
-        struct rank_record silent = {.rank = rank,
-                                     .summary = "does not answer: stopped, cut off, or stuck in a driver"};
+        struct rank_record silent = {.rank = rank, .summary = "does not answer"};
         if (any->state == RANK_JOINING)
             strcpy(silent.summary, "has not begun to join on this host");
         if (first == end || first->record.rank != rank)

@@ -28,7 +28,9 @@ enum rank_state {
     RANK_RUNNING,
     RANK_WAITING,
     RANK_FAILED,
-    RANK_GONE, /* as a peer tells it, with only `summary` */
+    RANK_GONE, /* this and the next two are as a peer tells it, with only `summary` */
+    RANK_STOPPED,
+    RANK_UNREACHABLE,
     RANK_STATES
 };
 

@@ -96,7 +96,8 @@ static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_la
     for (uint32_t number = 0; number < arguments->flow_count; number++) {
         struct flow *flow = &arguments->flows[number];
         const bool sends = number < arguments->sends, far = flow->peer & FAR;
-        for (const struct message *each = &arguments->messages[flow->first]; each < &arguments->messages[flow->end]; each++) {
+        for (const struct message *each = &arguments->messages[flow->first]; each < &arguments->messages[flow->end];
+             each++) {
             const struct pieces pieces =
                 far ? far_message(&comm->far.layout, each->bytes) : layout_message(&comm->context.layout, each->bytes);
             flow->lanes = greatest(flow->lanes, pieces.lanes);
@@ -115,7 +116,8 @@ static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_la
         arguments->flows[i].first_team = first_lanes[i] % (schedule.blocks * schedule.teams);
     launch->kernel = KERNEL_MESSAGES;
     launch->grid = (struct grid){schedule.blocks, schedule.threads};
-    launch->microseconds = schedule.microseconds + cost_of_network(domain, goes_far, greatest(far_bytes[0], far_bytes[1]));
+    launch->microseconds =
+        schedule.microseconds + cost_of_network(domain, goes_far, greatest(far_bytes[0], far_bytes[1]));
 }
 
 /* ---- all_to_all_v. A pair's place is the sum of its ranks. ---- */
@@ -172,7 +174,9 @@ static bool take_places(const struct request *messages, int count, int64_t first
             continue;
         taken[flow < comm->size]++;
         if (picks)
-            pick(picks, flow, (struct message){request->send ? (char *)request->send : request->recv, request->bytes, request->type, NO_PARTNER});
+            pick(picks, flow,
+                 (struct message){request->send ? (char *)request->send : request->recv, request->bytes, request->type,
+                                  NO_PARTNER});
     }
     for (int i = 0; i < count; i++)
         comm->turns[flow_of_request(&messages[i])] = 0;
@@ -198,7 +202,7 @@ bool flows_build(const struct request *messages, int count, int64_t *place, stru
     picks.count = 0;
     take_places(messages, count, *place, end, &picks, &more);
     *place = more ? end : INT64_MAX;
-    launch->messages.signature = (struct signature){0, 0};
+    launch->messages.signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
     launch->messages.calls = launch->messages.opens = launch->messages.closes = 0;
     finish(messages->comm, &picks, launch);
     return true;

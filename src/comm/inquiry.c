@@ -113,6 +113,14 @@ static void take_call(struct service *own)
     caller->connection = connection;
 }
 
+static void judge_health(enum control_health health, struct rank_record *record)
+{
+    if (health == CONTROL_RUNNING)
+        return;
+    record->state = health == CONTROL_STOPPED ? RANK_STOPPED : RANK_UNREACHABLE;
+    snprintf(record->summary, sizeof record->summary, "is %s", health == CONTROL_STOPPED ? "stopped" : "unreachable");
+}
+
 static void ask_peers(tutti_comm *comm, struct caller *caller)
 {
     const struct deadline deadline = deadline_after(MAIL_PATIENCE, NULL);
@@ -121,12 +129,14 @@ static void ask_peers(tutti_comm *comm, struct caller *caller)
         pthread_mutex_lock(&comm->lock);
         snprintf(record.summary, sizeof record.summary, "%s", comm->departures[peer].how);
         pthread_mutex_unlock(&comm->lock);
-        if (record.summary[0]) {
+        if (record.summary[0])
             record.state = RANK_GONE;
+        else if (peer != comm->rank)
+            judge_health(control_health(comm->control, peer), &record);
+        if (record.state != RANK_ASKED)
             tell(caller, &record);
-        } else if (peer != comm->rank) {
+        else if (peer != comm->rank)
             control_send(comm->control, peer, MAIL_INQUIRY, &record, sizeof record, -1, deadline);
-        }
     }
 }
 
