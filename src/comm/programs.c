@@ -164,12 +164,15 @@ void programs_build(const struct request *request, struct kernel_launch *launch)
     const bool packets = !way_is_staged(schedule->way);
     const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, box = schedule->row * outline->width;
     const uint64_t stride = slices_of(request->collective, comm->size) > 1 ? request->bytes : 0;
+    /* In place, a root's buffer may be only an input, and the one good copy. */
+    const bool only_sends = request->in_place && request->root == comm->rank &&
+                            (request->collective == TUTTI_BROADCAST || request->collective == TUTTI_SCATTER);
     launch->plan = (struct plan_arguments){
         .context = comm->context,
         .signature = signature,
         .send = request->send,
         .recv = request->recv,
-        .recv_bytes = request->recv_bytes,
+        .recv_bytes = only_sends ? 0 : request->recv_bytes,
         .slice = request->bytes,
         .chunk = chunk_bytes(request->bytes, outline->chunks),
         .program = *request->program,

@@ -159,12 +159,25 @@ void call_force(struct team *team, const char *algorithm)
     team->runs_plans = algorithm_is_plan(algorithm);
 }
 
+/* No integer has two bytes. */
+static void make_exact(struct call *call)
+{
+    const size_t width = reference_width(call->type);
+    if (width == 2)
+        call->op = TUTTI_MAX;
+    else
+        call->type = width == 1 ? TUTTI_UINT8 : width == 4 ? TUTTI_UINT32 : TUTTI_UINT64;
+}
+
 void call_prepare(struct team *team, struct call *call)
 {
     if (call->algorithm)
         team->runs_plans = algorithm_is_plan(call->algorithm);
     if (team->runs_plans && collective_reduces(call->collective) && call->type >= TUTTI_FLOAT16)
         call->op = call->op % 2 ? TUTTI_MIN : TUTTI_MAX;
+    else if (team->across_hosts && collective_reduces(call->collective) && call->type >= TUTTI_FLOAT16 &&
+             call->op != TUTTI_MIN && call->op != TUTTI_MAX)
+        make_exact(call);
     call->shape = call->seed ? call->seed : team->next_seed++;
     call->start = team->used;
     size_t sent = elements(team, call, SEND), received = elements(team, call, RECV);

@@ -29,7 +29,8 @@ struct call {
 };
 
 /* Forces an algorithm. A plan rounds in its own order, which the reference does not know: so while one is forced,
- * call_prepare() gives a floating reduction the operator min or max. plans.c and `tutti bench` check the others. */
+ * call_prepare() gives a floating reduction the operator min or max. plans.c and `tutti bench` check the others.
+ * Across hosts all calls run as plans, and there it gives the reduction an integer type instead, if one is as wide. */
 void call_force(struct team *team, const char *algorithm);
 bool algorithm_is_plan(const char *algorithm);
 

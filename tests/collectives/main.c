@@ -2,7 +2,8 @@
  *
  *     test_collectives [WORD...]
  *
- * Words, here or in $TEST_FILTER, keep only what matches them all. docs/testing.md has the details. */
+ * Words, here or in $TEST_FILTER, keep only what matches them all. $TEST_HOSTS, such as "aab", runs every
+ * test across played hosts: see struct test. docs/testing.md has the details. */
 #include <fnmatch.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -16,10 +17,11 @@
 
 #include "collectives/team.h"
 
-#define SUITES(X) \
-    X(sweeps)     \
-    X(plans)      \
-    X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)
+#define SUITES(X)                                                                                                 \
+    X(sweeps)                                                                                                     \
+    X(plans)                                                                                                      \
+    X(domains) X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) \
+        X(failures)
 #define DECLARE(suite) extern const struct test suite##_tests[];
 #define ENTRY(suite) {#suite, suite##_tests},
 
@@ -34,8 +36,9 @@ static const struct {
 static struct run {
     const struct test *test;
     int ranks;
-    char name[160];
-} runs[400];
+    const char *hosts;
+    char name[200];
+} runs[500];
 
 static char filter[1024];
 static double timeout;
@@ -100,7 +103,7 @@ void test_skip(const char *reason)
 static void play(const void *run)
 {
     playing = run;
-    team_play(playing->test, timeout);
+    team_play(playing->test, playing->hosts, timeout);
 }
 
 static const char *reason_to_skip(const struct test *test)
@@ -143,6 +146,8 @@ static void name_run(struct run *run, const char *suite)
     const struct test *test = run->test;
     FILE *name = fmemopen(run->name, sizeof run->name, "w");
     fprintf(name, "%s %s ranks=%d", suite, test->name, run->ranks);
+    if (run->hosts)
+        fprintf(name, " hosts=%s", run->hosts);
     if (test->per_process > 1)
         fprintf(name, " threads");
     if (test->min_blocks || test->max_blocks)
@@ -150,21 +155,29 @@ static void name_run(struct run *run, const char *suite)
     fclose(name);
 }
 
+static void add_run(struct CMUnitTest *list, size_t *count, const char *suite, struct run wanted)
+{
+    if (*count == LENGTH(runs))
+        abort();
+    struct run *run = &runs[*count];
+    *run = wanted;
+    name_run(run, suite);
+    if (run->test->sweep ? some_case_is_wanted(run) : filter_accepts(run, ""))
+        list[(*count)++] = (struct CMUnitTest){.name = run->name, .test_func = start_run, .initial_state = run};
+}
+
 static size_t list_runs(struct CMUnitTest *list)
 {
+    const char *hosts = getenv("TEST_HOSTS");
     size_t count = 0;
     for (int suite = 0; suite < LENGTH(suites); suite++) {
         for (const struct test *test = suites[suite].tests; test->name; test++) {
-            for (const int *ranks = test->ranks; *ranks; ranks++) {
-                if (count == LENGTH(runs))
-                    abort();
-                struct run *run = &runs[count];
-                *run = (struct run){.test = test, .ranks = *ranks};
-                name_run(run, suites[suite].name);
-                if (test->sweep ? some_case_is_wanted(run) : filter_accepts(run, ""))
-                    list[count++] =
-                        (struct CMUnitTest){.name = run->name, .test_func = start_run, .initial_state = run};
-            }
+            for (const int *ranks = test->ranks; *ranks && !(hosts && test->meshes); ranks++)
+                add_run(list, &count, suites[suite].name, (struct run){test, *ranks, .hosts = hosts});
+            if (test->hosts && !hosts)
+                add_run(list, &count, suites[suite].name,
+                        (struct run){test, (int)strlen(test->hosts) * (test->per_process ? test->per_process : 1),
+                                     .hosts = test->hosts});
         }
     }
     return count;

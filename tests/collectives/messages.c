@@ -149,20 +149,20 @@ static void a_barrier_waits_for_every_rank(struct team *team)
 }
 
 const struct test messages_tests[] = {
-    {TEST(messages_of_every_type_and_size_arrive), .ranks = {2}},
+    {TEST(messages_of_every_type_and_size_arrive), .ranks = {2}, .hosts = "ab"},
     {TEST(messages_of_every_type_and_size_arrive), .ranks = {2}, .per_process = 2, .min_blocks = 3},
     {TEST(a_large_message_goes_there_and_back), .ranks = {2}, .memory = 110 * MIB, .heavy = true},
     {TEST(messages_match_in_order), .ranks = {2}},
     {TEST(messages_to_oneself_match_in_order), .ranks = {1, 2}},
-    {TEST(a_ring_moves_together), .ranks = {2, 3, 8}, .memory = 17 * MIB},
+    {TEST(a_ring_moves_together), .ranks = {2, 3, 8}, .hosts = "aab", .memory = 17 * MIB},
     {TEST(a_ring_moves_together), .ranks = {3}, .memory = 17 * MIB, .max_blocks = 1},
     {TEST(a_message_is_relayed_without_groups), .ranks = {5}},
     {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {2, 9}, .memory = 32 * MIB},
-    {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {5}, .memory = 32 * MIB, .min_blocks = 2,
-     .max_blocks = 2},
+    {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {5}, .hosts = "abcab", .memory = 32 * MIB,
+     .min_blocks = 2, .max_blocks = 2},
     {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {72}, .only = TUTTI_BACKEND_CPU, .heavy = true},
-    {TEST(a_grouped_hub_serves_ungrouped_peers), .ranks = {4}},
+    {TEST(a_grouped_hub_serves_ungrouped_peers), .ranks = {4}, .hosts = "aabc"},
     {TEST(messages_need_nothing_from_other_ranks), .ranks = {4}},
-    {TEST(a_barrier_waits_for_every_rank), .ranks = {1, 2, 7}},
+    {TEST(a_barrier_waits_for_every_rank), .ranks = {1, 2, 7}, .hosts = "abcdeab"},
     {0},
 };

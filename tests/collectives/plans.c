@@ -3,8 +3,9 @@
 
 #include "collectives/call.h"
 
-static const char *const reducing[] = {"ring-packets", "ring-staged", "tree-packets", "tree-staged",
-                                       "rail-ring-staged"};
+static const char *const reducing[] = {"ring-packets",          "ring-staged",         "tree-packets",
+                                       "tree-staged",           "rail-ring-staged",    "rail-tree-packets",
+                                       "rail-doubling-packets", "rail-doubling-staged"};
 
 static struct call integer_call(tutti_collective collective, size_t count, const char *algorithm)
 {
@@ -70,10 +71,13 @@ static void ranks_get_the_same_inexact_sums(struct team *team)
 
 static void every_plan_runs_with_both_protocols(struct team *team)
 {
-    static const char *const names[][2] = {
-        {"ring-packets", "ring-staged"},           {"tree-packets", "tree-staged"},
-        {"bruck-packets", "bruck-staged"},         {"pairwise-packets", "pairwise-staged"},
-        {"rail-ring-packets", "rail-ring-staged"}, {"rail-tree-packets", "rail-tree-staged"}};
+    static const char *const names[][2] = {{"ring-packets", "ring-staged"},
+                                           {"tree-packets", "tree-staged"},
+                                           {"bruck-packets", "bruck-staged"},
+                                           {"pairwise-packets", "pairwise-staged"},
+                                           {"rail-ring-packets", "rail-ring-staged"},
+                                           {"rail-tree-packets", "rail-tree-staged"},
+                                           {"rail-doubling-packets", "rail-doubling-staged"}};
     for (int i = 0; i < 2 * LENGTH(names); i++) {
         call_force(team, names[i / 2][i % 2]);
         for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
@@ -117,15 +121,16 @@ static void an_added_plan_outlives_its_handle(struct team *team)
 {
     tutti_plan *plan = generated("rail-tree", (int[]){2, team->size - 2}, 2), *wrong = generated("ring", (int[]){2}, 1);
     CHECK_FAILS(tutti_comm_add_plan(team->comm, wrong), TUTTI_ERROR_ARGUMENT, "is for 2 ranks");
-    CHECK_CONTAINS(explained(team, 1000), "mesh");
+    const char *built_in = explained(team, 1000);
     CHECK_OK(tutti_comm_add_plan(team->comm, plan));
     tutti_plan_destroy(plan);
     tutti_plan_destroy(wrong);
     CHECK_CONTAINS(explained(team, 1000), "rail-tree");
+    CHECK(explained(team, 1000) != built_in);
     for (size_t count = 1; count < 1000000; count *= 31)
         call_check(team, integer_call(TUTTI_ALL_REDUCE, count, NULL));
-    call_force(team, "mesh");
-    CHECK_CONTAINS(explained(team, 1000), "mesh");
+    call_force(team, built_in);
+    CHECK_CONTAINS(explained(team, 1000), built_in);
 }
 
 static void expect_mismatch(struct team *team, const struct call *call, tutti_status returned)
@@ -153,14 +158,14 @@ static void different_loaded_plans_are_a_mismatch(struct team *team)
 }
 
 const struct test plans_tests[] = {
-    {TEST(a_floating_average_is_scaled_first), .ranks = {4}},
-    {TEST(ranks_get_the_same_inexact_sums), .ranks = {5}},
-    {TEST(every_plan_runs_with_both_protocols), .ranks = {2, 8}},
+    {TEST(a_floating_average_is_scaled_first), .ranks = {4}, .hosts = "aabb"},
+    {TEST(ranks_get_the_same_inexact_sums), .ranks = {5}, .hosts = "abcab"},
+    {TEST(every_plan_runs_with_both_protocols), .ranks = {2, 8}, .hosts = "aabbbcc"},
     {TEST(every_plan_runs_with_both_protocols), .ranks = {5}, .per_process = 5, .min_blocks = 3, .max_blocks = 3},
-    {TEST(graphs_of_plans_mix_with_eager_calls), .ranks = {4}, .only = TUTTI_BACKEND_CUDA},
-    {TEST(an_added_plan_outlives_its_handle), .ranks = {5}},
+    {TEST(graphs_of_plans_mix_with_eager_calls), .ranks = {4}, .hosts = "aabb", .only = TUTTI_BACKEND_CUDA},
+    {TEST(an_added_plan_outlives_its_handle), .ranks = {5}, .hosts = "abbab"},
     {TEST(an_added_plan_outlives_its_handle), .ranks = {4}, .per_process = 4, .min_blocks = 3, .max_blocks = 3},
-    {TEST(different_algorithms_are_a_mismatch), .ranks = {3}},
-    {TEST(different_loaded_plans_are_a_mismatch), .ranks = {2}},
+    {TEST(different_algorithms_are_a_mismatch), .ranks = {3}, .hosts = "abc"},
+    {TEST(different_loaded_plans_are_a_mismatch), .ranks = {2}, .hosts = "ab"},
     {0},
 };

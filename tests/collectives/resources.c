@@ -125,9 +125,9 @@ static void a_rank_holds_at_most_96_mib(struct team *team)
 }
 
 const struct test resources_tests[] = {
-    {TEST(descriptors_threads_and_mappings_come_back), .ranks = {3}, .no_comm = true, .min_blocks = 2},
+    {TEST(descriptors_threads_and_mappings_come_back), .ranks = {3}, .hosts = "aab", .no_comm = true, .min_blocks = 2},
     {TEST(descriptors_close_on_exec_and_none_is_in_dev_shm), .ranks = {3}, .no_comm = true, .fresh = true,
      .only = TUTTI_BACKEND_CPU},
-    {TEST(a_rank_holds_at_most_96_mib), .ranks = {1, 2, 8}},
+    {TEST(a_rank_holds_at_most_96_mib), .ranks = {1, 2, 8}, .meshes = true},
     {0},
 };

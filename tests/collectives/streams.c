@@ -234,16 +234,16 @@ static void ranks_on_one_gpu_cannot_crowd_each_other_out(struct team *team)
 #define GPU_TEST(function) TEST(function), .only = TUTTI_BACKEND_CUDA, .memory = 16 * MIB
 
 const struct test streams_tests[] = {
-    {GPU_TEST(calls_return_before_a_peer_arrives), .ranks = {3}},
+    {GPU_TEST(calls_return_before_a_peer_arrives), .ranks = {3}, .hosts = "abb"},
     {GPU_TEST(synchronize_waits_for_every_stream), .ranks = {2}},
     {GPU_TEST(a_graph_runs_only_when_launched), .ranks = {1, 4}},
     {GPU_TEST(calls_keep_their_order_across_streams), .ranks = {3}},
-    {GPU_TEST(replays_mix_with_eager_calls_and_other_streams), .ranks = {3}},
+    {GPU_TEST(replays_mix_with_eager_calls_and_other_streams), .ranks = {3}, .hosts = "aab"},
     {GPU_TEST(the_last_stream_may_be_destroyed), .ranks = {2}},
     {GPU_TEST(one_group_may_span_streams), .ranks = {2}},
-    {GPU_TEST(a_replay_after_destroy_poisons_its_output), .ranks = {2}},
+    {GPU_TEST(a_replay_after_destroy_poisons_its_output), .ranks = {2}, .hosts = "ab"},
     {GPU_TEST(synchronize_waits_for_replays_without_mixing), .ranks = {2}},
-    {GPU_TEST(a_graph_outlives_its_registration), .ranks = {2}},
+    {GPU_TEST(a_graph_outlives_its_registration), .ranks = {2}, .meshes = true},
     {GPU_TEST(ranks_on_one_gpu_cannot_crowd_each_other_out), .ranks = {9}, .no_comm = true},
     {0},
 };

@@ -57,6 +57,7 @@ void team_revoke_all(void)
 void team_open(struct team *team, const struct team *like, tutti_comm *comm)
 {
     *team = (struct team){.test = like->test, .options = like->options, .rank = like->rank, .size = like->size};
+    team->across_hosts = like->across_hosts;
     team->next_seed = 1;
     team->capacity = team->test->memory ? team->test->memory : 8 * MIB;
     team->stream = stream_create();
@@ -115,10 +116,30 @@ tutti_status team_outcome(struct team *team, tutti_status returned)
     return returned != TUTTI_OK ? returned : tutti_comm_synchronize(team->comm);
 }
 
-void team_play(const struct test *test, double timeout)
+/* By a process's first rank, while its others wait. */
+static void play_host(const struct test *test, const char *hosts)
+{
+    static bool plays;
+    const int per_process = test->per_process ? test->per_process : 1;
+    if (rank_self() % per_process == 0) {
+        if (hosts) {
+            setenv("NCCL_HOSTID", (char[]){hosts[(size_t)(rank_self() / per_process) % strlen(hosts)], 0}, 1);
+            setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+        } else if (plays) {
+            unsetenv("NCCL_HOSTID");
+        }
+        plays = hosts;
+    }
+    if (per_process > 1)
+        rank_barrier();
+}
+
+void team_play(const struct test *test, const char *hosts, double timeout)
 {
     struct team like = {.test = test, .rank = rank_self(), .size = rank_count(), .options = TUTTI_OPTIONS_INIT}, team;
     rank_case("setting up");
+    play_host(test, hosts);
+    like.across_hosts = hosts;
     like.options.device = backend_enter(rank_self());
     like.options.min_blocks = test->min_blocks;
     like.options.max_blocks = test->max_blocks;

@@ -18,6 +18,7 @@ struct test {
     const char *name;
     void (*body)(struct team *team);
     int ranks[10];              /* it runs once for each count here */
+    const char *hosts;          /* and once across played hosts, with a process for each letter, which names its host */
     int per_process;            /* ranks in each process, as threads */
     int min_blocks, max_blocks; /* for the options */
     size_t memory;              /* for buffers; 0 for 8 MiB */
@@ -26,6 +27,7 @@ struct test {
     bool heavy;   /* too slow or too large for the sanitizers */
     bool no_comm; /* the body makes its own */
     bool fresh;   /* it leaves its processes unfit for other tests */
+    bool meshes;  /* it is about what only one domain does */
     bool deaths;  /* some of its ranks die */
 };
 
@@ -45,6 +47,7 @@ struct team {
     char *own_memory;
     char *image, *download; /* on the host, as large */
 
+    bool across_hosts;
     bool runs_plans; /* see call_force() */
     uint64_t next_seed;
     uint64_t draws; /* see team_random() */
@@ -72,8 +75,8 @@ tutti_comm_info team_info(struct team *team);
 /* How a call ended, given what it returned: on a GPU it may fail later. */
 tutti_status team_outcome(struct team *team, tutti_status returned);
 
-/* Runs the test's body in one rank. */
-void team_play(const struct test *test, double timeout);
+/* Runs the test's body in one rank. `hosts` is as in struct test, and repeats as need be; or it is NULL. */
+void team_play(const struct test *test, const char *hosts, double timeout);
 
 /* Revokes every team's communicator in this process. */
 void team_revoke_all(void);

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define RANKS_MAX 72
+#define RANKS_MAX 264
 #define RANKS_SHARED_BYTES 4096
 
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))

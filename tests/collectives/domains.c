@@ -1,0 +1,245 @@
+/* What only several domains have: partial results that cross a network, ranks that never meet, and more ranks than a
+ * domain holds. The other files' tests run across hosts too, where their entries name some. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "collectives/call.h"
+
+#define CHECK_ENDS(team, call, status, part) \
+    CHECK_FAILS(team_outcome(team, call_try(team, call, (team)->stream)), status, part)
+
+static const char *explained(struct team *team, tutti_collective collective, size_t count)
+{
+    tutti_choice choice = TUTTI_CHOICE_INIT;
+    CHECK_OK(tutti_explain(team->comm, collective, count, TUTTI_FLOAT32, &choice));
+    return choice.algorithm;
+}
+
+/* Otherwise every test here would pass in one domain. */
+static void played_hosts_are_domains(struct team *team)
+{
+    call_force(team, "mesh");
+    CHECK(!strstr(explained(team, TUTTI_ALL_REDUCE, 100), "mesh"));
+    call_force(team, "auto");
+    CHECK_CONTAINS(explained(team, TUTTI_ALL_REDUCE, 100), "rail-doubling");
+}
+
+/* ---- Arithmetic ---- */
+
+enum { COLUMNS = 61 };
+
+/* Of such different sizes that another order of adding gives other bits. */
+static float inexact_value(int rank, size_t column)
+{
+    const uint64_t random = mix((uint64_t)rank, column % COLUMNS);
+    return (float)(random % 2000001) / 7.0F / (float)(1 << (random >> 32) % 12) * (random >> 48 & 1 ? 1.0F : -1.0F);
+}
+
+/* Element i of the send buffer is in column first + i. Returns what this rank got, and sets its first column. */
+static const float *reduce_columns(struct team *team, tutti_collective collective, size_t count, tutti_op op,
+                                   size_t *first)
+{
+    const size_t total = count * collective_spread(team, collective);
+    float *host = (float *)team->image, *send = (float *)team->memory, *recv = send + total;
+    for (size_t i = 0; i < total; i++)
+        host[i] = inexact_value(team->rank, *first + i);
+    stream_copy(team->stream, send, host, total * sizeof *host);
+    if (collective == TUTTI_ALL_REDUCE)
+        CHECK_OK(tutti_all_reduce(team->comm, send, recv, count, TUTTI_FLOAT32, op, team->stream));
+    else if (collective == TUTTI_REDUCE_SCATTER)
+        CHECK_OK(tutti_reduce_scatter(team->comm, send, recv, count, TUTTI_FLOAT32, op, team->stream));
+    for (int root = 0; collective == TUTTI_REDUCE && root < team->size; root++)
+        CHECK_OK(tutti_reduce(team->comm, send, recv, count, TUTTI_FLOAT32, op, root, team->stream));
+    stream_copy(team->stream, team->download, recv, count * sizeof *host);
+    stream_wait(team->stream);
+    *first += collective == TUTTI_REDUCE_SCATTER ? (size_t)team->rank * count : 0;
+    return (const float *)team->download;
+}
+
+/* Whether a column gives the same bits at every size and offset, and in every collective. */
+static bool has_one_order(struct team *team, tutti_op op)
+{
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
+    static const size_t counts[] = {1, 700, 100003};
+    float expected[COLUMNS];
+    size_t first = 0;
+    memcpy(expected, reduce_columns(team, TUTTI_ALL_REDUCE, COLUMNS, op, &first), sizeof expected);
+    bool same = true;
+    for (int i = 0; i < LENGTH(collectives) * LENGTH(counts); i++) {
+        const size_t count = counts[i % LENGTH(counts)];
+        first = (size_t)i * 7;
+        const float *got = reduce_columns(team, collectives[i / LENGTH(counts)], count, op, &first);
+        for (size_t k = 0; k < count; k++)
+            same &= got[k] == expected[(first + k) % COLUMNS];
+    }
+    return same;
+}
+
+static void reproducible_sums_have_one_order(struct team *team)
+{
+    CHECK(!has_one_order(team, TUTTI_SUM));
+    setenv("TUTTI_REPRODUCIBLE", "1", 1);
+    team_reconnect(team);
+    CHECK(has_one_order(team, TUTTI_SUM));
+    CHECK(has_one_order(team, TUTTI_AVG));
+    unsetenv("TUTTI_REPRODUCIBLE");
+}
+
+/* Each input is scaled once, by its own rank's factor, however many hops it takes. */
+static void floating_scaled_sums_are_right(struct team *team)
+{
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
+    const float scale = 1.0F + (float)team->rank;
+    tutti_op op;
+    CHECK_OK(tutti_op_create_scaled_sum(team->comm, &scale, TUTTI_FLOAT32, TUTTI_SCALE_NOW, &op));
+    for (int i = 0; tutti_algorithm_name(i / LENGTH(collectives)); i++) {
+        size_t first = 0;
+        call_force(team, tutti_algorithm_name(i / LENGTH(collectives)));
+        rank_case("%s", tutti_algorithm_name(i / LENGTH(collectives)));
+        const float *got = reduce_columns(team, collectives[i % LENGTH(collectives)], COLUMNS, op, &first);
+        for (size_t k = 0; k < COLUMNS; k++) {
+            double error = got[k], size = 0;
+            for (int rank = 0; rank < team->size; rank++) {
+                const double term = (1.0 + rank) * inexact_value(rank, first + k);
+                error -= term;
+                size += term < 0 ? -term : term;
+            }
+            CHECK(error <= size * 1e-6 && -error <= size * 1e-6);
+        }
+    }
+    CHECK_OK(tutti_op_destroy(team->comm, op));
+}
+
+/* ---- Faults that a rank's neighbours cannot show it ---- */
+
+/* In a ring, rank 0 hears only from the last rank. */
+static struct call prepare_ring(struct team *team)
+{
+    struct call call = call_all_reduce(1000);
+    call.algorithm = "ring";
+    call_check(team, call);
+    call_prepare(team, &call);
+    stream_wait(team->stream);
+    rank_barrier();
+    return call;
+}
+
+/* Ranks 0 and 2 differ, and all that lie between them stay away. */
+static void a_mismatch_needs_no_rank_between(struct team *team)
+{
+    struct call call = prepare_ring(team);
+    call.count -= team->rank == 2;
+    if (team->rank == 0 || team->rank == 2)
+        CHECK_ENDS(team, &call, TUTTI_ERROR_MISMATCH, "count 999");
+}
+
+static void a_timeout_names_the_absent_rank(struct team *team)
+{
+    team->options.timeout = team->rank == 0 ? 3 : team->options.timeout;
+    team_reconnect(team);
+    const struct call call = prepare_ring(team);
+    if (team->rank != 2)
+        CHECK_ENDS(team, &call, team->rank ? TUTTI_ERROR_PEER : TUTTI_ERROR_TIMEOUT, "for rank 2");
+}
+
+/* Nobody polls the dead rank 1, for the next one never comes. */
+static void a_death_ends_a_call_that_waits_for_another(struct team *team)
+{
+    const struct call call = prepare_ring(team);
+    if (team->rank == 1) {
+        rank_sleep(0.3);
+        rank_die(SIGKILL);
+    }
+    atomic_int *failed = rank_shared();
+    if (team->rank != 2) {
+        CHECK_ENDS(team, &call, TUTTI_ERROR_PEER, "rank 1");
+        call_verify_poisoned(team, &call);
+        ++*failed;
+    }
+    while (*failed < team->size - 2)
+        rank_sleep(0.01);
+}
+
+/* The receiver reads the message only once it has long known that the sender is gone. */
+static void a_rank_that_did_its_part_may_exit(struct team *team)
+{
+    call_check(team, call_all_reduce(300007));
+    if (team->rank == 0) {
+        call_check(team, call_send(1, 50000, 1));
+        rank_die(0);
+    }
+    rank_sleep(0.6);
+    if (team->rank == 1)
+        call_check(team, call_recv(0, 50000, 1));
+    call_check(team, team->rank == 1 ? call_send(2, 900001, 2) : call_recv(1, 900001, 2));
+    CHECK_OK(tutti_comm_status(team->comm));
+}
+
+static double seconds_of_processor(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
+static void an_idle_proxy_sleeps(struct team *team)
+{
+    check_usable(team);
+    const double before = seconds_of_processor();
+    rank_sleep(0.5);
+    CHECK(seconds_of_processor() - before < 0.1);
+    check_usable(team);
+}
+
+/* ---- Size ---- */
+
+/* Its uneven all-to-all and its group need several launches. */
+static void more_ranks_than_a_domain_holds(struct team *team)
+{
+    for (tutti_collective collective = 0; collective <= TUTTI_BARRIER; collective++)
+        call_check(team, (struct call){collective, TUTTI_INT32, .root = team->size - 1, .count = 301,
+                                       .in_place = collective % 2});
+    call_check(team, (struct call){TUTTI_ALL_TO_ALL_V, TUTTI_INT8, .count = 301, .in_place = true});
+    struct call calls[2 * RANKS_MAX];
+    for (int peer = 0; peer < team->size; peer++) {
+        calls[peer] = call_recv(peer, (size_t)peer + 1, 1);
+        calls[team->size + peer] = call_send(peer, (size_t)team->rank + 1, 1);
+    }
+    calls_prepare(team, calls, 2 * team->size);
+    calls_issue_grouped(team, calls, 2 * team->size);
+    calls_verify(team, calls, 2 * team->size);
+}
+
+/* The last root needs more than a byte. */
+static void hundreds_of_ranks_reduce_and_split(struct team *team)
+{
+    call_check(team, call_all_reduce(1000));
+    call_check(team, (struct call){TUTTI_BROADCAST, TUTTI_INT32, .root = team->size - 1, .count = 100});
+    CHECK(team_info(team).memory <= 64 * MIB);
+    tutti_comm *child;
+    CHECK_OK(tutti_comm_split(team->comm, team->rank % 2, -team->rank, NULL, &child));
+    CHECK_EQUAL(tutti_comm_rank(child), (team->size - 1 - team->rank) / 2);
+    tutti_comm *parent = team_swap(team, child);
+    check_usable(team);
+    CHECK_OK(tutti_comm_destroy(team_swap(team, parent)));
+}
+
+#define LARGE .only = TUTTI_BACKEND_CPU, .heavy = true, .memory = MIB
+
+const struct test domains_tests[] = {
+    {TEST(played_hosts_are_domains), .hosts = "abab"},
+    {TEST(reproducible_sums_have_one_order), .hosts = "abcabdeabcde"},
+    {TEST(reproducible_sums_have_one_order), .hosts = "aaabbcc"},
+    {TEST(floating_scaled_sums_are_right), .hosts = "aabbbcc"},
+    {TEST(a_mismatch_needs_no_rank_between), .hosts = "abcd"},
+    {TEST(a_timeout_names_the_absent_rank), .hosts = "abcde"},
+    {TEST(an_idle_proxy_sleeps), .hosts = "ab"},
+    {TEST(a_death_ends_a_call_that_waits_for_another), .hosts = "abcde", .deaths = true, .only = TUTTI_BACKEND_CPU},
+    {TEST(a_rank_that_did_its_part_may_exit), .hosts = "abc", .deaths = true},
+    {TEST(more_ranks_than_a_domain_holds), .hosts = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", .per_process = 2, LARGE},
+    {TEST(hundreds_of_ranks_reduce_and_split), .hosts = "abcdefghijklmnopqrstuvwxyzABCDEFG", .per_process = 8, LARGE},
+    {0},
+};
