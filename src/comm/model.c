@@ -41,41 +41,42 @@ static tutti_status place_ranks(tutti_model *model, const tutti_topo *topo, int 
     return TUTTI_OK;
 }
 
-static enum link_kind link_of(const tutti_topo_domain *domain)
-{
-    return domain->link <= TUTTI_TOPO_NVLINK ? LINK_NVLINK : domain->link == TUTTI_TOPO_XGMI ? LINK_XGMI : LINK_PCIE;
-}
-
-/* The rate of one ring says little of a full mesh of xGMI, where a rank has a link to each peer. */
-static void apply_topology(const tutti_topo *topo, struct domain *domain)
+static double adapter_rate_of(const tutti_topo *topo)
 {
     const double per_microsecond = 1e3;
-    const tutti_topo_domain *first = topo->domains;
-    domain->uneven = !first->uniform;
-    domain->port_rate = first->uniform && domain->link == LINK_XGMI ? 0 : first->ring_rate * per_microsecond;
-    for (int i = 0; i < topo->adapter_count; i++)
-        domain->adapter_rate += topo_adapter_rate(&topo->nodes[topo->adapters[i]]) * per_microsecond / topo->gpu_count;
+    double rate = 0;
+    for (int i = 0; topo && i < topo->adapter_count; i++)
+        rate += topo_adapter_rate(&topo->nodes[topo->adapters[i]]) * per_microsecond / topo->gpu_count;
+    return rate;
 }
 
-static tutti_status look_at_machine(struct domain_wishes *wishes, struct device **device)
+static tutti_status look_at_machine(struct domain_wishes *wishes, struct device **device, struct domain_path *path)
 {
     tutti_status status = device_open(TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, 0, device);
     if (status != TUTTI_OK)
         return status;
-    const int devices = (*device)->backend->count();
-    wishes->processors = (int)greatest((*device)->processors / divide_up(wishes->size, devices), 1);
-    wishes->link = !(*device)->backend->streams        ? LINK_HOST_MEMORY
-                   : devices == 1 || wishes->size == 1 ? LINK_SHARED_GPU
-                                                       : LINK_NVLINK;
-    return TUTTI_OK;
+    wishes->processors = (int)greatest((*device)->processors / divide_up(wishes->size, (*device)->backend->count()), 1);
+    return paths_foresee(*device, wishes->size, path);
 }
 
 static void cite_settings(tutti_model *model)
 {
-    static const enum setting deciding[] = {
-        SETTING_ALGO,         SETTING_PROTO,          SETTING_MIN_CTAS,         SETTING_MAX_CTAS,  SETTING_REPRODUCIBLE,
-        SETTING_TUNER_PLUGIN, SETTING_TUNING_FILE,    SETTING_MSCCL_FILES,      SETTING_MSCCL_DIR, SETTING_MSCCL_ENABLE,
-        SETTING_MSCCL_FORCE,  SETTING_MSCCLPP_ENABLE, SETTING_MSCCLPP_THRESHOLD};
+    static const enum setting deciding[] = {SETTING_ALGO,
+                                            SETTING_PROTO,
+                                            SETTING_MIN_CTAS,
+                                            SETTING_MAX_CTAS,
+                                            SETTING_REPRODUCIBLE,
+                                            SETTING_TUNER_PLUGIN,
+                                            SETTING_TUNING_FILE,
+                                            SETTING_MSCCL_FILES,
+                                            SETTING_MSCCL_DIR,
+                                            SETTING_MSCCL_ENABLE,
+                                            SETTING_MSCCL_FORCE,
+                                            SETTING_MSCCLPP_ENABLE,
+                                            SETTING_MSCCLPP_THRESHOLD,
+                                            SETTING_P2P_DISABLE,
+                                            SETTING_P2P_LEVEL,
+                                            SETTING_TOPO_FILE};
     for (size_t i = 0; i < sizeof deciding / sizeof *deciding; i++) {
         char line[512];
         const size_t used = strlen(model->settings);
@@ -89,24 +90,25 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
     struct chooser *chooser = &model->chooser;
     tutti_options options;
     tutti_status status = options_resolve("tutti_model_create", NULL, &options);
-    struct domain_wishes wishes = {topo ? link_of(topo->domains) : LINK_NVLINK,
-                                   0,
-                                   options.min_blocks,
-                                   options.max_blocks ? (int)least(options.max_blocks, MAX_BLOCKS) : MAX_BLOCKS,
-                                   ASSUMED_PROCESSORS,
-                                   ranks};
+    struct domain_path path = topo ? paths_of_topology(topo->domains) : (struct domain_path){.link = LINK_NVLINK};
+    struct domain_wishes wishes = {
+        path.link,          0,
+        options.min_blocks, options.max_blocks ? (int)least(options.max_blocks, MAX_BLOCKS) : MAX_BLOCKS,
+        ASSUMED_PROCESSORS, ranks};
     struct device *device = NULL;
     if (status == TUTTI_OK)
         status = place_ranks(model, topo, ranks, hosts ? hosts : 1, &wishes.size);
     if (status == TUTTI_OK && !topo && !hosts)
-        status = look_at_machine(&wishes, &device);
+        status = look_at_machine(&wishes, &device, &path);
     if (status == TUTTI_OK)
         status = chooser_read_settings(chooser, ranks);
     if (status != TUTTI_OK)
         return status;
+    wishes.link = path.link;
     chooser->domain = cost_shape_domain(wishes);
-    if (topo)
-        apply_topology(topo, &chooser->domain);
+    chooser->domain.uneven = path.uneven;
+    chooser->domain.port_rate = path.port_rate;
+    chooser->domain.adapter_rate = adapter_rate_of(topo);
     if ((status = chooser_start(chooser, device, 0)) != TUTTI_OK)
         return status;
     describe_hardware(&chooser->domain, device, model->hardware);

@@ -4,7 +4,6 @@
 
 #include "base/settings.h"
 #include "comm/paths_card.h"
-#include "tutti_topo.h"
 
 static uint32_t open_paths(const tutti_comm *comm)
 {
@@ -116,25 +115,16 @@ static int gather(const struct paths *paths, int size, int leader, int *members,
     return (int)divide_up(count, divide_up(count, MAX_RANKS));
 }
 
-/* GPUs that the topology does not know are taken to have their maker's own links. */
-static enum link_kind link_between_gpus(const tutti_comm *comm, tutti_topo_link farthest)
-{
-    if (farthest == TUTTI_TOPO_SELF)
-        return comm->device->backend->kind == TUTTI_BACKEND_CUDA ? LINK_NVLINK : LINK_XGMI;
-    return farthest == TUTTI_TOPO_NVLINK ? LINK_NVLINK : farthest == TUTTI_TOPO_XGMI ? LINK_XGMI : LINK_PCIE;
-}
-
 /* Ranks may see their host differently, so the worst that any has seen counts. */
 static struct domain_path describe(const tutti_comm *comm, const int *members, int count, enum path path)
 {
     const struct paths *paths = &comm->paths;
     struct domain_path domain = {.path = path};
-    tutti_topo_link farthest = TUTTI_TOPO_SELF;
     bool one_device = true;
     for (const int *rank = members; rank < members + count; rank++) {
         const struct survey *survey = &paths->surveys[*rank];
         one_device &= share_a_device(&paths->cards[*members], &paths->cards[*rank]);
-        farthest = (tutti_topo_link)greatest(farthest, survey->link);
+        domain.link = (enum link_kind)greatest(domain.link, survey->link);
         domain.uneven |= survey->uneven;
         if (survey->port_rate > 0 && (domain.port_rate == 0 || survey->port_rate < domain.port_rate))
             domain.port_rate = survey->port_rate;
@@ -145,7 +135,7 @@ static struct domain_path describe(const tutti_comm *comm, const int *members, i
         return (struct domain_path){.path = path, .link = LINK_PINNED};
     if (one_device || path == PATH_FABRIC)
         return (struct domain_path){.path = path, .link = one_device ? LINK_SHARED_GPU : LINK_NVLINK};
-    domain.link = link_between_gpus(comm, farthest);
+    domain.link = domain.link ? domain.link : assumed_link(comm->device);
     return domain;
 }
 

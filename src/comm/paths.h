@@ -69,6 +69,11 @@ void paths_divide(tutti_comm *comm);
 /* The domain's shape and heap. The wishes' link, size and processors are filled in here. */
 struct domain paths_shape(const struct paths *paths, int domain, struct domain_wishes wishes);
 
+/* For a model: what a topology's domain would be, and what `size` ranks on this machine's first devices would get. */
+struct tutti_topo_domain;
+struct domain_path paths_of_topology(const struct tutti_topo_domain *domain);
+tutti_status paths_foresee(const struct device *device, int size, struct domain_path *path);
+
 /* As in NCCL's log: "P2P/CUMEM". */
 const char *paths_log_name(const tutti_comm *comm);
 

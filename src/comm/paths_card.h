@@ -20,7 +20,7 @@ struct survey {
     uint64_t clique; /* a hash */
     double port_rate, adapter_rate;
     int32_t seat; /* of its GPU in their ring */
-    int32_t link; /* a tutti_topo_link */
+    int32_t link; /* an enum link_kind between separate GPUs */
     int32_t uneven;
     uint32_t closed_paths;
 };
@@ -37,5 +37,11 @@ tutti_status paths_check_sharing(tutti_comm *comm);
 /* Collective. Fills the surveys where the topology can matter, and closes the paths that it rules out (paths_survey.c).
  */
 tutti_status paths_survey(tutti_comm *comm, struct deadline deadline);
+
+/* GPUs that no topology describes are taken to have their maker's own links. */
+static inline enum link_kind assumed_link(const struct device *device)
+{
+    return device->backend->kind == TUTTI_BACKEND_CUDA ? LINK_NVLINK : LINK_XGMI;
+}
 
 #endif

@@ -73,13 +73,59 @@ static double adapter_share(const struct paths *paths, const int *gpus, int coun
     return adapter < 0 ? 0 : topo_adapter_rate(&nodes[adapter]) * PER_MICROSECOND / (double)greatest(users, 1);
 }
 
-static tutti_status read_links(const tutti_comm *comm, struct survey *survey)
+struct domain_path paths_of_topology(const tutti_topo_domain *domain)
+{
+    const tutti_topo_link link = domain->link;
+    /* The rate of one ring says little of a full mesh of xGMI, where a rank has a link to each peer. */
+    return (struct domain_path){PATH_DIRECT,
+                                link <= TUTTI_TOPO_NVLINK ? LINK_NVLINK
+                                : link == TUTTI_TOPO_XGMI ? LINK_XGMI
+                                                          : LINK_PCIE,
+                                !domain->uniform,
+                                domain->uniform && link == TUTTI_TOPO_XGMI ? 0 : domain->ring_rate * PER_MICROSECOND};
+}
+
+/* The partitions of one GPU are one node. */
+static bool has_known_links(const tutti_topo_domain *domain)
+{
+    return domain->gpu_count > 1 && !domain->assumed;
+}
+
+static bool is_too_far(const tutti_topo_domain *domain)
+{
+    return (int)(has_known_links(domain) ? domain->link : TUTTI_TOPO_SELF) >
+           read_level(SETTING_P2P_LEVEL, TUTTI_TOPO_NETWORK);
+}
+
+tutti_status paths_foresee(const struct device *device, int size, struct domain_path *path)
+{
+    *path = (struct domain_path){.path = PATH_DIRECT,
+                                 .link = device->backend->streams ? LINK_SHARED_GPU : LINK_HOST_MEMORY};
+    if (!device->backend->streams || size == 1)
+        return TUTTI_OK;
+    tutti_topo_domain domain = {0};
+    const int count = (int)least(least(size, MAX_RANKS), device->backend->count());
+    const tutti_topo *topo = NULL;
+    tutti_status status = count > 1 ? topo_of_machine(false, &topo) : TUTTI_OK;
+    int gpus[MAX_RANKS];
+    if (topo && topo->gpu_count >= count &&
+        !topo_describe(topo, memcpy(gpus, topo->gpus, count * sizeof *gpus), count, &domain))
+        return fail_system("cannot search for a ring");
+    if (setting_integer(SETTING_P2P_DISABLE) || is_too_far(&domain))
+        *path = (struct domain_path){.path = PATH_HOST, .link = LINK_PINNED};
+    else if (has_known_links(&domain))
+        *path = paths_of_topology(&domain);
+    else if (count > 1)
+        path->link = assumed_link(device);
+    return status;
+}
+
+static tutti_status read_links(const tutti_comm *comm, struct survey *survey, tutti_topo_domain *domain)
 {
     const struct paths *paths = &comm->paths;
     int *gpus = calloc(paths->topo->gpu_count, sizeof *gpus);
     const int count = gpus ? list_gpus(comm, gpus) : 0;
-    tutti_topo_domain domain = {.uniform = true};
-    if (!gpus || (count && !topo_describe(paths->topo, gpus, count, &domain))) {
+    if (!gpus || (count && !topo_describe(paths->topo, gpus, count, domain))) {
         free(gpus);
         return fail_system("rank %d cannot search for a ring", comm->rank);
     }
@@ -87,12 +133,12 @@ static tutti_status read_links(const tutti_comm *comm, struct survey *survey)
         survey->seat++;
     survey->adapter_rate = adapter_share(paths, gpus, count);
     free(gpus);
-    if (domain.assumed)
-        return TUTTI_OK;
-    survey->link = domain.link;
-    survey->uneven = !domain.uniform;
-    /* The rate of one ring says little of a full mesh of xGMI, where a rank has a link to each peer. */
-    survey->port_rate = domain.uniform && domain.link == TUTTI_TOPO_XGMI ? 0 : domain.ring_rate * PER_MICROSECOND;
+    if (has_known_links(domain)) {
+        const struct domain_path path = paths_of_topology(domain);
+        survey->link = path.link;
+        survey->uneven = path.uneven;
+        survey->port_rate = path.port_rate;
+    }
     return TUTTI_OK;
 }
 
@@ -102,15 +148,16 @@ static tutti_status look_around(tutti_comm *comm, struct survey *survey)
     tutti_status status = topo_of_machine(comm->rank == setting_integer(SETTING_TOPO_DUMP_RANK), &paths->topo);
     if (status != TUTTI_OK || !comm_is_asynchronous(comm))
         return status;
+    tutti_topo_domain domain = {0};
     paths->gpu = topo_find_gpu(paths->topo, comm->device->bus);
     if (paths->gpu >= 0) {
         const tutti_topo_node *gpu = &paths->topo->nodes[paths->gpu];
         log_info(LOG_GRAPH, "GPU %s is near cores [%s] and adapter [%s], in clique [%s]", gpu->bus_id, gpu->cores,
                  gpu->adapter < 0 ? "" : paths->topo->nodes[gpu->adapter].name, gpu->clique);
         survey->clique = hash_clique(gpu->clique);
-        status = read_links(comm, survey);
+        status = read_links(comm, survey, &domain);
     }
-    if (survey->link > read_level(SETTING_P2P_LEVEL, TUTTI_TOPO_NETWORK))
+    if (is_too_far(&domain))
         survey->closed_paths = 1 << PATH_DIRECT | 1 << PATH_FABRIC;
     return status;
 }
