@@ -1,6 +1,7 @@
 #include "comm/trial.h"
 
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -50,7 +51,7 @@ static tutti_status check_rows(tutti_comm *comm, const struct layout *layout, en
             comm->device->backend->copy(comm->device, got, row(comm, layout, paths->member, peer), TRIAL_BYTES);
         if (status != TUTTI_OK)
             return status;
-        if (memcmp(got, expected, TRIAL_BYTES) != 0) {
+        if (peer != paths->member && memcmp(got, expected, TRIAL_BYTES) != 0) {
             (void)fail(TUTTI_ERROR_DEVICE, "what rank %d wrote to rank %d was lost or damaged", paths->neighbours[peer],
                        comm->rank);
             *finding = DAMAGED;
@@ -62,27 +63,37 @@ static tutti_status check_rows(tutti_comm *comm, const struct layout *layout, en
 
 /* ---- Verdicts ---- */
 
+static const char *likely_cause(enum path path, enum finding finding)
+{
+    if (path == PATH_FABRIC)
+        return "Multi-node NVLink needs the nvidia-imex service, and a channel in /dev/nvidia-caps-imex-channels; "
+               "NCCL_MNNVL_ENABLE=0 skips this path";
+    if (path == PATH_HOST)
+        return "The usual cause is an IOMMU (see `tutti doctor`); NCCL_SHM_DISABLE=1 skips this path";
+    return finding == REFUSED
+               ? "The usual cause is MIG, or a container or cgroup that hides that GPU; NCCL_P2P_DISABLE=1 skips this "
+                 "path"
+               : "The usual cause is an IOMMU or PCIe ACS (see `tutti doctor`); NCCL_P2P_DISABLE=1 skips this path";
+}
+
+/* A job makes many communicators, so only the first warning of a kind is forced on its user. */
 static void explain(const tutti_comm *comm, enum finding finding, const char *details)
 {
-    static const char *const causes[PATH_COUNT] = {
-        [PATH_FABRIC] = "Multi-node NVLink needs the nvidia-imex service, and a channel in "
-                        "/dev/nvidia-caps-imex-channels; NCCL_MNNVL_ENABLE=0 skips it",
-        [PATH_DIRECT] = "The usual cause is an IOMMU or PCIe ACS (see `tutti doctor`); NCCL_P2P_DISABLE=1 skips this "
-                        "path",
-        [PATH_HOST] = "The usual cause is an IOMMU (see `tutti doctor`); NCCL_SHM_DISABLE=1 skips this path",
-    };
+    static atomic_bool told[PATH_COUNT][DAMAGED + 1];
     const enum path path = paths_own(&comm->paths);
-    const uint32_t left = comm->paths.cards[comm->rank].open_paths & ~(1U << path);
-    const char *next = path != PATH_FABRIC && left >> PATH_HOST & 1 ? "host memory" : "the network";
-    if (finding == UNREACHABLE)
+    const bool may_stage = path == PATH_DIRECT && comm->paths.cards[comm->rank].open_paths >> PATH_HOST & 1;
+    const char *next = may_stage ? "host memory" : "the network";
+    if (finding == UNREACHABLE) {
         log_info(LOG_INIT | LOG_P2P, "The GPU of rank %d has no peer access to another's, so data goes through %s",
                  comm->rank, next);
-    else if (finding == REFUSED && path == PATH_DIRECT)
-        log_alert("rank %d cannot map another GPU's memory (%s), so data goes through %s, which is slower. The usual "
-                  "cause is MIG, or a container or cgroup that hides that GPU",
-                  comm->rank, details, next);
-    else
-        log_alert("%s, so data goes through %s, which is slower. %s", details, next, causes[path]);
+        return;
+    }
+    char refusal[STATUS_TEXT_BYTES + 64];
+    snprintf(refusal, sizeof refusal, "rank %d cannot %s (%s)", comm->rank,
+             path == PATH_FABRIC ? "share memory across hosts" : "map another GPU's memory", details);
+    log_write_warning(__FILE__, __LINE__, !atomic_exchange(&told[path][finding], true),
+                      "%s, so data goes through %s, which is slower. %s", finding == REFUSED ? refusal : details, next,
+                      likely_cause(path, finding));
 }
 
 /* Collective. Each domain in which a rank has found a fault gives up its path, and the first such rank says why. */
