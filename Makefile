@@ -9,13 +9,15 @@
 #   make lint
 #   make clean
 #
-# CUDA_ARCHS="80 90" picks the GPUs to build for, CMAKE_FLAGS go to CMake, and BUILD names another folder.
+# CUDA_ARCHS="80 90" and HIP_ARCHS=gfx942 pick the GPUs to build for,
+# CMAKE_FLAGS go to CMake, and BUILD names another folder.
 
 BUILD ?= build
 PREFIX ?= /usr/local
 
 empty :=
-archs := $(if $(CUDA_ARCHS),'-DTUTTI_CUDA_ARCHS=$(subst $(empty) $(empty),;,$(strip $(CUDA_ARCHS)))')
+list = $(if $($1),'-DTUTTI_$1=$(subst $(empty) $(empty),;,$(strip $($1)))')
+archs := $(call list,CUDA_ARCHS) $(call list,HIP_ARCHS)
 
 .PHONY: all configure bench test clients install test-packages lint clean
 

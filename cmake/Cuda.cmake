@@ -4,7 +4,7 @@ if(TUTTI_CUDA)
     find_program(TUTTI_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin PATHS /usr/local/cuda)
 endif()
 if(NOT TUTTI_CUDA OR NOT TUTTI_NVCC)
-    message(STATUS "Building for the CPU only: nvcc was not found, or TUTTI_CUDA is off")
+    message(STATUS "Building without CUDA: nvcc was not found, or TUTTI_CUDA is off")
     set(HAVE_CUDA OFF)
     target_compile_definitions(cuda_driver INTERFACE HAVE_CUDA=0)
     return()
@@ -21,16 +21,46 @@ target_link_libraries(cuda_loader PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(cuda_driver INTERFACE cuda_loader)
 target_compile_definitions(cuda_driver INTERFACE HAVE_CUDA=1)
 
-set(TUTTI_CUDA_ARCHS 80 90 CACHE STRING "Compute capabilities to build for; newer GPUs compile the last one's PTX")
+execute_process(COMMAND ${TUTTI_NVCC} --version OUTPUT_VARIABLE nvcc_says COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX REPLACE ".*release ([0-9]+\\.[0-9]+).*" "\\1" nvcc_version "${nvcc_says}")
+if(nvcc_version VERSION_LESS 12)
+    message(FATAL_ERROR "${TUTTI_NVCC} is of CUDA ${nvcc_version}, which lacks the C++20 that the kernels are in. Name one "
+                        "of CUDA 12 or later in TUTTI_NVCC, or set TUTTI_CUDA=OFF")
+endif()
 
+set(TUTTI_CUDA_ARCHS "" CACHE STRING "NVIDIA GPUs to build for; by default, those of 80, 90, 100 and 120 that nvcc knows")
+set(wanted 80 90 100 120)
+if(TUTTI_CUDA_ARCHS)
+    set(wanted ${TUTTI_CUDA_ARCHS})
+endif()
+execute_process(COMMAND ${TUTTI_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
+set(CUDA_TARGETS "")
+foreach(arch ${wanted})
+    if(arch MATCHES "^[0-9]+$" AND arch GREATER_EQUAL 80 AND known MATCHES "sm_${arch}\n")
+        list(APPEND CUDA_TARGETS ${arch})
+    elseif(TUTTI_CUDA_ARCHS)
+        string(REGEX MATCHALL "[89][0-9]|1[0-9][0-9]" known "${known}")
+        message(FATAL_ERROR "TUTTI_CUDA_ARCHS has ${arch}, but CUDA ${nvcc_version} builds the kernels only for ${known}")
+    endif()
+endforeach()
+list(REMOVE_DUPLICATES CUDA_TARGETS)
+list(SORT CUDA_TARGETS COMPARE NATURAL)
+message(STATUS "Building for NVIDIA's ${CUDA_TARGETS} with CUDA ${nvcc_version}")
+
+# Two thirds of the time go into making PTX, and the kernels' is the same from Hopper on. So those GPUs share one, which
+# later GPUs compile for themselves.
 function(add_cuda_fatbin fatbin source)
-    foreach(arch ${TUTTI_CUDA_ARCHS})
-        list(APPEND targets -gencode=arch=compute_${arch},code=sm_${arch})
-        set(ptx -gencode=arch=compute_${arch},code=compute_${arch})
+    set(ptx 0)
+    foreach(arch ${CUDA_TARGETS})
+        if(ptx LESS 90)
+            set(ptx ${arch})
+        endif()
+        list(APPEND targets -gencode=arch=compute_${ptx},code=sm_${arch})
     endforeach()
+    list(APPEND targets -gencode=arch=compute_${ptx},code=compute_${ptx})
     add_custom_command(
         OUTPUT ${fatbin} DEPENDS ${source} DEPFILE ${fatbin}.d COMMAND_EXPAND_LISTS VERBATIM
-        COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++20 --threads 0 ${targets} ${ptx} -Xfatbin=-compress-all
+        COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++20 --threads 0 ${targets} -Xfatbin=-compress-all
                 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -MD -MF ${fatbin}.d
                 $<$<BOOL:${TUTTI_TEST_HOOKS}>:-DTUTTI_TEST_HOOKS> $<$<BOOL:${TUTTI_WERROR}>:-Werror=all-warnings>
                 -o ${fatbin} ${source})

@@ -25,6 +25,7 @@ function(list_parts target)
 endfunction()
 
 list_parts(tutti)
+list(APPEND archives $<TARGET_FILE:hip_runtime>)
 if(HAVE_CUDA)
     list(APPEND archives $<TARGET_FILE:cuda_loader>)
 endif()

@@ -93,6 +93,7 @@ typedef enum tutti_backend {
     TUTTI_BACKEND_DEFAULT = 0, /* $TUTTI_DEVICE; unset, a GPU if there is one */
     TUTTI_BACKEND_CPU = 1,
     TUTTI_BACKEND_CUDA = 2,
+    TUTTI_BACKEND_HIP = 3,
 } tutti_backend;
 
 #define TUTTI_CURRENT_DEVICE (-1)

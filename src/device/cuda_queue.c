@@ -116,7 +116,7 @@ static tutti_status hold_for_graph(struct gpu_queue *queue, void *graph)
     return CUDA_TRY(status, GraphRetainUserObject, graph, hold, 1, CU_GRAPH_USER_OBJECT_MOVE);
 }
 
-const struct stream_functions cuda_streams = GPU_STREAM_FUNCTIONS;
+const struct stream_functions cuda_streams = {capture_of, begin, end, link_streams, side_stream, poll_queue};
 
 /* ---- Kernels ---- */
 

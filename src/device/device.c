@@ -9,6 +9,7 @@
 #include "base/settings.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "device/hip_runtime.h"
 
 #if HAVE_CUDA
 #include "device/cuda_driver.h"
@@ -21,7 +22,7 @@ static const struct backend *backend_of(tutti_backend kind)
     if (kind == TUTTI_BACKEND_CUDA)
         return &cuda_backend;
 #endif
-    return kind == TUTTI_BACKEND_CPU ? &cpu_backend : NULL;
+    return kind == TUTTI_BACKEND_CPU ? &cpu_backend : kind == TUTTI_BACKEND_HIP ? &hip_backend : NULL;
 }
 
 static int count_devices(tutti_backend kind)
@@ -29,8 +30,10 @@ static int count_devices(tutti_backend kind)
     return backend_of(kind) ? backend_of(kind)->count() : 0;
 }
 
-static const char *why_no_gpu(void)
+static const char *why_no_gpu(tutti_backend kind)
 {
+    if (kind == TUTTI_BACKEND_HIP)
+        return hip_runtime_open() ? hip_runtime_open() : "the runtime sees no GPU";
 #if HAVE_CUDA
     return cuda_driver_open() ? cuda_driver_open() : "the driver sees no GPU";
 #else
@@ -44,14 +47,15 @@ tutti_status tutti_default_backend(tutti_backend *backend)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_default_backend: backend is NULL");
     const char *name = setting_text(SETTING_DEVICE);
     if (!name)
-        *backend = count_devices(TUTTI_BACKEND_CUDA) ? TUTTI_BACKEND_CUDA : TUTTI_BACKEND_CPU;
+        *backend = count_devices(TUTTI_BACKEND_CUDA)  ? TUTTI_BACKEND_CUDA
+                   : count_devices(TUTTI_BACKEND_HIP) ? TUTTI_BACKEND_HIP
+                                                      : TUTTI_BACKEND_CPU;
     else if (strcasecmp(name, "cpu") == 0)
         *backend = TUTTI_BACKEND_CPU;
     else if (strcasecmp(name, "cuda") == 0)
         *backend = TUTTI_BACKEND_CUDA;
     else if (strcasecmp(name, "hip") == 0)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "TUTTI_DEVICE=%s: this release has no hip back end; use cpu or cuda",
-                    name);
+        *backend = TUTTI_BACKEND_HIP;
     else
         return fail(TUTTI_ERROR_USAGE, "TUTTI_DEVICE=%.200s is unknown; the accepted values are cpu, cuda and hip",
                     name);
@@ -60,7 +64,7 @@ tutti_status tutti_default_backend(tutti_backend *backend)
 
 static tutti_status resolve(tutti_backend *backend)
 {
-    if ((unsigned)*backend > TUTTI_BACKEND_CUDA)
+    if ((unsigned)*backend > TUTTI_BACKEND_HIP)
         return fail(TUTTI_ERROR_ARGUMENT, "backend is %d, which is no tutti_backend", (int)*backend);
     return *backend == TUTTI_BACKEND_DEFAULT ? tutti_default_backend(backend) : TUTTI_OK;
 }
@@ -82,7 +86,8 @@ tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struc
         return status;
     int count = count_devices(backend);
     if (count == 0)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "the cuda back end cannot run: %s", why_no_gpu());
+        return fail(TUTTI_ERROR_UNSUPPORTED, "the %s back end cannot run: %s",
+                    backend == TUTTI_BACKEND_HIP ? "hip" : "cuda", why_no_gpu(backend));
     if (ordinal < TUTTI_CURRENT_DEVICE || ordinal >= count)
         return fail(TUTTI_ERROR_ARGUMENT, "device is %d, but the process has %d of this back end", ordinal, count);
     return backend_of(backend)->open(ordinal, fallback % count, device);

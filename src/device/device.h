@@ -15,10 +15,17 @@ struct image_entry {
     void (*cpu)(const void *arguments, int index, int blocks);
 };
 
+struct hip_code {
+    const char *target; /* as in "gfx942" */
+    const void *object;
+};
+
 struct image {
     const struct image_entry *entries;
     int count;
     const void *cuda_fatbin;
+    const char *cuda_archs;     /* as in "80 90" */
+    const struct hip_code *hip; /* up to one without a target */
 };
 
 struct grid {
@@ -29,14 +36,15 @@ struct device {
     const struct backend *backend;
     int ordinal;
     unsigned char uuid[16];
-    uint64_t bus;     /* its PCI address, as hex digits */
-    int processors;   /* a GPU's multiprocessors, or the machine's cores */
-    int channels;     /* a GPU's queues in hardware, which the process's streams share */
-    bool time_sliced; /* kernels of different processes take turns */
-    bool rdma;        /* an adapter can address what create() makes, given a dma-buf or a peer-memory module */
-    bool rdma_orders; /* and kernels see its writes in order, so that a receive needs no flush */
-    char model[96];   /* a GPU's name */
-    char runtime[16]; /* as in "cuda13.0" */
+    uint64_t bus;      /* its PCI address, as hex digits */
+    int processors;    /* a GPU's multiprocessors, or the machine's cores */
+    int channels;      /* a GPU's queues in hardware, which the process's streams share */
+    bool time_sliced;  /* kernels of different processes take turns */
+    bool rdma;         /* an adapter can address what create() makes, given a dma-buf or a peer-memory module */
+    bool rdma_orders;  /* and kernels see its writes in order, so that a receive needs no flush */
+    bool prefers_fnuz; /* software for it means the FNUZ encodings by 8-bit floats */
+    char model[96];    /* a GPU's name */
+    char runtime[16];  /* as in "cuda13.0" */
 };
 
 /* Memory that several processes can address. */
@@ -134,7 +142,7 @@ struct backend {
     const struct stream_functions *streams; /* NULL on the CPU */
 };
 
-extern const struct backend cpu_backend, cuda_backend;
+extern const struct backend cpu_backend, cuda_backend, hip_backend;
 
 /* Resolves TUTTI_BACKEND_DEFAULT and TUTTI_CURRENT_DEVICE. `fallback` is taken modulo the number of devices. */
 tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struct device **device);

@@ -256,6 +256,4 @@ static tutti_status poll_queue(struct queue *queue)
     return leave(visit, query_event(gpu_queue_of(queue)->latest));
 }
 
-#define GPU_STREAM_FUNCTIONS {capture_of, begin, end, link_streams, side_stream, poll_queue}
-
 #endif

@@ -34,16 +34,24 @@ CPU_KERNEL(plan, struct window window; window.steps[0].sources = 0; run_plan(&te
 CPU_KERNEL(batch, run_batch(&team, 0, arguments))
 CPU_KERNEL(messages, run_messages(&team, arguments))
 
-#ifdef CUDA_FATBIN
-__asm__(".pushsection .nv_fatbin, \"a\"\n"
-        ".balign 8\n"
-        "cuda_fatbin:\n"
-        ".incbin \"" CUDA_FATBIN "\"\n"
-        ".popsection");
-extern const char cuda_fatbin[] __attribute__((visibility("hidden")));
+#define EMBED(name, section, file)                                                                   \
+    __asm__(".pushsection " section ", \"a\"\n.balign 4096\n" #name ":\n.incbin \"" CODE_FOLDER file \
+            "\"\n.popsection");                                                                      \
+    extern const char name[] __attribute__((visibility("hidden")));
+
+#ifdef CUDA_TARGETS
+EMBED(cuda_fatbin, ".nv_fatbin", "kernels.fatbin")
 #else
 #define cuda_fatbin NULL
+#define CUDA_TARGETS ""
 #endif
+
+/* The build defines HIP_TARGETS as X(gfx90a) and so on. */
+#define X(target) EMBED(code_for_##target, ".rodata", #target ".co")
+HIP_TARGETS
+#undef X
+#define X(target) {#target, code_for_##target},
+static const struct hip_code hip_codes[] = {HIP_TARGETS{NULL, NULL}};
 
 #define PACKETS_ENTRY(name, type) {"tutti_packets_" #name, cpu_packets},
 #define STAGED_ENTRY(name, type) {"tutti_staged_" #name, cpu_staged},
@@ -56,4 +64,4 @@ static const struct image_entry entries[KERNEL_COUNT] = {
     [KERNEL_CLOCK] = {"tutti_clock", NULL},
 };
 
-const struct image kernels_image = {entries, KERNEL_COUNT, cuda_fatbin};
+const struct image kernels_image = {entries, KERNEL_COUNT, cuda_fatbin, CUDA_TARGETS, hip_codes};

@@ -224,7 +224,7 @@ class Doctor(CommandTest):
 
     def test_settings(self):
         self.expect("settings", "ok", TUTTI_TIMEOUT=600, NCCL_COMM_BLOCKING=0, NCCL_GRAPH_MIXING_SUPPORT=1)
-        self.expect("settings", "problem", "TUTTI_DEVICE=hip", TUTTI_DEVICE="hip")
+        self.expect("settings", "problem", "TUTTI_DEVICE=tpu", TUTTI_DEVICE="tpu")
         self.expect("settings", "warning", "TUTTI_TIMEOUT=5", TUTTI_TIMEOUT=5)
         self.expect("settings", "warning", "TUTTI_TIMEOUT=soon", TUTTI_TIMEOUT="soon")
         self.expect("settings", "warning", "no setting TUTTI_TIMEOTU", TUTTI_TIMEOTU=5)

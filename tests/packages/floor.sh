@@ -15,8 +15,8 @@ cc=$floor/bin/x86_64-conda-linux-gnu-gcc
     gcc_impl_linux-64=8 sysroot_linux-64=2.28 kernel-headers_linux-64=4.18 expat=2.2.10 json-c=0.16 libhwloc=2
 
 libc=$(realpath "$("$cc" -print-sysroot)/lib64")
-quietly cmake -S "$root" -B build -G Ninja -DCMAKE_BUILD_TYPE=None -DTUTTI_WERROR=ON -DTUTTI_CUDA=OFF -DTUTTI_TESTS=OFF \
-    -DCMAKE_C_COMPILER="$cc" -DCMAKE_PREFIX_PATH="$floor" -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined \
+quietly cmake -S "$root" -B build -G Ninja -DCMAKE_BUILD_TYPE=None -DTUTTI_WERROR=ON -DTUTTI_CUDA=OFF -DTUTTI_HIP=OFF \
+    -DTUTTI_TESTS=OFF -DCMAKE_C_COMPILER="$cc" -DCMAKE_PREFIX_PATH="$floor" -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined \
     -DCMAKE_EXE_LINKER_FLAGS="-Wl,--dynamic-linker=$libc/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath=$libc"
 quietly cmake --build build
 

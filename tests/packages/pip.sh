@@ -3,7 +3,7 @@
 # CUDA and optimisation, to be quick.
 # shellcheck source=tests/packages/common.sh
 . "$(dirname "$0")/common.sh"
-export CMAKE_ARGS=-DTUTTI_CUDA=OFF SKBUILD_CMAKE_BUILD_TYPE=None PIP_DISABLE_PIP_VERSION_CHECK=1
+export CMAKE_ARGS="-DTUTTI_CUDA=OFF -DTUTTI_HIP=OFF" SKBUILD_CMAKE_BUILD_TYPE=None PIP_DISABLE_PIP_VERSION_CHECK=1
 
 python3 -m venv venv
 PATH=$scratch/venv/bin:$PATH
