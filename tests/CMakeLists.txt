@@ -4,18 +4,19 @@ configure_file(${TUTTI_CMOCKA} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcmocka.so.0 
 add_library(cmocka SHARED IMPORTED GLOBAL)
 set_target_properties(cmocka PROPERTIES IMPORTED_LOCATION ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcmocka.so.0)
 
-# add_backend_test(NAME PROGRAM [ARGUMENT...]) registers NAME.cpu and NAME.cuda, with those labels.
+# add_backend_test(NAME PROGRAM [ARGUMENT...]) registers NAME.cpu, NAME.cuda and NAME.hip, with those labels.
 function(add_backend_test name program)
     if(TARGET ${program})
         set(program $<TARGET_FILE:${program}>)
     endif()
     add_test(NAME ${name}.cpu COMMAND ${program} ${ARGN})
     add_test(NAME ${name}.cuda COMMAND ${PROJECT_SOURCE_DIR}/tests/support/share_gpu.sh ${program} ${ARGN})
-    foreach(backend cpu cuda)
+    add_test(NAME ${name}.hip COMMAND ${program} ${ARGN})
+    foreach(backend cpu cuda hip)
         set_tests_properties(${name}.${backend} PROPERTIES
                              ENVIRONMENT TUTTI_DEVICE=${backend} LABELS ${backend} SKIP_RETURN_CODE 77)
     endforeach()
-    set_tests_properties(${name}.cuda PROPERTIES RESOURCE_LOCK gpu)
+    set_tests_properties(${name}.cuda ${name}.hip PROPERTIES RESOURCE_LOCK gpu)
 endfunction()
 
 add_subdirectory(support)

@@ -1,4 +1,4 @@
-/* Where one rank's buffers live and its work runs: a stream in a GPU's primary context, or the CPU, where work is done
+/* Where one rank's buffers live and its work runs: a stream on a GPU, or the CPU, where work is done
  * when a call returns. Every function dies on failure. */
 #ifndef TUTTI_CLI_BENCH_DEVICE_H
 #define TUTTI_CLI_BENCH_DEVICE_H

@@ -166,7 +166,7 @@ static void open_report(struct process *process, int out)
     int count = process->team.size * process->rank_count;
     struct whereabouts *ranks = find_all_ranks(process);
     if (process->team.member == 0)
-        process->report = report_open(options, out, process->gpu, ranks, count);
+        process->report = report_open(options, out, process->ranks[0].device.backend, ranks, count);
     bool shared = process->gpu && share_a_gpu(ranks, count);
     free(ranks);
 

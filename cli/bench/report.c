@@ -90,7 +90,8 @@ static void describe_ranks(const struct report *report, const struct whereabouts
     print(report, "#\n");
 }
 
-struct report *report_open(const struct options *options, int out, bool gpu, const struct whereabouts *ranks, int count)
+struct report *report_open(const struct options *options, int out, tutti_backend backend,
+                           const struct whereabouts *ranks, int count)
 {
     struct report *report = cli_alloc(1, sizeof *report);
     *report = (struct report){.options = options, .out = fdopen(out, "w"), .document = json_object_new_object()};
@@ -109,7 +110,10 @@ struct report *report_open(const struct options *options, int out, bool gpu, con
     print(report, "# tutti bench %s\n# Collective test starting: %s_perf\n", version, options->collective->name);
     json_put_integer(report->document, "version", REPORT_VERSION);
     json_put_text(report->document, "collective", options->collective->name);
-    json_put_text(report->document, "backend", gpu ? "cuda" : "cpu");
+    json_put_text(report->document, "backend",
+                  backend == TUTTI_BACKEND_CUDA  ? "cuda"
+                  : backend == TUTTI_BACKEND_HIP ? "hip"
+                                                 : "cpu");
     describe_settings(report);
     static const char *const lists[] = {"ranks", "notes", "libraries", "results"};
     for (int i = 0; i < LENGTH(lists); i++)

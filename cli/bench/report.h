@@ -34,8 +34,8 @@ struct whereabouts {
 struct report;
 
 /* Prints to the descriptor `out`, which it then owns. `options` must outlive it. Dies if the file cannot be written. */
-struct report *report_open(const struct options *options, int out, bool gpu, const struct whereabouts *ranks,
-                           int count);
+struct report *report_open(const struct options *options, int out, tutti_backend backend,
+                           const struct whereabouts *ranks, int count);
 
 /* A remark on how the run was made. */
 __attribute__((format(printf, 2, 3))) void report_note(struct report *report, const char *format, ...);

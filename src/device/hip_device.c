@@ -38,19 +38,18 @@ static int count(void)
     return !hip_runtime_open() && HIP_WORKS(GetDeviceCount, &count) ? count : 0;
 }
 
-/* Some GPUs have no UUID, and the partitions of one may share it. So the PCI address is mixed in. */
 static tutti_status identify_gpu(int ordinal, unsigned char uuid[16], uint64_t *bus)
 {
     char address[16] = {0}; /* as in "0000:c1:00.0" */
     struct hip_uuid theirs = {0};
     tutti_status status = HIP_CALL(DeviceGetPCIBusId, address, sizeof address, ordinal);
     HIP_TRY(status, DeviceGetUuid, &theirs, ordinal);
+    hip_tell_apart(&theirs, address);
+    memcpy(uuid, theirs.bytes, sizeof theirs.bytes);
     *bus = 0;
-    for (size_t i = 0; i < sizeof address; i++) {
-        uuid[i] = (unsigned char)(theirs.bytes[i] ^ address[i]);
-        if (isxdigit((unsigned char)address[i]))
-            *bus = *bus << 4 | strtoul((char[]){address[i], '\0'}, NULL, 16);
-    }
+    for (const char *digit = address; *digit; digit++)
+        if (isxdigit((unsigned char)*digit))
+            *bus = *bus << 4 | strtoul((char[]){*digit, '\0'}, NULL, 16);
     return status;
 }
 

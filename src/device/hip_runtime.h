@@ -52,6 +52,13 @@ struct hip_uuid {
     char bytes[16];
 };
 
+/* Some GPUs have no UUID, and the partitions of one may share it. This mixes in the PCI address. */
+static inline void hip_tell_apart(struct hip_uuid *uuid, const char *address)
+{
+    for (size_t i = 0; i < sizeof uuid->bytes && address[i]; i++)
+        uuid->bytes[i] = (char)(uuid->bytes[i] ^ address[i]);
+}
+
 /* X(name, parameters): hip<name>, which returns an error code. Handles are plain pointers here, and enums are ints. */
 // clang-format off
 #define HIP_FUNCTIONS(X) \

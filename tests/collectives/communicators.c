@@ -37,7 +37,9 @@ static void a_communicator_describes_itself(struct team *team)
     tutti_backend backend;
     int devices, sharing = 0;
     CHECK_OK(tutti_default_backend(&backend));
-    CHECK_EQUAL(backend, backend_is_gpu() ? TUTTI_BACKEND_CUDA : TUTTI_BACKEND_CPU);
+    CHECK_EQUAL(backend, backend_is_hip()   ? TUTTI_BACKEND_HIP
+                         : backend_is_gpu() ? TUTTI_BACKEND_CUDA
+                                            : TUTTI_BACKEND_CPU);
     CHECK_OK(tutti_device_count(backend, &devices));
     for (int rank = 0; rank < team->size; rank++)
         sharing += rank % devices == team->rank % devices;

@@ -9,19 +9,22 @@
 
 static const struct backend_ops *gpu; /* NULL on the CPU */
 
-#if HAVE_CUDA
 static void probe(const void *ops)
 {
     const char *problem = ((const struct backend_ops *)ops)->probe();
     snprintf(rank_shared(), RANKS_SHARED_BYTES, "%s", problem ? problem : "");
 }
-#endif
 
 /* Returns NULL, or why there is none. */
-static const char *find_gpu(void)
+static const char *find_gpu(const char *name)
 {
+    const struct backend_ops *ops = strcmp(name, "hip") == 0 ? &backend_hip : NULL;
 #if HAVE_CUDA
-    const char *problem = ranks_try(&(struct ranks){.body = probe, .count = 1, .argument = &backend_cuda});
+    ops = ops ? ops : &backend_cuda;
+#endif
+    if (!ops)
+        return "this build has no CUDA";
+    const char *problem = ranks_try(&(struct ranks){.body = probe, .count = 1, .argument = ops});
     if (problem) {
         fprintf(stderr, "Looking for a GPU failed: %s", problem);
         exit(EXIT_FAILURE);
@@ -29,28 +32,29 @@ static const char *find_gpu(void)
     problem = rank_shared();
     if (problem[0])
         return problem;
-    gpu = &backend_cuda;
+    gpu = ops;
     return NULL;
-#else
-    return "this build has no CUDA";
-#endif
 }
 
 void backend_choose(void)
 {
-    const char *wanted = getenv("TUTTI_DEVICE");
-    if (wanted && strcmp(wanted, "cpu") == 0)
-        return;
-    const char *problem = find_gpu();
+    const char *wanted = getenv("TUTTI_DEVICE"), *problem;
     if (!wanted || !wanted[0]) {
-        setenv("TUTTI_DEVICE", problem ? "cpu" : "cuda", 1);
-    } else if (strcmp(wanted, "cuda") != 0) {
-        fprintf(stderr, "TUTTI_DEVICE is \"%s\", but the tests know only cpu and cuda\n", wanted);
+        setenv("TUTTI_DEVICE", !find_gpu("cuda") ? "cuda" : !find_gpu("hip") ? "hip" : "cpu", 1);
+    } else if (strcmp(wanted, "cpu") == 0) {
+        return;
+    } else if (strcmp(wanted, "cuda") != 0 && strcmp(wanted, "hip") != 0) {
+        fprintf(stderr, "TUTTI_DEVICE is \"%s\", but the tests know only cpu, cuda and hip\n", wanted);
         exit(EXIT_FAILURE);
-    } else if (problem) {
+    } else if ((problem = find_gpu(wanted))) {
         printf("Skipped the GPU tests: %s\n", problem);
         exit(EXIT_SKIPPED);
     }
+}
+
+bool backend_is_hip(void)
+{
+    return gpu == &backend_hip;
 }
 
 bool backend_is_gpu(void)

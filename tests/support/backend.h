@@ -16,6 +16,7 @@
  * none, says so and exits with EXIT_SKIPPED. This process stays clear of CUDA. */
 void backend_choose(void);
 bool backend_is_gpu(void);
+bool backend_is_hip(void);
 
 /* Makes the primary context of GPU `rank` modulo their number current on this thread. Returns that ordinal; 0 on the
  * CPU. */

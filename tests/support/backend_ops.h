@@ -22,6 +22,6 @@ struct backend_ops {
     void (*graph_destroy)(void *graph);
 };
 
-extern const struct backend_ops backend_cuda;
+extern const struct backend_ops backend_cuda, backend_hip;
 
 #endif
