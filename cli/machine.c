@@ -21,10 +21,11 @@ static struct gpus find_gpus(void)
     if (backend == TUTTI_BACKEND_CPU)
         return gpus;
     cli_require(tutti_device_count(backend, &gpus.count));
+    gpus.amd = backend == TUTTI_BACKEND_HIP;
 #if HAVE_CUDA
     CUdevice device;
     CUuuid uuid;
-    if (!cuda_driver_open() && cu.DeviceGet(&device, 0) == CUDA_SUCCESS &&
+    if (!gpus.amd && !cuda_driver_open() && cu.DeviceGet(&device, 0) == CUDA_SUCCESS &&
         cu.DeviceGetUuid(&uuid, device) == CUDA_SUCCESS)
         memcpy(gpus.first, uuid.bytes, sizeof gpus.first);
 #endif

@@ -6,6 +6,7 @@
 
 struct gpus {
     int count;      /* 0 if the default back end is the CPU */
+    int amd;        /* not 0: they are AMD's, which processes share without MPS */
     char first[16]; /* its UUID: a scheduler may show each process another GPU as number 0 */
 };
 

@@ -13,8 +13,6 @@
 #include "machine.h"
 #include "mps.h"
 
-#define DROP_IN "libnccl.so.2"
-
 enum { HOSTS = FLAG_LONG_ONLY, GRACE };
 
 static const struct flag flags[] = {
@@ -25,8 +23,8 @@ static const struct flag flags[] = {
 
 static const struct syntax syntax = {
     "Usage: tutti run [-n N [--hosts N]] [--] PROGRAM [ARGUMENT...]\n\n"
-    "Runs a program with Tutti in place of NCCL. With -n, signals are passed on to the ranks, the first one\n"
-    "that fails stops the rest and gives the exit status, and ranks that share a GPU get an MPS daemon.\n",
+    "Runs a program with Tutti in place of NCCL or RCCL. With -n, signals are passed on to the ranks, the first\n"
+    "one that fails stops the rest and gives the exit status, and ranks that share a GPU get an MPS daemon.\n",
     flags,
     LENGTH(flags),
     true,
@@ -46,11 +44,19 @@ static void find_drop_in_folder(char *folder, size_t size)
     snprintf(folder, size, "%s/lib/tutti", prefix);
 }
 
+/* Asking a driver takes long, so that is done only where the answer could be yes. */
+static bool replaces_rccl(void)
+{
+    const char *device = getenv("TUTTI_DEVICE");
+    return device && *device ? strcasecmp(device, "hip") == 0 : access("/dev/kfd", F_OK) == 0 && machine_gpus().amd;
+}
+
 static void preload_drop_in(void)
 {
+    const char *name = replaces_rccl() ? "librccl.so.1" : "libnccl.so.2";
     char folder[PATH_MAX + 16], path[PATH_MAX + 32];
     find_drop_in_folder(folder, sizeof folder);
-    snprintf(path, sizeof path, "%s/" DROP_IN, folder);
+    snprintf(path, sizeof path, "%s/%s", folder, name);
     if (access(path, R_OK) != 0)
         cli_die(EXIT_FAILURE, "cannot read the drop-in %s: %m", path);
 
@@ -62,14 +68,14 @@ static void preload_drop_in(void)
         if (kept < 0)
             cli_die(EXIT_FAILURE, "cannot open %s: %m", folder);
         close(fd);
-        snprintf(path, sizeof path, "/proc/%d/fd/%d/" DROP_IN, getpid(), kept);
+        snprintf(path, sizeof path, "/proc/%d/fd/%d/%s", getpid(), kept, name);
     }
 
     /* Sanitizers and profilers must stay in front, and another NCCL must not. */
     const char *others = getenv("LD_PRELOAD");
     if (!others || !*others)
         cli_setenv("LD_PRELOAD", "%s", path);
-    else if (strstr(others, "libnccl.so"))
+    else if (strstr(others, "libnccl.so") || strstr(others, "librccl.so"))
         cli_setenv("LD_PRELOAD", "%s:%s", path, others);
     else
         cli_setenv("LD_PRELOAD", "%s:%s", others, path);
@@ -103,8 +109,8 @@ int run_main(int argc, char **argv)
     if (launch.processes == 0)
         return execute(launch.argument);
     if (launch.processes > 1 && !mps_in_use()) {
-        int gpus = machine_gpus().count;
-        launch.shared_gpus = launch.processes > gpus ? gpus : 0;
+        struct gpus gpus = machine_gpus();
+        launch.shared_gpus = !gpus.amd && launch.processes > gpus.count ? gpus.count : 0;
     }
     return launch_run(&launch);
 }

@@ -58,11 +58,14 @@ int bench_main(int argc, char **argv)
     if (options.processes <= 1 && (inherited || options.has_count))
         return process_run(&options, inherited > 1 && !mps_in_use());
 
-    int gpus = options.has_count && mps_in_use() ? 0 : machine_gpus().count;
-    int processes = options.has_count ? options.processes : plan_ranks ? plan_ranks : choose_processes(&options, gpus);
+    struct gpus gpus = options.has_count && mps_in_use() ? (struct gpus){0} : machine_gpus();
+    int processes = options.has_count ? options.processes
+                    : plan_ranks      ? plan_ranks
+                                      : choose_processes(&options, gpus.count);
     return launch_run(&(struct launch){
         .processes = processes,
-        .shared_gpus = processes * options.threads * options.ranks_per_thread > gpus ? gpus : 0,
+        .shared_gpus =
+            !gpus.amd && processes * options.threads * options.ranks_per_thread > gpus.count ? gpus.count : 0,
         .grace = 3,
         .body = run_launched,
         .argument = &options,

@@ -75,7 +75,7 @@ static void meet_neighbours(struct process *process, struct gpus gpus)
     }
     free(all);
 
-    if (leader == process->team.member && same_gpus && gpus.count > 0 && process->local_count > 1 &&
+    if (leader == process->team.member && same_gpus && !gpus.amd && gpus.count > 0 && process->local_count > 1 &&
         process->local_count * process->rank_count > gpus.count)
         mps_start(mine.mps_folder);
     all = team_gather(&process->team, &mine, sizeof mine);

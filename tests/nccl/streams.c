@@ -25,7 +25,7 @@ static CUcontext current_context(void)
 static void current_device_is_left_alone(struct job *job)
 {
 #if HAVE_CUDA
-    for (int round = 0; round < 2; round++) {
+    for (int round = 0; round < 2 && !backend_is_hip(); round++) {
         float *data = job_ramp(job, SMALL, job->rank);
         if (round == 0)
             CHECK_EQUAL(cu.CtxSetCurrent(NULL), CUDA_SUCCESS);
