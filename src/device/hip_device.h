@@ -56,7 +56,7 @@ static inline tutti_status hip_check(int error, const char *call)
 #define HIP_TRY(status, name, ...) ((status) = (status) != TUTTI_OK ? (status) : HIP_CALL(name, __VA_ARGS__))
 
 /* Whether it succeeded. It words no error. */
-#define HIP_WORKS(name, ...) (hip_result(hip.name(__VA_ARGS__)) == HIP_SUCCESS)
+#define HIP_WORKS(name, ...) (hip_result(hip.name(__VA_ARGS__)) == HIP_OK)
 
 /* The rows of hip_backend that hip_memory.c and hip_queue.c fill. */
 tutti_status hip_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);

@@ -130,7 +130,7 @@ bool hip_export(struct device *device, struct mapping whole, int *fd)
 static int enable_access(int owner)
 {
     int error = hip_result(hip.DeviceEnablePeerAccess(owner, 0));
-    return error == HIP_ERROR_PEER_ALREADY_ENABLED ? HIP_SUCCESS : error;
+    return error == HIP_ERROR_PEER_ALREADY_ENABLED ? HIP_OK : error;
 }
 
 static tutti_status redeem(const struct ticket *ticket, struct view *view)
@@ -140,7 +140,7 @@ static tutti_status redeem(const struct ticket *ticket, struct view *view)
     if (!view->opened) {
         view->address = ticket->address;
         view->serial = ticket->serial;
-        int error = ticket->ordinal == ordinal ? HIP_SUCCESS : enable_access(ticket->ordinal);
+        int error = ticket->ordinal == ordinal ? HIP_OK : enable_access(ticket->ordinal);
         return error ? fail(TUTTI_ERROR_DEVICE, "GPU %d cannot address the memory of GPU %d: %s", ordinal,
                             ticket->ordinal, hip.GetErrorName(error))
                      : TUTTI_OK;

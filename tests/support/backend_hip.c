@@ -73,7 +73,7 @@ static bool is_idle(void *stream)
     int query = hip.StreamQuery(stream);
     if (query != HIP_ERROR_NOT_READY)
         CHECK_HIP(query);
-    return query == HIP_SUCCESS;
+    return query == HIP_OK;
 }
 
 static void copy(void *stream, void *to, const void *from, size_t bytes)
