@@ -16,10 +16,13 @@ struct adapter adapter_describe(const struct net *net, int id, const char *name,
     return adapter;
 }
 
+/* Of those that are as near, a slower one is likely to serve the management network. */
 static int nearer(const void *left, const void *right)
 {
     const struct adapter *a = left, *b = right;
-    return a->nearness.distance != b->nearness.distance ? a->nearness.distance - b->nearness.distance : a->id - b->id;
+    if (a->nearness.distance != b->nearness.distance)
+        return a->nearness.distance < b->nearness.distance ? -1 : 1;
+    return a->megabits == b->megabits ? a->id - b->id : a->megabits > b->megabits ? -1 : 1;
 }
 
 /* Neighbouring slots have the same nearest adapters, so they take turns among them. Equal slots of hosts that are alike
@@ -28,7 +31,8 @@ int adapters_choose(struct net *net, struct adapter *adapters, int count)
 {
     qsort(adapters, count, sizeof *adapters, nearer);
     int nearest = 1;
-    while (nearest < count && adapters[nearest].nearness.distance == adapters[0].nearness.distance)
+    while (nearest < count && adapters[nearest].nearness.distance == adapters[0].nearness.distance &&
+           adapters[nearest].megabits == adapters[0].megabits)
         nearest++;
     const int share = (int)least(least(greatest(count / net->options.slots, 1), nearest), MAX_ADAPTERS);
     struct adapter chosen[MAX_ADAPTERS];

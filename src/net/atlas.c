@@ -35,7 +35,8 @@ bool atlas_answer(struct link *link)
     const struct region *region = region_find(link->net, entry.region);
     entry.extent = region_extent(region);
     if (region) {
-        entry.needs_notice = region->staged || (region->on_device && link->net->flushes);
+        entry.staged = region->staged != NULL;
+        entry.needs_flush = region->on_device && link->net->flushes;
         memcpy(entry.keys, region->keys, sizeof entry.keys);
     }
     return link_say(link, &entry, sizeof entry);

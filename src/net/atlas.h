@@ -10,7 +10,7 @@ enum { ATLAS_ENTRIES = 32 };
 struct atlas_entry {
     struct extent extent;
     uint32_t region;
-    uint32_t needs_notice; /* the receiver has something to do between a piece and its signal */
+    uint16_t staged, needs_flush;
     uint32_t keys[MAX_ADAPTERS];
 };
 

@@ -24,11 +24,12 @@ _Static_assert(sizeof(struct card) <= sizeof(struct net_card), "the card must fi
 
 static tutti_status choose_transport(struct net *net)
 {
-    static const struct transport *const transports[] = {&plugin_transport, &tcp_transport};
+    static const struct transport *const transports[] = {&plugin_transport, &verbs_transport, &tcp_transport};
     const char *wanted = setting_text(SETTING_NET);
     char absences[STATUS_TEXT_BYTES] = "";
     for (size_t i = 0; i < sizeof transports / sizeof *transports; i++) {
         char absence[ABSENCE_BYTES] = "";
+        net->traits = (struct net_traits){0};
         const tutti_status status = transports[i]->open(net, wanted, absence);
         if (status == TUTTI_OK)
             net->transport = transports[i];

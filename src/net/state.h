@@ -52,6 +52,9 @@ struct piece {
     struct piece *next_in_lane;
     uint64_t moved;
     int awaited; /* parts of it that are under way */
+    uint32_t signal_key;
+    uint64_t signal_address;
+    bool is_read_back, needs_notice;
 };
 
 /* Pairs with piece_is_finished(), and with the flag by which a resting thread asks to be woken. */

@@ -2,7 +2,7 @@ add_library(test_net_rig STATIC rig.c)
 target_link_libraries(test_net_rig PUBLIC net test_capture)
 target_include_directories(test_net_rig PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 
-foreach(name puts)
+foreach(name puts verbs)
     add_executable(test_net_${name} test_${name}.c)
     target_link_libraries(test_net_${name} PRIVATE test_net_rig)
 endforeach()

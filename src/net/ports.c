@@ -1,0 +1,332 @@
+#include "net/ports.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "net/adapters.h"
+#include "net/port_choice.h"
+
+enum { MAX_READS = 16, WORD_BYTES = 64 };
+
+#define REMOTE_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+
+/* ---- The library ---- */
+
+struct verbs_calls ibv;
+static bool loaded;
+
+static void load(void)
+{
+    void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
+#define FIND(name) (*(void **)&ibv.name = dlsym(library, "ibv_" #name))
+    loaded = library && FIND(fork_init) && FIND(get_device_list) && FIND(free_device_list) && FIND(open_device) &&
+             FIND(close_device) && FIND(query_device) && FIND(query_port) && FIND(query_gid) && FIND(alloc_pd) &&
+             FIND(dealloc_pd) && FIND(reg_mr) && FIND(dereg_mr) && FIND(create_comp_channel) &&
+             FIND(destroy_comp_channel) && FIND(create_cq) && FIND(destroy_cq) && FIND(get_cq_event) &&
+             FIND(ack_cq_events) && FIND(create_qp) && FIND(modify_qp) && FIND(destroy_qp) && FIND(wc_status_str);
+    if (!loaded)
+        return;
+    FIND(reg_mr_iova2);
+    FIND(reg_dmabuf_mr);
+    /* Before Linux 5.12, a fork could part a process from the pages that its adapter writes. */
+    ibv.fork_init();
+}
+
+/* ---- Finding ports. Opening an adapter is slow, so /sys speaks for those that we do not take. ---- */
+
+/* The start of a port's file, or "". */
+static const char *read_word(const struct ibv_device *device, int port, const char *file, char word[WORD_BYTES])
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/ports/%d/%s", device->ibdev_path, port, file);
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const ssize_t bytes = fd < 0 ? 0 : read(fd, word, WORD_BYTES - 1);
+    word[bytes < 0 ? 0 : bytes] = '\0';
+    if (fd >= 0)
+        close(fd);
+    return word;
+}
+
+/* The ports of one kind of fabric. An id is 256 times the device's index, and the port. */
+struct fabric {
+    struct adapter *adapters;
+    int count;
+    uint64_t megabits;
+};
+
+static bool find_ports(const struct net *net, struct ibv_device **devices, struct fabric fabrics[2])
+{
+    for (int i = 0; devices[i]; i++) {
+        const struct ibv_device *device = devices[i];
+        char word[WORD_BYTES], link[PATH_MAX], path[PATH_MAX];
+        snprintf(link, sizeof link, "%s/device", device->ibdev_path);
+        for (int port = 1;
+             device->transport_type == IBV_TRANSPORT_IB && port < 256 && *read_word(device, port, "state", word);
+             port++) {
+            if (strtol(word, NULL, 10) != IBV_PORT_ACTIVE || !port_is_allowed(device->name, port))
+                continue;
+            struct fabric *fabric = &fabrics[*read_word(device, port, "link_layer", word) == 'E'];
+            struct adapter *grown = realloc(fabric->adapters, (fabric->count + 1) * sizeof *grown);
+            if (!grown)
+                return false;
+            const uint64_t megabits = 1000 * strtoull(read_word(device, port, "rate", word), NULL, 10);
+            fabric->adapters = grown;
+            grown[fabric->count++] =
+                adapter_describe(net, 256 * i + port, device->name, realpath(link, path) ? path : "", megabits);
+            fabric->megabits += megabits + 1;
+        }
+    }
+    return true;
+}
+
+/* ---- Opening them ---- */
+
+static tutti_status choose_gid(struct port *port, int entries)
+{
+    struct gid_wishes wishes;
+    const tutti_status status = gid_read_wishes(&wishes);
+    if (status != TUTTI_OK)
+        return status;
+    const int given = (int)setting_integer(SETTING_IB_GID_INDEX);
+    const bool searches = given < 0 && port->address.ethernet;
+    const int first = given < 0 ? 0 : given, end = searches ? (int)least(entries, 256) : first + 1;
+    wishes.subnet_bits *= searches;
+    int best = 0;
+    for (int index = first; index < end; index++) {
+        union ibv_gid gid;
+        char file[WORD_BYTES], type[WORD_BYTES];
+        if (ibv.query_gid(port->context, port->number, index, &gid) != 0 || !gid_merit(&wishes, gid.raw, 0))
+            continue;
+        snprintf(file, sizeof file, "gid_attrs/types/%d", index);
+        read_word(port->context->device, port->number, file, type);
+        const int merit = gid_merit(&wishes, gid.raw, strstr(type, "v2") ? 2 : strstr(type, "v1") ? 1 : 0);
+        if (merit > best) {
+            best = merit;
+            port->gid_index = (uint8_t)index;
+            port->address.gid = gid;
+        }
+    }
+    if (best)
+        return TUTTI_OK;
+    if (given >= 0)
+        return fail(TUTTI_ERROR_USAGE, "NCCL_IB_GID_INDEX=%d: %s has no such GID; unset, Tutti finds one", given,
+                    port->name);
+    return fail(TUTTI_ERROR_USAGE, "%s has no GID%s; NCCL_IB_HCA picks other ports", port->name,
+                wishes.subnet_bits ? " in NCCL_IB_ADDR_RANGE" : "");
+}
+
+static tutti_status open_port(struct net *net, struct port *port, struct ibv_device *device, int number,
+                              char absence[ABSENCE_BYTES])
+{
+    struct ibv_device_attr adapter;
+    struct ibv_port_attr attributes = {0};
+    snprintf(port->name, sizeof port->name, "%.63s:%d", device->name, (uint8_t)number);
+    port->number = (uint8_t)number;
+    if (!(port->context = ibv.open_device(device))) {
+        snprintf(absence, ABSENCE_BYTES, "verbs cannot open %s: %m", port->name);
+        log_warn("%s", absence);
+        return TUTTI_ERROR_UNSUPPORTED;
+    }
+    if (ibv.query_device(port->context, &adapter) != 0 ||
+        ibv.query_port(port->context, port->number, &attributes) != 0 ||
+        !(port->domain = ibv.alloc_pd(port->context)) || !(port->channel = ibv.create_comp_channel(port->context)) ||
+        fcntl(port->channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
+        epoll_ctl(net->poller, EPOLL_CTL_ADD, port->channel->fd, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) != 0)
+        return fail_system("cannot set up %s", port->name);
+    port->max_bytes = attributes.max_msg_sz;
+    port->address = (struct pair_address){
+        .lid = attributes.lid,
+        .mtu = attributes.active_mtu,
+        .reads = least(least(adapter.max_qp_rd_atom, adapter.max_qp_init_rd_atom), MAX_READS),
+        .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+    };
+    const tutti_status status = choose_gid(port, attributes.gid_tbl_len);
+    if (status == TUTTI_OK)
+        log_info(LOG_NET, "NET/IB: rank %d takes %s (%s), with GID %d", net->options.rank, port->name,
+                 port->address.ethernet ? "RoCE" : "InfiniBand", port->gid_index);
+    return status;
+}
+
+static void read_settings(struct ports *ports)
+{
+    ports->relaxed = ibv.reg_mr_iova2 && setting_integer(SETTING_IB_RELAXED_ORDERING);
+    ports->settings = (struct ibv_qp_attr){
+        .qp_access_flags = REMOTE_ACCESS,
+        .pkey_index = setting_integer(SETTING_IB_PKEY),
+        .timeout = setting_integer(SETTING_IB_TIMEOUT),
+        .retry_cnt = setting_integer(SETTING_IB_RETRY_COUNT),
+        .rnr_retry = 7,      /* without end: the receiver's thread may be busy */
+        .min_rnr_timer = 12, /* 0.64 ms */
+        .ah_attr = {.sl = setting_integer(SETTING_IB_SERVICE_LEVEL),
+                    .grh = {.hop_limit = 255, .traffic_class = setting_integer(SETTING_IB_TRAFFIC_CLASS)}},
+    };
+}
+
+/* A host may have ports on two fabrics, one of them for storage. The one with more bandwidth is ours. */
+static tutti_status open_best(struct net *net, struct ports *ports, struct ibv_device **devices,
+                              char absence[ABSENCE_BYTES])
+{
+    struct fabric fabrics[2] = {0};
+    tutti_status status = find_ports(net, devices, fabrics) ? TUTTI_OK : fail_system("cannot list the adapters");
+    const struct fabric *fabric = &fabrics[fabrics[1].megabits > fabrics[0].megabits];
+    const char *filter = setting_text(SETTING_IB_HCA);
+    if (status == TUTTI_OK && !fabric->count) {
+        snprintf(absence, ABSENCE_BYTES, "verbs has no active port%s%.100s", filter ? " under NCCL_IB_HCA=" : "",
+                 filter ? filter : "");
+        status = TUTTI_ERROR_UNSUPPORTED;
+    }
+    const int share = status == TUTTI_OK ? adapters_choose(net, fabric->adapters, fabric->count) : 0;
+    while (status == TUTTI_OK && ports->count < share) {
+        const int id = fabric->adapters[ports->count].id;
+        status = open_port(net, &ports->at[ports->count++], devices[id / 256], id % 256, absence);
+    }
+    free(fabrics[0].adapters);
+    free(fabrics[1].adapters);
+    return status;
+}
+
+tutti_status ports_open(struct net *net, struct ports *ports, char absence[ABSENCE_BYTES])
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* Without the kernel's part, the library would only cost time and descriptors. */
+    if (access("/dev/infiniband", F_OK) != 0) {
+        snprintf(absence, ABSENCE_BYTES, "verbs has no adapter in /dev/infiniband");
+        return TUTTI_ERROR_UNSUPPORTED;
+    }
+    pthread_once(&once, load);
+    struct ibv_device **devices = loaded ? ibv.get_device_list(NULL) : NULL;
+    if (!devices) {
+        snprintf(absence, ABSENCE_BYTES,
+                 loaded ? "verbs cannot list its adapters" : "libibverbs.so.1 is not installed");
+        return TUTTI_ERROR_UNSUPPORTED;
+    }
+    read_settings(ports);
+    const tutti_status status = open_best(net, ports, devices, absence);
+    ibv.free_device_list(devices);
+    return status;
+}
+
+void ports_close(struct ports *ports)
+{
+    for (struct port *port = ports->at; port < ports->at + ports->count; port++) {
+        if (port->channel)
+            ibv.destroy_comp_channel(port->channel);
+        if (port->domain)
+            ibv.dealloc_pd(port->domain);
+        if (port->context)
+            ibv.close_device(port->context);
+    }
+}
+
+/* ---- Memory ---- */
+
+/* Only a device's memory is relaxed. A signal's write is strict, and so passes none of the writes before it. */
+static struct ibv_mr *pin(const struct ports *ports, const struct port *port, const struct region *region,
+                          const struct dma_buf *buffer)
+{
+    const bool relaxed = region->on_device && ports->relaxed;
+    const int access = REMOTE_ACCESS | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    struct ibv_mr *made = buffer ? ibv.reg_dmabuf_mr(port->domain, buffer->offset, buffer->pages.bytes,
+                                                     (uintptr_t)buffer->pages.address, buffer->fd, access)
+                                 : NULL;
+    if (made)
+        return made;
+    return relaxed ? ibv.reg_mr_iova2(port->domain, region->address, region->bytes, (uintptr_t)region->address, access)
+                   : ibv.reg_mr(port->domain, region->address, region->bytes, access);
+}
+
+bool ports_pin(const struct net *net, const struct ports *ports, struct region *region)
+{
+    struct dma_buf buffer;
+    const bool exported = ibv.reg_dmabuf_mr && region_export(net, region, &buffer);
+    int count = 0;
+    for (struct ibv_mr *made;
+         count < ports->count && (made = pin(ports, &ports->at[count], region, exported ? &buffer : NULL)); count++) {
+        region->pins[count] = made;
+        region->keys[count] = made->rkey;
+    }
+    const int error = errno;
+    if (exported)
+        close(buffer.fd);
+    if (count < ports->count)
+        ports_unpin(region);
+    errno = error;
+    return count == ports->count;
+}
+
+void ports_unpin(struct region *region)
+{
+    for (int i = 0; i < MAX_ADAPTERS && region->pins[i]; i++) {
+        ibv.dereg_mr(region->pins[i]);
+        region->pins[i] = NULL;
+    }
+}
+
+/* ---- Queue pairs ---- */
+
+struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue, int sends,
+                           int receives, uint32_t *inline_bytes)
+{
+    struct ibv_qp *pair = NULL;
+    for (int attempt = 0; attempt < 2 && !pair; attempt++) {
+        struct ibv_qp_init_attr wish = {
+            .send_cq = queue,
+            .recv_cq = queue,
+            .cap = {.max_send_wr = sends,
+                    .max_recv_wr = receives,
+                    .max_send_sge = 1,
+                    .max_recv_sge = 1,
+                    .max_inline_data = attempt ? 0 : sizeof(struct notice)},
+            .qp_type = IBV_QPT_RC,
+            .sq_sig_all = true,
+        };
+        pair = ibv.create_qp(port->domain, &wish);
+        *inline_bytes = wish.cap.max_inline_data;
+    }
+    struct ibv_qp_attr attributes = ports->settings;
+    attributes.qp_state = IBV_QPS_INIT;
+    attributes.port_num = port->number;
+    const int error =
+        pair ? ibv.modify_qp(pair, &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+             : 0;
+    if (!error)
+        return pair;
+    ibv.destroy_qp(pair);
+    errno = error;
+    return NULL;
+}
+
+int pair_connect(const struct ports *ports, const struct port *port, struct ibv_qp *pair,
+                 const struct pair_address *peer)
+{
+    const struct pair_address *own = &port->address;
+    struct ibv_qp_attr attributes = ports->settings;
+    attributes.qp_state = IBV_QPS_RTR;
+    attributes.path_mtu = least(own->mtu, peer->mtu);
+    attributes.dest_qp_num = peer->number;
+    attributes.max_rd_atomic = attributes.max_dest_rd_atomic = least(own->reads, peer->reads);
+    attributes.ah_attr.port_num = port->number;
+    attributes.ah_attr.dlid = peer->lid;
+    attributes.ah_attr.is_global = own->ethernet || own->gid.global.subnet_prefix != peer->gid.global.subnet_prefix;
+    attributes.ah_attr.grh.dgid = peer->gid;
+    attributes.ah_attr.grh.sgid_index = port->gid_index;
+    const int error = ibv.modify_qp(pair, &attributes,
+                                    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    attributes.qp_state = IBV_QPS_RTS;
+    return error ? error
+                 : ibv.modify_qp(pair, &attributes,
+                                 IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+                                     IBV_QP_MAX_QP_RD_ATOMIC);
+}

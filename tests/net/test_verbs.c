@@ -1,0 +1,116 @@
+/* What is particular to verbs. It needs the two adapters that soft_roce_guest.sh makes. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "rig.h"
+
+static void exchange(void)
+{
+    rig_put(0, 1, 0, 0, MIB, 1);
+    rig_put(1, 0, 0, 0, MIB, 1);
+    RIG_UNTIL((nodes[1].words[0] && nodes[0].words[1]) || net_failures(nodes[0].net) || net_failures(nodes[1].net));
+    rig_check_no_failure();
+    CHECK(rig_holds(nodes[1].target, 0, 0, MIB) && rig_holds(nodes[0].target, 1, 0, MIB));
+}
+
+static void a_lone_rank_takes_both_adapters_unasked(void)
+{
+    capture_start(STDOUT_FILENO);
+    setenv("NCCL_DEBUG", "INFO", 1);
+    setenv("NCCL_DEBUG_SUBSYS", "NET", 1);
+    rig_open(2, MIB);
+    CHECK_EQUAL(net_traits(nodes[0].net)->kind, NET_VERBS);
+    CHECK_MATCHES(net_traits(nodes[0].net)->name, "^IB rxe.\\+rxe.$");
+    /* Entry 0 is the link-local address. */
+    CHECK_MATCHES(capture_take(STDOUT_FILENO), "takes rxe1:1 \\(RoCE\\), with GID [1-9]");
+    exchange();
+    rig_close();
+}
+
+static struct net_nearness by_rank(void *context, const char *adapter, const char *pci_path)
+{
+    (void)context, (void)pci_path;
+    return (struct net_nearness){adapter[3] - '0' != rig_options.rank, false};
+}
+
+static void each_rank_takes_its_nearest_adapter(void)
+{
+    rig_options.nearness = by_rank;
+    rig_open(2, MIB);
+    CHECK_MATCHES(net_traits(nodes[0].net)->name, "^IB rxe0$");
+    CHECK_MATCHES(net_traits(nodes[1].net)->name, "^IB rxe1$");
+    exchange();
+    rig_close();
+}
+
+static struct net_nearness one_for_rank_1(void *context, const char *adapter, const char *pci_path)
+{
+    return rig_options.rank ? by_rank(context, adapter, pci_path) : (struct net_nearness){0, false};
+}
+
+static void ranks_may_differ_in_their_count_of_adapters(void)
+{
+    rig_options.nearness = one_for_rank_1;
+    rig_open(2, MIB);
+    exchange();
+    rig_close();
+}
+
+static void a_write_needs_no_thread_at_the_receiver(void)
+{
+    rig_open(2, MIB);
+    rig_put(0, 1, 0, 0, 8, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    nodes[1].stopped = true;
+    rig_put(0, 1, 0, 0, MIB, 2);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    CHECK(nodes[1].words[0] == 2 && rig_holds(nodes[1].target, 0, 0, MIB));
+    rig_close();
+}
+
+static void the_adapter_guards_a_region_that_is_gone(void)
+{
+    rig_open(2, 1000);
+    rig_put(0, 1, 0, 0, 8, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    net_deregister(nodes[1].net, TARGET);
+    rig_put(0, 1, 8, 8, 992, 2);
+    RIG_UNTIL(net_failure(nodes[0].net, 1));
+    CHECK_MATCHES(net_failure(nodes[0].net, 1), "remote access error.*no longer registered|closed the connection");
+    CHECK(nodes[1].words[0] == 1 && rig_is_blank(nodes[1].target + 8, 992));
+    rig_close();
+}
+
+static void settings_that_fit_no_port_are_named(void)
+{
+    static const char *const cases[][3] = {
+        {"NCCL_IB_HCA", "mlx5", "no network for NCCL_NET=IB: .*no active port under NCCL_IB_HCA=mlx5"},
+        {"NCCL_IB_DISABLE", "1", "NCCL_IB_DISABLE=1 leaves verbs out"},
+        {"NCCL_IB_GID_INDEX", "99", "NCCL_IB_GID_INDEX=99: rxe.:1 has no such GID"},
+        {"NCCL_IB_ADDR_RANGE", "10.9.0.0/16", "has no GID in NCCL_IB_ADDR_RANGE"},
+    };
+    rig_settings();
+    setenv("NCCL_NET", "IB", 1);
+    rig_options.ranks = 2;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        setenv(cases[i][0], cases[i][1], 1);
+        CHECK_EQUAL(net_open(&rig_options, &nodes[0].net, &nodes[0].card), TUTTI_ERROR_USAGE);
+        CHECK_MATCHES(tutti_last_error(), cases[i][2]);
+        unsetenv(cases[i][0]);
+    }
+}
+
+int main(int count, char **arguments)
+{
+    (void)count;
+    rig_arguments(arguments);
+    const struct CMUnitTest tests[] = {
+        ISOLATED_TEST(a_lone_rank_takes_both_adapters_unasked),
+        ISOLATED_TEST(each_rank_takes_its_nearest_adapter),
+        ISOLATED_TEST(ranks_may_differ_in_their_count_of_adapters),
+        ISOLATED_TEST(a_write_needs_no_thread_at_the_receiver),
+        ISOLATED_TEST(the_adapter_guards_a_region_that_is_gone),
+        ISOLATED_TEST(settings_that_fit_no_port_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
