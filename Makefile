@@ -6,6 +6,7 @@
 #   make clients                            run PyTorch, JAX and CuPy on the drop-in; CLIENTS=... picks cases
 #   make install PREFIX=/opt/tutti          build, and install there
 #   make test-packages                      check the installed forms, pip, and the oldest glibc
+#   make test-verbs                         run the collectives over soft RoCE, in qemu
 #   make lint
 #   make clean
 #
@@ -19,7 +20,7 @@ empty :=
 list = $(if $($1),'-DTUTTI_$1=$(subst $(empty) $(empty),;,$(strip $($1)))')
 archs := $(call list,CUDA_ARCHS) $(call list,HIP_ARCHS)
 
-.PHONY: all configure bench test clients install test-packages lint clean
+.PHONY: all configure bench test clients install test-packages test-verbs lint clean
 
 all: configure
 	@cmake --build $(BUILD)
@@ -49,6 +50,11 @@ test-packages: configure
 	tests/packages/install.sh $(BUILD)
 	tests/packages/pip.sh
 	tests/packages/floor.sh $(BUILD) || [ $$? = 77 ]
+
+test-verbs: configure
+	@scripts/install-packages verbs
+	@cmake --build $(BUILD) --target test_net_puts test_net_verbs test_collectives
+	tests/net/soft_roce.sh $(BUILD) || [ $$? = 77 ]
 
 lint: configure
 	@scripts/install-packages lint

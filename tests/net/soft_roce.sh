@@ -34,8 +34,8 @@ carry() {
 
 mkdir -p "$root"/{bin,dev,proc,sys,tmp,modules}
 libraries=$(dirname "$(cc -print-file-name=libibverbs.so.1 | xargs realpath)")
-carry "$build"/bin/{test_net_puts,test_net_verbs,test_collectives} "$(PATH=$PATH:/usr/sbin command -v rdma)" \
-    "$libraries"/{libibverbs.so.1,libgcc_s.so.1} "$libraries"/libibverbs/librxe-rdmav*.so
+carry "$build"/bin/{test_net_puts,test_net_verbs,test_collectives} "$(command -v rdma)" \
+    "$libraries"/libgcc_s.so.1 "$libraries"/libibverbs/librxe-rdmav*.so
 cp --parents /etc/libibverbs.d/rxe.driver "$root"
 cp "$(command -v busybox)" "$root/bin/busybox"
 cp "$kernel"/*.ko* "$root/modules"
