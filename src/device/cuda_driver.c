@@ -7,14 +7,11 @@
 struct cuda_driver cu;
 
 static char problem[256];
+static bool too_old;
 
-static void load(void)
+/* Returns the first that is missing, or NULL. */
+static const char *find_functions(void *library)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        snprintf(problem, sizeof problem, "no CUDA driver: %s", dlerror());
-        return;
-    }
     PFN_cuGetProcAddress_v12000 find = (PFN_cuGetProcAddress_v12000)dlsym(library, "cuGetProcAddress_v2");
 
 #define CUDA_DRIVER_ROW(name, version) {"cu" #name, version, (void **)&cu.name},
@@ -27,15 +24,40 @@ static void load(void)
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
         if (find)
             find(functions[i].name, functions[i].field, functions[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
-        if (!*functions[i].field) {
-            snprintf(problem, sizeof problem, "the CUDA driver lacks %s: install one for CUDA 12.3 or later",
-                     functions[i].name);
-            return;
-        }
+        if (!*functions[i].field)
+            return functions[i].name;
+    }
+    return NULL;
+}
+
+/* A driver of any age has the first three functions, which tell whether it has a GPU at all. */
+static void load(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library || !(*(void **)&cu.Init = dlsym(library, "cuInit")) ||
+        !(*(void **)&cu.DriverGetVersion = dlsym(library, "cuDriverGetVersion")) ||
+        !(*(void **)&cu.GetErrorName = dlsym(library, "cuGetErrorName"))) {
+        snprintf(problem, sizeof problem, "no CUDA driver: %s", dlerror());
+        return;
     }
     CUresult result = cu.Init(0);
-    if (result != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS) {
         snprintf(problem, sizeof problem, "the CUDA driver did not start: %s", cuda_driver_error(result));
+        return;
+    }
+    int version = 0;
+    cu.DriverGetVersion(&version);
+    const char *missing = find_functions(library);
+    too_old = missing;
+    if (missing)
+        snprintf(problem, sizeof problem,
+                 "the CUDA driver lacks %s: it is for CUDA %d.%d; install one for 12.3 or later", missing,
+                 version / 1000, version % 1000 / 10);
+}
+
+bool cuda_driver_is_too_old(void)
+{
+    return cuda_driver_open() && too_old;
 }
 
 const char *cuda_driver_open(void)

@@ -4,13 +4,13 @@
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <stdbool.h>
 
 /* X(name, version): cu<name>, with the prototype that it has had since that CUDA version. */
 #define CUDA_DRIVER_FUNCTIONS(X)              \
     X(Init, 2000)                             \
     X(DriverGetVersion, 2020)                 \
     X(GetErrorName, 6000)                     \
-    X(GetErrorString, 6000)                   \
     X(DeviceGet, 2000)                        \
     X(DeviceGetCount, 2000)                   \
     X(DeviceGetName, 2000)                    \
@@ -88,6 +88,9 @@ extern struct cuda_driver cu;
 
 /* Loads and initialises the driver, once. Returns NULL, or why there is no usable one. */
 const char *cuda_driver_open(void);
+
+/* Whether the reason is only its age: it has GPUs, which the program may well be using. */
+bool cuda_driver_is_too_old(void);
 
 /* As in "CUDA_ERROR_OUT_OF_MEMORY". */
 const char *cuda_driver_error(CUresult result);

@@ -1,5 +1,4 @@
-/* Stands in for libcuda.so.1. It exports only cuGetProcAddress_v2(), through which device/cuda_driver.c finds the rest.
- */
+/* Stands in for libcuda.so.1. It exports only what device/cuda_driver.c needs to find the rest. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,8 @@
 
 #define CHECK_NUMBER(name, number) _Static_assert(CUDA_ERROR_##name == number, #name);
 STANDIN_RESULTS(CHECK_NUMBER)
+
+#define EXPORT __attribute__((visibility("default")))
 
 /* ---- Devices and contexts ---- */
 
@@ -208,12 +209,10 @@ static CUresult refuse(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-__attribute__((visibility("default"))) CUresult cuGetProcAddress(const char *name, void **function, int version,
-                                                                 cuuint64_t flags,
-                                                                 CUdriverProcAddressQueryResult *found)
+EXPORT CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                                 CUdriverProcAddressQueryResult *found)
 {
     (void)flags, (void)found;
-    Init(0);
     *function = version <= standin.driver ? refuse : NULL;
     const struct entry *const tables[] = {device_entries, memory_entries, stream_entries};
     for (size_t i = 0; i < sizeof tables / sizeof *tables && *function; i++)
@@ -222,3 +221,7 @@ __attribute__((visibility("default"))) CUresult cuGetProcAddress(const char *nam
                 *function = entry->function;
     return *function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
+
+EXPORT CUresult cuInit(unsigned) __attribute__((alias("Init")));
+EXPORT CUresult cuDriverGetVersion(int *) __attribute__((alias("DriverGetVersion")));
+EXPORT CUresult cuGetErrorName(CUresult, const char **) __attribute__((alias("GetErrorName")));
