@@ -14,3 +14,14 @@ target_include_directories(standin_cuda SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
 target_link_libraries(standin_cuda PRIVATE standin_core)
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
+
+# It looks inside communicators, so it links the library's own objects.
+add_executable(test_paths scene.c test_paths.c)
+target_compile_definitions(test_paths PRIVATE SANITIZED=${SANITIZED})
+target_link_libraries(test_paths PRIVATE comm test_support)
+add_dependencies(test_paths standin_cuda fake_nvml)
+
+set(stand_ins LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:fake_nvml>)
+add_test(NAME standin.paths COMMAND test_paths WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME standin.streams COMMAND test_collectives streams)
+set_tests_properties(standin.paths standin.streams PROPERTIES ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")

@@ -43,7 +43,7 @@ enum standin_fault {
     FAULT_ABSENT,
     FAULT_LOSE,        /* what is written to another GPU's memory vanishes */
     FAULT_LOSE_STORES, /* only what kernels write there does */
-    FAULT_DAMAGE,      /* copies to it arrive with a bit flipped */
+    FAULT_DAMAGE,      /* copies to it arrive with one byte wrong */
     FAULT_DAMAGE_ALL,  /* and so do copies to pinned host memory */
     FAULT_HIDE,        /* the memory of a GPU that is not visible cannot be imported, as under a cgroup */
     FAULT_NO_PINNING,  /* no more than 1 MiB can be pinned at once */

@@ -67,7 +67,7 @@ static bool run(const struct job *job)
         fill(job->to, job->value, job->bytes);
     } else {
         memmove(job->to, job->from, job->bytes);
-        job->to[job->bytes / 2] ^= (char)job->value;
+        job->to[job->bytes / 2] += (char)job->value;
     }
     return true;
 }
