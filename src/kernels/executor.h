@@ -15,16 +15,17 @@
 enum { WINDOW_STEPS = 64, WINDOW_PORTS = 256 };
 static_assert((int)WINDOW_PORTS >= (int)MAX_TERMS, "a step must fit the window");
 
+/* Where a team stands. */
+struct position {
+    uint32_t round, step, term;
+};
+
 /* Shared by a team: the next steps, with their addresses worked out, so that a step costs no trip to memory. */
 struct window {
     struct instruction steps[WINDOW_STEPS];
     struct port ports[WINDOW_PORTS];
     uint64_t scale;
-};
-
-/* Where a team stands. */
-struct position {
-    uint32_t round, step, term;
+    struct position at; /* of the first step. Here it takes no registers from the moves */
 };
 
 DEVICE uint64_t offset_in_chunk(const struct team *team, const struct plan_arguments *arguments, uint32_t round)
@@ -73,6 +74,8 @@ DEVICE void fill_window(const struct team *team, const struct plan_arguments *ar
     const uint32_t block = program->blocks > 1 ? team->index % program->blocks : 0;
     const struct instruction *instructions = (const struct instruction *)(team->context->heap + program->offset);
     const struct term *terms = (const struct term *)(instructions + program->blocks * program->instructions);
+    if (team->thread == 0)
+        window->at = at;
     FOR_EACH (team, i, least(program->terms - at.term, WINDOW_PORTS))
         window->ports[i] = open_port(team, arguments, terms[block * program->terms + at.term + i], at.round);
     ROLLED for (uint32_t i = team->threads - 1 - team->thread; i < WINDOW_STEPS && at.step + i < program->instructions;
@@ -101,8 +104,9 @@ DEVICE bool await_step(const struct team *team, const struct plan_arguments *arg
 
 /* The first warp waits and the last one signals, so that a signal's fence overlaps the next step's wait. */
 DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                     const struct window *window, const struct instruction *step, struct position at)
+                     const struct window *window, const struct instruction *step)
 {
+    const struct position at = window->at;
     const uint64_t start = step->part * arguments->chunk, offset = offset_in_chunk(team, arguments, at.round);
     const struct move move = {
         &window->ports[step->first - at.term],
@@ -131,7 +135,7 @@ DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struc
     /* A signal that cannot be posted has failed the communicator, which far_end() finds. */
     const uint32_t bytes = move.bytes ? (step->count - 1) * arguments->piece + move.bytes : 0;
     ROLLED for (int i = team->threads - 1 - team->thread; i < step->sources + step->targets; i += team->threads)
-        channel_signal(team, arguments, &window->ports[step->first - at.term + i], bytes);
+        channel_signal(team, arguments, &move.ports[i], bytes);
     if (step->far_targets)
         assist_proxy(team->context->state);
     return true;
@@ -149,12 +153,13 @@ DEVICE bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const str
         team_sync(team);
         const struct instruction *step = window->steps;
         for (; step < window->steps + WINDOW_STEPS && step->sources &&
-               step->first + step->sources + step->targets <= at.term + WINDOW_PORTS;
+               step->first + step->sources + step->targets <= window->at.term + WINDOW_PORTS;
              step++) {
             const struct team fresh = refreshed(team);
-            if (!run_step(&fresh, arithmetic, arguments, window, step, at))
+            if (!run_step(&fresh, arithmetic, arguments, window, step))
                 return false;
         }
+        at = window->at;
         if (step < window->steps + WINDOW_STEPS && !step->sources) {
             at.round++;
             at.step = at.term = 0;
