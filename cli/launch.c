@@ -27,7 +27,9 @@ struct job {
     const struct launch *launch;
     struct rank *ranks;
     int started;
-    int status;     /* of the first failure */
+    int status; /* of the first failure */
+    int spared; /* that of the first failure which stopped nobody */
+    bool any_success;
     double kill_at; /* set by the first failure */
 };
 
@@ -179,13 +181,18 @@ static void note_exit(struct job *job, pid_t pid, int status)
         if (job->ranks[i].pid != pid || !job->ranks[i].running)
             continue;
         job->ranks[i].running = false;
+        job->any_success |= status == 0;
         if (status == 0 || job->status != 0)
             return;
         if (WIFSIGNALED(status))
             cli_warn("rank %d was ended by signal %d (%s)", i, WTERMSIG(status), strsignal(WTERMSIG(status)));
         else if (job->launch->foreign)
             cli_warn("rank %d exited with status %d", i, WEXITSTATUS(status));
-        stop_job(job, WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+        int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+        if (!job->launch->keep_going)
+            stop_job(job, code);
+        else if (!job->spared)
+            job->spared = code;
     }
 }
 
@@ -273,5 +280,5 @@ int launch_run(const struct launch *launch)
     mps_stop();
     if (reservation >= 0)
         close(reservation);
-    return job.status;
+    return job.status || job.any_success ? job.status : job.spared;
 }

@@ -13,11 +13,12 @@
 #include "machine.h"
 #include "mps.h"
 
-enum { HOSTS = FLAG_LONG_ONLY, GRACE };
+enum { HOSTS = FLAG_LONG_ONLY, KEEP_GOING, GRACE };
 
 static const struct flag flags[] = {
     {'n', "ranks", "N", "start N processes, with torchrun's variables"},
     {HOSTS, "hosts", "N", "deal them in blocks to N hosts that this machine plays, over its loopback"},
+    {KEEP_GOING, "keep-going", NULL, "let the rest run on when a rank fails; succeed if any rank does"},
     {GRACE, "grace", "SECONDS", "after a rank fails, how long the rest have between TERM and KILL (10)"},
 };
 
@@ -96,6 +97,8 @@ int run_main(int argc, char **argv)
             launch.processes = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES);
         else if (flag->key == HOSTS)
             launch.hosts = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES);
+        else if (flag->key == KEEP_GOING)
+            launch.keep_going = true;
         else
             launch.grace = flag_integer(flag, 0, 86400);
     }

@@ -102,10 +102,12 @@ static const char *why_late(const tutti_comm *comm, char text[CONTROL_STOPPED_BY
 {
     if (*control_word_stopped(comm->control, text))
         return text;
-    return comm->paths.ranks_on_device > 1
-               ? "; if it has made the call, its kernel finds no room on the GPU that the ranks share: lower "
-                 "NCCL_MAX_CTAS, or for threads raise CUDA_DEVICE_MAX_CONNECTIONS"
-               : "";
+    if (comm->paths.ranks_on_device > 1)
+        return "; it is running, and only late; or if it has made the call, its kernel finds no room on the GPU that "
+               "the "
+               "ranks share: lower NCCL_MAX_CTAS, or for threads raise CUDA_DEVICE_MAX_CONNECTIONS";
+    /* Silence on another host takes a while to show. */
+    return control_host_count(comm->control) == 1 || comm->options.timeout >= 2 ? "; it is running, and only late" : "";
 }
 
 static tutti_status word_mismatch(const tutti_comm *comm, const struct fault *fault, char cause[STATUS_TEXT_BYTES])

@@ -21,6 +21,8 @@ static void destroy(struct control *control)
     for (int rank = 0; rank < control->size; rank++) {
         process_release(control->peers[rank].process);
         free(control->peers[rank].cause);
+        letter_free(control->peers[rank].ballots[0]);
+        letter_free(control->peers[rank].ballots[1]);
     }
     for (int tag = 0; tag < CONTROL_TAGS; tag++)
         mailbox_empty(&control->mail[tag]);

@@ -95,6 +95,15 @@ tutti_status control_all_gather(struct control *control, const void *mine, size_
  * may be brought where the others call control_all_gather(), which then fails in the same way. */
 tutti_status control_agree(struct control *control, tutti_status mine, struct deadline deadline);
 
+/* Writes in order the ranks that are gone or were agreed to be lost, and perhaps those that are silent now. Returns how
+ * many. `lost` has room for all ranks. */
+int control_list_lost(struct control *control, bool silent_too, int *lost);
+
+/* Collective among the ranks that are not lost, which all get the same list. The silent count from the deadline on in
+ * any case, and then the others get as long again. */
+tutti_status control_agree_lost(struct control *control, bool silent_too, int *lost, int *count,
+                                struct deadline deadline);
+
 /* Mail of one sender and tag (0 to CONTROL_TAGS - 1) arrives in order. `fd` is a descriptor to pass, or -1; it stays
  * the caller's, and can go only to a rank of this host. */
 tutti_status control_send(struct control *control, int peer, int tag, const void *data, size_t bytes, int fd,

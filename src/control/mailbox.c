@@ -99,7 +99,7 @@ int letter_copy_descriptor(const struct letter *letter)
 
 void letter_free(struct letter *letter)
 {
-    if (letter->enclosure)
+    if (letter && letter->enclosure)
         release(letter->enclosure);
     free(letter);
 }

@@ -12,6 +12,7 @@ enum letter_kind {
     LETTER_AGREE,   /* number: a status; body: its cause */
     LETTER_FAILURE, /* number: a status; body: its cause */
     LETTER_NOTICE,  /* round: the key; body: the notice */
+    LETTER_BALLOT,  /* round: its version; body: the lost */
     LETTER_LEAVE,   /* body: how */
 };
 
@@ -42,6 +43,7 @@ struct letter *letter_create(const struct letter_head *head, int sender, const v
 /* A descriptor that the caller owns, or -1 with errno set. The letter must have an enclosure. */
 int letter_copy_descriptor(const struct letter *letter);
 
+/* NULL is allowed. */
 void letter_free(struct letter *letter);
 
 void mailbox_add(struct mailbox *mailbox, struct letter *letter);

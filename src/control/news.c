@@ -25,7 +25,7 @@ enum { MOST_HOSTS_PASSED = 4 };
 /* A neighbour that reads nothing misses the notices beyond this. */
 enum { MOST_BACKLOG = 1 << 20 };
 
-static void publish(struct control *control, struct frame frame, const void *body, bool urgent)
+void news_publish(struct control *control, struct frame frame, const void *body, bool urgent)
 {
     for (struct link *link = control->links; link; link = link->next)
         if (link->gets_news && (frame.kind != FRAME_NOTICE || line_backlog(&link->line) < MOST_BACKLOG))
@@ -67,6 +67,7 @@ void news_subscribe(struct control *control, struct link *link)
         const struct peer *peer = &control->peers[rank];
         if (peer->cause)
             link_put(control, link, failed_frame(peer, rank), peer->cause, true);
+        ballot_repeat(control, rank, link);
         if (peer->parting)
             link_put(control, link, gone_frame(peer, rank), peer->how, true);
         else if (peer->health)
@@ -115,7 +116,7 @@ void news_parting(struct control *control, int rank, const char *how, bool said_
     snprintf(peer->how, sizeof peer->how, "%s", how);
     set_due(control, peer, clock_now() + LETTERS_TRAIL);
     /* At a job's end all say goodbye at once, and those travel better together. */
-    publish(control, gone_frame(peer, rank), peer->how, !said_goodbye);
+    news_publish(control, gone_frame(peer, rank), peer->how, !said_goodbye);
 }
 
 /* Whether the rank's parting is over. */
@@ -141,7 +142,9 @@ void news_settle(struct control *control)
             watch_drain(control);
         pthread_mutex_lock(&control->lock);
         peer->gone = true;
-        peer->health = next_health(peer->health, CONTROL_RUNNING);
+        /* One whose connection timed out may be alive behind the cut. */
+        if (peer->health % HEALTHS == CONTROL_STOPPED || peer->said_goodbye)
+            peer->health = next_health(peer->health, CONTROL_RUNNING);
         set_due(control, peer, 0);
         pthread_mutex_unlock(&control->lock);
         if (control->events.gone)
@@ -163,7 +166,7 @@ void news_failure(struct control *control, int rank, tutti_status status, const 
     if (!known) {
         peer->failure = status;
         peer->cause = strdup(cause);
-        publish(control, (struct frame){FRAME_FAILED, (uint32_t)rank, status, strlen(cause)}, cause, true);
+        news_publish(control, (struct frame){FRAME_FAILED, (uint32_t)rank, status, strlen(cause)}, cause, true);
     }
     pthread_mutex_unlock(&control->lock);
     if (!known && control->events.failed)
@@ -180,7 +183,7 @@ bool news_has_heard(const struct control *control, uint64_t key)
 
 void news_pass_notice(struct control *control, uint64_t key, const void *body)
 {
-    publish(control, notice_frame(key), body, true);
+    news_publish(control, notice_frame(key), body, true);
 }
 
 void news_notice(struct control *control, uint64_t key, const void *body)
@@ -207,7 +210,7 @@ void news_doom(struct control *control, uint64_t round, tutti_status status, con
     doom->round = round;
     doom->status = status;
     snprintf(doom->cause, sizeof doom->cause, "%s", cause);
-    publish(control, doom_frame(doom), doom->cause, true);
+    news_publish(control, doom_frame(doom), doom->cause, true);
     pthread_cond_broadcast(&control->news);
 }
 
@@ -221,7 +224,7 @@ static void note_health(struct control *control, int rank, uint64_t health)
     if (rank == control->rank && health % HEALTHS != CONTROL_RUNNING)
         health = next_health(health, CONTROL_RUNNING);
     peer->health = health;
-    publish(control, (struct frame){FRAME_HEALTH, (uint32_t)rank, health, 0}, NULL, true);
+    news_publish(control, (struct frame){FRAME_HEALTH, (uint32_t)rank, health, 0}, NULL, true);
 }
 
 /* The first rank that answers, from `distance` places after this one; or -1. */
@@ -316,6 +319,8 @@ static void note_frame(struct control *control, struct link *link, const struct 
         news_parting(control, rank, text, frame->value);
     } else if (frame->kind == FRAME_HEALTH && is_rank) {
         note_health(control, rank, frame->value);
+    } else if (frame->kind == FRAME_BALLOT && is_rank) {
+        ballot_note(control, rank, frame->value, frame_body(frame), frame->bytes);
     } else if (frame->kind == FRAME_HELD && is_rank) {
         control->peers[link->peer].held_by = rank;
         control->peers[link->peer].held_round = frame->value;

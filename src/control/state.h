@@ -36,10 +36,12 @@ struct peer {
     bool owed;         /* our failure has yet to reach that door */
     bool parting;      /* it is known to be gone, but its last letters may be on their way */
     bool gone, said_goodbye;
-    uint64_t last_round; /* in which its letter was read */
-    int held_by;         /* the rank that it is waiting for in */
-    uint64_t held_round; /* this round */
-    uint64_t due;        /* when a parting ends at the latest; before that, when a doubt becomes one; or 0 */
+    bool voted_out;
+    struct letter *ballots[2]; /* its latest, by the agreement's parity; the round is the version */
+    uint64_t last_round;       /* in which its letter was read */
+    int held_by;               /* the rank that it is waiting for in */
+    uint64_t held_round;       /* this round */
+    uint64_t due;              /* when a parting ends at the latest; before that, when a doubt becomes one; or 0 */
     char how[HOW_BYTES];
     tutti_status failure; /* what it announced, with */
     char *cause;          /* this; or NULL */
@@ -106,7 +108,7 @@ struct control {
     struct mailbox mail[CONTROL_TAGS], collective_mail;
     struct link *links;
     int undecided; /* peers with a time that is `due` */
-    uint64_t round;
+    uint64_t round, agreements;
     struct derivation *derivations;
     tutti_status failure; /* ours, once announced; it and the cause never change after that */
     char cause[STATUS_TEXT_BYTES];
@@ -131,6 +133,7 @@ enum frame_kind {
     FRAME_FAILED, /* number: the rank; value: a status; body: the cause */
     FRAME_HEALTH, /* number: the rank; value: its health */
     FRAME_NOTICE, /* value: the key */
+    FRAME_BALLOT, /* number: the rank; value: the version; body: the lost */
     FRAME_DOOM,   /* number: a status; value: the round; body: the cause */
 };
 
@@ -202,6 +205,9 @@ void links_close(struct control *control, const char *how);
 
 /* ---- news.c ---- */
 
+/* With the lock: for every neighbour. */
+void news_publish(struct control *control, struct frame frame, const void *body, bool urgent);
+
 /* With the lock. A doubt becomes a parting unless a goodbye comes first. */
 void news_doubt(struct control *control, int rank);
 void news_parting(struct control *control, int rank, const char *how, bool said_goodbye);
@@ -226,6 +232,13 @@ void news_tick(struct control *control);
 /* With the lock. */
 void news_pass_notice(struct control *control, uint64_t key, const void *body);
 bool news_has_heard(const struct control *control, uint64_t key);
+
+/* ---- ballot.c, with the lock ---- */
+
+void ballot_note(struct control *control, int rank, uint64_t version, const void *body, size_t bytes);
+
+/* For a new neighbour. */
+void ballot_repeat(struct control *control, int rank, struct link *link);
 
 /* ---- relay.c ---- */
 

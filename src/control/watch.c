@@ -63,6 +63,10 @@ static void take_in(struct control *control, const struct sock_message *message)
         news_notice(control, head.round, body);
     } else if (head.kind == LETTER_FAILURE) {
         news_failure(control, sender, word_status(head.number), text);
+    } else if (head.kind == LETTER_BALLOT) {
+        pthread_mutex_lock(&control->lock);
+        ballot_note(control, sender, head.round, body, bytes);
+        pthread_mutex_unlock(&control->lock);
     } else if (head.kind == LETTER_LEAVE) {
         pthread_mutex_lock(&control->lock);
         news_parting(control, sender, text, true);

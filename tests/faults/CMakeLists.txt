@@ -1,5 +1,5 @@
 # The library's own objects are linked in, so that the linker can send their calls through refuse.c.
-add_executable(test_faults main.c cases.c cycles.c deaths.c player.c refuse.c shortages.c usage.c)
+add_executable(test_faults main.c arguments.c call.c cases.c cycles.c deaths.c player.c refuse.c shortages.c usage.c)
 target_compile_definitions(test_faults PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_faults PRIVATE comm test_support)
 foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap memfd_create ftruncate fstat fcntl getrandom
@@ -7,3 +7,13 @@ foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap me
     target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 add_test(NAME faults COMMAND test_faults)
+
+add_executable(test_survival survival.c arguments.c call.c rig.c soak.c usage.c)
+target_compile_definitions(test_survival PRIVATE SANITIZED=${SANITIZED})
+target_link_libraries(test_survival PRIVATE comm test_support)
+add_backend_test(survival test_survival)
+
+add_executable(example_survive ${PROJECT_SOURCE_DIR}/examples/survive.c)
+target_link_libraries(example_survive PRIVATE tutti)
+add_test(NAME example.survive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_survive.sh $<TARGET_FILE:tutti_cli>
+                                      $<TARGET_FILE:example_survive>)

@@ -11,9 +11,9 @@ static void abort_early(struct player *player, uint64_t *seed)
     CHECK_EQUAL(tutti_comm_abort(player->comm), TUTTI_OK);
 }
 
-static void play(const void *unused)
+static void play(const void *hosts)
 {
-    (void)unused;
+    play_hosts(hosts);
     struct player player = player_open(60);
     const struct usage before = usage_now();
     uint64_t common = first_seed, own = first_seed + 1 + (uint64_t)player.rank;
@@ -34,6 +34,5 @@ static void play(const void *unused)
 
 void communicators_come_and_go(void **state)
 {
-    (void)state;
-    ranks_run(&(struct ranks){play, MOST_PLAYERS, .seconds = run_in_full ? 1800 : 0});
+    ranks_run(&(struct ranks){play, MOST_PLAYERS, *state, .seconds = run_in_full ? 1800 : 0});
 }

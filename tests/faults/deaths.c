@@ -16,11 +16,12 @@
 
 /* A rank that is stopped, or that dies before anyone has met it, is only found at the timeout. Any other death must be
  * found without that, so there the timeout is beyond the test's deadline. */
-enum { SHORT_TIMEOUT = 1, DEADLINE = 60, LONG_TIMEOUT = 2 * DEADLINE };
+enum { SHORT_TIMEOUT = 1, SHORT_TIMEOUT_ACROSS = 3, DEADLINE = 60, LONG_TIMEOUT = 2 * DEADLINE };
 
 enum { SHORT_STRIDE = SANITIZED ? 3 : 1 };
 
 struct trial {
+    const char *hosts;
     int signal, victim;
     enum step step;
     size_t count;
@@ -94,7 +95,10 @@ static void carry_on(const struct trial *trial, struct player *player)
     player->rank -= player->rank > trial->victim;
     player->size--;
     player->calls = 0;
-    if (tutti_comm_shrink(parent, &trial->victim, 1, &player->options, &player->comm) != TUTTI_OK ||
+    int lost[MOST_PLAYERS], count = 0;
+    CHECK_EQUAL(tutti_comm_agree_lost(parent, lost, &count), TUTTI_OK);
+    CHECK(count == 1 && lost[0] == trial->victim);
+    if (tutti_comm_shrink(parent, lost, count, &player->options, &player->comm) != TUTTI_OK ||
         player_step(player, (enum step)TUTTI_ALL_REDUCE, 1000) != TUTTI_OK)
         rank_fail("the survivors could not go on: %s", tutti_last_error());
     CHECK_EQUAL(tutti_comm_abort(parent), TUTTI_OK);
@@ -130,7 +134,10 @@ static void survive(const struct trial *trial, struct player player)
 static void play(const void *argument)
 {
     const struct trial *trial = argument;
-    struct player player = player_open(trial->awaits_timeout ? SHORT_TIMEOUT : LONG_TIMEOUT);
+    play_hosts(trial->hosts);
+    struct player player = player_open(!trial->awaits_timeout ? LONG_TIMEOUT
+                                       : trial->hosts         ? SHORT_TIMEOUT_ACROSS
+                                                              : SHORT_TIMEOUT);
     (player.rank == trial->victim ? fall : survive)(trial, player);
 }
 
@@ -151,13 +158,14 @@ static struct trial draw_trial(int signal, uint64_t number)
     return trial;
 }
 
-static void run_trials(int signal, int count, uint64_t stride)
+static void run_trials(const char *hosts, int signal, int count, uint64_t stride)
 {
     int failed = 0, early = 0;
     double slowest = 0;
     for (int i = 0; i < count; i++) {
         uint64_t number = first_seed + (uint64_t)i * stride;
-        const struct trial trial = draw_trial(signal, number);
+        struct trial trial = draw_trial(signal, number);
+        trial.hosts = hosts;
         const char *problem = ranks_try(&(struct ranks){play, MOST_PLAYERS, &trial, .seconds = DEADLINE});
         if (problem)
             printf("TEST_SEED=%llu: rank %d, in %s of %zu:\n%s", (unsigned long long)number, trial.victim,
@@ -177,12 +185,10 @@ static void run_trials(int signal, int count, uint64_t stride)
 
 void a_rank_is_killed_at_any_moment(void **state)
 {
-    (void)state;
-    run_trials(SIGKILL, run_in_full ? 800 : STEP_COUNT / SHORT_STRIDE, run_in_full ? 1 : SHORT_STRIDE);
+    run_trials(*state, SIGKILL, run_in_full ? 800 : STEP_COUNT / SHORT_STRIDE, run_in_full ? 1 : SHORT_STRIDE);
 }
 
 void a_rank_is_stopped_at_any_moment(void **state)
 {
-    (void)state;
-    run_trials(SIGSTOP, run_in_full ? 200 : 2, run_in_full ? 1 : STEP_MESSAGES);
+    run_trials(*state, SIGSTOP, run_in_full ? 200 : 2, run_in_full ? 1 : STEP_MESSAGES);
 }

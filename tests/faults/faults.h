@@ -1,4 +1,5 @@
-/* What the tests of this folder share. They run on the CPU, where a rank can be killed in the middle of a kernel. */
+/* What the tests of this folder share. Those of test_faults run on the CPU, where a rank can be killed in the middle
+ * of a kernel; those of test_survival on any back end. */
 #ifndef TUTTI_TESTS_FAULTS_H
 #define TUTTI_TESTS_FAULTS_H
 
@@ -8,7 +9,8 @@
 #include "support/ranks.h"
 #include "tutti.h"
 
-/* Set by the runner. */
+/* Reads --full, a pattern for the tests' names, and $TEST_SEED. */
+void read_arguments(int argc, char **argv);
 extern bool run_in_full;
 extern uint64_t first_seed;
 
@@ -24,12 +26,41 @@ void peers_keep_the_regions_of_a_rank_that_failed(void **state);
 void a_group_that_gets_no_thread_fails_its_communicators(void **state);
 void a_newer_caller_learns_how_much_was_filled(void **state);
 
-/* ---- player.c: one rank, and the steps that it can take ---- */
+/* ---- call.c ---- */
 
 /* Those below STEP_MESSAGES are the values of tutti_collective. */
 enum step { STEP_MESSAGES = TUTTI_SEND, STEP_REGISTER, STEP_SPLIT, STEP_SHRINK, STEP_CREATE, STEP_COUNT };
 
 enum { MOST_PLAYERS = 4, MOST_ELEMENTS = 70001, PLAYER_IDS = 16 };
+
+struct call {
+    int rank, size;
+    enum step step; /* one that is no call of its own stands for an all-reduce */
+    size_t count;
+    int root;
+    size_t start; /* `send` holds call_input() from this place on */
+    uint32_t *send, *recv;
+};
+
+uint32_t call_input(int rank, size_t place);
+size_t call_output_count(const struct call *call);
+tutti_status call_issue(const struct call *call, tutti_comm *comm, void *stream);
+
+/* Fails the test unless `got`, on the host, is the call's result. */
+void call_check(const struct call *call, const uint32_t *got);
+
+const char *step_name(enum step step);
+
+/* Below `bound`. */
+uint64_t draw(uint64_t *seed, uint64_t bound);
+
+/* Puts each rank on the played host that its letter names; with NULL, all on this one. */
+void play_hosts(const char *hosts);
+
+/* A cmocka test whose state is such letters. */
+#define ACROSS(test, hosts) {#test " (hosts " hosts ")", test, NULL, NULL, hosts}
+
+/* ---- player.c: one rank, and the steps that it can take ---- */
 
 struct player {
     int rank, size;
@@ -51,11 +82,6 @@ tutti_status player_join(struct player *player);
  * communicator and joins another; the other steps keep it. */
 tutti_status player_step(struct player *player, enum step step, size_t count);
 
-const char *step_name(enum step step);
-
-/* Below `bound`. */
-uint64_t draw(uint64_t *seed, uint64_t bound);
-
 /* ---- usage.c: what this process holds ---- */
 
 struct usage {
@@ -64,7 +90,7 @@ struct usage {
 
 struct usage usage_now(void);
 
-/* Fails the test unless it comes back to `before`. */
+/* Fails the test unless it comes back to `before`, or below. */
 void usage_check(struct usage before);
 
 /* ---- refuse.c: allocations and system calls that fail ---- */

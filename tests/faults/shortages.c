@@ -30,8 +30,15 @@ static tutti_status live(struct player *player)
     return status;
 }
 
-static void play(const void *lasting)
+struct shortage {
+    const char *hosts;
+    bool lasting;
+};
+
+static void play(const void *argument)
 {
+    const struct shortage *shortage = argument;
+    play_hosts(shortage->hosts);
     struct tally *tally = rank_shared();
     struct player player = player_open(TIMEOUT);
     player.options.name = "short of everything";
@@ -43,7 +50,7 @@ static void play(const void *lasting)
         rank_case("request %ld fails%s", k, is_short ? " here" : " on another rank");
         rank_barrier();
         if (is_short)
-            refuse_start(k, *(const bool *)lasting ? LONG_MAX : k);
+            refuse_start(k, shortage->lasting ? LONG_MAX : k);
         tutti_status status = live(&player);
         const char *refused = refuse_stop();
         if (is_short) {
@@ -63,9 +70,9 @@ static void play(const void *lasting)
     CHECK(tally->failed > 0);
 }
 
-static void run(const bool *lasting)
+static void run(const struct shortage *shortage)
 {
-    ranks_run(&(struct ranks){play, RANKS, lasting, .seconds = run_in_full ? 1800 : 0});
+    ranks_run(&(struct ranks){play, RANKS, shortage, .seconds = run_in_full ? 1800 : 0});
     const struct tally *tally = rank_shared();
     printf("%d lives; the rank that was short failed in %d, and %d waits ended at the timeout\n", tally->lives,
            tally->failed, tally->timed_out);
@@ -73,12 +80,10 @@ static void run(const bool *lasting)
 
 void one_request_is_refused(void **state)
 {
-    (void)state;
-    run(&(bool){false});
+    run(&(struct shortage){*state, false});
 }
 
 void all_requests_are_refused_from_one_on(void **state)
 {
-    (void)state;
-    run(&(bool){true});
+    run(&(struct shortage){*state, true});
 }

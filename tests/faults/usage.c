@@ -35,7 +35,8 @@ void usage_check(struct usage before)
 {
     for (double deadline = rank_clock() + 20;; rank_sleep(0.001)) {
         struct usage now = usage_now();
-        if (memcmp(&now, &before, sizeof now) == 0)
+        if (now.descriptors <= before.descriptors && now.threads <= before.threads &&
+            now.shared_mappings <= before.shared_mappings)
             return;
         if (rank_clock() > deadline)
             rank_fail("descriptors went from %d to %d, threads from %d to %d, and shared mappings from %d to %d",
