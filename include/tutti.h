@@ -71,12 +71,15 @@ typedef enum tutti_type {
     TUTTI_BFLOAT16 = 9,
     TUTTI_FLOAT8_E4M3 = 10,
     TUTTI_FLOAT8_E5M2 = 11,
+    TUTTI_FLOAT8_E4M3_FNUZ = 12, /* these two are AMD's encodings, with no infinity or -0, and 0x80 for NaN */
+    TUTTI_FLOAT8_E5M2_FNUZ = 13,
 } tutti_type;
 
 /* A reduction folds the ranks' values in rank order, so its result depends on nothing else. Floats narrower than 32
  * bits accumulate in float32 and round once, to nearest even; 8-bit floats saturate at their largest finite value.
  * Integers wrap. An average divides once, at the end (integers toward zero). Min and max ignore a NaN operand, and put
- * -0 below +0. A NaN result has every bit set but the sign. With one rank, all but a scaled sum are copies. */
+ * -0 below +0. A NaN result has every bit set but the sign, except in FNUZ. With one rank, all but a scaled sum are
+ * copies. */
 typedef int tutti_op;
 enum { TUTTI_SUM = 0, TUTTI_PROD = 1, TUTTI_MAX = 2, TUTTI_MIN = 3, TUTTI_AVG = 4 };
 
@@ -191,9 +194,9 @@ typedef struct tutti_comm_info {
     int nonblocking;
     int max_blocks;      /* the most that a call uses */
     int ranks_on_device; /* this one included; 1 on the CPU */
-    int reserved;
-    uint64_t memory;   /* bytes of the device's memory that this rank holds */
-    uint64_t launches; /* kernels launched or captured so far */
+    int prefers_fnuz;    /* 1 on a GPU whose software means the FNUZ types by 8-bit floats: AMD's before gfx950 */
+    uint64_t memory;     /* bytes of the device's memory that this rank holds */
+    uint64_t launches;   /* kernels launched or captured so far */
 } tutti_comm_info;
 
 #define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0}

@@ -115,12 +115,12 @@ void programs_free(tutti_comm *comm)
 static uint64_t reciprocal(tutti_type type, uint64_t n)
 {
     static const int fraction_bits[TYPE_COUNT] = {
-        [TUTTI_FLOAT16] = 10, [TUTTI_FLOAT32] = 23,    [TUTTI_FLOAT64] = 52,
-        [TUTTI_BFLOAT16] = 7, [TUTTI_FLOAT8_E4M3] = 3, [TUTTI_FLOAT8_E5M2] = 2};
+        [TUTTI_FLOAT16] = 10,    [TUTTI_FLOAT32] = 23,    [TUTTI_FLOAT64] = 52,         [TUTTI_BFLOAT16] = 7,
+        [TUTTI_FLOAT8_E4M3] = 3, [TUTTI_FLOAT8_E5M2] = 2, [TUTTI_FLOAT8_E4M3_FNUZ] = 3, [TUTTI_FLOAT8_E5M2_FNUZ] = 2};
     const int fraction = fraction_bits[type];
     if (!fraction)
         return 1;
-    const uint64_t bias = (UINT64_C(1) << (8 * tutti_type_size(type) - fraction - 2)) - 1;
+    const uint64_t bias = (UINT64_C(1) << (8 * tutti_type_size(type) - fraction - 2)) - (type < TUTTI_FLOAT8_E4M3_FNUZ);
     uint64_t halvings = 0;
     while (UINT64_C(1) << halvings < n && halvings < bias - 1)
         halvings++;

@@ -6,26 +6,27 @@
 #include "kernels/far_memory.h"
 #include "plan/route.h"
 
-/* X(name, struct): the kinds of arithmetic. Signed and unsigned integers share theirs, and a copy is a sum of one
- * int32. */
+/* X(name, struct): the kinds of arithmetic. Signed and unsigned integers share theirs, as do the FNUZ types, and a copy
+ * is a sum of one int32. */
 // clang-format off
-#define FOR_EACH_ARITHMETIC(X)          \
-    X(int8, Bytes)                      \
-    X(int32, Words)                     \
-    X(int64, Longs)                     \
-    X(float16, InPairs<Float16>)        \
-    X(float32, InPairs<Float32>)        \
-    X(float64, Float64)                 \
-    X(bfloat16, InPairs<Bfloat16>)      \
-    X(e4m3, InPairs<Float8<3>>)          \
-    X(e5m2, InPairs<Float8<2>>)
+#define FOR_EACH_ARITHMETIC(X)     \
+    X(int8, Bytes)                 \
+    X(int32, Words)                \
+    X(int64, Longs)                \
+    X(float16, InPairs<Float16>)   \
+    X(float32, InPairs<Float32>)   \
+    X(float64, Float64)            \
+    X(bfloat16, InPairs<Bfloat16>) \
+    X(e4m3, InPairs<Float8<3>>)    \
+    X(e5m2, InPairs<Float8<2>>)    \
+    X(fnuz, InPairs<Fnuz>)
 // clang-format on
 
-enum { ARITHMETIC_COUNT = 9 };
+enum { ARITHMETIC_COUNT = 10 };
 
 SHARED_FUNCTION int arithmetic_of(int type)
 {
-    return type <= TUTTI_UINT64 ? type / 2 : type - TUTTI_FLOAT16 + 3;
+    return type <= TUTTI_UINT64 ? type / 2 : type - TUTTI_FLOAT16 + 3 - (type == TUTTI_FLOAT8_E5M2_FNUZ);
 }
 
 /* The first four are a kernel for each arithmetic: a GPU has too few registers for one that can do them all. */
@@ -149,18 +150,24 @@ struct plan_arguments {
     struct meeting meeting;
 };
 
-enum { MAX_MESSAGES = 160, MAX_FLOWS = 2 * MAX_RANKS, NO_PARTNER = 0xff, MESSAGE_BITS = 48, MESSAGE_OF_COLLECTIVE = 0x80 };
+enum {
+    MAX_MESSAGES = 160,
+    MAX_FLOWS = 2 * MAX_RANKS,
+    NO_PARTNER = 0xff,
+    MESSAGE_BITS = 48,
+    MESSAGE_OF_COLLECTIVE = 0x80
+};
 
 struct message {
     char *buffer;
     uint64_t bytes : MESSAGE_BITS;
-    uint64_t type : 8; /* with MESSAGE_OF_COLLECTIVE, if it is one */
+    uint64_t type : 8;    /* with MESSAGE_OF_COLLECTIVE, if it is one */
     uint64_t partner : 8; /* of a send to oneself, its receive; of a receive in place, the send that must read first */
 };
 
 /* The messages to one peer, or those from it, in order. */
 struct flow {
-    uint16_t peer; /* see FAR */
+    uint16_t peer;      /* see FAR */
     uint8_t first, end; /* in `messages` */
     uint8_t lanes;      /* the most that one of them uses: no more than the launch has teams */
     uint8_t first_team; /* has lane 0; the other lanes follow it around */

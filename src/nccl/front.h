@@ -41,23 +41,16 @@ __attribute__((cold, format(printf, 2, 3))) ncclResult_t front_fail(tutti_status
 /* front_fail() for an argument that must not be NULL. */
 __attribute__((cold)) ncclResult_t front_null(const char *call, const char *argument);
 
-/* RCCL's 8-bit floats are the FNUZ encodings. Read as NVIDIA's, they would give wrong numbers and no error. */
-static inline bool front_is_fnuz(ncclDataType_t type)
+/* For the types from ncclFloat8e4m3 on, where the numbers part. */
+tutti_type front_rare_type(ncclComm_t comm, ncclDataType_t type);
+
+static inline tutti_type front_type(ncclComm_t comm, ncclDataType_t type)
 {
-#ifdef FRONT_RCCL
-    return type == ncclFp8E4M3 || type == ncclFp8E5M2;
-#else
-    (void)type;
-    return false;
-#endif
+    return (unsigned)type < ncclFloat8e4m3 ? (tutti_type)type : front_rare_type(comm, type);
 }
 
-static inline ncclResult_t front_refuse_fnuz(const char *call, ncclDataType_t type)
-{
-    return front_fail(TUTTI_ERROR_ARGUMENT,
-                      "%s: Tutti cannot reduce %s, which in RCCL is an FNUZ encoding; reduce in a wider type", call,
-                      type == ncclFloat8e4m3 ? "ncclFp8E4M3" : "ncclFp8E5M2");
-}
+/* The back end for memory and communicators that the front makes. */
+tutti_backend front_backend(void);
 
 /* Fills `options` from a config of any of NCCL's releases, or with the defaults for NULL. */
 ncclResult_t front_options(const char *call, const ncclConfig_t *config, tutti_options *options);

@@ -23,6 +23,7 @@ static ncclResult_t init_rank(const char *call, ncclComm_t *comm, int nranks, co
     ncclResult_t result = front_options(call, config, &options);
     if (result != ncclSuccess)
         return result;
+    options.backend = front_backend();
     /* PyTorch makes no id for a communicator of one rank, and passes whatever the variable holds. */
     const tutti_id *meeting = nranks == 1 ? NULL : (const tutti_id *)id;
     return front_result(tutti_comm_create(meeting, rank, nranks, &options, (tutti_comm **)comm));
@@ -57,7 +58,8 @@ static tutti_status create_all(ncclComm_t *comms, int count, const int *devices)
 {
     tutti_options options = TUTTI_OPTIONS_INIT;
     tutti_id id;
-    tutti_status status = tutti_default_backend(&options.backend);
+    options.backend = front_backend();
+    tutti_status status = options.backend == TUTTI_BACKEND_DEFAULT ? tutti_default_backend(&options.backend) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = tutti_id_create(&id);
     if (status == TUTTI_OK)

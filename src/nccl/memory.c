@@ -6,7 +6,7 @@ ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
     if (!memory)
         return front_null(__func__, "memory");
     *memory = NULL;
-    return bytes ? front_result(tutti_alloc(TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, bytes, memory)) : ncclSuccess;
+    return bytes ? front_result(tutti_alloc(front_backend(), TUTTI_CURRENT_DEVICE, bytes, memory)) : ncclSuccess;
 }
 FRONT_TWIN(ncclMemAlloc);
 

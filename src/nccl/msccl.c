@@ -48,17 +48,12 @@ ncclResult_t mscclRunAlgo(const void *send, const size_t send_counts[], const si
                           hipStream_t stream)
 {
     (void)send_counts, (void)send_offsets, (void)recv_counts, (void)recv_offsets, (void)peer;
-    tutti_plan_info info = TUTTI_PLAN_INFO_INIT;
     ncclResult_t result;
     pthread_rwlock_rdlock(&lock);
     if (handle < 0 || handle >= plan_count || !plans[handle])
         result = refuse_handle(__func__, handle);
-    else if (tutti_plan_query(plans[handle], &info) == TUTTI_OK && front_is_fnuz(type) &&
-             (info.collective == TUTTI_ALL_REDUCE || info.collective == TUTTI_REDUCE_SCATTER ||
-              info.collective == TUTTI_REDUCE))
-        result = front_refuse_fnuz(__func__, type);
     else
-        result = front_result(tutti_plan_run(front_comm(comm), plans[handle], send, recv, count, (tutti_type)type,
+        result = front_result(tutti_plan_run(front_comm(comm), plans[handle], send, recv, count, front_type(comm, type),
                                              (tutti_op)op, root, stream));
     pthread_rwlock_unlock(&lock);
     return result;

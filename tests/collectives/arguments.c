@@ -47,7 +47,7 @@ static void pass_null(struct team *team, tutti_comm *comm, char *a, char *b)
 static void pass_values_out_of_range(struct team *team, tutti_comm *comm, char *a, char *b)
 {
     void *s = team->stream;
-    CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, (tutti_type)TYPE_COUNT, TUTTI_SUM, s), "type");
+    CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, (tutti_type)NO_TYPE, TUTTI_SUM, s), "type");
     CHECK_NAMES(tutti_all_gather(comm, a, b, 4, (tutti_type)-1, s), "type");
     CHECK_NAMES(tutti_recv(comm, b, 4, (tutti_type)99, 1, s), "type");
     CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, TUTTI_INT32, TUTTI_AVG + 1, s), "op");

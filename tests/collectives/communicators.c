@@ -57,7 +57,7 @@ static void names_can_be_listed(struct team *team)
     CHECK_EQUAL(tutti_version(), TUTTI_VERSION);
     for (int type = 0; type < TYPE_COUNT; type++)
         CHECK(tutti_type_name(type) && tutti_type_size(type) == reference_width(type));
-    CHECK(!tutti_type_name((tutti_type)TYPE_COUNT) && !tutti_type_size((tutti_type)TYPE_COUNT));
+    CHECK(!tutti_type_name((tutti_type)NO_TYPE) && !tutti_type_size((tutti_type)NO_TYPE));
     for (int op = 0; op <= TUTTI_AVG; op++)
         CHECK_CONTAINS(tutti_op_name(op), reference_op_name(op));
     CHECK(!tutti_op_name(TUTTI_AVG + 1) && !tutti_op_name(-1));

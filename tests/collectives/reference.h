@@ -8,7 +8,8 @@
 
 #include "tutti.h"
 
-enum { TYPE_COUNT = TUTTI_FLOAT8_E5M2 + 1 };
+/* The FNUZ types are left to tests/amd. */
+enum { TYPE_COUNT = TUTTI_FLOAT8_E5M2 + 1, NO_TYPE = TUTTI_FLOAT8_E5M2_FNUZ + 1 };
 enum { SCALED_NOW = TUTTI_AVG + 1, SCALED_ON_DEVICE, OP_COUNT };
 
 size_t reference_width(tutti_type type);

@@ -7,13 +7,16 @@ static const struct format {
     int bits, mantissa_bits, bias;
     uint64_t largest; /* the code of the largest finite value */
     bool has_infinity, saturates;
+    bool fnuz; /* the code of -0 is its one NaN */
 } formats[TYPE_COUNT] = {
-    [TUTTI_FLOAT16] = {16, 10, 15, 0x7bff, true, false},
-    [TUTTI_BFLOAT16] = {16, 7, 127, 0x7f7f, true, false},
-    [TUTTI_FLOAT32] = {32, 23, 127, 0x7f7fffff, true, false},
-    [TUTTI_FLOAT64] = {64, 52, 1023, 0x7fefffffffffffff, true, false},
-    [TUTTI_FLOAT8_E4M3] = {8, 3, 7, 0x7e, false, true},
-    [TUTTI_FLOAT8_E5M2] = {8, 2, 15, 0x7b, true, true},
+    [TUTTI_FLOAT16] = {16, 10, 15, 0x7bff, true, false, false},
+    [TUTTI_BFLOAT16] = {16, 7, 127, 0x7f7f, true, false, false},
+    [TUTTI_FLOAT32] = {32, 23, 127, 0x7f7fffff, true, false, false},
+    [TUTTI_FLOAT64] = {64, 52, 1023, 0x7fefffffffffffff, true, false, false},
+    [TUTTI_FLOAT8_E4M3] = {8, 3, 7, 0x7e, false, true, false},
+    [TUTTI_FLOAT8_E5M2] = {8, 2, 15, 0x7b, true, true, false},
+    [TUTTI_FLOAT8_E4M3_FNUZ] = {8, 3, 8, 0x7f, false, true, true},
+    [TUTTI_FLOAT8_E5M2_FNUZ] = {8, 2, 16, 0x7f, false, true, true},
 };
 
 static double decode(const struct format *format, uint64_t element)
@@ -22,7 +25,9 @@ static double decode(const struct format *format, uint64_t element)
     uint64_t code = element & (sign - 1), fraction = code & (unit - 1);
     int exponent = (int)(code >> format->mantissa_bits);
     double magnitude;
-    if (code > format->largest)
+    if (format->fnuz && code == 0 && element & sign)
+        magnitude = NAN;
+    else if (code > format->largest)
         magnitude = format->has_infinity && code == format->largest + 1 ? INFINITY : NAN;
     else if (exponent == 0)
         magnitude = ldexp((double)fraction, 1 - format->bias - format->mantissa_bits);
@@ -36,7 +41,7 @@ static uint64_t encode(const struct format *format, double value)
     uint64_t sign = 1ULL << (format->bits - 1);
     uint64_t overflow = format->saturates ? format->largest : format->largest + 1;
     if (isnan(value))
-        return sign - 1;
+        return format->fnuz ? sign : sign - 1;
     uint64_t code = overflow;
     if (isfinite(value)) {
         int least = 1 - format->bias;
@@ -44,7 +49,7 @@ static uint64_t encode(const struct format *format, double value)
         uint64_t units = (uint64_t)llrint(ldexp(fabs(value), format->mantissa_bits - exponent));
         code = ((uint64_t)(exponent - least) << format->mantissa_bits) + units;
     }
-    return (signbit(value) ? sign : 0) | (code > format->largest ? overflow : code);
+    return (signbit(value) && (code || !format->fnuz) ? sign : 0) | (code > format->largest ? overflow : code);
 }
 
 static double float_step(int op, double a, double b)
@@ -122,6 +127,11 @@ uint64_t reference_fold(tutti_type type, int op, const uint64_t *elements, const
     if (formats[type].bits)
         return fold_floats(&formats[type], op, elements, scales, count);
     return fold_integers(type, op, elements, scales, count);
+}
+
+double reference_float(tutti_type type, uint64_t element)
+{
+    return decode(&formats[type], element);
 }
 
 uint64_t reference_element(tutti_type type, double value)

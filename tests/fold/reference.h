@@ -9,6 +9,9 @@
 
 uint64_t reference_fold(tutti_type type, int op, const uint64_t *elements, const uint64_t *scales, int count);
 
+/* The value of an element of a floating type. */
+double reference_float(tutti_type type, uint64_t element);
+
 /* The element nearest to `value`. */
 uint64_t reference_element(tutti_type type, double value);
 

@@ -235,6 +235,12 @@ static void known_answers(void **state)
         {TUTTI_FLOAT8_E4M3, TUTTI_PROD, 2, {0x40, 0x44}, {0}, 0x4c}, /* 2 * 3 */
         {TUTTI_FLOAT8_E4M3, TUTTI_SUM, 2, {0xff, 0x38}, {0}, 0x7f},
         {TUTTI_FLOAT8_E5M2, TUTTI_MIN, 2, {0xfc, 0x3c}, {0}, 0xfb},
+        {TUTTI_FLOAT8_E4M3_FNUZ, TUTTI_PROD, 2, {0x48, 0x4c}, {0}, 0x54}, /* 2 * 3 */
+        {TUTTI_FLOAT8_E4M3_FNUZ, TUTTI_SUM, 2, {0xff, 0xff}, {0}, 0xff},
+        {TUTTI_FLOAT8_E4M3_FNUZ, TUTTI_PROD, 2, {0x81, 0x01}, {0}, 0},
+        {TUTTI_FLOAT8_E5M2_FNUZ, TUTTI_PROD, 2, {0x44, 0x78}, {0}, 0x7c}, /* 2 * 16384 */
+        {TUTTI_FLOAT8_E5M2_FNUZ, TUTTI_SUM, 2, {0x80, 0x40}, {0}, 0x80},
+        {TUTTI_FLOAT8_E5M2_FNUZ, TUTTI_MIN, 2, {0x80, 0x40}, {0}, 0x40},
         {TUTTI_INT8, TUTTI_AVG, 3, {100, 100, 0}, {0}, 0xee}, /* -56 / 3 */
         {TUTTI_UINT8, TUTTI_AVG, 3, {100, 100, 0}, {0}, 66},
     };
@@ -337,7 +343,8 @@ static void lone_nan(void **state)
             place_sources(&trial);
             for (size_t i = 0; i < trial.count; i++) {
                 set_element(type, trial.sources[0], i, tame_element(type));
-                set_element(type, trial.sources[1], i, i == lane ? UINT64_MAX : 0);
+                set_element(type, trial.sources[1], i,
+                            i == lane ? (type < TUTTI_FLOAT8_E4M3_FNUZ ? UINT64_MAX : 0x80) : 0);
             }
             check(&trial);
         }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "device/hip_runtime.h"
+#include "fold/reference.h"
 #include "job.h"
 
 enum { RANKS = 3 };
@@ -38,26 +40,84 @@ static void all_to_all_v(struct job *job)
         CHECK_RAMP(job, recv + recv_offsets[peer], recv_counts[peer], 10 * peer + job->rank, 1);
 }
 
-static void fp8_is_moved_but_not_reduced(struct job *job)
+enum { PAIRS = 1 << 16 };
+
+/* Between them, the two ranks hold every pair of bytes. */
+static uint8_t *every_pair(struct job *job)
 {
-    uint8_t patterns[256];
-    for (int i = 0; i < 256; i++)
-        patterns[i] = (uint8_t)i;
-    void *send = job_copy(job, patterns, sizeof patterns);
-    const ncclDataType_t types[] = {ncclFp8E4M3, ncclFp8E5M2};
-    for (int i = 0; i < 2; i++) {
-        void *recv = job_take(job, sizeof patterns);
-        ncclRedOp_t op;
-        CHECK_RESULT(ncclAllReduce(send, recv, 1, types[i], ncclSum, job->comm, job->stream), ncclInvalidArgument);
-        CHECK_LAST_ERROR(i ? "ncclFp8E5M2" : "ncclFp8E4M3");
-        CHECK_RESULT(ncclReduce(send, recv, 1, types[i], ncclMax, 0, job->comm, job->stream), ncclInvalidArgument);
-        CHECK_RESULT(ncclReduceScatter(send, recv, 1, types[i], ncclAvg, job->comm, job->stream), ncclInvalidArgument);
-        CHECK_RESULT(ncclRedOpCreatePreMulSum(&op, patterns, types[i], ncclScalarHostImmediate, job->comm),
-                     ncclInvalidArgument);
-        CHECK_OK(ncclBroadcast(send, recv, sizeof patterns, types[i], 0, job->comm, job->stream));
-        CHECK(memcmp(job_get(job, recv, sizeof patterns), patterns, sizeof patterns) == 0);
+    static uint8_t bytes[PAIRS];
+    for (int i = 0; i < PAIRS; i++)
+        bytes[i] = (uint8_t)(i >> 8 * job->rank);
+    return job_copy(job, bytes, PAIRS);
+}
+
+static void check_pairs(struct job *job, const uint8_t *recv, int first, int count, tutti_type type, int op)
+{
+    const uint8_t *got = job_get(job, recv, count);
+    for (int i = first; i < first + count; i++) {
+        const uint64_t expected = reference_fold(type, op, (uint64_t[]){i & 0xff, i >> 8}, (uint64_t[]){0x45, 0x45}, 2);
+        if (got[i - first] != expected)
+            rank_fail("%s, operator %d: %#x and %#x gave %#x, not %#x", tutti_type_name(type), op, i & 0xff, i >> 8,
+                      got[i - first], (unsigned)expected);
     }
-    job_check_sum(job, job->comm);
+}
+
+static bool rccl_means_fnuz(const struct job *job)
+{
+    int minor = 0;
+    if (backend_is_hip())
+        CHECK_EQUAL(hip.DeviceGetAttribute(&minor, HIP_DEVICE_MINOR, job->device), HIP_OK);
+    return backend_is_hip() ? minor < 5 : !backend_is_gpu();
+}
+
+static void fp8_has_the_encodings_of_the_gpu(struct job *job)
+{
+    uint8_t *send = every_pair(job), *recv = job_take(job, PAIRS), scale = 0x45;
+    for (int i = 0; i < 2; i++) {
+        const ncclDataType_t type = i ? ncclFp8E5M2 : ncclFp8E4M3;
+        const tutti_type meant = (rccl_means_fnuz(job) ? TUTTI_FLOAT8_E4M3_FNUZ : TUTTI_FLOAT8_E4M3) + i;
+        CHECK_OK(ncclAllReduce(send, recv, PAIRS, type, ncclProd, job->comm, job->stream));
+        check_pairs(job, recv, 0, PAIRS, meant, TUTTI_PROD);
+        CHECK_OK(ncclReduceScatter(send, recv, PAIRS / 2, type, ncclSum, job->comm, job->stream));
+        check_pairs(job, recv, job->rank * PAIRS / 2, PAIRS / 2, meant, TUTTI_SUM);
+
+        ncclRedOp_t op;
+        CHECK_OK(ncclRedOpCreatePreMulSum(&op, &scale, type, ncclScalarHostImmediate, job->comm));
+        CHECK_OK(ncclReduce(send, recv, PAIRS, type, op, 0, job->comm, job->stream));
+        check_pairs(job, recv, 0, job->rank == 0 ? PAIRS : 0, meant, OP_SCALED_SUM);
+        CHECK_OK(ncclRedOpDestroy(op, job->comm));
+    }
+    CHECK_RESULT(ncclAllReduce(send, recv, 1, ncclNumTypes, ncclSum, job->comm, job->stream), ncclInvalidArgument);
+}
+
+/* Through Tutti's own names, which every back end serves. The short calls take a GPU's quick and batch kernels. */
+static void fnuz_is_right_in_every_kernel(struct job *job)
+{
+    static const char *const algorithms[] = {"mesh-oneshot-packets", "mesh-twoshot-staged", "ring"};
+    enum { SHORT = 256, TWO_AND_FOUR = 0x5048, FROM = 0x4100 };
+    tutti_comm *comm = (tutti_comm *)job->comm;
+    uint8_t *send = every_pair(job), *recv = job_take(job, PAIRS);
+    for (tutti_type type = TUTTI_FLOAT8_E4M3_FNUZ; type <= TUTTI_FLOAT8_E5M2_FNUZ; type++) {
+        for (int i = 0; i < 3; i++) {
+            CHECK_EQUAL(tutti_comm_set_algorithm(comm, algorithms[i]), TUTTI_OK);
+            for (int op = TUTTI_SUM; op <= TUTTI_AVG; op++) {
+                CHECK_EQUAL(tutti_all_reduce(comm, send, recv, PAIRS, type, op, job->stream), TUTTI_OK);
+                /* A plan scales an average first, which is the same only where nothing is rounded. */
+                const bool exact_only = i == 2 && op == TUTTI_AVG;
+                const int first = exact_only ? TWO_AND_FOUR : 0;
+                check_pairs(job, recv + first, first, exact_only ? 1 : PAIRS, type, op);
+            }
+        }
+        CHECK_EQUAL(tutti_comm_set_algorithm(comm, "auto"), TUTTI_OK);
+        for (int calls = 1; calls <= 2; calls++) {
+            CHECK_OK(ncclGroupStart());
+            for (int at = 0; at < calls * SHORT; at += SHORT)
+                CHECK_EQUAL(tutti_all_reduce(comm, send + FROM + at, recv + at, SHORT, type, TUTTI_SUM, job->stream),
+                            TUTTI_OK);
+            CHECK_OK(ncclGroupEnd());
+            check_pairs(job, recv, FROM, calls * SHORT, type, TUTTI_SUM);
+        }
+    }
 }
 
 /* Two ranks trade their inputs and add. */
@@ -110,7 +170,8 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(all_to_all, RANKS),
         TEST(all_to_all_v, RANKS),
-        TEST(fp8_is_moved_but_not_reduced, RANKS),
+        TEST(fp8_has_the_encodings_of_the_gpu, 2),
+        TEST(fnuz_is_right_in_every_kernel, 2),
         TEST(an_msccl_algorithm_loads_runs_and_unloads, 2),
         {0},
     };

@@ -23,7 +23,7 @@ INLINE bool is_float(tutti_type type)
 /* How many accumulators one vector of elements fills. */
 INLINE int parts_of(tutti_type type)
 {
-    if (type == TUTTI_FLOAT8_E4M3 || type == TUTTI_FLOAT8_E5M2)
+    if (type >= TUTTI_FLOAT8_E4M3)
         return 4;
     return type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16 ? 2 : 1;
 }
@@ -50,6 +50,48 @@ INLINE u16s narrow_float8(tutti_type type, const vector *wide)
     return (half & 0x8000) | (half << 1 & 0x7f00);
 }
 
+/* The FNUZ types do not fit float16. Part i is byte i of each lane. Their subnormals count in the last place of `unit`.
+ * Neither is inlined, since these types are rare on a CPU. */
+struct fnuz {
+    int fraction_bits;
+    float least_normal, largest, unit;
+};
+
+INLINE struct fnuz fnuz_of(tutti_type type)
+{
+    return type == TUTTI_FLOAT8_E4M3_FNUZ ? (struct fnuz){3, 0x1p-7F, 240, 0x1p13F}
+                                          : (struct fnuz){2, 0x1p-15F, 57344, 0x1p6F};
+}
+
+static __attribute__((noinline)) vector widen_fnuz(tutti_type type, vector elements, int part)
+{
+    const struct fnuz format = fnuz_of(type);
+    const vector byte = elements >> 8 * part & 0xff, code = byte & 0x7f,
+                 first_normal = splat(1U << format.fraction_bits);
+    const vector subnormal = (vector)((f32s)(code | splat_float(format.unit)) - format.unit);
+    const vector normal = ((code - first_normal) << (23 - format.fraction_bits)) + splat_float(format.least_normal);
+    return choose((vector)(byte == 0x80), splat(F32_NAN),
+                  choose(below(code, first_normal), subnormal, normal) | (byte ^ code) << 24);
+}
+
+static __attribute__((noinline)) vector narrow_fnuz(tutti_type type, const vector *wide)
+{
+    const struct fnuz format = fnuz_of(type);
+    const vector least_normal = splat_float(format.least_normal);
+    vector elements = {0};
+    for (int part = 0; part < 4; part++) {
+        const vector magnitude =
+            round_to_format(wide[part], format.fraction_bits, format.least_normal, format.largest) & ~F32_SIGN;
+        const vector subnormal = (vector)((f32s)magnitude + format.unit) - splat_float(format.unit);
+        const vector normal =
+            ((magnitude - least_normal) >> (23 - format.fraction_bits)) + (1U << format.fraction_bits);
+        const vector code = choose(below(magnitude, least_normal), subnormal, normal);
+        const vector sign = (wide[part] & F32_SIGN) >> 24 & below(splat(0), code);
+        elements |= choose(below(splat(F32_EXPONENT), magnitude), splat(0x80), code | sign) << 8 * part;
+    }
+    return elements;
+}
+
 /* Rounds up if the dropped bits are over a half, or just a half below an odd number. */
 INLINE vector narrow_bfloat16(vector even, vector odd)
 {
@@ -64,6 +106,8 @@ INLINE vector widen(tutti_type type, vector elements, int part)
         return part ? elements & 0xffff0000 : elements << 16;
     if (type == TUTTI_FLOAT16)
         return widen_halves(elements, part);
+    if (type >= TUTTI_FLOAT8_E4M3_FNUZ)
+        return widen_fnuz(type, elements, part);
     return parts_of(type) == 4 ? widen_float8(type, elements, part) : elements;
 }
 
@@ -73,6 +117,8 @@ INLINE vector narrow(tutti_type type, const vector *wide)
         return narrow_bfloat16(wide[0], wide[1]);
     if (type == TUTTI_FLOAT16)
         return narrow_halves(wide[0], wide[1]);
+    if (type >= TUTTI_FLOAT8_E4M3_FNUZ)
+        return narrow_fnuz(type, wide);
     if (parts_of(type) == 4)
         return (vector)(narrow_float8(type, wide) >> 8 | (narrow_float8(type, wide + 2) & 0xff00));
     return wide[0];

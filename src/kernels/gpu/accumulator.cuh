@@ -92,6 +92,23 @@ struct Float8 : Arithmetic32 {
     }
 };
 
+/* In plain arithmetic on every GPU, so that AMD's run the code that has been tested on NVIDIA's. */
+struct Fnuz : Arithmetic32 {
+    enum { LANES = 8 };
+    DEVICE float8_format format(int type)
+    {
+        return {type == TUTTI_FLOAT8_E4M3_FNUZ ? 3U : 2U, true};
+    }
+    DEVICE float2 widen(uint64_t bits, int type)
+    {
+        return {float8_widen(format(type), (uint32_t)bits), float8_widen(format(type), (uint32_t)bits >> 8)};
+    }
+    DEVICE uint64_t narrow(float2 x, int type)
+    {
+        return float8_narrow(format(type), x.y) << 8 | float8_narrow(format(type), x.x);
+    }
+};
+
 /* The narrow floats convert two at a time. */
 template <class Two>
 struct InPairs : Two {

@@ -22,7 +22,7 @@ typedef struct ihipStream_t *hipStream_t;
 #define RCCL_GATHER_SCATTER 1
 #define RCCL_ALLTOALLV 1
 
-/* In this library both are FNUZ encodings. They can be moved, but a reduction of them gives ncclInvalidArgument. */
+/* As in RCCL, these are the FNUZ encodings on gfx90a and gfx942, and OCP's on gfx950. On the CPU they are FNUZ. */
 #define ncclFp8E4M3 ncclFloat8e4m3
 #define ncclFp8E5M2 ncclFloat8e5m2
 
