@@ -209,7 +209,8 @@ void comm_release(tutti_comm *comm, const char *how)
     global_lock_drop(&graves_lock);
 }
 
-/* A graph may be replayed after we are gone. Its kernels then find the state failed, and leave the heaps alone. */
+/* A graph may be replayed after we are gone. Its kernels then find that the state is not theirs, and leave the heaps
+ * alone. */
 static void drain(tutti_comm *comm)
 {
     if (!atomic_load(&comm->made) || !comm_is_asynchronous(comm) || await_work(comm) != TUTTI_OK)
@@ -217,7 +218,7 @@ static void drain(tutti_comm *comm)
     fault_check(comm);
     struct progress failed[MAX_BLOCKS];
     for (int block = 0; block < MAX_BLOCKS; block++)
-        failed[block] = (struct progress){.failed = 1, .launches = UINT64_MAX / 2};
+        failed[block] = (struct progress){.owner = NO_OWNER, .launches = UINT64_MAX / 2};
     comm->device->backend->copy(comm->device, comm->context.state->progress, failed, sizeof failed);
     fault_alarm(comm);
     await_work(comm);

@@ -110,8 +110,13 @@ static void shape_domains(tutti_comm *comm, const struct card *cards)
     comm->chooser.domain = paths_shape(paths, widest_domain(paths->cluster), wishes);
     comm->chooser.cluster = paths->cluster;
     comm->far = (struct far){.layout = domain->far, .rank = comm->rank};
-    comm->context = (struct context){comm->queue->state, NULL, domain->layout, paths->member, paths->member_count,
-                                     domain->max_blocks, {0}};
+    static atomic_uint serials;
+    comm->context = (struct context){.state = comm->queue->state,
+                                     .layout = domain->layout,
+                                     .rank = paths->member,
+                                     .size = paths->member_count,
+                                     .max_blocks = domain->max_blocks,
+                                     .serial = atomic_fetch_add(&serials, 1) + 1};
 }
 
 static tutti_status form_domains(tutti_comm *comm, const struct card *cards, struct deadline deadline)
@@ -152,6 +157,7 @@ static tutti_status write_state(tutti_comm *comm)
     }
     for (int block = 0; block < MAX_BLOCKS; block++) {
         state->progress[block].sequence = FIRST_SEQUENCE;
+        state->progress[block].owner = comm->context.serial;
         memset(&state->progress[block].round, FIRST_COUNTER_BYTE, sizeof(uint64_t));
     }
     memset(state->sent, FIRST_COUNTER_BYTE, sizeof state->sent);

@@ -3,6 +3,7 @@
 #define TUTTI_COMM_REQUEST_H
 
 #include "comm/comm.h"
+#include "kernels/quick_arguments.h"
 
 /* One side of an all_to_all_v, in elements. */
 struct shares {
@@ -56,6 +57,7 @@ struct kernel_launch {
     union {
         struct packets_arguments packets;
         struct quick_arguments quick;
+        struct quick_staged_arguments quick_staged;
         struct batch_arguments batch;
         struct staged_arguments staged;
         struct plan_arguments plan;
@@ -66,8 +68,8 @@ struct kernel_launch {
 /* Builds a launch for the first of these collectives, and for those after it that can share it. Returns how many. */
 int work_build(const struct request *requests, int count, struct kernel_launch *launch);
 
-/* Replaces a launch of packets with a quick one, if the call allows. */
-void quick_build(const struct request *request, struct work work, struct kernel_launch *launch);
+/* False, with the launch as it was, if no quick kernel can do the work. */
+bool quick_build(const struct request *request, const struct work *work, struct kernel_launch *launch);
 
 /* For a request whose way is a plan: the first finds or installs its program, and the second builds its launch. */
 tutti_status programs_prepare(struct request *request);

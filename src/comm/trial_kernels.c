@@ -68,6 +68,7 @@ static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct
     own->chooser.domain = *shape;
     own->chooser.domain.size = own->size = paths->member_count;
     own->rank = paths->member;
+    own->heaps = comm->heaps;
     own->context = (struct context){.state = own->queue->state,
                                     .heap = comm->heaps.of[own->rank].address,
                                     .layout = shape->layout,

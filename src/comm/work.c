@@ -101,19 +101,22 @@ int work_build(const struct request *requests, int count, struct kernel_launch *
     if (count > 1 && requests[0].schedule.small && requests[1].schedule.small)
         return build_batch(requests, count, launch);
 
-    /* Both kinds of arguments begin alike. */
     const struct schedule *schedule = &request->schedule;
-    launch->staged.context = request->comm->context;
-    describe_work(request, &launch->staged.work);
     const bool staged = variant_is_staged(schedule->variant);
-    launch->kernel = (staged ? KERNEL_STAGED : KERNEL_PACKETS) + arithmetic_of(launch->staged.work.type);
-    launch->staged.offers = staged && offer_buffers(request, &launch->staged);
-    const struct route *route = &launch->staged.work.route;
-    bool idle = request->comm->size == 1 && !route->keeps && !route->sources;
-    launch->grid = (struct grid){idle ? 0 : schedule->blocks, schedule->threads};
+    struct work work;
+    describe_work(request, &work);
+    const bool offers = staged && offer_buffers(request, &launch->staged);
+    const bool idle = request->comm->size == 1 && !work.route.keeps && !work.route.sources;
     launch->microseconds = idle ? 0 : schedule->microseconds;
-    log_choice(request, launch->staged.offers ? ", direct if all ranks' buffers are registered" : "");
-    if (!request->comm->context.trace.memory) /* the quick kernel records nothing */
-        quick_build(request, launch->packets.work, launch);
+    log_choice(request, offers ? ", direct if all ranks' buffers are registered" : "");
+    if (!offers && quick_build(request, &work, launch))
+        return 1;
+
+    /* Both kinds of arguments begin alike. */
+    launch->staged.context = request->comm->context;
+    launch->staged.work = work;
+    launch->staged.offers = offers;
+    launch->kernel = (staged ? KERNEL_STAGED : KERNEL_PACKETS) + arithmetic_of(work.type);
+    launch->grid = (struct grid){idle ? 0 : schedule->blocks, schedule->threads};
     return 1;
 }

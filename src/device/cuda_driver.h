@@ -74,9 +74,7 @@
     X(GraphDestroy, 10000)                    \
     X(GraphAddEventRecordNode, 11010)         \
     X(GraphAddDependencies, 12030)            \
-    X(GraphRemoveDependencies, 12030)         \
-    X(UserObjectCreate, 11030)                \
-    X(GraphRetainUserObject, 11030)
+    X(GraphRemoveDependencies, 12030)
 
 #define CUDA_DRIVER_FIELD(name, version) PFN_cu##name##_v##version name;
 struct cuda_driver {

@@ -107,15 +107,6 @@ static tutti_status move_node(void *graph, void *node, void *was_after, void *no
     return CUDA_TRY(status, GraphAddDependencies, graph, &(CUgraphNode){now_after}, &moved, NULL, 1);
 }
 
-static tutti_status hold_for_graph(struct gpu_queue *queue, void *graph)
-{
-    CUuserObject hold = NULL;
-    tutti_status status = CUDA_CALL(UserObjectCreate, &hold, queue, let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-    if (status == TUTTI_OK)
-        atomic_fetch_add(&queue->holders, 1);
-    return CUDA_TRY(status, GraphRetainUserObject, graph, hold, 1, CU_GRAPH_USER_OBJECT_MOVE);
-}
-
 const struct stream_functions cuda_streams = {capture_of, begin, end, link_streams, side_stream, poll_queue};
 
 /* ---- Kernels ---- */

@@ -73,8 +73,8 @@ struct allocation {
     uint64_t id;
 };
 
-/* What one communicator launches through. Its two memories stay valid while a graph that was captured through it
- * lives, even after it is closed. */
+/* What one communicator launches through. On a GPU its two memories stay valid after it is closed, for the sake
+ * of graphs, but another queue may get them. */
 struct queue {
     struct device *device;
     void *state;           /* in the device's memory */

@@ -5,7 +5,8 @@
  * the same as last time. A graph begins by waiting for it and ends by recording it. We never see a replay, so once
  * there has been a graph, every eager launch waits.
  *
- * Queues are pooled and never freed: freeing would wait for other communicators' kernels, and graphs may outlive us. */
+ * Queues are pooled and never freed: freeing would wait for other communicators' kernels, and graphs may outlive us.
+ * A graph does not hold its queue. A user object could do that, but costs every replay up to 45 us. */
 #ifndef TUTTI_DEVICE_GPU_QUEUE_H
 #define TUTTI_DEVICE_GPU_QUEUE_H
 
@@ -29,7 +30,7 @@ struct capture {
 struct gpu_queue {
     struct queue queue;
     struct gpu_queue *next;
-    atomic_int holders;  /* the communicator, and each graph */
+    atomic_bool taken;
     void *latest, *link; /* events */
     void *side;          /* a stream */
 
@@ -85,9 +86,6 @@ static tutti_status capture_wait(void *stream, void *event);
 static tutti_status add_record(void *graph, void *after, void *event, void **node);
 static tutti_status move_node(void *graph, void *node, void *was_after, void *now_after);
 
-/* Adds a holder, and calls let_go() when the graph is destroyed and has stopped running. */
-static tutti_status hold_for_graph(struct gpu_queue *queue, void *graph);
-
 /* ---- The pool ---- */
 
 /* The watches are our own pages, pinned: the driver's would vanish under our threads when the device is reset. They are
@@ -124,7 +122,7 @@ static tutti_status take_queue(struct device *device, struct gpu_queue **pool, s
                                struct queue **taken)
 {
     struct gpu_queue *queue = *pool;
-    while (queue && atomic_load(&queue->holders)) /* pairs with let_go() */
+    while (queue && atomic_load(&queue->taken)) /* pairs with let_go() */
         queue = queue->next;
     tutti_status status = queue ? TUTTI_OK : grow_pool(device, pool, state_bytes, watch_bytes);
     if (status != TUTTI_OK)
@@ -141,14 +139,14 @@ static tutti_status take_queue(struct device *device, struct gpu_queue **pool, s
     memset(queue->queue.watch, 0, watch_bytes);
     memset(queue->captures, 0, sizeof queue->captures);
     queue->launched = queue->captured = false;
-    atomic_store(&queue->holders, 1);
+    atomic_store(&queue->taken, true);
     *taken = &queue->queue;
     return TUTTI_OK;
 }
 
-static void let_go(void *queue)
+static void let_go(struct queue *queue)
 {
-    atomic_fetch_sub(&gpu_queue_of(queue)->holders, 1);
+    atomic_store(&gpu_queue_of(queue)->taken, false);
 }
 
 /* ---- Captures ---- */
@@ -173,11 +171,7 @@ static tutti_status begin_in_graph(struct gpu_queue *queue, void *stream, uint64
     queue->open = &queue->captures[queue->captures_seen++ % OPEN_CAPTURES];
     *queue->open = (struct capture){.id = id};
     queue->captured = mixing;
-    struct frontier frontier = {0};
-    tutti_status status = find_frontier(stream, &frontier);
-    if (status == TUTTI_OK)
-        status = hold_for_graph(queue, frontier.graph);
-    return status == TUTTI_OK && mixing ? capture_wait(stream, queue->latest) : status;
+    return mixing ? capture_wait(stream, queue->latest) : TUTTI_OK;
 }
 
 static tutti_status end_in_graph(struct gpu_queue *queue, void *stream)

@@ -115,15 +115,6 @@ static tutti_status move_node(void *graph, void *node, void *was_after, void *no
     return HIP_TRY(status, GraphAddDependencies, graph, &now_after, &node, 1);
 }
 
-static tutti_status hold_for_graph(struct gpu_queue *queue, void *graph)
-{
-    void *hold = NULL;
-    tutti_status status = HIP_CALL(UserObjectCreate, &hold, queue, let_go, 1, HIP_NO_DESTRUCTOR_SYNC);
-    if (status == TUTTI_OK)
-        atomic_fetch_add(&queue->holders, 1);
-    return HIP_TRY(status, GraphRetainUserObject, graph, hold, 1, HIP_USER_OBJECT_MOVE);
-}
-
 /* The queues that this thread has begun and not ended. Its launches at other times take no part in any order. */
 static _Thread_local int begun;
 

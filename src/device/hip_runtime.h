@@ -8,7 +8,7 @@
 
 /* X(ours, AMD's name, value) */
 #define HIP_CONSTANTS(X)                                                     \
-    X(HIP_OK, hipSuccess, 0)                                            \
+    X(HIP_OK, hipSuccess, 0)                                                 \
     X(HIP_ERROR_NO_DEVICE, hipErrorNoDevice, 100)                            \
     X(HIP_ERROR_NOT_READY, hipErrorNotReady, 600)                            \
     X(HIP_ERROR_PEER_ALREADY_ENABLED, hipErrorPeerAccessAlreadyEnabled, 704) \
@@ -28,9 +28,7 @@
     X(HIP_CAPTURE_THREAD_LOCAL, hipStreamCaptureModeThreadLocal, 1)          \
     X(HIP_CAPTURE_RELAXED, hipStreamCaptureModeRelaxed, 2)                   \
     X(HIP_ADD_DEPENDENCIES, hipStreamAddCaptureDependencies, 0)              \
-    X(HIP_SET_DEPENDENCIES, hipStreamSetCaptureDependencies, 1)              \
-    X(HIP_NO_DESTRUCTOR_SYNC, hipUserObjectNoDestructorSync, 1)              \
-    X(HIP_USER_OBJECT_MOVE, hipGraphUserObjectMove, 1)
+    X(HIP_SET_DEPENDENCIES, hipStreamSetCaptureDependencies, 1)
 
 #define HIP_CONSTANT(ours, theirs, value) ours = (value),
 enum { HIP_CONSTANTS(HIP_CONSTANT) };
@@ -121,9 +119,7 @@ static inline void hip_tell_apart(struct hip_uuid *uuid, const char *address)
     X(GraphAddEventWaitNode, (void **node, void *graph, void *const *after, size_t count, void *event)) \
     X(GraphAddEventRecordNode, (void **node, void *graph, void *const *after, size_t count, void *event)) \
     X(GraphAddDependencies, (void *graph, void *const *from, void *const *to, size_t count)) \
-    X(GraphRemoveDependencies, (void *graph, void *const *from, void *const *to, size_t count)) \
-    X(UserObjectCreate, (void **object, void *data, void (*destroy)(void *), unsigned holders, unsigned flags)) \
-    X(GraphRetainUserObject, (void *graph, void *object, unsigned count, unsigned flags))
+    X(GraphRemoveDependencies, (void *graph, void *const *from, void *const *to, size_t count))
 // clang-format on
 
 /* Before ROCm 6.2, hipExtModuleLaunchKernel has only this name of C++'s. */

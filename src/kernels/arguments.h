@@ -29,13 +29,36 @@ SHARED_FUNCTION int arithmetic_of(int type)
     return type <= TUTTI_UINT64 ? type / 2 : type - TUTTI_FLOAT16 + 3 - (type == TUTTI_FLOAT8_E5M2_FNUZ);
 }
 
-/* The first four are a kernel for each arithmetic: a GPU has too few registers for one that can do them all. */
+/* X(name, struct, width): the quick kernels, for each protocol. Each width serves the rank counts above the last. */
+#define FOR_EACH_QUICK_WIDTH(X, name, Type) X(name, Type, 2) X(name, Type, 4) X(name, Type, 8)
+#define FOR_EACH_QUICK(X)                              \
+    FOR_EACH_QUICK_WIDTH(X, int32, Words)              \
+    FOR_EACH_QUICK_WIDTH(X, float16, InPairs<Float16>) \
+    FOR_EACH_QUICK_WIDTH(X, float32, InPairs<Float32>) \
+    FOR_EACH_QUICK_WIDTH(X, bfloat16, InPairs<Bfloat16>)
+
+enum { QUICK_WIDTHS = 3, QUICK_COUNT = 4 * QUICK_WIDTHS };
+
+/* The place in that list, or -1. */
+SHARED_FUNCTION int quick_of(int type, int size)
+{
+    const int kind = type == TUTTI_INT32 || type == TUTTI_UINT32 ? 0
+                     : type == TUTTI_FLOAT16                     ? 1
+                     : type == TUTTI_FLOAT32                     ? 2
+                     : type == TUTTI_BFLOAT16                    ? 3
+                                                                 : -1;
+    return kind < 0 || size > MAX_QUICK_RANKS ? -1 : kind * QUICK_WIDTHS + (size > 2) + (size > 4);
+}
+
+/* The first three are a kernel for each arithmetic: a GPU has too few registers for one that can do them all. */
 enum kernel {
     KERNEL_PACKETS = 0,
     KERNEL_STAGED = ARITHMETIC_COUNT,
-    KERNEL_QUICK = 2 * ARITHMETIC_COUNT, /* only on a GPU */
-    KERNEL_PLAN = 3 * ARITHMETIC_COUNT,
-    KERNEL_BATCH = 4 * ARITHMETIC_COUNT,
+    KERNEL_PLAN = 2 * ARITHMETIC_COUNT,
+    KERNEL_QUICK_PACKETS = 3 * ARITHMETIC_COUNT, /* only on a GPU, like the next two */
+    KERNEL_QUICK_STAGED = KERNEL_QUICK_PACKETS + QUICK_COUNT,
+    KERNEL_QUICK_RAGGED = KERNEL_QUICK_STAGED + QUICK_COUNT,
+    KERNEL_BATCH = KERNEL_QUICK_RAGGED + QUICK_COUNT,
     KERNEL_MESSAGES,
     KERNEL_CLOCK, /* only on a GPU; its argument is the address of a word for the time */
     KERNEL_COUNT
@@ -47,6 +70,7 @@ struct context {
     struct layout layout;
     int32_t rank, size; /* in the domain */
     int32_t max_blocks;
+    uint32_t serial;         /* tells it from the state's other owners */
     struct trace_bank trace; /* with no memory while tracing is off */
 };
 
@@ -68,32 +92,6 @@ struct work {
 struct packets_arguments {
     struct context context;
     struct work work;
-};
-
-/* What a thread of the quick kernel does for its rank. The second hop's bits follow the first's. */
-enum duty {
-    DUTY_SEND = 1,
-    DUTY_AWAIT = 2,
-    DUTY_HOP_SHIFT = 2,
-    DUTY_LOAD = 16,
-    DUTY_STORE = 32,
-    DUTIES_IN_OWN_SLICE = DUTY_AWAIT | DUTY_SEND << DUTY_HOP_SHIFT,
-    DUTIES_IN_THEIR_SLICE = DUTY_LOAD | DUTY_SEND | DUTY_AWAIT << DUTY_HOP_SHIFT | DUTY_STORE,
-};
-
-/* A struct work, chewed. Buffers and sizes are multiples of 4, and the operator is a sum, an average or a copy. */
-struct quick_arguments {
-    struct context context;
-    struct signature signature;
-    const char *send;
-    char *recv;
-    uint64_t duties; /* a byte for each rank */
-    uint32_t total, slice, own_bytes, send_stride, recv_stride, recv_bytes;
-    uint32_t seats;
-    uint32_t box, box_step, box_mask; /* the first hop's is at box + (sequence & box_mask) * box_step */
-    uint32_t row, hop_step;
-    uint32_t shift, hops, fold_hop;
-    int32_t skip, source, type, op;
 };
 
 /* Each call goes to one block. Its `piece` is its whole slice. */

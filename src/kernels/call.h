@@ -5,14 +5,18 @@
 #include "kernels/moves.h"
 #include "kernels/trace.h"
 
-/* False if the communicator has failed or is gone: then the heaps must not be touched. */
+#define NEVER_BEGAN UINT64_MAX /* as a team's `launches` */
+
+/* False if the communicator has failed or is gone: then nothing may be touched but the outputs. */
 DEVICE bool begin_launch(struct team *team)
 {
     const struct progress *progress = &team->context->state->progress[team->block_index];
     team->sequence = progress->sequence;
     team->round = progress->round;
-    team->launches = progress->launches;
-    return !RARELY(progress->failed);
+    const uint64_t launches = progress->launches;
+    const bool owned = progress->owner == team->context->serial;
+    team->launches = owned ? launches : NEVER_BEGAN;
+    return !RARELY(!owned);
 }
 
 /* One block poisons the outputs, once the others have stopped: in place, they could still pass the poison on as data.
@@ -27,7 +31,7 @@ DEVICE_COLD bool becomes_poisoner(struct state *state, uint64_t launch, int inde
     ROLLED for (int other = 0; other < blocks; other++) while (
         load_acquire(&state->progress[other].launches) != launch && nanoseconds() - start < state->timeout)
         pause_between_polls(state, &spins, start);
-    ROLLED for (int block = 0; block < MAX_BLOCKS; block++) state->progress[block].failed = 1;
+    ROLLED for (int block = 0; block < MAX_BLOCKS; block++) state->progress[block].owner = NO_OWNER;
     return true;
 }
 
@@ -36,6 +40,8 @@ DEVICE bool end_launch(const struct team *team, bool ok, uint32_t calls, uint32_
 {
     struct state *state = team->context->state;
     bool failed = block_any(!ok);
+    if (RARELY(failed) && block_any(team->launches == NEVER_BEGAN))
+        return team->block_index == 0;
     ROLLED for (int i = team->block_index + team->block_thread * team->blocks; i < team->context->max_blocks;
                 i += team->block_threads * team->blocks)
     {

@@ -39,7 +39,7 @@ DEVICE struct port open_port(const struct team *team, const struct plan_argument
                              uint32_t round)
 {
     const struct layout *layout = &team->context->layout;
-    const uint32_t staging = layout_staging_half(layout, team->sequence);
+    const uint32_t staging = layout_staging_half(layout, team->round);
     struct port port = {NULL, round * term.messages + term.message, 0, 0, 0, 0, 0};
     port.channel = team->index * arguments->channels + term.index;
     port.peer = term.peer;
@@ -191,7 +191,7 @@ DEVICE void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan
          (!meets || team->thread != 0 || close_meeting(team, arguments, call));
     if (docked)
         ok = far_end(team, &arguments->far, call, ok, 1);
-    if (end_launch(team, ok, 1, arguments->messages))
+    if (end_launch(team, ok, 1, arguments->messages | 1)) /* an odd count swaps the staging halves */
         poison(team, arguments->recv, arguments->recv_bytes);
     trace_end(team, ok);
 }

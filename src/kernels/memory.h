@@ -92,10 +92,14 @@ struct watch {
 /* All blocks hold the same values between launches. A copy each spares them from counting who has finished. */
 struct progress {
     alignas(64) uint64_t sequence; /* of the next collective */
-    uint64_t failed;               /* not 0: kernels only poison their outputs, and leave the heaps alone */
+    uint64_t owner;                /* unless it is their context's, kernels only poison their outputs */
     uint64_t round;                /* staged rounds so far */
     uint64_t launches;
 };
+
+/* The owner of a state whose communicator has failed or is gone. A graph may outlive it, and even see the state go to
+ * another. */
+#define NO_OWNER UINT64_MAX
 
 enum { MAX_REGIONS = 1024 };
 

@@ -1,9 +1,10 @@
 /* Routes on raw bytes, for large calls. Team t works with team t of every peer, in rounds: it fills in its table, and
  * moves what that says.
  *
- * Staged: in round i a team pushes piece i, folds piece i - 1 and drains piece i - 2, and then the teams meet. One
- * meeting thus says both "your boxes are full" and "mine are free again", and two copies of each box suffice. While one
- * team waits, the block's others keep the links busy.
+ * Staged: in a round a team drains one piece, folds the next and pushes a third, and then the teams meet. It writes to
+ * one half of the staging region and reads from the other, and they swap. So one meeting says both "your boxes are
+ * full" and "mine are free again". While one team waits, the block's others keep the links busy. The halves go on
+ * swapping from call to call, so that the same few lines stay in the cache.
  *
  * Direct, on registered buffers: a fold reads the peers' send buffers and writes their receive buffers; without one, a
  * push does. The signatures said that the buffers are ready. One meeting at the end says that everyone is done. */
@@ -13,36 +14,44 @@
 #include "kernels/enclosures.h"
 #include "kernels/steps.h"
 
-/* If `meets`, after a team_sync(): each store pairs with the peer's wait. A direct call also waits on a peer that has
- * withdrawn, until the host has learnt why. */
+/* After a team_sync(). It pairs with the load in the next. */
+DEVICE void tell_round(const struct team *team, char *peer_heap, uint64_t round)
+{
+    store_release(&header(peer_heap)->rounds[team->index][team->rank].value, round);
+}
+
+DEVICE bool has_told_round(const struct team *team, int peer, uint64_t round)
+{
+    return has_reached(load_acquire(&header(team->context->heap)->rounds[team->index][peer].value), round);
+}
+
+/* A direct call also waits on a peer that has withdrawn, until the host has learnt why. */
 DEVICE bool meet(const struct team *team, struct call call, bool meets, uint64_t round, bool direct)
 {
     FOR_EACH_BY_HERALD (team, peer, meets ? team->size : 0)
         if (peer != team->rank)
-            store_release(&header(heap_of(team->context, peer))->rounds[team->index][team->rank].value, round);
+            tell_round(team, heap_of(team->context, peer), round);
     const struct heap *heap = header(team->context->heap);
     FOR_EACH_BY_HERALD (team, peer, team->size) {
-        for (struct wait wait = {0, 0};
-             peer != team->rank &&
-             ((meets && !has_reached(load_acquire(&heap->rounds[team->index][peer].value), round)) ||
-              (direct && peek(&heap->withdrawn[peer].value)));)
+        for (struct wait wait = {0, 0}; peer != team->rank && ((meets && !has_told_round(team, peer, round)) ||
+                                                               (direct && peek(&heap->withdrawn[peer].value)));)
             if (!keep_waiting(call, &wait, peer))
                 return false;
     }
     return true;
 }
 
-/* It is empty past the last, as it is if `n` has wrapped. */
+/* It is empty past the last. */
 DEVICE struct piece nth_piece(const struct team *team, const struct route *route, uint32_t bytes, uint32_t n)
 {
     return piece_at(route, ((uint64_t)n * team->count + team->index) * bytes, bytes);
 }
 
-DEVICE struct box staging_box(const struct team *team, const struct work *work, int hop, uint32_t n)
+/* Where a hop, counted from 0, is written in that round. */
+DEVICE struct box staging_box(const struct team *team, struct rounds rounds, uint32_t row, uint32_t round, int hop)
 {
-    uint32_t region = layout_staging_half(&team->context->layout, team->sequence);
-    struct box box = {region + ((team->index * work->route.hops + hop) * 2 + n % 2) * team->size * work->row,
-                      work->row};
+    const uint32_t boxes = boxes_in_round(rounds), index = team->index * boxes + (hop & (boxes - 1));
+    struct box box = {layout_staging_half(&team->context->layout, team->round + round) + index * team->size * row, row};
     return box;
 }
 
@@ -50,31 +59,33 @@ DEVICE struct box staging_box(const struct team *team, const struct work *work, 
 DEVICE void aim_staged(const struct team *team, const struct work *work, uint32_t round)
 {
     const struct route *route = &work->route;
+    const struct rounds rounds = route_rounds(route, work->pieces);
     struct table *table = team->table;
-    const uint32_t folded = round - route->fold_hop, drained = round - route->hops;
+    const uint32_t pushed = piece_in_round(rounds, round, 0), folded = piece_in_round(rounds, round, route->fold_hop),
+                   drained = piece_in_round(rounds, round, route->hops);
     const int last = route->hops - 1;
     FOR_EACH_BY_WARP (team, 0, i, route->pushes.count)
-        table->pushes[i] =
-            nth_push(team, work, i, nth_piece(team, route, work->piece, round), staging_box(team, work, 0, round));
+        table->pushes[i] = nth_push(team, work, i, nth_piece(team, route, work->piece, pushed),
+                                    staging_box(team, rounds, work->row, round, 0));
     FOR_EACH_BY_WARP (team, 1, i, route->sources) {
         int rank = route->first_source + i;
-        table->sources[i] = rank == team->rank
-                                ? in_send(work->send, route, rank, nth_piece(team, route, work->piece, folded))
-                                : team->context->heap + row_of(staging_box(team, work, 0, folded), rank);
+        table->sources[i] =
+            rank == team->rank ? in_send(work->send, route, rank, nth_piece(team, route, work->piece, folded))
+                               : team->context->heap + row_of(staging_box(team, rounds, work->row, round - 1, 0), rank);
     }
     FOR_EACH_BY_WARP (team, 2, i, route->relays.count)
         table->targets[i] = heap_of(team->context, nth_peer(route->relays, i, team->size)) +
-                            row_of(staging_box(team, work, last, folded), team->rank);
+                            row_of(staging_box(team, rounds, work->row, round, last), team->rank);
     FOR_EACH_BY_WARP (team, 3, i, route->drains.count)
         table->drains[i] = nth_drain(team, work, i, nth_piece(team, route, work->piece, drained),
-                                     staging_box(team, work, last, drained));
+                                     staging_box(team, rounds, work->row, round - 1, last));
     FOR_EACH_BY_WARP (team, 4, once, 1) {
         table->folding = describe_fold(team, work, route, nth_piece(team, route, work->piece, folded));
         table->target_count = route->relays.count;
     }
     FOR_EACH_BY_WARP (team, 5, once, 1) {
-        table->kept = kept_span(team, work, route, nth_piece(team, route, work->piece, round));
-        table->push_count = round < work->pieces ? route->pushes.count : 0;
+        table->kept = kept_span(team, work, route, nth_piece(team, route, work->piece, pushed));
+        table->push_count = pushed < work->pieces ? route->pushes.count : 0;
         table->drain_count = drained < work->pieces ? route->drains.count : 0;
     }
 }
@@ -120,9 +131,9 @@ DEVICE bool is_aligned(const struct team *team, const struct staged_arguments *a
     return !team_any(team, addresses % 16 != 0);
 }
 
-DEVICE uint32_t staged_rounds(const struct work *work)
+DEVICE uint32_t last_round(const struct work *work)
 {
-    return work->pieces + work->route.hops;
+    return route_rounds(&work->route, work->pieces).last;
 }
 
 /* A rank that fails with its buffers on offer takes them back, and leaves the peers time to finish the piece that they
@@ -146,7 +157,7 @@ DEVICE bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const
     const struct work *work = &arguments->work;
     const struct table *table = team->table;
     const bool aligned = is_aligned(team, arguments, direct);
-    const uint32_t last = direct ? arguments->direct_pieces : staged_rounds(work) - 1;
+    const uint32_t last = direct ? arguments->direct_pieces : last_round(work);
     const uint32_t longest = direct ? arguments->direct_piece : work->piece;
     for (uint32_t round = 0;; round++) {
         const struct team fresh = refreshed(team);
@@ -159,13 +170,13 @@ DEVICE bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const
         if (team_any(team, !meet(&fresh, call, meets, team->round + (direct ? 1 : round), direct)))
             return false;
 
+        TRACE_STEP_IF(table->drain_count, &fresh, TRACE_DRAIN, round);
+        copy_from_boxes(&fresh, table->drains, table->drain_count, longest);
+        TRACE_STEP_IF(table->folding.bytes, &fresh, TRACE_FOLD, round);
+        fold_raw(&fresh, arithmetic, aligned);
         TRACE_STEP_IF(table->push_count, &fresh, TRACE_PUSH, round);
         copy_to_boxes(&fresh, table->pushes, table->push_count, longest);
         copy_across(&fresh, table->kept);
-        TRACE_STEP_IF(table->folding.bytes, &fresh, TRACE_FOLD, round);
-        fold_raw(&fresh, arithmetic, aligned);
-        TRACE_STEP_IF(table->drain_count, &fresh, TRACE_DRAIN, round);
-        copy_from_boxes(&fresh, table->drains, table->drain_count, longest);
         if (round == last)
             return check_signatures(&fresh, call);
         team_sync(team);
@@ -185,7 +196,7 @@ DEVICE void run_staged(struct team *team, ARITHMETIC arithmetic, const struct st
                         &arguments->recv, &direct) &&
               move_in_rounds(team, arithmetic, arguments, call, direct);
     trace_end(team, ok);
-    if (!end_launch(team, ok, 1, staged_rounds(work)))
+    if (!end_launch(team, ok, 1, last_round(work)))
         return;
     if (began && arguments->offers)
         withdraw(team);

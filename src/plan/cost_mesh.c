@@ -47,7 +47,7 @@ static void seat_threads(const struct domain *domain, uint64_t slice, struct sch
 {
     const struct processor *processor = links[domain->link].processor;
     const uint64_t warp = 32, most = (uint64_t)domain->block_teams * TEAM_THREADS;
-    uint64_t threads = greatest(divide_up(slice, GPU_PACKET_PAYLOAD), 1) << quick_shift(domain->size);
+    uint64_t threads = greatest(divide_up(slice, GPU_PACKET_PAYLOAD), 1);
     if (!processor->block_seats || domain->size > MAX_QUICK_RANKS || threads > domain->max_blocks * most)
         return;
     schedule->quick_blocks = clamp(divide_up(threads, processor->block_seats), domain->min_blocks, domain->max_blocks);
@@ -93,16 +93,23 @@ static bool schedule_staged(const struct domain *domain, const struct route *rou
     uint64_t teams = blocks * domain->block_teams;
     uint64_t share = greatest(divide_up(route->slice, teams), 1);
 
-    /* Each team has two copies of a box for each hop, with a row for each sender. */
-    uint64_t rows = teams * 2 * greatest(route->hops, 1) * domain->size;
-    uint64_t room = domain->layout.staging_half / rows;
-    uint64_t unit = least(grain, room / 16 * 16);
-    uint64_t deepest = clamp(window_of(domain) / rows, unit, room) / unit * unit;
+    /* In each half, a box has a row for each sender. Only those that are filled count against the window. A team is
+     * fastest where a piece has a vector for each of its threads. */
+    uint64_t room = domain->layout.staging_half / (teams * boxes_in_round(route_rounds(route, 1)) * domain->size);
+    double received = (traffic[0].received + (domain->size - 1) * traffic[1].received) / domain->size;
+    uint64_t filled = teams * ((uint64_t)(received / longer((double)route->slice, 1)) / (1 + route->alternates) + 1);
+    uint64_t unit = least(grain, room / 16 * 16), lap = TEAM_THREADS * 16;
+    uint64_t deepest = clamp(window_of(domain) / (2 * filled), unit, room);
+    deepest -= deepest % (deepest > lap ? lap : unit);
     uint64_t pieces = divide_up(share, domain->size > 1 ? deepest : LONGEST_PIECE);
 
     schedule->blocks = (int)blocks;
     schedule->teams = domain->block_teams;
     schedule->threads = schedule->teams * TEAM_THREADS;
+    if (link->processor->block_seats && domain->size > 1) {
+        schedule->quick_blocks = schedule->blocks;
+        schedule->quick_threads = schedule->threads;
+    }
     schedule->pieces = pieces;
     schedule->piece = schedule->row = round_up(divide_up(share, pieces), unit);
     schedule->microseconds = predict(domain, traffic, true, route->hops, (int)blocks);

@@ -35,12 +35,6 @@ enum {
     CPU_PACKET_PAYLOAD = 2048,
 };
 
-/* In a GPU's quick kernel, each word of a slice has 2 to this power threads. */
-SHARED_FUNCTION uint32_t quick_shift(int size)
-{
-    return size > 4 ? 3 : size > 2 ? 2 : 1;
-}
-
 /* After the header come these regions, in this order. Packets and raw data never share one, or old data could pass for
  * a flag. A call that has a launch to itself needs only two copies of a region: while a rank is in call k, no peer is
  * before k - 1 or past k + 1, and each call uses the half of its parity. */
@@ -62,9 +56,10 @@ SHARED_FUNCTION uint32_t layout_packet_half(const struct layout *layout, uint64_
     return HEAP_HEADER_BYTES + CALL_SLOTS * layout->small_slot + (uint32_t)(sequence % 2) * layout->packet_half;
 }
 
-SHARED_FUNCTION uint32_t layout_staging_half(const struct layout *layout, uint64_t sequence)
+/* These go by the count of rounds, not of calls. A round's half is one that no peer can still be reading. */
+SHARED_FUNCTION uint32_t layout_staging_half(const struct layout *layout, uint64_t round)
 {
-    return layout_packet_half(layout, 0) + 2 * layout->packet_half + (uint32_t)(sequence % 2) * layout->staging_half;
+    return layout_packet_half(layout, 0) + 2 * layout->packet_half + (uint32_t)(round % 2) * layout->staging_half;
 }
 
 SHARED_FUNCTION uint32_t layout_lane_slot(const struct layout *layout, int sender, int lane, uint64_t step)

@@ -72,6 +72,7 @@ static void all_reduce_in_two_hops(struct route *route, const struct shape *call
     push(route, call, EVERYONE);
     fold(route, call, EVERYONE, true, EVERYONE);
     drain(route, call, EVERYONE);
+    route->alternates = true;
 }
 
 static void reduce_scatter(struct route *route, const struct shape *call)

@@ -46,11 +46,36 @@ struct route {
     struct peers pushes, relays, drains;
     uint8_t first_source, sources; /* of the fold; there may be none */
     uint8_t skip;                  /* has no slice: left out of EVERYONE, except as a source of a fold */
-    uint8_t stores;                /* the fold's result goes to the receive buffer too */
+    uint8_t stores : 1;            /* the fold's result goes to the receive buffer too */
+    uint8_t alternates : 1;        /* staged, its hops take turns: each keeps every link busy by itself */
     uint8_t hops;                  /* on all ranks alike, as is the next */
     uint8_t fold_hop : 7;          /* how many hops come before the fold, or NOBODY if no rank folds */
     uint8_t keeps : 1;             /* this rank's slice is copied across; with no slice, the whole buffer */
 };
+
+/* A staged call goes in rounds, with a meeting between each two. */
+struct rounds {
+    uint32_t pieces, last;
+    uint32_t hops, alternates;
+};
+
+SHARED_FUNCTION struct rounds route_rounds(const struct route *route, uint32_t pieces)
+{
+    struct rounds rounds = {pieces, ((pieces - 1) << route->alternates) + route->hops, route->hops, route->alternates};
+    return rounds;
+}
+
+/* The piece that has made this many hops when the round begins. It is past the last if there is none. */
+SHARED_FUNCTION uint32_t piece_in_round(struct rounds rounds, uint32_t round, uint32_t hops)
+{
+    return round < hops || (round - hops) & rounds.alternates ? rounds.pieces : (round - hops) >> rounds.alternates;
+}
+
+/* The boxes that a team fills in a round. */
+SHARED_FUNCTION uint32_t boxes_in_round(struct rounds rounds)
+{
+    return rounds.hops > 1 && !rounds.alternates ? 2 : 1;
+}
 
 struct shape {
     tutti_collective collective;

@@ -209,28 +209,3 @@ int hipGraphRemoveDependencies(void *graph, void *const *from, void *const *to, 
 {
     HIP_RETURN(graph && count == 1 ? standin_remove_edge(*from, *to) : STANDIN_NOT_SUPPORTED);
 }
-
-/* One that is to be moved into a graph. */
-struct user_object {
-    void (*destroy)(void *);
-    void *data;
-};
-
-int hipUserObjectCreate(void **object, void *data, void (*destroy)(void *), unsigned holders, unsigned flags)
-{
-    struct user_object *made = holders == 1 && flags == HIP_NO_DESTRUCTOR_SYNC ? malloc(sizeof *made) : NULL;
-    if (made)
-        *made = (struct user_object){destroy, data};
-    *object = made;
-    return noted(made ? STANDIN_OK : STANDIN_INVALID_VALUE);
-}
-
-int hipGraphRetainUserObject(void *graph, void *object, unsigned count, unsigned flags)
-{
-    struct user_object *own = object;
-    if (count != 1 || flags != HIP_USER_OBJECT_MOVE)
-        return noted(STANDIN_NOT_SUPPORTED);
-    standin_attach(graph, own->destroy, own->data);
-    free(own);
-    return STANDIN_OK;
-}

@@ -176,6 +176,27 @@ static void a_replay_after_destroy_poisons_its_output(struct team *team)
     }
 }
 
+/* The new communicator gets the state that the old one's graphs still point to. */
+static void a_stale_replay_spares_the_next_communicator(struct team *team)
+{
+    struct call stale[] = {call_all_reduce(100), call_all_reduce(500009)};
+    calls_prepare(team, stale, 2);
+    void *graphs[] = {capture(team, &stale[0]), capture(team, &stale[1])};
+    CHECK_OK(tutti_comm_destroy(team_swap(team, NULL)));
+    team_reconnect(team);
+    for (int i = 0; i < 2; i++) {
+        if (team->rank == 0) {
+            graph_launch(graphs[i], team->stream);
+            call_verify_poisoned(team, &stale[i]);
+        }
+        graph_destroy(graphs[i]);
+        struct call fresh = call_all_reduce(100);
+        call_prepare(team, &fresh);
+        CHECK_OK(call_try(team, &fresh, team->stream));
+        call_verify(team, &fresh);
+    }
+}
+
 static void synchronize_waits_for_replays_without_mixing(struct team *team)
 {
     setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", 1);
@@ -241,6 +262,7 @@ const struct test streams_tests[] = {
     {GPU_TEST(replays_mix_with_eager_calls_and_other_streams), .ranks = {3}, .hosts = "aab"},
     {GPU_TEST(the_last_stream_may_be_destroyed), .ranks = {2}},
     {GPU_TEST(one_group_may_span_streams), .ranks = {2}},
+    {GPU_TEST(a_stale_replay_spares_the_next_communicator), .ranks = {2}},
     {GPU_TEST(a_replay_after_destroy_poisons_its_output), .ranks = {2}, .hosts = "ab"},
     {GPU_TEST(synchronize_waits_for_replays_without_mixing), .ranks = {2}},
     {GPU_TEST(a_graph_outlives_its_registration), .ranks = {2}, .meshes = true},

@@ -153,29 +153,6 @@ static CUresult GraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, 
     return !graph || edges || count != 1 ? CUDA_ERROR_NOT_SUPPORTED : standin_remove_edge(*NODES(from), *NODES(to));
 }
 
-/* One that is to be moved into a graph. */
-struct CUuserObject_st {
-    CUhostFn destroy;
-    void *object;
-};
-
-static CUresult UserObjectCreate(CUuserObject *made, void *object, CUhostFn destroy, unsigned count, unsigned flags)
-{
-    if (count != 1 || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC || !(*made = malloc(sizeof **made)))
-        return CUDA_ERROR_INVALID_VALUE;
-    **made = (struct CUuserObject_st){destroy, object};
-    return CUDA_SUCCESS;
-}
-
-static CUresult GraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
-{
-    if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE)
-        return CUDA_ERROR_NOT_SUPPORTED;
-    standin_attach(GRAPH(graph), object->destroy, object->object);
-    free(object);
-    return CUDA_SUCCESS;
-}
-
 const struct entry stream_entries[] = {ENTRY(MemcpyAsync, 4000),
                                        ENTRY(MemsetD8Async, 3020),
                                        ENTRY(StreamCreate, 2000),
@@ -199,6 +176,4 @@ const struct entry stream_entries[] = {ENTRY(MemcpyAsync, 4000),
                                        ENTRY(GraphAddEventRecordNode, 11010),
                                        ENTRY(GraphAddDependencies, 12030),
                                        ENTRY(GraphRemoveDependencies, 12030),
-                                       ENTRY(UserObjectCreate, 11030),
-                                       ENTRY(GraphRetainUserObject, 11030),
                                        {0}};

@@ -10,15 +10,10 @@ struct standin_node {
     bool seen;
 };
 
-struct attachment {
-    void (*destroy)(void *);
-    void *object;
-};
-
 struct standin_graph {
     struct standin_graph *next_open;
     int holders;
-    struct list nodes, attachments;
+    struct list nodes;
     struct task *latest; /* launch */
 
     /* Of its capture. */
@@ -231,14 +226,6 @@ int standin_remove_edge(struct standin_node *from, struct standin_node *to)
 
 /* ---- Life ---- */
 
-void standin_attach(struct standin_graph *graph, void (*destroy)(void *), void *object)
-{
-    LOCKED;
-    struct attachment *attachment = grab(sizeof *attachment);
-    *attachment = (struct attachment){destroy, object};
-    list_add(&graph->attachments, attachment);
-}
-
 void standin_hold_graph(struct standin_graph *graph)
 {
     LOCKED;
@@ -249,16 +236,10 @@ void graph_drop(struct standin_graph *graph)
 {
     if (--graph->holders)
         return;
-    for (size_t i = 0; i < graph->attachments.count; i++) {
-        struct attachment *attachment = graph->attachments.items[i];
-        attachment->destroy(attachment->object);
-        free(attachment);
-    }
     for (size_t i = 0; i < graph->nodes.count; i++) {
         list_clear(&((struct standin_node *)graph->nodes.items[i])->after);
         free(graph->nodes.items[i]);
     }
-    list_clear(&graph->attachments);
     list_clear(&graph->nodes);
     task_keep(&graph->latest, NULL);
     free(graph);

@@ -59,7 +59,8 @@ struct standin_kernel {
         const struct name##_arguments *arguments = memory;         \
         run;                                                       \
     }
-PLAY(quick, run_quick(team, arguments))
+PLAY(quick, run_quick_packets(team, arguments))
+PLAY(quick_staged, run_quick_staged(team, arguments))
 PLAY(packets, run_packets(team, 0, arguments))
 PLAY(staged, run_staged(team, 0, arguments))
 PLAY(plan, struct window window; window.steps[0].sources = 0; run_plan(team, 0, arguments, &window))
@@ -68,6 +69,8 @@ PLAY(messages, run_messages(team, arguments))
 
 #define KERNEL(name, has_teams) {"tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
 static const struct standin_kernel kernels[] = {
+    KERNEL(quick_staged, true),
+    {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
     KERNEL(quick, false),
     KERNEL(packets, false),
     KERNEL(staged, true),
@@ -126,7 +129,7 @@ static bool reaches_its_memory(int ordinal, const struct context *context)
     const struct state *state = context->state;
     if (!is_addressable(ordinal, state, sizeof *state) || !is_addressable(ordinal, state->watch, sizeof *state->watch))
         return false;
-    for (int rank = 0; rank < context->size && rank < MAX_RANKS && !state->progress[0].failed; rank++)
+    for (int rank = 0; rank < context->size && rank < MAX_RANKS && state->progress[0].owner == context->serial; rank++)
         if (state->heaps[rank] && !is_addressable(ordinal, state->heaps[rank], 1))
             return false;
     return true;

@@ -1,94 +1,130 @@
-/* kernels/gpu/quick.cuh, which only a GPU can run, for kernels.c. One thread takes all of a block's seats through each
- * hop. */
+/* What a GPU's quick kernels do with their arguments (kernels/quick_arguments.h), for kernels.c, where one thread plays
+ * a team. */
 #ifndef TUTTI_TESTS_STANDIN_QUICK_H
 #define TUTTI_TESTS_STANDIN_QUICK_H
 
-#include "kernels/call.h"
+#include "kernels/quick_arguments.h"
+#include "kernels/staged.h"
 
-enum { MOST_SEATS = MAX_BLOCK_TEAMS * TEAM_THREADS };
+#define FOR_EACH_IN(mask, rank)                        \
+    for (int rank = 0; rank < MAX_QUICK_RANKS; rank++) \
+        if ((mask) >> rank & 1)
 
-struct seat {
-    int place;
-    uint32_t at, duties, bytes;
-    char *recv;
-    uint64_t word;
-};
+enum { COLUMN_BYTES = 512 };
+typedef char column[MAX_QUICK_RANKS][COLUMN_BYTES];
 
-static struct seat take_seat(const struct quick_arguments *arguments, uint32_t thread)
+static void blend_column(const struct quick_arguments *arguments, struct stage stage, column registers, uint32_t bytes)
 {
-    const int place = (int)(thread & ((1U << arguments->shift) - 1));
-    const uint32_t at = (thread >> arguments->shift) * GPU_PACKET_PAYLOAD, slice = place - (place > arguments->skip);
-    const uint32_t start = slice * arguments->send_stride + at;
-    struct seat seat = {place, at, (uint32_t)(arguments->duties >> 8 * place), 0, NULL, 0};
-    if (start < arguments->total && at < arguments->slice)
-        seat.bytes = least(least(arguments->total - start, arguments->slice - at), GPU_PACKET_PAYLOAD);
-    seat.duties &= (seat.bytes ? DUTIES_IN_THEIR_SLICE : 0) | (at < arguments->own_bytes ? DUTIES_IN_OWN_SLICE : 0);
-    if (seat.duties & DUTY_LOAD)
-        memcpy(&seat.word, arguments->send + start, seat.bytes);
-    if (seat.duties & DUTY_STORE)
-        seat.recv = arguments->recv + (slice * arguments->recv_stride + at);
-    return seat;
-}
-
-static void fold_group(const struct team *team, const struct quick_arguments *arguments, struct seat *group)
-{
-    uint64_t result = group[arguments->source].word;
+    const int size = arguments->context.size;
     const void *sources[MAX_QUICK_RANKS];
-    for (int rank = 0; rank < team->size; rank++)
-        sources[rank] = &group[rank].word;
-    const struct fold fold = {sources, team->size, (void *[]){&result}, 1, NULL, sizeof result, team->size};
-    if (arguments->op != OP_COPY)
-        fold_select(FOLD_PORTABLE, arguments->type, arguments->op)(&fold);
-    for (int place = 0; place < 1 << arguments->shift; place++)
-        group[place].word = result;
+    char result[COLUMN_BYTES];
+    for (int rank = 0; rank < size; rank++)
+        sources[rank] = registers[rank];
+    const struct fold fold = {sources, size, (void *[]){result}, 1, NULL, bytes, size};
+    if (stage.blend == BLEND_SUM)
+        fold_select(FOLD_PORTABLE, arguments->type, arguments->averages ? TUTTI_AVG : TUTTI_SUM)(&fold);
+    else
+        memcpy(result, registers[__builtin_ctz(stage.loads | stage.awaits)], bytes);
+    for (int rank = 0; rank < size; rank++)
+        memcpy(registers[rank], result, bytes);
 }
 
-static bool play_hop(const struct team *team, const struct quick_arguments *arguments, struct call call,
-                     struct seat *seats, uint32_t hop)
+static bool play_word(const struct team *team, const struct quick_arguments *arguments, struct call call, uint32_t at)
 {
-    const uint32_t flag = packet_flag(call.sequence), shift = (hop - 1) * DUTY_HOP_SHIFT;
-    const uint32_t box = arguments->box + ((uint32_t)call.sequence & arguments->box_mask) * arguments->box_step +
-                         (hop - 1) * arguments->hop_step;
-    for (struct seat *seat = seats; seat < seats + arguments->seats; seat++) {
-        if (!(seat->duties >> shift & DUTY_SEND))
-            continue;
-        char *to = heap_of(team->context, seat->place) + box + packed_size(seat->at) + team->rank * arguments->row;
-        pack(team, (struct span){(char *)&seat->word, to, sizeof seat->word, seat->place}, flag);
+    const uint32_t flag = packet_flag(call.sequence), row = arguments->row;
+    uint32_t box =
+        arguments->box + ((uint32_t)call.sequence & arguments->box_mask) * arguments->box_step + packed_size(at);
+    uint32_t slices[MAX_QUICK_RANKS], bytes[MAX_QUICK_RANKS], present = 0;
+    column registers;
+    for (int rank = 0; rank < team->size; rank++) {
+        slices[rank] = rank - (rank > arguments->skip);
+        bytes[rank] = up_to(arguments->total, slices[rank] * arguments->send_stride + at,
+                            up_to(arguments->slice, at, GPU_PACKET_PAYLOAD));
+        present |= (bytes[rank] > 0) << rank;
+        memset(registers[rank], 0, GPU_PACKET_PAYLOAD);
     }
-    for (struct seat *seat = seats; seat < seats + arguments->seats; seat++) {
-        const char *from = team->context->heap + box + packed_size(seat->at) + seat->place * arguments->row;
-        if (seat->duties >> shift & DUTY_AWAIT &&
-            !unpack(team, call, (struct span){from, (char *)&seat->word, sizeof seat->word, seat->place}, flag))
-            return false;
+    const uint32_t own = present >> team->rank & 1 ? UINT32_MAX : 0;
+    FOR_EACH_IN(arguments->stages[0].loads & present, rank)
+    memcpy(registers[rank], arguments->send + slices[rank] * arguments->send_stride + at, bytes[rank]);
+    for (int hop = 1; hop <= arguments->hops; hop++, box += team->size * row) {
+        FOR_EACH_IN(arguments->stages[hop - 1].sends & (hop == 1 ? present : own), rank)
+        {
+            char *to = arguments->heaps[rank] + box + team->rank * row;
+            pack(team, (struct span){registers[rank], to, GPU_PACKET_PAYLOAD, rank}, flag);
+        }
+        FOR_EACH_IN(arguments->stages[hop].awaits & (hop == 1 ? own : present), rank)
+        {
+            const char *from = team->context->heap + box + rank * row;
+            if (!unpack(team, call, (struct span){from, registers[rank], GPU_PACKET_PAYLOAD, rank}, flag))
+                return false;
+        }
+        if (arguments->stages[hop].blend)
+            blend_column(arguments, arguments->stages[hop], registers, GPU_PACKET_PAYLOAD);
     }
-    for (uint32_t first = 0; hop == arguments->fold_hop && first < arguments->seats; first += 1U << arguments->shift)
-        fold_group(team, arguments, seats + first);
+    FOR_EACH_IN(arguments->stages[2].stores & present, rank)
+    memcpy(arguments->recv + slices[rank] * arguments->recv_stride + at, registers[rank], bytes[rank]);
     return true;
 }
 
-static bool play_seats(const struct team *team, const struct quick_arguments *arguments, struct call call)
-{
-    struct seat seats[MOST_SEATS];
-    for (uint32_t i = 0; i < arguments->seats; i++)
-        seats[i] = take_seat(arguments, team->index * arguments->seats + i);
-    for (uint32_t hop = 1; hop <= arguments->hops; hop++)
-        if (!play_hop(team, arguments, call, seats, hop))
-            return false;
-    for (uint32_t i = 0; i < arguments->seats; i++)
-        if (seats[i].recv)
-            memcpy(seats[i].recv, &seats[i].word, seats[i].bytes);
-    return true;
-}
-
-static void run_quick(struct team *team, const struct quick_arguments *arguments)
+static void run_quick_packets(struct team *team, const struct quick_arguments *arguments)
 {
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);
     if (ok)
         announce_plainly(team, call, team->index == 0);
-    ok = ok && play_seats(team, arguments, call) && check_signatures(team, call);
-    if (end_launch(team, ok, 1, 0))
+    for (uint32_t seat = 0; ok && seat < arguments->seats; seat++)
+        ok = play_word(team, arguments, call, (team->index * arguments->seats + seat) * GPU_PACKET_PAYLOAD);
+    if (end_launch(team, ok && check_signatures(team, call), 1, 0))
         poison(team, arguments->recv, arguments->recv_bytes);
+}
+
+static void play_stage(const struct team *team, const struct quick_staged_arguments *arguments, uint32_t round, int hop)
+{
+    const struct quick_arguments *quick = &arguments->quick;
+    const struct stage stage = quick->stages[hop];
+    const uint32_t n = piece_in_round(arguments->rounds, round, hop);
+    const struct box in = staging_box(team, arguments->rounds, quick->row, round - 1, hop - 1),
+                     out = staging_box(team, arguments->rounds, quick->row, round, hop);
+    for (uint32_t at = 0; n < arguments->rounds.pieces && at < quick->row; at += COLUMN_BYTES) {
+        const uint64_t offset = ((uint64_t)n * team->count + team->index) * quick->row + at;
+        uint32_t bytes[MAX_QUICK_RANKS] = {0}, present = 0;
+        column registers;
+        for (int rank = 0; rank < team->size; rank++) {
+            bytes[rank] =
+                up_to(arguments->bytes[stage.blend ? team->rank : rank], offset, up_to(quick->row, at, COLUMN_BYTES));
+            present |= (bytes[rank] > 0) << rank;
+        }
+        FOR_EACH_IN(stage.loads & present, rank)
+        memcpy(registers[rank], arguments->from[rank] + offset, bytes[rank]);
+        FOR_EACH_IN(stage.awaits & present, rank)
+        memcpy(registers[rank], team->context->heap + row_of(in, rank) + at, bytes[rank]);
+        if (stage.blend && present)
+            blend_column(quick, stage, registers, bytes[0]);
+        FOR_EACH_IN(stage.sends & present, rank)
+        memcpy(quick->heaps[rank] + row_of(out, team->rank) + at, registers[rank], bytes[rank]);
+        FOR_EACH_IN(stage.stores & present, rank)
+        memcpy(arguments->to[rank] + offset, registers[rank], bytes[rank]);
+    }
+}
+
+static void run_quick_staged(struct team *team, const struct quick_staged_arguments *arguments)
+{
+    const struct quick_arguments *quick = &arguments->quick;
+    bool ok = begin_launch(team);
+    const struct call call = call_of(team, &quick->signature, team->sequence);
+    if (ok) {
+        trace_call(team, call);
+        announce_plainly(team, call, team->index == 0);
+    }
+    for (uint32_t round = 0; ok && round <= arguments->rounds.last; round++) {
+        ok = meet(team, call, round > 0, team->round + round, false);
+        for (int hop = quick->hops; ok && hop >= 0; hop--)
+            play_stage(team, arguments, round, hop);
+    }
+    ok = ok && check_signatures(team, call);
+    trace_end(team, ok);
+    if (end_launch(team, ok, 1, arguments->rounds.last))
+        poison(team, quick->recv, quick->recv_bytes);
 }
 
 #endif

@@ -179,8 +179,6 @@ int standin_add_event_node(struct standin_graph *graph, struct standin_node *con
 int standin_add_edge(struct standin_node *from, struct standin_node *to);
 int standin_remove_edge(struct standin_node *from, struct standin_node *to);
 
-/* `destroy` runs once the graph has no holder and no launch. Instantiating is holding. */
-void standin_attach(struct standin_graph *graph, void (*destroy)(void *), void *object);
 void standin_hold_graph(struct standin_graph *graph);
 void standin_drop_graph(struct standin_graph *graph);
 int standin_launch_graph(struct standin_graph *graph, struct standin_stream *stream);

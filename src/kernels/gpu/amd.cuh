@@ -29,6 +29,44 @@ DEVICE void store_half(char *to, uint32_t half)
     *(GLOBAL uint32_t *)to = half;
 }
 
+DEVICE void refresh_pair_if(uint32_t wanted, const void *words, Pair &pair)
+{
+    if (wanted)
+        pair = peek_pair(words);
+}
+
+DEVICE void post_pair_if(uint32_t wanted, void *words, Pair pair)
+{
+    if (wanted)
+        post_pair(words, pair);
+}
+
+DEVICE uint64_t load_word_if(uint32_t wanted, const char *from)
+{
+    return wanted ? load_word(from) : 0;
+}
+
+DEVICE uint32_t load_half_if(uint32_t wanted, const char *from)
+{
+    return wanted ? load_half(from) : 0;
+}
+
+DEVICE void store_word_if(uint32_t wanted, char *to, uint64_t word)
+{
+    if (wanted)
+        store_word(to, word);
+}
+
+DEVICE void store_half_if(uint32_t wanted, char *to, uint32_t half)
+{
+    if (wanted)
+        store_half(to, half);
+}
+
+DEVICE void end_thread(void)
+{
+}
+
 DEVICE void assume_global(const void *address)
 {
     __builtin_assume(!__builtin_amdgcn_is_shared(address) & !__builtin_amdgcn_is_private(address));
@@ -59,13 +97,6 @@ DEVICE bool warp_any(bool value)
 DEVICE bool warp_all(bool value)
 {
     return !warp_any(!value);
-}
-
-DEVICE uint64_t shuffle(uint64_t word, int lane, int width)
-{
-    const int address = 4 * (((int)(threadIdx.x % WARP) & -width) | (lane & (width - 1)));
-    return (uint64_t)(uint32_t)__builtin_amdgcn_ds_bpermute(address, (int)(word >> 32)) << 32 |
-           (uint32_t)__builtin_amdgcn_ds_bpermute(address, (int)word);
 }
 
 /* ---- Barriers. The hardware has one, for the whole block, so a team's waves count their arrivals instead. ---- */

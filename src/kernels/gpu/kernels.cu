@@ -1,6 +1,7 @@
 /* The entry points on a GPU. */
 #include "kernels/executor.h"
-#include "kernels/gpu/quick.cuh"
+#include "kernels/gpu/quick_packets.cuh"
+#include "kernels/gpu/quick_staged.cuh"
 #include "kernels/messages.h"
 #include "kernels/packets.h"
 #include "kernels/staged.h"
@@ -44,7 +45,8 @@ DEVICE struct window *own_window(void)
     return &windows[threadIdx.x / TEAM_THREADS];
 }
 
-/* The arguments are read where the launch put them. A copy would be in each thread's own memory. */
+/* All arguments begin with a context. They are read where the launch put them. A copy would be in each thread's own
+ * memory. */
 #ifdef __HIP__
 #define PARAMETER(Arguments) Arguments
 #define IN_PLACE(Arguments) (*(const Arguments *)__builtin_amdgcn_kernarg_segment_ptr())
@@ -57,18 +59,27 @@ DEVICE struct window *own_window(void)
     extern "C" __global__ void __launch_bounds__(bounds, 1) name(PARAMETER(struct kind##_arguments)) \
     {                                                                                                \
         const struct kind##_arguments &arguments = IN_PLACE(struct kind##_arguments);                \
-        struct team team = form_team<tables>(arguments.context);                                     \
+        struct team team = form_team<tables>((const struct context &)arguments);                     \
         await_previous_kernel();                                                                     \
         run;                                                                                         \
     }
 
 #define TYPED_KERNELS(name, Type)                                                                            \
-    GPU_KERNEL(tutti_quick_##name, quick, MAX_THREADS, 1, run_quick(&team, Type(), &arguments))              \
     GPU_KERNEL(tutti_packets_##name, packets, MAX_PACKET_THREADS, 1, run_packets(&team, Type(), &arguments)) \
     GPU_KERNEL(tutti_plan_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS,                                        \
                run_plan(&team, Type(), &arguments, own_window()))                                            \
     GPU_KERNEL(tutti_staged_##name, staged, MAX_THREADS, MAX_BLOCK_TEAMS, run_staged(&team, Type(), &arguments))
 FOR_EACH_ARITHMETIC(TYPED_KERNELS)
+
+#define QUICK_KERNELS(name, Type, width)                                                        \
+    GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1,                     \
+               (run_quick_packets<Type, width>(&team, &arguments)))                             \
+    GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))                       \
+    GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
+               (run_quick_staged<Type, width, true>(&team, &arguments)))
+FOR_EACH_QUICK(QUICK_KERNELS)
+
 GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, run_batch(&team, AnyType(), &arguments))
 GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, run_messages(&team, &arguments))
 

@@ -13,6 +13,47 @@ DEVICE Pair peek_pair_if(bool wanted, const void *words)
     return pair;
 }
 
+#define IF_WANTED(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " #operand ", 0; @p " instruction "; }"
+
+DEVICE void refresh_pair_if(uint32_t wanted, const void *words, Pair &pair)
+{
+    asm volatile(IF_WANTED(% 3, "ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]")
+                 : "+l"(pair.low), "+l"(pair.high)
+                 : "l"(words), "r"(wanted)
+                 : "memory");
+}
+
+DEVICE void post_pair_if(uint32_t wanted, void *words, Pair pair)
+{
+    asm volatile(IF_WANTED(% 3, "st.relaxed.sys.global.v2.b64 [%0], {%1, %2}")::"l"(words), "l"(pair.low),
+                 "l"(pair.high), "r"(wanted)
+                 : "memory");
+}
+
+DEVICE uint64_t load_word_if(uint32_t wanted, const char *from)
+{
+    uint64_t word = 0;
+    asm volatile(IF_WANTED(% 2, "ld.global.b64 %0, [%1]") : "+l"(word) : "l"(from), "r"(wanted));
+    return word;
+}
+
+DEVICE uint32_t load_half_if(uint32_t wanted, const char *from)
+{
+    uint32_t half = 0;
+    asm volatile(IF_WANTED(% 2, "ld.global.b32 %0, [%1]") : "+r"(half) : "l"(from), "r"(wanted));
+    return half;
+}
+
+DEVICE void store_word_if(uint32_t wanted, char *to, uint64_t word)
+{
+    asm volatile(IF_WANTED(% 2, "st.global.b64 [%0], %1")::"l"(to), "l"(word), "r"(wanted));
+}
+
+DEVICE void store_half_if(uint32_t wanted, char *to, uint32_t half)
+{
+    asm volatile(IF_WANTED(% 2, "st.global.b32 [%0], %1")::"l"(to), "r"(half), "r"(wanted));
+}
+
 DEVICE uint64_t load_word(const char *from)
 {
     uint64_t word;
@@ -37,6 +78,12 @@ DEVICE void store_word(char *to, uint64_t word)
     asm volatile("st.global.b64 [%0], %1;" ::"l"(to), "l"(word));
 }
 
+DEVICE void end_thread(void)
+{
+    asm volatile("exit;");
+    __builtin_unreachable();
+}
+
 DEVICE void assume_global(const void *address)
 {
     __builtin_assume(__isGlobal(address));
@@ -55,11 +102,6 @@ DEVICE void warp_sync(void)
 DEVICE bool warp_all(bool value)
 {
     return __all_sync(UINT32_MAX, value);
-}
-
-DEVICE uint64_t shuffle(uint64_t word, int lane, int width)
-{
-    return __shfl_sync(UINT32_MAX, word, lane, width);
 }
 
 DEVICE void prepare_team_barriers(void)

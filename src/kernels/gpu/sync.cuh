@@ -64,14 +64,22 @@ DEVICE bool pause_between_polls(const struct state *, uint32_t *spins, uint64_t 
 /* Yields anything if the pair is not wanted. */
 DEVICE Pair peek_pair_if(bool wanted, const void *words);
 
-/* The word of thread `lane` in this thread's group. Groups are `width` neighbours, a power of two up to 32. */
-DEVICE uint64_t shuffle(uint64_t word, int lane, int width);
+/* These do nothing, or yield 0, if they are not wanted. Unlike an `if`, they cost no jump. */
+DEVICE void refresh_pair_if(uint32_t wanted, const void *words, Pair &pair);
+DEVICE void post_pair_if(uint32_t wanted, void *words, Pair pair);
+DEVICE uint64_t load_word_if(uint32_t wanted, const char *from);
+DEVICE uint32_t load_half_if(uint32_t wanted, const char *from);
+DEVICE void store_word_if(uint32_t wanted, char *to, uint64_t word);
+DEVICE void store_half_if(uint32_t wanted, char *to, uint32_t half);
 
 /* Plain, and aligned. */
 DEVICE uint64_t load_word(const char *from);
 DEVICE uint32_t load_half(const char *from);
 DEVICE void store_word(char *to, uint64_t word);
 DEVICE void store_half(char *to, uint32_t half);
+
+/* Unlike a return, it is not merged with the kernel's other ends, which may lie far away. */
+DEVICE void end_thread(void);
 
 /* Tells the compiler that the address is in neither shared nor private memory. */
 DEVICE void assume_global(const void *address);

@@ -1,0 +1,228 @@
+/* Large calls, in the rounds of kernels/staged.h. A thread takes 16 bytes of every slice at a time, or more with fewer
+ * ranks, so that it has eight loads in flight. */
+#ifndef TUTTI_KERNELS_GPU_QUICK_STAGED_CUH
+#define TUTTI_KERNELS_GPU_QUICK_STAGED_CUH
+
+#include "kernels/gpu/quick.cuh"
+#include "kernels/staged.h"
+
+/* One stage's work on one piece. */
+struct sweep {
+    struct stage stage;
+    uint64_t offset; /* in the slices */
+    uint32_t bytes;
+    uint32_t in, out; /* in the heaps: rank 0's row of the box to read, and this rank's of those to write */
+};
+
+/* Where a thread stands in a sweep. */
+struct column {
+    const struct quick_staged_arguments *arguments;
+    uint64_t offset;
+    uint32_t in, out;
+
+    __device__ __forceinline__ column(const struct quick_staged_arguments *arguments, const struct sweep &sweep,
+                                      uint32_t at)
+        : arguments(arguments), offset(sweep.offset + opaque(at)), in(opaque(sweep.in + at)),
+          out(opaque(sweep.out + at))
+    {
+    }
+    __device__ __forceinline__ const char *source(uint32_t loads, int rank) const
+    {
+        return has(loads, rank) ? arguments->from[rank] + offset
+                                : arguments->quick.context.heap + (in + rank * arguments->quick.row);
+    }
+    __device__ __forceinline__ char *box(int rank) const
+    {
+        return arguments->quick.heaps[rank] + out;
+    }
+    __device__ __forceinline__ char *slice(int rank) const
+    {
+        return arguments->to[rank] + offset;
+    }
+};
+
+/* The registers that nothing was put in hold zeros. */
+template <class Type, int WIDTH, int WORDS>
+DEVICE void blend(const struct quick_arguments *arguments, int how, uint64_t (&words)[WIDTH][WORDS])
+{
+    if (how == BLEND_SUM)
+        return sum_column<Type>(arguments, words);
+    for (int word = 0; word < WORDS; word++) {
+        FOR_EACH_RANK(i)
+        words[0][word] |= words[i][word];
+        FOR_EACH_RANK(i)
+        words[i][word] = words[0][word];
+    }
+}
+
+/* Whole vectors, all aligned. */
+template <class Type, int WIDTH>
+DEVICE void sweep_vectors(const struct quick_staged_arguments *arguments, const struct sweep &sweep, uint32_t thread)
+{
+    constexpr uint32_t UNROLL = MAX_QUICK_RANKS / WIDTH, LAP = TEAM_THREADS * VECTOR;
+    const struct stage stage = sweep.stage;
+#pragma unroll 1
+    for (uint32_t at = thread * VECTOR; at < sweep.bytes; at += UNROLL * LAP) {
+        const struct column column(arguments, sweep, at);
+        uint64_t words[UNROLL][WIDTH][2] = {};
+        auto each = [&](uint32_t mask, auto address, auto visit) {
+            FOR_EACH_RANK(i)
+            {
+                const auto first = address(i);
+#pragma unroll
+                for (uint32_t u = 0; u < UNROLL; u++)
+                    if (has(mask, i) && (u == 0 || at + u * LAP < sweep.bytes))
+                        visit(first + u * LAP, words[u][i]);
+            }
+        };
+        each(
+            stage.loads | stage.awaits, [&](int i) { return column.source(stage.loads, i); },
+            [](const char *from, auto &word) {
+                const Pair pair = load_pair<STREAMING>(from);
+                word[0] = pair.low;
+                word[1] = pair.high;
+            });
+        if (stage.blend)
+#pragma unroll
+            for (uint32_t u = 0; u < UNROLL; u++)
+                blend<Type>(&arguments->quick, stage.blend, words[u]);
+        if (stage.sends)
+            each(
+                stage.sends, [&](int i) { return column.box(i); },
+                [](char *to, auto &word) { store_pair<KEPT>(to, {word[0], word[1]}); });
+        if (stage.stores)
+            each(
+                stage.stores, [&](int i) { return column.slice(i); },
+                [](char *to, auto &word) { store_pair<STREAMING>(to, {word[0], word[1]}); });
+    }
+}
+
+/* Any multiples of 4 bytes. A thread's parts lie a warp apart, so that each access of the warp is contiguous. */
+template <class Type, int WIDTH>
+DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const struct sweep &sweep, uint32_t thread)
+{
+    constexpr int PART = 4, PARTS = MAX_QUICK_RANKS / WIDTH * VECTOR / PART, APART = WARP * PART;
+    const struct stage stage = sweep.stage;
+#pragma unroll 1
+    for (uint32_t at = thread / WARP * PARTS * APART + thread % WARP * PART; at < sweep.bytes;
+         at += TEAM_THREADS * PARTS * PART) {
+        uint32_t parts[WIDTH][PARTS] = {};
+        auto each = [&](uint32_t mask, auto address, auto visit) {
+            const struct column column(arguments, sweep, opaque(at));
+            FOR_EACH_RANK(i)
+            {
+                const uint64_t bytes = arguments->bytes[stage.blend ? arguments->quick.context.rank : i];
+                const int left = has(mask, i) ? (int)up_to(bytes, column.offset, sweep.bytes - at) : 0;
+                const auto first = address(column, i);
+#pragma unroll
+                for (int part = 0; part < PARTS; part++)
+                    if (part * APART < left)
+                        visit(first + part * APART, parts[i][part]);
+            }
+        };
+        auto store = [](char *to, uint32_t part) { store_half(to, part); };
+        each(
+            stage.loads | stage.awaits, [&](auto &column, int i) { return column.source(stage.loads, i); },
+            [](const char *from, uint32_t &part) { part = load_half(from); });
+        if (stage.blend) {
+#pragma unroll
+            for (int part = 0; part < PARTS; part += 2) {
+                uint64_t words[WIDTH][1];
+                FOR_EACH_RANK(i)
+                words[i][0] = (uint64_t)parts[i][part + 1] << 32 | parts[i][part];
+                blend<Type>(&arguments->quick, stage.blend, words);
+                FOR_EACH_RANK(i)
+                {
+                    parts[i][part] = (uint32_t)words[i][0];
+                    parts[i][part + 1] = (uint32_t)(words[i][0] >> 32);
+                }
+            }
+        }
+        if (stage.sends)
+            each(stage.sends, [](auto &column, int i) { return column.box(i); }, store);
+        if (stage.stores)
+            each(stage.stores, [](auto &column, int i) { return column.slice(i); }, store);
+    }
+}
+
+template <class Type, int WIDTH, bool RAGGED>
+DEVICE void run_stage(const struct team *team, const struct quick_staged_arguments *arguments, uint32_t round, int hop)
+{
+    const struct rounds rounds = arguments->rounds;
+    const uint32_t n = piece_in_round(rounds, round, hop), row = arguments->quick.row;
+    struct sweep sweep;
+    sweep.stage = arguments->quick.stages[hop];
+    if (n >= rounds.pieces || !(sweep.stage.loads | sweep.stage.awaits))
+        return;
+    sweep.offset = ((uint64_t)n * team->count + team->index) * row;
+    sweep.bytes = up_to(arguments->quick.slice, sweep.offset, row);
+    sweep.in = staging_box(team, rounds, row, round - 1, hop - 1).offset;
+    sweep.out = row_of(staging_box(team, rounds, row, round, hop), team->rank);
+    trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
+    if (RAGGED &&
+        (!arguments->quick.aligned || sweep.bytes % VECTOR || sweep.offset + sweep.bytes > arguments->shortest))
+        sweep_parts<Type, WIDTH>(arguments, sweep, team->thread);
+    else
+        sweep_vectors<Type, WIDTH>(arguments, sweep, team->thread);
+}
+
+/* The team's last threads take a peer each. */
+DEVICE bool meet_quickly(const struct team *team, const struct quick_arguments *arguments, uint64_t round)
+{
+    const int peer = team->threads - 1 - team->thread;
+    if (peer >= team->size || peer == team->rank)
+        return true;
+    tell_round(team, arguments->heaps[peer], round);
+    for (struct wait wait = {0, 0}; !has_told_round(team, peer, round);)
+        if (!keep_waiting(call_of(team, &arguments->signature, team->sequence), &wait, peer))
+            return false;
+    return true;
+}
+
+/* The state is read again at each use, since a load from shared memory is cheaper than a register. */
+DEVICE struct team recalled(const struct team *team, const volatile struct progress *progress)
+{
+    struct team fresh = refreshed(team);
+    fresh.sequence = progress->sequence;
+    fresh.round = progress->round;
+    fresh.launches = progress->launches;
+    return fresh;
+}
+
+/* The later stages come first: what they read is then still in the cache. Unless the call is RAGGED, its slices are
+ * whole and aligned, and leaving out the code for others frees the registers that it would take. */
+template <class Type, int WIDTH, bool RAGGED>
+DEVICE void run_quick_staged(struct team *team, const struct quick_staged_arguments *arguments)
+{
+    __shared__ struct progress found;
+    const struct quick_arguments *quick = &arguments->quick;
+    bool ok = begin_launch(team);
+    found.sequence = team->sequence;
+    found.round = team->round;
+    found.launches = team->launches;
+    if (ok) {
+        const struct call call = call_of(team, &quick->signature, team->sequence);
+        trace_call(team, call);
+        announce_plainly(team, call, team->index == 0);
+    }
+    for (uint32_t round = 0; ok; round++) {
+#pragma unroll 1
+        for (int hop = quick->hops; hop >= 0; hop--) {
+            const struct team fresh = recalled(team, &found);
+            run_stage<Type, WIDTH, RAGGED>(&fresh, arguments, round, hop);
+        }
+        if (round == arguments->rounds.last)
+            break;
+        const struct team fresh = recalled(team, &found);
+        team_sync(&fresh);
+        trace_step(&fresh, TRACE_WAIT, round + 1);
+        ok = !team_any(&fresh, !meet_quickly(&fresh, quick, fresh.round + round + 1));
+    }
+    const struct team last = recalled(team, &found);
+    ok = ok && check_signatures(&last, call_of(&last, &quick->signature, last.sequence));
+    trace_end(&last, ok);
+    if (end_launch(&last, ok, 1, arguments->rounds.last))
+        poison(&last, quick->recv, quick->recv_bytes);
+}
+
+#endif
