@@ -5,6 +5,7 @@ target_link_libraries(bench_device PUBLIC tutti cuda_driver hip_runtime)
 add_executable(tutti_cli
     cli.c flags.c json.c launch.c machine.c main.c mps.c run.c status.c text.c
     doctor/doctor.c doctor/files.c doctor/network.c doctor/pci.c doctor/settings.c doctor/software.c doctor/transfers.c
+    doctor/trials.c
     topo/json.c topo/svg.c topo/text.c topo/topo.c topo/view.c
     trace/align.c trace/chrome.c trace/files.c trace/summary.c trace/trace.c trace/tracks.c
     explain.c plan.c tune.c words.c

@@ -1,7 +1,6 @@
-/* tutti doctor: runs the checks and reports what they found. docs/troubleshooting.md lists the keys of the JSON. */
+/* tutti doctor: runs the checks and reports what they found. docs/doctor.md lists the keys of the JSON. */
 #include "doctor/doctor.h"
 
-#include <json-c/json.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -35,16 +34,24 @@ static const struct check {
     {"imex", check_imex},
     {"interfaces", check_interfaces},
     {"adapters", check_adapters},
+    {"topology", check_topology},
+    {"sweep", check_sweep},
+    {"speed", check_speed},
 };
+
+enum { FULL_CHECKS = 3 }; /* the last ones */
 
 static const char *const level_names[LEVEL_COUNT] = {"ok", "note", "unchecked", "warning", "problem"};
 
-enum { JSON = FLAG_LONG_ONLY, ROOT, TIMEOUT };
+enum { JSON = FLAG_LONG_ONLY, FULL, REPORT, ROOT, TIMEOUT };
 
 static const struct flag flags[] = {
+    {FULL, "full", NULL, "run topology, sweep and speed too, and write a report to send us"},
+    {REPORT, "report", "FILE", "write the report here (with --full, tutti-report.json)"},
+    {'e', "maxbytes", "SIZE", "make no larger call in sweep and speed"},
     {JSON, "json", NULL, "print JSON in place of the text"},
     {ROOT, "root", "FOLDER", "read sys, proc and dev from FOLDER, such as a copy of another machine's"},
-    {TIMEOUT, "timeout", "SECONDS", "give up on a check that takes longer (90)"},
+    {TIMEOUT, "timeout", "SECONDS", "give up on a check that finds nothing for this long (90)"},
 };
 
 struct doctor doctor = {.root = "", .seconds = 90};
@@ -60,7 +67,7 @@ static struct findings {
     } list[MOST_FINDINGS];
 } *findings;
 
-static int output;
+static int output, attachments;
 
 void found(enum level level, const char *remedy, const char *format, ...)
 {
@@ -82,6 +89,13 @@ void found(enum level level, const char *remedy, const char *format, ...)
 int found_so_far(void)
 {
     return findings->count;
+}
+
+/* A line each. */
+void attach(json_object *run)
+{
+    dprintf(attachments, "%s\n", json_object_to_json_string_ext(run, JSON_C_TO_STRING_PLAIN));
+    json_object_put(run);
 }
 
 char *output_so_far(void)
@@ -113,7 +127,30 @@ static void report_early_end(int status)
     free(text);
 }
 
-static void run_check(const struct check *check)
+struct report {
+    bool json;        /* on stdout */
+    const char *path; /* or NULL */
+    json_object *document;
+    int counts[LEVEL_COUNT];
+};
+
+static void tell(struct report *report, const struct check *check, const struct finding *finding)
+{
+    report->counts[finding->level]++;
+    json_object *item = json_append(json_object_object_get(report->document, "findings"), json_object_new_object());
+    json_put_text(item, "check", check->name);
+    json_put_text(item, "level", level_names[finding->level]);
+    json_put_text(item, "text", finding->text.text);
+    json_put_text(item, "remedy", *finding->remedy.text ? finding->remedy.text : NULL);
+    if (report->json)
+        return;
+    printf("%-9s  %-10s  %s\n", level_names[finding->level], check->name, finding->text.text);
+    if (*finding->remedy.text)
+        printf("%21s  -> %s\n", "", finding->remedy.text);
+    fflush(stdout);
+}
+
+static void run_check(struct report *report, const struct check *check)
 {
     /* New memory each time, since a process that is stuck in a driver may outlive its check. */
     findings = mmap(NULL, sizeof *findings, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -125,8 +162,14 @@ static void run_check(const struct check *check)
         run_in_child(check);
     int status = 0;
     pid_t ended = 0;
-    for (double end = cli_now() + doctor.seconds; !(ended = waitpid(child, &status, WNOHANG)) && cli_now() < end;)
+    int seen = 0;
+    for (double end = cli_now() + doctor.seconds; !(ended = waitpid(child, &status, WNOHANG)) && cli_now() < end;) {
         usleep(1000);
+        for (; seen < findings->count; seen++) {
+            end = cli_now() + doctor.seconds;
+            tell(report, check, &findings->list[seen]);
+        }
+    }
     if (!ended) {
         kill(child, SIGKILL);
         found(LEVEL_PROBLEM, "A driver may be stuck: look in dmesg. On a slow machine, raise --timeout.",
@@ -134,40 +177,23 @@ static void run_check(const struct check *check)
     } else if (status != 0) {
         report_early_end(status);
     }
+    for (; seen < findings->count; seen++)
+        tell(report, check, &findings->list[seen]);
     close(output);
+    munmap(findings, sizeof *findings);
 }
 
-/* ---- The report ---- */
+/* ---- The command ---- */
 
-static void print_finding(const char *check, const struct finding *finding)
+static size_t read_most_bytes(const struct flag *flag)
 {
-    printf("%-9s  %-10s  %s\n", level_names[finding->level], check, finding->text.text);
-    if (*finding->remedy.text)
-        printf("%21s  -> %s\n", "", finding->remedy.text);
+    const size_t bytes = flag_bytes(flag);
+    if (bytes < 1024)
+        flag_refuse(flag, "a size of at least 1K");
+    return bytes;
 }
 
-static void list_finding(json_object *list, const char *check, const struct finding *finding)
-{
-    json_object *item = json_object_new_object();
-    json_object_object_add(item, "check", json_object_new_string(check));
-    json_object_object_add(item, "level", json_object_new_string(level_names[finding->level]));
-    json_object_object_add(item, "text", json_object_new_string(finding->text.text));
-    json_object_object_add(item, "remedy", *finding->remedy.text ? json_object_new_string(finding->remedy.text) : NULL);
-    json_object_array_add(list, item);
-}
-
-/* Takes over the list. */
-static void print_json(json_object *list)
-{
-    json_object *report = json_object_new_object();
-    json_object_object_add(report, "version", json_object_new_int(JSON_VERSION));
-    json_object_object_add(report, "findings", list);
-    puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_NOSLASHESCAPE));
-    json_object_put(report);
-}
-
-/* Returns whether the report is JSON. */
-static bool read_arguments(int argc, char **argv, bool wanted[])
+static void read_arguments(int argc, char **argv, struct report *report, bool wanted[])
 {
     struct words names = {""};
     for (int i = 0; i < LENGTH(checks); i++)
@@ -179,18 +205,26 @@ static bool read_arguments(int argc, char **argv, bool wanted[])
              "and needs no root. It exits with 1 if it finds a problem.\n\nThe checks:\n  %.512s\n",
              names.text);
     const struct syntax syntax = {help, flags, LENGTH(flags), false};
-    bool json = false;
+    bool full = false;
     for (const struct flag *flag; (flag = flags_next(&syntax, argc, argv));) {
         struct stat folder;
         if (flag->key == JSON)
-            json = true;
+            report->json = true;
+        else if (flag->key == FULL)
+            full = true;
+        else if (flag->key == REPORT)
+            report->path = optarg;
+        else if (flag->key == 'e')
+            doctor.most_bytes = read_most_bytes(flag);
         else if (flag->key == TIMEOUT)
             doctor.seconds = flag_integer(flag, 1, 86400);
         else if (stat(doctor.root = optarg, &folder) != 0 || !S_ISDIR(folder.st_mode))
             flag_refuse(flag, "a folder");
     }
+    if (full && !report->path)
+        report->path = "tutti-report.json";
     for (int i = 0; i < LENGTH(checks); i++)
-        wanted[i] = optind == argc;
+        wanted[i] = i < LENGTH(checks) - FULL_CHECKS ? optind == argc : full;
     for (int word = optind; word < argc; word++) {
         int i = 0;
         while (i < LENGTH(checks) && strcmp(argv[word], checks[i].name) != 0)
@@ -199,35 +233,56 @@ static bool read_arguments(int argc, char **argv, bool wanted[])
             cli_die(EXIT_USAGE, "there is no check '%s'; the checks are %s", argv[word], names.text);
         wanted[i] = true;
     }
-    return json;
+}
+
+static void add_attachments(json_object *document)
+{
+    json_object *runs = json_put(document, "runs", json_object_new_array());
+    FILE *file = fdopen(attachments, "r");
+    if (!file || fseek(file, 0, SEEK_SET) != 0)
+        cli_die(EXIT_FAILURE, "cannot read what the checks attached: %m");
+    char *line = NULL;
+    for (size_t room = 0; getline(&line, &room, file) > 0;)
+        json_append(runs, json_tokener_parse(line));
+    free(line);
+    fclose(file);
+}
+
+static void write_report(const struct report *report, const char *mode)
+{
+    FILE *file = fopen(report->path, mode);
+    if (!file || (report->document && fprintf(file, "%s\n", json_format(report->document)) < 0) || fclose(file) != 0)
+        cli_die(EXIT_FAILURE, "cannot write the report '%s': %m; --report names another file", report->path);
 }
 
 int doctor_main(int argc, char **argv)
 {
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, a check's exit status would be lost */
     bool wanted[LENGTH(checks)];
-    json_object *list = read_arguments(argc, argv, wanted) ? json_object_new_array() : NULL;
-    int counts[LEVEL_COUNT] = {0};
-    for (int i = 0; i < LENGTH(checks); i++) {
-        if (!wanted[i])
-            continue;
-        fflush(stdout);
-        run_check(&checks[i]);
-        for (const struct finding *finding = findings->list; finding < findings->list + findings->count; finding++) {
-            counts[finding->level]++;
-            if (list)
-                list_finding(list, checks[i].name, finding);
-            else
-                print_finding(checks[i].name, finding);
-        }
-        munmap(findings, sizeof *findings);
-    }
-    if (list)
-        print_json(list);
+    struct report report = {0};
+    read_arguments(argc, argv, &report, wanted);
+    if (report.path)
+        write_report(&report, "ae"); /* to fail now, and not after minutes */
+    attachments = memfd_create("tutti-doctor", MFD_CLOEXEC);
+    report.document = json_object_new_object();
+    json_put_integer(report.document, "version", JSON_VERSION);
+    json_put(report.document, "findings", json_object_new_array());
+    for (int i = 0; i < LENGTH(checks); i++)
+        if (wanted[i])
+            run_check(&report, &checks[i]);
+    add_attachments(report.document);
+
+    if (report.path)
+        write_report(&report, "we");
+    if (report.json)
+        puts(json_format(report.document));
     else
-        printf("\nProblems: %d. Warnings: %d. Not checked: %d.\n", counts[LEVEL_PROBLEM], counts[LEVEL_WARNING],
-               counts[LEVEL_UNCHECKED]);
-    if (fflush(stdout) != 0 || ferror(stdout))
-        cli_die(EXIT_FAILURE, "cannot write to stdout: %m");
-    return counts[LEVEL_PROBLEM] ? EXIT_FAILURE : EXIT_SUCCESS;
+        printf("\nProblems: %d. Warnings: %d. Not checked: %d.\n", report.counts[LEVEL_PROBLEM],
+               report.counts[LEVEL_WARNING], report.counts[LEVEL_UNCHECKED]);
+    if (report.path && !report.json)
+        printf("The report is %s. It names this host, its addresses and your settings.\n",
+               words("%s", report.path).text);
+    json_object_put(report.document);
+    cli_flush();
+    return report.counts[LEVEL_PROBLEM] ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -6,17 +6,15 @@
 #include <dirent.h>
 #include <stdbool.h>
 
+#include "json.h"
 #include "text.h"
 
 #define PRINTF_LIKE(first) __attribute__((format(printf, first, first + 1)))
 
-/* Ends a remedy that matters only to other libraries. */
-#define NOT_FOR_TUTTI "This matters to NCCL and RCCL; this release of Tutti runs on one host and uses no network."
-#define NO_HIP "This release of Tutti has no HIP back end and cannot use an AMD GPU."
-
 struct doctor {
-    const char *root; /* holds sys, proc and dev; "" for this machine's */
-    int seconds;      /* for one check */
+    const char *root;  /* holds sys, proc and dev; "" for this machine's */
+    int seconds;       /* from a check's start, or its latest finding, to the next */
+    size_t most_bytes; /* of the calls of --full; 0 for the usual */
 };
 
 extern struct doctor doctor;
@@ -26,6 +24,9 @@ enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_UNCHECKED, LEVEL_WARNING, LEVEL_PROBLEM
 /* `remedy` may be NULL. */
 PRINTF_LIKE(3) void found(enum level level, const char *remedy, const char *format, ...);
 int found_so_far(void);
+
+/* Takes over what a command gave, for the report. */
+void attach(json_object *run);
 
 /* For free(). */
 char *output_so_far(void);
@@ -43,6 +44,9 @@ void check_gpudirect(void);
 void check_imex(void);
 void check_interfaces(void);
 void check_adapters(void);
+void check_topology(void);
+void check_sweep(void);
+void check_speed(void);
 
 /* ---- files.c. Paths begin with a slash, and lie under the root. ---- */
 
@@ -69,5 +73,9 @@ enum vendor { ANY_VENDOR = 0, AMD = 0x1002, NVIDIA = 0x10de };
 
 /* Those on the PCI bus, whether or not this process may use them. */
 int gpus_on_bus(enum vendor vendor);
+
+/* ---- network.c ---- */
+
+bool has_adapters(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* What jobs across hosts need. This release runs none, so nothing here is worse than a note. */
+/* What jobs across hosts need. A job on one host needs none of it, so nothing here is worse than a warning. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -47,11 +47,11 @@ void check_interfaces(void)
     if (interfaces.count < 0)
         found(LEVEL_UNCHECKED, "Look at `ip link`.", "Cannot read " INTERFACES);
     else if (choice && !chosen)
-        found(LEVEL_NOTE, "Name an interface that is up, or unset it. " NOT_FOR_TUTTI,
+        found(LEVEL_WARNING, "Name an interface that is up, or unset it.",
               "NCCL_SOCKET_IFNAME=%s matches no interface that is up (%s)", choice,
               *up.text ? up.text : "only loopback");
     else if (!*up.text)
-        found(LEVEL_NOTE, "Bring one up for jobs across hosts. " NOT_FOR_TUTTI, "No interface but loopback is up");
+        found(LEVEL_NOTE, "Bring one up for jobs across hosts.", "No interface but loopback is up");
     else
         found(LEVEL_OK, NULL, "Up: %s", up.text);
 }
@@ -90,16 +90,16 @@ void check_adapters(void)
     else if (!*ports.idle.text)
         found(LEVEL_OK, NULL, "There is no RDMA adapter");
     if (*ports.idle.text)
-        found(LEVEL_NOTE, "Check the cable and, for InfiniBand, the subnet manager. " NOT_FOR_TUTTI, "Not active: %s",
+        found(LEVEL_NOTE, "Check the cable and, for InfiniBand, the subnet manager.", "Not active: %s",
               ports.idle.text);
     if (choice && !ports.chosen)
-        found(LEVEL_NOTE, "Name an adapter that is active, or unset it. " NOT_FOR_TUTTI,
-              "NCCL_IB_HCA=%s matches no active adapter", choice);
+        found(LEVEL_WARNING, "Name an adapter that is active, or unset it.", "NCCL_IB_HCA=%s matches no active adapter",
+              choice);
     if (ports.slowest < ports.fastest)
-        found(LEVEL_NOTE, "Leave the slow ones out with NCCL_IB_HCA. " NOT_FOR_TUTTI,
-              "The ports' rates differ, from %g to %g Gb/s", ports.slowest, ports.fastest);
+        found(LEVEL_WARNING, "Leave the slow ones out with NCCL_IB_HCA.", "The ports' rates differ, from %g to %g Gb/s",
+              ports.slowest, ports.fastest);
     if (*ports.active.text && !file_allows(X_OK, "/dev/infiniband"))
-        found(LEVEL_NOTE, "Load ib_uverbs, or give the container /dev/infiniband. " NOT_FOR_TUTTI,
+        found(LEVEL_WARNING, "Load ib_uverbs, or give the container /dev/infiniband.",
               "Programs cannot open the adapters: there is no /dev/infiniband");
 }
 
@@ -111,13 +111,18 @@ static bool kernel_has_rdma_dma_buf(void)
     return major > 5 || (major == 5 && *dot && strtol(dot + 1, NULL, 10) >= 12);
 }
 
-void check_gpudirect(void)
+bool has_adapters(void)
 {
     int adapters = 0;
     for (struct folder folder = folder_open(ADAPTERS); folder_next(&folder);)
         adapters++;
+    return adapters > 0;
+}
+
+void check_gpudirect(void)
+{
     struct words driver = file_text("/proc/driver/nvidia/version");
-    if (!adapters || !gpus_on_bus(NVIDIA))
+    if (!has_adapters() || !gpus_on_bus(NVIDIA))
         found(LEVEL_OK, NULL, "Does not matter without both an NVIDIA GPU and an RDMA adapter");
     else if (file_allows(F_OK, "/sys/module/nvidia_peermem") || file_allows(F_OK, "/sys/module/nv_peer_mem"))
         found(LEVEL_OK, NULL, "Adapters can reach the GPUs' memory through the peermem module");
@@ -127,10 +132,11 @@ void check_gpudirect(void)
     else if (strstr(driver.text, "Open Kernel Module") && kernel_has_rdma_dma_buf())
         found(LEVEL_OK, NULL, "The kernel and the driver offer dma-buf, by which adapters reach the GPUs' memory");
     else
-        found(LEVEL_NOTE,
+        found(LEVEL_WARNING,
               "Run `sudo modprobe nvidia_peermem`, or use NVIDIA's open kernel modules on Linux 5.12 or "
-              "later. " NOT_FOR_TUTTI,
-              "With neither nvidia_peermem nor dma-buf, adapters cannot reach the GPUs' memory");
+              "later.",
+              "With neither nvidia_peermem nor dma-buf, adapters cannot reach the GPUs' memory, so data goes through "
+              "the host's");
 }
 
 void check_imex(void)
@@ -146,6 +152,6 @@ void check_imex(void)
     else
         found(LEVEL_NOTE,
               "Only NVLink between hosts needs one: load the driver with NVreg_CreateImexChannel0=1, and give a "
-              "container " CHANNELS ". " NOT_FOR_TUTTI,
+              "container " CHANNELS ".",
               "This user has no IMEX channel");
 }

@@ -187,6 +187,8 @@ void check_fine_grain(void)
     else if (value && strcmp(value, "1") == 0)
         found(LEVEL_OK, NULL, "HSA_FORCE_FINE_GRAIN_PCIE is 1");
     else
-        found(LEVEL_NOTE, "For RCCL, set HSA_FORCE_FINE_GRAIN_PCIE=1 unless xGMI joins the GPUs. " NO_HIP,
+        found(LEVEL_NOTE,
+              "Set HSA_FORCE_FINE_GRAIN_PCIE=1 unless xGMI joins the GPUs; the transfers check shows whether data "
+              "arrives.",
               "HSA_FORCE_FINE_GRAIN_PCIE is not 1, so AMD GPUs do not write to each other over PCIe");
 }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "cli.h"
+#include "device/hip_runtime.h"
 #include "doctor/doctor.h"
 #if HAVE_CUDA
 #include "device/cuda_driver.h"
@@ -49,6 +50,23 @@ static void check_cuda(int on_bus)
 }
 #endif
 
+/* The GPU on the bus may only be a desktop's. */
+static void check_hip(void)
+{
+    const char *problem = hip_runtime_open();
+    int count = 0;
+    if (problem) {
+        found(LEVEL_WARNING, "Install ROCm 5.7 or later, and give this user or container /dev/kfd and /dev/dri.",
+              "The AMD GPUs cannot be used: %s", problem);
+        return;
+    }
+    cli_require(tutti_device_count(TUTTI_BACKEND_HIP, &count));
+    found(count ? LEVEL_OK : LEVEL_PROBLEM,
+          count ? NULL : "Check HIP_VISIBLE_DEVICES, and that Tutti was built where clang was found.",
+          "The HIP runtime is of ROCm %d.%d; GPUs that Tutti can use: %d", hip.version / HIP_MAJOR_UNIT,
+          hip.version % HIP_MAJOR_UNIT / HIP_MINOR_UNIT, count);
+}
+
 void check_versions(void)
 {
     char version[32];
@@ -61,7 +79,7 @@ void check_versions(void)
           "Tutti %s, from %s", version, library.dli_fname);
 
     struct words kernel = file_text("/proc/sys/kernel/osrelease"), module = file_text("/sys/module/nvidia/version");
-    int nvidia = gpus_on_bus(NVIDIA);
+    int nvidia = gpus_on_bus(NVIDIA), amd = gpus_on_bus(AMD);
     if (*kernel.text)
         found(LEVEL_OK, NULL, "Linux %s", kernel.text);
     if (*module.text)
@@ -69,9 +87,10 @@ void check_versions(void)
     else if (nvidia)
         found(LEVEL_WARNING, "Install the driver, or run `sudo modprobe nvidia`.",
               "There are NVIDIA GPUs on the bus, but /sys/module shows no driver for them");
-    check_cuda(nvidia);
-    if (gpus_on_bus(AMD))
-        found(LEVEL_NOTE, "Keep RCCL for them. " NO_HIP, "There are AMD GPUs on the bus");
+    if (nvidia || !amd)
+        check_cuda(nvidia);
+    if (amd)
+        check_hip();
 }
 
 /* ---- Which NCCL ---- */
@@ -129,6 +148,7 @@ void check_limits(void)
     if (locked.rlim_cur == RLIM_INFINITY)
         found(LEVEL_OK, NULL, "Locked memory has no limit");
     else
-        found(LEVEL_NOTE, "RDMA needs `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container. " NOT_FOR_TUTTI,
+        found(has_adapters() ? LEVEL_WARNING : LEVEL_NOTE,
+              "RDMA needs `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container.",
               "A process may lock only %llu KiB of memory", (unsigned long long)locked.rlim_cur >> 10);
 }

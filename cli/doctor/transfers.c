@@ -1,6 +1,7 @@
 /* Sends real data both ways between each pair of GPUs, by the calls that a job makes. */
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bench/device.h"
 #include "cli.h"
@@ -64,13 +65,37 @@ static struct words gather(struct end *ends[2], size_t count)
     return (struct words){""};
 }
 
+static size_t log_length(void)
+{
+    char *log = output_so_far();
+    const size_t length = strlen(log);
+    free(log);
+    return length;
+}
+
+/* Init gives up a path that fails its trial, and takes the next. Gives what it said of that since `from`, or "". */
+static struct words find_detour(size_t from)
+{
+    char *log = output_so_far();
+    struct words detour = {""};
+    for (char *rest = log + from, *line; (line = strsep(&rest, "\n"));) {
+        const char *start = strstr(line, "NCCL WARN ") ? strstr(line, "NCCL WARN ") : strstr(line, "NCCL INFO ");
+        if (start && strstr(start, "so data goes through") && !*detour.text)
+            detour = words("%s", start + strlen("NCCL WARN "));
+    }
+    free(log);
+    return detour;
+}
+
 /* A small call goes in packets, and a large one is staged. */
-static struct words try_pair(struct end *first, struct end *second)
+static struct words try_pair(struct end *first, struct end *second, struct words *detour)
 {
     struct end *ends[2] = {first, second};
+    const size_t logged = log_length();
     struct words fault = connect_ends(ends) == TUTTI_OK ? gather(ends, 256) : words("%s", tutti_last_error());
     if (!*fault.text)
         fault = gather(ends, MOST_WORDS);
+    *detour = find_detour(logged);
     for (int rank = 0; rank < 2; rank++) {
         tutti_comm_abort(ends[rank]->comm);
         ends[rank]->comm = NULL;
@@ -83,13 +108,11 @@ static void try_all_pairs(struct end *ends, int count)
     int pairs = 0, sound = 0;
     for (int first = 0; first < count; first++) {
         for (int second = first + 1; second < count; second++, pairs++) {
-            struct words fault = try_pair(&ends[first], &ends[second]);
+            struct words detour, fault = try_pair(&ends[first], &ends[second], &detour);
             sound += !*fault.text;
-            if (*fault.text)
-                found(LEVEL_PROBLEM,
-                      "See the iommu, acs and bar checks. GPUs without peer access cannot share a communicator: "
-                      "choose others with CUDA_VISIBLE_DEVICES.",
-                      "GPU %d and GPU %d: %s", first, second, fault.text);
+            if (*fault.text || *detour.text)
+                found(*fault.text ? LEVEL_PROBLEM : LEVEL_WARNING, "See the iommu, acs and bar checks.",
+                      "GPU %d and GPU %d: %s", first, second, *fault.text ? fault.text : detour.text);
         }
     }
     if (sound)
@@ -98,7 +121,7 @@ static void try_all_pairs(struct end *ends, int count)
 
 static void try_one_device(struct end ends[2], const char *place)
 {
-    struct words fault = try_pair(&ends[0], &ends[1]);
+    struct words detour, fault = try_pair(&ends[0], &ends[1], &detour);
     if (*fault.text)
         found(LEVEL_PROBLEM, "Look the message up in docs/troubleshooting.md.", "Two ranks on %s: %s", place,
               fault.text);
@@ -113,6 +136,8 @@ void check_transfers(void)
     cli_setenv("NCCL_ALGO", "%s", "");
     cli_setenv("NCCL_PROTO", "%s", "");
     cli_setenv("CUDA_LAUNCH_BLOCKING", "0");
+    cli_setenv("NCCL_DEBUG", "INFO");
+    cli_setenv("NCCL_DEBUG_SUBSYS", "P2P");
     tutti_backend backend = TUTTI_BACKEND_DEFAULT;
     int count = 0;
     if (tutti_default_backend(&backend) != TUTTI_OK || tutti_device_count(backend, &count) != TUTTI_OK || !count) {

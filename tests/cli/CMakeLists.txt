@@ -17,8 +17,11 @@ add_library(fake_links MODULE fake_links.c)
 target_include_directories(fake_links PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(fake_links PRIVATE ${CMAKE_DL_LIBS})
 add_library(other_nccl MODULE other_nccl.c)
+add_library(lost_sums MODULE lost_sums.c)
+target_include_directories(lost_sums PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
-set_target_properties(faulty_nccl fake_gpus fake_links other_nccl PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(faulty_nccl fake_gpus fake_links other_nccl lost_sums PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(commands bench run)

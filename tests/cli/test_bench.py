@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import os
@@ -5,6 +6,7 @@ import re
 import shutil
 import signal
 import unittest
+from xml.etree import ElementTree
 
 from harness import DROP_IN, FAULTY_NCCL, TUTTI, CommandTest, is_running
 
@@ -140,6 +142,12 @@ class Collectives(BenchTest):
                 sizes = ("-b", "1K", "-e", "256K", "-f", 256)
                 self.assert_right(self.bench("--ranks", 2, *sizes, "-n", 2, "--vs", DROP_IN, *flags.split()), 2)
 
+    def test_odd_counts(self):
+        for name, counts in ("all_reduce", [255, 16383]), ("all_gather", [83, 5459]), ("scatter", [83, 5459]):
+            report = self.bench(name, "--ranks", 3, "--odd", "-u", 1, "-b", "1K", "-e", "64K", "-f", 64, *QUICK)
+            self.assertEqual([row["count"] for row in report["results"]], counts)
+            self.assert_right(report, 2)
+
     def test_graphs_on_the_cpu_run_eagerly(self):
         report = self.bench("--ranks", 2, *SMALL, "-G", 10)
         self.assertEqual(report["settings"]["cudagraph"], 0)
@@ -170,6 +178,14 @@ class Processes(BenchTest):
         self.program = "mpirun.openmpi"
         flags = ["--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-np", "3"]
         self.assert_layout(json.loads(self.tutti(*flags, TUTTI, "bench", "--json", *SMALL).stdout), 3, 3)
+
+    def test_played_hosts(self):
+        flags = ("--ranks", 3, "-t", 2, "--hosts", 2, *SMALL, "--vs", DROP_IN, "--repeats", 1)
+        result = self.tutti("bench", "--json", *flags, NCCL_DEBUG="INFO")
+        self.assert_layout(json.loads(result.stdout), 6, 3)
+        places = re.findall(r"rank (\d) nRanks 6 nNodes 2 localRanks (\d)", result.stderr)
+        self.assertEqual(sorted(places), [(str(rank), "4" if rank < 4 else "2") for rank in range(6) for _ in "ab"])
+        self.assert_layout(self.bench("--hosts", 3, "-g", 1, *SMALL), 3, 3)
 
     def start_endless(self, ranks):
         process = self.start("bench", "--ranks", ranks, *SMALL, "-N", 0)
@@ -242,6 +258,56 @@ class Versus(BenchTest):
             self.assertEqual(report["results"][0]["out_of_place"]["vs"]["wrong"], 0)
 
 
+class Plots(BenchTest):
+    def setUp(self):
+        super().setUp()
+        flags = ("-t", 2, "-b", 0, "-e", "64K", "-f", 16, "-d", "int8", *QUICK, "--vs", DROP_IN, "--repeats", 1)
+        self.report = self.bench(*flags, "-N", 2, "--plot", "first.svg")
+
+    def redraw(self, text, status=0):
+        (self.folder / "in.json").write_text(text)
+        return self.tutti("bench", "--from", "in.json", "--plot", "again.svg", status=status).stderr
+
+    def test_it_is_drawn_again_from_json_as_windows_saves_it(self):
+        self.redraw("\ufeff" + json.dumps(self.report, indent=1).replace("\n", "\r\n"))
+        self.assertEqual((self.folder / "again.svg").read_text(), (self.folder / "first.svg").read_text())
+
+    def test_points_lie_where_their_figures_say_and_text_stays_text(self):
+        self.report["ranks"][0]["device_name"] = "<b>&\x01"
+        for n, row in enumerate(self.report["results"][1:6]):
+            row["out_of_place"].update(time_us=10**n, busbw=n)
+            row["out_of_place"]["vs"].update(time_us=10, busbw=4)
+        self.redraw(json.dumps(self.report))
+        svg = ElementTree.parse(self.folder / "again.svg")
+        texts = [element.text for element in svg.findall("{*}text")]
+        self.assertLessEqual({"all_reduce, 2 ranks on <b>&?", "1 B", "10000"}, set(texts))
+        lines = [
+            [tuple(map(float, xy.split(","))) for xy in line.get("points").split()]
+            for line in svg.findall("{*}polyline")
+        ]
+        their_time, time, their_bandwidth, bandwidth = lines[2:]
+        for line in time, bandwidth:
+            steps = {(round(b[0] - a[0]), round(b[1] - a[1])) for a, b in itertools.pairwise(line)}
+            self.assertEqual((len(line), len(steps)), (5, 1))
+            self.assertLess(steps.pop()[1], 0)
+        self.assertEqual(
+            ({y for _, y in their_time}, {y for _, y in their_bandwidth}), ({time[1][1]}, {bandwidth[4][1]})
+        )
+
+    def test_faulty_json_leaves_the_picture_alone(self):
+        (self.folder / "again.svg").write_text("precious")
+        for text, words in (
+            ("# a table", "not JSON"),
+            ("[]", "'version' is missing"),
+            (json.dumps({**self.report, "version": 2}), "of version 2"),
+            (json.dumps({**self.report, "results": self.report["results"][:1]}), "nothing to plot"),
+            (json.dumps({**self.report, "ranks": []}), "'device_name' is missing"),
+            (json.dumps(self.report).replace('"size": 16,', '"size": -1e300,'), "'size' is -1e+300"),
+        ):
+            self.assertIn(words, self.redraw(text, status=1))
+        self.assertEqual((self.folder / "again.svg").read_text(), "precious")
+
+
 class Usage(CommandTest):
     def test_refusals_name_the_flag_the_value_and_what_is_accepted(self):
         for flags, words in (
@@ -259,6 +325,10 @@ class Usage(CommandTest):
             ("hypercube -t 3", ("power of two", "3")),
             ("allsum", ("'allsum'", "reduce_scatter")),
             ("reduce gather", ("'reduce'", "'gather'")),
+            ("--ranks 2 --hosts 3", ("--hosts", "3", "only 2")),
+            ("-t 1 --plot absent/a.svg", ("--plot", "absent/a.svg")),
+            ("--from a.json", ("--from", "--plot")),
+            ("--from absent.json --plot a.svg", ("--from", "absent.json")),
             ("-Q", ("-Q",)),
             ("--quick", ("--quick",)),
             ("--json=1", ("--json=1",)),

@@ -12,11 +12,12 @@ from pathlib import Path
 from harness import BUILD, DROP_IN, CommandTest
 
 FAKE_LINKS = BUILD / "tests/cli/libfake_links.so"
+LOST_SUMS = BUILD / "tests/cli/liblost_sums.so"
+STAND_IN, STAND_IN_HIP = BUILD / "lib/standin", BUILD / "lib/standin_hip"
 OTHER_NCCL = BUILD / "tests/cli/libother_nccl.so"
 CHECKS = "versions nccl settings limits transfers iommu acs bar fine-grain gpudirect imex interfaces adapters"
 NVIDIA, AMD = 0x10DE, 0x1002
 ROOT_PORT, SWITCH_PORT, GPUS = "0000:00:01.0", "0000:01:00.0", ("0000:02:00.0", "0000:02:01.0")
-NO_NETWORK = "runs on one host and uses no network"
 
 
 def config_space(acs_control=None, loop=False):
@@ -148,9 +149,11 @@ class Doctor(CommandTest):
 
     def test_amd(self):
         self.add_gpus(AMD)
-        self.expect("fine-grain", "note", "no HIP back end", HSA_FORCE_FINE_GRAIN_PCIE=0)
+        self.expect("fine-grain", "note", "xGMI", HSA_FORCE_FINE_GRAIN_PCIE=0)
         self.expect("fine-grain", "ok", HSA_FORCE_FINE_GRAIN_PCIE=1)
-        self.expect("versions", "note", "AMD", "no HIP back end", CUDA_VISIBLE_DEVICES="")
+        self.expect("versions", "warning", "AMD GPUs cannot be used", "ROCm", HIP_VISIBLE_DEVICES=-1)
+        if (STAND_IN_HIP / "libamdhip64.so").exists():
+            self.expect("versions", "ok", "Tutti can use: 3", LD_LIBRARY_PATH=STAND_IN_HIP, STANDIN_GPUS=3)
 
     def test_gpus_that_cannot_be_used(self):
         self.add_gpus()
@@ -165,17 +168,21 @@ class Doctor(CommandTest):
         self.expect("gpudirect", "ok", "Does not matter")
         self.add_adapter("mlx5_0")
         self.expect("gpudirect", "unchecked")
-        for module, kernel, level in ("", "6.8.0", "note"), ("Open ", "5.4.0-1", "note"), ("Open ", "5.15.0", "ok"):
+        for module, kernel, level in (
+            ("", "6.8.0", "warning"),
+            ("Open ", "5.4.0-1", "warning"),
+            ("Open ", "5.15.0", "ok"),
+        ):
             self.write("proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX {module}Kernel Module  580.65.06")
             self.write("proc/sys/kernel/osrelease", kernel)
-            self.expect("gpudirect", level, "dma-buf", NO_NETWORK * (level != "ok"))
+            self.expect("gpudirect", level, "dma-buf")
         self.write("sys/module/nvidia_peermem/version")
         self.expect("gpudirect", "ok", "peermem")
 
     def test_imex(self):
         self.expect("imex", "ok")
         self.write("proc/devices", "Character devices:\n234 nvidia-caps-imex-channels")
-        self.expect("imex", "note", "NVreg_CreateImexChannel0", NO_NETWORK)
+        self.expect("imex", "note", "NVreg_CreateImexChannel0")
         self.write("dev/nvidia-caps-imex-channels/channel0")
         self.expect("imex", "ok", "channel0")
 
@@ -183,23 +190,23 @@ class Doctor(CommandTest):
         self.expect("interfaces", "unchecked")
         self.write("sys/class/net/lo/operstate", "unknown")
         self.write("sys/class/net/ib0/operstate", "down")
-        self.expect("interfaces", "note", "but loopback", NO_NETWORK)
+        self.expect("interfaces", "note", "but loopback")
         self.write("sys/class/net/eth10/operstate", "up")
         for choice in "", "eth", "ib,eth1", "=eth10", "^docker,lo", "^=eth1,lo":
             self.expect("interfaces", "ok", "eth10", NCCL_SOCKET_IFNAME=choice)
         for choice in "ib0", "=eth1", "^eth,lo", ",", 'a"b\\':
-            self.expect("interfaces", "note", f"={choice} matches no", NO_NETWORK, NCCL_SOCKET_IFNAME=choice)
-        self.expect("interfaces", "note", "=a??b", NCCL_SOCKET_IFNAME="a\x1b\udcffb")
+            self.expect("interfaces", "warning", f"={choice} matches no", NCCL_SOCKET_IFNAME=choice)
+        self.expect("interfaces", "warning", "=a??b", NCCL_SOCKET_IFNAME="a\x1b\udcffb")
 
     def test_adapters(self):
         self.expect("adapters", "ok", "no RDMA adapter")
         self.add_adapter("mlx5_0")
-        self.expect("adapters", "note", "/dev/infiniband", NO_NETWORK)
+        self.expect("adapters", "warning", "/dev/infiniband")
         self.write("dev/infiniband/uverbs0")
         self.expect("adapters", "ok", "mlx5_0:1 (400 Gb/s)")
-        self.expect("adapters", "note", "matches no", NCCL_IB_HCA="mlx4")
+        self.expect("adapters", "warning", "matches no", NCCL_IB_HCA="mlx4")
         self.add_adapter("mlx5_1", rate="100 Gb/sec (4X EDR)")
-        self.expect("adapters", "note", "from 100 to 400")
+        self.expect("adapters", "warning", "from 100 to 400")
         self.expect("adapters", "ok", NCCL_IB_HCA="=mlx5_0:1")
         self.add_adapter("mlx5_1", state="1: DOWN")
         self.expect("adapters", "note", "Not active: mlx5_1:1")
@@ -212,7 +219,9 @@ class Doctor(CommandTest):
         files, locked = self.findings("limits")
         self.assertEqual((files["level"], files["text"]), ("warning", "A process may open 200 files"))
         self.assertIn("32 KiB", locked["text"])
-        self.assertIn(NO_NETWORK, locked["remedy"])
+        self.assertEqual(locked["level"], "note")
+        self.add_adapter("mlx5_0")
+        self.assertEqual(self.findings("limits")[1]["level"], "warning")
 
     def test_which_nccl(self):
         self.expect("nccl", "ok", str(DROP_IN), LD_PRELOAD=DROP_IN)
@@ -230,7 +239,8 @@ class Doctor(CommandTest):
         self.expect("settings", "warning", "no setting TUTTI_TIMEOTU", TUTTI_TIMEOTU=5)
         self.expect("settings", "warning", "NCCL_DEBUG=loud", NCCL_DEBUG="loud")
         self.expect("settings", "warning", "CUDA_LAUNCH_BLOCKING=1", CUDA_LAUNCH_BLOCKING=1)
-        self.expect("settings", "note", "No effect", "NCCL_IB_DISABLE", NCCL_IB_DISABLE=1)
+        self.expect("settings", "note", "No effect", "NCCL_BUFFSIZE", NCCL_BUFFSIZE=1)
+        self.expect("settings", "warning", "NCCL_IB_DISABLE=1", "TCP", NCCL_IB_DISABLE=1)
         self.assertIn("'fast' is unknown", self.findings("settings", status=1, NCCL_PROTO="fast")[0]["text"])
         self.expect("settings", "warning", "ignores TUTTI_TUNING_FILE", TUTTI_TUNING_FILE="nowhere")
         self.expect("settings", "problem", "MSCCL_ALGO_DIR", MSCCL_ALGO_DIR="nowhere")
@@ -244,6 +254,32 @@ class Doctor(CommandTest):
         lost, rest = self.findings("transfers", status=1, LD_PRELOAD=FAKE_LINKS)
         self.assertEqual(lost["text"], "GPU 1 and GPU 2: 512 of 512 words arrived damaged at the second")
         self.assertIn("between 2 of 3 pairs", rest["text"])
+
+    @unittest.skipUnless((STAND_IN / "libcuda.so.1").exists(), "this build has no CUDA")
+    def test_transfers_that_take_a_detour(self):
+        gpus = {"TUTTI_DEVICE": "cuda", "LD_LIBRARY_PATH": STAND_IN, "STANDIN_GPUS": 2}
+        self.expect("transfers", "ok", "1 of 1 pairs", **gpus)
+        self.expect("transfers", "warning", "GPU 0 and GPU 1", "host memory", "IOMMU", STANDIN_FAULT="lose", **gpus)
+        self.expect("transfers", "warning", "no peer access", STANDIN_ISLAND=1, **gpus)
+
+    def test_the_full_report(self):
+        out = self.tutti("doctor", "--full", "-e", "1K", "iommu", TUTTI_JOB="hush").stdout
+        self.assertRegex(out, r"ok +sweep +all_reduce of every type and operator: no wrong element in 72 cases")
+        self.assertRegex(out, r"ok +speed +all_reduce, \d ranks on CPU: [\d.]+ us for 1 KiB")
+        text = (self.folder / "tutti-report.json").read_text()
+        self.assertNotIn("hush", text)
+        runs = json.loads(text)["runs"]
+        self.assertEqual([run["passed"] for run in runs], [True] * 22)
+        self.assertEqual(len({run["results"]["collective"] for run in runs[1:]}), 10)
+        self.assertIn("Init COMPLETE", " ".join(runs[-5]["log"]))
+
+    def test_a_run_that_finds_wrong_elements(self):
+        report = self.folder / "out.json"
+        findings = self.findings("speed", "-e", "1K", "--report", report, status=1, LD_PRELOAD=LOST_SUMS)
+        self.assertEqual([f["level"] for f in findings], ["problem"] + ["ok"] * 4)
+        self.assertRegex(findings[0]["text"], "tutti bench all_reduce .* failed: .*first wrong result")
+        self.assertGreater(json.loads(report.read_text())["runs"][0]["results"]["wrong"], 0)
+        self.assertIn("'absent/out'", self.tutti("doctor", "--full", "--report", "absent/out", status=1).stderr)
 
 
 class Troubleshooting(unittest.TestCase):

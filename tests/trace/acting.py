@@ -1,4 +1,4 @@
-"""Jobs of actor.c. Tests of GPUs use the stand-in driver, or the real one with TEST_GPU=1."""
+"""Jobs of actor.c. Tests of GPUs use the stand-in driver. For the real one: TEST_GPU=1, and unittest's -k gpu -k replay."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ STAND_IN = BUILD / "lib/standin"
 REAL_GPU = os.environ.get("TEST_GPU") == "1"
 
 if REAL_GPU:
-    GPU = {"TUTTI_DEVICE": "cuda", **{name: value for name, value in os.environ.items() if "CUDA_MPS" in name}}
+    GPU = {"TUTTI_DEVICE": "cuda", "TUTTI_TIMEOUT": 8, **{name: value for name, value in os.environ.items() if "CUDA_MPS" in name}}
 else:
     GPU = {"TUTTI_DEVICE": "cuda", "LD_LIBRARY_PATH": STAND_IN}
 
@@ -25,6 +25,10 @@ class JobTest(CommandTest):
         """Returns the launcher. self.pids has the ranks' processes."""
         words = script.split() if "join" in script else ["*:join", *script.split()]
         process = self.start("run", "-n", ranks, "--hosts", hosts, ACTOR, *words, **variables)
+        if REAL_GPU:  # killing a rank whose kernel runs would harm the other clients of MPS
+            self.addCleanup(process.wait)
+            self.addCleanup(self.release, 1)
+            self.addCleanup(self.release, 0)
         self.pids = [pid for _, pid in sorted([*map(int, process.stdout.readline().split())] for _ in range(ranks))]
         return process
 

@@ -132,9 +132,9 @@ class Status(JobTest):
         self.assert_logs_at_the_timeout("*:sum:1 1:hold *:sum:2", calls, TUTTI_TIMEOUT=2)
 
     @needs_gpu
-    def test_the_record_is_logged_at_a_timeout_in_a_graph(self):
+    def test_the_record_is_logged_at_a_timeout_in_a_replay(self):
         calls = f"collective 3, {SUM(7)}; collective 2, barrier; collective 1, {SUM(7)}\n"
-        self.assert_logs_at_the_timeout("*:replay:1 1:hold *:replay:1", calls, TUTTI_TIMEOUT=3, **GPU)
+        self.assert_logs_at_the_timeout("*:replay:1 1:hold *:replay:1", calls, **{**GPU, "TUTTI_TIMEOUT": 3})
 
     @unittest.skipUnless(HAS_NAMESPACES, "a network namespace cannot be made")
     def test_it_finds_every_job_by_itself(self):
