@@ -49,7 +49,7 @@ static tutti_status make(tutti_comm *comm, size_t bytes, struct heaps *heaps, st
         return status;
     }
     tutti_status status = device->backend->create(device, MEMORY_FOR_HEAP, bytes, own);
-    if (status == TUTTI_OK && !device->backend->export(device, *own, fd))
+    if (status == TUTTI_OK && comm->paths.member_count > 1 && !device->backend->export(device, *own, fd))
         status = fail(TUTTI_ERROR_SYSTEM, "rank %d cannot get a descriptor for its heap (see ulimit -n)", comm->rank);
     return status;
 }

@@ -10,7 +10,7 @@ static uint32_t open_paths(const tutti_comm *comm)
     const bool shared_memory = !setting_integer(SETTING_SHM_DISABLE);
     if (!comm_is_asynchronous(comm))
         return shared_memory << PATH_DIRECT;
-    const bool peers = !setting_integer(SETTING_P2P_DISABLE);
+    const bool peers = !setting_integer(SETTING_P2P_DISABLE) && !comm->device->isolated;
     const bool fabric = peers && comm->device->backend->create_on_fabric && setting_integer(SETTING_MNNVL_ENABLE);
     return fabric << PATH_FABRIC | peers << PATH_DIRECT | shared_memory << PATH_HOST;
 }

@@ -111,7 +111,7 @@ tutti_status paths_foresee(const struct device *device, int size, struct domain_
     if (topo && topo->gpu_count >= count &&
         !topo_describe(topo, memcpy(gpus, topo->gpus, count * sizeof *gpus), count, &domain))
         return fail_system("cannot search for a ring");
-    if (setting_integer(SETTING_P2P_DISABLE) || is_too_far(&domain))
+    if (setting_integer(SETTING_P2P_DISABLE) || device->isolated || is_too_far(&domain))
         *path = (struct domain_path){.path = PATH_HOST, .link = LINK_PINNED};
     else if (has_known_links(&domain))
         *path = paths_of_topology(&domain);

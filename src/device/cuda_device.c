@@ -46,8 +46,7 @@ static int attribute(const struct cuda_device *gpu, CUdevice_attribute which)
 static tutti_status describe(struct cuda_device *gpu)
 {
     struct device *device = &gpu->device;
-    if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
-        return fail(TUTTI_ERROR_UNSUPPORTED, "GPU %d cannot share its memory by file descriptors", device->ordinal);
+    device->isolated = !attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     gpu->architecture = 10 * attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                         attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     device->processors = attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);

@@ -50,9 +50,10 @@ static void load(void)
     const char *missing = find_functions(library);
     too_old = missing;
     if (missing)
-        snprintf(problem, sizeof problem,
-                 "the CUDA driver lacks %s: it is for CUDA %d.%d; install one for 12.3 or later", missing,
-                 version / 1000, version % 1000 / 10);
+        snprintf(
+            problem, sizeof problem,
+            "the CUDA driver lacks %s: it is for CUDA %d.%d; install one for 12.3 or later, or set TUTTI_DEVICE=cpu",
+            missing, version / 1000, version % 1000 / 10);
 }
 
 bool cuda_driver_is_too_old(void)

@@ -42,7 +42,9 @@ static tutti_status map(struct device *device, CUmemGenericAllocationHandle hand
 static tutti_status create(struct device *device, size_t bytes, struct mapping *mapping, struct fabric_handle *fabric)
 {
     CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                .requestedHandleTypes = fabric ? CU_MEM_HANDLE_TYPE_FABRIC : SHARED_BY,
+                                .requestedHandleTypes = fabric             ? CU_MEM_HANDLE_TYPE_FABRIC
+                                                        : device->isolated ? CU_MEM_HANDLE_TYPE_NONE
+                                                                           : SHARED_BY,
                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, cuda_device_of(device)->handle},
                                 .allocFlags.gpuDirectRDMACapable = device->rdma};
     size_t grain = 1;

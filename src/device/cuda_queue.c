@@ -1,4 +1,6 @@
 /* Launching on an NVIDIA GPU, and the primitives of gpu_queue.h. */
+#include <stdio.h>
+
 #include "device/cuda_device.h"
 #include "device/gpu_queue.h"
 
@@ -111,14 +113,34 @@ const struct stream_functions cuda_streams = {capture_of, begin, end, link_strea
 
 /* ---- Kernels ---- */
 
+static tutti_status refuse_gpu(const struct cuda_device *gpu, const struct image *image, CUresult result)
+{
+    int driver = 0;
+    cu.DriverGetVersion(&driver);
+    char remedy[160];
+    if (gpu->architecture < 80)
+        snprintf(remedy, sizeof remedy, "Tutti needs sm_80 or later; TUTTI_DEVICE=cpu runs without a GPU");
+    else if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION || result == CUDA_ERROR_INVALID_IMAGE)
+        snprintf(remedy, sizeof remedy, "Install a newer driver, or build with the driver's toolkit and CUDA_ARCHS=%d",
+                 gpu->architecture);
+    else
+        snprintf(remedy, sizeof remedy, "Build with CUDA_ARCHS=%d", gpu->architecture);
+    return fail(TUTTI_ERROR_UNSUPPORTED,
+                "this build has no kernels for GPU %d (%s, sm_%d) under its driver for CUDA %d.%d: they were made by "
+                "%s for %s (%s). %s",
+                gpu->device.ordinal, gpu->device.model, gpu->architecture, driver / 1000, driver % 1000 / 10,
+                gpu->device.runtime, image->cuda_archs, cuda_driver_error(result), remedy);
+}
+
 /* Getting a function loads it, which later, beside a waiting kernel, might never end. */
 static tutti_status load(struct cuda_device *gpu, const struct image *image)
 {
     CUmodule module = NULL;
     CUresult result = cu.ModuleLoadData(&module, image->cuda_fatbin);
-    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "this build has no kernels for GPU %d; make it with CUDA_ARCHS=%d",
-                    gpu->device.ordinal, gpu->architecture);
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+        result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+        result == CUDA_ERROR_JIT_COMPILATION_DISABLED)
+        return refuse_gpu(gpu, image, result);
     tutti_status status = cuda_check(result, "cuModuleLoadData");
     for (int i = 0; i < image->count; i++)
         CUDA_TRY(status, ModuleGetFunction, &gpu->kernels[i], module, image->entries[i].name);

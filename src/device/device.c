@@ -41,13 +41,23 @@ static const char *why_no_gpu(tutti_backend kind)
 #endif
 }
 
+/* A program may be using the GPUs of a driver that is too old for us, and the CPU would crash on its buffers. */
+static bool has_cuda(void)
+{
+#if HAVE_CUDA
+    return count_devices(TUTTI_BACKEND_CUDA) || cuda_driver_is_too_old();
+#else
+    return false;
+#endif
+}
+
 tutti_status tutti_default_backend(tutti_backend *backend)
 {
     if (!backend)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_default_backend: backend is NULL");
     const char *name = setting_text(SETTING_DEVICE);
     if (!name)
-        *backend = count_devices(TUTTI_BACKEND_CUDA)  ? TUTTI_BACKEND_CUDA
+        *backend = has_cuda()                         ? TUTTI_BACKEND_CUDA
                    : count_devices(TUTTI_BACKEND_HIP) ? TUTTI_BACKEND_HIP
                                                       : TUTTI_BACKEND_CPU;
     else if (strcasecmp(name, "cpu") == 0)

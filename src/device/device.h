@@ -40,6 +40,7 @@ struct device {
     int processors;    /* a GPU's multiprocessors, or the machine's cores */
     int channels;      /* a GPU's queues in hardware, which the process's streams share */
     bool time_sliced;  /* kernels of different processes take turns */
+    bool isolated;     /* what create() makes cannot be exported, as on some virtual GPUs */
     bool rdma;         /* an adapter can address what create() makes, given a dma-buf or a peer-memory module */
     bool rdma_orders;  /* and kernels see its writes in order, so that a receive needs no flush */
     bool prefers_fnuz; /* software for it means the FNUZ encodings by 8-bit floats */

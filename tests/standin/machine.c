@@ -49,8 +49,8 @@ static int number(const char *name, int usual)
 
 static enum standin_fault read_fault(void)
 {
-    static const char *const names[] = {"",     "lose",       "lose_stores", "damage", "damage_all",
-                                        "hide", "no_pinning", "no_binary",   "new_ptx"};
+    static const char *const names[] = {"",     "lose",       "lose_stores", "damage",    "damage_all",
+                                        "hide", "no_sharing", "no_pinning",  "no_binary", "new_ptx"};
     const char *text = getenv("STANDIN_FAULT");
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(text ? text : "", names[i]) == 0)

@@ -188,6 +188,8 @@ int standin_create(int ordinal, size_t bytes, unsigned shared_by, struct standin
         return STANDIN_INVALID_DEVICE;
     if (!bytes || bytes % STANDIN_GRAIN)
         return STANDIN_INVALID_VALUE;
+    if (shared_by & STANDIN_BY_FD && standin.fault == FAULT_NO_SHARING)
+        return STANDIN_NOT_SUPPORTED;
     if (shared_by & STANDIN_BY_FABRIC && standin.fabric < 0)
         return STANDIN_NOT_PERMITTED;
     const struct label label = {LABEL_MAGIC,    standin.host, bytes, standin.gpus[ordinal].number,

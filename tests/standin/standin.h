@@ -46,6 +46,7 @@ enum standin_fault {
     FAULT_DAMAGE,      /* copies to it arrive with one byte wrong */
     FAULT_DAMAGE_ALL,  /* and so do copies to pinned host memory */
     FAULT_HIDE,        /* the memory of a GPU that is not visible cannot be imported, as under a cgroup */
+    FAULT_NO_SHARING,  /* memory cannot be shared by descriptors, as on some virtual GPUs */
     FAULT_NO_PINNING,  /* no more than 1 MiB can be pinned at once */
     FAULT_NO_BINARY,   /* these two are for the loading of kernels */
     FAULT_NEW_PTX,

@@ -79,6 +79,8 @@ TEST(gpus_without_peer_access_stage_quietly)
 {
     PLAY(3, .settings = "STANDIN_ISLAND=2", STAGED);
     PLAY(2, .settings = "STANDIN_ISLAND=2", DIRECT);
+    PLAY(2, .settings = "STANDIN_FAULT=no_sharing", STAGED, .check = check_registration);
+    PLAY(2, .settings = "STANDIN_FAULT=no_sharing NCCL_SHM_DISABLE=1", .domains = 2, ALONE);
 }
 
 static void rotate_gpus(int rank)
@@ -162,9 +164,20 @@ TEST(a_want_of_locked_pages_is_an_error)
     PLAY(2, .settings = "STANDIN_FAULT=no_pinning NCCL_P2P_DISABLE=1", .error = "cannot pin...bytes of host memory");
 }
 
+static void choose_no_device(int rank)
+{
+    (void)rank;
+    unsetenv("TUTTI_DEVICE");
+}
+
 TEST(what_the_binary_cannot_serve_is_named)
 {
-    PLAY(1, .settings = "STANDIN_DRIVER=12020", .error = "CUDA 12.2...12.3 or later");
+    PLAY(2, .settings = "STANDIN_FAULT=no_binary STANDIN_ARCH=86",
+         .error = "Stand-in GPU, sm_86...CUDA 13.0...Build with CUDA_ARCHS=86");
+    PLAY(1, .settings = "STANDIN_FAULT=no_binary STANDIN_ARCH=75", .error = "sm_75...needs sm_80");
+    PLAY(1, .settings = "STANDIN_FAULT=new_ptx STANDIN_ARCH=103 STANDIN_DRIVER=12040",
+         .error = "sm_103...CUDA 12.4...newer driver...CUDA_ARCHS=103");
+    PLAY(1, .settings = "STANDIN_DRIVER=12020", .arrange = choose_no_device, .error = "CUDA 12.2...12.3 or later");
 }
 
 TEST(gpus_before_hopper_launch_plainly)
