@@ -34,6 +34,8 @@ static void describe_work(const struct request *request, struct work *work)
         .small = schedule->small,
         .scale_is_address = request->scale_is_address,
     };
+    /* Between cores, a line that is written once and read by many costs less than a line for each. */
+    work->route.pulls = !comm_is_asynchronous(request->comm) && work->route.fold_hop != NOBODY;
     /* In place, a root's buffer may be only an input, and the one good copy. */
     if (!work->route.stores && !work->route.keeps && !work->route.drains.count)
         work->recv_bytes = 0;

@@ -63,7 +63,8 @@ DEVICE void aim_staged(const struct team *team, const struct work *work, uint32_
     struct table *table = team->table;
     const uint32_t pushed = piece_in_round(rounds, round, 0), folded = piece_in_round(rounds, round, route->fold_hop),
                    drained = piece_in_round(rounds, round, route->hops);
-    const int last = route->hops - 1;
+    const bool pulls = !ON_GPU && route->pulls;
+    const int last = route->hops - 1, relays = pulls ? route->relays.count > 0 : route->relays.count;
     FOR_EACH_BY_WARP (team, 0, i, route->pushes.count)
         table->pushes[i] = nth_push(team, work, i, nth_piece(team, route, work->piece, pushed),
                                     staging_box(team, rounds, work->row, round, 0));
@@ -73,15 +74,15 @@ DEVICE void aim_staged(const struct team *team, const struct work *work, uint32_
             rank == team->rank ? in_send(work->send, route, rank, nth_piece(team, route, work->piece, folded))
                                : team->context->heap + row_of(staging_box(team, rounds, work->row, round - 1, 0), rank);
     }
-    FOR_EACH_BY_WARP (team, 2, i, route->relays.count)
-        table->targets[i] = heap_of(team->context, nth_peer(route->relays, i, team->size)) +
+    FOR_EACH_BY_WARP (team, 2, i, relays)
+        table->targets[i] = heap_of(team->context, pulls ? team->rank : nth_peer(route->relays, i, team->size)) +
                             row_of(staging_box(team, rounds, work->row, round, last), team->rank);
     FOR_EACH_BY_WARP (team, 3, i, route->drains.count)
         table->drains[i] = nth_drain(team, work, i, nth_piece(team, route, work->piece, drained),
-                                     staging_box(team, rounds, work->row, round - 1, last));
+                                     staging_box(team, rounds, work->row, round - 1, last), pulls);
     FOR_EACH_BY_WARP (team, 4, once, 1) {
         table->folding = describe_fold(team, work, route, nth_piece(team, route, work->piece, folded));
-        table->target_count = route->relays.count;
+        table->target_count = relays;
     }
     FOR_EACH_BY_WARP (team, 5, once, 1) {
         table->kept = kept_span(team, work, route, nth_piece(team, route, work->piece, pushed));

@@ -47,10 +47,11 @@ struct route {
     uint8_t first_source, sources; /* of the fold; there may be none */
     uint8_t skip;                  /* has no slice: left out of EVERYONE, except as a source of a fold */
     uint8_t stores : 1;            /* the fold's result goes to the receive buffer too */
-    uint8_t alternates : 1;        /* staged, its hops take turns: each keeps every link busy by itself */
-    uint8_t hops;                  /* on all ranks alike, as is the next */
-    uint8_t fold_hop : 7;          /* how many hops come before the fold, or NOBODY if no rank folds */
-    uint8_t keeps : 1;             /* this rank's slice is copied across; with no slice, the whole buffer */
+    uint8_t pulls : 1;      /* staged, it relays to a box of its own, and the peers drain that. Only on the CPU */
+    uint8_t alternates : 1; /* staged, its hops take turns: each keeps every link busy by itself */
+    uint8_t hops;           /* on all ranks alike, as is the next */
+    uint8_t fold_hop : 7;   /* how many hops come before the fold, or NOBODY if no rank folds */
+    uint8_t keeps : 1;      /* this rank's slice is copied across; with no slice, the whole buffer */
 };
 
 /* A staged call goes in rounds, with a meeting between each two. */
