@@ -41,7 +41,8 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .help =
                 "The algorithms that may be used: `mesh`, `ring`, `tree`, `bruck` (or `PAT`), `pairwise`, `rail-ring`, "
                 "`rail-tree`, or any name that `tutti explain` lists. `allreduce:tree` means `TUTTI_REPRODUCIBLE=1`, "
-                "and leaves the mesh in use. CollNetDirect, CollNetChain, NVLS and NVLSTree stand for none.",
+                "and leaves the mesh in use. `NVLS` needs `NCCL_NVLS_ENABLE=1`. CollNetDirect, CollNetChain and "
+                "NVLSTree stand for none.",
         },
     [SETTING_PROTO] =
         {
@@ -216,6 +217,25 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .max = 2,
             .help = "0 keeps the hosts of a multi-node NVLink clique apart. 1 tries fabric handles even within one "
                     "host or without a clique, and 2 where a clique spans hosts.",
+        },
+    [SETTING_NVLS_ENABLE] =
+        {
+            .name = "NCCL_NVLS_ENABLE",
+            .kind = KIND_INTEGER,
+            .fallback = "2",
+            .max = 2,
+            .help =
+                "1 sums and multicasts in NVSwitch, and allows switch channels; where that cannot be had, a warning "
+                "says why. 0 and 2 leave the switch alone. See [nvls.md](nvls.md).",
+        },
+    [SETTING_NVLS_EMULATE] =
+        {
+            .name = "TUTTI_NVLS_EMULATE",
+            .kind = KIND_INTEGER,
+            .fallback = "0",
+            .max = 1,
+            .help = "With `NCCL_NVLS_ENABLE=1`, 1 plays the switch with plain loads and stores, on any device. It is "
+                    "slow, and is for tests.",
         },
     [SETTING_GDR_LEVEL] =
         {
@@ -471,7 +491,7 @@ const struct idle_settings idle_settings[] = {
     {"NCCL_GRAPH_FILE NCCL_GRAPH_DUMP_FILE NCCL_P2P_* NCCL_SHM_* NCCL_NVB_DISABLE "
      "NCCL_IGNORE_*",
      "They steer NCCL's search and transports. Tutti tries each path at init."},
-    {"NCCL_NVLS_*", "Tutti does not reduce in the switch."},
+    {"NCCL_NVLS_*", "But for `NCCL_NVLS_ENABLE`: Tutti sizes the work in the switch by itself."},
     {"NCCL_NTHREADS NCCL_BUFFSIZE NCCL_LL_BUFFSIZE NCCL_LL128_* NCCL_CGA_CLUSTER_SIZE NCCL_CTA_POLICY "
      "NCCL_THREAD_THRESHOLDS NCCL_WORK_FIFO_BYTES RCCL_LL128_FORCE_ENABLE",
      "They size NCCL's kernels and buffers. Tutti's follow from its cost model and its memory budget."},

@@ -1,7 +1,8 @@
 /* The calls of tutti.h that name, force, add and explain a communicator's algorithms. */
 #include <strings.h>
 
-#include "comm/comm.h"
+#include "comm/nvls.h"
+#include "comm/request.h"
 
 enum { FIRST_VARIANT = 2, FIRST_GENERATOR = FIRST_VARIANT + VARIANT_COUNT };
 
@@ -26,7 +27,7 @@ static bool find_ways(const struct chooser *chooser, const char *name, struct wa
         else if (strcasecmp(name, chooser_way_name(chooser, way)) == 0)
             *ways = (struct way_range){way, way + 1};
     }
-    return ways->end || strcasecmp(name, "auto") == 0;
+    return ways->end || strcasecmp(name, "auto") == 0 || strcasecmp(name, "nvls") == 0;
 }
 
 tutti_status tutti_comm_set_algorithm(tutti_comm *comm, const char *name)
@@ -39,6 +40,7 @@ tutti_status tutti_comm_set_algorithm(tutti_comm *comm, const char *name)
     struct way_range ways;
     if (find_ways(&comm->chooser, name, &ways)) {
         comm->chooser.forced = ways;
+        comm->chooser.forces_nvls = !ways.end && strcasecmp(name, "nvls") == 0;
         chooser_forget(&comm->chooser);
     } else {
         status = fail(TUTTI_ERROR_ARGUMENT,
@@ -92,6 +94,9 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
         schedule.microseconds += cost_of_network(domain, 1, bytes * divide_up(messages, 2));
     *choice = (tutti_choice){sizeof *choice, chooser_way_name(&comm->chooser, schedule.way), schedule.microseconds,
                              schedule.blocks, 0};
+    if (!as_messages && schedule.way < FIRST_LOADED_WAY &&
+        nvls_takes(&(struct request){comm, collective, .type = type, .schedule = schedule}))
+        choice->algorithm = way_name(NVLS_WAY);
     comm_leave(comm);
     return TUTTI_OK;
 }

@@ -5,6 +5,7 @@
 #include "comm/fault.h"
 #include "comm/group.h"
 #include "comm/job.h"
+#include "comm/nvls.h"
 #include "plan/handle.h"
 
 /* Who uses a buffer, and whether it holds a slice for each rank. */
@@ -159,6 +160,10 @@ static tutti_status choose(struct request *request)
     if (!request->schedule.blocks)
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: no algorithm can serve %zu elements on %d ranks",
                     forms[request->collective].call, request->count, request->comm->size);
+    if (chooser->has_switch && (request->switched = nvls_takes(request))) {
+        request->schedule.small = false;
+        return TUTTI_OK;
+    }
     return request->schedule.way < FIRST_PLAN_WAY ? TUTTI_OK : programs_prepare(request);
 }
 

@@ -12,6 +12,8 @@ enum { REMEMBERED_CHOICES = 32, MAX_LOADED_PLANS = 4096, CHOSEN_COLLECTIVES = TU
 
 enum reason { BY_MODEL, BY_SETTINGS, BY_TABLE, BY_TUNER, BY_FILE, BY_PROGRAM };
 
+enum nvls_wish { NVLS_OFF, NVLS_ON, NVLS_EMULATED };
+
 /* The ways from `first` up to `end`. */
 struct way_range {
     int first, end;
@@ -20,6 +22,7 @@ struct way_range {
 struct loaded_plan {
     tutti_plan *source; /* from when a setting's file is read until the chooser starts */
     struct plan direct;
+    struct switched *switched; /* for each rank, if it runs in the switch; or NULL */
     uint64_t hash;
     bool offered; /* it serves the sizes that it asks for, without being forced */
     char way_names[2][PLAN_NAME_BYTES + 16];
@@ -35,8 +38,11 @@ struct chooser {
     uint64_t mesh_limit; /* it serves larger buffers only if nothing else can */
     bool mesh_is_off;
     bool one_order, plans_first;
+    enum nvls_wish nvls;
+    uint16_t nvls_allowed; /* a bit for each collective */
     uint64_t settings_hash, plans_hash;
 
+    bool has_switch, forces_nvls; /* see nvls.h */
     struct way_range forced;
     struct loaded_plan **loaded;
     int loaded_count;

@@ -13,6 +13,7 @@
 #include "plan/handle.h"
 #include "plan/lower.h"
 #include "plan/read.h"
+#include "plan/switched.h"
 
 /* ---- Lists of words ---- */
 
@@ -33,6 +34,7 @@ static tutti_status read_algorithms(struct chooser *chooser)
         for (int i = 0; i < count; i++)
             if ((allowed[collective] >> i & 1) != inverted)
                 named |= i == pat ? ways_of(GENERATOR_BRUCK) : ways_named(words[i]);
+        chooser->nvls_allowed |= (allowed[collective] >> (count - 2) & 1) << collective;
         chooser->algorithms[collective] = inverted ? BUILT_IN_WAYS & ~named : named;
     }
 
@@ -77,6 +79,7 @@ static void drop_entry(struct chooser *chooser, int place)
     struct loaded_plan **at = &chooser->loaded[place];
     tutti_plan_destroy((*at)->source);
     plan_clear(&(*at)->direct);
+    free((*at)->switched);
     free(*at);
     memmove(at, at + 1, (--chooser->loaded_count - place) * sizeof *at);
 }
@@ -87,7 +90,12 @@ static tutti_status fill_entry(const struct chooser *chooser, const tutti_plan *
     const struct plan *source = &plan->plan;
     if (plan->declined)
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", source->name, plan->declined);
+    if (source->needs_switch && !chooser->has_switch)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: it needs switch channels (NVLS), which these ranks lack",
+                    source->name);
     tutti_status status = plan_lower(source, &plan->graph, domain->max_blocks * domain->block_teams, &entry->direct);
+    if (status == TUTTI_OK && source->needs_switch)
+        status = switched_compile(source, &entry->switched);
     if (status != TUTTI_OK)
         return status;
     /* Its file does not say where the ranks lie, so the model assumes the worst. */
@@ -96,6 +104,8 @@ static tutti_status fill_entry(const struct chooser *chooser, const tutti_plan *
         outline->far_hops = outline->hops;
         outline->far_sent = outline->sent;
     }
+    if (source->needs_switch && !entry->switched)
+        log_alert("%s is too large for the switch's kernel, so it runs with plain loads and stores", source->name);
     if (entry->direct.ranks_differ)
         log_alert("the ranks of %s reduce one chunk in different orders, so floating results may differ between them",
                   source->name);
@@ -265,6 +275,7 @@ static uint64_t hash_settings(const struct chooser *chooser)
     for (const struct tuning_row *row = chooser->table.rows; row && row < chooser->table.rows + chooser->table.count;
          row++)
         hash = hash_mix(hash_mix(hash, row->max_bytes), (uint64_t)row->collective << 32 | (uint32_t)row->way);
+    hash = hash_mix(hash, chooser->nvls ? chooser->nvls << 16 | chooser->nvls_allowed : 0);
     const char *plugin = setting_text(SETTING_TUNER_PLUGIN);
     for (const char *letter = plugin ? basename(plugin) : ""; *letter; letter++)
         hash = hash_mix(hash, (unsigned char)*letter);
@@ -281,6 +292,8 @@ tutti_status chooser_read_settings(struct chooser *chooser, int ranks)
     chooser->mesh_is_off = !setting_integer(SETTING_MSCCLPP_ENABLE);
     chooser->one_order = setting_integer(SETTING_REPRODUCIBLE);
     chooser->plans_first = setting_integer(SETTING_MSCCL_FORCE);
+    if (setting_integer(SETTING_NVLS_ENABLE) == 1)
+        chooser->nvls = setting_integer(SETTING_NVLS_EMULATE) ? NVLS_EMULATED : NVLS_ON;
     tutti_status status = read_algorithms(chooser);
     if (status == TUTTI_OK)
         status = read_protocols(chooser);

@@ -12,6 +12,7 @@
 #include "comm/create.h"
 #include "comm/fault.h"
 #include "comm/inquiry.h"
+#include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/tracing.h"
 
@@ -109,6 +110,7 @@ tutti_status tutti_comm_status(tutti_comm *comm)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_comm_status: comm is NULL");
     if (!comm_hold(comm))
         return status_repeat(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted");
+    symmetric_watch(comm);
     /* Clients poll the parent to learn that its child is ready, even a parent that has failed. */
     tutti_status status = atomic_load(&comm->children_in_progress) ? TUTTI_IN_PROGRESS : fault_status(comm);
     comm_leave(comm);
@@ -173,6 +175,7 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
     status = await_work(comm);
     if (status != TUTTI_OK)
         fault_record(comm, status, tutti_last_error());
+    symmetric_watch(comm);
     status = fault_status(comm);
     comm_leave(comm);
     return status;
@@ -183,11 +186,13 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
 void comm_release(tutti_comm *comm, const char *how)
 {
     const struct backend *backend = comm->device->backend;
+    symmetric_orphan(comm);
     inquiry_remove(comm);
     regions_stop(comm->regions);
     control_leave(comm->control, how);
     regions_destroy(comm->regions);
     dock_close(comm->dock);
+    nvls_stop(comm);
     heaps_free(comm->device, &comm->heaps);
     paths_free(&comm->paths);
     for (int rank = 0; comm->departures && rank < comm->size; rank++)
@@ -260,6 +265,7 @@ tutti_status tutti_comm_abort(tutti_comm *comm)
     if (!close_comm(comm))
         return TUTTI_OK;
     fault_stop(comm, "aborted");
+    symmetric_watch(comm);
     makings_stop(comm);
     pthread_t thread;
     if (thread_start(&thread, "tutti-abort", tear_down_aborted, comm) != TUTTI_OK) {

@@ -52,6 +52,7 @@ struct tutti_comm {
     bool mixing;
     struct chooser chooser;
     struct regions *regions;
+    struct nvls *nvls;   /* NULL unless it was asked for */
     struct trace *trace; /* NULL while tracing is off */
     struct courier *courier;
     bool is_shown; /* in a trace, or to a profiler */
@@ -61,11 +62,13 @@ struct tutti_comm {
     struct scaled_sum *ops;
     int op_capacity;
     uint64_t calls;
-    int *turns; /* zeros between calls, for each direction and rank */
+    unsigned buffers_made, channel_sets; /* of the device API, so far */
+    int *turns;                          /* zeros between calls, for each direction and rank */
     struct history history;
     struct installed *programs; /* the latest first */
 
-    atomic_int status; /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
+    atomic_int status;                         /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
+    _Atomic(struct tutti_symmetric *) buffers; /* symmetric.c changes the list */
     atomic_int users;
     atomic_bool made, closed;
     atomic_bool stop_making;

@@ -8,6 +8,7 @@
 #include "channel/dock.h"
 #include "comm/docking.h"
 #include "comm/fault.h"
+#include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/tracing.h"
 #include "comm/trial.h"
@@ -78,10 +79,11 @@ static tutti_status swap_cards(tutti_comm *comm, struct card *cards, struct dead
                 "rank %d and rank 0 loaded different plans (see MSCCL_ALGO_DIR, MSCCL_XML_FILES and RCCL_MSCCL_ENABLE)",
                 rank);
         else if (cards[rank].settings_hash != cards[0].settings_hash)
-            status = fail(TUTTI_ERROR_MISMATCH,
-                          "rank %d and rank 0 differ in NCCL_ALGO or NCCL_PROTO, or in NCCL_TUNER_PLUGIN, "
-                          "TUTTI_TUNING_FILE, TUTTI_REPRODUCIBLE or one of RCCL_MSCCL*",
-                          rank);
+            status =
+                fail(TUTTI_ERROR_MISMATCH,
+                     "rank %d and rank 0 differ in NCCL_ALGO or NCCL_PROTO, or in NCCL_NVLS_ENABLE, NCCL_TUNER_PLUGIN, "
+                     "TUTTI_TUNING_FILE, TUTTI_REPRODUCIBLE or one of RCCL_MSCCL*",
+                     rank);
     }
     return status;
 }
@@ -189,8 +191,12 @@ static tutti_status start(tutti_comm *comm, struct deadline deadline)
     tracing_start(comm);
     tutti_status status = comm->chooser.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)
+        status = write_state(comm);
+    if (status == TUTTI_OK)
+        status = nvls_start(comm, deadline);
+    if (status == TUTTI_OK)
         status = chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
-    return control_agree(comm->control, status == TUTTI_OK ? write_state(comm) : status, deadline);
+    return control_agree(comm->control, status, deadline);
 }
 
 tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline deadline)

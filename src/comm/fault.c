@@ -9,6 +9,7 @@
 #include "comm/create.h"
 #include "comm/inquiry.h"
 #include "comm/regions.h"
+#include "comm/symmetric.h"
 
 /* With the lock held. The stores here and in note_departure() pair with the loads in look_around(). */
 static void raise_alarm(tutti_comm *comm, uint64_t bit)
@@ -278,6 +279,7 @@ static void tick(void *user)
 {
     tutti_comm *comm = user;
     fault_check(comm);
+    symmetric_watch(comm);
     warn_of_lateness(comm);
     makings_stop_hopeless(comm);
     roll_tick(comm);

@@ -4,6 +4,7 @@
 
 #include "comm/comm.h"
 #include "kernels/quick_arguments.h"
+#include "kernels/switched_arguments.h"
 
 /* One side of an all_to_all_v, in elements. */
 struct shares {
@@ -26,6 +27,7 @@ struct request {
     uint64_t send_bytes, recv_bytes;
     bool in_place;
     bool scale_is_address;
+    bool switched; /* it goes through the switch, whatever its schedule says */
     uint64_t scale;
     struct schedule schedule;      /* of a collective other than all_to_all_v */
     const tutti_plan *plan;        /* that the user runs, or NULL */
@@ -62,6 +64,7 @@ struct kernel_launch {
         struct staged_arguments staged;
         struct plan_arguments plan;
         struct messages_arguments messages;
+        struct switched_arguments switched;
     };
 };
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/request.h"
 
@@ -95,6 +96,10 @@ static bool offer_buffers(const struct request *request, struct staged_arguments
 int work_build(const struct request *requests, int count, struct kernel_launch *launch)
 {
     const struct request *request = requests;
+    if (request->switched) {
+        nvls_build(request, launch);
+        return 1;
+    }
     if (request->program) {
         programs_build(request, launch);
         log_choice(request, "");

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
+#include "device/engine.h"
+#include "device/multicast_object.h"
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
 static struct cuda_device *devices;
@@ -145,4 +147,6 @@ const struct backend cuda_backend = {
     .close_queue = cuda_close_queue,
     .launch = cuda_launch,
     .streams = &cuda_streams,
+    .engine = &cuda_engine,
+    .multicast = &cuda_multicast,
 };

@@ -51,6 +51,11 @@
     X(MemExportToShareableHandle, 10020)      \
     X(MemImportFromShareableHandle, 10020)    \
     X(MemGetHandleForAddressRange, 11070)     \
+    X(MulticastGetGranularity, 12010)         \
+    X(MulticastCreate, 12010)                 \
+    X(MulticastAddDevice, 12010)              \
+    X(MulticastBindAddr, 12010)               \
+    X(MulticastUnbind, 12010)                 \
     X(PointerGetAttribute, 4000)              \
     X(MemcpyAsync, 4000)                      \
     X(MemsetD8Async, 3020)                    \
@@ -66,6 +71,7 @@
     X(StreamUpdateCaptureDependencies, 12030) \
     X(ThreadExchangeStreamCaptureMode, 10010) \
     X(EventCreate, 2000)                      \
+    X(EventDestroy, 4000)                     \
     X(EventRecord, 2000)                      \
     X(EventQuery, 2000)                       \
     X(GraphInstantiateWithFlags, 11040)       \

@@ -140,7 +140,9 @@ struct backend {
     /* `arguments` is copied. */
     tutti_status (*launch)(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);
 
-    const struct stream_functions *streams; /* NULL on the CPU */
+    const struct stream_functions *streams;      /* NULL on the CPU */
+    const struct engine_functions *engine;       /* of engine.h, or NULL */
+    const struct multicast_functions *multicast; /* of multicast_object.h, or NULL */
 };
 
 extern const struct backend cpu_backend, cuda_backend, hip_backend;

@@ -60,6 +60,7 @@ enum kernel {
     KERNEL_QUICK_RAGGED = KERNEL_QUICK_STAGED + QUICK_COUNT,
     KERNEL_BATCH = KERNEL_QUICK_RAGGED + QUICK_COUNT,
     KERNEL_MESSAGES,
+    KERNEL_SWITCHED,
     KERNEL_CLOCK, /* only on a GPU; its argument is the address of a word for the time */
     KERNEL_COUNT
 };

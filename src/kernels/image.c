@@ -4,6 +4,7 @@
 #include "kernels/messages.h"
 #include "kernels/packets.h"
 #include "kernels/staged.h"
+#include "kernels/switched.h"
 
 static inline struct team form_team(const struct context *context, struct table *table, int index, int blocks)
 {
@@ -31,6 +32,7 @@ static inline struct team form_team(const struct context *context, struct table 
 CPU_KERNEL(packets, run_packets(&team, 0, arguments))
 CPU_KERNEL(staged, run_staged(&team, 0, arguments))
 CPU_KERNEL(plan, struct window window; window.steps[0].sources = 0; run_plan(&team, 0, arguments, &window))
+CPU_KERNEL(switched, run_switched(&team, arguments))
 CPU_KERNEL(batch, run_batch(&team, 0, arguments))
 CPU_KERNEL(messages, run_messages(&team, arguments))
 
@@ -64,6 +66,7 @@ static const struct image_entry entries[KERNEL_COUNT] = {
         FOR_EACH_QUICK(QUICK_PACKETS_ENTRY) FOR_EACH_QUICK(QUICK_STAGED_ENTRY)
             FOR_EACH_QUICK(QUICK_RAGGED_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
     [KERNEL_MESSAGES] = {"tutti_messages", cpu_messages},
+    [KERNEL_SWITCHED] = {"tutti_switched", cpu_switched},
     [KERNEL_CLOCK] = {"tutti_clock", NULL},
 };
 

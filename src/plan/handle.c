@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/settings.h"
 #include "plan/generate.h"
 #include "plan/read.h"
 #include "plan/write.h"
@@ -19,7 +20,8 @@ tutti_status plan_adopt(struct plan *plan, tutti_plan **handle)
     }
     made->plan = *plan;
     made->hash = plan_hash(plan);
-    made->declined = plan->needs_switch        ? "it needs switch channels (NVLS), which Tutti lacks"
+    made->declined = plan->needs_switch && setting_integer(SETTING_NVLS_ENABLE) != 1
+                         ? "it needs switch channels (NVLS), which are used only with NCCL_NVLS_ENABLE=1"
                      : plan->ranks > MAX_RANKS ? "it has more ranks than a domain holds"
                                                : NULL;
     *plan = (struct plan){0};

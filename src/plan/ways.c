@@ -9,6 +9,7 @@ const char *way_name(int way)
     static const char *const names[] = {FOR_EACH_GENERATOR(WAY_NAMES)};
     return way < FIRST_PLAN_WAY     ? variant_name(way)
            : way < FIRST_LOADED_WAY ? names[way - FIRST_PLAN_WAY]
+           : way == NVLS_WAY        ? "nvls"
                                     : "a loaded plan";
 }
 

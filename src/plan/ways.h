@@ -9,6 +9,7 @@
 enum {
     FIRST_PLAN_WAY = VARIANT_COUNT,
     FIRST_LOADED_WAY = FIRST_PLAN_WAY + 2 * GENERATOR_COUNT,
+    NVLS_WAY = 0xff, /* only in signatures: comm/nvls.c takes calls over from the other ways */
 
     /* Sets of built-in ways have a bit for each. */
     MESH_WAYS = ALL_VARIANTS,

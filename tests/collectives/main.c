@@ -17,11 +17,15 @@
 
 #include "collectives/team.h"
 
-#define SUITES(X)                                                                                                 \
-    X(sweeps)                                                                                                     \
-    X(plans)                                                                                                      \
-    X(domains) X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) \
-        X(failures)
+#ifdef DEVICE_SUITES
+#define SUITES(X) X(channels) X(nvls)
+#else
+#define SUITES(X) \
+    X(sweeps)     \
+    X(plans)      \
+    X(domains)    \
+    X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)
+#endif
 #define DECLARE(suite) extern const struct test suite##_tests[];
 #define ENTRY(suite) {#suite, suite##_tests},
 

@@ -44,6 +44,7 @@ static void fill_by_first(char *memory, uint8_t value, uint64_t bytes, int threa
 #include "kernels/messages.h"
 #include "kernels/packets.h"
 #include "kernels/staged.h"
+#include "kernels/switched.h"
 #include "standin/quick.h"
 
 struct standin_kernel {
@@ -64,20 +65,17 @@ PLAY(quick_staged, run_quick_staged(team, arguments))
 PLAY(packets, run_packets(team, 0, arguments))
 PLAY(staged, run_staged(team, 0, arguments))
 PLAY(plan, struct window window; window.steps[0].sources = 0; run_plan(team, 0, arguments, &window))
+PLAY(switched, run_switched(team, arguments))
 PLAY(batch, run_batch(team, 0, arguments))
 PLAY(messages, run_messages(team, arguments))
 
 #define KERNEL(name, has_teams) {"tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
 static const struct standin_kernel kernels[] = {
-    KERNEL(quick_staged, true),
-    {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
-    KERNEL(quick, false),
-    KERNEL(packets, false),
-    KERNEL(staged, true),
-    KERNEL(plan, true),
-    KERNEL(batch, false),
-    KERNEL(messages, true),
-    {"tutti_clock", sizeof(uint64_t *), false, NULL},
+    KERNEL(quick_staged, true), {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
+    KERNEL(quick, false),       KERNEL(packets, false),
+    KERNEL(staged, true),       KERNEL(plan, true),
+    KERNEL(switched, true),     KERNEL(batch, false),
+    KERNEL(messages, true),     {"tutti_clock", sizeof(uint64_t *), false, NULL},
     {"", 0, false, NULL},
 };
 

@@ -5,6 +5,7 @@
 #include "kernels/messages.h"
 #include "kernels/packets.h"
 #include "kernels/staged.h"
+#include "kernels/switched.h"
 
 enum { MAX_THREADS = MAX_BLOCK_TEAMS * TEAM_THREADS, MAX_PACKET_THREADS = MAX_BLOCK_TEAMS * PACKET_THREADS };
 
@@ -81,6 +82,7 @@ FOR_EACH_ARITHMETIC(TYPED_KERNELS)
 FOR_EACH_QUICK(QUICK_KERNELS)
 
 GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, run_batch(&team, AnyType(), &arguments))
+GPU_KERNEL(tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, run_switched(&team, &arguments))
 GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, run_messages(&team, &arguments))
 
 extern "C" __global__ void tutti_clock(uint64_t *word)

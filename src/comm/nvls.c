@@ -1,0 +1,99 @@
+/* Which calls go through the switch, and the arguments of their kernel. */
+#include "comm/nvls.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "comm/request.h"
+
+/* A team's share of a round: enough to hide a meeting, and little enough for all teams' rows to stay in the cache. */
+enum { TEAM_BYTES = 128 << 10, LEAST_TEAM_BYTES = 32 << 10 };
+
+/* 0 for what the switch cannot sum. Copies go as any type. */
+static tutti_switch_type switch_type(const struct request *request)
+{
+    const tutti_type type = request->type;
+    if (!collective_reduces(request->collective))
+        return TUTTI_SWITCH_INT32;
+    if (request->op != TUTTI_SUM || type < TUTTI_INT32 || type > TUTTI_BFLOAT16)
+        return 0;
+    return (tutti_switch_type)(type <= TUTTI_UINT64 ? type & ~1U : type);
+}
+
+/* NULL unless the call is for a loaded plan that uses the switch. */
+static const struct loaded_plan *plan_of(const struct request *request)
+{
+    const int way = request->schedule.way;
+    const struct loaded_plan *loaded = way >= FIRST_LOADED_WAY ? chooser_loaded(&request->comm->chooser, way) : NULL;
+    return loaded && loaded->switched ? loaded : NULL;
+}
+
+/* Unless it is named, it takes the calls that the cost model would stage. Packets are quicker for the rest. */
+bool nvls_takes(const struct request *request)
+{
+    const struct chooser *chooser = &request->comm->chooser;
+    const struct schedule *schedule = &request->schedule;
+    const tutti_collective collective = request->collective;
+    if (!chooser->has_switch || request->comm->size == 1 || !switch_type(request))
+        return false;
+    if (plan_of(request))
+        return true;
+    if (!switched_serves(collective) || request->plan)
+        return false;
+    if (chooser->forces_nvls)
+        return true;
+    if (schedule->reason > BY_SETTINGS || chooser->forced.end || !(chooser->nvls_allowed >> collective & 1))
+        return false;
+    return !chooser->algorithms[collective] ||
+           (way_is_staged(schedule->way) && !(chooser->one_order && collective_reduces(collective)));
+}
+
+static struct grid cut_into_pieces(const struct domain *domain, struct switched_arguments *arguments)
+{
+    const uint64_t chunks = arguments->program.chunks;
+    const uint64_t wanted = divide_up(arguments->chunk * chunks, (uint64_t)LEAST_TEAM_BYTES * domain->block_teams);
+    const int blocks = (int)least(greatest(wanted, domain->min_blocks), domain->max_blocks);
+    const uint64_t teams = (uint64_t)blocks * domain->block_teams;
+    const uint64_t room = least(SWITCHED_BYTES / (teams * arguments->program.levels), TEAM_BYTES) / chunks;
+    const uint64_t grain = room >= 512 ? 512 : 16;
+    arguments->piece = (uint32_t)least(round_up(divide_up(arguments->chunk, teams), grain), room / grain * grain);
+    arguments->pieces = (uint32_t)divide_up(arguments->chunk, teams * arguments->piece);
+    return (struct grid){blocks, domain->block_teams * TEAM_THREADS};
+}
+
+void nvls_build(const struct request *request, struct kernel_launch *launch)
+{
+    const tutti_comm *comm = request->comm;
+    const struct loaded_plan *plan = plan_of(request);
+    /* In place, a root's buffer is only an input, and the one good copy. */
+    const bool keeps = request->collective == TUTTI_BROADCAST && request->in_place;
+    struct switched_arguments *arguments = &launch->switched;
+    *arguments = (struct switched_arguments){
+        .context = comm->context,
+        .signature =
+            signature_make(request->collective, request->count, request->type, request->op, request->root, NVLS_WAY),
+        .send = request->send,
+        .recv = request->recv,
+        .recv_bytes = keeps ? 0 : request->recv_bytes,
+        .slice = request->bytes,
+        .type = switch_type(request),
+        .rows = comm->nvls->rows->data[comm->rank],
+        .multicast = comm->nvls->multicast,
+    };
+    if (plan) {
+        arguments->program = plan->switched[comm->rank];
+        arguments->signature.what |= plan->hash & SIGNATURE_PLAN_WHAT;
+        arguments->signature.count |= plan->hash & SIGNATURE_PLAN_COUNT;
+    } else {
+        switched_generate(request->collective, comm->rank, comm->size, request->root, &arguments->program);
+    }
+    arguments->program.inputs = request->send ? arguments->program.inputs : 0;
+    arguments->program.outputs = arguments->recv_bytes ? arguments->program.outputs : 0;
+    arguments->chunk = chunk_bytes(request->bytes, arguments->program.parts);
+    launch->kernel = KERNEL_SWITCHED;
+    launch->grid = cut_into_pieces(&comm->chooser.domain, arguments);
+    launch->microseconds = request->schedule.microseconds;
+    log_info(LOG_TUNING, "%s: %" PRIu64 " Bytes -> Algo NVLS proto SIMPLE channel{Lo..Hi}={0..%d}%s%s",
+             collective_log_name(request->collective), greatest(request->send_bytes, request->recv_bytes),
+             launch->grid.blocks - 1, plan ? ", by the plan " : "", plan ? plan->direct.name : "");
+}

@@ -1,0 +1,26 @@
+/* What the host hands to the kernel of kernels/switched.h. */
+#ifndef TUTTI_KERNELS_SWITCHED_ARGUMENTS_H
+#define TUTTI_KERNELS_SWITCHED_ARGUMENTS_H
+
+#include "kernels/arguments.h"
+#include "plan/switched.h"
+#include "tutti_device/multicast.h"
+
+struct switched_arguments {
+    struct context context;
+    struct signature signature;
+    const char *send;
+    char *recv;
+    uint64_t recv_bytes;
+    uint64_t slice, chunk;  /* bytes */
+    uint32_t piece, pieces; /* as in struct schedule */
+    uint32_t type;          /* a tutti_switch_type */
+    uint32_t trial;         /* not 0: it is no call, and only does level 1, without waiting for anyone */
+    char *rows;             /* this rank's */
+    tutti_multicast multicast;
+    struct switched program;
+};
+
+static_assert(sizeof(struct switched_arguments) <= 4096, "not every GPU takes more than 4 KiB of arguments");
+
+#endif

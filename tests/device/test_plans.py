@@ -1,0 +1,121 @@
+"""MSCCL++ plans with switch channels, run on an emulated switch and checked on numbers by `tutti bench`."""
+
+import json
+import os
+
+from harness import CommandTest
+
+RANKS = 3
+SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_NVLS_EMULATE": 1, "TUTTI_DEVICE": os.environ.get("PLANS_ON", "cpu")}
+LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": "/dev/stderr"}
+SIZES = ("-b", 48, "-e", "2M", "-f", 200, "-n", 1, "-w", 0)
+PEERS = {"channel_type": "memory", "channel_ids": list(range(RANKS - 1))}
+MEET = [{"name": "nop"}, {"name": "signal", **PEERS}, {"name": "wait", **PEERS}, {"name": "nop"}]
+
+
+def own(kind, index, size=1):
+    return {"type": kind, "index": index, "size": size}
+
+
+def everyone(index, size=1):
+    return {"switch_channel_id": 0, "index": index, "size": size}
+
+
+def peer(number, index):
+    return {"buffer_id": number, "index": index, "size": 1}
+
+
+def move(name, sources, targets, channel="none"):
+    return {"name": name, "channel_type": channel, "src_buff": sources, "dst_buff": targets}
+
+
+def plan(collective, in_place, chunks, shared, ops_of):
+    """One block on each rank. The switch and the peers reach the buffer `shared`."""
+
+    def gpu(rank):
+        others = [other for other in range(RANKS) if other != rank]
+        group = {"size": RANKS, "ranks": list(range(RANKS))}
+        block = {
+            "id": 0,
+            "ops": ops_of(rank),
+            "channels": [PEERS, {"channel_type": "switch", "channel_ids": [0]}],
+            "remote_buffer_refs": [{"access_channel_type": "memory", "remote_buffer_ids": PEERS["channel_ids"]}],
+        }
+        return {
+            "id": rank,
+            **dict(zip(("input_chunks", "output_chunks", "scratch_chunks"), chunks)),
+            "threadblocks": [block],
+            "channels": [
+                {"channel_type": "memory", "connected_to": others},
+                {"channel_type": "switch", "buffer_type": shared, "rank_groups": [group]},
+            ],
+            "remote_buffers": [{"rank": other, "type": shared, "access_channel_types": ["memory"]} for other in others],
+        }
+
+    gpus = [gpu(rank) for rank in range(RANKS)]
+    return {"name": "test", "collective": collective, "protocol": "Simple", "inplace": in_place, "gpus": gpus}
+
+
+def in_place(rank):
+    return [*MEET, move("glres", [everyone(2 * rank, 2)], [everyone(2 * rank, 2)], "switch"), *MEET]
+
+
+def through_scratch(rank):
+    return [
+        move("copy", [own("i", 0, RANKS)], [own("s", 0, RANKS)]),
+        *MEET,
+        move("glres", [everyone(rank)], [everyone(RANKS + rank)], "switch"),
+        *MEET,
+        move("copy", [own("s", RANKS, RANKS)], [own("o", 0, RANKS)]),
+    ]
+
+
+def partly_outside_the_switch(rank):
+    """A rank adds one peer's chunk to its own and then the other's, and only the result goes through the switch."""
+    sums = [move("rre", [own("i", rank), peer(number, rank)], [own("i", rank)], "memory") for number in range(2)]
+    return [*MEET, *sums, {"name": "nop"}, move("gstore", [own("i", rank)], [everyone(rank)], "switch"), *MEET]
+
+
+def gather(rank):
+    return [*MEET, move("gstore", [own("i", 0)], [everyone(rank)], "switch"), *MEET]
+
+
+def in_many_steps(rank):
+    steps = [move("glres", [everyone(100 * rank + i)], [everyone(100 * rank + i)], "switch") for i in range(100)]
+    return [*MEET, *steps, *MEET]
+
+
+class PlansTest(CommandTest):
+    def bench(self, collective, form, *flags, status=0, **variables):
+        path = self.folder / "nvls.json"
+        path.write_text(json.dumps(form))
+        return self.tutti("bench", collective, "-k", path, "--json", *SIZES, *flags, status=status, **variables)
+
+    def assert_runs(self, collective, form, *flags):
+        done = self.bench(collective, form, *flags, **SWITCH, **LOG)
+        rows = json.loads(done.stdout)["results"]
+        self.assertGreaterEqual(len(rows), 3)
+        for row in rows:
+            self.assertEqual((row["out_of_place"]["wrong"], row["in_place"]["wrong"]), (0, 0))
+        return done.stderr
+
+    def test_their_own_steps_run_through_the_switch(self):
+        for collective, form, flags in (
+            ("all_reduce", plan("allreduce", True, (6, 6, 0), "i", in_place), ()),
+            ("all_reduce", plan("allreduce", False, (3, 3, 6), "s", through_scratch), ("-d", "bfloat16")),
+            ("all_reduce", plan("allreduce", True, (3, 3, 0), "i", partly_outside_the_switch), ()),
+            ("all_gather", plan("allgather", False, (1, 3, 0), "o", gather), ()),
+        ):
+            with self.subTest(form["gpus"][0]["threadblocks"][0]["ops"]):
+                self.assertRegex(self.assert_runs(collective, form, *flags), "Algo NVLS .* by the plan nvls.json")
+
+    def test_what_the_switch_cannot_do_runs_without_it(self):
+        log = self.assert_runs("all_reduce", plan("allreduce", True, (6, 6, 0), "i", in_place), "-o", "max")
+        self.assertIn("Algo nvls.json-", log)
+        log = self.assert_runs("all_reduce", plan("allreduce", True, (300, 300, 0), "i", in_many_steps))
+        self.assertIn("too large for the switch's kernel", log)
+
+    def test_without_multicast_they_are_declined(self):
+        form = plan("allreduce", True, (6, 6, 0), "i", in_place)
+        self.assertIn("only with NCCL_NVLS_ENABLE=1", self.bench("all_reduce", form, status=1).stderr)
+        self.assertIn("which these ranks lack", self.bench("all_reduce", form, status=1, NCCL_NVLS_ENABLE=1).stderr)
