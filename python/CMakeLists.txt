@@ -10,7 +10,8 @@ if(NOT Python_Development.Module_FOUND)
 endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
-add_library(tutti_python MODULE native/array.c native/calls.c native/module.c native/pair.c native/wait.c)
+add_library(tutti_python MODULE native/array.c native/calls.c native/module.c native/pair.c native/symmetric.c
+                               native/wait.c)
 target_compile_definitions(tutti_python PRIVATE Py_LIMITED_API=0x03090000)
 # Python gives every function the module and an argument.
 target_compile_options(tutti_python PRIVATE -Wno-unused-parameter)
@@ -18,8 +19,10 @@ target_link_libraries(tutti_python PRIVATE tutti Python::Module Threads::Threads
 set_target_properties(tutti_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
-foreach(file __init__.py _arrays.py _command.py _communicator.py _errors.py _native.pyi _peers.py bench.py py.typed)
+foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _errors.py _native.pyi _peers.py bench.py
+             py.typed)
     configure_file(tutti/${file} ${package}/${file} COPYONLY)
 endforeach()
-# As in a wheel, where the package holds the command.
+# As in a wheel, where the package holds the command and the headers.
 file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)

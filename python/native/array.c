@@ -2,8 +2,9 @@
 #include "native.h"
 
 /* The ABI of DLPack 1.x, as far as we read it. Distributions still ship the header of 0.x, which has no flags. */
-enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6, DL_E4M3 = 10, DL_E5M2 = 12 };
+enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_ROCM = 10, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_E4M3 = 10, DL_E4M3_FNUZ = 11, DL_E5M2 = 12, DL_E5M2_FNUZ = 13 };
 enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };
 
 /* A "dltensor" begins with this. */
@@ -28,10 +29,20 @@ struct dl_versioned {
 static const struct {
     uint8_t code, bits;
 } dl_types[] = {
-    [TUTTI_INT8] = {DL_INT, 8},         [TUTTI_UINT8] = {DL_UINT, 8},       [TUTTI_INT32] = {DL_INT, 32},
-    [TUTTI_UINT32] = {DL_UINT, 32},     [TUTTI_INT64] = {DL_INT, 64},       [TUTTI_UINT64] = {DL_UINT, 64},
-    [TUTTI_FLOAT16] = {DL_FLOAT, 16},   [TUTTI_FLOAT32] = {DL_FLOAT, 32},   [TUTTI_FLOAT64] = {DL_FLOAT, 64},
-    [TUTTI_BFLOAT16] = {DL_BFLOAT, 16}, [TUTTI_FLOAT8_E4M3] = {DL_E4M3, 8}, [TUTTI_FLOAT8_E5M2] = {DL_E5M2, 8},
+    [TUTTI_INT8] = {DL_INT, 8},
+    [TUTTI_UINT8] = {DL_UINT, 8},
+    [TUTTI_INT32] = {DL_INT, 32},
+    [TUTTI_UINT32] = {DL_UINT, 32},
+    [TUTTI_INT64] = {DL_INT, 64},
+    [TUTTI_UINT64] = {DL_UINT, 64},
+    [TUTTI_FLOAT16] = {DL_FLOAT, 16},
+    [TUTTI_FLOAT32] = {DL_FLOAT, 32},
+    [TUTTI_FLOAT64] = {DL_FLOAT, 64},
+    [TUTTI_BFLOAT16] = {DL_BFLOAT, 16},
+    [TUTTI_FLOAT8_E4M3] = {DL_E4M3, 8},
+    [TUTTI_FLOAT8_E5M2] = {DL_E5M2, 8},
+    [TUTTI_FLOAT8_E4M3_FNUZ] = {DL_E4M3_FNUZ, 8},
+    [TUTTI_FLOAT8_E5M2_FNUZ] = {DL_E5M2_FNUZ, 8},
 };
 
 static void choose_type(struct array *array)
@@ -94,9 +105,11 @@ bool array_read(PyObject *capsule, const char *call, const char *name, struct ar
         return false;
     }
 
-    bool on_gpu = tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED;
-    if (!on_gpu && tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
-        return refuse("%s: %s is on DLPack's device type %d, neither the host nor a CUDA GPU", call, name,
+    bool on_gpu =
+        tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED || tensor->device_type == DL_ROCM;
+    if (!on_gpu && tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST &&
+        tensor->device_type != DL_ROCM_HOST)
+        return refuse("%s: %s is on DLPack's device type %d, neither the host nor a CUDA or ROCm GPU", call, name,
                       tensor->device_type);
     if (tensor->lanes != 1 || tensor->bits % 8)
         return refuse("%s: the elements of %s are vectors, or are not whole bytes", call, name);

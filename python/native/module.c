@@ -48,8 +48,9 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tutti._native", .m_size = -1};
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddFunctions(module, pair_functions) < 0 ||
-                   PyModule_AddFunctions(module, call_functions) < 0 || !add_constants(module) || !wait_set_up()))
+    if (module &&
+        (PyModule_AddFunctions(module, pair_functions) < 0 || PyModule_AddFunctions(module, call_functions) < 0 ||
+         PyModule_AddFunctions(module, symmetric_functions) < 0 || !add_constants(module) || !wait_set_up()))
         Py_CLEAR(module);
     return module;
 }

@@ -51,6 +51,10 @@ void group_abandon(void);
 
 extern PyMethodDef call_functions[];
 
+/* ---- symmetric.c ---- */
+
+extern PyMethodDef symmetric_functions[];
+
 /* ---- array.c ---- */
 
 struct array {

@@ -108,6 +108,19 @@ static PyObject *create_id(PyObject *module, PyObject *unused)
     return PyBytes_FromStringAndSize((const char *)ids, sizeof ids);
 }
 
+/* PyTorch and CuPy call AMD's GPUs "cuda" too. */
+static bool resolve(tutti_backend *backend)
+{
+    int nvidia = 0, amd = 0;
+    if (*backend != TUTTI_BACKEND_CUDA)
+        return *backend != TUTTI_BACKEND_DEFAULT || check(tutti_default_backend(backend));
+    if (!check(tutti_device_count(TUTTI_BACKEND_CUDA, &nvidia)) ||
+        (!nvidia && !check(tutti_device_count(TUTTI_BACKEND_HIP, &amd))))
+        return false;
+    *backend = amd ? TUTTI_BACKEND_HIP : TUTTI_BACKEND_CUDA;
+    return true;
+}
+
 static PyObject *create(PyObject *module, PyObject *arguments)
 {
     const char *ids;
@@ -120,7 +133,7 @@ static PyObject *create(PyObject *module, PyObject *arguments)
     if (ids && id_bytes != SIDES * sizeof(tutti_id))
         return none_if(refuse("id has %zd bytes, but create_id() gives %zu", id_bytes, SIDES * sizeof(tutti_id)));
     tutti_backend chosen = (tutti_backend)backend;
-    if ((chosen == TUTTI_BACKEND_DEFAULT && !check(tutti_default_backend(&chosen))) || !begin_making())
+    if (!resolve(&chosen) || !begin_making())
         return NULL;
     struct pair made = {0};
     for (int side = 0; side < (chosen == TUTTI_BACKEND_CPU ? 1 : SIDES); side++) {

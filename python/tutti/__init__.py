@@ -6,6 +6,7 @@
 
 from . import _native
 from ._arrays import Array
+from ._channels import Channels, Memory, SymmetricBuffer, include_path
 from ._communicator import Communicator, Op, create_id, group
 from ._errors import (
     AbortedError,
@@ -24,14 +25,18 @@ __all__ = [
     "AbortedError",
     "ArgumentError",
     "Array",
+    "Channels",
     "Communicator",
     "Error",
+    "Memory",
     "MismatchError",
     "Op",
     "PeerError",
     "PeerTimeoutError",
+    "SymmetricBuffer",
     "UnsupportedError",
     "UsageError",
     "create_id",
     "group",
+    "include_path",
 ]

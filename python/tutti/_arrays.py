@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 from ._errors import ArgumentError
 
-_CUDA_DEVICE_TYPES = (2, 13)
+_ROCM = 10
+_GPU_DEVICE_TYPES = (2, _ROCM, 13)
 _NO_WAIT = -1
-_LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0, which CUDA knows too
+_LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0, which CUDA knows too. ROCm's keeps its own
 
 # Types whose __dlpack__ is older than DLPack 1.0, and so cannot say that an array is read-only.
 _unversioned: set[type] = set()
@@ -68,11 +69,11 @@ def export(array: Any, name: str, written: bool, stream: object) -> tuple[object
     except AttributeError:
         raise TypeError(f"{name} must be an array that supports DLPack, not {type(array).__name__}") from None
     handle, waiter = 0, None
-    if device_type in _CUDA_DEVICE_TYPES:
+    if device_type in _GPU_DEVICE_TYPES:
         current = _current_stream(array, gpu)
         handle = (current or 0) if stream is None else stream_handle(stream)
         # The framework makes any other stream wait for its current one.
-        waiter = _NO_WAIT if handle == current else handle or _LEGACY_STREAM
+        waiter = _NO_WAIT if handle == current else handle or (0 if device_type == _ROCM else _LEGACY_STREAM)
     try:
         if type(array) not in _unversioned:
             try:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from . import _native
 from ._arrays import Array, export, stream_handle
+from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Op = Literal["sum", "prod", "max", "min", "avg"]
 A = TypeVar("A", bound=Array)
 
-_DEFAULT, _CPU, _CUDA = range(3)  # tutti_backend
+_DEFAULT, _CPU, _GPU = range(3)  # tutti_backend, but that the last stands for AMD's GPUs too
 _CURRENT_DEVICE = -1
 _COLORS = 2_000_000_000
 
@@ -48,7 +49,7 @@ def _parse_device(device: object) -> tuple[int, int]:
     match = re.fullmatch(r"cpu|cuda(?::(\d{1,9}))?", f"cuda:{device}" if isinstance(device, int) else str(device))
     if not match:
         raise ArgumentError(f"device is {device!r}; it must be 'cpu', 'cuda', 'cuda:N' or a GPU's number")
-    return _CPU if match[0] == "cpu" else _CUDA, int(match[1] or _CURRENT_DEVICE)
+    return _CPU if match[0] == "cpu" else _GPU, int(match[1] or _CURRENT_DEVICE)
 
 
 def _tidy(process: int, call: Callable[..., None], *arguments: object) -> None:
@@ -237,6 +238,10 @@ class Communicator:
         return self.__new__(type(self))._adopt(_native.shrink(self._pair, array("i", excluded).tobytes()))
 
     # ---- The rest ----
+
+    def symmetric(self, nbytes: int, *, host: bool = False) -> SymmetricBuffer:
+        """Collective. Gives every rank that many zeros for its own kernels: on its GPU, if it has one, unless `host`."""
+        return SymmetricBuffer(self._pair, nbytes, self._gpu >= 0 and not host)
 
     def set_algorithm(self, name: str) -> None:
         """Forces an algorithm on later calls, until "auto". All ranks must force the same one."""

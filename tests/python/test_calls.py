@@ -4,6 +4,7 @@ import copy
 import gc
 import sys
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy
@@ -122,8 +123,11 @@ class Collectives(Case):
 class Streams(Case):
     def test_what_the_producer_of_a_gpu_array_is_asked_for(self):
         class Pretender:
+            def __init__(self, device_type):
+                self.device_type = device_type
+
             def __dlpack_device__(self):
-                return 2, 0
+                return self.device_type, 0
 
             def __dlpack__(self, stream):
                 asked.append(stream)
@@ -131,9 +135,11 @@ class Streams(Case):
 
         asked = []
         modern = SimpleNamespace(__cuda_stream__=lambda: (0, 50))
-        for stream in (None, 0, 20, SimpleNamespace(cuda_stream=30), SimpleNamespace(ptr=40), modern):
-            comm.all_reduce(Pretender(), stream=stream)
-        self.assertEqual(asked, [1, 1, 20, 30, 40, 50])
+        for device_type, default in ((2, 1), (10, 0)):  # CUDA and ROCm
+            asked.clear()
+            for stream in (None, 0, 20, SimpleNamespace(cuda_stream=30), SimpleNamespace(ptr=40), modern):
+                comm.all_reduce(Pretender(device_type), stream=stream)
+            self.assertEqual(asked, [default, default, 20, 30, 40, 50])
 
 
 class Groups(Case):
@@ -197,6 +203,48 @@ class Communicators(Case):
     def test_it_cannot_be_copied(self):
         with self.assertRaisesRegex(TypeError, "create_id"):
             copy.copy(comm)
+
+
+class SymmetricBuffers(Case):
+    def test_every_copy_is_an_array_that_keeps_the_buffer(self):
+        buffer = comm.symmetric(8 * size, host=True)
+        copies = [numpy.asarray(buffer.of_rank(of)).view("int64") for of in RANKS]
+        own = numpy.asarray(buffer).view("int64")
+        del buffer
+        gc.collect()
+        for theirs in copies:
+            theirs[rank] += rank + 1
+        comm.barrier()
+        self.same(own, numpy.arange(size) + 1)
+
+    def test_one_that_is_dropped_is_unmapped(self):
+        with comm.split(0) as child:
+            buffer = child.symmetric(12288, host=True)
+            buffer.channels("memory", "port")
+        line = f"{buffer.address:x}-{buffer.address + 12288:x} "
+        self.assertIn(line, Path("/proc/self/maps").read_text())
+        with self.assertRaisesRegex(tutti.UsageError, "closed"):
+            buffer.channels()
+        del buffer
+        gc.collect()
+        self.assertNotIn(line, Path("/proc/self/maps").read_text())
+
+    def test_refusals(self):
+        buffer = comm.symmetric(100, host=True)
+        with self.refused("nbytes is -1"):
+            comm.symmetric(-1)
+        with self.refused("'net' is no kind"):
+            buffer.channels("net")
+        with self.refused("count is 0"):
+            buffer.channels(count=0)
+        with self.refused("the ranks are 0 to"):
+            buffer.of_rank(size)
+        with self.assertRaisesRegex(tutti.UnsupportedError, "no multicast"):
+            buffer.channels("switch")
+        with self.assertRaisesRegex(tutti.MismatchError, "101 bytes"):
+            comm.symmetric(100 + rank, host=True)
+        self.assertFalse(hasattr(buffer, "__cuda_array_interface__"))
+        self.assertRaises(TypeError, copy.copy, buffer)
 
 
 class Refusals(Case):

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import re
+import runpy
 import signal
 import sys
 import threading
@@ -54,6 +55,8 @@ class Torch(Case):
             "float64",
             "float8_e4m3fn",
             "float8_e5m2",
+            "float8_e4m3fnuz",
+            "float8_e5m2fnuz",
         ]:
             x = self.full(rank + 1, dtype=getattr(torch, name))
             self.assertIs(comm.all_reduce(x), x)
@@ -69,6 +72,15 @@ class Torch(Case):
             comm.all_reduce(self.full(1)[::2])
         with self.refused("detach"):
             comm.all_reduce(self.full(1).requires_grad_())
+
+    @needs_gpu
+    def test_a_symmetric_buffer_is_a_tensor(self):
+        buffer = comm.symmetric(400)
+        x = torch.as_tensor(buffer, device=comm.device).view(torch.float32)
+        self.assertEqual(x.data_ptr(), buffer.address)
+        self.same(comm.all_reduce(x.add_(rank + 1)).cpu(), TOTAL)
+        with self.refused("in a GPU's memory"):
+            numpy.asarray(buffer)
 
     def test_the_examples_of_the_manual_run(self):
         blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
@@ -209,6 +221,9 @@ class CupyStreams(OnStreams, Case):
         self.same(whole.get()[:, 0], [1, size, size, 1])
         with self.refused("strided"):
             comm.all_reduce(whole.T)
+
+    def test_the_example_of_a_kernel_runs(self):
+        self.same(runpy.run_path(ROOT / "examples/kernels/ring.py")["received"][0].get(), 2 * ((rank - 1) % size))
 
     def test_ctrl_c_ends_a_wait_for_the_gpu(self):
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -10,6 +10,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import tutti
 from harness import ROOT, TUTTI, Case, main
 
 EXAMPLE = ROOT / "examples/all_reduce.py"
@@ -40,6 +41,12 @@ class Launchers(Case):
         both = 'SLURM_PROCID=0 "$@" & SLURM_PROCID=1 "$@" && wait $!'
         job = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
         self.assertEqual(self.lines("sh", "-c", both, "srun", sys.executable, EXAMPLE, **job), TWO_RANKS)
+
+    def test_the_variables_of_torchrun(self):
+        both = 'RANK=0 LOCAL_RANK=0 "$@" & RANK=1 LOCAL_RANK=1 "$@" && wait $!'
+        job = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": str(os.getpid())}
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+        self.assertEqual(self.lines("sh", "-c", both, "torchrun", sys.executable, EXAMPLE, **job, **meeting), TWO_RANKS)
 
     def test_a_drop_in_from_elsewhere_leaves_one_tutti(self):
         with tempfile.TemporaryDirectory() as folder:
@@ -72,6 +79,31 @@ class Docs(Case):
         on_host = [block for block in blocks if "torch" not in block]
         self.assertGreaterEqual(len(on_host), 3)
         self.run_program(TUTTI, "run", "-n", 3, sys.executable, "-c", "\n".join(on_host))
+
+
+class Kernels(Case):
+    def test_ctypes_passes_channels_to_a_kernel_for_the_cpu(self):
+        kernel = """
+            #include <tutti_device.h>
+            int swap(tutti_channels channels)
+            {
+                tutti_port_channel other = tutti_port_channel_to(channels, 1 - channels.rank, 1);
+                return tutti_port_put_and_signal(other, 1, 0, 1) && tutti_port_flush(other) && tutti_port_wait(other);
+            }"""
+        program = (
+            "import ctypes, numpy, sys, tutti\n"
+            "with tutti.Communicator.from_env() as comm:\n"
+            "    buffer = comm.symmetric(2)\n"
+            "    channels, data = buffer.channels('port', count=2), numpy.asarray(buffer)\n"
+            "    data[0] = 5 + comm.rank\n"
+            "    assert channels.argument.shape == (1,) and channels.argument.tobytes() == bytes(channels)\n"
+            "    assert ctypes.CDLL(sys.argv[1]).swap(channels) and data[1] == 6 - comm.rank"
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            source, library = Path(folder, "swap.c"), Path(folder, "swap.so")
+            source.write_text(kernel)
+            self.run_program("cc", "-shared", "-fPIC", f"-I{tutti.include_path()}", source, "-o", library)
+            self.run_program(TUTTI, "run", "-n", 2, sys.executable, "-c", program, library)
 
 
 class Benchmark(Case):
