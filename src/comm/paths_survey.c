@@ -178,7 +178,7 @@ static bool clique_spans_hosts(const tutti_comm *comm, int rank)
     const struct paths *paths = &comm->paths;
     for (int other = 0; other < comm->size && paths->surveys[rank].clique; other++)
         if (paths->surveys[other].clique == paths->surveys[rank].clique &&
-            paths->cards[other].host != paths->cards[rank].host)
+            paths->cards[other].open_paths >> PATH_FABRIC & 1 && paths->cards[other].host != paths->cards[rank].host)
             return true;
     return false;
 }
@@ -194,10 +194,11 @@ tutti_status paths_survey(tutti_comm *comm, struct deadline deadline)
         status = status == TUTTI_OK ? control_all_gather(comm->control, &mine, sizeof mine, paths->surveys, deadline)
                                     : control_agree(comm->control, status, deadline);
     }
+    for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++)
+        paths->cards[rank].open_paths &= ~paths->surveys[rank].closed_paths;
     for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
         const struct survey *survey = &paths->surveys[rank];
         struct path_card *card = &paths->cards[rank];
-        card->open_paths &= ~survey->closed_paths;
         if (!card->insists_on_fabric && !clique_spans_hosts(comm, rank))
             card->open_paths &= ~(1U << PATH_FABRIC);
         if (survey->adapter_rate > 0 && (paths->adapter_rate == 0 || survey->adapter_rate < paths->adapter_rate))

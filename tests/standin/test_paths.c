@@ -496,10 +496,15 @@ TEST(a_refused_fabric_falls_to_the_network)
          .warning = "Import...the network...imex", .warners = 1);
 }
 
+static void keep_host_1_apart(int rank)
+{
+    set_number("NCCL_MNNVL_ENABLE", rank < 2 ? 2 : 0);
+}
+
 TEST(only_a_clique_that_spans_hosts_is_fused)
 {
-    PLAY(4, .per_host = 2, .per_process = 2, .settings = RACK "STANDIN_FABRIC=0 NCCL_MNNVL_ENABLE=0", .domains = 2,
-         DIRECT);
+    PLAY(4, .per_host = 2, .per_process = 2, .settings = RACK "STANDIN_FABRIC=0", .arrange = keep_host_1_apart,
+         .domains = 2, DIRECT);
     PLAY(2, .settings = RACK, DIRECT);
     PLAY(2, .settings = "STANDIN_FABRIC=0 NCCL_MNNVL_ENABLE=1", FUSED, .check = check_registration);
 }

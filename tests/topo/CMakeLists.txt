@@ -2,6 +2,10 @@ add_executable(test_topo_api test_api.c)
 target_link_libraries(test_topo_api PRIVATE tutti cmocka)
 add_test(NAME topo.api COMMAND test_topo_api)
 
+add_executable(test_divide test_divide.c)
+target_link_libraries(test_divide PRIVATE comm cmocka)
+add_test(NAME topo.divide COMMAND test_divide)
+
 add_executable(discover_at discover_at.c)
 target_link_libraries(discover_at PRIVATE topo)
 

@@ -1,0 +1,109 @@
+/* The division of ranks into domains, on random cards. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "comm/paths_card.h"
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+enum { MOST = 300, ALL_PATHS = (1 << PATH_COUNT) - 1 };
+
+static struct job {
+    tutti_comm comm;
+    int firsts[MOST + 1], members[MOST], ring[MOST];
+    struct domain_path domains[MOST];
+    struct rank_place places[MOST];
+    struct path_card cards[MOST];
+    struct survey surveys[MOST];
+} job;
+
+static struct paths *const paths = &job.comm.paths;
+
+static void begin(int size)
+{
+    static const struct stream_functions streams;
+    static const struct backend backend = {.kind = TUTTI_BACKEND_CUDA, .streams = &streams};
+    static struct device device = {.backend = &backend};
+    memset(&job, 0, sizeof job);
+    job.comm.device = &device;
+    job.comm.size = size;
+    *paths = (struct paths){{0, job.firsts},    job.members,           job.ring, job.domains, job.places,
+                            .cards = job.cards, .surveys = job.surveys};
+}
+
+static int size_of(int domain)
+{
+    return job.firsts[domain + 1] - job.firsts[domain];
+}
+
+static void too_many_ranks_are_cut_into_equal_parts(void **state)
+{
+    (void)state;
+    for (int size = 1; size <= MOST; size++) {
+        begin(size);
+        for (int rank = 0; rank < size; rank++)
+            job.cards[rank].open_paths = 1 << PATH_DIRECT;
+        paths_divide(&job.comm);
+        const int parts = (size + MAX_RANKS - 1) / MAX_RANKS;
+        assert_int_equal(paths->cluster.domains, parts);
+        for (int domain = 0; domain < parts; domain++)
+            assert_in_range(size_of(domain), size / parts, (size + parts - 1) / parts);
+    }
+}
+
+static void check_domain(int domain)
+{
+    const int first = job.firsts[domain], count = size_of(domain), leader = job.members[first];
+    const enum path path = job.domains[domain].path;
+    bool in_ring[MAX_RANKS] = {false};
+    assert_in_range(count, 1, MAX_RANKS);
+    assert_true(domain == 0 || job.members[job.firsts[domain - 1]] < leader);
+    for (int member = 0; member < count; member++) {
+        const int rank = job.members[first + member];
+        assert_true(member == 0 || job.members[first + member - 1] < rank);
+        assert_int_equal(job.places[rank].domain, domain);
+        assert_int_equal(job.places[rank].member, member);
+        assert_true(count == 1 || job.cards[rank].open_paths >> path & 1);
+        assert_true(path == PATH_FABRIC ? job.surveys[rank].clique == job.surveys[leader].clique
+                                        : job.cards[rank].host == job.cards[leader].host);
+        const struct rank_place seated = job.places[job.ring[first + member]];
+        assert_true(seated.domain == domain && !in_ring[seated.member]);
+        in_ring[seated.member] = true;
+    }
+}
+
+static void every_failure_leads_to_a_sound_division_and_the_last_to_lone_ranks(void **state)
+{
+    (void)state;
+    for (unsigned trial = 1; trial <= 200; trial++) {
+        unsigned seed = trial;
+        const int size = 1 + rand_r(&seed) % MOST, hosts = 1 + rand_r(&seed) % 20;
+        begin(size);
+        for (int rank = 0; rank < size; rank++) {
+            job.cards[rank].host = rand_r(&seed) % hosts;
+            job.cards[rank].open_paths = rand_r(&seed) % 8 ? ALL_PATHS : rand_r(&seed) & ALL_PATHS;
+            job.surveys[rank] = (struct survey){.clique = job.cards[rank].host % 3, .seat = rand_r(&seed) % 8};
+        }
+        for (int round = 0; paths->cluster.domains < size; round++) {
+            assert_in_range(round, 0, PATH_COUNT * size);
+            for (int rank = 0; rank < size && round; rank++)
+                if (size_of(job.places[rank].domain) > 1)
+                    paths_give_up(paths, rank);
+            paths_divide(&job.comm);
+            assert_int_equal(job.firsts[paths->cluster.domains], size);
+            for (int domain = 0; domain < paths->cluster.domains; domain++)
+                check_domain(domain);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(too_many_ranks_are_cut_into_equal_parts),
+        cmocka_unit_test(every_failure_leads_to_a_sound_division_and_the_last_to_lone_ranks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
