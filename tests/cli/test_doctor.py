@@ -286,7 +286,7 @@ class Troubleshooting(unittest.TestCase):
     def test_every_message_in_the_manual_is_one_that_the_library_has(self):
         project = Path(__file__).parents[2]
         source = "".join(re.sub(r'"\s+"', "", file.read_text()) for file in project.glob("src/**/*.c"))
-        manual = (project / "docs/troubleshooting.md").read_text().partition("\n## tutti doctor")[0]
+        manual = (project / "docs/troubleshooting.md").read_text()
         cells = re.findall(r"^\| (.*?) \|", manual, re.MULTILINE)
         messages = [message for cell in cells for message in re.findall("`(.*?)`", cell)]
         self.assertGreater(len(messages), 50)

@@ -13,16 +13,17 @@ fi
 "$root/scripts/install-packages" aarch64 >/dev/null
 
 # An apt with lists of its own leaves the system's architectures as they are.
-if [ ! -d "$arm/root" ]; then
+packages=(libexpat1-dev libjson-c-dev libhwloc-dev libibverbs-dev libcmocka0 libcmocka-dev)
+if [ "$(cat "$arm/packages" 2>/dev/null)" != "${packages[*]}" ]; then
     mkdir -p "$arm" lists/partial
     apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch" -o Dir::State::status=/dev/null
         -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Acquire::Languages=none)
     "${apt[@]}" update >/dev/null 2>&1 || true # another vendor's source may have no arm64
-    quietly "${apt[@]}" download libexpat1-dev libjson-c-dev libhwloc-dev libcmocka0 libcmocka-dev
+    quietly "${apt[@]}" download "${packages[@]}"
     for package in *.deb; do
-        dpkg-deb --extract "$package" root
+        dpkg-deb --extract "$package" "$arm/root"
     done
-    mv root "$arm/root"
+    echo "${packages[*]}" >"$arm/packages"
 fi
 
 cc=aarch64-linux-gnu-gcc
