@@ -7,6 +7,7 @@
 #   make install PREFIX=/opt/tutti          build, and install there
 #   make test-packages                      check the installed forms, pip, and the oldest glibc
 #   make test-verbs                         run the collectives over soft RoCE, in qemu
+#   make test-aarch64                       cross-compile the host's code, and run the protocols' tests under qemu
 #   make lint
 #   make clean
 #
@@ -20,7 +21,7 @@ empty :=
 list = $(if $($1),'-DTUTTI_$1=$(subst $(empty) $(empty),;,$(strip $($1)))')
 archs := $(call list,CUDA_ARCHS) $(call list,HIP_ARCHS)
 
-.PHONY: all configure bench test clients install test-packages test-verbs lint clean
+.PHONY: all configure bench test clients install test-packages test-verbs test-aarch64 lint clean
 
 all: configure
 	@cmake --build $(BUILD)
@@ -55,6 +56,10 @@ test-verbs: configure
 	@scripts/install-packages verbs
 	@cmake --build $(BUILD) --target test_net_puts test_net_verbs test_collectives
 	tests/net/soft_roce.sh $(BUILD) || [ $$? = 77 ]
+
+test-aarch64:
+	@scripts/install-packages build
+	tests/packages/aarch64.sh $(BUILD) || [ $$? = 77 ]
 
 lint: configure
 	@scripts/install-packages lint
