@@ -145,11 +145,11 @@ static tutti_status wipe_heap(tutti_comm *comm, const struct layout *layout)
 
 static tutti_status reset_heap(tutti_comm *comm, const struct layout *layout)
 {
-    char *counters = comm->heaps.of[comm->paths.member].address + offsetof(struct heap, rounds);
+    const size_t counters = offsetof(struct heap, rounds);
     tutti_status status = wipe_heap(comm, layout);
     if (status == TUTTI_OK && FIRST_COUNTER_BYTE)
-        status = comm->device->backend->fill(comm->device, counters, FIRST_COUNTER_BYTE,
-                                             sizeof(struct heap) - offsetof(struct heap, rounds));
+        status = comm->device->backend->fill(comm->device, comm->heaps.of[comm->paths.member].address + counters,
+                                             FIRST_COUNTER_BYTE, sizeof(struct heap) - counters);
     return status;
 }
 
