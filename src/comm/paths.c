@@ -1,7 +1,9 @@
 #include "comm/paths.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/settings.h"
 #include "comm/paths_card.h"
 
@@ -148,6 +150,16 @@ static int compare_seats(const void *left, const void *right, void *context)
     return hosts ? hosts : seats ? seats : a - b;
 }
 
+static void log_ring(const struct paths *paths)
+{
+    const struct domain_path *domain = &paths->domains[paths->domain];
+    char ranks[MAX_RANKS * sizeof " 2147483647"], *end = ranks;
+    for (int i = 0; i < paths->member_count; i++)
+        end += sprintf(end, " %d", paths->ring[paths->cluster.firsts[paths->domain] + i]);
+    log_info(LOG_GRAPH, "Domain %d of %d is to go over %s, %s, with the ring%s", paths->domain, paths->cluster.domains,
+             link_name(domain->link), domain->uneven ? "not uniform" : "uniform", ranks);
+}
+
 void paths_divide(tutti_comm *comm)
 {
     struct paths *paths = &comm->paths;
@@ -175,6 +187,8 @@ void paths_divide(tutti_comm *comm)
     paths->member = paths->places[comm->rank].member;
     paths->member_count = firsts[paths->domain + 1] - firsts[paths->domain];
     paths->neighbours = paths->members + firsts[paths->domain];
+    if (paths->member == 0 && log_wanted(LOG_GRAPH))
+        log_ring(paths);
 }
 
 void paths_give_up(struct paths *paths, int rank)
