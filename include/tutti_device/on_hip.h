@@ -26,9 +26,13 @@ TUTTI_INLINE void tutti_store_pair_relaxed(void *words, tutti_pair pair)
     tutti_store_relaxed((tutti_u64 *)words + 1, pair.high);
 }
 
+/* The store must wait for the fence's write-back of the cache. Where no load or store is pending, clang drops that wait
+ * unless it is spelled out. */
 TUTTI_INLINE void tutti_store_release(tutti_u64 *word, tutti_u64 value)
 {
-    __hip_atomic_store((TUTTI_GLOBAL_ tutti_u64 *)word, value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+    __builtin_amdgcn_s_waitcnt(0);
+    tutti_store_relaxed(word, value);
 }
 
 TUTTI_INLINE tutti_u64 tutti_load_acquire(const tutti_u64 *word)
