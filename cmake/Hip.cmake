@@ -11,9 +11,10 @@ if(NOT TUTTI_HIP)
 endif()
 
 # Version 5 of the code object loads from ROCm 5.7 on, and gpu/amd_dialect.cuh counts on its layout.
-# The warnings that are off are about ordinary C, which most of the kernels are.
+# Packing floats into vectors makes them spill. The warnings that are off are about ordinary C, which most of them are.
 set(HIP_TO_ASSEMBLY -x hip -std=c++20 --cuda-device-only -nogpulib -nogpuinc -mcode-object-version=5 -O3
-                    -ffp-contract=off -Wall -Wno-deprecated-anon-enum-enum-conversion -Wno-bitwise-instead-of-logical
+                    -ffp-contract=off -fno-slp-vectorize
+                    -Wall -Wno-deprecated-anon-enum-enum-conversion -Wno-bitwise-instead-of-logical
                     -Wno-c++11-narrowing -Wno-unused-command-line-argument
                     -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -S)
 set(hip_to_object --target=amdgcn-amd-amdhsa -mcode-object-version=5)

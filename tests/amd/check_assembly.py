@@ -61,6 +61,12 @@ def count(instructions, start):
     return sum(instruction.startswith(start) for instruction in instructions)
 
 
+def in_flight(instructions, start):
+    """The most that follow each other with no wait for all earlier ones between."""
+    return max(count(run.splitlines(), start) for run in DRAINED.split("\n".join(instructions)))
+
+
+LARGE = ("staged", "quick_staged", "quick_ragged", "plan", "messages")
 KERNELS = [Kernel(*found) for found in re.findall(r"^(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.M | re.S)]
 
 
@@ -72,7 +78,7 @@ class Assembly(unittest.TestCase):
             yield from kernels
 
     def test_a_release_writes_back_and_waits_before_its_store(self):
-        for kernel in self.each("staged", "plan", "messages"):
+        for kernel in self.each(*LARGE):
             self.assertTrue(kernel.places("buffer_wbl2"), kernel.name)
             for place in kernel.places("buffer_wbl2"):
                 self.assertEqual(kernel.code[place], WRITE_BACK, kernel.name)
@@ -80,7 +86,7 @@ class Assembly(unittest.TestCase):
                 self.assertRegex(kernel.after(place, STORE), f"^global_store_dwordx2 .*{STORE_SCOPE}$", kernel.name)
 
     def test_an_acquire_waits_for_its_load_and_invalidates(self):
-        for kernel in self.each("staged", "plan", "messages"):
+        for kernel in self.each(*LARGE):
             self.assertTrue(kernel.places("buffer_inv"), kernel.name)
             for place in kernel.places("buffer_inv"):
                 self.assertEqual(kernel.code[place], INVALIDATE, kernel.name)
@@ -88,30 +94,29 @@ class Assembly(unittest.TestCase):
                 self.assertRegex(kernel.before(place, LOAD), f"^global_load_dwordx2 .*{LOAD_SCOPE}$", kernel.name)
 
     def test_every_wave_finishes_its_stores_before_a_barrier(self):
-        for kernel in self.each("staged", "plan", "messages"):
+        for kernel in self.each(*LARGE):
             self.assertTrue(kernel.places("ds_add_rtn_u64"), f"{kernel.name} has no barrier for a team")
             for place in kernel.places(("s_barrier", "ds_add_rtn_u64")):
                 self.assertRegex(kernel.before(place, DRAINED, STORE), DRAINED, kernel.name)
 
     def test_packets_go_past_the_caches(self):
-        for kernel in self.each("quick", "packets", "batch", "plan"):
+        for kernel in self.each("quick_packets", "packets", "batch", "plan"):
             for start, scope in (("global_load_dwordx2", LOAD_SCOPE), ("global_store_dwordx2", STORE_SCOPE)):
                 second_words = [line for line in kernel.code if line.startswith(start) and "offset:8" in line]
                 self.assertTrue(any(line.endswith("offset:8" + scope) for line in second_words), kernel.name)
 
-    def test_large_calls_keep_wide_loads_in_flight_and_store_as_wide(self):
-        for kernel in self.each("staged", "plan", "messages"):
-            widest = max((count(loop, "global_load_dwordx4") for loop in kernel.hot_loops()), default=0)
-            self.assertGreaterEqual(widest, 8, kernel.name)
-            self.assertGreaterEqual(max(count(loop, "global_store_dwordx4") for loop in kernel.loops.values()), 8)
+    def test_large_calls_keep_wide_loads_and_stores_in_flight(self):
+        for kernel in self.each(*LARGE):
+            for start in ("global_load_dwordx4", "global_store_dwordx4"):
+                self.assertGreaterEqual(max(in_flight(loop, start) for loop in kernel.loops.values()), 7, kernel.name)
 
     def test_hot_loops_do_not_spill(self):
-        for kernel in self.each("staged", "plan", "messages"):
+        for kernel in self.each(*LARGE):
             spills = [line for loop in kernel.hot_loops() for line in loop if re.search("scratch_|Folded", line)]
             self.assertEqual(spills, [], kernel.name)
 
     def test_small_calls_do_not_spill_at_all(self):
-        for kernel in self.each("quick", "packets"):
+        for kernel in self.each("quick_packets", "packets"):
             self.assertEqual([line for line in kernel.code if "Folded" in line], [], kernel.name)
 
     def test_nothing_is_called(self):

@@ -67,6 +67,11 @@ DEVICE void end_thread(void)
 {
 }
 
+DEVICE void await_loads(void)
+{
+    __builtin_amdgcn_s_waitcnt(0x0f70); /* vmcnt(0) */
+}
+
 DEVICE void assume_global(const void *address)
 {
     __builtin_assume(!__builtin_amdgcn_is_shared(address) & !__builtin_amdgcn_is_private(address));

@@ -84,6 +84,10 @@ DEVICE void end_thread(void)
     __builtin_unreachable();
 }
 
+DEVICE void await_loads(void)
+{
+}
+
 DEVICE void assume_global(const void *address)
 {
     __builtin_assume(__isGlobal(address));

@@ -90,6 +90,7 @@ DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag)
     for (int i = 0; i < PACKET_UNROLL; i++)
         if (i * PACKET_STEP < left)
             payloads[i] = load_word(from + i * PACKET_STEP);
+    await_loads();
 #pragma unroll
     for (int i = 0; i < PACKET_UNROLL; i++)
         if (i * PACKET_STEP < left)

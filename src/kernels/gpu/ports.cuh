@@ -61,6 +61,7 @@ template <int UNROLL>
 DEVICE bool store_runs(const struct plan_arguments *arguments, const struct move &move, uint32_t chunk, uint32_t at,
                        int left, const Pair (&data)[UNROLL])
 {
+    await_loads();
 #pragma unroll 1
     for (const struct port *port = move.ports + move.sources; port < move.ports + move.sources + move.targets; port++) {
         char *to = address_of(arguments, port, chunk) + at;

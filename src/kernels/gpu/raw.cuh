@@ -35,6 +35,7 @@ DEVICE void copy_crooked(const char *from, char *to, uint32_t bytes, uint32_t la
             b[i] = load_pair<KEPT>(from + at - shift + VECTOR);
         }
     }
+    await_loads();
 #pragma unroll
     for (uint32_t i = 0, at = head + lane * VECTOR; i < CROOKED_UNROLL; i++, at += STEP)
         if (at < tail)
@@ -60,6 +61,7 @@ DEVICE void copy_chunk(const char *from, char *to, uint32_t bytes, uint32_t lane
     for (int i = 0; i < COPY_UNROLL; i++)
         if (i * STEP < left)
             data[i] = load_pair<loads>(from + lane * VECTOR + i * STEP);
+    await_loads();
 #pragma unroll
     for (int i = 0; i < COPY_UNROLL; i++)
         if (i * STEP < left)

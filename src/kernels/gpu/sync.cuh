@@ -81,6 +81,10 @@ DEVICE void store_half(char *to, uint32_t half);
 /* Unlike a return, it is not merged with the kernel's other ends, which may lie far away. */
 DEVICE void end_thread(void);
 
+/* Between loads and the stores of what they brought, where each is under a condition. Without it, AMD's compiler makes
+ * every one of those stores wait for the one before to cross its link. */
+DEVICE void await_loads(void);
+
 /* Tells the compiler that the address is in neither shared nor private memory. */
 DEVICE void assume_global(const void *address);
 
