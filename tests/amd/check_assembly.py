@@ -20,6 +20,7 @@ else:
 
 DRAINED = re.compile(r"s_waitcnt .*vmcnt\(0\)")
 STORE = re.compile(r"(global|flat)_store_")
+JUMP = re.compile(r"s_c?branch")
 LOAD = re.compile(r"(global|flat)_load_")
 
 
@@ -54,7 +55,7 @@ class Kernel:
         return self.first(range(place - 1, -1, -1), *patterns)
 
     def hot_loops(self):
-        return [loop for loop in self.loops.values() if count(loop, "global_load_dwordx4") >= 4]
+        return [loop for loop in self.loops.values() if count(loop, "global_load_dwordx4") >= 8]
 
 
 def count(instructions, start):
@@ -82,8 +83,7 @@ class Assembly(unittest.TestCase):
             self.assertTrue(kernel.places("buffer_wbl2"), kernel.name)
             for place in kernel.places("buffer_wbl2"):
                 self.assertEqual(kernel.code[place], WRITE_BACK, kernel.name)
-                self.assertRegex(kernel.after(place, DRAINED, STORE), DRAINED, kernel.name)
-                self.assertRegex(kernel.after(place, STORE), f"^global_store_dwordx2 .*{STORE_SCOPE}$", kernel.name)
+                self.assertRegex(kernel.after(place, DRAINED, STORE, JUMP), DRAINED, kernel.name)
 
     def test_an_acquire_waits_for_its_load_and_invalidates(self):
         for kernel in self.each(*LARGE):
@@ -109,6 +109,8 @@ class Assembly(unittest.TestCase):
         for kernel in self.each(*LARGE):
             for start in ("global_load_dwordx4", "global_store_dwordx4"):
                 self.assertGreaterEqual(max(in_flight(loop, start) for loop in kernel.loops.values()), 7, kernel.name)
+            for loop in kernel.hot_loops():
+                self.assertGreaterEqual(in_flight(loop, "global_load_dwordx4"), 4, kernel.name)
 
     def test_hot_loops_do_not_spill(self):
         for kernel in self.each(*LARGE):

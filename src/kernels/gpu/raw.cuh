@@ -125,6 +125,7 @@ DEVICE uint32_t sum_chunks(const struct table *table, const struct folding &fold
                 words[u][i][1] = pair.high;
             }
         }
+        await_loads();
         uint64_t results[UNROLL][2];
 #pragma unroll
         for (int u = 0; u < UNROLL; u++)

@@ -81,8 +81,8 @@ DEVICE void store_half(char *to, uint32_t half);
 /* Unlike a return, it is not merged with the kernel's other ends, which may lie far away. */
 DEVICE void end_thread(void);
 
-/* Between loads and the stores of what they brought, where each is under a condition. Without it, AMD's compiler makes
- * every one of those stores wait for the one before to cross its link. */
+/* After a run of loads. Without it, AMD's compiler may take them one at a time; or, if they are under conditions, make
+ * each store that follows wait for the one before to cross its link. */
 DEVICE void await_loads(void);
 
 /* Tells the compiler that the address is in neither shared nor private memory. */
