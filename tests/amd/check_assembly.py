@@ -16,7 +16,12 @@ TARGET = re.search(r'\.amdgcn_target "[\w-]*--(gfx\w+)', TEXT)[1]
 if TARGET == "gfx90a":
     WRITE_BACK, INVALIDATE, LOAD_SCOPE, STORE_SCOPE = "buffer_wbl2", "buffer_invl2", " glc", ""
 else:
-    WRITE_BACK, INVALIDATE, LOAD_SCOPE, STORE_SCOPE = "buffer_wbl2 sc0 sc1", "buffer_inv sc0 sc1", " sc0 sc1", " sc0 sc1"
+    WRITE_BACK, INVALIDATE, LOAD_SCOPE, STORE_SCOPE = (
+        "buffer_wbl2 sc0 sc1",
+        "buffer_inv sc0 sc1",
+        " sc0 sc1",
+        " sc0 sc1",
+    )
 
 DRAINED = re.compile(r"s_waitcnt .*vmcnt\(0\)")
 STORE = re.compile(r"(global|flat)_store_")
@@ -106,7 +111,7 @@ class Assembly(unittest.TestCase):
                 self.assertTrue(any(line.endswith("offset:8" + scope) for line in second_words), kernel.name)
 
     def test_large_calls_keep_wide_loads_and_stores_in_flight(self):
-        for kernel in self.each(*LARGE):
+        for kernel in self.each("staged", "plan", "messages"):
             for start in ("global_load_dwordx4", "global_store_dwordx4"):
                 self.assertGreaterEqual(max(in_flight(loop, start) for loop in kernel.loops.values()), 7, kernel.name)
             for loop in kernel.hot_loops():
