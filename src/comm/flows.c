@@ -5,6 +5,8 @@
  * running at both its ends. */
 #include "comm/request.h"
 
+#define LONGEST_WIDE_PIECE (512 * KIB)
+
 /* The messages of one launch. */
 struct picks {
     int count, sends;
@@ -83,6 +85,41 @@ static void find_partner(struct messages_arguments *arguments, struct flow *flow
     message->partner = arguments->flows[flow->partner].first;
 }
 
+/* What a launch's flows add up to, by direction: receives, and then sends. */
+struct load {
+    uint64_t near_bytes[2], far_bytes[2];
+    uint32_t wide_flows[2];
+    bool goes_far;
+};
+
+static void weigh_flow(const struct messages_arguments *arguments, struct flow *flow, bool sends, struct load *load)
+{
+    const bool far = flow->peer & FAR;
+    bool wide = false;
+    for (int i = flow->first; i < flow->end; i++) {
+        const uint64_t bytes = arguments->messages[i].bytes;
+        flow->lanes = greatest(flow->lanes, far ? far_lanes(&arguments->far.layout, bytes)
+                                                : layout_message(&arguments->context.layout, bytes).lanes);
+        (far ? load->far_bytes : load->near_bytes)[sends] += bytes;
+        wide |= far && far_is_wide(&arguments->far.layout, bytes);
+    }
+    flow->berth = load->wide_flows[sends];
+    load->wide_flows[sends] += wide;
+    load->goes_far |= far;
+}
+
+/* The wide flows of a direction share a half of the dock's boxes. */
+static void size_slots(struct messages_arguments *arguments, const struct load *load)
+{
+    const struct far_layout *far = &arguments->far.layout;
+    arguments->longest = greatest(arguments->context.layout.lane_slot, load->goes_far ? far->lane_slot : 0);
+    for (int sends = 0; sends < 2; sends++) {
+        const uint32_t slots = (load->wide_flows[sends] << far->lane_shift) * LANE_SLOTS;
+        arguments->wide_slots[sends] = slots ? least(far->half / slots / 128 * 128, LONGEST_WIDE_PIECE) : 0;
+        arguments->longest = greatest(arguments->longest, arguments->wide_slots[sends]);
+    }
+}
+
 static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
 {
     struct messages_arguments *arguments = &launch->messages;
@@ -90,34 +127,26 @@ static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_la
     arguments->far = comm->far;
     list_flows(comm, picks, arguments);
 
-    uint64_t bytes[2] = {0, 0}, far_bytes[2] = {0, 0};
+    struct load load = {0};
     int lanes = 0, first_lanes[MAX_FLOWS] = {0};
-    bool goes_far = false;
     for (uint32_t number = 0; number < arguments->flow_count; number++) {
         struct flow *flow = &arguments->flows[number];
-        const bool sends = number < arguments->sends, far = flow->peer & FAR;
-        for (const struct message *each = &arguments->messages[flow->first]; each < &arguments->messages[flow->end];
-             each++) {
-            const struct pieces pieces =
-                far ? far_message(&comm->far.layout, each->bytes) : layout_message(&comm->context.layout, each->bytes);
-            flow->lanes = greatest(flow->lanes, pieces.lanes);
-            (far ? far_bytes : bytes)[sends] += each->bytes;
-        }
-        if (!sends)
+        weigh_flow(arguments, flow, number < arguments->sends, &load);
+        if (number >= arguments->sends)
             find_partner(arguments, flow);
         first_lanes[number] = flow->partner == NO_PARTNER ? lanes : first_lanes[flow->partner];
         lanes += flow->partner == NO_PARTNER ? flow->lanes : 0;
-        goes_far |= far;
     }
+    size_slots(arguments, &load);
 
     const struct domain *domain = &comm->chooser.domain;
-    struct schedule schedule = cost_of_messages(domain, lanes, greatest(bytes[0], bytes[1]));
+    struct schedule schedule = cost_of_messages(domain, lanes, greatest(load.near_bytes[0], load.near_bytes[1]));
     for (uint32_t i = 0; i < arguments->flow_count; i++)
         arguments->flows[i].first_team = first_lanes[i] % (schedule.blocks * schedule.teams);
     launch->kernel = KERNEL_MESSAGES;
     launch->grid = (struct grid){schedule.blocks, schedule.threads};
     launch->microseconds =
-        schedule.microseconds + cost_of_network(domain, goes_far, greatest(far_bytes[0], far_bytes[1]));
+        schedule.microseconds + cost_of_network(domain, load.goes_far, greatest(load.far_bytes[0], load.far_bytes[1]));
 }
 
 /* ---- all_to_all_v. A pair's place is the sum of its ranks. ---- */

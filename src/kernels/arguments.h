@@ -171,6 +171,7 @@ struct flow {
     uint8_t lanes;      /* the most that one of them uses: no more than the launch has teams */
     uint8_t first_team; /* has lane 0; the other lanes follow it around */
     uint8_t partner;    /* the flow of its messages' partners, if it is one of receives */
+    uint8_t berth;      /* how many flows of its direction before it have a wide message (far_lanes.h) */
 };
 
 struct messages_arguments {
@@ -181,6 +182,8 @@ struct messages_arguments {
     uint8_t opens, closes;      /* 1 in the first and in the last of its launches */
     uint32_t sends, flow_count; /* the flows of sends come first */
     uint32_t first_receive, message_count;
+    uint32_t longest;       /* no piece is longer */
+    uint32_t wide_slots[2]; /* the size of those that receives have borrowed, and sends */
     struct flow flows[MAX_FLOWS];
     struct message messages[MAX_MESSAGES];
 };

@@ -37,8 +37,8 @@ SHARED_FUNCTION uint64_t far_mark(uint64_t sequence)
 }
 
 struct far_lane {
-    alignas(64) uint64_t labels[LANE_SLOTS]; /* the peer's: that of the message in each slot, over a tag of its step */
-    uint64_t credits;                        /* the peer's */
+    alignas(64) uint64_t labels[LANE_SLOTS]; /* the peer's: that of the piece in each slot, over a tag of its step */
+    uint64_t credits, grant;                 /* the peer's; the second is the offset and the size of its slots */
     uint64_t sent, received;                 /* the kernels' */
 };
 
@@ -59,13 +59,13 @@ SHARED_FUNCTION struct far_peer *far_peer_at(struct far_words *words, int rank)
 SHARED_FUNCTION struct far_lane *far_lane_at(struct far_words *words, const struct far_layout *layout, int rank,
                                              int lane)
 {
-    return (struct far_lane *)far_peer_at(words, (int)layout->ranks) + rank * layout->lanes + lane;
+    return (struct far_lane *)far_peer_at(words, (int)layout->ranks) + (rank << layout->lane_shift) + lane;
 }
 
 SHARED_FUNCTION uint64_t far_word_bytes(const struct far_layout *layout)
 {
     return sizeof(struct far_words) +
-           layout->ranks * (sizeof(struct far_peer) + layout->lanes * sizeof(struct far_lane));
+           layout->ranks * (sizeof(struct far_peer) + (sizeof(struct far_lane) << layout->lane_shift));
 }
 
 /* Every rank's words are laid out alike. */

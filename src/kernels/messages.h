@@ -4,67 +4,37 @@
  * of pieces sent and a count of credits returned. A team serves at most one lane of each flow. It never waits on one:
  * it moves a piece on each that is ready, and so all of a launch's messages move forward together.
  *
- * Between domains the slots and the counts are in the docks (far.h), and the sender has slots of its own to fill. */
+ * far_lanes.h has the lanes between domains. */
 #ifndef TUTTI_KERNELS_MESSAGES_H
 #define TUTTI_KERNELS_MESSAGES_H
 
-#include "kernels/far.h"
-
-DEVICE struct span *span_of(const struct team *team, const struct messages_arguments *arguments, int flow)
-{
-    int sends = (int)arguments->sends;
-    return flow < sends ? &team->table->pushes[flow] : &team->table->drains[flow - sends];
-}
-
-DEVICE struct far_lane *far_lane(const struct messages_arguments *arguments, int peer, int lane)
-{
-    return far_lane_at(arguments->far.words, &arguments->far.layout, peer - FAR, lane);
-}
+#include "kernels/far_lanes.h"
 
 DEVICE uint64_t *step_of(const struct messages_arguments *arguments, int flow, int lane)
 {
     struct state *state = arguments->context.state;
     const int peer = arguments->flows[flow].peer;
-    const bool sends = flow < (int)arguments->sends;
-    if (peer & FAR)
-        return sends ? &far_lane(arguments, peer, lane)->sent : &far_lane(arguments, peer, lane)->received;
-    return &(sends ? state->sent : state->received)[peer][lane];
-}
-
-DEVICE struct pieces pieces_of(const struct messages_arguments *arguments, int flow, uint64_t bytes)
-{
-    return arguments->flows[flow].peer & FAR ? far_message(&arguments->far.layout, bytes)
-                                             : layout_message(&arguments->context.layout, bytes);
-}
-
-/* Under a far label. It differs from that of the lap before, and from fresh memory. */
-DEVICE uint64_t tag_of(uint64_t step)
-{
-    return (step | 0x80) & 0xff;
-}
-
-DEVICE uint64_t label_of(const struct message *message)
-{
-    return (uint64_t)message->bytes << 8 | message->type;
-}
-
-/* The part of a collective stands for the whole, unless it is the counts that are at issue. */
-DEVICE struct signature message_signature(tutti_collective collective, uint64_t label, bool counted)
-{
-    return signature_make(label & MESSAGE_OF_COLLECTIVE && !counted ? TUTTI_ALL_TO_ALL_V : collective, label >> 8,
-                          (int)(label & (MESSAGE_OF_COLLECTIVE - 1)), 0, 0, 0);
+    if (peer & FAR) {
+        struct far_lane *words = far_lane(arguments, peer - FAR, lane);
+        return is_send(arguments, flow) ? &words->sent : &words->received;
+    }
+    return &(is_send(arguments, flow) ? state->sent : state->received)[peer][lane];
 }
 
 /* Goes to the first message, from this one on, that has a piece for the cursor's lane. */
 DEVICE void seek(const struct messages_arguments *arguments, int flow, struct cursor *cursor, int message)
 {
+    const bool far = arguments->flows[flow].peer & FAR;
     for (; message < arguments->flows[flow].end; message++) {
-        struct pieces pieces = pieces_of(arguments, flow, arguments->messages[message].bytes);
-        cursor->offset = (uint64_t)cursor->lane * pieces.bytes;
-        if (cursor->lane < (int)pieces.lanes)
+        const uint64_t bytes = arguments->messages[message].bytes;
+        const struct pieces pieces = layout_message(&arguments->context.layout, bytes);
+        cursor->offset =
+            far ? far_part(&arguments->far.layout, bytes, cursor->lane) : (uint64_t)cursor->lane * pieces.bytes;
+        if (cursor->lane < (int)(far ? far_lanes(&arguments->far.layout, bytes) : pieces.lanes))
             break;
     }
     cursor->message = message;
+    cursor->greeted = false;
 }
 
 DEVICE bool is_done(const struct team *team, const struct messages_arguments *arguments, int flow)
@@ -80,9 +50,10 @@ DEVICE void open_cursor(const struct team *team, const struct messages_arguments
     struct cursor cursor = {0,
                             0,
                             0,
-                            peer & FAR ? arguments->far.boxes : heap_of(team->context, peer),
+                            peer & FAR ? NULL : heap_of(team->context, peer),
                             arguments->flows[flow].end,
                             place - arguments->flows[flow].first_team,
+                            false,
                             false};
     cursor.lane += cursor.lane < 0 ? team->count : 0;
     if (cursor.lane < arguments->flows[flow].lanes) {
@@ -92,41 +63,39 @@ DEVICE void open_cursor(const struct team *team, const struct messages_arguments
     team->table->cursors[flow] = cursor;
 }
 
-DEVICE bool can_send(const struct team *team, const struct messages_arguments *arguments, const struct cursor *cursor,
-                     int peer)
-{
-    /* Pairs with the receiver's store in finish_piece(): it has read the slot. */
-    return peer == team->rank ||
-           has_reached(load_acquire(peer & FAR ? &far_lane(arguments, peer, cursor->lane)->credits
-                                               : &header(team->context->heap)->credits[peer][cursor->lane].value),
-                       cursor->step + 1 - LANE_SLOTS);
-}
-
-DEVICE bool can_receive(const struct team *team, const struct messages_arguments *arguments, int flow)
-{
-    const struct cursor *cursor = &team->table->cursors[flow];
-    int partner = arguments->messages[cursor->message].partner;
-    if (partner != NO_PARTNER) {
-        const struct cursor *sending = &team->table->cursors[arguments->flows[flow].partner];
-        if (sending->message < partner || (sending->message == partner && sending->offset <= cursor->offset))
-            return false;
-    }
-    /* Pairs with the sender's store in finish_piece(): it has filled the slot. */
-    const int peer = arguments->flows[flow].peer;
-    if (peer & FAR)
-        return (load_acquire(&far_lane(arguments, peer, cursor->lane)->labels[cursor->step % LANE_SLOTS]) & 0xff) ==
-               tag_of(cursor->step);
-    return has_reached(load_acquire(&header(team->context->heap)->heads[peer][cursor->lane].sent), cursor->step + 1);
-}
-
-DEVICE char *slot_of(const struct team *team, const struct messages_arguments *arguments, const struct cursor *cursor,
-                     int peer, bool sends)
+/* Like aim_far(), inside the domain. The loads pair with the peer's stores in finish_near(). */
+DEVICE bool aim_near(const struct team *team, const struct messages_arguments *arguments, int flow, uint32_t *bytes,
+                     char **slot)
 {
     const struct layout *layout = &arguments->context.layout;
-    if (peer & FAR)
-        return cursor->heap + far_lane_slot(&arguments->far.layout, sends, peer - FAR, cursor->lane, cursor->step);
-    return (sends ? cursor->heap : team->context->heap) +
-           layout_lane_slot(layout, sends ? team->rank : peer, cursor->lane, cursor->step);
+    const struct cursor *cursor = &team->table->cursors[flow];
+    const struct message *message = &arguments->messages[cursor->message];
+    const struct heap *heap = header(team->context->heap);
+    const int peer = arguments->flows[flow].peer;
+    if (!is_send(arguments, flow)) {
+        if (!has_reached(load_acquire(&heap->heads[peer][cursor->lane].sent), cursor->step + 1))
+            return false;
+        *slot = team->context->heap + layout_lane_slot(layout, peer, cursor->lane, cursor->step);
+    } else if (peer != team->rank) {
+        if (!has_reached(load_acquire(&heap->credits[peer][cursor->lane].value), cursor->step + 1 - LANE_SLOTS))
+            return false;
+        *slot = cursor->heap + layout_lane_slot(layout, team->rank, cursor->lane, cursor->step);
+    } else {
+        *slot = (char *)((uintptr_t)arguments->messages[message->partner].buffer + cursor->offset);
+    }
+    *bytes = (uint32_t)least(message->bytes - cursor->offset, layout_message(layout, message->bytes).bytes);
+    return true;
+}
+
+/* In place, a piece lands only on what has been sent. */
+DEVICE bool has_room(const struct team *team, const struct messages_arguments *arguments, int flow, uint32_t bytes)
+{
+    const struct cursor *cursor = &team->table->cursors[flow];
+    const int partner = arguments->messages[cursor->message].partner;
+    if (is_send(arguments, flow) || partner == NO_PARTNER)
+        return true;
+    const struct cursor *sending = &team->table->cursors[arguments->flows[flow].partner];
+    return sending->message > partner || (sending->message == partner && sending->offset >= cursor->offset + bytes);
 }
 
 /* Fills in the flow's span, if a piece can move now. A span that moves nothing has NOBODY for its peer. */
@@ -134,81 +103,32 @@ DEVICE bool aim_piece(const struct team *team, const struct messages_arguments *
 {
     const struct cursor *cursor = &team->table->cursors[flow];
     const int peer = arguments->flows[flow].peer;
-    const bool sends = flow < (int)arguments->sends;
     struct span span = {NULL, NULL, 0, NOBODY};
+    uint32_t bytes = 0;
+    char *slot = NULL;
     if (!is_done(team, arguments, flow) &&
-        (sends ? can_send(team, arguments, cursor, peer) : can_receive(team, arguments, flow))) {
-        const struct message *message = &arguments->messages[cursor->message];
+        (peer & FAR ? aim_far(team, arguments, flow, &bytes, &slot) : aim_near(team, arguments, flow, &bytes, &slot)) &&
+        has_room(team, arguments, flow, bytes)) {
+        char *own = (char *)((uintptr_t)arguments->messages[cursor->message].buffer + cursor->offset);
+        span.from = is_send(arguments, flow) ? own : slot;
+        span.to = is_send(arguments, flow) ? slot : own;
+        span.bytes = bytes;
         span.peer = peer;
-        span.bytes = (uint32_t)least(message->bytes - cursor->offset, pieces_of(arguments, flow, message->bytes).bytes);
-        if (span.bytes && !sends) {
-            span.from = slot_of(team, arguments, cursor, peer, false);
-            span.to = message->buffer + cursor->offset;
-        } else if (span.bytes) {
-            span.from = message->buffer + cursor->offset;
-            span.to = peer == team->rank ? arguments->messages[message->partner].buffer + cursor->offset
-                                         : slot_of(team, arguments, cursor, peer, true);
-        }
     }
     *span_of(team, arguments, flow) = span;
     return span.peer != NOBODY;
 }
 
-/* What a flow's faults name. */
-DEVICE struct signature flow_signature(const struct team *team, const struct messages_arguments *arguments, int flow)
-{
-    const struct message *message = &arguments->messages[team->table->cursors[flow].message];
-    return arguments->calls
-               ? arguments->signature
-               : message_signature(flow < (int)arguments->sends ? TUTTI_SEND : TUTTI_RECV, label_of(message), true);
-}
-
-DEVICE bool check_label(const struct team *team, int peer, uint64_t mine, uint64_t theirs)
-{
-    if (mine == theirs)
-        return true;
-    const bool alike = !((mine ^ theirs) & MESSAGE_OF_COLLECTIVE);
-    const struct signature receive = message_signature(TUTTI_RECV, mine, alike),
-                           send = message_signature(TUTTI_SEND, theirs, alike);
-    give_up(call_of(team, &receive, team->sequence), FAULT_MISMATCH, peer, &send);
-    return false;
-}
-
-/* Every piece that goes far carries its message's label, as its signal. */
-DEVICE bool post_piece(const struct team *team, const struct messages_arguments *arguments, int flow)
-{
-    const struct far *far = &arguments->far;
-    const struct cursor *cursor = &team->table->cursors[flow];
-    const int rank = arguments->flows[flow].peer - FAR;
-    const struct far_lane *theirs = far_lane_at(far->words, &far->layout, far->rank, cursor->lane);
-    const bool sends = flow < (int)arguments->sends;
-    const struct transfer transfer = {
-        far_lane_slot(&far->layout, false, far->rank, cursor->lane, cursor->step),
-        far_lane_slot(&far->layout, true, rank, cursor->lane, cursor->step),
-        sends ? span_of(team, arguments, flow)->bytes : 0,
-        far_offset(far->words, sends ? &theirs->labels[cursor->step % LANE_SLOTS] : &theirs->credits),
-        sends ? label_of(&arguments->messages[cursor->message]) << 8 | tag_of(cursor->step) : cursor->step + 1};
-    const struct signature signature = flow_signature(team, arguments, flow);
-    return far_post(far, call_of(team, &signature, team->sequence), rank, sends ? VERB_TRANSFER : VERB_CREDIT,
-                    transfer);
-}
-
-/* Tells the peer that the piece has moved, and steps on. A message's first piece carries its label, or checks it. */
-DEVICE bool finish_piece(const struct team *team, const struct messages_arguments *arguments, int flow)
+/* Like finish_far(). A message's first piece carries its label, or checks it. */
+DEVICE bool finish_near(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
     struct cursor *cursor = &team->table->cursors[flow];
     const struct message *message = &arguments->messages[cursor->message];
     const int peer = arguments->flows[flow].peer, slot = (int)(cursor->step % LANE_SLOTS);
-    const bool receives = flow >= (int)arguments->sends;
-    if (receives && cursor->offset == 0 &&
-        !check_label(team, peer, label_of(message),
-                     peer & FAR ? peek(&far_lane(arguments, peer, 0)->labels[slot]) >> 8
-                                : header(team->context->heap)->heads[peer][0].labels[slot]))
-        return false;
-    if (peer & FAR) {
-        if (!post_piece(team, arguments, flow))
+    if (!is_send(arguments, flow)) {
+        if (cursor->offset == 0 &&
+            !check_label(team, peer, label_of(message), header(team->context->heap)->heads[peer][0].labels[slot]))
             return false;
-    } else if (receives) {
         store_release(&header(cursor->heap)->credits[team->rank][cursor->lane].value, cursor->step + 1);
     } else if (peer != team->rank) {
         struct lane_head *head = &header(cursor->heap)->heads[team->rank][cursor->lane];
@@ -216,13 +136,22 @@ DEVICE bool finish_piece(const struct team *team, const struct messages_argument
             head->labels[slot] = label_of(message);
         store_release(&head->sent, cursor->step + 1);
     }
+    const struct pieces pieces = layout_message(&arguments->context.layout, message->bytes);
+    cursor->offset += (uint64_t)pieces.lanes * pieces.bytes;
+    return true;
+}
 
-    struct pieces pieces = pieces_of(arguments, flow, message->bytes);
+DEVICE bool finish_piece(const struct team *team, const struct messages_arguments *arguments, int flow)
+{
+    struct cursor *cursor = &team->table->cursors[flow];
+    const bool far = arguments->flows[flow].peer & FAR;
+    if (!(far ? finish_far(team, arguments, flow) : finish_near(team, arguments, flow)))
+        return false;
+    const uint64_t bytes = arguments->messages[cursor->message].bytes;
     *step_of(arguments, flow, cursor->lane) = ++cursor->step;
     cursor->since = 0;
     cursor->crossed = false;
-    cursor->offset += (uint64_t)pieces.lanes * pieces.bytes;
-    if (cursor->offset >= message->bytes)
+    if (cursor->offset >= (far ? far_part(&arguments->far.layout, bytes, cursor->lane + 1) : bytes))
         seek(arguments, flow, cursor, cursor->message + 1);
     return true;
 }
@@ -260,7 +189,7 @@ DEVICE bool move_messages(const struct team *team, const struct messages_argumen
 {
     const struct table *table = team->table;
     const int flows = (int)arguments->flow_count, sends = (int)arguments->sends;
-    const uint32_t longest = (uint32_t)greatest(arguments->context.layout.lane_slot, arguments->far.layout.lane_slot);
+    const uint32_t longest = arguments->longest;
     bool ok = true;
     struct wait idle = {0, 0};
     FOR_EACH (team, flow, flows)

@@ -18,9 +18,9 @@ static void lay_out(struct domain *domain)
     };
 }
 
-/* Bytes of slots for the messages from all other domains, and at most for those from one rank. */
-#define FAR_LANE_BUDGET (8 * MIB)
-#define FAR_PEER_BUDGET (4 * MIB)
+/* Bytes of slots for the small messages from all other domains, and at most for those from one rank. */
+#define FAR_LANE_BUDGET (4 * MIB)
+#define FAR_PEER_BUDGET (512 * KIB)
 
 /* No call shares a launch, and only small ones go as packets. */
 static void lay_out_network(struct domain *domain)
@@ -32,8 +32,8 @@ static void lay_out_network(struct domain *domain)
     domain->layout.small_slot = 0;
     domain->layout.packet_half = least(processor->packet_half, 2 * MIB);
     domain->layout.staging_half = domain->far.half = processor->far_half;
-    domain->far.lanes = clamp(per_peer / (128 * KIB), 1, least(teams, 4));
-    domain->far.lane_slot = greatest(per_peer / domain->far.lanes / 256, 1) * 256;
+    domain->far.lane_shift = teams >= 4 ? 2 : teams >= 2;
+    domain->far.lane_slot = greatest(per_peer / 256, 1) * 256;
 }
 
 /* Kernels that wait for each other must all be resident. On a crowded GPU each block takes half a multiprocessor, so

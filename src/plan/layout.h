@@ -80,11 +80,12 @@ SHARED_FUNCTION uint32_t layout_bytes(const struct layout *layout, int size)
 
 /* The boxes through which a rank trades with other domains. First come two halves that peers fill, by the call's
  * parity, and one from which the proxy sends: each is laid out like a staging half. Then there are LANE_SLOTS slots for
- * each lane from each rank of the communicator, and the same again for the lanes to them. */
+ * the messages from each rank of the communicator, and as many for those to each. */
 struct far_layout {
     uint32_t half;
-    uint32_t lane_slot, lanes;
-    uint32_t ranks; /* of the communicator */
+    uint32_t lane_slot;
+    uint32_t lane_shift; /* a message that is too large for those slots takes 2 to this power lanes */
+    uint32_t ranks;      /* of the communicator */
 };
 
 SHARED_FUNCTION uint32_t far_inbox(const struct far_layout *layout, uint64_t sequence)
@@ -97,16 +98,25 @@ SHARED_FUNCTION uint32_t far_outbox(const struct far_layout *layout)
     return 2 * layout->half;
 }
 
-SHARED_FUNCTION uint32_t far_lane_slot(const struct far_layout *layout, bool out, int peer, int lane, uint64_t step)
+SHARED_FUNCTION uint32_t far_lane_slot(const struct far_layout *layout, bool out, int peer, uint64_t step)
 {
     const uint32_t row = (out ? layout->ranks : 0) + peer;
-    return 3 * layout->half +
-           ((row * layout->lanes + lane) * LANE_SLOTS + (uint32_t)(step % LANE_SLOTS)) * layout->lane_slot;
+    return 3 * layout->half + (row * LANE_SLOTS + (uint32_t)(step % LANE_SLOTS)) * layout->lane_slot;
 }
 
 SHARED_FUNCTION uint32_t far_bytes(const struct far_layout *layout)
 {
-    return far_lane_slot(layout, true, (int)layout->ranks, 0, 0);
+    return far_lane_slot(layout, true, (int)layout->ranks, 0);
+}
+
+SHARED_FUNCTION bool far_is_wide(const struct far_layout *layout, uint64_t bytes)
+{
+    return bytes > LANE_SLOTS * layout->lane_slot;
+}
+
+SHARED_FUNCTION uint32_t far_lanes(const struct far_layout *layout, uint64_t bytes)
+{
+    return far_is_wide(layout, bytes) ? 1U << layout->lane_shift : 1;
 }
 
 /* Piece k of a message travels in lane k % lanes. Both ends derive this from the message's size alone. */
@@ -121,14 +131,6 @@ SHARED_FUNCTION struct pieces layout_message(const struct layout *layout, uint64
     uint32_t grains = lap ? (lap + grain - 1) / grain : 1;
     uint32_t each = (grains + layout->lanes - 1) / layout->lanes;
     struct pieces pieces = {each * grain, (grains + each - 1) / each};
-    return pieces;
-}
-
-/* A network prefers few and large ones. */
-SHARED_FUNCTION struct pieces far_message(const struct far_layout *layout, uint64_t bytes)
-{
-    const uint32_t lap = (uint32_t)least(bytes, (uint64_t)layout->lanes * layout->lane_slot);
-    struct pieces pieces = {layout->lane_slot, lap ? (lap + layout->lane_slot - 1) / layout->lane_slot : 1};
     return pieces;
 }
 

@@ -259,7 +259,8 @@ static void destroy_waits_for_own_work_and_not_for_peers(struct team *team)
 
 static void a_scale_on_the_device_is_read_when_the_call_runs(struct team *team)
 {
-    struct call call = {TUTTI_ALL_REDUCE, TUTTI_BFLOAT16, SCALED_ON_DEVICE, .count = 1001};
+    struct call call = {TUTTI_ALL_REDUCE, team->across_hosts ? TUTTI_INT32 : TUTTI_BFLOAT16, SCALED_ON_DEVICE,
+                        .count = 1001};
     call_prepare(team, &call);
     stream_fill(team->stream, call.scale, 0, 2);
     stream_wait(team->stream);

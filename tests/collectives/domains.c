@@ -113,6 +113,32 @@ static void floating_scaled_sums_are_right(struct team *team)
     CHECK_OK(tutti_op_destroy(team->comm, op));
 }
 
+/* ---- Messages ---- */
+
+/* Both ends of a pair borrow slots of different sizes, as rank 0 has more wide flows than the others. In place, and
+ * between plans that use the same boxes. */
+static void wide_messages_share_the_boxes(struct team *team)
+{
+    for (uint64_t seed = 1; seed <= 3; seed++) {
+        struct call calls[2 * RANKS_MAX];
+        int count = 0;
+        for (int peer = 0; peer < team->size; peer++) {
+            if ((peer == 0) != (team->rank == 0)) {
+                calls[count++] = call_send(peer, 600011, seed);
+                calls[count++] = call_recv(peer, 600011, seed);
+            }
+        }
+        team_rewind(team);
+        calls_prepare(team, calls, count);
+        calls_issue_grouped(team, calls, count);
+        call_check(team, (struct call){TUTTI_BROADCAST, TUTTI_INT32, .root = 1, .count = 700001, .seed = seed});
+        calls_verify(team, calls, count);
+        team_rewind(team);
+        call_check(team,
+                   (struct call){TUTTI_ALL_TO_ALL_V, TUTTI_INT32, .count = 600011, .in_place = seed % 2, .seed = seed});
+    }
+}
+
 /* ---- Faults that a rank's neighbours cannot show it ---- */
 
 /* In a ring, rank 0 hears only from the last rank. */
@@ -234,6 +260,7 @@ const struct test domains_tests[] = {
     {TEST(reproducible_sums_have_one_order), .hosts = "abcabdeabcde"},
     {TEST(reproducible_sums_have_one_order), .hosts = "aaabbcc"},
     {TEST(floating_scaled_sums_are_right), .hosts = "aabbbcc"},
+    {TEST(wide_messages_share_the_boxes), .hosts = "abcd", .memory = 24 * MIB, .min_blocks = 4},
     {TEST(a_mismatch_needs_no_rank_between), .hosts = "abcd"},
     {TEST(a_timeout_names_the_absent_rank), .hosts = "abcde"},
     {TEST(an_idle_proxy_sleeps), .hosts = "ab"},
