@@ -197,6 +197,11 @@ bool lane_attach(struct lane *lane, int socket)
     return true;
 }
 
+bool lane_is_attached(const struct lane *lane)
+{
+    return lane->socket >= 0;
+}
+
 void lane_add(struct lane *lane, struct piece *piece)
 {
     piece->moved = 0;

@@ -24,6 +24,8 @@ struct lane *lane_open(struct crew *crew, bool outgoing);
 /* The lane owns the socket. False if it has one already. */
 bool lane_attach(struct lane *lane, int socket);
 
+bool lane_is_attached(const struct lane *lane);
+
 /* Its pieces are moved in order, once it has a socket, and marked as finished. */
 void lane_add(struct lane *lane, struct piece *piece);
 

@@ -11,7 +11,8 @@
 #include "net/porter.h"
 #include "sock/tcp.h"
 
-#define FADE_WITHIN (500 * MILLISECOND)
+#define FADE_TIME (500 * MILLISECOND)
+#define FADE_PASSES 20
 
 struct link *link_create(struct net *net, int peer, bool outgoing)
 {
@@ -109,13 +110,15 @@ void link_end(struct link *link, bool cut_short)
     link->over = true;
 }
 
-bool link_fades(struct link *link)
+bool link_fades(struct link *link, bool moved)
 {
-    if (link->hung_up && !link->fading) {
-        link->fading = clock_now();
-        link_watch(link, 0);
-    }
-    return link->fading && clock_now() - link->fading > FADE_WITHIN;
+    if (!link->hung_up)
+        return false;
+    link_watch(link, 0);
+    link->quiet_passes = moved ? 0 : (int)least(link->quiet_passes + 1, FADE_PASSES);
+    if (link->quiet_passes <= 1)
+        link->quiet_since = clock_now();
+    return link->quiet_passes == FADE_PASSES && clock_now() - link->quiet_since > FADE_TIME;
 }
 
 bool link_is_overdue(struct link *link)

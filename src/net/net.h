@@ -50,7 +50,8 @@ struct net_traits {
 /* Takes the transport that NCCL_NET names, or else the first that has an adapter: a plugin, verbs, TCP. */
 tutti_status net_open(const struct net_options *options, struct net **net, struct net_card *card);
 
-/* Puts that are done still arrive; the others may not. NULL is allowed. */
+/* Puts that are done still arrive; the others may not. Over a plugin it gives the peers about 50 ms to end their links.
+ * NULL is allowed. */
 void net_close(struct net *net);
 
 const struct net_traits *net_traits(const struct net *net);

@@ -21,7 +21,12 @@ enum { DEPTH = 8, ENVELOPE_BYTES = 12 * 1024, MAX_CHANNELS = 1 + MAX_ADAPTERS };
 /* A plugin gives nothing to sleep on. */
 #define REST_IF_BUSY (20 * MICROSECOND)
 #define REST_IF_IDLE MILLISECOND
-#define LEAVE_WITHIN (50 * MILLISECOND)
+
+#define HANG_UP_WITHIN (100 * MILLISECOND)
+
+/* How long a peer gets for its farewells. Passes are counted, so that time in which we did not run is not. */
+#define LEAVING_PASSES 250
+#define LEAVING_NAP (200 * MICROSECOND)
 
 struct plugin {
     struct binding binding;
@@ -53,7 +58,14 @@ struct channel {
     void *requests[DEPTH];
     uint64_t posted, reaped;
     struct piece *first, *unposted, *last;
+    bool broken;
     bool flushing; /* the oldest request is the first piece's flush */
+};
+
+struct fault {
+    const char *call; /* NULL if there has been none */
+    int result;
+    uint64_t time;
 };
 
 struct hookup {
@@ -62,6 +74,7 @@ struct hookup {
     struct atlas atlas;
     struct region post; /* DEPTH envelopes */
     struct piece *enclosed[DEPTH];
+    struct fault fault;
     bool ready, leaving;
     int farewells;
 };
@@ -71,13 +84,27 @@ static struct binding *binding_of(const struct link *link)
     return &((struct plugin *)link->net->state)->binding;
 }
 
-static bool succeeded(struct link *link, const char *call, int result)
+/* A fault stops only its own connection at first. When a peer exits, what it sent over the others can still be had, and
+ * its socket may take a moment longer to show why. */
+static bool succeeded(struct link *link, struct channel *channel, const char *call, int result)
 {
-    if (result == 0)
-        return true;
+    struct hookup *hookup = link->state;
+    if (result != 0 && !hookup->fault.call)
+        hookup->fault = (struct fault){call, result, clock_now()};
+    channel->broken |= result != 0;
+    return result == 0;
+}
+
+static void judge_fault(struct link *link, const struct hookup *hookup)
+{
+    for (const struct channel *channel = hookup->channels; channel < hookup->channels + MAX_CHANNELS; channel++)
+        if (channel->first && !channel->broken && link->hung_up)
+            return;
     if (link->hung_up)
         link_end(link, false);
-    return link_fail(link, "the plugin's %s failed with %d; NCCL_DEBUG=WARN shows its own words", call, result);
+    else if (clock_now() - hookup->fault.time > HANG_UP_WITHIN)
+        link_fail(link, "the plugin's %s failed with %d; NCCL_DEBUG=WARN shows its own words", hookup->fault.call,
+                  hookup->fault.result);
 }
 
 /* ---- Connecting ---- */
@@ -93,7 +120,7 @@ static bool make_offer(struct link *link, struct hookup *hookup)
     offer->channels = 1 + link->net->lanes;
     for (uint64_t i = 0; i < offer->channels; i++)
         if (!succeeded(
-                link, "listen",
+                link, hookup->channels, "listen",
                 binding_listen(binding_of(link), device_of(link, i), offer->handles[i], &hookup->channels[i].listener)))
             return false;
     return link_say(link, offer, sizeof *offer);
@@ -113,17 +140,17 @@ static bool hook_up(struct link *link, struct hookup *hookup)
     if (!hookup->offer.channels)
         return link->outgoing ? take_offer(link, &hookup->offer) : make_offer(link, hookup);
     bool all = true;
-    for (uint64_t i = 0; i < hookup->offer.channels && !link->over; i++) {
+    for (uint64_t i = 0; i < hookup->offer.channels && !hookup->fault.call; i++) {
         struct channel *channel = &hookup->channels[i];
         void *offload = NULL;
         if (!channel->comm && link->outgoing)
-            succeeded(link, "connect",
+            succeeded(link, channel, "connect",
                       binding_connect(binding, device_of(link, i), hookup->offer.handles[i], &channel->comm));
         else if (!channel->comm)
-            succeeded(link, "accept", binding->calls->accept(channel->listener, &channel->comm, &offload));
+            succeeded(link, channel, "accept", binding->calls->accept(channel->listener, &channel->comm, &offload));
         all &= channel->comm != NULL;
     }
-    if (!all || link->over)
+    if (!all || hookup->fault.call)
         return false;
     hookup->post.bytes = DEPTH * ENVELOPE_BYTES;
     hookup->post.address = aligned_alloc(4096, hookup->post.bytes);
@@ -200,10 +227,10 @@ static bool has_room(const struct channel *channel)
 /* False if the plugin asks to be called again. */
 static bool post(struct link *link, struct channel *channel, const struct region *region, void *data, size_t bytes)
 {
-    const struct pin *pin = link->over ? NULL : find_pin(link, channel, region);
+    const struct pin *pin = link->over || channel->broken ? NULL : find_pin(link, channel, region);
     void **request = &channel->requests[channel->posted % DEPTH];
     const bool posted = pin &&
-                        succeeded(link, link->outgoing ? "isend" : "irecv",
+                        succeeded(link, channel, link->outgoing ? "isend" : "irecv",
                                   (link->outgoing ? binding_send : binding_receive)(
                                       binding_of(link), channel->comm, data, bytes, pin->handle, request)) &&
                         *request;
@@ -214,8 +241,8 @@ static bool post(struct link *link, struct channel *channel, const struct region
 static bool oldest_is_done(struct link *link, struct channel *channel, int *bytes)
 {
     int done = 0;
-    return channel->reaped < channel->posted && !link->over &&
-           succeeded(link, "test",
+    return channel->reaped < channel->posted && !link->over && !channel->broken &&
+           succeeded(link, channel, "test",
                      binding_of(link)->calls->test(channel->requests[channel->reaped % DEPTH], &done, bytes)) &&
            done;
 }
@@ -239,7 +266,7 @@ static bool start_flush(struct link *link, struct channel *channel, struct piece
     void *data = piece->data, *handle = find_pin(link, channel, piece->region)->handle;
     void **request = &channel->requests[channel->reaped % DEPTH];
     *request = NULL;
-    return !succeeded(link, "iflush",
+    return !succeeded(link, channel, "iflush",
                       binding_of(link)->calls->flush(channel->comm, 1, &data, &(int){(int)piece->notice.bytes}, &handle,
                                                      request)) ||
            *request;
@@ -372,18 +399,19 @@ static bool is_busy(const struct hookup *hookup)
 static bool advance(struct link *link)
 {
     struct hookup *hookup = link->state;
-    const bool faded = link_fades(link);
     hookup->leaving |= link->hung_up;
+    if (hookup->fault.call)
+        judge_fault(link, hookup);
     if (!hookup->ready) {
         if (hookup->leaving)
             link_end(link, false);
-        return !link->over && hook_up(link, hookup);
+        return !link->over && !hookup->fault.call && hook_up(link, hookup);
     }
     bool moved = link->outgoing ? send_envelopes(link, hookup) : receive_envelopes(link, hookup);
     for (uint64_t i = 1; i < hookup->offer.channels; i++)
         moved |= move_data(link, &hookup->channels[i]);
     moved |= link_settle(link);
-    if ((faded && !moved) || (hookup->farewells >= DEPTH && !is_busy(hookup)))
+    if (link_fades(link, moved) || (hookup->farewells >= DEPTH && !is_busy(hookup)))
         link_end(link, false);
     return moved;
 }
@@ -412,9 +440,9 @@ static void take_leave(struct net *net)
         else if (!link->outgoing)
             shutdown(link->socket, SHUT_WR);
     }
-    for (const uint64_t end = clock_now() + LEAVE_WITHIN; net->links && clock_now() < end;)
+    for (int pass = 0; net->links && pass < LEAVING_PASSES; pass++)
         if (!net_progress(net))
-            clock_sleep(REST_IF_BUSY);
+            clock_sleep(LEAVING_NAP);
 }
 
 static uint64_t rest(struct net *net)
@@ -424,7 +452,7 @@ static uint64_t rest(struct net *net)
         const struct hookup *hookup = link->state;
         if (link->socket >= 0 && (link->first || !hookup->ready))
             time = REST_IF_BUSY;
-        else if (!link->outgoing || link->hung_up)
+        else if (!link->outgoing || link->hung_up || hookup->fault.call)
             time = least(time, REST_IF_IDLE);
     }
     return time;

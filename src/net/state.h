@@ -82,8 +82,10 @@ struct link {
     int socket;      /* -1 until it is connected */
     uint32_t events; /* what it is watched for */
     bool readable, hung_up;
-    uint64_t attached, fading; /* when the socket was connected, and when its hang-up was seen */
-    bool over;                 /* it has failed or ended, and net_progress() will stop it */
+    uint64_t attached;    /* when the socket was connected */
+    uint64_t quiet_since; /* after a hang-up: when, and for how many passes, nothing has moved */
+    int quiet_passes;
+    bool over; /* it has failed or ended, and net_progress() will stop it */
     unsigned turn;
     struct piece *first, *last;
     struct piece *unsent; /* the first piece that the transport has yet to take */
@@ -165,9 +167,9 @@ void peer_fail(struct net *net, int peer, bool outgoing, const char *cause);
 /* The other end has closed. That is a failure only if pieces are under way, or more are put. */
 void link_end(struct link *link, bool cut_short);
 
-/* For a transport whose data goes another way than the socket, and so may come after a hang-up. Returns whether that
- * was long enough ago to end the link. */
-bool link_fades(struct link *link);
+/* For a transport whose data goes another way than the socket, and so may come after a hang-up. Returns whether it has
+ * been quiet for long enough to end the link. */
+bool link_fades(struct link *link, bool moved);
 
 /* For a transport that is still connecting: fails the link if the patience has run out. */
 bool link_is_overdue(struct link *link);

@@ -146,11 +146,11 @@ static bool receive_some(struct link *link, struct stream *stream)
     return true;
 }
 
-static int first_lane_error(const struct link *link)
+/* The lane that the oldest piece waits for, or NULL. */
+static const struct lane *lane_of_first(const struct link *link)
 {
-    const struct stream *stream = link->state;
-    const int lane = link->first && !piece_is_finished(link->first) ? link->first->notice.lane : 0;
-    return lane && stream->lanes[lane - 1] ? lane_error(stream->lanes[lane - 1]) : 0;
+    const int lane = link->first && link->first != link->unsent ? link->first->notice.lane : 0;
+    return lane ? ((const struct stream *)link->state)->lanes[lane - 1] : NULL;
 }
 
 static bool advance(struct link *link)
@@ -158,14 +158,13 @@ static bool advance(struct link *link)
     struct stream *stream = link->state;
     bool moved = link->outgoing ? send_some(link) : receive_some(link, stream);
     moved |= link_settle(link);
-    const int error = first_lane_error(link);
     const bool ended = link->outgoing ? link->hung_up : stream->drained;
-    const bool lane_works = link->first && link->first != link->unsent && link->first->notice.lane;
+    const struct lane *lane = lane_of_first(link);
     if (ended)
         link_watch(link, 0);
-    if (error)
-        link_fail(link, "%s", strerror(error));
-    else if (ended && !lane_works)
+    if (lane && lane_error(lane))
+        link_fail(link, "%s", strerror(lane_error(lane)));
+    else if (ended && !(lane && lane_is_attached(lane)))
         link_end(link, stream->end > 0);
     return moved;
 }
@@ -187,7 +186,8 @@ static uint64_t rest(struct net *net)
 {
     crew_rest(net->state);
     for (struct link *link = net->links; link; link = link->next) {
-        if (link->first && (piece_is_finished(link->first) || first_lane_error(link)))
+        const struct lane *lane = lane_of_first(link);
+        if ((link->first && piece_is_finished(link->first)) || (lane && lane_error(lane)))
             return 0;
         if (link->outgoing && link->events)
             link_watch(link, link->unsent ? EPOLLIN | EPOLLOUT : EPOLLIN);

@@ -293,7 +293,7 @@ static bool advance(struct link *link)
         moved |= reap(link, circuit, port);
     moved |= link->outgoing ? send_some(link, circuit) : atlas_answer(link);
     moved |= link_settle(link);
-    if ((link_fades(link) && !moved) || (link->outgoing && link->hung_up && link->first == link->unsent))
+    if (link_fades(link, moved) || (link->outgoing && link->hung_up && link->first == link->unsent))
         link_end(link, false);
     return moved;
 }
@@ -327,7 +327,7 @@ static uint64_t rest(struct net *net)
         if ((awaits_completions(link, 0) && advance(link)) || link->over)
             return 0;
         if (!circuit->ready || link->hung_up)
-            time = 100 * MILLISECOND;
+            time = 20 * MILLISECOND;
     }
     return time;
 }

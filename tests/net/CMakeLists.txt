@@ -1,16 +1,13 @@
 add_library(test_net_rig STATIC rig.c)
 target_link_libraries(test_net_rig PUBLIC net test_capture)
-target_include_directories(test_net_rig PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 
-foreach(name puts verbs)
+# soft_roce.sh runs the last of these.
+foreach(name connections plugins port_choice puts verbs)
     add_executable(test_net_${name} test_${name}.c)
     target_link_libraries(test_net_${name} PRIVATE test_net_rig)
 endforeach()
 
-add_test(NAME net.tcp COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=0)
-add_test(NAME net.tcp_lanes COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=2)
-
-# They have a folder of their own, so that only a test which asks for one finds it.
+# The plugins have a folder of their own, so that only a test which asks for one finds it.
 set(plugins ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/net-plugins)
 foreach(version 8 9 10 11 12)
     add_library(nccl-net-v${version} MODULE plugin.c)
@@ -19,4 +16,17 @@ foreach(version 8 9 10 11 12)
     set_target_properties(nccl-net-v${version} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${plugins})
     add_dependencies(test_net_rig nccl-net-v${version})
 endforeach()
-add_test(NAME net.plugin COMMAND test_net_puts NCCL_NET=Awkward NCCL_NET_PLUGIN=${plugins}/libnccl-net-v12.so)
+file(MAKE_DIRECTORY ${plugins})
+file(CREATE_LINK libnccl-net-v11.so ${plugins}/librccl-net.so SYMBOLIC)
+set(awkward NCCL_NET=Awkward NCCL_NET_PLUGIN=${plugins}/libnccl-net-v12.so)
+
+add_test(NAME net.port_choice COMMAND test_net_port_choice)
+add_test(NAME net.connections COMMAND test_net_connections NCCL_NET=Socket NCCL_SOCKET_NTHREADS=0)
+add_test(NAME net.tcp COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=0)
+add_test(NAME net.tcp_lanes COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=2)
+add_test(NAME net.plugin COMMAND test_net_puts ${awkward})
+add_test(NAME net.plugins COMMAND test_net_plugins NCCL_IB_DISABLE=1)
+set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugins})
+
+add_test(NAME net.plugin_collectives COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds)
+set_tests_properties(net.plugin_collectives PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;${awkward}")

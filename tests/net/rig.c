@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 
@@ -34,7 +36,18 @@ static tutti_status copy(struct device *device, void *to, const void *from, size
     return TUTTI_OK;
 }
 
-static const struct backend backend = {.kind = TUTTI_BACKEND_CUDA, .create = create, .unmap = unmap, .copy = copy};
+/* No adapter takes this for a dma-buf, so verbs must fall back to the address. */
+static bool export_dma_buf(struct device *device, struct mapping range, int *fd, uint64_t *offset)
+{
+    (void)device;
+    CHECK((uintptr_t)range.address % 4096 == 0 && range.bytes % 4096 == 0);
+    *fd = memfd_create("dma-buf", 0);
+    *offset = 0;
+    return ftruncate(*fd, (off_t)range.bytes) == 0;
+}
+
+static const struct backend backend = {
+    .kind = TUTTI_BACKEND_CUDA, .create = create, .unmap = unmap, .copy = copy, .export_dma_buf = export_dma_buf};
 struct device rig_gpu = {.backend = &backend};
 
 struct net_nearness rig_nearness(void *context, const char *adapter, const char *pci_path)

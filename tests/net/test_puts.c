@@ -114,6 +114,8 @@ static void a_near_gpu_is_addressed_directly(void)
     const bool direct = strcmp(getenv("NCCL_NET"), "Socket") != 0;
     pass_between_gpus(direct);
     rig_gpu.rdma_orders = true;
+    setenv("TUTTI_TEST_PLUGIN", "orders", 1);
+    setenv("NCCL_DMABUF_ENABLE", "0", 1);
     pass_between_gpus(direct);
 }
 

@@ -1,0 +1,216 @@
+/* Connections that are not a peer's, peers that do not answer, and nonsense from those that do. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net/state.h"
+#include "rig.h"
+#include "sock/tcp.h"
+
+/* A card begins with the address. */
+static struct endpoint address_of(int rank)
+{
+    struct endpoint address;
+    memcpy(&address, &nodes[rank].card, sizeof address);
+    return address;
+}
+
+static int connect_plainly(int rank)
+{
+    union address address;
+    const struct endpoint endpoint = address_of(rank);
+    const socklen_t length = endpoint_address(&endpoint, 0, &address);
+    const int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
+    CHECK_EQUAL(connect(fd, &address.any, length), 0);
+    return fd;
+}
+
+static int connect_as(int sender, int rank, int lane)
+{
+    const struct endpoint endpoint = address_of(rank);
+    const struct secret door = secret_derive(secret_derive_text(rig_options.secret, "data"), &rank, sizeof rank);
+    struct tcp_dial *dial = tcp_dial_start(&endpoint, tcp_key(door, lane), lane, sender);
+    int connection = -1;
+    while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
+        rig_run_for(0.001);
+    tcp_dial_end(dial);
+    CHECK(connection >= 0);
+    return connection;
+}
+
+static void await_hang_up(int connection)
+{
+    struct pollfd poller = {connection, POLLRDHUP, 0};
+    while (poll(&poller, 1, 0) == 0)
+        rig_run_for(0.001);
+    tcp_close(connection);
+}
+
+static void pass_a_put(int sender, int receiver, uint64_t value)
+{
+    rig_put(sender, receiver, 0, 0, 1000, value);
+    RIG_UNTIL(nodes[receiver].words[sender] == value);
+    CHECK(rig_holds(nodes[receiver].target, sender, 0, 1000));
+}
+
+static void silent_and_garbled_connections_disturb_nothing(void)
+{
+    rig_open(2, 1000);
+    int strangers[6];
+    for (int i = 0; i < 6; i++) {
+        strangers[i] = connect_plainly(1);
+        CHECK_EQUAL(write(strangers[i], nodes[0].source, 200 * (i / 2)), 200 * (i / 2));
+    }
+    pass_a_put(0, 1, 1);
+    rig_check_no_failure();
+    for (int i = 0; i < 6; i++)
+        close(strangers[i]);
+    rig_close();
+}
+
+static void a_stale_card_reaches_nobody(void)
+{
+    rig_open(3, 1000);
+    CHECK_EQUAL(net_meet(nodes[0].net, 1, &nodes[2].card), TUTTI_OK);
+    rig_put(0, 1, 0, 0, 1000, 1);
+    RIG_UNTIL(net_failure(nodes[0].net, 1));
+    CHECK_CONTAINS(net_failure(nodes[0].net, 1), "answers without this job's secret");
+    CHECK(rig_is_blank(nodes[2].target, 1000) && !net_failures(nodes[2].net));
+    rig_close();
+}
+
+static void a_peer_that_does_not_answer_holds_up_no_other(void)
+{
+    rig_open(3, 1000);
+    nodes[1].stopped = true;
+    rig_put(0, 1, 0, 0, 1000, 1);
+    pass_a_put(0, 2, 1);
+    nodes[1].stopped = false;
+    RIG_UNTIL(nodes[1].words[0]);
+    rig_close();
+
+    rig_options.patience = 10 * MILLISECOND;
+    rig_open(2, 1000);
+    nodes[1].stopped = true;
+    rig_put(0, 1, 0, 0, 1000, 1);
+    RIG_UNTIL(net_failure(nodes[0].net, 1));
+    CHECK_MATCHES(net_failure(nodes[0].net, 1), "to rank 1 over TCP: no connection after .* s; tried 127.0.0.1:");
+    rig_close();
+}
+
+static void a_caller_with_no_place_is_turned_away(void)
+{
+    rig_open(2, 1000);
+    pass_a_put(0, 1, 1);
+    await_hang_up(connect_as(0, 1, 0));
+    await_hang_up(connect_as(2, 1, 0));
+    await_hang_up(connect_as(-1, 1, 0));
+    await_hang_up(connect_as(0, 1, MAX_LANES + 1));
+    await_hang_up(connect_as(1, 1, 1));
+    pass_a_put(0, 1, 2);
+    rig_check_no_failure();
+    rig_close();
+}
+
+static void nonsense_fails_only_its_link(void)
+{
+    static const struct {
+        struct notice notice;
+        size_t sent;
+        const char *words;
+    } cases[] = {
+        {{.to = {TARGET, 8}, .bytes = UINT64_MAX}, sizeof(struct notice), "does not fit"},
+        {{.to = {TARGET, 0}, .bytes = 8, .lane = MAX_LANES + 1}, sizeof(struct notice), "garbled"},
+        {{.to = {TARGET, 0}, .bytes = 8, .signals = true, .signal = {WORDS, 0}, .value = 1},
+         sizeof(struct notice),
+         "in the middle"},
+        {{.to = {TARGET, 0}, .bytes = 8, .lane = 1}, sizeof(struct notice), "in the middle"},
+        {{.signals = true, .signal = {WORDS, 0}, .value = 1}, 20, "in the middle"},
+    };
+    rig_open(6, 1000);
+    for (int sender = 1; sender < 6; sender++) {
+        const int connection = connect_as(sender, 0, 0);
+        CHECK_EQUAL(write(connection, &cases[sender - 1].notice, cases[sender - 1].sent), cases[sender - 1].sent);
+        tcp_close(connection);
+        RIG_UNTIL(net_failure(nodes[0].net, sender));
+        CHECK_CONTAINS(net_failure(nodes[0].net, sender), cases[sender - 1].words);
+    }
+    CHECK(rig_is_blank(nodes[0].target, 1000) && !nodes[0].words[0]);
+    pass_a_put(0, 0, 1);
+    rig_close();
+}
+
+static void a_put_may_come_a_byte_at_a_time(void)
+{
+    const struct {
+        struct notice notice;
+        char data[8];
+    } message = {{.to = {TARGET, 1}, .bytes = 8, .signals = true, .signal = {WORDS, 0}, .value = 5}, "1234567"};
+    rig_open(2, 1000);
+    const int connection = connect_as(1, 0, 0);
+    for (size_t i = 0; i < sizeof message; i++) {
+        CHECK_EQUAL(nodes[0].words[0], 0);
+        CHECK_EQUAL(write(connection, (const char *)&message + i, 1), 1);
+        rig_run_for(0.0002);
+    }
+    RIG_UNTIL(nodes[0].words[0] == 5);
+    CHECK(strcmp((char *)nodes[0].target + 1, "1234567") == 0);
+    tcp_close(connection);
+    rig_close();
+}
+
+static void a_full_socket_is_waited_for_asleep(void)
+{
+    rig_open(2, 2 * MIB);
+    pass_a_put(0, 1, 1);
+    nodes[1].stopped = true;
+    for (int i = 0; i < 32; i++)
+        rig_put(0, 1, 0, 0, 2 * MIB, 2 + i);
+    while (rig_run_for(0.02) > 5)
+        continue;
+    CHECK(net_done(nodes[0].net, 1) < net_queued(nodes[0].net, 1));
+    nodes[1].stopped = false;
+    RIG_UNTIL(nodes[1].words[0] == 33);
+    CHECK(rig_holds(nodes[1].target, 0, 0, 2 * MIB));
+    rig_close();
+}
+
+static void a_full_lane_is_waited_for_asleep(void)
+{
+    setenv("NCCL_SOCKET_NTHREADS", "2", 1);
+    a_full_socket_is_waited_for_asleep();
+}
+
+static void ipv6_carries_puts(void)
+{
+    struct endpoint endpoint;
+    setenv("NCCL_SOCKET_FAMILY", "AF_INET6", 1);
+    rig_settings();
+    if (endpoint_of_host(&endpoint) != TUTTI_OK) {
+        print_message("skipped: the loopback has no IPv6 address\n");
+        return;
+    }
+    rig_open(2, 1000);
+    CHECK(address_of(1).wide);
+    pass_a_put(0, 1, 1);
+    rig_close();
+}
+
+int main(int count, char **arguments)
+{
+    (void)count;
+    rig_arguments(arguments);
+    const struct CMUnitTest tests[] = {
+        ISOLATED_TEST(silent_and_garbled_connections_disturb_nothing),
+        ISOLATED_TEST(a_stale_card_reaches_nobody),
+        ISOLATED_TEST(a_peer_that_does_not_answer_holds_up_no_other),
+        ISOLATED_TEST(a_caller_with_no_place_is_turned_away),
+        ISOLATED_TEST(nonsense_fails_only_its_link),
+        ISOLATED_TEST(a_put_may_come_a_byte_at_a_time),
+        ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
+        ISOLATED_TEST(a_full_lane_is_waited_for_asleep),
+        ISOLATED_TEST(ipv6_carries_puts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
