@@ -18,7 +18,7 @@
 #include "collectives/team.h"
 
 #ifdef DEVICE_SUITES
-#define SUITES(X) X(channels) X(nvls)
+#define SUITES(X) X(channels) X(nvls) X(multicast)
 #else
 #define SUITES(X) \
     X(sweeps)     \

@@ -16,7 +16,7 @@ function(link_as_cuda target source)
 endfunction()
 
 # The runner is that of the collectives.
-add_executable(test_device channels.c nvls.c orders.c rig.c ../collectives/main.c ../collectives/team.c
+add_executable(test_device channels.c multicast.c nvls.c orders.c rig.c ../collectives/main.c ../collectives/team.c
                            ../collectives/call.c ../collectives/reference.c)
 target_compile_definitions(test_device PRIVATE SANITIZED=${SANITIZED} DEVICE_SUITES)
 target_link_libraries(test_device PRIVATE tutti test_support m)
@@ -26,6 +26,13 @@ endif()
 add_backend_test(device test_device)
 # The kernel of the channels is only compiled for AMD, by test_sources.py.
 set_property(TEST device.hip APPEND PROPERTY ENVIRONMENT TEST_FILTER=nvls)
+if(HAVE_CUDA)
+    set(stand_in LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda> TUTTI_DEVICE=cuda TEST_TIMEOUT=60 STANDIN_GPUS=3)
+    add_test(NAME device.multicast COMMAND test_device multicast)
+    add_test(NAME device.multicast_on_fabric COMMAND test_device it_is_bound*)
+    set_property(TEST device.multicast PROPERTY ENVIRONMENT ${stand_in})
+    set_property(TEST device.multicast_on_fabric PROPERTY ENVIRONMENT ${stand_in} STANDIN_FABRIC=0 NCCL_MNNVL_ENABLE=1)
+endif()
 
 foreach(name ping_pong all_reduce tiles bench)
     set(source ${PROJECT_SOURCE_DIR}/examples/kernels/${name}.c)

@@ -66,6 +66,7 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute attribute, CUd
         [CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID] = (int)gpu->domain,
         [CU_DEVICE_ATTRIBUTE_PCI_BUS_ID] = (int)gpu->bus,
         [CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID] = (int)gpu->device,
+        [CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED] = getenv("STANDIN_MULTICAST") != NULL,
         [CU_DEVICE_ATTRIBUTE_MPS_ENABLED] = 1,
         [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = standin.fault != FAULT_NO_SHARING,
         [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED] = 1,
@@ -171,6 +172,8 @@ static CUresult FuncGetAttribute(int *value, CUfunction_attribute attribute, CUf
 static CUresult LaunchKernelEx(const CUlaunchConfig *launch, CUfunction handle, void **parameters, void **extra)
 {
     const struct function *function = (struct function *)handle;
+    if (multicast_strikes("does_nothing") && function->kernel == standin_kernel_named("tutti_switched"))
+        return CUDA_SUCCESS;
     for (unsigned i = 0; i < launch->numAttrs; i++)
         if (launch->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && standin.architecture < 90)
             return CUDA_ERROR_NOT_SUPPORTED;
@@ -203,7 +206,7 @@ static const struct entry device_entries[] = {ENTRY(Init, 2000),
                                               ENTRY(LaunchKernelEx, 11060),
                                               {0}};
 
-/* Such as those of multicast and dma-buf, which these GPUs lack. */
+/* Such as that of dma-buf, which these GPUs lack. */
 static CUresult refuse(void)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -214,7 +217,7 @@ EXPORT CUresult cuGetProcAddress(const char *name, void **function, int version,
 {
     (void)flags, (void)found;
     *function = version <= standin.driver ? refuse : NULL;
-    const struct entry *const tables[] = {device_entries, memory_entries, stream_entries};
+    const struct entry *const tables[] = {device_entries, memory_entries, multicast_entries, stream_entries};
     for (size_t i = 0; i < sizeof tables / sizeof *tables && *function; i++)
         for (const struct entry *entry = tables[i]; entry->name; entry++)
             if (strcmp(entry->name, name) == 0 && entry->version == version)

@@ -18,7 +18,10 @@ struct entry {
 /* The function must have the prototype that CUDA's headers give it for that version. */
 #define ENTRY(name, version) {"cu" #name, version, _Generic(&name, PFN_cu##name##_v##version: name)}
 
-extern const struct entry memory_entries[], stream_entries[];
+extern const struct entry memory_entries[], multicast_entries[], stream_entries[];
+
+/* Whether STANDIN_MULTICAST names that fault, and GPU 1 is current. */
+bool multicast_strikes(const char *fault);
 
 static inline CUresult check(CUdevice device)
 {

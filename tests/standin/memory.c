@@ -205,6 +205,11 @@ int standin_create(int ordinal, size_t bytes, unsigned shared_by, struct standin
     return STANDIN_OK;
 }
 
+int standin_descriptor(const struct standin_allocation *allocation)
+{
+    return allocation->fd;
+}
+
 void standin_retain(struct standin_allocation *allocation)
 {
     LOCKED;

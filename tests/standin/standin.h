@@ -11,6 +11,7 @@
  *   STANDIN_ISLAND      peer access works within each group of this many GPUs; all
  *   STANDIN_MIG         1: they are instances of one GPU, with one bus id and no peer access
  *   STANDIN_FABRIC      the number of the host's IMEX domain. Unset, fabric handles are claimed but refused
+ *   STANDIN_MULTICAST   set, they have multicast. It is read at each use, and may name a fault of cuda_multicast.c
  *   STANDIN_FAULT       see enum standin_fault
  * NCCL_HOSTID makes them another host's GPUs. */
 #ifndef TUTTI_TESTS_STANDIN_H
@@ -108,6 +109,7 @@ size_t standin_bytes_in_use(int ordinal);
 /* Memory that can be shared. It lives while anyone holds or maps it, in any process. */
 enum { STANDIN_BY_FD = 1, STANDIN_BY_FABRIC = 8 };
 int standin_create(int ordinal, size_t bytes, unsigned shared_by, struct standin_allocation **allocation);
+int standin_descriptor(const struct standin_allocation *allocation);
 void standin_retain(struct standin_allocation *allocation);
 void standin_release(struct standin_allocation *allocation);
 
