@@ -25,70 +25,22 @@ static void set_stages(const struct work *work, int rank, int size, struct stage
     stages[route->hops].stores |= mask_of(route->drains, size);
 }
 
-/* Returns the kernel, like the next. */
-static int describe_packets(const struct work *work, const struct schedule *schedule, struct quick_arguments *quick)
+/* The place of the call's kernel in FOR_EACH_QUICK, or -1. */
+static int kernel_for(const struct request *request, const struct work *work)
 {
-    const struct route *route = &work->route;
-    const struct layout *layout = &quick->context.layout;
-    const int size = quick->context.size;
-    quick->box = work->small ? layout_small_slot(layout, 0) : layout_packet_half(layout, 0);
-    quick->box_step = work->small ? layout->small_slot : layout->packet_half;
-    quick->box_mask = work->small ? CALL_SLOTS - 1 : 1;
-    quick->seats = schedule->quick_seats;
-    quick->aligned = ((uintptr_t)work->send | (uintptr_t)work->recv | route->slice) % GPU_PACKET_PAYLOAD == 0 &&
-                     route->skip == NOBODY && (size - 1) * route->send_stride + route->slice <= route->total;
-
-    /* A thread keeps its words from hop to hop, so it loads at the start and stores at the end. */
-    struct stage *stages = quick->stages;
-    stages[0].loads |= stages[1].loads | (stages[0].blend ? stages[0].sends : 0);
-    stages[2].stores |= stages[0].stores | stages[1].stores;
-    return KERNEL_QUICK_PACKETS;
-}
-
-static int describe_rounds(const struct work *work, struct quick_staged_arguments *staged)
-{
-    const struct route *route = &work->route;
-    struct quick_arguments *quick = &staged->quick;
-    staged->rounds = route_rounds(route, work->pieces);
-    staged->shortest = route->slice;
-    for (int rank = 0; rank < quick->context.size; rank++) {
-        const uint64_t slice = rank == route->skip ? 0 : rank - (rank > route->skip),
-                       start = slice * route->send_stride;
-        staged->from[rank] = (const char *)((uintptr_t)work->send + start);
-        staged->to[rank] = (char *)((uintptr_t)work->recv + slice * route->recv_stride);
-        staged->bytes[rank] = least(route->slice, route->total - least(route->total, start));
-        staged->shortest = least(staged->shortest, staged->bytes[rank]);
-    }
-    quick->aligned =
-        ((uintptr_t)work->send | (uintptr_t)work->recv | route->send_stride | route->recv_stride) % 16 == 0;
-
-    /* What goes to several ranks is read once. */
-    if (route->pushes.count > 1 && route->send_stride == 0) {
-        quick->stages[0].loads = 1U << quick->context.rank;
-        quick->stages[0].blend = BLEND_SPREAD;
-    }
-    const bool regular = quick->aligned && staged->shortest == route->slice && route->slice % 16 == 0;
-    return regular ? KERNEL_QUICK_STAGED : KERNEL_QUICK_RAGGED;
-}
-
-bool quick_build(const struct request *request, const struct work *work, struct kernel_launch *launch)
-{
-    const tutti_comm *comm = request->comm;
-    const struct schedule *schedule = &request->schedule;
-    const struct route *route = &work->route;
-    const bool staged = variant_is_staged(schedule->variant);
     const bool sums = work->op == TUTTI_SUM || work->op == TUTTI_AVG || work->op == OP_COPY;
-    const int kernel = quick_of(work->type, comm->context.size);
-    if (!schedule->quick_blocks || kernel < 0 || !sums ||
-        ((uintptr_t)work->send | (uintptr_t)work->recv | request->bytes) % 4 != 0)
-        return false;
-    if (!staged && comm->context.trace.memory) /* that kernel records nothing */
-        return false;
+    const bool in_words = ((uintptr_t)work->send | (uintptr_t)work->recv | request->bytes) % 4 == 0;
+    /* As packets, they record no trace. */
+    const bool traced = request->comm->context.trace.memory && !variant_is_staged(request->schedule.variant);
+    return request->schedule.quick_blocks && sums && in_words && !traced
+               ? quick_of(work->type, request->comm->context.size)
+               : -1;
+}
 
-    struct quick_arguments *quick = &launch->quick;
-    launch->grid = (struct grid){schedule->quick_blocks, schedule->quick_threads};
-    *quick = (struct quick_arguments){
-        .context = comm->context,
+static void describe(const struct context *context, const struct work *work, struct quick_work *quick)
+{
+    const struct route *route = &work->route;
+    *quick = (struct quick_work){
         .send = work->send,
         .recv = work->recv,
         .signature = work->signature,
@@ -103,10 +55,97 @@ bool quick_build(const struct request *request, const struct work *work, struct 
         .total = route->total,
         .recv_bytes = work->recv_bytes,
     };
-    for (int rank = 0; rank < comm->context.size; rank++)
-        quick->heaps[rank] = comm->heaps.of[rank].address;
-    set_stages(work, comm->context.rank, comm->context.size, quick->stages);
-    launch->kernel =
-        kernel + (staged ? describe_rounds(work, &launch->quick_staged) : describe_packets(work, schedule, quick));
+    set_stages(work, context->rank, context->size, quick->stages);
+}
+
+static void describe_packets(const struct context *context, const struct work *work, struct quick_work *quick)
+{
+    const struct route *route = &work->route;
+    const struct layout *layout = &context->layout;
+    describe(context, work, quick);
+    quick->box = work->small ? layout_small_slot(layout, 0) : layout_packet_half(layout, 0);
+    quick->box_step = work->small ? layout->small_slot : layout->packet_half;
+    quick->box_mask = work->small ? CALL_SLOTS - 1 : 1;
+    quick->aligned = ((uintptr_t)work->send | (uintptr_t)work->recv | route->slice) % GPU_PACKET_PAYLOAD == 0 &&
+                     route->skip == NOBODY && (context->size - 1) * route->send_stride + route->slice <= route->total;
+
+    /* A thread keeps its words from hop to hop, so it loads at the start and stores at the end. */
+    struct stage *stages = quick->stages;
+    stages[0].loads |= stages[1].loads | (stages[0].blend ? stages[0].sends : 0);
+    stages[2].stores |= stages[0].stores | stages[1].stores;
+}
+
+/* Returns whether the call is ragged. */
+static bool describe_rounds(const struct context *context, const struct work *work,
+                            struct quick_staged_arguments *staged)
+{
+    const struct route *route = &work->route;
+    struct quick_work *quick = &staged->quick.work;
+    describe(context, work, quick);
+    staged->rounds = route_rounds(route, work->pieces);
+    staged->shortest = route->slice;
+    for (int rank = 0; rank < context->size; rank++) {
+        const uint64_t slice = rank == route->skip ? 0 : rank - (rank > route->skip);
+        const uint64_t start = slice * route->send_stride;
+        staged->from[rank] = (const char *)((uintptr_t)work->send + start);
+        staged->to[rank] = (char *)((uintptr_t)work->recv + slice * route->recv_stride);
+        staged->bytes[rank] = least(route->slice, route->total - least(route->total, start));
+        staged->shortest = least(staged->shortest, staged->bytes[rank]);
+    }
+    quick->aligned =
+        ((uintptr_t)work->send | (uintptr_t)work->recv | route->send_stride | route->recv_stride) % 16 == 0;
+
+    /* What goes to several ranks is read once. */
+    if (route->pushes.count > 1 && route->send_stride == 0) {
+        quick->stages[0].loads = 1U << context->rank;
+        quick->stages[0].blend = BLEND_SPREAD;
+    }
+    return !quick->aligned || staged->shortest < route->slice || route->slice % 16 != 0;
+}
+
+static void list_heaps(const tutti_comm *comm, char *heaps[MAX_QUICK_RANKS])
+{
+    for (int rank = 0; rank < MAX_QUICK_RANKS; rank++)
+        heaps[rank] = comm->heaps.of[rank].address;
+}
+
+bool quick_build(const struct request *request, const struct work *work, struct kernel_launch *launch)
+{
+    const struct context *context = &request->comm->context;
+    const struct schedule *schedule = &request->schedule;
+    const int kernel = kernel_for(request, work);
+    if (kernel < 0)
+        return false;
+    launch->grid = (struct grid){schedule->quick_blocks, schedule->quick_threads};
+    launch->quick.context = *context;
+    list_heaps(request->comm, launch->quick.heaps);
+    if (variant_is_staged(schedule->variant)) {
+        const bool ragged = describe_rounds(context, work, &launch->quick_staged);
+        launch->kernel = (ragged ? KERNEL_QUICK_RAGGED : KERNEL_QUICK_STAGED) + kernel;
+    } else {
+        describe_packets(context, work, &launch->quick.work);
+        launch->quick.work.seats = schedule->quick_seats;
+        launch->kernel = KERNEL_QUICK_PACKETS + kernel;
+    }
+    return true;
+}
+
+bool quick_build_batch(const struct request *requests, const struct work *works, int count,
+                       struct kernel_launch *launch)
+{
+    const tutti_comm *comm = requests->comm;
+    const int kernel = kernel_for(requests, works);
+    for (int i = 0; i < count; i++)
+        if (kernel < 0 || kernel_for(&requests[i], &works[i]) != kernel)
+            return false;
+    struct quick_batch_arguments *batch = &launch->quick_batch;
+    const int teams = (int)least(divide_up(count, launch->grid.blocks), comm->chooser.domain.block_teams);
+    launch->kernel = KERNEL_QUICK_BATCH + kernel;
+    launch->grid.threads = teams * TEAM_THREADS;
+    batch->context = comm->context;
+    list_heaps(comm, batch->heaps);
+    batch->count = (uint32_t)count;
+    for (int i = 0; i < count; i++)
+        describe_packets(&comm->context, &works[i], &batch->works[i]);
     return true;
 }

@@ -59,6 +59,7 @@ struct kernel_launch {
     union {
         struct packets_arguments packets;
         struct quick_arguments quick;
+        struct quick_batch_arguments quick_batch;
         struct quick_staged_arguments quick_staged;
         struct batch_arguments batch;
         struct staged_arguments staged;
@@ -73,6 +74,8 @@ int work_build(const struct request *requests, int count, struct kernel_launch *
 
 /* False, with the launch as it was, if no quick kernel can do the work. */
 bool quick_build(const struct request *request, const struct work *work, struct kernel_launch *launch);
+bool quick_build_batch(const struct request *requests, const struct work *works, int count,
+                       struct kernel_launch *launch);
 
 /* For a request whose way is a plan: the first finds or installs its program, and the second builds its launch. */
 tutti_status programs_prepare(struct request *request);

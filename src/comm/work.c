@@ -1,5 +1,6 @@
 /* Turns collectives into the arguments of the mesh's kernels. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "comm/nvls.h"
@@ -55,25 +56,28 @@ static void log_choice(const struct request *request, const char *remark)
 static int build_batch(const struct request *requests, int count, struct kernel_launch *launch)
 {
     const tutti_comm *comm = requests->comm;
-    struct batch_arguments *batch = &launch->batch;
+    struct work works[MAX_BATCH];
     struct schedule slowest = {0};
     uint32_t largest = 0;
     int taken = 0;
     for (; taken < count && taken < MAX_BATCH && requests[taken].schedule.small; taken++) {
         const struct schedule *schedule = &requests[taken].schedule;
-        struct work *work = &batch->works[taken];
+        struct work *work = &works[taken];
         describe_work(&requests[taken], work);
         work->piece = (uint32_t)work->route.slice;
         largest = (uint32_t)greatest(largest, work->piece);
         slowest = schedule->microseconds > slowest.microseconds ? *schedule : slowest;
         log_choice(&requests[taken], ", in a shared launch");
     }
-    batch->context = comm->context;
-    batch->count = (uint32_t)taken;
     struct schedule shared = cost_of_batch(&comm->chooser.domain, taken, largest, &slowest);
-    launch->kernel = KERNEL_BATCH;
     launch->grid = (struct grid){shared.blocks, shared.threads};
     launch->microseconds = shared.microseconds;
+    if (quick_build_batch(requests, works, taken, launch))
+        return taken;
+    launch->kernel = KERNEL_BATCH;
+    launch->batch.context = comm->context;
+    launch->batch.count = (uint32_t)taken;
+    memcpy(launch->batch.works, works, (size_t)taken * sizeof *works);
     return taken;
 }
 

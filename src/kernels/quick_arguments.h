@@ -22,9 +22,7 @@ enum blend {
 };
 
 /* What a small call reads comes first, since each line of arguments takes a trip to memory. */
-struct quick_arguments {
-    struct context context;
-    char *heaps[MAX_QUICK_RANKS];
+struct quick_work {
     const char *send;
     char *recv;
     struct signature signature;
@@ -38,6 +36,21 @@ struct quick_arguments {
     uint64_t total;
     uint64_t recv_bytes;
 };
+
+struct quick_arguments {
+    struct context context;
+    char *heaps[MAX_QUICK_RANKS];
+    struct quick_work work;
+};
+
+/* Each call goes to one team. */
+struct quick_batch_arguments {
+    struct context context;
+    char *heaps[MAX_QUICK_RANKS];
+    uint32_t count;
+    struct quick_work works[MAX_BATCH];
+};
+static_assert(sizeof(struct quick_batch_arguments) <= 4096, "not every GPU takes more than 4 KiB of arguments");
 
 struct quick_staged_arguments {
     struct quick_arguments quick;

@@ -61,6 +61,7 @@ struct standin_kernel {
         run;                                                       \
     }
 PLAY(quick, run_quick_packets(team, arguments))
+PLAY(quick_batch, run_quick_batch(team, arguments))
 PLAY(quick_staged, run_quick_staged(team, arguments))
 PLAY(packets, run_packets(team, 0, arguments))
 PLAY(staged, run_staged(team, 0, arguments))
@@ -71,11 +72,17 @@ PLAY(messages, run_messages(team, arguments))
 
 #define KERNEL(name, has_teams) {"tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
 static const struct standin_kernel kernels[] = {
-    KERNEL(quick_staged, true), {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
-    KERNEL(quick, false),       KERNEL(packets, false),
-    KERNEL(staged, true),       KERNEL(plan, true),
-    KERNEL(switched, true),     KERNEL(batch, false),
-    KERNEL(messages, true),     {"tutti_clock", sizeof(uint64_t *), false, NULL},
+    KERNEL(quick_batch, true),
+    KERNEL(quick_staged, true),
+    {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
+    KERNEL(quick, false),
+    KERNEL(packets, false),
+    KERNEL(staged, true),
+    KERNEL(plan, true),
+    KERNEL(batch, false),
+    KERNEL(messages, true),
+    KERNEL(switched, true),
+    {"tutti_clock", sizeof(uint64_t *), false, NULL},
     {"", 0, false, NULL},
 };
 

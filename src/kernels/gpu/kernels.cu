@@ -75,6 +75,8 @@ FOR_EACH_ARITHMETIC(TYPED_KERNELS)
 #define QUICK_KERNELS(name, Type, width)                                                        \
     GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1,                     \
                (run_quick_packets<Type, width>(&team, &arguments)))                             \
+    GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS,   \
+               (run_quick_batch<Type, width>(&team, &arguments)))                               \
     GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
                (run_quick_staged<Type, width, false>(&team, &arguments)))                       \
     GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \

@@ -21,22 +21,21 @@ DEVICE uint32_t opaque(uint32_t value)
 
 /* Puts the sum of the ranks' registers in each. */
 template <class Type, int WIDTH, int WORDS>
-DEVICE void sum_column(const struct quick_arguments *arguments, uint64_t (&words)[WIDTH][WORDS])
+DEVICE void sum_column(const struct quick_work *work, int size, uint64_t (&words)[WIDTH][WORDS])
 {
-    const int size = arguments->context.size;
-    Accumulator<Type, WORDS> sum(arguments->type, TUTTI_SUM);
+    Accumulator<Type, WORDS> sum(work->type, TUTTI_SUM);
     uint64_t result[WORDS];
     sum.finish(0, result);
-    FOR_EACH_RANK(i)
-    for (int word = 0; word < WORDS; word++)
-        words[i][word] = i <= WIDTH / 2 || i < size ? words[i][word] : result[word];
+    FOR_EACH_RANK (i)
+        for (int word = 0; word < WORDS; word++)
+            words[i][word] = i <= WIDTH / 2 || i < size ? words[i][word] : result[word];
     sum.take(words, WIDTH, nullptr);
-    if (RARELY(arguments->averages))
+    if (RARELY(work->averages))
         sum.divide(size);
     sum.finish(size, result);
-    FOR_EACH_RANK(i)
-    for (int word = 0; word < WORDS; word++)
-        words[i][word] = result[word];
+    FOR_EACH_RANK (i)
+        for (int word = 0; word < WORDS; word++)
+            words[i][word] = result[word];
 }
 
 #endif

@@ -15,28 +15,27 @@ enum Manner { HASTY_REGULAR, HASTY, CAREFUL };
 
 /* Calls `visit` with each slice's number and the bytes that it has left from `at` on. */
 template <int WIDTH>
-DEVICE void for_each_slice(const struct quick_arguments *arguments, uint32_t at, auto visit)
+DEVICE void for_each_slice(const struct quick_work *work, uint32_t at, auto visit)
 {
-    FOR_EACH_RANK(i)
-    {
-        const uint32_t slice = i - (i > arguments->skip), start = slice * (uint32_t)arguments->send_stride;
-        visit(i, slice, min((int)((uint32_t)arguments->total - start), (int)arguments->slice) - (int)at);
+    FOR_EACH_RANK (i) {
+        const uint32_t slice = i - (i > work->skip), start = slice * (uint32_t)work->send_stride;
+        visit(i, slice, min((int)((uint32_t)work->total - start), (int)work->slice) - (int)at);
     }
 }
 
 /* Returns the mask of the slices that reach as far as `at`. */
 template <Manner manner, int WIDTH>
-DEVICE uint32_t load_column(const struct quick_arguments *arguments, uint32_t at, uint64_t (&words)[WIDTH][1])
+DEVICE uint32_t load_column(const struct quick_work *work, uint32_t at, uint64_t (&words)[WIDTH][1])
 {
-    const uint32_t loads = arguments->stages[0].loads, stride = (uint32_t)arguments->send_stride;
-    const char *first = arguments->send + at;
+    const uint32_t loads = work->stages[0].loads, stride = (uint32_t)work->send_stride;
+    const char *first = work->send + at;
     if (manner == HASTY_REGULAR) {
-        FOR_EACH_RANK(i)
-        words[i][0] = load_word_if(has(loads, i), first + (uint64_t)stride * i);
+        FOR_EACH_RANK (i)
+            words[i][0] = load_word_if(has(loads, i), first + (uint64_t)stride * i);
         return UINT32_MAX;
     }
     uint32_t present = 0;
-    for_each_slice<WIDTH>(arguments, at, [&](int i, uint32_t slice, int left) {
+    for_each_slice<WIDTH>(work, at, [&](int i, uint32_t slice, int left) {
         const char *from = first + slice * stride;
         present |= left > 0 ? 1U << i : 0;
         words[i][0] = load_half_if(left > 0 ? has(loads, i) : 0, from) |
@@ -46,16 +45,16 @@ DEVICE uint32_t load_column(const struct quick_arguments *arguments, uint32_t at
 }
 
 template <Manner manner, int WIDTH>
-DEVICE void store_column(const struct quick_arguments *arguments, uint32_t at, const uint64_t (&words)[WIDTH][1])
+DEVICE void store_column(const struct quick_work *work, uint32_t at, const uint64_t (&words)[WIDTH][1])
 {
-    const uint32_t stores = arguments->stages[2].stores, stride = (uint32_t)arguments->recv_stride;
-    char *first = arguments->recv + at;
+    const uint32_t stores = work->stages[2].stores, stride = (uint32_t)work->recv_stride;
+    char *first = work->recv + at;
     if (manner == HASTY_REGULAR) {
-        FOR_EACH_RANK(i)
-        store_word_if(has(stores, i), first + (uint64_t)stride * i, words[i][0]);
+        FOR_EACH_RANK (i)
+            store_word_if(has(stores, i), first + (uint64_t)stride * i, words[i][0]);
         return;
     }
-    for_each_slice<WIDTH>(arguments, opaque(at), [&](int i, uint32_t slice, int left) {
+    for_each_slice<WIDTH>(work, opaque(at), [&](int i, uint32_t slice, int left) {
         char *to = first + slice * stride;
         store_half_if(left > 0 ? has(stores, i) : 0, to, (uint32_t)words[i][0]);
         store_half_if(left > 4 ? has(stores, i) : 0, to + 4, (uint32_t)(words[i][0] >> 32));
@@ -75,50 +74,48 @@ DEVICE bool await_each(struct call call, const char *first, uint32_t row, uint32
 }
 
 template <class Type, int WIDTH, Manner manner>
-DEVICE bool move_column(const struct quick_arguments *arguments, struct call call, uint32_t at)
+DEVICE bool move_column(const struct quick_work *work, char *const *heaps, struct call call, uint32_t at)
 {
     uint64_t words[WIDTH][1];
-    const uint32_t present = load_column<manner>(arguments, at, words);
+    const uint32_t present = load_column<manner>(work, at, words);
     /* Slices are cut short only where there are two hops. The first brings this rank's, and the second sends it on. */
     const uint32_t own = manner == HASTY_REGULAR || has(present, call.context->rank) ? UINT32_MAX : 0,
                    flag = packet_flag(call.sequence);
-    uint32_t sends = arguments->stages[0].sends & present, awaits = arguments->stages[1].awaits & own;
-    uint32_t box =
-        arguments->box + ((uint32_t)call.sequence & arguments->box_mask) * arguments->box_step + packed_size(at);
+    uint32_t sends = work->stages[0].sends & present, awaits = work->stages[1].awaits & own;
+    uint32_t box = work->box + ((uint32_t)call.sequence & work->box_mask) * work->box_step + packed_size(at);
 #pragma unroll 1
     for (int hop = 1;; hop++) {
         const char *first = call.context->heap + box;
-        const uint32_t out = box + call.context->rank * arguments->row;
+        const uint32_t out = box + call.context->rank * work->row;
         Pair packets[WIDTH];
-        FOR_EACH_RANK(i)
-        {
+        FOR_EACH_RANK (i) {
             packets[i] = packet_of(words[i][0], flag);
-            post_pair_if(has(sends, i), arguments->heaps[i] + out, packets[i]);
+            post_pair_if(has(sends, i), heaps[i] + out, packets[i]);
         }
-        if (manner == CAREFUL && !await_each(call, first, arguments->row, awaits))
+        if (manner == CAREFUL && !await_each(call, first, work->row, awaits))
             return false;
         bool all = false;
 #pragma unroll 1
         for (int polls = 0; !all; polls++) {
             if (polls == HASTY_POLLS)
                 return false;
-            FOR_EACH_RANK(i)
-            refresh_pair_if(has(awaits, i), first + (uint64_t)arguments->row * i, packets[i]);
+            FOR_EACH_RANK (i)
+                refresh_pair_if(has(awaits, i), first + (uint64_t)work->row * i, packets[i]);
             all = true;
-            FOR_EACH_RANK(i)
-            all &= (manner == CAREFUL) | has_flag(packets[i], flag);
+            FOR_EACH_RANK (i)
+                all &= (manner == CAREFUL) | has_flag(packets[i], flag);
         }
-        FOR_EACH_RANK(i)
-        words[i][0] = payload_of(packets[i]);
-        if (hop == 1 && arguments->stages[1].blend)
-            sum_column<Type>(arguments, words);
-        if (hop == arguments->hops)
+        FOR_EACH_RANK (i)
+            words[i][0] = payload_of(packets[i]);
+        if (hop == 1 && work->stages[1].blend)
+            sum_column<Type>(work, call.context->size, words);
+        if (hop == work->hops)
             break;
-        box += call.context->size * arguments->row;
-        sends = arguments->stages[1].sends & own;
-        awaits = arguments->stages[2].awaits & present;
+        box += call.context->size * work->row;
+        sends = work->stages[1].sends & own;
+        awaits = work->stages[2].awaits & present;
     }
-    store_column<manner>(arguments, at, words);
+    store_column<manner>(work, at, words);
     return true;
 }
 
@@ -147,29 +144,30 @@ DEVICE void count_and_exit(const struct team *team)
 template <class Type, int WIDTH>
 DEVICE void run_quick_packets(struct team *team, const struct quick_arguments *arguments)
 {
-    const uint32_t at = (team->index * arguments->seats + team->thread) * PAYLOAD;
+    const struct quick_work *work = &arguments->work;
+    const uint32_t at = (team->index * work->seats + team->thread) * PAYLOAD;
     const int peer = team->threads - 1 - team->thread;
     const bool talks = peer < team->size; /* to itself too: every call must rewrite its slots */
-    bool undone = team->thread < arguments->seats && at < (uint32_t)arguments->slice;
+    bool undone = team->thread < work->seats && at < (uint32_t)work->slice;
 
     const bool alive = begin_launch(team), hasty = alive & !is_scrubbing(team->sequence);
-    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const struct call call = call_of(team, &work->signature, team->sequence);
     if (hasty & talks & (team->index == 0)) {
-        const struct signature signature = signature_tagged(arguments->signature, call.sequence);
+        const struct signature signature = signature_tagged(work->signature, call.sequence);
         post_pair(&announcement_at(arguments->heaps[peer], team->rank, call.sequence)->signature,
                   {signature.what, signature.count});
     }
     auto is_done = [&]() {
         return !block_any(!hasty || undone || (talks && peer != team->rank && !sees_signature(call, peer)));
     };
-    if (arguments->aligned) {
+    if (work->aligned) {
         if (hasty & undone)
-            undone = !move_column<Type, WIDTH, HASTY_REGULAR>(arguments, call, at);
+            undone = !move_column<Type, WIDTH, HASTY_REGULAR>(work, arguments->heaps, call, at);
         if (is_done())
             return count_and_exit(team);
     } else {
         if (hasty & undone)
-            undone = !move_column<Type, WIDTH, HASTY>(arguments, call, opaque(at));
+            undone = !move_column<Type, WIDTH, HASTY>(work, arguments->heaps, call, opaque(at));
         if (is_done())
             return count_and_exit(team);
     }
@@ -177,10 +175,31 @@ DEVICE void run_quick_packets(struct team *team, const struct quick_arguments *a
     bool ok = begin_launch(team);
     if (ok)
         announce_plainly(team, call, team->index == 0);
-    ok = ok && (!undone || move_column<Type, WIDTH, CAREFUL>(arguments, call, opaque(at))) &&
+    ok = ok && (!undone || move_column<Type, WIDTH, CAREFUL>(work, arguments->heaps, call, opaque(at))) &&
          check_signatures(team, call);
     if (end_launch(team, ok, 1, 0))
-        poison(team, arguments->recv, arguments->recv_bytes);
+        poison(team, work->recv, work->recv_bytes);
+}
+
+/* Each team takes its calls in order, and each thread its words, so the earliest that is unfinished anywhere is running
+ * everywhere. */
+template <class Type, int WIDTH>
+DEVICE void run_quick_batch(struct team *team, const struct quick_batch_arguments *arguments)
+{
+    bool ok = begin_launch(team);
+    ROLLED for (uint32_t i = team->index; ok && i < arguments->count; i += team->count)
+    {
+        const struct quick_work *work = &arguments->works[i];
+        const struct call call = call_of(team, &work->signature, team->sequence + i);
+        announce_plainly(team, call, true);
+        ROLLED for (uint32_t at = team->thread * PAYLOAD; ok && at < (uint32_t)work->slice;
+                    at += TEAM_THREADS * PAYLOAD) ok =
+            move_column<Type, WIDTH, CAREFUL>(work, arguments->heaps, call, at);
+        ok = !team_any(team, !(ok && check_signatures(team, call)));
+    }
+    if (end_launch(team, ok, arguments->count, 0))
+        ROLLED for (uint32_t i = 0; i < arguments->count; i++)
+            poison(team, arguments->works[i].recv, arguments->works[i].recv_bytes);
 }
 
 #endif

@@ -29,7 +29,7 @@ struct column {
     __device__ __forceinline__ const char *source(uint32_t loads, int rank) const
     {
         return has(loads, rank) ? arguments->from[rank] + offset
-                                : arguments->quick.context.heap + (in + rank * arguments->quick.row);
+                                : arguments->quick.context.heap + (in + rank * arguments->quick.work.row);
     }
     __device__ __forceinline__ char *box(int rank) const
     {
@@ -46,12 +46,12 @@ template <class Type, int WIDTH, int WORDS>
 DEVICE void blend(const struct quick_arguments *arguments, int how, uint64_t (&words)[WIDTH][WORDS])
 {
     if (how == BLEND_SUM)
-        return sum_column<Type>(arguments, words);
+        return sum_column<Type>(&arguments->work, arguments->context.size, words);
     for (int word = 0; word < WORDS; word++) {
-        FOR_EACH_RANK(i)
-        words[0][word] |= words[i][word];
-        FOR_EACH_RANK(i)
-        words[i][word] = words[0][word];
+        FOR_EACH_RANK (i)
+            words[0][word] |= words[i][word];
+        FOR_EACH_RANK (i)
+            words[i][word] = words[0][word];
     }
 }
 
@@ -66,8 +66,7 @@ DEVICE void sweep_vectors(const struct quick_staged_arguments *arguments, const 
         const struct column column(arguments, sweep, at);
         uint64_t words[UNROLL][WIDTH][2] = {};
         auto each = [&](uint32_t mask, auto address, auto visit) {
-            FOR_EACH_RANK(i)
-            {
+            FOR_EACH_RANK (i) {
                 const auto first = address(i);
 #pragma unroll
                 for (uint32_t u = 0; u < UNROLL; u++)
@@ -109,8 +108,7 @@ DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const st
         uint32_t parts[WIDTH][PARTS] = {};
         auto each = [&](uint32_t mask, auto address, auto visit) {
             const struct column column(arguments, sweep, opaque(at));
-            FOR_EACH_RANK(i)
-            {
+            FOR_EACH_RANK (i) {
                 const uint64_t bytes = arguments->bytes[stage.blend ? arguments->quick.context.rank : i];
                 const int left = has(mask, i) ? (int)up_to(bytes, column.offset, sweep.bytes - at) : 0;
                 const auto first = address(column, i);
@@ -128,11 +126,10 @@ DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const st
 #pragma unroll
             for (int part = 0; part < PARTS; part += 2) {
                 uint64_t words[WIDTH][1];
-                FOR_EACH_RANK(i)
-                words[i][0] = (uint64_t)parts[i][part + 1] << 32 | parts[i][part];
+                FOR_EACH_RANK (i)
+                    words[i][0] = (uint64_t)parts[i][part + 1] << 32 | parts[i][part];
                 blend<Type>(&arguments->quick, stage.blend, words);
-                FOR_EACH_RANK(i)
-                {
+                FOR_EACH_RANK (i) {
                     parts[i][part] = (uint32_t)words[i][0];
                     parts[i][part + 1] = (uint32_t)(words[i][0] >> 32);
                 }
@@ -149,18 +146,18 @@ template <class Type, int WIDTH, bool RAGGED>
 DEVICE void run_stage(const struct team *team, const struct quick_staged_arguments *arguments, uint32_t round, int hop)
 {
     const struct rounds rounds = arguments->rounds;
-    const uint32_t n = piece_in_round(rounds, round, hop), row = arguments->quick.row;
+    const uint32_t n = piece_in_round(rounds, round, hop), row = arguments->quick.work.row;
     struct sweep sweep;
-    sweep.stage = arguments->quick.stages[hop];
+    sweep.stage = arguments->quick.work.stages[hop];
     if (n >= rounds.pieces || !(sweep.stage.loads | sweep.stage.awaits))
         return;
     sweep.offset = ((uint64_t)n * team->count + team->index) * row;
-    sweep.bytes = up_to(arguments->quick.slice, sweep.offset, row);
+    sweep.bytes = up_to(arguments->quick.work.slice, sweep.offset, row);
     sweep.in = staging_box(team, rounds, row, round - 1, hop - 1).offset;
     sweep.out = row_of(staging_box(team, rounds, row, round, hop), team->rank);
     trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
     if (RAGGED &&
-        (!arguments->quick.aligned || sweep.bytes % VECTOR || sweep.offset + sweep.bytes > arguments->shortest))
+        (!arguments->quick.work.aligned || sweep.bytes % VECTOR || sweep.offset + sweep.bytes > arguments->shortest))
         sweep_parts<Type, WIDTH>(arguments, sweep, team->thread);
     else
         sweep_vectors<Type, WIDTH>(arguments, sweep, team->thread);
@@ -174,7 +171,7 @@ DEVICE bool meet_quickly(const struct team *team, const struct quick_arguments *
         return true;
     tell_round(team, arguments->heaps[peer], round);
     for (struct wait wait = {0, 0}; !has_told_round(team, peer, round);)
-        if (!keep_waiting(call_of(team, &arguments->signature, team->sequence), &wait, peer))
+        if (!keep_waiting(call_of(team, &arguments->work.signature, team->sequence), &wait, peer))
             return false;
     return true;
 }
@@ -201,13 +198,13 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
     found.round = team->round;
     found.launches = team->launches;
     if (ok) {
-        const struct call call = call_of(team, &quick->signature, team->sequence);
+        const struct call call = call_of(team, &quick->work.signature, team->sequence);
         trace_call(team, call);
         announce_plainly(team, call, team->index == 0);
     }
     for (uint32_t round = 0; ok; round++) {
 #pragma unroll 1
-        for (int hop = quick->hops; hop >= 0; hop--) {
+        for (int hop = quick->work.hops; hop >= 0; hop--) {
             const struct team fresh = recalled(team, &found);
             run_stage<Type, WIDTH, RAGGED>(&fresh, arguments, round, hop);
         }
@@ -219,10 +216,10 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
         ok = !team_any(&fresh, !meet_quickly(&fresh, quick, fresh.round + round + 1));
     }
     const struct team last = recalled(team, &found);
-    ok = ok && check_signatures(&last, call_of(&last, &quick->signature, last.sequence));
+    ok = ok && check_signatures(&last, call_of(&last, &quick->work.signature, last.sequence));
     trace_end(&last, ok);
     if (end_launch(&last, ok, 1, arguments->rounds.last))
-        poison(&last, quick->recv, quick->recv_bytes);
+        poison(&last, quick->work.recv, quick->work.recv_bytes);
 }
 
 #endif
