@@ -29,7 +29,7 @@ static const struct syntax syntax = {
     "A file is an MSCCL algorithm (XML), an MSCCL++ execution plan (JSON) or what `show --json` writes. `check` exits\n"
     "with 0 only if each computes its collective, stays in bounds, and has no race or deadlock. The built-in "
     "algorithms\n"
-    "are ring, tree, bruck, pairwise, rail-ring and rail-tree.\n",
+    "are ring, tree, bruck, pairwise, rail-ring, rail-tree and rail-doubling.\n",
     flags,
     LENGTH(flags),
     false,

@@ -22,8 +22,7 @@ tutti_status plan_adopt(struct plan *plan, tutti_plan **handle)
     made->hash = plan_hash(plan);
     made->declined = plan->needs_switch && setting_integer(SETTING_NVLS_ENABLE) != 1
                          ? "it needs switch channels (NVLS), which are used only with NCCL_NVLS_ENABLE=1"
-                     : plan->ranks > MAX_RANKS ? "it has more ranks than a domain holds"
-                                               : NULL;
+                         : NULL;
     *plan = (struct plan){0};
     *handle = made;
     return TUTTI_OK;

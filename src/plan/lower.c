@@ -147,7 +147,7 @@ static int compare_steps(const void *left, const void *right, void *lowering)
 
 /* Files each source under its lowest rank, so that ranks that reduce the same values get the same bits. */
 static void gather_sources(const struct lowering *l, const struct plan *direct, uint32_t number, bool own_step,
-                           struct operand by_rank[MAX_RANKS])
+                           struct operand by_rank[PLAN_MAX_RANKS])
 {
     const struct value *value = &l->graph->values[number];
     const struct node *node = &l->nodes[number];
@@ -172,7 +172,7 @@ static void add_step(struct lowering *l, struct plan *direct, uint32_t number, u
     plan_add_step(
         direct,
         (struct plan_step){.count = 1, .part = value->chunk % direct->chunks, .flags = completes ? STEP_COMPLETES : 0});
-    struct operand sources[MAX_RANKS];
+    struct operand sources[PLAN_MAX_RANKS];
     for (int rank = 0; rank < direct->ranks; rank++)
         sources[rank].place = PLACE_COUNT;
     gather_sources(l, direct, number, true, sources);
@@ -240,6 +240,11 @@ static tutti_status build(struct lowering *l, uint32_t most_blocks, uint8_t *use
     }
     direct->scratch = outline->scratch * outline->blocks;
     tutti_status status = plan_finish(direct);
+    for (uint32_t i = 0; status == TUTTI_OK && i < direct->step_count; i++)
+        if (direct->steps[i].sources + direct->steps[i].targets > MAX_TERMS)
+            status =
+                fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: one of its steps has more than %d sources and targets",
+                     direct->name, MAX_TERMS);
     if (status == TUTTI_OK)
         plan_measure(direct, 0, direct->ranks, outline);
     return status == TUTTI_OK ? verify(direct) : status;

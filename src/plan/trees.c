@@ -167,7 +167,9 @@ struct outline tree_outline(const struct view *v)
     if (collective == TUTTI_ALL_REDUCE) {
         outline.depth = meshes ? 2 * trees : 1;
         outline.hops = 2 * (height + meshes);
-        outline.far_hops = 2 * log2_down(domains);
+        /* A flat tree also leaves a domain once among that domain's own ranks. */
+        outline.far_hops = 2 * (log2_down(domains) + (domains > 1 && v->groups > domains));
+        outline.hops = greatest(outline.hops, outline.far_hops);
     } else if (collective == TUTTI_BROADCAST) {
         outline.depth = v->rails;
         outline.hops = height + 2 * meshes;

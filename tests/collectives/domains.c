@@ -229,6 +229,11 @@ static void more_ranks_than_a_domain_holds(struct team *team)
         call_check(team, (struct call){collective, TUTTI_INT32, .root = team->size - 1, .count = 301,
                                        .in_place = collective % 2});
     call_check(team, (struct call){TUTTI_ALL_TO_ALL_V, TUTTI_INT8, .count = 301, .in_place = true});
+    tutti_plan *plan;
+    CHECK_OK(tutti_plan_generate("tree", TUTTI_ALL_REDUCE, &team->size, 1, 0, &plan));
+    CHECK_OK(tutti_comm_add_plan(team->comm, plan));
+    tutti_plan_destroy(plan);
+    check_usable(team);
     struct call calls[2 * RANKS_MAX];
     for (int peer = 0; peer < team->size; peer++) {
         calls[peer] = call_recv(peer, (size_t)peer + 1, 1);

@@ -22,7 +22,8 @@ class ChoiceTest(CommandTest):
     def logged(self, *arguments, **variables):
         """The algorithm of each size, as the log has it. The other sizes there are those of bench's own talk."""
         out = self.tutti("bench", "--ranks", 2, *QUICK, *arguments, **LOG, **variables).stdout
-        lines = re.findall(r"NCCL INFO \w+: (\d+) Bytes -> Algo (\S+) proto (?:LL|SIMPLE) channel\{Lo..Hi\}", out)
+        name = "AllGather" if arguments[0] == "all_gather" else "AllReduce"
+        lines = re.findall(rf"NCCL INFO {name}: (\d+) Bytes -> Algo (\S+) proto (?:LL|SIMPLE) channel", out)
         return {int(size): algorithm for size, algorithm in lines if int(size) % 256 == 0 and int(size)}, out
 
     def test_every_candidate_has_a_time_or_a_reason(self):
@@ -78,10 +79,12 @@ class ChoiceTest(CommandTest):
         self.assertIn("the forced choice cannot serve it", out)
 
     def test_clusters_that_are_not_there(self):
-        self.assertRegex(self.winner("1K", "all_reduce", "--ranks", 16384), "tree")
+        self.assertRegex(self.winner("1K", "all_reduce", "--ranks", 16384), "rail-doubling")
+        self.assertRegex(self.winner("64M", "all_reduce", "--ranks", 16384), "rail-tree")
         self.assertRegex(self.winner("4G", "all_gather", "--hosts", 4), "ring")
         self.assertEqual(self.explain("--hosts", 3, "--ranks", 20, "-b", 8)["domains"], 3)
-        self.assertRegex(self.winner("4G", "all_reduce", "--hosts", 4, TUTTI_REPRODUCIBLE=1), "tree")
+        self.assertRegex(self.winner("4G", "all_reduce", "--hosts", 4, TUTTI_REPRODUCIBLE=1), "rail-tree")
+        self.assertRegex(self.winner("1K", "reduce_scatter", "--hosts", 3, TUTTI_REPRODUCIBLE=1), "rail-tree")
 
     def test_between_two_sockets_a_ring_wins_at_large_sizes(self):
         link = 'link_speed="16 GT/s" link_width="16"'

@@ -161,6 +161,37 @@ static void a_mutant_is_refused_or_right(void **state)
     assert_true(mutants_refused > 2 * mutants_passed && mutants_passed > 100);
 }
 
+/* One rank sends its input straight to all the others. */
+static tutti_status lower_a_flat_broadcast(int ranks)
+{
+    struct plan plan = {.collective = TUTTI_BROADCAST, .ranks = ranks, .chunks = 1, .slots = 1, .out_of_place = true};
+    for (int rank = 0; rank < ranks; rank++) {
+        plan_add_block(&plan, rank, 0);
+        plan_add_step(&plan, (struct plan_step){.count = 1});
+        plan_from(&plan, rank ? PLACE_CHANNEL : PLACE_INPUT, 0, 0);
+        plan_to(&plan, PLACE_OUTPUT, rank, 0);
+        for (int peer = 1; rank == 0 && peer < ranks; peer++)
+            plan_to(&plan, PLACE_CHANNEL, peer, 0);
+    }
+    struct plan direct;
+    struct flow_graph graph;
+    REQUIRE(plan_finish(&plan));
+    REQUIRE(plan_check(&plan, &graph));
+    const tutti_status status = plan_lower(&plan, &graph, 1, &direct);
+    flow_graph_free(&graph);
+    plan_clear(&direct);
+    plan_clear(&plan);
+    return status;
+}
+
+static void a_step_too_wide_for_the_executor_is_declined(void **state)
+{
+    (void)state;
+    REQUIRE(lower_a_flat_broadcast(MAX_TERMS - 1));
+    assert_int_equal(lower_a_flat_broadcast(MAX_TERMS), TUTTI_ERROR_UNSUPPORTED);
+    assert_non_null(strstr(tutti_last_error(), "146 sources and targets"));
+}
+
 /* ---- Our own form ---- */
 
 static void write_and_read(struct recipe recipe, uint64_t *seed)
@@ -199,6 +230,7 @@ int main(void)
         cmocka_unit_test(every_generator_is_proven_for_1_to_64_ranks),
         cmocka_unit_test(every_generator_is_proven_on_domains_of_any_sizes),
         cmocka_unit_test(a_mutant_is_refused_or_right),
+        cmocka_unit_test(a_step_too_wide_for_the_executor_is_declined),
         cmocka_unit_test(what_is_written_reads_back_and_survives_damage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
