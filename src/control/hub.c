@@ -9,7 +9,8 @@
 #include "base/log.h"
 #include "control/uplink.h"
 
-/* After a fault, the hub stays this long to tell the ranks that are still on their way. */
+/* After a fault, the hub stays this long to tell the ranks that are still on their way. A child's ranks learn
+ * of it from their parent. */
 #define LINGER (700 * MILLISECOND)
 
 /* How long the hub waits for the registry to answer, or to take a verdict. A member waits twice that for the hub. */
@@ -338,7 +339,7 @@ static tutti_status run(struct hub *hub)
 
     /* The door shuts before anyone hears the outcome, so that the id can be used again at once. */
     bool stays = hub->verdict != TUTTI_OK && hub->arrived < hub->expected && hub->verdict != TUTTI_ERROR_TIMEOUT &&
-                 !deadline_aborted(joiner->deadline);
+                 !deadline_aborted(joiner->deadline) && joiner->invitation.venue != VENUE_PARENT;
     if (!stays)
         door_shut(hub->door);
     dismiss_members(hub);

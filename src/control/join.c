@@ -297,7 +297,7 @@ static void introduce(struct joiner *joiner)
     char name[HOST_NAME_MAX + 1] = "";
     gethostname(name, sizeof name - 1);
     const char *played = setting_text(SETTING_HOSTID);
-    joiner->self = (struct entry){.process = process_self()};
+    joiner->self = (struct entry){.process = process_self(), .machine = (uint32_t)id_machine()};
     snprintf(joiner->self.host_name, HOST_NAME_BYTES, "%.*s", HOST_NAME_BYTES - 1, played ? played : name);
 }
 

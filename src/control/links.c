@@ -1,4 +1,4 @@
-/* The TCP connections of a control that spans hosts. A link lasts until one of its ranks goes, so its end is news. */
+/* The TCP connections of a control that spans hosts. Unless both ends have retired it, a link's end is news. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +8,9 @@
 #include "control/state.h"
 
 #define GOODBYE_WITHIN (250 * MILLISECOND)
+
+/* Links that carry only mail are retired when they have been idle for this long, or are this many. */
+enum { IDLE_TICKS = 20, MOST_MAIL_LINKS = 64 };
 
 static struct link *add_link(struct control *control, int peer, int connection)
 {
@@ -35,9 +38,15 @@ struct link *link_to(struct control *control, int peer)
 
 void link_put(struct control *control, struct link *link, struct frame frame, const void *body, bool urgent)
 {
-    if (!line_put(&link->line, frame, body))
+    if (!link->retiring && !line_put(&link->line, frame, body))
         control->deaf_error = ENOMEM;
     link->urgent |= urgent;
+}
+
+void link_retire(struct control *control, struct link *link)
+{
+    link_put(control, link, (struct frame){.kind = FRAME_RETIRE}, NULL, true);
+    link->retiring = true;
 }
 
 void links_flush(struct control *control)
@@ -82,7 +91,7 @@ tutti_status links_await(struct control *control, struct deadline deadline)
         struct rank_list awaited = {0};
         const struct link *worst = NULL;
         for (const struct link *link = control->links; link; link = link->next) {
-            if (link->line.connection >= 0 || control->peers[link->peer].parting)
+            if (link->line.connection >= 0 || link->redial == UINT64_MAX || control->peers[link->peer].parting)
                 continue;
             rank_list_add(&awaited, link->peer);
             if (link->dial && !tcp_dial_has_reached(link->dial) && (!worst || link->failures > worst->failures))
@@ -117,10 +126,11 @@ static void step_dial(struct control *control, struct link *link)
     enum sock_result result = tcp_dial_step(link->dial, &link->line.connection);
     if (result == SOCK_AGAIN)
         return;
+    bool is_here = control->roster->entries[link->peer].machine == control->roster->entries[control->rank].machine;
     if (result == SOCK_OK) {
         tcp_dial_end(link->dial);
         link->dial = NULL;
-    } else if (result == SOCK_CLOSED) {
+    } else if (result == SOCK_CLOSED && (is_here || !tcp_dial_stayed_home(link->dial))) {
         news_doubt(control, link->peer);
         link->redial = UINT64_MAX;
     } else {
@@ -205,12 +215,18 @@ static void free_link(struct link *link)
 /* With the lock. */
 static void sweep(struct control *control, bool is_tick)
 {
+    int mail_links = 0;
     for (struct link **at = &control->links; *at;) {
         struct link *link = *at;
         struct peer *peer = &control->peers[link->peer];
-        if (link->line.ended)
+        bool is_spent = link->retired && !line_backlog(&link->line);
+        if (link->line.ended && !link->retired)
             note_end(control, link);
-        if (!link->line.ended && !peer->gone) {
+        if (!link->line.ended && !peer->gone && !is_spent) {
+            /* The newest come first in the list, and stay. */
+            if (!link->gets_news && link->line.connection >= 0 &&
+                ((link->idle_ticks += is_tick) >= IDLE_TICKS || ++mail_links > MOST_MAIL_LINKS))
+                link_retire(control, link);
             link->urgent |= is_tick && line_backlog(&link->line);
             at = &link->next;
             continue;
@@ -219,6 +235,7 @@ static void sweep(struct control *control, bool is_tick)
         if (peer->link == link)
             peer->link = NULL;
         free_link(link);
+        pthread_cond_broadcast(&control->news);
     }
 }
 
@@ -273,7 +290,7 @@ void links_close(struct control *control, const char *how)
 {
     struct frame goodbye = {FRAME_GONE, (uint32_t)control->rank, true, strnlen(how, HOW_BYTES - 1)};
     for (struct link *link = control->links; link; link = link->next)
-        line_put(&link->line, goodbye, how);
+        link_put(control, link, goodbye, how, true);
     for (struct deadline soon = deadline_after(GOODBYE_WITHIN, NULL); !deadline_passed(soon);) {
         polls_clear(&control->polls);
         for (struct link *link = control->links; link; link = link->next) {

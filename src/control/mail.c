@@ -51,13 +51,15 @@ static enum sock_result post_far(struct control *control, int peer, struct frame
                                  struct deadline deadline)
 {
     for (; !control->peers[peer].parting; sleep_for_news(control, deadline)) {
-        /* A peer in doubt gets no new link. */
-        struct link *link = control->peers[peer].due ? NULL : link_to(control, peer);
-        bool has_room = link && link->line.connection >= 0 && line_backlog(&link->line) < MOST_QUEUED;
-        if ((!link && !control->peers[peer].due) || (has_room && !line_put(&link->line, frame, body)))
+        bool may_dial = !control->peers[peer].due && !deadline_passed(deadline);
+        struct link *link = may_dial ? link_to(control, peer) : control->peers[peer].link;
+        bool has_room =
+            link && link->line.connection >= 0 && !link->retiring && line_backlog(&link->line) < MOST_QUEUED;
+        if ((!link && may_dial) || (has_room && !line_put(&link->line, frame, body)))
             return SOCK_ERROR;
         if (has_room) {
             link->urgent = true;
+            link->idle_ticks = 0;
             links_flush(control);
             return SOCK_OK;
         }

@@ -59,7 +59,7 @@ static struct frame notice_frame(uint64_t key)
 
 void news_subscribe(struct control *control, struct link *link)
 {
-    if (link->gets_news)
+    if (link->gets_news || link->retiring)
         return;
     link->gets_news = true;
     link_put(control, link, (struct frame){.kind = FRAME_NEIGHBOUR}, NULL, true);
@@ -102,7 +102,8 @@ static void set_due(struct control *control, struct peer *peer, uint64_t due)
 void news_doubt(struct control *control, int rank)
 {
     struct peer *peer = &control->peers[rank];
-    if (!peer->parting && !peer->due)
+    /* Of a rank on this host, its own door will tell. */
+    if (!peer->parting && !peer->due && !is_local(control, rank))
         set_due(control, peer, clock_now() + GOODBYE_TRAILS);
 }
 
@@ -124,8 +125,10 @@ static bool is_decided(struct control *control, int rank)
 {
     struct peer *peer = &control->peers[rank];
     char how[HOW_BYTES];
-    if (peer->due && !peer->parting && clock_now() >= peer->due)
-        news_parting(control, rank, news_word_death(control, rank, how), false);
+    if (peer->due && !peer->parting && clock_now() >= peer->due) {
+        snprintf(how, sizeof how, "has left or exited (its port on %s is closed)", control_host_name(control, rank));
+        news_parting(control, rank, how, false);
+    }
     return peer->due && peer->parting && (!links_are_open(control, rank) || clock_now() >= peer->due);
 }
 
@@ -311,6 +314,9 @@ static void note_frame(struct control *control, struct link *link, const struct 
     bool is_rank = frame->number < (uint32_t)control->size;
     if (frame->kind == FRAME_NEIGHBOUR) {
         news_subscribe(control, link);
+    } else if (frame->kind == FRAME_RETIRE) {
+        link_retire(control, link);
+        link->retired = true;
     } else if (frame->kind == FRAME_PING) {
         link_put(control, link, (struct frame){.kind = FRAME_PONG}, NULL, true);
     } else if (frame->kind == FRAME_DOOM) {
@@ -332,6 +338,7 @@ void news_hear(struct control *control, struct link *link, const struct frame *f
     if (link->peer == control->ward)
         control->silent_ticks = 0;
     if (frame->kind <= FRAME_AGREE) {
+        link->idle_ticks = 0;
         file_frame(control, link->peer, frame);
         return;
     }

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -23,6 +25,7 @@ static struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct invitation known;
+static pid_t client; /* the process that has called PMIx_Init, or 0 */
 
 /* PMIx's thread may answer after we have given up, so these outlast the call. */
 static struct px_process root;
@@ -102,17 +105,32 @@ static tutti_status fetch(int rank, struct invitation *invitation)
     return check(rank, "Get", result);
 }
 
-static tutti_status ask(int rank, struct invitation *invitation)
+static void finalize(void)
+{
+    if (client == getpid())
+        px.Finalize(NULL, 0);
+}
+
+/* mpirun fails a job whose ranks exit without finalizing, and MPI_Init fails after that; so it waits for the exit. */
+static tutti_status become_client(int rank)
 {
     tutti_status status = load(rank);
     if (status == TUTTI_OK)
         status = check(rank, "Init", px.Init(&root, NULL, 0));
+    if (status == TUTTI_OK) {
+        root.rank = 0;
+        client = getpid();
+        atexit(finalize);
+    }
+    return status;
+}
+
+static tutti_status ask(int rank, struct invitation *invitation)
+{
+    tutti_status status = client ? TUTTI_OK : become_client(rank);
     if (status != TUTTI_OK)
         return status;
-    root.rank = 0;
-    status = rank == 0 ? publish(invitation) : fetch(rank, invitation);
-    px.Finalize(NULL, 0);
-    return status;
+    return rank == 0 ? publish(invitation) : fetch(rank, invitation);
 }
 
 tutti_status pmix_invitation(int rank, struct invitation *invitation)

@@ -13,7 +13,8 @@ struct entry {
     struct process_id process;
     struct endpoint endpoint; /* of its TCP door; with no address if it has none */
     char host_name[HOST_NAME_BYTES];
-    uint32_t host, unused;
+    uint32_t host;
+    uint32_t machine; /* of id_machine(): played hosts share it */
 };
 
 struct roster {

@@ -2,7 +2,7 @@
  *
  * On one host, each letter travels over a connection of its own to the peer's door, so an idle rank holds one socket.
  * Across hosts there are also links: lasting TCP connections. A rank has one to each of its neighbours, the ranks 1, 2,
- * 4, ... places after it, and one to each rank of another host that it has written to. */
+ * 4, ... places after it, and for a while one to each rank of another host that it has written to. */
 #ifndef TUTTI_CONTROL_STATE_H
 #define TUTTI_CONTROL_STATE_H
 
@@ -60,6 +60,8 @@ struct link {
     bool accepted_unheard; /* the other end may have left before it knew of this link */
     bool urgent;           /* its backlog must not wait for the tick */
     bool polled_for_room;
+    bool retiring, retired; /* we will write no more; nor will the other end */
+    atomic_int idle_ticks;  /* since its last letter */
 };
 
 struct notice {
@@ -126,6 +128,7 @@ enum frame_kind {
     FRAME_AGREE,     /* value: the round */
     FRAME_HELD,      /* value: a round; number: the rank for which the sender waits there */
     FRAME_NEIGHBOUR, /* asks for news over this link */
+    FRAME_RETIRE,    /* the last, and no news that the sender is gone */
     FRAME_PING,
     FRAME_PONG,
     /* News. Whoever learns something passes it to all its neighbours. */
@@ -189,6 +192,9 @@ struct link *link_to(struct control *control, int peer);
 /* With the lock. An urgent frame is sent by links_flush(), and any other at the next tick. */
 void link_put(struct control *control, struct link *link, struct frame frame, const void *body, bool urgent);
 void links_flush(struct control *control);
+
+/* With the lock. Letters to that rank wait until the link has ended, and then take a new one. */
+void link_retire(struct control *control, struct link *link);
 
 /* With the lock: whether letters may yet come from that rank. */
 bool links_are_open(const struct control *control, int peer);

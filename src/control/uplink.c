@@ -96,6 +96,8 @@ static void dial(struct uplink *uplink)
     enum sock_result result = uplink->dial ? tcp_dial_step(uplink->dial, &uplink->line.connection) : SOCK_AGAIN;
     if (result == SOCK_AGAIN)
         return;
+    if (result == SOCK_CLOSED && joiner->invitation.machine && !uplink->is_near && tcp_dial_stayed_home(uplink->dial))
+        result = SOCK_ERROR;
     tcp_dial_tried(uplink->dial, uplink->tried);
     tcp_dial_end(uplink->dial);
     uplink->dial = NULL;

@@ -66,7 +66,7 @@ void tcp_dial_note(struct tcp_dial *dial, const void *note, size_t bytes);
 
 /* SOCK_OK: tcp_door_next() has handed out the other end, and the caller owns `*connection`. SOCK_AGAIN: not yet.
  * SOCK_CLOSED: the host answers, but the door is not there. SOCK_STRANGER: it has another wire version. SOCK_ERROR: no
- * address could be reached. After any but SOCK_AGAIN, only the last three functions may be called. */
+ * address could be reached. After any but SOCK_AGAIN, step it no more. */
 enum sock_result tcp_dial_step(struct tcp_dial *dial, int *connection);
 
 /* Fills in what to poll for, and returns how many. Step again within 250 ms in any case. */
@@ -74,6 +74,9 @@ int tcp_dial_polls(const struct tcp_dial *dial, struct pollfd polls[TCP_DIAL_MAX
 
 /* Whether some address has taken the connection, as the kernel of a stopped process does. */
 bool tcp_dial_has_reached(const struct tcp_dial *dial);
+
+/* Whether every address was this host's own. If the door is on another host, SOCK_CLOSED then says nothing of it. */
+bool tcp_dial_stayed_home(const struct tcp_dial *dial);
 
 /* For messages: "10.0.0.1:4000 (Connection refused), [fd00::1]:4000 (no answer)". Returns `text`. */
 const char *tcp_dial_tried(const struct tcp_dial *dial, char text[TCP_TRIED_BYTES]);

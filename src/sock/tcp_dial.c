@@ -201,6 +201,14 @@ bool tcp_dial_has_reached(const struct tcp_dial *dial)
     return false;
 }
 
+bool tcp_dial_stayed_home(const struct tcp_dial *dial)
+{
+    for (int i = 0; i < dial->count; i++)
+        if (!dial->attempts[i].own)
+            return false;
+    return true;
+}
+
 const char *tcp_dial_tried(const struct tcp_dial *dial, char text[TCP_TRIED_BYTES])
 {
     static const char *const words[] = {[UNTRIED] = "not tried yet",

@@ -122,10 +122,10 @@ static void play_host(const struct test *test, const char *hosts)
     static bool plays;
     const int per_process = test->per_process ? test->per_process : 1;
     if (rank_self() % per_process == 0) {
-        if (hosts) {
+        if (hosts && *hosts) {
             setenv("NCCL_HOSTID", (char[]){hosts[(size_t)(rank_self() / per_process) % strlen(hosts)], 0}, 1);
             setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-        } else if (plays) {
+        } else if (!hosts && plays) {
             unsetenv("NCCL_HOSTID");
         }
         plays = hosts;

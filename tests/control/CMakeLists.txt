@@ -1,7 +1,7 @@
 add_library(test_control_support STATIC party.c)
 target_link_libraries(test_control_support PUBLIC control test_capture)
 
-foreach(name door join launch mail watch)
+foreach(name door hosts join launch mail tcp watch)
     add_executable(test_control_${name} test_${name}.c)
     target_link_libraries(test_control_${name} PRIVATE test_control_support)
     add_test(NAME control.${name} COMMAND test_control_${name})
@@ -10,3 +10,16 @@ endforeach()
 # These let a rank play another release, and a process in another PID namespace.
 target_link_options(test_control_join PRIVATE LINKER:--wrap=sendmsg,--wrap=recvmsg)
 target_link_options(test_control_watch PRIVATE LINKER:--wrap=process_self)
+target_link_options(test_control_hosts PRIVATE LINKER:--wrap=send)
+# This shows what crosses the wire.
+target_link_options(test_control_tcp PRIVATE LINKER:--wrap=send)
+
+find_path(TUTTI_PMIX_INCLUDE pmix.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include)
+if(TUTTI_PMIX_INCLUDE)
+    add_executable(test_control_pmix test_pmix.c)
+    target_include_directories(test_control_pmix PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_include_directories(test_control_pmix SYSTEM PRIVATE ${TUTTI_PMIX_INCLUDE})
+    add_test(NAME control.pmix COMMAND test_control_pmix)
+else()
+    message(STATUS "Our view of PMIx will not be checked: pmix.h was not found")
+endif()

@@ -1,0 +1,308 @@
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "party.h"
+
+#include "sock/line.h"
+#include "sock/opening.h"
+
+enum { TICKET = 77, SENDER = 5 };
+
+static const struct secret secret = {{0x0123456789abcdef, 0x1122334455667788}};
+static struct tcp_door *door;
+static struct endpoint endpoint;
+static struct tcp_caller caller;
+static char tried[TCP_TRIED_BYTES];
+
+/* All that this process has sent. */
+static unsigned char wire[1 << 16];
+static size_t wire_bytes;
+
+ssize_t __real_send(int fd, const void *data, size_t bytes, int flags);
+ssize_t __wrap_send(int fd, const void *data, size_t bytes, int flags);
+
+ssize_t __wrap_send(int fd, const void *data, size_t bytes, int flags)
+{
+    ssize_t sent = __real_send(fd, data, bytes, flags);
+    if (sent > 0 && wire_bytes + (size_t)sent <= sizeof wire) {
+        memcpy(wire + wire_bytes, data, (size_t)sent);
+        wire_bytes += (size_t)sent;
+    }
+    return sent;
+}
+
+/* Numeric addresses, with spaces between them. */
+static struct endpoint endpoint_at(const char *addresses, int port)
+{
+    struct endpoint all = {.port = (uint16_t)port}, one;
+    char word[64];
+    for (int used = 0; sscanf(addresses, "%63s%n", word, &used) == 1; addresses += used) {
+        union address address;
+        CHECK_OK(endpoint_resolve("the test", word, port, &one));
+        endpoint_address(&one, 0, &address);
+        endpoint_add(&all, &address);
+    }
+    return all;
+}
+
+static void open_door(const char *address)
+{
+    endpoint = endpoint_at(address, 0);
+    CHECK_OK(tcp_door_open_at(secret, &endpoint, &door));
+}
+
+/* Plays both ends, and `other` too if there is one. After SOCK_OK, `caller` is the door's end. */
+static enum sock_result call(struct endpoint at, struct secret key, struct tcp_door *other, int *connection)
+{
+    struct tcp_dial *dial = tcp_dial_start(&at, key, TICKET, SENDER);
+    tcp_dial_note(dial, "note", 5);
+    int admitted = 0;
+    enum sock_result result = SOCK_AGAIN;
+    for (; (result = tcp_dial_step(dial, connection)) == SOCK_AGAIN; rank_sleep(0.0005)) {
+        struct tcp_caller next;
+        if (tcp_door_next(door, &next) == SOCK_OK && ++admitted)
+            caller = next;
+        CHECK(!other || tcp_door_next(other, &next) == SOCK_AGAIN);
+    }
+    tcp_dial_tried(dial, tried);
+    tcp_dial_end(dial);
+    CHECK_EQUAL(admitted, result == SOCK_OK);
+    return result;
+}
+
+static void check_call_works(struct endpoint at, struct tcp_door *other)
+{
+    int connection = -1;
+    CHECK_EQUAL(call(at, tcp_key(secret, TICKET), other, &connection), SOCK_OK);
+    CHECK(caller.ticket == TICKET && caller.sender == SENDER && strcmp((char *)caller.note, "note") == 0);
+    CHECK_EQUAL(write(connection, "x", 1), 1);
+    char got[2];
+    poll(&(struct pollfd){caller.connection, POLLIN, 0}, 1, -1);
+    CHECK(read(caller.connection, got, sizeof got) == 1 && got[0] == 'x');
+    tcp_close(connection);
+    tcp_close(caller.connection);
+}
+
+static int connect_plainly(void)
+{
+    union address address;
+    socklen_t length = endpoint_address(&endpoint, 0, &address);
+    int connection = socket(address.any.sa_family, SOCK_STREAM, 0);
+    CHECK_EQUAL(connect(connection, &address.any, length), 0);
+    return connection;
+}
+
+/* Returns how many bytes came before the door hung up. */
+static size_t await_hang_up(int connection)
+{
+    size_t total = 0;
+    for (char data[256];; rank_sleep(0.001)) {
+        CHECK_EQUAL(tcp_door_next(door, &caller), SOCK_AGAIN);
+        ssize_t got = recv(connection, data, sizeof data, MSG_DONTWAIT);
+        if (got == 0 || (got < 0 && errno != EAGAIN))
+            return total;
+        total += got > 0 ? (size_t)got : 0;
+    }
+}
+
+static void the_secret_stays_off_the_wire_and_a_recording_is_useless(void)
+{
+    open_door("127.0.0.1");
+    check_call_works(endpoint, NULL);
+    struct opening recorded;
+    CHECK_EQUAL(wire_bytes, sizeof recorded + 1);
+    memcpy(&recorded, wire, sizeof recorded);
+    for (int i = 0; i < 2; i++) {
+        CHECK(!memmem(wire, wire_bytes, &secret.words[i], 8));
+        CHECK(!memmem(wire, wire_bytes, &(uint64_t){tcp_key(secret, TICKET).words[i]}, 8));
+    }
+    int connection = connect_plainly();
+    CHECK(opening_write(connection, &recorded.hello, sizeof recorded.hello));
+    CHECK(opening_write(connection, &recorded.proof, sizeof recorded.proof));
+    CHECK_EQUAL(await_hang_up(connection), sizeof recorded.answer);
+    tcp_door_close(door);
+}
+
+static void a_key_opens_the_door_for_its_own_ticket_only(void)
+{
+    open_door("127.0.0.1");
+    int connection = -1;
+    CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET + 1), NULL, &connection), SOCK_CLOSED);
+    CHECK_MATCHES(tried, "^127.0.0.1:[0-9]+ \\(answers without this job's secret\\)$");
+    tcp_door_close(door);
+}
+
+static void silent_and_garbled_callers_hold_up_nobody(void)
+{
+    open_door("127.0.0.1");
+    int garbled = connect_plainly();
+    CHECK(opening_write(garbled, wire, 1000));
+    CHECK_EQUAL(await_hang_up(garbled), 0);
+    int first = connect_plainly();
+    CHECK(opening_write(first, OPENING_MAGIC, 5));
+    /* More than the door has room for. */
+    for (int i = 0; i < TCP_DOOR_MAX_POLLS + 5; i++)
+        connect_plainly();
+    check_call_works(endpoint, NULL);
+    CHECK_EQUAL(await_hang_up(first), 0);
+    tcp_door_close(door);
+}
+
+static void frames_arrive_whole_and_a_long_one_ends_the_line(void)
+{
+    enum { LARGE = 3000001 };
+    open_door("127.0.0.1");
+    struct line out = {.connection = -1};
+    unsigned char *body = malloc(LARGE);
+    for (size_t i = 0; i < LARGE; i++)
+        body[i] = (unsigned char)(i % 251);
+    const size_t sizes[] = {0, 1, 7, 8, LARGE - 1, 2047, LARGE};
+    for (uint32_t i = 0; i < 7; i++)
+        CHECK(line_put(&out, (struct frame){i, 0, 0, sizes[i]}, body));
+    CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET), NULL, &out.connection), SOCK_OK);
+    struct line in = {.connection = caller.connection};
+    uint32_t count = 0;
+    while (!in.ended) {
+        line_flush(&out);
+        const struct frame *frame = line_next(&in, LARGE - 1);
+        CHECK(!frame || (frame->kind == count && frame->bytes == sizes[count] &&
+                         memcmp(frame_body(frame), body, sizes[count]) == 0));
+        count += frame != NULL;
+    }
+    CHECK(count == 6 && in.error == EMSGSIZE);
+    line_close(&in);
+    line_close(&out);
+    free(body);
+    tcp_door_close(door);
+}
+
+/* ---- In a network of the test's own ---- */
+
+static void run(const char *commands)
+{
+    CHECK_EQUAL(system(commands), 0); /* NOLINT(cert-env33-c) */
+}
+
+static void make_network(void)
+{
+    CHECK_EQUAL(unshare(CLONE_NEWNET), 0);
+    unsetenv("NCCL_SOCKET_IFNAME");
+    run("ip link set lo up");
+}
+
+/* A pair of interfaces, the first with this address. */
+static void add_interface(const char *name, const char *address)
+{
+    char commands[512];
+    snprintf(commands, sizeof commands,
+             "n=%s; ip link add name $n type veth peer name x$n && ip address add %s dev $n && ip link set x$n up && "
+             "ip link set $n up && until ip link show $n | grep -q 'state UP'; do sleep 0.02; done",
+             name, address);
+    run(commands);
+}
+
+static void check_choice(const char *list, const char *addresses)
+{
+    rank_case("NCCL_SOCKET_IFNAME=%s", list);
+    setenv("NCCL_SOCKET_IFNAME", list, 1);
+    struct endpoint got, expected = endpoint_at(addresses, 0);
+    CHECK_OK(endpoint_of_host(&got));
+    CHECK(memcmp(&got, &expected, sizeof got) == 0);
+}
+
+static void interfaces_are_chosen_as_the_settings_say(void)
+{
+    make_network();
+    check_choice("", "127.0.0.1");
+    add_interface("docker0", "10.9.0.1/24");
+    check_choice("", "10.9.0.1");
+    add_interface("eth1", "fd00::1/64 nodad");
+    add_interface("eth10", "10.1.0.1/24");
+    add_interface("ib0", "10.2.0.1/24");
+    check_choice("", "10.2.0.1 10.1.0.1 fd00::1");
+    check_choice("eth1", "10.1.0.1 fd00::1");
+    check_choice("=eth1", "fd00::1");
+    check_choice("ib, docker", "10.9.0.1 10.2.0.1");
+    check_choice("^=eth10,ib0,dock", "10.9.0.1 fd00::1");
+    check_choice("lo", "127.0.0.1");
+    setenv("NCCL_SOCKET_FAMILY", "AF_INET6", 1);
+    check_choice("lo", "::1");
+    setenv("NCCL_SOCKET_IFNAME", "ib", 1);
+    CHECK_FAILS(endpoint_of_host(&endpoint), TUTTI_ERROR_USAGE, "NCCL_SOCKET_IFNAME=ib .*FAMILY.* ib0 \\(IPv4\\)");
+}
+
+static void the_address_that_answers_as_the_peer_is_used(void)
+{
+    make_network();
+    add_interface("eth0", "10.1.0.1/24");
+    run("ip neighbour add 10.1.0.2 lladdr 02:00:00:00:00:01 dev eth0");
+    open_door("::1");
+    struct tcp_door *stranger = NULL;
+    struct endpoint its = endpoint_at("127.0.0.2", endpoint.port);
+    CHECK_OK(tcp_door_open_at(secret_derive_text(secret, "other"), &its, &stranger));
+    /* No route, no answer, no listener, another job, and the peer. */
+    check_call_works(endpoint_at("10.7.0.1 10.1.0.2 127.0.0.3 127.0.0.2 ::1", endpoint.port), stranger);
+    int connection = -1;
+    CHECK_EQUAL(call(endpoint_at("10.7.0.1 127.0.0.3 127.0.0.2", endpoint.port), tcp_key(secret, TICKET), stranger,
+                     &connection),
+                SOCK_CLOSED);
+    CHECK_MATCHES(tried, "^10.7.0.1:[0-9]+ \\(Network is unreachable\\), 127.0.0.3:[0-9]+ \\(Connection refused\\), "
+                         "127.0.0.2:[0-9]+ \\(answers without");
+    /* That this host refuses at an address which the peer has too says nothing of the peer. */
+    CHECK_EQUAL(call(endpoint_at("10.7.0.1 10.1.0.1", endpoint.port), secret, NULL, &connection), SOCK_ERROR);
+    tcp_door_close(stranger);
+    tcp_door_close(door);
+
+    open_door("10.1.0.1 ::1");
+    check_call_works(endpoint_at("10.1.0.1", endpoint.port), NULL);
+    check_call_works(endpoint_at("::1", endpoint.port), NULL);
+    tcp_door_close(door);
+}
+
+static void ports_come_from_the_range(void)
+{
+    make_network();
+    setenv("TUTTI_PORT_RANGE", "5000-5002", 1);
+    struct tcp_door *doors[4];
+    int ports = 0;
+    for (int i = 0; i < 3; i++) {
+        CHECK_OK(tcp_door_open(secret, &endpoint, &doors[i]));
+        CHECK(endpoint.port >= 5000 && endpoint.port <= 5002);
+        ports |= 1 << (endpoint.port - 5000);
+    }
+    CHECK_EQUAL(ports, 7);
+    CHECK_FAILS(tcp_door_open(secret, &endpoint, &doors[3]), TUTTI_ERROR_SYSTEM,
+                "TUTTI_PORT_RANGE=5000-5002: .*in use");
+    const char *const bad[] = {"0-5", "9-8", "1-65536", "ten", "1-2-3", "5000-"};
+    for (int i = 0; i < 6; i++) {
+        setenv("TUTTI_PORT_RANGE", bad[i], 1);
+        CHECK_FAILS(tcp_door_open(secret, &endpoint, &doors[3]), TUTTI_ERROR_USAGE, "^TUTTI_PORT_RANGE=.*like");
+    }
+    for (int i = 0; i < 3; i++)
+        tcp_door_close(doors[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        PARTY_TEST(the_secret_stays_off_the_wire_and_a_recording_is_useless, 1, 1),
+        PARTY_TEST(a_key_opens_the_door_for_its_own_ticket_only, 1, 1),
+        PARTY_TEST(silent_and_garbled_callers_hold_up_nobody, 1, 1),
+        PARTY_TEST(frames_arrive_whole_and_a_long_one_ends_the_line, 1, 1),
+    };
+    const struct CMUnitTest in_networks[] = {
+        PARTY_TEST(interfaces_are_chosen_as_the_settings_say, 1, 1),
+        PARTY_TEST(the_address_that_answers_as_the_peer_is_used, 1, 1),
+        PARTY_TEST(ports_come_from_the_range, 1, 1),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    if (unshare(CLONE_NEWNET) == 0)
+        return failures + cmocka_run_group_tests(in_networks, NULL, NULL);
+    printf("Skipped the tests that need a network namespace: %m\n");
+    return failures;
+}

@@ -1,0 +1,25 @@
+# It has its own stand-in for ranks.c, so the linker takes only the back ends from test_support.
+get_target_property(sources test_collectives SOURCES)
+list(FILTER sources INCLUDE REGEX "^(team|call|reference|sweeps|messages|groups|sequences|communicators|streams)\\.c$")
+list(TRANSFORM sources PREPEND ../collectives/)
+add_executable(test_launched launched.c ${sources})
+target_compile_definitions(test_launched PRIVATE SANITIZED=${SANITIZED})
+target_link_libraries(test_launched PRIVATE tutti test_support m)
+
+foreach(name endure scale)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE tutti)
+endforeach()
+
+# Open MPI and PMIx are not built with the sanitizers, which would report on them.
+if(TUTTI_SANITIZE)
+    return()
+endif()
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+    add_executable(beside_mpi beside_mpi.c)
+    target_link_libraries(beside_mpi PRIVATE tutti MPI::MPI_C)
+endif()
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+add_test(NAME hosts COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_cluster.py)
+set_tests_properties(hosts PROPERTIES ENVIRONMENT TUTTI_BUILD=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77)
