@@ -52,7 +52,7 @@ END
 chmod +x "$root/init"
 (cd "$root" && find . | busybox cpio -o -H newc 2>/dev/null) >"$kernel/initrd"
 
-timeout --foreground 600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2048 -nodefaults -display none -serial stdio -no-reboot \
+timeout --foreground 600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 1 -m 2048 -nodefaults -display none -serial stdio -no-reboot \
     -kernel "$kernel/vmlinuz" -initrd "$kernel/initrd" \
     -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0' </dev/null | tee "$kernel/log"
 grep -q '^The guest has passed' "$kernel/log"
