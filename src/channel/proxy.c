@@ -99,7 +99,7 @@ static bool rest(struct proxy *proxy, uint64_t idle)
     return rings || !nap;
 }
 
-static void *run(void *argument)
+static void serve(void *argument)
 {
     struct proxy *proxy = argument;
     log_set_device(proxy->device->ordinal);
@@ -123,6 +123,16 @@ static void *run(void *argument)
             sched_yield();
     }
     pthread_mutex_unlock(&proxy->lock);
+}
+
+/* Plugins take a GPU's addresses to be of the thread's own device. */
+static void *run(void *argument)
+{
+    struct device *device = ((struct proxy *)argument)->device;
+    if (device->backend->run_selected)
+        device->backend->run_selected(device, serve, argument);
+    else
+        serve(argument);
     return NULL;
 }
 

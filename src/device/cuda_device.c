@@ -32,6 +32,13 @@ tutti_status cuda_leave(struct visit visit, tutti_status status)
     return status;
 }
 
+static void run_selected(struct device *device, void (*run)(void *argument), void *argument)
+{
+    struct visit visit = cuda_enter(device, true);
+    run(argument);
+    cuda_leave(visit, TUTTI_OK);
+}
+
 static int count(void)
 {
     int count = 0;
@@ -129,6 +136,7 @@ const struct backend cuda_backend = {
     .kind = TUTTI_BACKEND_CUDA,
     .count = count,
     .open = open_device,
+    .run_selected = run_selected,
     .create = cuda_create,
     .identify = cuda_identify,
     .export = cuda_export,

@@ -105,6 +105,10 @@ struct backend {
     /* `ordinal` is below count(), or TUTTI_CURRENT_DEVICE: then a thread that has chosen none gets `fallback`. */
     tutti_status (*open)(int ordinal, int fallback, struct device **device);
 
+    /* Runs code that calls the vendor's runtime itself, such as a plugin's, with the device selected as it is for our
+     * own functions. NULL on the CPU. */
+    void (*run_selected)(struct device *device, void (*run)(void *argument), void *argument);
+
     /* `bytes` is rounded up. The CPU's memory starts as zeros, and a GPU's as anything. */
     tutti_status (*create)(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
     /* False if the memory is of a kind that cannot be shared. Neither words an error. The caller closes `*fd`. */

@@ -32,6 +32,13 @@ tutti_status hip_leave(struct visit visit, tutti_status status)
     return status;
 }
 
+static void run_selected(struct device *device, void (*run)(void *argument), void *argument)
+{
+    struct visit visit = hip_enter(device, true);
+    run(argument);
+    hip_leave(visit, TUTTI_OK);
+}
+
 static int count(void)
 {
     int count = 0;
@@ -128,6 +135,7 @@ const struct backend hip_backend = {
     .kind = TUTTI_BACKEND_HIP,
     .count = count,
     .open = open_device,
+    .run_selected = run_selected,
     .create = hip_create,
     .identify = hip_identify,
     .export = hip_export,
