@@ -6,6 +6,8 @@
 #include <cudaTypedefs.h>
 #include <stdbool.h>
 
+#include "device/cuda_newer.h"
+
 /* X(name, version): cu<name>, with the prototype that it has had since that CUDA version. */
 #define CUDA_DRIVER_FUNCTIONS(X)              \
     X(Init, 2000)                             \

@@ -10,6 +10,7 @@ endif()
 
 # A program finds it through LD_LIBRARY_PATH=<build>/lib/standin.
 add_library(standin_cuda SHARED cuda.c cuda_memory.c cuda_multicast.c cuda_streams.c)
+target_include_directories(standin_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(standin_cuda SYSTEM PRIVATE ${TUTTI_CUDA_INCLUDE})
 target_link_libraries(standin_cuda PRIVATE standin_core)
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1

@@ -59,7 +59,7 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute attribute, CUd
     if (check(device))
         return check(device);
     const struct standin_gpu *gpu = &standin.gpus[device];
-    const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
+    const int values[256] = {
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = standin.architecture / 10,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = standin.architecture % 10,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = standin.processors,

@@ -5,9 +5,9 @@
 DEVICE Pair peek_pair_if(bool wanted, const void *words)
 {
     Pair pair;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; mov.b64 %0, 0; mov.b64 %1, 0; @p ld.relaxed.sys.global.v2.b64 "
-                 "{%0, %1}, [%2]; }"
-                 : "=&l"(pair.low), "=&l"(pair.high)
+    asm volatile("{ .reg .pred p; .reg .b64 x, y; setp.ne.u32 p, %3, 0; mov.b64 x, 0; mov.b64 y, 0;"
+                 "@p ld.relaxed.sys.global.v2.b64 {x, y}, [%2]; mov.b64 %0, x; mov.b64 %1, y; }"
+                 : "=l"(pair.low), "=l"(pair.high)
                  : "l"(words), "r"((uint32_t)wanted)
                  : "memory");
     return pair;

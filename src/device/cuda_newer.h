@@ -1,0 +1,46 @@
+/* What Tutti uses of the driver for CUDA 12.3, for toolkits from 12.0 on whose headers lack it. */
+#ifndef TUTTI_DEVICE_CUDA_NEWER_H
+#define TUTTI_DEVICE_CUDA_NEWER_H
+
+#include <cuda.h>
+
+#if CUDA_VERSION < 12040
+#define CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED ((CUdevice_attribute)128)
+#define CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED ((CUdevice_attribute)132)
+#define CU_DEVICE_ATTRIBUTE_MPS_ENABLED ((CUdevice_attribute)133)
+#define CU_MEM_HANDLE_TYPE_FABRIC ((CUmemAllocationHandleType)8)
+#endif
+
+#if CUDA_VERSION < 12030
+typedef struct {
+    unsigned char data[64];
+} CUmemFabricHandle;
+
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+typedef CUresult (*PFN_cuGraphAddDependencies_v12030)(CUgraph, const CUgraphNode *, const CUgraphNode *,
+                                                      const CUgraphEdgeData *, size_t);
+typedef PFN_cuGraphAddDependencies_v12030 PFN_cuGraphRemoveDependencies_v12030;
+typedef CUresult (*PFN_cuStreamGetCaptureInfo_v12030)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                                                      const CUgraphNode **, const CUgraphEdgeData **, size_t *);
+typedef CUresult (*PFN_cuStreamUpdateCaptureDependencies_v12030)(CUstream, CUgraphNode *, const CUgraphEdgeData *,
+                                                                 size_t, unsigned);
+#endif
+
+#if CUDA_VERSION < 12010
+typedef struct {
+    unsigned numDevices;
+    size_t size;
+    unsigned long long handleTypes, flags;
+} CUmulticastObjectProp;
+
+typedef enum { CU_MULTICAST_GRANULARITY_MINIMUM } CUmulticastGranularity_flags;
+typedef CUresult (*PFN_cuMulticastGetGranularity_v12010)(size_t *, const CUmulticastObjectProp *,
+                                                         CUmulticastGranularity_flags);
+typedef CUresult (*PFN_cuMulticastCreate_v12010)(CUmemGenericAllocationHandle *, const CUmulticastObjectProp *);
+typedef CUresult (*PFN_cuMulticastAddDevice_v12010)(CUmemGenericAllocationHandle, CUdevice);
+typedef CUresult (*PFN_cuMulticastBindAddr_v12010)(CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t,
+                                                   unsigned long long);
+typedef CUresult (*PFN_cuMulticastUnbind_v12010)(CUmemGenericAllocationHandle, CUdevice, size_t, size_t);
+#endif
+
+#endif
