@@ -44,7 +44,8 @@ struct domain cost_shape_domain(struct domain_wishes wishes)
     const int ranks = (int)greatest(wishes.ranks, wishes.size);
     const bool shares = processor->block_teams > 1 && ranks > 1;
     struct domain domain = {.link = wishes.link, .size = wishes.size, .block_teams = processor->block_teams};
-    uint64_t usual = ranks > 1 ? processor->blocks : processor->blocks_alone;
+    uint64_t usual =
+        ranks > 1 ? greatest(processor->blocks, links[wishes.link].blocks) : (uint64_t)processor->blocks_alone;
     uint64_t room = shares ? least(wishes.max_blocks, wishes.processors) : (uint64_t)wishes.max_blocks;
     domain.max_blocks = (int)clamp(greatest(usual, wishes.min_blocks), 1, room);
     domain.min_blocks = (int)clamp(wishes.min_blocks, 1, domain.max_blocks);

@@ -57,7 +57,7 @@ const struct link links[] = {
                          .window = 16 * MIB,
                          .cache = 32 * MIB},
     [LINK_NVLINK] = {"NVLink", &gpu, 1.5, 4.0, .port_rate = 370e3, .window = 16 * MIB},
-    [LINK_XGMI] = {"xGMI", &gpu, 2.0, 5.0, .port_rate = 315e3, .window = 16 * MIB},
+    [LINK_XGMI] = {"xGMI", &gpu, 2.0, 5.0, .port_rate = 315e3, .window = 16 * MIB, .blocks = MAX_BLOCKS},
     [LINK_PCIE] = {"PCIe", &gpu, 2.5, 6.0, .port_rate = 24e3, .window = 16 * MIB},
     [LINK_PINNED] = {"pinned host memory", &gpu, 4.0, 8.0, .port_rate = 24e3, .window = 16 * MIB},
 };
