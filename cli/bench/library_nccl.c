@@ -247,6 +247,9 @@ const struct library *library_nccl(const char *path)
 #define NCCL_FIND(name, result, parameters) nccl.name = (__typeof__(nccl.name))dlsym(handle, "nccl" #name);
     NCCL_FUNCTIONS(NCCL_FIND)
 
+    /* Another library may be behind these functions, as in benchmarks/mpi_peer.c. */
+    const char *name = dlsym(handle, "tutti_peer_name");
+    library.name = name ? name : library.name;
     int version = 0;
     CALL(GetVersion, &version);
     snprintf(library.version, sizeof library.version, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);

@@ -1,6 +1,7 @@
 #include "bench/measure.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -20,6 +21,7 @@ struct trial {
     size_t *shares;
     size_t size; /* of an element */
     size_t slots, slot_bytes;
+    int iterations, launches, warm_ups;
 };
 
 static _Noreturn void give_up(const struct worker *worker, int which)
@@ -94,6 +96,18 @@ static char *output_of(const struct trial *trial, const struct rank *rank, size_
     return slot_of(trial, rank, RECV, slot) + problem_output_at(trial->problem, rank->number) * trial->size;
 }
 
+/* Launches go first, since a graph's own cost must stay a small part of its time. */
+static void taper(struct trial *trial)
+{
+    enum { FEWEST_ITERATIONS = 5 };
+    const struct options *options = trial->options;
+    const double share = options->taper ? MIN(1, (double)options->taper / (double)MAX(1, trial->slot_bytes)) : 1;
+    const double calls = share * options->iterations * MAX(1, options->graph_launches);
+    trial->launches = (int)MAX(1, calls / options->iterations);
+    trial->iterations = (int)MIN(options->iterations, MAX(FEWEST_ITERATIONS, calls));
+    trial->warm_ups = (int)ceil(share * options->warm_ups);
+}
+
 static struct trial trial_create(struct worker *worker, const struct problem *problem, int which)
 {
     const struct options *options = worker->setup->options;
@@ -110,6 +124,7 @@ static struct trial trial_create(struct worker *worker, const struct problem *pr
         .slots = problem->span ? options->max_bytes / (problem->span * size) : 1,
         .slot_bytes = problem->span * size,
     };
+    taper(&trial);
     for (int r = 0; r < options->ranks_per_thread; r++) {
         const struct rank *rank = &worker->ranks[r];
         trial.calls[r] = (struct call){
@@ -215,16 +230,16 @@ static void settle(const struct trial *trial)
 static double time_graph(const struct trial *trial)
 {
     const struct options *options = trial->options;
-    capture(trial, options->iterations, options->aggregated);
+    capture(trial, trial->iterations, options->aggregated);
     team_line_up(&trial->worker->team);
     double start = cli_now();
-    for (int i = 0; i < options->graph_launches; i++)
+    for (int i = 0; i < trial->launches; i++)
         each_graph(trial, GRAPH_LAUNCH);
     measure_wait(trial->worker, trial->which);
     double seconds = cli_now() - start;
     settle(trial);
     each_graph(trial, GRAPH_DESTROY);
-    return seconds / options->graph_launches;
+    return seconds / trial->launches;
 }
 
 static double time_calls(const struct trial *trial)
@@ -232,7 +247,7 @@ static double time_calls(const struct trial *trial)
     const struct options *options = trial->options;
     size_t slot = 0;
     double untimed = 0, start = cli_now();
-    for (int i = 0; i < options->iterations; i++) {
+    for (int i = 0; i < trial->iterations; i++) {
         slot = issue(trial, slot, options->aggregated);
         if (options->blocking == BLOCK_NEVER)
             continue;
@@ -255,8 +270,8 @@ static double time_calls(const struct trial *trial)
 static double time_once(const struct trial *trial)
 {
     const struct options *options = trial->options;
-    size_t calls = (size_t)options->iterations * (size_t)options->aggregated;
-    size_t used = MIN(trial->slots, MAX(calls, (size_t)options->warm_ups));
+    size_t calls = (size_t)trial->iterations * (size_t)options->aggregated;
+    size_t used = MIN(trial->slots, MAX(calls, (size_t)trial->warm_ups));
     for (int r = 0; r < options->ranks_per_thread; r++) {
         const struct rank *rank = &trial->worker->ranks[r];
         pattern_fill(rank->pattern, trial->worker->serial, &rank->device, slot_of(trial, rank, SEND, 0),
@@ -266,7 +281,7 @@ static double time_once(const struct trial *trial)
 
     /* Like nccl-tests, one call more than -w asks for, so that a library never connects on the clock. */
     size_t slot = 0;
-    for (int i = 0; i < options->warm_ups; i++)
+    for (int i = 0; i < trial->warm_ups; i++)
         slot = issue(trial, slot, 1);
     issue(trial, 0, 1);
     settle(trial);

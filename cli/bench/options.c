@@ -17,7 +17,7 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-enum { RANKS = FLAG_LONG_ONLY, HOSTS, ODD, VS, REPEATS, JSON, PLOT, FROM };
+enum { RANKS = FLAG_LONG_ONLY, HOSTS, ODD, TAPER, VS, REPEATS, JSON, PLOT, FROM };
 
 static const struct flag flags[] = {
     {RANKS, "ranks", "N", "start N processes"},
@@ -34,6 +34,7 @@ static const struct flag flags[] = {
     {'r', "root", "RANK", "a rank, or all (0)"},
     {'n', "iters", "N", "timed iterations (20)"},
     {'w', "warmup_iters", "N", "iterations before those (1)"},
+    {TAPER, "taper", "SIZE", "above this size, time fewer calls, in proportion"},
     {'m', "agg_iters", "N", "calls in each iteration, as one group (1)"},
     {'G', "cudagraph", "N", "capture the iterations in a graph, and time N launches of it (0)"},
     {'z', "blocking", "0..3", "after each iteration 1: wait and barrier, 2: wait, 3: wait and untimed barrier (0)"},
@@ -148,6 +149,7 @@ static void read_flag(struct options *options, const struct flag *flag)
     case RANKS:   options->processes = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES); break;
     case HOSTS:   options->hosts = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES); break;
     case ODD:     options->odd = true; break;
+    case TAPER:   options->taper = flag_bytes(flag); break;
     case PLOT:    options->plot = optarg; break;
     case FROM:    options->plot_from = optarg; break;
     case 't':     options->threads = flag_integer(flag, 1, 256); break;

@@ -24,8 +24,9 @@ struct options {
     int step_factor; /* 1 to add step_bytes instead */
 
     int iterations, warm_ups, aggregated, cycles, checks, repeats, graph_launches;
-    int timeout; /* seconds, or 0 */
-    int unalign; /* elements */
+    size_t taper; /* or 0 */
+    int timeout;  /* seconds, or 0 */
+    int unalign;  /* elements */
     bool odd;
     enum blocking blocking;
     enum statistic statistic;

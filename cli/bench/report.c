@@ -69,6 +69,7 @@ static void describe_settings(const struct report *report)
     json_put_integer(settings, "check", o->checks);
     json_put_integer(settings, "unalign", o->unalign);
     json_put_integer(settings, "local_register", o->registration);
+    json_put_integer(settings, "taper", (int64_t)o->taper);
     json_put_integer(settings, "odd", o->odd);
     json_put_integer(settings, "hosts", o->hosts);
     json_put_text(settings, "kernel_num", o->algorithm ? o->algorithm : tutti_algorithm_name(0));

@@ -148,6 +148,12 @@ class Collectives(BenchTest):
             self.assertEqual([row["count"] for row in report["results"]], counts)
             self.assert_right(report, 2)
 
+    def test_larger_sizes_get_fewer_calls(self):
+        flags = ("-t", 1, "-b", "1K", "-e", "64K", "-f", 4, "-n", 40, "-w", 8, "-c", 0, "--taper", "4K")
+        log = self.tutti("bench", *flags, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="COLL").stdout
+        calls = [len(re.findall(f"AllReduce: .* count {256 * 4**i} ", log)) // 2 for i in range(4)]
+        self.assertEqual(calls, [40 + 8 + 1, 40 + 8 + 1, 10 + 2 + 1, 5 + 1 + 1])
+
     def test_graphs_on_the_cpu_run_eagerly(self):
         report = self.bench("--ranks", 2, *SMALL, "-G", 10)
         self.assertEqual(report["settings"]["cudagraph"], 0)

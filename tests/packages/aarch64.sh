@@ -39,14 +39,18 @@ fi
 passed "built for aarch64"
 
 on_arm() {
-    quietly qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$arm/build/bin/$1" "${@:2}"
+    scratch=$(mktemp -d -p "$scratch") quietly qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu \
+        "$arm/build/bin/$1" "${@:2}"
 }
-on_arm tutti bench --ranks 3 -d all -o all -b 4100 -e 4100 -n 1 -w 0
+
+{
+    on_arm test_collectives random_calls_with_random_delays ranks=2
+    on_arm test_collectives failures ranks=3
+    on_arm tutti bench --ranks 3 -d all -o all -b 4100 -e 4100 -n 1 -w 0
+} &
+on_arm test_collectives every_plan_runs_with_both_protocols ranks=2
+on_arm test_collectives messages_of_every_type_and_size_arrive -threads
+on_arm tutti bench --ranks 2 -R 1 -m 2 -b 8 -e 1M -f 256 -n 1 -w 0
 on_arm tutti bench --ranks 4 --hosts 2 -b 8 -e 512K -f 256 -n 1 -w 0
-on_arm test_collectives sequences ranks=2
-on_arm test_collectives plans ranks=2
-on_arm test_collectives messages ranks=2
-on_arm test_collectives registered_buffers_give_the_same_bits ranks=2
-on_arm test_collectives small_calls_share_a_launch
-on_arm test_collectives failures ranks=3
+wait $!
 passed "the protocols, under qemu"
