@@ -8,6 +8,7 @@
 #   make test-packages                      check the installed forms, pip, and the oldest glibc
 #   make test-verbs                         run the collectives over soft RoCE, in qemu
 #   make test-aarch64                       cross-compile the host's code, and run the protocols' tests under qemu
+#   make compare NCCL=.../libnccl.so.2 NCCL_TESTS=.../build   measure beside the peers, for docs/performance.md
 #   make lint
 #   make clean
 #
@@ -21,7 +22,7 @@ empty :=
 list = $(if $($1),'-DTUTTI_$1=$(subst $(empty) $(empty),;,$(strip $($1)))')
 archs := $(call list,CUDA_ARCHS) $(call list,HIP_ARCHS)
 
-.PHONY: all configure bench test clients install test-packages test-verbs test-aarch64 lint clean
+.PHONY: all configure bench test clients install test-packages test-verbs test-aarch64 compare lint clean
 
 all: configure
 	@cmake --build $(BUILD)
@@ -60,6 +61,12 @@ test-verbs: configure
 test-aarch64:
 	@scripts/install-packages build
 	tests/packages/aarch64.sh $(BUILD) || [ $$? = 77 ]
+
+compare: configure
+	@cmake --build $(BUILD) --target product
+	tests/support/share_gpu.sh benchmarks/compare.py $(BUILD)/compare --build $(BUILD) \
+	    $(if $(NCCL),--nccl "$(NCCL)") $(if $(NCCL_TESTS),--nccl-tests "$(NCCL_TESTS)") $(if $(RUNS),'$(RUNS)')
+	benchmarks/tables.py $(BUILD)/compare docs/performance.md --build $(BUILD)
 
 lint: configure
 	@scripts/install-packages lint
