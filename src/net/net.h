@@ -48,7 +48,7 @@ struct net_traits {
 };
 
 /* Takes the transport that NCCL_NET names, or else the first that has an adapter: a plugin, verbs, TCP. */
-tutti_status net_open(const struct net_options *options, struct net **net, struct net_card *card);
+tutti_status net_open(const struct net_options *options, struct net **opened, struct net_card *card);
 
 /* Puts that are done still arrive; the others may not. Over a plugin it gives the peers about 50 ms to end their links.
  * NULL is allowed. */
@@ -68,10 +68,10 @@ enum net_memory { NET_HOST, NET_DEVICE };
 
 /* The owner picks the number, and peers need nothing else to put there. A number serves once in an endpoint's life. A
  * put that finds no such region, or does not fit it, writes nothing and fails the link. */
-tutti_status net_register(struct net *net, uint32_t region, void *address, size_t bytes, enum net_memory memory);
+tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory);
 
 /* Afterwards the memory is not touched. A link that is in the middle of a put from or to it fails. */
-void net_deregister(struct net *net, uint32_t region);
+void net_deregister(struct net *net, uint32_t number);
 
 /* ---- Puts ---- */
 
