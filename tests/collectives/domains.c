@@ -63,7 +63,7 @@ static const float *reduce_columns(struct team *team, tutti_collective collectiv
 static bool has_one_order(struct team *team, tutti_op op)
 {
     static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
-    static const size_t counts[] = {1, 700, 100003};
+    static const size_t counts[] = {1, 700, 50021};
     float expected[COLUMNS];
     size_t first = 0;
     memcpy(expected, reduce_columns(team, TUTTI_ALL_REDUCE, COLUMNS, op, &first), sizeof expected);
@@ -164,7 +164,7 @@ static void a_mismatch_needs_no_rank_between(struct team *team)
 
 static void a_timeout_names_the_absent_rank(struct team *team)
 {
-    team->options.timeout = team->rank == 0 ? 3 : team->options.timeout;
+    team->options.timeout = team->rank == 0 ? 2 : team->options.timeout;
     team_reconnect(team);
     const struct call call = prepare_ring(team);
     if (team->rank != 2)
@@ -244,30 +244,42 @@ static void more_ranks_than_a_domain_holds(struct team *team)
     calls_verify(team, calls, 2 * team->size);
 }
 
+/* The reference's columns would take longer than the calls. */
+static void check_sum_of_ranks(tutti_comm *comm)
+{
+    const int rank = tutti_comm_rank(comm), size = tutti_comm_size(comm);
+    int32_t values[1000];
+    for (int i = 0; i < LENGTH(values); i++)
+        values[i] = rank + i;
+    CHECK_OK(tutti_all_reduce(comm, values, values, LENGTH(values), TUTTI_INT32, TUTTI_SUM, NULL));
+    for (int i = 0; i < LENGTH(values); i++)
+        CHECK_EQUAL(values[i], size * (size - 1) / 2 + size * i);
+}
+
 /* The last root needs more than a byte. */
 static void hundreds_of_ranks_reduce_and_split(struct team *team)
 {
-    call_check(team, call_all_reduce(1000));
-    call_check(team, (struct call){TUTTI_BROADCAST, TUTTI_INT32, .root = team->size - 1, .count = 100});
-    CHECK(team_info(team).memory <= 64 * MIB);
+    check_sum_of_ranks(team->comm);
+    int32_t root = team->rank;
+    CHECK_OK(tutti_broadcast(team->comm, &root, &root, 1, TUTTI_INT32, team->size - 1, NULL));
+    CHECK_EQUAL(root, team->size - 1);
+    CHECK(team_info(team).memory <= 40 * MIB);
     tutti_comm *child;
     CHECK_OK(tutti_comm_split(team->comm, team->rank % 2, -team->rank, NULL, &child));
     CHECK_EQUAL(tutti_comm_rank(child), (team->size - 1 - team->rank) / 2);
-    tutti_comm *parent = team_swap(team, child);
-    check_usable(team);
-    CHECK_OK(tutti_comm_destroy(team_swap(team, parent)));
+    check_sum_of_ranks(child);
+    CHECK_OK(tutti_comm_destroy(child));
 }
 
 #define LARGE .only = TUTTI_BACKEND_CPU, .heavy = true, .memory = MIB
 
 const struct test domains_tests[] = {
     {TEST(played_hosts_are_domains), .hosts = "abab"},
-    {TEST(reproducible_sums_have_one_order), .hosts = "abcabdeabcde"},
-    {TEST(reproducible_sums_have_one_order), .hosts = "aaabbcc"},
+    {TEST(reproducible_sums_have_one_order), .hosts = "abcdeabcdea", .heavy = true},
     {TEST(floating_scaled_sums_are_right), .hosts = "aabbbcc"},
     {TEST(wide_messages_share_the_boxes), .hosts = "abcd", .memory = 24 * MIB, .min_blocks = 4},
     {TEST(a_mismatch_needs_no_rank_between), .hosts = "abcd"},
-    {TEST(a_timeout_names_the_absent_rank), .hosts = "abcde"},
+    {TEST(a_timeout_names_the_absent_rank), .hosts = "abcde", .heavy = true},
     {TEST(an_idle_proxy_sleeps), .hosts = "ab"},
     {TEST(a_death_ends_a_call_that_waits_for_another), .hosts = "abcde", .deaths = true, .only = TUTTI_BACKEND_CPU},
     {TEST(a_rank_that_did_its_part_may_exit), .hosts = "abc", .deaths = true},

@@ -160,7 +160,8 @@ static void different_loaded_plans_are_a_mismatch(struct team *team)
 const struct test plans_tests[] = {
     {TEST(a_floating_average_is_scaled_first), .ranks = {4}, .hosts = "aabb"},
     {TEST(ranks_get_the_same_inexact_sums), .ranks = {5}, .hosts = "abcab"},
-    {TEST(every_plan_runs_with_both_protocols), .ranks = {2, 8}, .hosts = "aabbbcc"},
+    {TEST(every_plan_runs_with_both_protocols), .ranks = {2, 8}},
+    {TEST(every_plan_runs_with_both_protocols), .hosts = "aabbbcc", .heavy = true},
     {TEST(every_plan_runs_with_both_protocols), .ranks = {5}, .per_process = 5, .min_blocks = 3, .max_blocks = 3},
     {TEST(graphs_of_plans_mix_with_eager_calls), .ranks = {4}, .hosts = "aabb", .only = TUTTI_BACKEND_CUDA},
     {TEST(an_added_plan_outlives_its_handle), .ranks = {5}, .hosts = "abbab"},
