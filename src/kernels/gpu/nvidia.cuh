@@ -13,11 +13,11 @@ DEVICE Pair peek_pair_if(bool wanted, const void *words)
     return pair;
 }
 
-#define IF_WANTED(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " #operand ", 0; @p " instruction "; }"
+#define IF_WANTED(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " operand ", 0; @p " instruction "; }"
 
 DEVICE void refresh_pair_if(uint32_t wanted, const void *words, Pair &pair)
 {
-    asm volatile(IF_WANTED(% 3, "ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]")
+    asm volatile(IF_WANTED("%3", "ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]")
                  : "+l"(pair.low), "+l"(pair.high)
                  : "l"(words), "r"(wanted)
                  : "memory");
@@ -25,7 +25,7 @@ DEVICE void refresh_pair_if(uint32_t wanted, const void *words, Pair &pair)
 
 DEVICE void post_pair_if(uint32_t wanted, void *words, Pair pair)
 {
-    asm volatile(IF_WANTED(% 3, "st.relaxed.sys.global.v2.b64 [%0], {%1, %2}")::"l"(words), "l"(pair.low),
+    asm volatile(IF_WANTED("%3", "st.relaxed.sys.global.v2.b64 [%0], {%1, %2}")::"l"(words), "l"(pair.low),
                  "l"(pair.high), "r"(wanted)
                  : "memory");
 }
@@ -33,25 +33,25 @@ DEVICE void post_pair_if(uint32_t wanted, void *words, Pair pair)
 DEVICE uint64_t load_word_if(uint32_t wanted, const char *from)
 {
     uint64_t word = 0;
-    asm volatile(IF_WANTED(% 2, "ld.global.b64 %0, [%1]") : "+l"(word) : "l"(from), "r"(wanted));
+    asm volatile(IF_WANTED("%2", "ld.global.b64 %0, [%1]") : "+l"(word) : "l"(from), "r"(wanted));
     return word;
 }
 
 DEVICE uint32_t load_half_if(uint32_t wanted, const char *from)
 {
     uint32_t half = 0;
-    asm volatile(IF_WANTED(% 2, "ld.global.b32 %0, [%1]") : "+r"(half) : "l"(from), "r"(wanted));
+    asm volatile(IF_WANTED("%2", "ld.global.b32 %0, [%1]") : "+r"(half) : "l"(from), "r"(wanted));
     return half;
 }
 
 DEVICE void store_word_if(uint32_t wanted, char *to, uint64_t word)
 {
-    asm volatile(IF_WANTED(% 2, "st.global.b64 [%0], %1")::"l"(to), "l"(word), "r"(wanted));
+    asm volatile(IF_WANTED("%2", "st.global.b64 [%0], %1")::"l"(to), "l"(word), "r"(wanted));
 }
 
 DEVICE void store_half_if(uint32_t wanted, char *to, uint32_t half)
 {
-    asm volatile(IF_WANTED(% 2, "st.global.b32 [%0], %1")::"l"(to), "r"(half), "r"(wanted));
+    asm volatile(IF_WANTED("%2", "st.global.b32 [%0], %1")::"l"(to), "r"(half), "r"(wanted));
 }
 
 DEVICE uint64_t load_word(const char *from)
