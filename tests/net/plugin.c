@@ -4,6 +4,7 @@
  *
  * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
  * accepts, `tidy` allows no close under a request, and `orders` needs no flush. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,7 +17,7 @@
 
 #include "net/plugin_abi.h"
 
-enum { DEVICES = 4, MAX_BYTES = 200000, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, WARN = 2 };
+enum { DEVICES = 4, MAX_BYTES = 200000, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, WARN = 2, NON_BLOCKING = 1 };
 
 #define REQUIRE(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "plugin.c:%d: false: %s\n", __LINE__, #condition), abort()))
@@ -190,7 +191,6 @@ static int pin(void *comm, void *data, size_t bytes, int memory, void **made)
     return 0;
 }
 
-/* The tests' dma-bufs are files of the pages' size. */
 static int pin_dma_buf(void *comm, void *data, size_t bytes, int memory, uint64_t offset, int fd, void **made)
 {
     REQUIRE(memory == ABI_GPU && (uintptr_t)data % 4096 == 0 && lseek(fd, 0, SEEK_END) >= (off_t)(offset + bytes));
@@ -207,6 +207,24 @@ static int unpin(void *comm, void *opaque)
 }
 
 /* ---- Transfers ---- */
+
+/* In place of an adapter's DMA. With no driver in the process, host memory plays the GPU's. */
+static void copy_for_gpu(void *to, const void *from, size_t bytes)
+{
+    static _Thread_local int (*copy)(void *, const void *, size_t, void *), (*await)(void *);
+    static _Thread_local void *stream;
+    void *driver = stream ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (driver) {
+        int (*find)(const char *, void *, int, uint64_t, void *) = dlsym(driver, "cuGetProcAddress_v2");
+        int (*create)(void **, unsigned) = NULL;
+        REQUIRE(!find("cuStreamCreate", &create, 2000, 0, NULL) && !find("cuMemcpyAsync", &copy, 4000, 0, NULL) &&
+                !find("cuStreamSynchronize", &await, 2000, 0, NULL) && !create(&stream, NON_BLOCKING));
+    }
+    if (stream)
+        REQUIRE(!copy(to, from, bytes, stream) && !await(stream));
+    else
+        memcpy(to, from, bytes);
+}
 
 static struct request *make_request(struct comm *comm, char *data, size_t bytes, struct pin *pin)
 {
@@ -228,8 +246,10 @@ static int post(struct comm *comm, bool sends, void *data, size_t bytes, struct 
     if (delays())
         return 0;
     struct request *request = make_request(comm, data, bytes, pin), **end = &comm->queue;
-    if (!sends && pin->memory == ABI_GPU && !is("orders"))
+    if (pin->memory == ABI_GPU)
         request->hidden = malloc(bytes);
+    if (request->hidden && sends)
+        copy_for_gpu(request->hidden, data, bytes);
     while (*end)
         end = &(*end)->next;
     *made = *end = request;
@@ -289,9 +309,10 @@ static int test(void *opaque, int *done, int *bytes)
         comm->all[i] = comm->all[i] == request ? NULL : comm->all[i];
     comm->requests--;
     request->pin->users--;
-    if (request->flushes)
-        memcpy(request->data, request->hidden, request->bytes);
-    if (request->hidden && !request->flushes) {
+    const bool withholds = request->hidden && !comm->sends && !request->flushes && !is("orders");
+    if (request->hidden && !comm->sends && !withholds)
+        copy_for_gpu(request->data, request->hidden, request->bytes);
+    if (withholds) {
         REQUIRE(!comm->unflushed);
         comm->unflushed = request;
     } else {
