@@ -211,7 +211,8 @@ struct net_nearness paths_nearness(void *comm, const char *adapter, const char *
 {
     const struct paths *paths = &((tutti_comm *)comm)->paths;
     const int node = paths->gpu < 0 ? -1 : topo_find_adapter(paths->topo, adapter, pci_path);
-    const int link = node < 0 ? TUTTI_TOPO_NETWORK : (int)topo_path(paths->topo, paths->gpu, node).link;
+    /* One with no place on the bus, as in a virtual machine, is as far as can be within a host. */
+    const int link = node < 0 ? TUTTI_TOPO_CROSS_NUMA : (int)topo_path(paths->topo, paths->gpu, node).link;
     return (struct net_nearness){
         .distance = node >= 0 && topo_is_for_management(paths->topo, node) ? TUTTI_TOPO_NETWORK + link : link,
         .gpu_direct = ((tutti_comm *)comm)->device->rdma && link <= read_level(SETTING_GDR_LEVEL, TUTTI_TOPO_PCIE_TREE),
