@@ -31,3 +31,10 @@ set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugin
 
 add_test(NAME net.plugin_collectives COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds)
 set_tests_properties(net.plugin_collectives PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;${awkward}")
+
+# The stand-in driver's GPUs crash a thread that touches their memory, so this shows that only the plugin does.
+if(HAVE_CUDA)
+    set(stand_in LD_LIBRARY_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin TUTTI_DEVICE=cuda TEST_TIMEOUT=60)
+    add_test(NAME net.gpu_direct COMMAND test_collectives hosts=aab -resources -groups)
+    set_tests_properties(net.gpu_direct PROPERTIES ENVIRONMENT "${stand_in};${awkward};NCCL_NET_GDR_LEVEL=SYS")
+endif()
