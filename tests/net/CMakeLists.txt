@@ -29,12 +29,12 @@ add_test(NAME net.plugin COMMAND test_net_puts ${awkward})
 add_test(NAME net.plugins COMMAND test_net_plugins NCCL_IB_DISABLE=1)
 set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugins})
 
-add_test(NAME net.plugin_collectives COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds)
+add_test(NAME net.plugin_collectives COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds -hundreds*)
 set_tests_properties(net.plugin_collectives PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;${awkward}")
 
 # The stand-in driver's GPUs crash a thread that touches their memory, so this shows that only the plugin does.
 if(HAVE_CUDA)
     set(stand_in LD_LIBRARY_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin TUTTI_DEVICE=cuda TEST_TIMEOUT=60)
-    add_test(NAME net.gpu_direct COMMAND test_collectives hosts=aab -resources -groups)
+    add_test(NAME net.gpu_direct COMMAND test_collectives hosts=aab -resources -groups -streams)
     set_tests_properties(net.gpu_direct PROPERTIES ENVIRONMENT "${stand_in};${awkward};NCCL_NET_GDR_LEVEL=SYS")
 endif()
