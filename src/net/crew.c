@@ -87,6 +87,8 @@ static void *work(void *argument)
 {
     struct hand *hand = argument;
     uint64_t last_moved = 0;
+    const char *text = getenv("TUTTI_TEST_LINGER");
+    const uint64_t linger = text ? strtoull(text, NULL, 10) * MICROSECOND : LINGER;
     pthread_mutex_lock(&hand->lock);
     while (!hand->dismissed) {
         bool moved = false;
@@ -95,7 +97,7 @@ static void *work(void *argument)
             moved |= serve(hand, lane);
         if (moved)
             last_moved = clock_now();
-        const bool sleeps = hand->asleep = !moved && !hand->has_news && clock_now() - last_moved > LINGER;
+        const bool sleeps = hand->asleep = !moved && !hand->has_news && clock_now() - last_moved > linger;
         pthread_mutex_unlock(&hand->lock);
         struct epoll_event events[MAX_LANES];
         if (sleeps)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/epoll.h>
@@ -215,6 +216,10 @@ static tutti_status open_tcp(struct net *net, const char *wanted, char absence[A
     net->lane_from = 256 * KIB;
     net->least_piece = 128 * KIB;
     net->most_piece = 4 * MIB;
+    if (getenv("TUTTI_TEST_LANE_FROM")) {
+        net->lane_from = strtoull(getenv("TUTTI_TEST_LANE_FROM"), NULL, 10) * KIB;
+        net->least_piece = net->lane_from / 2;
+    }
     snprintf(net->network, sizeof net->network, "Socket");
     net->traits.kind = NET_TCP;
     snprintf(net->traits.name, sizeof net->traits.name, "TCP");
