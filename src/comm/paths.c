@@ -29,7 +29,8 @@ static struct path_card write_card(const tutti_comm *comm)
                              .channels = device->channels,
                              .asks_for_survey = setting_text(SETTING_TOPO_FILE) ||
                                                 setting_text(SETTING_TOPO_DUMP_FILE) || setting_text(SETTING_P2P_LEVEL),
-                             .insists_on_fabric = setting_integer(SETTING_MNNVL_ENABLE) == 1,
+                             .insists_on_fabric =
+                                 device->backend->create_on_fabric && setting_integer(SETTING_MNNVL_ENABLE) == 1,
                              .open_paths = open_paths(comm)};
     memcpy(card.uuid, device->uuid, sizeof card.uuid);
     return card;
