@@ -29,6 +29,16 @@ DEVICE void store_half(char *to, uint32_t half)
     *(GLOBAL uint32_t *)to = half;
 }
 
+DEVICE uint32_t load_half_streaming(const char *from)
+{
+    return __builtin_nontemporal_load((const GLOBAL uint32_t *)from);
+}
+
+DEVICE void store_half_streaming(char *to, uint32_t half)
+{
+    __builtin_nontemporal_store(half, (GLOBAL uint32_t *)to);
+}
+
 DEVICE void refresh_pair_if(uint32_t wanted, const void *words, Pair &pair)
 {
     if (wanted)

@@ -73,6 +73,18 @@ DEVICE void store_half(char *to, uint32_t half)
     asm volatile("st.global.b32 [%0], %1;" ::"l"(to), "r"(half));
 }
 
+DEVICE uint32_t load_half_streaming(const char *from)
+{
+    uint32_t half;
+    asm volatile("ld.global.cs.b32 %0, [%1];" : "=r"(half) : "l"(from));
+    return half;
+}
+
+DEVICE void store_half_streaming(char *to, uint32_t half)
+{
+    asm volatile("st.global.cs.b32 [%0], %1;" ::"l"(to), "r"(half));
+}
+
 DEVICE void store_word(char *to, uint64_t word)
 {
     asm volatile("st.global.b64 [%0], %1;" ::"l"(to), "l"(word));

@@ -78,6 +78,7 @@ DEVICE bool move_column(const struct quick_work *work, char *const *heaps, struc
 {
     uint64_t words[WIDTH][1];
     const uint32_t present = load_column<manner>(work, at, words);
+    await_loads();
     /* Slices are cut short only where there are two hops. The first brings this rank's, and the second sends it on. */
     const uint32_t own = manner == HASTY_REGULAR || has(present, call.context->rank) ? UINT32_MAX : 0,
                    flag = packet_flag(call.sequence);

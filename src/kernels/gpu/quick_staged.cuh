@@ -81,6 +81,7 @@ DEVICE void sweep_vectors(const struct quick_staged_arguments *arguments, const 
                 word[0] = pair.low;
                 word[1] = pair.high;
             });
+        await_loads();
         if (stage.blend)
 #pragma unroll
             for (uint32_t u = 0; u < UNROLL; u++)
@@ -118,10 +119,10 @@ DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const st
                         visit(first + part * APART, parts[i][part]);
             }
         };
-        auto store = [](char *to, uint32_t part) { store_half(to, part); };
         each(
             stage.loads | stage.awaits, [&](auto &column, int i) { return column.source(stage.loads, i); },
-            [](const char *from, uint32_t &part) { part = load_half(from); });
+            [](const char *from, uint32_t &part) { part = load_half_streaming(from); });
+        await_loads();
         if (stage.blend) {
 #pragma unroll
             for (int part = 0; part < PARTS; part += 2) {
@@ -136,9 +137,13 @@ DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const st
             }
         }
         if (stage.sends)
-            each(stage.sends, [](auto &column, int i) { return column.box(i); }, store);
+            each(
+                stage.sends, [](auto &column, int i) { return column.box(i); },
+                [](char *to, uint32_t part) { store_half(to, part); });
         if (stage.stores)
-            each(stage.stores, [](auto &column, int i) { return column.slice(i); }, store);
+            each(
+                stage.stores, [](auto &column, int i) { return column.slice(i); },
+                [](char *to, uint32_t part) { store_half_streaming(to, part); });
     }
 }
 

@@ -78,6 +78,10 @@ DEVICE uint32_t load_half(const char *from);
 DEVICE void store_word(char *to, uint64_t word);
 DEVICE void store_half(char *to, uint32_t half);
 
+/* The same, for data that is used once. */
+DEVICE uint32_t load_half_streaming(const char *from);
+DEVICE void store_half_streaming(char *to, uint32_t half);
+
 /* Unlike a return, it is not merged with the kernel's other ends, which may lie far away. */
 DEVICE void end_thread(void);
 
