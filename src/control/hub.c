@@ -177,7 +177,11 @@ static bool admit(struct hub *hub)
         return false;
     struct remark hello = {0};
     int rank = message.opening.sender;
-    if (judge_hello(hub, &message, &hello))
+    bool is_hello = judge_hello(hub, &message, &hello);
+    /* First, because a rank whose hub dies without a word looks for another, and must not be on a roster by then. */
+    if (hub->verdict == TUTTI_OK)
+        meeting_say(hub->meeting, connection, REMARK_WELCOME, TUTTI_OK, NULL, 0);
+    if (is_hello)
         uplink_report(&hub->uplink, rank, hello.size, &hello.entry, is_twin(&hello));
     if (hub->verdict != TUTTI_OK) {
         hub->arrived += !is_twin(&hello);
@@ -193,7 +197,6 @@ static bool admit(struct hub *hub)
     hub->seats[hub->seat_count++] =
         (struct seat){rank, connection, .process = process_watch(hub->joiner->self.process, hello.entry.process)};
     hub->roster->entries[rank] = hello.entry;
-    meeting_say(hub->meeting, connection, REMARK_WELCOME, TUTTI_OK, NULL, 0);
     return true;
 }
 
