@@ -72,8 +72,8 @@ static int reserve_port(int *port)
     return fd;
 }
 
-/* Sets MASTER_PORT. Across hosts, rank 0 listens 1000 above it: returns that reservation, or -1. */
-static int choose_port(int hosts)
+/* Sets MASTER_PORT. Across hosts, rank 0 listens 1000 above it: returns that reservation. */
+static int choose_port(void)
 {
     for (int tries = 0; tries < 100; tries++) {
         int port = 0, fd = reserve_port(&port), above = port + 1000;
@@ -81,8 +81,8 @@ static int choose_port(int hosts)
             break;
         close(fd);
         cli_setenv("MASTER_PORT", "%d", port);
-        fd = hosts > 1 && above <= UINT16_MAX ? reserve_port(&above) : -1;
-        if (hosts == 1 || fd >= 0)
+        fd = above <= UINT16_MAX ? reserve_port(&above) : -1;
+        if (fd >= 0)
             return fd;
     }
     cli_die(EXIT_FAILURE, "cannot find a free port on 127.0.0.1: %m");
@@ -243,7 +243,7 @@ int launch_run(const struct launch *launch)
     if (launch->hosts > launch->processes)
         cli_die(EXIT_USAGE, "--hosts is %d, but there are only %d processes", launch->hosts, launch->processes);
     set_job_variables(launch->processes, host_count(launch));
-    int reservation = choose_port(host_count(launch));
+    int reservation = choose_port();
     if (launch->shared_gpus && !mps_in_use()) {
         char folder[MPS_FOLDER_BYTES];
         mps_start(folder);
@@ -265,10 +265,10 @@ int launch_run(const struct launch *launch)
     pid_t self = getpid();
     while (job.started < launch->processes && job.status == 0) {
         pid_t pid = fork();
-        if (pid == 0 && reservation >= 0)
+        if (pid == 0) {
             close(reservation);
-        if (pid == 0)
             become_rank(launch, job.started, self, &before);
+        }
         if (pid > 0) {
             ranks[job.started++] = (struct rank){.pid = pid, .running = true, .group_alive = true};
         } else {
@@ -278,7 +278,6 @@ int launch_run(const struct launch *launch)
     }
     supervise(&job, &signals);
     mps_stop();
-    if (reservation >= 0)
-        close(reservation);
+    close(reservation);
     return job.status || job.any_success ? job.status : job.spared;
 }

@@ -1,9 +1,11 @@
 /* The TCP connections of a control that spans hosts. Unless both ends have retired it, a link's end is news. */
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include "control/state.h"
 
@@ -11,6 +13,14 @@
 
 /* Links that carry only mail are retired when they have been idle for this long, or are this many. */
 enum { IDLE_TICKS = 20, MOST_MAIL_LINKS = 64 };
+
+/* Most links are idle for hours, and firewalls forget such connections. */
+static void keep_alive(int connection)
+{
+    setsockopt(connection, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(connection, IPPROTO_TCP, TCP_KEEPIDLE, &(int){120}, sizeof(int));
+    setsockopt(connection, IPPROTO_TCP, TCP_KEEPINTVL, &(int){120}, sizeof(int));
+}
 
 static struct link *add_link(struct control *control, int peer, int connection)
 {
@@ -128,6 +138,7 @@ static void step_dial(struct control *control, struct link *link)
         return;
     bool is_here = control->roster->entries[link->peer].machine == control->roster->entries[control->rank].machine;
     if (result == SOCK_OK) {
+        keep_alive(link->line.connection);
         tcp_dial_end(link->dial);
         link->dial = NULL;
     } else if (result == SOCK_CLOSED && (is_here || !tcp_dial_stayed_home(link->dial))) {

@@ -4,7 +4,9 @@ target_link_libraries(test_control_support PUBLIC control test_capture)
 foreach(name door hosts join launch mail tcp watch)
     add_executable(test_control_${name} test_${name}.c)
     target_link_libraries(test_control_${name} PRIVATE test_control_support)
-    add_test(NAME control.${name} COMMAND test_control_${name})
+    if(NOT name STREQUAL "hosts") # which is a part of the test `faults`
+        add_test(NAME control.${name} COMMAND test_control_${name})
+    endif()
 endforeach()
 
 # These let a rank play another release, and a process in another PID namespace.

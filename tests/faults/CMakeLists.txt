@@ -6,12 +6,22 @@ foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap me
                  pthread_create socket bind listen accept4 connect getsockopt sendmsg recvmsg stat syscall)
     target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
-add_test(NAME faults COMMAND test_faults)
 
 add_executable(test_survival survival.c arguments.c call.c rig.c soak.c usage.c)
 target_compile_definitions(test_survival PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_survival PRIVATE comm test_support)
 add_backend_test(survival test_survival)
+set_tests_properties(survival.cpu PROPERTIES DISABLED ON) # it runs among these:
+
+set(commands $<TARGET_FILE:test_faults> -*hosts* -- $<TARGET_FILE:test_faults> *hosts* -- $<TARGET_FILE:test_survival>
+             -- $<TARGET_FILE:test_control_hosts>)
+# Open MPI and PMIx are not built with the sanitizers, which would report on them.
+if(NOT TUTTI_SANITIZE)
+    find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+    list(APPEND commands -- ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/tests/hosts/test_cluster.py)
+endif()
+add_test(NAME faults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/side_by_side.sh ${commands})
+set_tests_properties(faults PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;TUTTI_BUILD=${PROJECT_BINARY_DIR}")
 
 add_executable(example_survive ${PROJECT_SOURCE_DIR}/examples/survive.c)
 target_link_libraries(example_survive PRIVATE tutti)

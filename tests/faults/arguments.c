@@ -15,6 +15,8 @@ void read_arguments(int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         if (strcmp(argv[i], "--full") == 0)
             run_in_full = true;
+        else if (argv[i][0] == '-')
+            cmocka_set_skip_filter(argv[i] + 1);
         else
             cmocka_set_test_filter(argv[i]);
     }

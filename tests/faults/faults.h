@@ -9,7 +9,7 @@
 #include "support/ranks.h"
 #include "tutti.h"
 
-/* Reads --full, a pattern for the tests' names, and $TEST_SEED. */
+/* Reads --full, a pattern for the tests' names (after `-`, of those to leave out), and $TEST_SEED. */
 void read_arguments(int argc, char **argv);
 extern bool run_in_full;
 extern uint64_t first_seed;

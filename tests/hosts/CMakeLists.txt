@@ -1,3 +1,5 @@
+# Programs for launchers. test_cluster.py runs them, as a part of the test `faults`.
+
 # It has its own stand-in for ranks.c, so the linker takes only the back ends from test_support.
 get_target_property(sources test_collectives SOURCES)
 list(FILTER sources INCLUDE REGEX "^(team|call|reference|sweeps|messages|groups|sequences|communicators|streams)\\.c$")
@@ -11,15 +13,8 @@ foreach(name endure scale)
     target_link_libraries(${name} PRIVATE tutti)
 endforeach()
 
-# Open MPI and PMIx are not built with the sanitizers, which would report on them.
-if(TUTTI_SANITIZE)
-    return()
-endif()
 find_package(MPI QUIET COMPONENTS C)
-if(MPI_C_FOUND)
+if(MPI_C_FOUND AND NOT TUTTI_SANITIZE)
     add_executable(beside_mpi beside_mpi.c)
     target_link_libraries(beside_mpi PRIVATE tutti MPI::MPI_C)
 endif()
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-add_test(NAME hosts COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_cluster.py)
-set_tests_properties(hosts PROPERTIES ENVIRONMENT TUTTI_BUILD=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77)
