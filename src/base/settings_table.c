@@ -238,12 +238,21 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .help = "With `NCCL_NVLS_ENABLE=1`, 1 plays the switch with plain loads and stores, on any device. It is "
                     "slow, and is for tests.",
         },
+    [SETTING_CLIQUE_ID] =
+        {
+            .name = "NCCL_MNNVL_CLIQUE_ID",
+            .kind = KIND_INTEGER,
+            .fallback = "-1",
+            .max = 4294967295,
+            .help = "Stands in for the clique id of the process's GPUs, to split or to join the cliques of a cluster.",
+        },
     [SETTING_GDR_LEVEL] =
         {
             .name = "NCCL_NET_GDR_LEVEL",
             .fallback = "PXB",
             .accepted = "LOC, NVL, PIX, PXB, PHB, SYS, or 0 to 5",
-            .help = "An adapter addresses a GPU's memory only if they are no farther apart than this.",
+            .help = "An adapter addresses a GPU's memory only if they are no farther apart than this. Unset, it is PHB "
+                    "for a GPU on C2C, as beside Grace.",
         },
     [SETTING_IGNORE_AFFINITY] =
         {

@@ -34,10 +34,15 @@ static int read_level(enum setting setting, int usual)
     return usual;
 }
 
+/* Of a node's "UUID.7", or 0 for none. */
 static uint64_t hash_clique(const char *text)
 {
-    uint64_t hash = 0;
-    for (; *text; text++)
+    const char *dot = strrchr(text, '.');
+    if (!dot)
+        return 0;
+    const int64_t wish = setting_integer(SETTING_CLIQUE_ID);
+    uint64_t hash = wish >= 0 ? (uint64_t)wish : strtoull(dot + 1, NULL, 10);
+    for (hash <<= 8; text < dot; text++)
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
     return hash;
 }
@@ -213,9 +218,11 @@ struct net_nearness paths_nearness(void *comm, const char *adapter, const char *
     const int node = paths->gpu < 0 ? -1 : topo_find_adapter(paths->topo, adapter, pci_path);
     /* One with no place on the bus, as in a virtual machine, is as far as can be within a host. */
     const int link = node < 0 ? TUTTI_TOPO_CROSS_NUMA : (int)topo_path(paths->topo, paths->gpu, node).link;
+    const int usual =
+        node >= 0 && topo_is_on_c2c(paths->topo, paths->gpu) ? TUTTI_TOPO_HOST_BRIDGE : TUTTI_TOPO_PCIE_TREE;
     return (struct net_nearness){
         .distance = node >= 0 && topo_is_for_management(paths->topo, node) ? TUTTI_TOPO_NETWORK + link : link,
-        .gpu_direct = ((tutti_comm *)comm)->device->rdma && link <= read_level(SETTING_GDR_LEVEL, TUTTI_TOPO_PCIE_TREE),
+        .gpu_direct = ((tutti_comm *)comm)->device->rdma && link <= read_level(SETTING_GDR_LEVEL, usual),
     };
 }
 

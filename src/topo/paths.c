@@ -196,6 +196,11 @@ static double likely_rate(const tutti_topo_node *adapter)
     return *adapter->name && adapter->speed <= 0 ? 1.25 : topo_adapter_rate(adapter);
 }
 
+bool topo_is_on_c2c(const tutti_topo *topo, int gpu)
+{
+    return tree_child(topo->wiring[gpu].element, TAG_C2C);
+}
+
 bool topo_is_for_management(const tutti_topo *topo, int adapter)
 {
     const tutti_topo_node *node = &topo->nodes[adapter];

@@ -39,6 +39,9 @@ int topo_find_adapter(const tutti_topo *topo, const char *name, const char *sysf
 /* Whether it is so much slower than its host's fastest that it is taken to be for management. */
 bool topo_is_for_management(const tutti_topo *topo, int adapter);
 
+/* Whether a GPU reaches its CPU, and so that CPU's adapters, over C2C and not PCIe. */
+bool topo_is_on_c2c(const tutti_topo *topo, int gpu);
+
 /* Describes GPUs, which come host by host, as a domain, and reorders them as its ring. False if memory ran out. */
 bool topo_describe(const tutti_topo *topo, int *gpus, int count, tutti_topo_domain *described);
 

@@ -289,7 +289,7 @@ static const char ring_of_four[] =
     "<system version='1'><cpu numaid='0' affinity='1'>"
     PCI(01, GPU(10, NVLINK(12)) GPU(11, NVLINK(13)) NIC(20, "fast0", 160000))
     "</cpu><cpu numaid='1' affinity='2'>"
-    PCI(02, GPU(12, NVLINK(11)) GPU(13, NVLINK(10)) NIC(21, "slow", 10000)) NIC(22, "fast1", 160000)
+    PCI(02, GPU(12, NVLINK(11)) GPU(13, NVLINK(10) "<c2c count='1' bw='24000'/>") NIC(21, "slow", 10000)) NIC(22, "fast1", 160000)
     "</cpu></system>";
 // clang-format on
 
@@ -321,7 +321,7 @@ static void check_ring_of_four(tutti_comm *comm)
     CHECK_EQUAL(first.distance < second.distance, rank_self() < 2);
     CHECK(slow.distance > first.distance && slow.distance > second.distance);
     CHECK_EQUAL(first.gpu_direct, rank_self() < 2);
-    CHECK_EQUAL(second.gpu_direct, rank_self() >= 2 && getenv("NCCL_NET_GDR_LEVEL"));
+    CHECK_EQUAL(second.gpu_direct, rank_self() == 3 || (rank_self() == 2 && getenv("NCCL_NET_GDR_LEVEL")));
 
     pthread_t thread;
     void *settled = NULL;
@@ -454,6 +454,11 @@ static void join_clusters(int rank)
     set_number("FAKE_CLUSTER", 1 + rank / 2 % 2);
 }
 
+static void name_cliques(int rank)
+{
+    set_number("NCCL_MNNVL_CLIQUE_ID", rank / 2 % 2);
+}
+
 static void check_cliques(tutti_comm *comm)
 {
     CHECK(memcmp(comm->paths.members, (int[]){0, 1, 4, 5, 2, 3, 6, 7}, sizeof(int[8])) == 0);
@@ -462,6 +467,8 @@ static void check_cliques(tutti_comm *comm)
 
 TEST(two_cliques_are_two_domains)
 {
+    PLAY(8, .per_host = 2, .per_process = 2, .settings = RACK "STANDIN_FABRIC=0", .arrange = name_cliques, .domains = 2,
+         FUSED, .check = check_cliques);
     PLAY(8, .per_host = 2, .per_process = 2, .settings = RACK, .arrange = join_cliques, .domains = 2, FUSED,
          .check = check_cliques);
     PLAY(8, .per_host = 2, .per_process = 2, .settings = RACK "STANDIN_FABRIC=0", .arrange = join_clusters,
