@@ -45,7 +45,7 @@ static void *keep_registry(void *argument)
         int count = tcp_door_polls(porter->door, door);
         polls_add(&porter->polls, door, count);
         registry_polls(&porter->registry, &porter->polls);
-        polls_wait(&porter->polls, count > 1 ? 250 * MILLISECOND : 600 * SECOND);
+        polls_wait(&porter->polls, count > 1 || porter->registry.delegates ? 250 * MILLISECOND : 600 * SECOND);
         registry_serve(&porter->registry, &porter->polls);
         struct tcp_caller caller;
         enum sock_result result = SOCK_OK;

@@ -14,6 +14,9 @@
 /* How long a verdict waits for ranks that have yet to come: the default of TUTTI_TIMEOUT. */
 #define KEEP_VERDICT (1800 * SECOND)
 
+/* A hub that is stopped would never close its end. */
+#define CLOSE_WITHIN (3 * SECOND)
+
 struct gathering {
     struct gathering *next;
     uint64_t ticket;
@@ -36,7 +39,8 @@ struct delegate {
     int rank, host;
     int place;                   /* among the polls, or -1 */
     struct gathering *gathering; /* while it waits there */
-    bool dismissed, finished;
+    bool dismissed;
+    uint64_t finished; /* when all had been said to it, or 0 */
 };
 
 static void dismiss(struct delegate *delegate)
@@ -252,9 +256,9 @@ static void sweep(struct registry *registry)
         line_flush(&delegate->line);
         if (delegate->dismissed && !delegate->finished && !line_backlog(&delegate->line)) {
             line_finish(&delegate->line);
-            delegate->finished = true;
+            delegate->finished = clock_now();
         }
-        if (!delegate->line.ended) {
+        if (!delegate->line.ended && !(delegate->finished && clock_now() - delegate->finished > CLOSE_WITHIN)) {
             link = &delegate->next;
             continue;
         }

@@ -16,6 +16,7 @@ struct registry {
 /* Takes over what tcp_door_next() gave, a caller of another wire version too. */
 void registry_admit(struct registry *registry, const struct tcp_caller *caller);
 
+/* While it has delegates, serve it every second at least. */
 void registry_polls(struct registry *registry, struct polls *polls);
 void registry_serve(struct registry *registry, const struct polls *polls);
 void registry_close(struct registry *registry);

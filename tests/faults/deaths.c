@@ -84,7 +84,14 @@ static void check_blame(const struct trial *trial, const char *cause)
     char name[32];
     snprintf(name, sizeof name, trial->signal == SIGSTOP && trial->step < STEP_SPLIT ? "rank %d is stopped" : "rank %d",
              trial->victim);
-    if (!strstr(cause, name))
+    /* And one that is a hub then takes the others of its host with it. */
+    bool names_its_member = false;
+    for (int rank = 0; rank < MOST_PLAYERS && trial->hosts && trial->step >= STEP_SPLIT; rank++) {
+        char member[32];
+        snprintf(member, sizeof member, "rank %d", rank);
+        names_its_member |= trial->hosts[rank] == trial->hosts[trial->victim] && strstr(cause, member) == cause;
+    }
+    if (!strstr(cause, name) && !names_its_member)
         rank_error("it does not say \"%s\": %s", name, cause);
 }
 

@@ -136,9 +136,11 @@ static double processor_seconds(void)
     return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
 }
 
+static atomic_bool has_played;
+
 static void *await_warning(void *unused)
 {
-    while (!strstr(tutti_last_warning(), "has waited over 60 s"))
+    while (!strstr(tutti_last_warning(), "has waited over 60 s") && !has_played)
         rank_sleep(0.005);
     atomic_fetch_add((atomic_int *)rank_shared(), 1);
     return unused;
@@ -153,16 +155,19 @@ static void lateness(const void *hosts)
     struct replay replay = record(&rig, SMALL);
     rank_barrier();
     if (rig.rank == 2) {
-        while (*(atomic_int *)rank_shared() < rig.size - 1)
+        for (double end = rank_clock() + rig.options.timeout / 2;
+             *(atomic_int *)rank_shared() < rig.size - 1 && rank_clock() < end;)
             rank_sleep(0.005);
         CHECK_OK(play(&rig, &replay));
     } else {
         pthread_t thread;
+        has_played = false;
         CHECK_EQUAL(pthread_create(&thread, NULL, await_warning, NULL), 0);
         double start = rank_clock(), used = processor_seconds();
         CHECK_OK(play(&rig, &replay));
         /* On a GPU it is the driver that spins, in this test's wait for the stream. */
         CHECK(backend_is_gpu() || processor_seconds() - used < (rank_clock() - start) / 2);
+        has_played = true;
         pthread_join(thread, NULL);
         CHECK_CONTAINS(tutti_last_warning(), "for rank 2 in all_reduce; it is running, and only late");
     }
@@ -248,8 +253,10 @@ static void run(void **state)
 {
     const struct scene *scene = *state;
     /* Only a GPU makes new processes dear. */
+    double start = rank_clock();
     ranks_run(&(struct ranks){scene->body, MOST_PLAYERS, scene->hosts, .seconds = run_in_full ? 3600 : 0,
                               .reuse = backend_is_gpu()});
+    printf("             %.1f s\n", rank_clock() - start);
 }
 
 #define SCENE(body, name, hosts)                     \
