@@ -1,7 +1,5 @@
 /* An AMD GPU's memory. A descriptor for it is a small file that holds a ticket. Another process opens the ticket's IPC
- * handle, which keeps the memory alive. HIP refuses that in the owner's process, whose GPUs use the address itself.
- *
- * Freeing memory and closing a handle wait for all of the GPU's streams. */
+ * handle, which keeps the memory alive. HIP refuses that in the owner's process, whose GPUs use the address itself. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -9,11 +7,14 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/clock.h"
 #include "base/thread.h"
 #include "device/hip_device.h"
 
 /* The runtime cuts smaller allocations out of shared blocks. */
 #define GRAIN (2 * MIB)
+
+#define SWEEP_PATIENCE (100 * MILLISECOND)
 
 struct ticket {
     uint64_t process; /* random, since two containers may have the same process id */
@@ -181,6 +182,32 @@ tutti_status hip_import(struct device *device, int fd, size_t bytes, struct mapp
     return status;
 }
 
+static void *sweep(void *argument)
+{
+    struct view *view = argument;
+    struct visit visit = hip_enter(view->device, true);
+    hip_result(view->opened ? hip.IpcCloseMemHandle(view->address) : hip.Free(view->address));
+    hip_leave(visit, TUTTI_OK);
+    free(view);
+    return NULL;
+}
+
+/* Freeing memory and closing a handle wait for all of the GPU's streams, where a kernel may be waiting for the caller.
+ * So another thread does it, and the caller waits only for as long as an idle GPU should take. */
+static void discard(struct view *view)
+{
+    pthread_t sweeper;
+    if (thread_start(&sweeper, "tutti-sweeper", sweep, view) != TUTTI_OK) {
+        sweep(view);
+        return;
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const struct timespec until = clock_timespec(now.tv_sec * SECOND + now.tv_nsec + SWEEP_PATIENCE);
+    if (pthread_timedjoin_np(sweeper, NULL, &until) != 0)
+        pthread_detach(sweeper);
+}
+
 /* The oldest view goes first: a user's memory may have been freed under it, and its address given to us. */
 void hip_unmap(struct device *device, struct mapping mapping)
 {
@@ -195,13 +222,10 @@ void hip_unmap(struct device *device, struct mapping mapping)
     const bool was_last = view && view->serial && !serial_at(view->address);
     global_lock_drop(&lock);
 
-    struct visit visit = hip_enter(device, true);
-    if (was_last)
-        hip_result(hip.Free(mapping.address));
-    else if (view && view->opened)
-        hip_result(hip.IpcCloseMemHandle(mapping.address));
-    hip_leave(visit, TUTTI_OK);
-    free(view);
+    if (was_last || (view && view->opened))
+        discard(view);
+    else
+        free(view);
 }
 
 void hip_open_to_peers(struct device *device, struct mapping mapping)
