@@ -429,7 +429,7 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .kind = KIND_INTEGER,
             .fallback = "2",
             .max = 2,
-            .help = "0 keeps an adapter's writes to a GPU in PCIe's strict order.",
+            .help = "0 keeps an adapter's writes in PCIe's strict order.",
         },
     [SETTING_DEBUG] =
         {

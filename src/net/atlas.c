@@ -12,19 +12,18 @@ static const struct atlas_entry *find(struct link *link, struct atlas *atlas, ui
     return NULL;
 }
 
-bool atlas_locate(struct link *link, struct atlas *atlas, const struct piece *piece, const struct atlas_entry **to,
-                  const struct atlas_entry **signal)
+bool atlas_locate(struct link *link, struct atlas *atlas, const struct piece *piece, const struct atlas_entry **to)
 {
     const struct notice *notice = &piece->notice;
     if (atlas->asking && link_hear(link, &atlas->entries[atlas->learned % ATLAS_ENTRIES], sizeof *atlas->entries)) {
         atlas->learned++;
         atlas->asking = false;
     }
-    *to = *signal = NULL;
+    const struct atlas_entry *signal = *to = NULL;
     return (!notice->bytes || ((*to = find(link, atlas, notice->to.region)) &&
                                link_check_place(link, notice->to, notice->bytes, (*to)->extent))) &&
-           (!notice->signals || ((*signal = find(link, atlas, notice->signal.region)) &&
-                                 link_check_signal(link, notice->signal, (*signal)->extent)));
+           (!notice->signals || ((signal = find(link, atlas, notice->signal.region)) &&
+                                 link_check_signal(link, notice->signal, signal->extent)));
 }
 
 bool atlas_answer(struct link *link)
@@ -34,10 +33,7 @@ bool atlas_answer(struct link *link)
         return false;
     const struct region *region = region_find(link->net, entry.region);
     entry.extent = region_extent(region);
-    if (region) {
-        entry.staged = region->staged != NULL;
-        entry.needs_flush = region->on_device && link->net->flushes;
+    if (region)
         memcpy(entry.keys, region->keys, sizeof entry.keys);
-    }
     return link_say(link, &entry, sizeof entry);
 }

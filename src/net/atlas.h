@@ -9,8 +9,7 @@ enum { ATLAS_ENTRIES = 32 };
 /* As it crosses the wire. */
 struct atlas_entry {
     struct extent extent;
-    uint32_t region;
-    uint16_t staged, needs_flush;
+    uint32_t region, unused;
     uint32_t keys[MAX_ADAPTERS];
 };
 
@@ -21,10 +20,10 @@ struct atlas {
     bool asking;
 };
 
-/* At the sender: finds the regions that the piece names, and checks its places. An entry that it does not need is NULL,
- * and the others last until the next call. False if an answer is awaited, or if the link has failed. */
-bool atlas_locate(struct link *link, struct atlas *atlas, const struct piece *piece, const struct atlas_entry **to,
-                  const struct atlas_entry **signal);
+/* At the sender: checks the piece's places, since an adapter would write the data before the receiver could. `*to` is
+ * the region of its data, or NULL, and lasts until the next call. False if an answer is awaited, or if the link has
+ * failed. */
+bool atlas_locate(struct link *link, struct atlas *atlas, const struct piece *piece, const struct atlas_entry **to);
 
 /* At the receiver. Returns whether there was a question. */
 bool atlas_answer(struct link *link);

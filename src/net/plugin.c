@@ -249,6 +249,12 @@ static bool oldest_is_done(struct link *link, struct channel *channel, int *byte
 
 /* ---- Data ---- */
 
+static void finish_part(struct piece *piece)
+{
+    if (--piece->awaited == 0)
+        piece_finish(piece);
+}
+
 static void add_piece(struct channel *channel, struct piece *piece)
 {
     *(channel->first ? &channel->last->next_in_lane : &channel->first) = piece;
@@ -284,7 +290,7 @@ static bool move_data(struct link *link, struct channel *channel)
             continue;
         channel->reaped++;
         channel->first = piece->next_in_lane;
-        piece_note_part(piece);
+        finish_part(piece);
     }
     for (struct piece *piece; (piece = channel->unposted) && has_room(channel) &&
                               post(link, channel, piece->region, piece->data, piece->notice.bytes);
@@ -302,8 +308,8 @@ static struct envelope *envelope_at(const struct hookup *hookup, uint64_t number
 
 static bool send_piece(struct link *link, struct hookup *hookup, struct piece *piece)
 {
-    const struct atlas_entry *to, *signal;
-    if (!atlas_locate(link, &hookup->atlas, piece, &to, &signal))
+    const struct atlas_entry *to;
+    if (!atlas_locate(link, &hookup->atlas, piece, &to))
         return false;
     const uint64_t number = hookup->channels->posted;
     struct envelope *envelope = envelope_at(hookup, number);
@@ -341,7 +347,7 @@ static bool send_envelopes(struct link *link, struct hookup *hookup)
     for (int bytes; oldest_is_done(link, channel, &bytes); moved = true) {
         struct piece *piece = hookup->enclosed[channel->reaped++ % DEPTH];
         if (piece)
-            piece_note_part(piece);
+            finish_part(piece);
     }
     while (link->unsent && !hookup->leaving && has_room(channel) && send_piece(link, hookup, link->unsent))
         moved = true;

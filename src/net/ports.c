@@ -19,8 +19,6 @@
 
 enum { MAX_READS = 16, WORD_BYTES = 64 };
 
-#define REMOTE_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
-
 /* ---- The library ---- */
 
 struct verbs_calls ibv;
@@ -162,7 +160,7 @@ static void read_settings(struct ports *ports)
 {
     ports->relaxed = ibv.reg_mr_iova2 && setting_integer(SETTING_IB_RELAXED_ORDERING);
     ports->settings = (struct ibv_qp_attr){
-        .qp_access_flags = REMOTE_ACCESS,
+
         .pkey_index = setting_integer(SETTING_IB_PKEY),
         .timeout = setting_integer(SETTING_IB_TIMEOUT),
         .retry_cnt = setting_integer(SETTING_IB_RETRY_COUNT),
@@ -231,12 +229,14 @@ void ports_close(struct ports *ports)
 
 /* ---- Memory ---- */
 
-/* Only a device's memory is relaxed. A signal's write is strict, and so passes none of the writes before it. */
+/* The adapter writes a completion in strict order, so that passes none of the relaxed writes before it. Only a flush
+ * reads. */
 static struct ibv_mr *pin(const struct ports *ports, const struct port *port, const struct region *region,
                           const struct dma_buf *buffer)
 {
-    const bool relaxed = region->on_device && ports->relaxed;
-    const int access = REMOTE_ACCESS | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    const bool relaxed = ports->relaxed;
+    const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                       (region->on_device ? IBV_ACCESS_REMOTE_READ : 0) | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     struct ibv_mr *made = buffer ? ibv.reg_dmabuf_mr(port->domain, buffer->offset, buffer->pages.bytes,
                                                      (uintptr_t)buffer->pages.address, buffer->fd, access)
                                  : NULL;
@@ -275,21 +275,21 @@ void ports_unpin(struct region *region)
 
 /* ---- Queue pairs ---- */
 
-struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue, int sends,
-                           int receives, uint32_t *inline_bytes)
+struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue,
+                           enum pair_role role, int depth, uint32_t *inline_bytes)
 {
     struct ibv_qp *pair = NULL;
     for (int attempt = 0; attempt < 2 && !pair; attempt++) {
         struct ibv_qp_init_attr wish = {
             .send_cq = queue,
             .recv_cq = queue,
-            .cap = {.max_send_wr = sends,
-                    .max_recv_wr = receives,
+            .cap = {.max_send_wr = role == PAIR_RECEIVES ? 1 : 2 * depth,
+                    .max_recv_wr = role == PAIR_RECEIVES ? depth : 1,
                     .max_send_sge = 1,
                     .max_recv_sge = 1,
                     .max_inline_data = attempt ? 0 : sizeof(struct notice)},
             .qp_type = IBV_QPT_RC,
-            .sq_sig_all = true,
+
         };
         pair = ibv.create_qp(port->domain, &wish);
         *inline_bytes = wish.cap.max_inline_data;
@@ -297,6 +297,9 @@ struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, s
     struct ibv_qp_attr attributes = ports->settings;
     attributes.qp_state = IBV_QPS_INIT;
     attributes.port_num = port->number;
+    attributes.qp_access_flags = role == PAIR_RECEIVES  ? IBV_ACCESS_REMOTE_WRITE
+                                 : role == PAIR_FLUSHES ? IBV_ACCESS_REMOTE_READ
+                                                        : 0;
     const int error =
         pair ? ibv.modify_qp(pair, &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
              : 0;

@@ -75,10 +75,12 @@ void ports_close(struct ports *ports);
 bool ports_pin(const struct net *net, const struct ports *ports, struct region *region);
 void ports_unpin(struct region *region);
 
-/* A reliable queue pair, ready to take receives; NULL, with errno, if that fails. `*inline_bytes` is what a request may
- * hold. */
-struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue, int sends,
-                           int receives, uint32_t *inline_bytes);
+enum pair_role { PAIR_SENDS, PAIR_RECEIVES, PAIR_FLUSHES };
+
+/* A reliable queue pair for `depth` pieces, ready to take receives; NULL, with errno, if that fails. `*inline_bytes` is
+ * what a request may hold. */
+struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue,
+                           enum pair_role role, int depth, uint32_t *inline_bytes);
 
 /* 0, or an errno. */
 int pair_connect(const struct ports *ports, const struct port *port, struct ibv_qp *pair,

@@ -31,7 +31,8 @@ struct notice {
     uint64_t bytes, value;
     uint16_t lane; /* from 1; with 0, the data goes the way that the notice does */
     uint16_t signals;
-    uint32_t farewell; /* no piece: the link ends here */
+    uint16_t sequence; /* where notices go several ways */
+    uint16_t farewell; /* no piece: the link ends here */
 };
 
 /* What the sender of a put must know of a region, to check it. */
@@ -52,21 +53,12 @@ struct piece {
     struct piece *next_in_lane;
     uint64_t moved;
     int awaited; /* parts of it that are under way */
-    uint32_t signal_key;
-    uint64_t signal_address;
-    bool is_read_back, needs_notice;
 };
 
 /* Pairs with piece_is_finished(), and with the flag by which a resting thread asks to be woken. */
 static inline void piece_finish(struct piece *piece)
 {
     atomic_store(&piece->finished, true);
-}
-
-static inline void piece_note_part(struct piece *piece)
-{
-    if (--piece->awaited == 0)
-        piece_finish(piece);
 }
 
 static inline bool piece_is_finished(const struct piece *piece)

@@ -1,12 +1,9 @@
-/* Puts over InfiniBand and RoCE. A piece is an RDMA write, and its signal is one more, so the receiver's thread has no
- * part.
+/* Puts over InfiniBand and RoCE. A piece is an RDMA write, followed on its queue pair by a send of its notice.
  *
- * Signals go over a link's first queue pair, behind the data that went the same way. Data on another pair is followed
- * by a read of its last byte, and signals wait for that: an acknowledgement only says that the far adapter has the
- * data, but a read cannot pass it on the way to memory. The same read is the flush for a GPU that needs one.
- *
- * The receiver must copy what comes for a staged region, so such a piece is followed by a notice. From then on the
- * link's signals travel in notices too, to stay in order. */
+ * The receiver stores the signal, once it has the notices of all earlier pieces. A signal that the sender wrote would
+ * be quicker, but nothing orders writes across adapters, and under adaptive routing not even on one pair. Only the
+ * completion of a receive shows that what came before it is in place. For a GPU that needs a flush, the receiver then
+ * reads a byte of the piece through the same adapter, over a pair that is connected to itself. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +15,7 @@
 #include "net/atlas.h"
 #include "net/ports.h"
 
+/* Pieces under way on a pair. */
 enum { DEPTH = 64 };
 
 /* As it crosses the wire: first from the sender, whose count of pairs the receiver follows. Pair i is on port i modulo
@@ -27,28 +25,24 @@ struct greeting {
     struct pair_address addresses[MAX_LANES];
 };
 
-/* Its requests complete in the order of their posting. */
+/* Its requests complete in the order of their posting. They carry its index among the link's pairs. */
 struct pair {
     struct ibv_qp *verbs;
+    int port;
     uint32_t inline_bytes;
     uint64_t posted, reaped;
-    struct piece *pieces[DEPTH];
-};
-
-/* What the adapters read and write besides regions. */
-struct desk {
-    struct notice notices[DEPTH]; /* one for each request of the first pair */
-    uint64_t sink;                /* of reads */
+    struct piece *pieces[DEPTH];  /* of sends and flushes */
+    struct notice notices[DEPTH]; /* of sends and receives; a flush reads into the first */
 };
 
 struct circuit {
-    struct pair *pairs;
+    struct region desk; /* the memory of the pairs */
+    struct pair *pairs; /* `count` to the peer; at the receiver, then one for each port's flushes */
     int count, far_ports;
     struct ibv_cq *queues[MAX_ADAPTERS];
-    struct region desk;
     struct atlas atlas;
-    struct piece *untold; /* the first of those that are written whose signal or notice is not yet posted */
-    bool ready, by_notice;
+    uint16_t sequence; /* of the next notice */
+    bool ready;
 };
 
 static const struct ports *ports_of(const struct link *link)
@@ -56,70 +50,101 @@ static const struct ports *ports_of(const struct link *link)
     return link->net->state;
 }
 
-static struct notice *notice_at(const struct circuit *circuit, uint64_t number)
+static int count_all_pairs(const struct link *link)
 {
-    return &((struct desk *)circuit->desk.address)->notices[number % DEPTH];
+    const struct circuit *circuit = link->state;
+    return circuit->count + (link->outgoing ? 0 : ports_of(link)->count);
 }
 
-static struct ibv_sge span(const struct link *link, int pair, const struct region *region, const void *data,
-                           size_t bytes)
+static struct ibv_sge span(const struct pair *pair, const struct region *region, const void *data, size_t bytes)
 {
-    const struct ibv_mr *pin = region->pins[pair % ports_of(link)->count];
-    return (struct ibv_sge){(uintptr_t)data, (uint32_t)bytes, pin->lkey};
+    return (struct ibv_sge){(uintptr_t)data, (uint32_t)bytes, ((const struct ibv_mr *)region->pins[pair->port])->lkey};
+}
+
+static bool has_room(const struct pair *pair)
+{
+    return pair->posted - pair->reaped < DEPTH;
+}
+
+/* Posts a chain of requests, of which the last completes the piece. */
+static bool post(struct link *link, struct pair *pair, struct piece *piece, struct ibv_send_wr *request)
+{
+    struct ibv_send_wr *refused;
+    for (struct ibv_send_wr *each = request; each; each = each->next) {
+        each->wr_id = pair - ((struct circuit *)link->state)->pairs;
+        each->num_sge = 1;
+        each->send_flags |= each->next ? 0 : IBV_SEND_SIGNALED;
+    }
+    const int error = ibv_post_send(pair->verbs, request, &refused);
+    pair->pieces[pair->posted++ % DEPTH] = piece;
+    return !error || link_fail(link, "cannot post a request: %s", strerror(error));
+}
+
+static bool await_notice(struct link *link, struct circuit *circuit, struct pair *pair)
+{
+    struct ibv_sge room = span(pair, &circuit->desk, &pair->notices[pair->posted++ % DEPTH], sizeof(struct notice));
+    struct ibv_recv_wr request = {.wr_id = pair - circuit->pairs, .sg_list = &room, .num_sge = 1}, *refused;
+    const int error = ibv_post_recv(pair->verbs, &request, &refused);
+    return !error || link_fail(link, "cannot post a receive: %s", strerror(error));
 }
 
 /* ---- Connecting ---- */
 
-static bool await_notice(struct link *link, struct circuit *circuit)
+static bool make_pair(struct link *link, struct circuit *circuit, struct pair *pair, int index, enum pair_role role,
+                      struct pair_address *address)
 {
-    struct ibv_sge room =
-        span(link, 0, &circuit->desk, notice_at(circuit, circuit->pairs->posted++), sizeof(struct notice));
-    struct ibv_recv_wr request = {.sg_list = &room, .num_sge = 1}, *refused;
-    const int error = ibv_post_recv(circuit->pairs->verbs, &request, &refused);
-    return !error || link_fail(link, "cannot post a receive: %s", strerror(error));
+    const struct ports *ports = ports_of(link);
+    const struct port *port = &ports->at[index];
+    struct ibv_cq **queue = &circuit->queues[index];
+    pair->port = index;
+    /* After a fault, requests that asked for no completion get one too. */
+    if (!*queue)
+        *queue = ibv.create_cq(port->context, 2 * DEPTH * (int)divide_up(circuit->count, ports->count), NULL,
+                               port->channel, 0);
+    if (!*queue || !(pair->verbs = pair_create(ports, port, *queue, role, DEPTH, &pair->inline_bytes)))
+        return link_fail(link, "cannot make a queue pair on %s (see ulimit -l and NCCL_IB_PKEY): %m", port->name);
+    *address = port->address;
+    address->number = pair->verbs->qp_num;
+    return true;
+}
+
+static bool join_pair(struct link *link, const struct pair *pair, const struct pair_address *far)
+{
+    const struct port *port = &ports_of(link)->at[pair->port];
+    if (port->address.ethernet != far->ethernet)
+        return link_fail(link, "one of them is on InfiniBand and the other on RoCE; NCCL_IB_HCA picks the ports");
+    const int error = pair_connect(ports_of(link), port, pair->verbs, far);
+    return !error ||
+           link_fail(link, "%s finds no path to its port with GID %d (see NCCL_IB_HCA and NCCL_IB_GID_INDEX): %s",
+                     port->name, port->gid_index, strerror(error));
 }
 
 static bool make_pairs(struct link *link, struct circuit *circuit, int count, struct greeting *own)
 {
     const struct ports *ports = ports_of(link);
-    circuit->desk.bytes = round_up(sizeof(struct desk), 4096);
-    circuit->desk.address = aligned_alloc(4096, circuit->desk.bytes);
-    circuit->pairs = calloc(count, sizeof *circuit->pairs);
-    if (!circuit->desk.address || !circuit->pairs || !ports_pin(link->net, ports, &circuit->desk))
+    circuit->count = count;
+    circuit->desk.bytes = round_up(count_all_pairs(link) * sizeof *circuit->pairs, 4096);
+    if (!(circuit->pairs = aligned_alloc(4096, circuit->desk.bytes)))
+        return link_fail(link, "out of memory");
+    circuit->desk.address = memset(circuit->pairs, 0, circuit->desk.bytes);
+    if (!ports_pin(link->net, ports, &circuit->desk))
         return link_fail(link, "cannot register memory (see ulimit -l): %m");
     *own = (struct greeting){.pairs = count, .ports = ports->count};
-    for (int i = 0; i < count; i++) {
-        const struct port *port = &ports->at[i % ports->count];
-        struct ibv_cq **queue = &circuit->queues[i % ports->count];
+    for (int i = 0; i < count && !link->over; i++) {
         struct pair *pair = &circuit->pairs[i];
-        if (!*queue)
-            *queue = ibv.create_cq(port->context, DEPTH * (int)divide_up(count, ports->count), NULL, port->channel, 0);
-        if (!*queue || !(pair->verbs = pair_create(ports, port, *queue, link->outgoing ? DEPTH : 1,
-                                                   link->outgoing || i ? 1 : DEPTH, &pair->inline_bytes)))
-            return link_fail(link, "cannot make a queue pair on %s (see ulimit -l and NCCL_IB_PKEY): %m", port->name);
-        circuit->count++;
-        own->addresses[i] = port->address;
-        own->addresses[i].number = pair->verbs->qp_num;
+        make_pair(link, circuit, pair, i % ports->count, link->outgoing ? PAIR_SENDS : PAIR_RECEIVES,
+                  &own->addresses[i]);
+        while (!link->outgoing && !link->over && pair->posted < DEPTH)
+            await_notice(link, circuit, pair);
     }
-    while (!link->outgoing && circuit->pairs->posted < DEPTH)
-        if (!await_notice(link, circuit))
-            return false;
-    return true;
+    return !link->over;
 }
 
 static bool join_pairs(struct link *link, struct circuit *circuit, const struct greeting *far)
 {
-    const struct ports *ports = ports_of(link);
-    for (int i = 0; i < circuit->count; i++) {
-        const struct port *port = &ports->at[i % ports->count];
-        if (port->address.ethernet != far->addresses[i].ethernet)
-            return link_fail(link, "one of them is on InfiniBand and the other on RoCE; NCCL_IB_HCA picks the ports");
-        const int error = pair_connect(ports, port, circuit->pairs[i].verbs, &far->addresses[i]);
-        if (error)
-            return link_fail(link,
-                             "%s finds no path to its port with GID %d (see NCCL_IB_HCA and NCCL_IB_GID_INDEX): %s",
-                             port->name, port->gid_index, strerror(error));
-    }
+    for (int i = 0; i < circuit->count; i++)
+        if (!join_pair(link, &circuit->pairs[i], &far->addresses[i]))
+            return false;
     circuit->far_ports = (int)far->ports;
     return circuit->ready = true;
 }
@@ -146,91 +171,73 @@ static bool connect_pairs(struct link *link, struct circuit *circuit)
 
 /* ---- Sending ---- */
 
-static bool has_room(const struct pair *pair, int requests)
+static unsigned inline_flag(const struct pair *pair, size_t bytes)
 {
-    return pair->posted - pair->reaped + requests <= DEPTH;
+    return bytes <= pair->inline_bytes ? IBV_SEND_INLINE : 0;
 }
 
-struct target {
-    uint64_t address;
-    uint32_t key;
-};
-
-static bool post(struct link *link, int index, struct piece *piece, enum ibv_wr_opcode opcode, struct ibv_sge own,
-                 struct target target, bool inlines)
-{
-    struct pair *pair = &((struct circuit *)link->state)->pairs[index];
-    struct ibv_send_wr *refused,
-        request = {
-            .wr_id = index,
-            .sg_list = &own,
-            .num_sge = 1,
-            .opcode = opcode,
-            .send_flags = IBV_SEND_SIGNALED | (inlines && own.length <= pair->inline_bytes ? IBV_SEND_INLINE : 0),
-            .wr.rdma = {target.address, target.key},
-        };
-    const int error = ibv_post_send(pair->verbs, &request, &refused);
-    if (error)
-        return link_fail(link, "cannot post a request: %s", strerror(error));
-    pair->pieces[pair->posted++ % DEPTH] = piece;
-    piece->awaited++;
-    return true;
-}
-
-static bool write_piece(struct link *link, struct circuit *circuit)
+static bool send_piece(struct link *link, struct circuit *circuit)
 {
     struct piece *piece = link->unsent;
-    const struct notice *notice = &piece->notice;
-    const int index = notice->lane ? notice->lane - 1 : 0;
-    const struct atlas_entry *to, *signal;
-    if (!has_room(&circuit->pairs[index], 2) || !atlas_locate(link, &circuit->atlas, piece, &to, &signal))
+    const int index = piece->notice.lane ? piece->notice.lane - 1 : 0;
+    struct pair *pair = &circuit->pairs[index];
+    const struct atlas_entry *to;
+    if (!has_room(pair) || !atlas_locate(link, &circuit->atlas, piece, &to))
         return false;
-    piece->awaited = 1; /* its telling */
-    piece->is_read_back = to && (index || to->needs_flush);
-    piece->needs_notice = to && to->staged;
-    piece->signal_address = signal ? signal->extent.address + notice->signal.offset : 0;
-    piece->signal_key = signal ? signal->keys[0] : 0;
     link->unsent = piece->next;
-    if (!circuit->untold)
-        circuit->untold = piece;
+    struct notice *notice = &pair->notices[pair->posted % DEPTH];
+    *notice = piece->notice;
+    notice->sequence = circuit->sequence++;
+    struct ibv_sge words = span(pair, &circuit->desk, notice, sizeof *notice);
+    struct ibv_send_wr send = {
+        .sg_list = &words, .opcode = IBV_WR_SEND, .send_flags = inline_flag(pair, sizeof *notice)};
     if (!to)
-        return true;
-    const struct target start = {to->extent.address + notice->to.offset, to->keys[index % circuit->far_ports]};
-    const struct ibv_sge sink = span(link, index, &circuit->desk, &((struct desk *)circuit->desk.address)->sink, 1);
-    return post(link, index, piece, IBV_WR_RDMA_WRITE, span(link, index, piece->region, piece->data, notice->bytes),
-                start, !piece->region->on_device) &&
-           (!piece->is_read_back || post(link, index, piece, IBV_WR_RDMA_READ, sink,
-                                         (struct target){start.address + notice->bytes - 1, start.key}, false));
+        return post(link, pair, piece, &send);
+    struct ibv_sge data = span(pair, piece->region, piece->data, notice->bytes);
+    struct ibv_send_wr write = {
+        .next = &send,
+        .sg_list = &data,
+        .opcode = IBV_WR_RDMA_WRITE,
+        .send_flags = piece->region->on_device ? 0 : inline_flag(pair, notice->bytes),
+        .wr.rdma = {to->extent.address + notice->to.offset, to->keys[index % circuit->far_ports]},
+    };
+    return post(link, pair, piece, &write);
 }
 
-static bool tell_of_piece(struct link *link, struct circuit *circuit)
+/* ---- Receiving ---- */
+
+static bool flush(struct link *link, struct circuit *circuit, int port, struct piece *piece)
 {
-    struct piece *piece = circuit->untold;
-    if (!piece || (piece->is_read_back && piece->awaited > 1) || !has_room(circuit->pairs, 1))
+    struct pair *pair = &circuit->pairs[circuit->count + port];
+    struct pair_address own;
+    if (!pair->verbs && !(make_pair(link, circuit, pair, port, PAIR_FLUSHES, &own) && join_pair(link, pair, &own)))
         return false;
-    circuit->by_notice |= piece->needs_notice;
-    if (piece->needs_notice || piece->notice.signals) {
-        struct notice *notice = notice_at(circuit, circuit->pairs->posted);
-        *notice = piece->notice;
-        if (!(circuit->by_notice ? post(link, 0, piece, IBV_WR_SEND,
-                                        span(link, 0, &circuit->desk, notice, sizeof *notice), (struct target){0}, true)
-                                 : post(link, 0, piece, IBV_WR_RDMA_WRITE,
-                                        span(link, 0, &circuit->desk, &notice->value, sizeof notice->value),
-                                        (struct target){piece->signal_address, piece->signal_key}, true)))
-            return false;
-    }
-    circuit->untold = piece->next == link->unsent ? NULL : piece->next;
-    piece_note_part(piece);
-    return true;
+    struct ibv_sge sink = span(pair, &circuit->desk, pair->notices, 1);
+    struct ibv_send_wr read = {
+        .sg_list = &sink,
+        .opcode = IBV_WR_RDMA_READ,
+        .wr.rdma = {(uintptr_t)piece->data + piece->notice.bytes - 1, piece->region->keys[port]}};
+    return post(link, pair, piece, &read);
 }
 
-static bool send_some(struct link *link, struct circuit *circuit)
+/* A pair's notices are in order, so the next of the link is the oldest of some pair, or has yet to come. */
+static bool take_notice(struct link *link, struct circuit *circuit)
 {
-    bool moved = false;
-    while (!link->over &&
-           (tell_of_piece(link, circuit) || (link->unsent && !link->hung_up && write_piece(link, circuit))))
-        moved = true;
-    return moved;
+    for (struct pair *pair = circuit->pairs; pair < circuit->pairs + circuit->count; pair++) {
+        const struct notice *notice = &pair->notices[pair->posted % DEPTH];
+        if (!has_room(pair) || notice->sequence != circuit->sequence ||
+            !has_room(&circuit->pairs[circuit->count + pair->port]))
+            continue;
+        struct piece *piece = link_expect(link, notice);
+        if (!piece || !await_notice(link, circuit, pair))
+            return false;
+        circuit->sequence++;
+        if (piece->region && piece->region->on_device && link->net->flushes)
+            return flush(link, circuit, pair->port, piece);
+        piece_finish(piece);
+        return true;
+    }
+    return false;
 }
 
 /* ---- Completions ---- */
@@ -241,17 +248,6 @@ static const char *advice(enum ibv_wc_status status)
         return "; the rank is gone or the fabric does not reach it (see NCCL_IB_HCA, NCCL_IB_GID_INDEX and "
                "NCCL_IB_TIMEOUT)";
     return status == IBV_WC_REM_ACCESS_ERR ? "; the region is no longer registered there" : "";
-}
-
-static void take_notice(struct link *link, struct circuit *circuit, uint32_t bytes)
-{
-    const struct notice *notice = notice_at(circuit, circuit->pairs->reaped++);
-    struct piece *piece =
-        bytes == sizeof *notice || link_fail(link, "it sent a garbled message") ? link_expect(link, notice) : NULL;
-    if (piece) {
-        piece_finish(piece);
-        await_notice(link, circuit);
-    }
 }
 
 static bool reap(struct link *link, struct circuit *circuit, int port)
@@ -266,10 +262,12 @@ static bool reap(struct link *link, struct circuit *circuit, int port)
         if (done[i].status != IBV_WC_SUCCESS)
             link_fail(link, "%s reports \"%s\" (vendor's code %u)%s", name, ibv.wc_status_str(done[i].status),
                       done[i].vendor_err, advice(done[i].status));
-        else if (link->outgoing)
-            piece_note_part(pair->pieces[pair->reaped++ % DEPTH]);
+        else if (done[i].opcode != IBV_WC_RECV)
+            piece_finish(pair->pieces[pair->reaped++ % DEPTH]);
+        else if (done[i].byte_len == sizeof(struct notice))
+            pair->reaped++;
         else
-            take_notice(link, circuit, done[i].byte_len);
+            link_fail(link, "it sent a garbled message");
     }
     return count > 0;
 }
@@ -278,7 +276,7 @@ static bool awaits_completions(const struct link *link, int port)
 {
     const struct circuit *circuit = link->state;
     return circuit->ready && !link->over && port < MAX_ADAPTERS && circuit->queues[port] &&
-           (link->outgoing ? link->first != link->unsent : port == 0);
+           (!link->outgoing || link->first != link->unsent);
 }
 
 /* ---- A link ---- */
@@ -288,10 +286,12 @@ static bool advance(struct link *link)
     struct circuit *circuit = link->state;
     if (!circuit->ready)
         return connect_pairs(link, circuit);
-    bool moved = false;
+    bool moved = !link->outgoing && atlas_answer(link);
     for (int port = 0; awaits_completions(link, port); port++)
         moved |= reap(link, circuit, port);
-    moved |= link->outgoing ? send_some(link, circuit) : atlas_answer(link);
+    while (!link->over &&
+           (link->outgoing ? link->unsent && !link->hung_up && send_piece(link, circuit) : take_notice(link, circuit)))
+        moved = true;
     moved |= link_settle(link);
     if (link_fades(link, moved) || (link->outgoing && link->hung_up && link->first == link->unsent))
         link_end(link, false);
@@ -301,12 +301,12 @@ static bool advance(struct link *link)
 static void stop(struct link *link)
 {
     struct circuit *circuit = link->state;
-    for (int i = 0; i < circuit->count; i++)
-        ibv.destroy_qp(circuit->pairs[i].verbs);
+    for (int i = 0; circuit->pairs && i < count_all_pairs(link); i++)
+        if (circuit->pairs[i].verbs)
+            ibv.destroy_qp(circuit->pairs[i].verbs);
     for (int port = 0; port < MAX_ADAPTERS && circuit->queues[port]; port++)
         ibv.destroy_cq(circuit->queues[port]);
     ports_unpin(&circuit->desk);
-    free(circuit->desk.address);
     free(circuit->pairs);
 }
 
