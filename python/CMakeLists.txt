@@ -25,4 +25,7 @@ foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _e
 endforeach()
 # As in a wheel, where the package holds the command and the headers.
 file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
+file(GLOB_RECURSE headers RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h)
+foreach(header ${headers})
+    configure_file(${PROJECT_SOURCE_DIR}/${header} ${package}/${header} COPYONLY)
+endforeach()

@@ -3,7 +3,7 @@
 tutti run -n 4 python examples/kernels/ring.py
 """
 
-import cupy
+import cupy  # type: ignore[import-not-found]
 import tutti
 
 BLOCKS, COUNT = 4, 1 << 20

@@ -204,6 +204,23 @@ static PyObject *revoke_pair(PyObject *module, PyObject *capsule)
     return none_if(check(on_both_sides(&pair, tutti_comm_revoke)));
 }
 
+static PyObject *list_lost(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    struct wait wait;
+    int on_gpu, agrees, count = 0;
+    if (!PyArg_ParseTuple(arguments, "O&pp", pair_convert, &pair, &on_gpu, &agrees))
+        return NULL;
+    int *ranks = calloc(tutti_comm_size(pair.comms[HOST]), sizeof *ranks);
+    if (!ranks)
+        return PyErr_NoMemory();
+    const bool ok = wait_begin(&wait, &pair, 1) && wait_end(&wait, (agrees ? tutti_comm_agree_lost : tutti_comm_lost)(
+                                                                       pair.comms[on_gpu ? GPU : HOST], ranks, &count));
+    PyObject *list = ok ? PyBytes_FromStringAndSize((const char *)ranks, count * (Py_ssize_t)sizeof *ranks) : NULL;
+    free(ranks);
+    return list;
+}
+
 static PyObject *set_algorithm(PyObject *module, PyObject *arguments)
 {
     struct pair pair;
@@ -246,15 +263,10 @@ static PyObject *close_pair(PyObject *module, PyObject *arguments)
 }
 
 PyMethodDef pair_functions[] = {
-    {"count_gpus", count_gpus, METH_NOARGS, NULL},
-    {"create_id", create_id, METH_NOARGS, NULL},
-    {"create", create, METH_VARARGS, NULL},
-    {"split", split, METH_VARARGS, NULL},
-    {"shrink", shrink, METH_VARARGS, NULL},
-    {"describe", describe, METH_O, NULL},
-    {"synchronize", synchronize, METH_O, NULL},
-    {"revoke", revoke_pair, METH_O, NULL},
-    {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
-    {"close", close_pair, METH_VARARGS, NULL},
-    {0},
+    {"count_gpus", count_gpus, METH_NOARGS, NULL}, {"create_id", create_id, METH_NOARGS, NULL},
+    {"create", create, METH_VARARGS, NULL},        {"split", split, METH_VARARGS, NULL},
+    {"shrink", shrink, METH_VARARGS, NULL},        {"describe", describe, METH_O, NULL},
+    {"synchronize", synchronize, METH_O, NULL},    {"revoke", revoke_pair, METH_O, NULL},
+    {"list_lost", list_lost, METH_VARARGS, NULL},  {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
+    {"close", close_pair, METH_VARARGS, NULL},     {0},
 };

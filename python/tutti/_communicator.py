@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
@@ -232,6 +234,25 @@ class Communicator:
         if not 0 <= color < _COLORS:
             raise ArgumentError(f"split: color is {color}; it must be from 0 to {_COLORS - 1}, or None")
         return self.__new__(type(self))._adopt(_native.split(self._pair, color, key))
+
+    def lost(self) -> list[int]:
+        """The ranks that this one knows to have died or left. It does not wait, so another rank may know more."""
+        sides = {False, self._gpu >= 0}
+        return sorted({rank for on_gpu in sides for rank in array("i", _native.list_lost(self._pair, on_gpu, False))})
+
+    def agree_lost(self) -> list[int]:
+        """Collective among the survivors, which all get the same list, to give to shrink()."""
+        agreed: Future[bytes] = Future()
+
+        def agree() -> None:
+            try:
+                agreed.set_result(_native.list_lost(self._pair, False, True))
+            except Exception as error:  # noqa: BLE001
+                agreed.set_exception(error)
+
+        # Only closing ends this wait, and Ctrl-C merely revokes. So another thread does it.
+        threading.Thread(target=agree, daemon=True).start()
+        return list(array("i", agreed.result()))
 
     def shrink(self, excluded: Iterable[int]) -> Communicator:
         """A communicator without these ranks, which do not call and may be dead. This one may have failed."""

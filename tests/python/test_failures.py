@@ -44,9 +44,10 @@ class Peers(Threads):
             raise KeyError
         with self.assertRaisesRegex(tutti.PeerError, "rank 1"):
             first.barrier()
+        self.assertEqual(first.lost(), [1])
 
         def go_on(comm):
-            with comm.shrink([1]) as rest:
+            with comm.shrink(comm.agree_lost()) as rest:
                 return rest.all_reduce(numpy.array([comm.rank + 1]))[0]
 
         self.assertEqual(list(self.pool.map(go_on, (first, third))), [4, 4])
@@ -98,6 +99,14 @@ class CtrlC(Threads):
 
     def test_while_ranks_join(self):
         self.interrupted(lambda: tutti.Communicator(tutti.create_id(), 1, 2))
+
+    def test_while_a_buffer_is_set_up(self):
+        first, _ = self.ranks(2)
+        self.interrupted(lambda: first.symmetric(8))
+
+    def test_while_survivors_agree(self):
+        first, _ = self.ranks(2)
+        self.interrupted(first.agree_lost)
 
     def test_in_a_split(self):
         for color in (0, None):
