@@ -16,19 +16,6 @@ TUTTI_INLINE void tutti_store_relaxed(tutti_u64 *word, tutti_u64 value)
     __atomic_store_n(word, value, __ATOMIC_RELAXED);
 }
 
-TUTTI_INLINE tutti_pair tutti_load_pair_relaxed(const void *words)
-{
-    const tutti_u64 *word = (const tutti_u64 *)words;
-    const tutti_pair pair = {tutti_load_relaxed(word), tutti_load_relaxed(word + 1)};
-    return pair;
-}
-
-TUTTI_INLINE void tutti_store_pair_relaxed(void *words, tutti_pair pair)
-{
-    tutti_store_relaxed((tutti_u64 *)words, pair.low);
-    tutti_store_relaxed((tutti_u64 *)words + 1, pair.high);
-}
-
 TUTTI_INLINE void tutti_store_release(tutti_u64 *word, tutti_u64 value)
 {
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
@@ -37,6 +24,21 @@ TUTTI_INLINE void tutti_store_release(tutti_u64 *word, tutti_u64 value)
 TUTTI_INLINE tutti_u64 tutti_load_acquire(const tutti_u64 *word)
 {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+/* These two order more than they promise. On a GPU a kernel's end orders its packets with what follows, and a CPU has
+ * no such boundary. */
+TUTTI_INLINE tutti_pair tutti_load_pair_relaxed(const void *words)
+{
+    const tutti_u64 *word = (const tutti_u64 *)words;
+    const tutti_pair pair = {tutti_load_acquire(word), tutti_load_acquire(word + 1)};
+    return pair;
+}
+
+TUTTI_INLINE void tutti_store_pair_relaxed(void *words, tutti_pair pair)
+{
+    tutti_store_release((tutti_u64 *)words, pair.low);
+    tutti_store_release((tutti_u64 *)words + 1, pair.high);
 }
 
 TUTTI_INLINE tutti_u64 tutti_fetch_add(tutti_u64 *word, tutti_u64 value)

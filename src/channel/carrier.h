@@ -22,9 +22,9 @@ struct carrier_options {
     uint64_t *tickets;   /* as in ring_queue() */
 };
 
-/* Reads `routes`, which has an entry for each rank, and aims the `ports` of those that are not mapped. `*carrier` is to
+/* Reads `routes`, which has an entry for each rank, and aims the `ports` of those that are not mapped. `*opened` is to
  * be closed in any case. */
-tutti_status carrier_open(const struct carrier_options *options, tutti_route *routes, struct carrier **carrier,
+tutti_status carrier_open(const struct carrier_options *options, tutti_route *routes, struct carrier **opened,
                           tutti_queue *queue);
 
 /* Afterwards no request is served, and the dock and the trace are not used. Kernels may still be running. */

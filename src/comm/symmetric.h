@@ -36,8 +36,8 @@ struct tutti_symmetric {
     struct channel_set *sets;
 };
 
-/* Collective. It is not listed with the communicator, and has no `comm`. `*buffer` is to be freed in any case. */
-tutti_status symmetric_make(tutti_comm *comm, size_t bytes, struct deadline deadline, tutti_symmetric **buffer);
+/* Collective. It is not listed with the communicator, and has no `comm`. `*made` is to be freed in any case. */
+tutti_status symmetric_make(tutti_comm *comm, size_t bytes, struct deadline deadline, tutti_symmetric **made);
 void symmetric_free(tutti_symmetric *buffer);
 
 /* Like comm_enter(), for the buffer's communicator, and for a call that sets something up with the peers. */

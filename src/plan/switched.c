@@ -98,7 +98,7 @@ static uint32_t visit(struct compiler *c, const struct switched_step *step, cons
 
 static bool add_step(struct compiler *c, const struct plan_step *given, struct switched *program)
 {
-    struct switched_term terms[2 * MAX_TERMS];
+    struct switched_term terms[2 * MAX_TERMS] = {{0}};
     const struct operand *operands = &c->plan->operands[given->first];
     int sources = list_terms(c, operands, given->sources, terms);
     if (sources <= 0)

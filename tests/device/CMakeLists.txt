@@ -47,8 +47,8 @@ endforeach()
 add_backend_test(device.examples ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
 find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
-foreach(name plans)
-    if(name STREQUAL plans OR NOT TUTTI_SANITIZE)
+foreach(name plans sources)
+    if(NOT TUTTI_SANITIZE OR (name STREQUAL plans AND TUTTI_SANITIZE MATCHES address))
         add_test(NAME device.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
                  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
         set_property(TEST device.${name} PROPERTY ENVIRONMENT TUTTI_BUILD=${PROJECT_BINARY_DIR}

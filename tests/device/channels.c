@@ -44,9 +44,15 @@ static void write_start(const struct bench *bench, unsigned char *to, int rank, 
         to[i - from] = (unsigned char)((i + salt) * UINT64_C(0x9e3779b97f4a7c15) >> 56 | 0x80);
 }
 
+/* What orders this before the proxy's writes runs through another process, where ThreadSanitizer cannot follow. An
+ * empty put shows it the same order. */
 static void load(struct bench *bench)
 {
     CHECK_OK(tutti_symmetric_write(bench->buffer, 0, bench->expected, BYTES));
+    if (!backend_is_gpu() && bench->channels.kinds & TUTTI_PORT_CHANNELS) {
+        const tutti_port_channel own = tutti_port_channel_to(bench->channels, bench->team->rank, 0);
+        CHECK(tutti_port_put(own, 0, 0, 0) && tutti_port_flush(own));
+    }
     rank_barrier();
 }
 

@@ -142,7 +142,7 @@ TUTTI_KERNEL void obey(tutti_channels channels, struct order order)
 }
 
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__)
-int order_on_gpu(tutti_channels channels, struct order order, void *stream)
+extern "C" int order_on_gpu(tutti_channels channels, struct order order, void *stream)
 {
     obey<<<GPU_BLOCKS, 96, 0, (cudaStream_t)stream>>>(channels, order);
     return cudaGetLastError();

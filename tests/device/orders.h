@@ -32,17 +32,12 @@ struct order {
     tutti_u64 *failures; /* it sets this word if a call gives false */
 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* Block b uses channel b, and its share of the bytes. */
 enum { GPU_BLOCKS = 3 };
+
+#ifndef __cplusplus
 void order_on_cpu(tutti_channels channels, struct order order);
 int order_on_gpu(tutti_channels channels, struct order order, void *stream);
-
-#ifdef __cplusplus
-}
 #endif
 
 #endif
