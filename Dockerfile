@@ -1,4 +1,4 @@
-# `shell` has the tools to work on Tutti. The last stage has Tutti installed, and runs the benchmark.
+# `shell` has the tools to work on Tutti. The last stage has Tutti installed, and runs the doctor and the benchmark.
 FROM nvidia/cuda:13.0.0-devel-ubuntu24.04 AS shell
 COPY scripts/install-packages /tmp/
 # The base image fixes the distribution's release, which keeps only its packages' latest versions.
@@ -13,7 +13,9 @@ WORKDIR /src
 CMD ["bash"]
 
 FROM shell AS installed
-ARG CUDA_ARCHS="80 90"
+# Empty, it builds for every GPU.
+ARG CUDA_ARCHS=""
 COPY . .
 RUN make install BUILD=/tmp/build CUDA_ARCHS="$CUDA_ARCHS" && ldconfig && rm -rf /tmp/build
-CMD ["tutti", "bench"]
+# The doctor fails on what it finds, which is no reason to skip the benchmark.
+CMD ["sh", "-c", "tutti doctor; exec tutti bench"]

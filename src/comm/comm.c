@@ -131,7 +131,7 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .ranks_on_device = comm->paths.ranks_on_device,
         .prefers_fnuz = comm->device->prefers_fnuz,
         .memory = comm->heaps.of[comm->paths.member].bytes + sizeof(struct state) +
-                  (comm->dock ? dock_view(comm->dock)->bytes : 0),
+                  (comm->dock ? dock_view(comm->dock)->bytes : 0) + (comm->chooser.has_switch ? SWITCHED_BYTES : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
     };
     comm_leave(comm);
