@@ -160,7 +160,8 @@ DEVICE void run_stage(const struct team *team, const struct quick_staged_argumen
     sweep.bytes = up_to(arguments->quick.work.slice, sweep.offset, row);
     sweep.in = staging_box(team, rounds, row, round - 1, hop - 1).offset;
     sweep.out = row_of(staging_box(team, rounds, row, round, hop), team->rank);
-    trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
+    if (RAGGED)
+        trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
     if (RAGGED &&
         (!arguments->quick.work.aligned || sweep.bytes % VECTOR || sweep.offset + sweep.bytes > arguments->shortest))
         sweep_parts<Type, WIDTH>(arguments, sweep, team->thread);
@@ -192,7 +193,8 @@ DEVICE struct team recalled(const struct team *team, const volatile struct progr
 }
 
 /* The later stages come first: what they read is then still in the cache. Unless the call is RAGGED, its slices are
- * whole and aligned, and leaving out the code for others frees the registers that it would take. */
+ * whole and aligned, and leaving out the code for others frees the registers that it would take. A traced call
+ * counts as RAGGED too: jumping over the hooks would cost the others 0.3 us. */
 template <class Type, int WIDTH, bool RAGGED>
 DEVICE void run_quick_staged(struct team *team, const struct quick_staged_arguments *arguments)
 {
@@ -204,7 +206,8 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
     found.launches = team->launches;
     if (ok) {
         const struct call call = call_of(team, &quick->work.signature, team->sequence);
-        trace_call(team, call);
+        if (RAGGED)
+            trace_call(team, call);
         announce_plainly(team, call, team->index == 0);
     }
     for (uint32_t round = 0; ok; round++) {
@@ -217,12 +220,14 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
             break;
         const struct team fresh = recalled(team, &found);
         team_sync(&fresh);
-        trace_step(&fresh, TRACE_WAIT, round + 1);
+        if (RAGGED)
+            trace_step(&fresh, TRACE_WAIT, round + 1);
         ok = !team_any(&fresh, !meet_quickly(&fresh, quick, fresh.round + round + 1));
     }
     const struct team last = recalled(team, &found);
     ok = ok && check_signatures(&last, call_of(&last, &quick->work.signature, last.sequence));
-    trace_end(&last, ok);
+    if (RAGGED)
+        trace_end(&last, ok);
     if (end_launch(&last, ok, 1, arguments->rounds.last))
         poison(&last, quick->work.recv, quick->work.recv_bytes);
 }
