@@ -44,7 +44,7 @@ struct net_traits {
     enum net_kind kind;
     char name[128];    /* the transport and its adapters, for the log */
     bool gpu_direct;   /* the adapters address NET_DEVICE memory themselves */
-    uint64_t megabits; /* a second, of all its adapters together; 0 if unknown */
+    uint64_t megabits; /* a second, that this rank can expect of its adapters together; 0 if unknown */
 };
 
 /* Takes the transport that NCCL_NET names, or else the first that has an adapter: a plugin, verbs, TCP. */

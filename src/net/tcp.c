@@ -1,6 +1,7 @@
 /* Puts over TCP. A link's socket carries the notices, each followed by its data if that is small. Whatever is queued
  * goes in one system call, straight from the regions, and all but the first few KiB come straight into them. */
 #include <errno.h>
+#include <ifaddrs.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,9 @@
 
 /* Reading from this many sockets costs less than asking which of them to read. */
 enum { AHEAD_BYTES = 16 * 1024 + 256, MAX_PARTS = 64, FEW_LINKS = 2 };
+
+/* About what one thread copies through a socket. */
+#define THREAD_MEGABITS 20000
 
 struct stream {
     struct lane *lanes[MAX_LANES];
@@ -204,6 +208,31 @@ static int default_threads(const struct net *net)
     return share < 4 ? 0 : (int)least(share / 2, 4);
 }
 
+/* Megabits a second of the interface with the host's best address, or 0 if it does not say. */
+static uint64_t interface_speed(void)
+{
+    struct endpoint best;
+    struct ifaddrs *all;
+    if (endpoint_of_host(&best) != TUTTI_OK || getifaddrs(&all) != 0)
+        return 0;
+    union address address;
+    endpoint_address(&best, 0, &address);
+    char path[64] = "", speed[16] = "";
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        const union address *own = (const union address *)each->ifa_addr;
+        if (own && own->any.sa_family == address.any.sa_family &&
+            (own->any.sa_family == AF_INET ? own->v4.sin_addr.s_addr == address.v4.sin_addr.s_addr
+                                           : IN6_ARE_ADDR_EQUAL(&own->v6.sin6_addr, &address.v6.sin6_addr)))
+            snprintf(path, sizeof path, "/sys/class/net/%s/speed", each->ifa_name);
+    }
+    freeifaddrs(all);
+    FILE *file = fopen(path, "re");
+    const long megabits = file && fgets(speed, sizeof speed, file) ? strtol(speed, NULL, 10) : 0;
+    if (file)
+        fclose(file);
+    return megabits > 0 ? megabits : 0;
+}
+
 static tutti_status open_tcp(struct net *net, const char *wanted, char absence[ABSENCE_BYTES])
 {
     if (wanted && strcasecmp(wanted, "Socket") != 0) {
@@ -222,6 +251,7 @@ static tutti_status open_tcp(struct net *net, const char *wanted, char absence[A
     }
     snprintf(net->network, sizeof net->network, "Socket");
     net->traits.kind = NET_TCP;
+    net->traits.megabits = least(interface_speed() / net->options.slots, THREAD_MEGABITS * greatest(threads, 1));
     snprintf(net->traits.name, sizeof net->traits.name, "TCP");
     /* A peer may use lanes although we do not. */
     net->state = crew_open((int)greatest(threads, 1), net->poller);
