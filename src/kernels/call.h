@@ -55,10 +55,15 @@ DEVICE bool end_launch(const struct team *team, bool ok, uint32_t calls, uint32_
                                        becomes_poisoner(state, team->launches + 1, team->block_index, team->blocks));
 }
 
-/* All ones is a NaN in every floating type. */
-DEVICE void poison(const struct team *team, char *output, uint64_t bytes)
+/* All ones is a NaN in every floating type but those of FNUZ. */
+DEVICE void poison_as(const struct team *team, int type, char *output, uint64_t bytes)
 {
-    fill(output, 0xff, bytes, team->block_thread, team->block_threads);
+    fill(output, type >= TUTTI_FLOAT8_E4M3_FNUZ ? 0x80 : 0xff, bytes, team->block_thread, team->block_threads);
+}
+
+DEVICE void poison(const struct team *team, const struct signature *signature, char *output, uint64_t bytes)
+{
+    poison_as(team, signature_field(*signature, FIELD_TYPE), output, bytes);
 }
 
 /* Flags come around again, so twice in each period every place for packets gets wiped, a slot in each call. */

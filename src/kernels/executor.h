@@ -192,7 +192,7 @@ DEVICE void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan
     if (docked)
         ok = far_end(team, &arguments->far, call, ok, 1);
     if (end_launch(team, ok, 1, arguments->messages | 1)) /* an odd count swaps the staging halves */
-        poison(team, arguments->recv, arguments->recv_bytes);
+        poison(team, &arguments->signature, arguments->recv, arguments->recv_bytes);
     trace_end(team, ok);
 }
 

@@ -244,7 +244,7 @@ DEVICE void run_messages(struct team *team, const struct messages_arguments *arg
     }
     if (end_launch(team, ok, arguments->closes, 0))
         for (uint32_t i = arguments->first_receive; i < arguments->message_count; i++)
-            poison(team, arguments->messages[i].buffer, arguments->messages[i].bytes);
+            poison_as(team, arguments->messages[i].type, arguments->messages[i].buffer, arguments->messages[i].bytes);
     trace_end(team, ok);
 }
 

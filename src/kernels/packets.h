@@ -132,7 +132,7 @@ DEVICE void run_packets(struct team *team, ARITHMETIC arithmetic, const struct p
     bool ok =
         begin_launch(team) && move_packets(team, arithmetic, &arguments->work, team->sequence, (uint32_t)team->index);
     if (end_launch(team, ok, 1, 0))
-        poison(team, arguments->work.recv, arguments->work.recv_bytes);
+        poison(team, &arguments->work.signature, arguments->work.recv, arguments->work.recv_bytes);
     trace_end(team, ok);
 }
 
@@ -146,7 +146,7 @@ DEVICE void run_batch(struct team *team, ARITHMETIC arithmetic, const struct bat
     }
     if (end_launch(team, ok, arguments->count, 0))
         for (uint32_t i = 0; i < arguments->count; i++)
-            poison(team, arguments->works[i].recv, arguments->works[i].recv_bytes);
+            poison(team, &arguments->works[i].signature, arguments->works[i].recv, arguments->works[i].recv_bytes);
 }
 
 #endif

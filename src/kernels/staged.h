@@ -201,7 +201,7 @@ DEVICE void run_staged(struct team *team, ARITHMETIC arithmetic, const struct st
         return;
     if (began && arguments->offers)
         withdraw(team);
-    poison(team, work->recv, work->recv_bytes);
+    poison(team, &work->signature, work->recv, work->recv_bytes);
 }
 
 #endif

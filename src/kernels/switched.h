@@ -202,7 +202,7 @@ DEVICE void run_switched(struct team *team, const struct switched_arguments *arg
         return;
     ok = ok && check_signatures(team, call);
     if (end_launch(team, ok, 1, switched_rounds(arguments)))
-        poison(team, arguments->recv, arguments->recv_bytes);
+        poison(team, &arguments->signature, arguments->recv, arguments->recv_bytes);
     trace_end(team, ok);
 }
 

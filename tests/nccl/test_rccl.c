@@ -120,6 +120,22 @@ static void fnuz_is_right_in_every_kernel(struct job *job)
     }
 }
 
+/* The ranks' calls differ, so both fail. All ones would pass for a number. */
+static void a_failure_leaves_fnuz_as_nan(struct job *job)
+{
+    uint8_t *send = every_pair(job), *recv = job_take(job, PAIRS);
+    const size_t count = 64 << job->rank;
+    tutti_comm *comm = (tutti_comm *)job->comm;
+    (void)tutti_all_gather(comm, send, recv, count, TUTTI_FLOAT8_E4M3_FNUZ, job->stream);
+    CHECK(tutti_comm_synchronize(comm) != TUTTI_OK);
+    const uint8_t *got = job_get(job, recv, 2 * count);
+    for (size_t i = 0; i < 2 * count; i++)
+        CHECK_EQUAL(got[i], 0x80);
+    rank_barrier();
+    CHECK_OK(ncclCommAbort(job->comm));
+    job->comm = NULL;
+}
+
 /* Two ranks trade their inputs and add. */
 static void write_algorithm(FILE *file)
 {
@@ -172,6 +188,7 @@ int main(int argc, char **argv)
         TEST(all_to_all_v, RANKS),
         TEST(fp8_has_the_encodings_of_the_gpu, 2),
         TEST(fnuz_is_right_in_every_kernel, 2),
+        TEST(a_failure_leaves_fnuz_as_nan, 2),
         TEST(an_msccl_algorithm_loads_runs_and_unloads, 2),
         {0},
     };

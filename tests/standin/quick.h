@@ -73,7 +73,7 @@ static void run_quick_packets(struct team *team, const struct quick_arguments *a
     for (uint32_t seat = 0; ok && seat < work->seats; seat++)
         ok = play_word(team, work, arguments->heaps, call, (team->index * work->seats + seat) * GPU_PACKET_PAYLOAD);
     if (end_launch(team, ok && check_signatures(team, call), 1, 0))
-        poison(team, work->recv, work->recv_bytes);
+        poison(team, &work->signature, work->recv, work->recv_bytes);
 }
 
 static void run_quick_batch(struct team *team, const struct quick_batch_arguments *arguments)
@@ -89,7 +89,7 @@ static void run_quick_batch(struct team *team, const struct quick_batch_argument
     }
     if (end_launch(team, ok, arguments->count, 0))
         for (uint32_t i = 0; i < arguments->count; i++)
-            poison(team, arguments->works[i].recv, arguments->works[i].recv_bytes);
+            poison(team, &arguments->works[i].signature, arguments->works[i].recv, arguments->works[i].recv_bytes);
 }
 
 static void play_stage(const struct team *team, const struct quick_staged_arguments *arguments, uint32_t round, int hop)
@@ -138,7 +138,7 @@ static void run_quick_staged(struct team *team, const struct quick_staged_argume
     ok = ok && check_signatures(team, call);
     trace_end(team, ok);
     if (end_launch(team, ok, 1, arguments->rounds.last))
-        poison(team, quick->work.recv, quick->work.recv_bytes);
+        poison(team, &quick->work.signature, quick->work.recv, quick->work.recv_bytes);
 }
 
 #endif

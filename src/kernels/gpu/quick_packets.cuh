@@ -179,7 +179,7 @@ DEVICE void run_quick_packets(struct team *team, const struct quick_arguments *a
     ok = ok && (!undone || move_column<Type, WIDTH, CAREFUL>(work, arguments->heaps, call, opaque(at))) &&
          check_signatures(team, call);
     if (end_launch(team, ok, 1, 0))
-        poison(team, work->recv, work->recv_bytes);
+        poison(team, &work->signature, work->recv, work->recv_bytes);
 }
 
 /* Each team takes its calls in order, and each thread its words, so the earliest that is unfinished anywhere is running
@@ -200,7 +200,7 @@ DEVICE void run_quick_batch(struct team *team, const struct quick_batch_argument
     }
     if (end_launch(team, ok, arguments->count, 0))
         ROLLED for (uint32_t i = 0; i < arguments->count; i++)
-            poison(team, arguments->works[i].recv, arguments->works[i].recv_bytes);
+            poison(team, &arguments->works[i].signature, arguments->works[i].recv, arguments->works[i].recv_bytes);
 }
 
 #endif

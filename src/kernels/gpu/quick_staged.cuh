@@ -229,7 +229,7 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
     if (RAGGED)
         trace_end(&last, ok);
     if (end_launch(&last, ok, 1, arguments->rounds.last))
-        poison(&last, quick->work.recv, quick->work.recv_bytes);
+        poison(&last, &quick->work.signature, quick->work.recv, quick->work.recv_bytes);
 }
 
 #endif
