@@ -35,7 +35,7 @@ struct roll {
 
 /* The control's events. */
 void roll_tick(tutti_comm *comm);
-void roll_hear(void *comm, uint64_t key, const void *notice);
+void roll_hear(void *user, uint64_t key, const void *bytes);
 void roll_note_departure(tutti_comm *comm, int rank);
 
 /* From any thread: this rank has failed, and takes no part in that collective or any later one. */
