@@ -20,8 +20,6 @@ static const struct {
     {"busbw", "Bus bandwidth in GB/s (higher is better)", 548},
 };
 
-static const char *const colours[MAX_LIBRARIES] = {"#1664c0", "#d9730d"};
-
 struct point {
     double size, values[MAX_LIBRARIES][MEASURES];
 };
@@ -179,9 +177,14 @@ static void draw_grid(const struct plot *plot, enum measure measure, struct axis
     text(plot, left + PANEL / 2.0, BOTTOM + 40, "tick mid", "Size");
 }
 
+static const char *colour_of(int library)
+{
+    return library == OURS ? "#1664c0" : "#d9730d";
+}
+
 static void open_line(const struct plot *plot, int library)
 {
-    fprintf(plot->out, "<polyline class=\"line\" stroke=\"%s\"%s points=\"", colours[library],
+    fprintf(plot->out, "<polyline class=\"line\" stroke=\"%s\"%s points=\"", colour_of(library),
             library == THEIRS ? " stroke-dasharray=\"6 4\"" : "");
 }
 
@@ -194,7 +197,7 @@ static void draw_series(const struct plot *plot, enum measure measure, struct ax
     fputs("\"/>\n", plot->out);
     for (const struct point *point = plot->points; point < end && plot->count <= MOST_MARKS; point++)
         fprintf(plot->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\" fill=\"%s\"><title>%s: %g</title></circle>\n",
-                x_of(plot, measure, point->size), y_of(axis, point->values[library][measure]), colours[library],
+                x_of(plot, measure, point->size), y_of(axis, point->values[library][measure]), colour_of(library),
                 word_bytes(point->size).text, point->values[library][measure]);
 }
 

@@ -1,4 +1,5 @@
 /* What jobs across hosts need. A job on one host needs none of it, so nothing here is worse than a warning. */
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -101,6 +102,9 @@ void check_adapters(void)
     if (*ports.active.text && !file_allows(X_OK, "/dev/infiniband"))
         found(LEVEL_WARNING, "Load ib_uverbs, or give the container /dev/infiniband.",
               "Programs cannot open the adapters: there is no /dev/infiniband");
+    if (*ports.active.text && !dlopen("libibverbs.so.1", RTLD_LAZY))
+        found(LEVEL_WARNING, "Install rdma-core, in the container too.", "Jobs will use TCP, and not the adapters: %s",
+              dlerror());
 }
 
 static bool kernel_has_rdma_dma_buf(void)

@@ -95,7 +95,7 @@ void check_versions(void)
 
 /* ---- Which NCCL ---- */
 
-#define SWITCH "Start the program with `tutti run`, or put Tutti's lib/tutti/libnccl.so.2 first in LD_PRELOAD."
+#define SWITCH "Start the program with `tutti run`, or put the drop-in from Tutti's lib/tutti first in LD_PRELOAD."
 
 /* Asks the loader itself, which knows of the preloads, the paths and its cache. */
 void check_nccl(void)
@@ -108,13 +108,14 @@ void check_nccl(void)
               "The loader ignores the NCCL in LD_PRELOAD=%s", preload);
         return;
     }
-    void *library = preloaded ? NULL : dlopen("libnccl.so.2", RTLD_LAZY);
+    const char *name = gpus_on_bus(AMD) && !gpus_on_bus(NVIDIA) ? "librccl.so.1" : "libnccl.so.2";
+    void *library = preloaded ? NULL : dlopen(name, RTLD_LAZY);
     if (library)
         function = dlsym(library, "ncclGetVersion");
     Dl_info place;
     if (!function || !dladdr(function, &place)) {
-        found(LEVEL_NOTE, SWITCH,
-              "The loader finds no libnccl.so.2; a program that brings its own, as PyTorch does, loads that");
+        found(LEVEL_NOTE, SWITCH, "The loader finds no %s; a program that brings its own, as PyTorch does, loads that",
+              name);
         return;
     }
     /* A handle's search covers what it depends on, and only the drop-in depends on libtutti. */

@@ -28,8 +28,6 @@ static uint64_t whole_size(const struct trace_header *header)
 /* Each of these two gives why the file cannot be used, or "". */
 static struct words read_header(int fd, size_t size, struct trace_header *header)
 {
-    if (size < TRACE_HEADER_BYTES)
-        return words("it has only %zu bytes", size);
     if (pread(fd, header, sizeof *header, 0) != (ssize_t)sizeof *header)
         return words("%m");
     if (memcmp(header->magic, TRACE_MAGIC, sizeof header->magic) != 0)
@@ -58,8 +56,11 @@ static struct words open_rank(int folder, const char *name, struct rank *rank)
     if (fd < 0)
         return words("%m");
     rank->size = fstat(fd, &file) == 0 ? (size_t)file.st_size : 0;
-    struct words refusal = read_header(fd, rank->size, &rank->header);
-    if (!*refusal.text && (rank->bytes = mmap(NULL, rank->size, PROT_READ, MAP_PRIVATE, fd, 0)) == MAP_FAILED)
+    const bool has_header = rank->size >= TRACE_HEADER_BYTES;
+    struct words refusal =
+        has_header ? read_header(fd, rank->size, &rank->header) : words("it has only %zu bytes", rank->size);
+    if (has_header && !*refusal.text &&
+        (rank->bytes = mmap(NULL, rank->size, PROT_READ, MAP_PRIVATE, fd, 0)) == MAP_FAILED)
         refusal = words("%m");
     close(fd);
     return refusal;

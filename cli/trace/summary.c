@@ -7,7 +7,7 @@
 #include "cli.h"
 #include "trace/trace.h"
 
-enum { JSON_VERSION = 1, KINDS = TRACE_PROXY_FLUSH + 1, MOST_LISTED = 8 };
+enum { JSON_VERSION = 1, KINDS = TRACE_PROXY_COPY + 1, MOST_LISTED = 8 };
 
 struct tally {
     uint64_t count, bytes;
@@ -272,7 +272,7 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
     json_put_text(document, "backend", header->backend);
     put_calls(&communicator, json_put(document, "calls", json_object_new_array()));
     put_kinds(&communicator, json_put(document, "steps", json_object_new_array()), TRACE_WAIT, TRACE_MOVE);
-    put_kinds(&communicator, json_put(document, "proxy", json_object_new_array()), TRACE_PROXY_SEND, TRACE_PROXY_FLUSH);
+    put_kinds(&communicator, json_put(document, "proxy", json_object_new_array()), TRACE_PROXY_SEND, TRACE_PROXY_COPY);
     put_ranks(&communicator, document);
     free(communicator.standings);
     free(communicator.calls.items);

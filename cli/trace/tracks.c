@@ -138,7 +138,7 @@ struct losses track_walk(const struct rank *rank, uint32_t track, visit_span *vi
     /* The ring may have overwritten the start of the oldest call. */
     for (bool begun = !reader.losses.dropped; reader.next < reader.end;) {
         const struct record record = record_at(&reader, reader.next++), more = record_at(&reader, reader.next);
-        const bool is_work = record.kind >= TRACE_PROXY_SEND && record.kind <= TRACE_PROXY_FLUSH;
+        const bool is_work = record.kind >= TRACE_PROXY_SEND && record.kind <= TRACE_PROXY_COPY;
         if (more.kind != TRACE_MORE || (track == TRACK_PROXY ? !is_work : record.kind != TRACE_CALL)) {
             ++*(begun ? &reader.losses.damaged : &reader.losses.dropped);
             continue;
@@ -225,10 +225,9 @@ bool span_is_message(const struct span *span)
 const char *span_name(const struct span *span, uint32_t track)
 {
     static const char *const names[] = {
-        [TRACE_WAIT] = "wait",        [TRACE_PUSH] = "push",       [TRACE_FOLD] = "fold",
-        [TRACE_KEEP] = "keep",        [TRACE_DRAIN] = "drain",     [TRACE_MOVE] = "move",
-        [TRACE_PROXY_SEND] = "send",  [TRACE_PROXY_COPY] = "copy", [TRACE_PROXY_RECEIVE] = "receive",
-        [TRACE_PROXY_FLUSH] = "flush"};
+        [TRACE_WAIT] = "wait", [TRACE_PUSH] = "push",       [TRACE_FOLD] = "fold",       [TRACE_DRAIN] = "drain",
+        [TRACE_MOVE] = "move", [TRACE_PROXY_SEND] = "send", [TRACE_PROXY_COPY] = "copy",
+    };
     const char *name = span->kind != TRACE_CALL ? ((int)span->kind < LENGTH(names) ? names[span->kind] : NULL)
                        : span_is_message(span) && track >= HOST_TRACKS ? "messages"
                                                                        : tutti_collective_name(span->collective);

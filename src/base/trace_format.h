@@ -28,15 +28,12 @@ enum trace_kind {
     TRACE_WAIT = 8,
     TRACE_PUSH = 9,
     TRACE_FOLD = 10,
-    TRACE_KEEP = 11,
-    TRACE_DRAIN = 12,
-    TRACE_MOVE = 13,
+    TRACE_DRAIN = 11,
+    TRACE_MOVE = 12,
 
     /* + A span's start and its peer; then its bytes and its nanoseconds. */
     TRACE_PROXY_SEND = 32,
-    TRACE_PROXY_RECEIVE = 33,
-    TRACE_PROXY_COPY = 34,
-    TRACE_PROXY_FLUSH = 35,
+    TRACE_PROXY_COPY = 33,
 
     TRACE_CLOCK = 48, /* + When the host saw the device's time; then that time */
 };

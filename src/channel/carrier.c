@@ -115,8 +115,8 @@ static bool is_done(void *user, const tutti_request *request, uint64_t receipt)
         dock_unlock(carrier->options.dock);
     }
     if (done >= receipt)
-        trace_span(carrier->options.trace, TRACE_PROXY_SEND, carrier->began[carrier->ring.done % QUEUE_DEPTH], peer,
-                   request->words[2]);
+        trace_span(carrier->options.trace, carrier->routes[peer].data ? TRACE_PROXY_COPY : TRACE_PROXY_SEND,
+                   carrier->began[carrier->ring.done % QUEUE_DEPTH], peer, request->words[2]);
     return done >= receipt;
 }
 

@@ -204,6 +204,8 @@ class Doctor(CommandTest):
         self.expect("adapters", "warning", "/dev/infiniband")
         self.write("dev/infiniband/uverbs0")
         self.expect("adapters", "ok", "mlx5_0:1 (400 Gb/s)")
+        (self.folder / "libibverbs.so.1").touch()
+        self.expect("adapters", "warning", "will use TCP", "rdma-core", LD_LIBRARY_PATH=self.folder)
         self.expect("adapters", "warning", "matches no", NCCL_IB_HCA="mlx4")
         self.add_adapter("mlx5_1", rate="100 Gb/sec (4X EDR)")
         self.expect("adapters", "warning", "from 100 to 400")
@@ -230,6 +232,8 @@ class Doctor(CommandTest):
         other = shutil.copy(OTHER_NCCL, self.folder / "libnccl.so.2")
         self.expect("nccl", "note", str(other), "21805", "not Tutti", LD_LIBRARY_PATH=self.folder)
         self.expect("nccl", "warning", str(other), "not Tutti", LD_PRELOAD=f"{other}:{DROP_IN}")
+        self.add_gpus(AMD)
+        self.expect("nccl", "note", "lib/tutti/librccl.so.1", LD_LIBRARY_PATH=DROP_IN.parent)
 
     def test_settings(self):
         self.expect("settings", "ok", TUTTI_TIMEOUT=600, NCCL_COMM_BLOCKING=0, NCCL_GRAPH_MIXING_SUPPORT=1)
