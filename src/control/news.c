@@ -15,7 +15,7 @@
 
 /* How long a rank's own letters may trail the news that it is gone, and its goodbye the sight of its shut door. */
 #define LETTERS_TRAIL (300 * MILLISECOND)
-#define GOODBYE_TRAILS (500 * MILLISECOND)
+#define GOODBYE_TRAILS (200 * MILLISECOND)
 
 enum { TICKS_PER_PING = 3, SILENT_AFTER_TICKS = 15, UNACKNOWLEDGED_MILLISECONDS = 1000 };
 

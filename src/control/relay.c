@@ -34,7 +34,8 @@ static size_t ranks_in_step(const struct control *control, int distance)
 
 static tutti_status doom(const struct relay *relay, tutti_status status)
 {
-    news_doom(relay->control, relay->round, status, tutti_last_error());
+    news_doom(relay->control, relay->round, status == TUTTI_ERROR_ABORTED ? TUTTI_ERROR_PEER : status,
+              tutti_last_error());
     links_flush(relay->control);
     return status;
 }
@@ -101,7 +102,7 @@ static tutti_status await_step(struct relay *relay, int distance)
             tell_of_delay(relay, distance, told = culprit);
         status = mail_wait(control, &(struct rank_list){1, {culprit}}, relay->deadline, &relay->warned);
         if (status != TUTTI_OK)
-            return status;
+            return doom(relay, status);
     }
 }
 

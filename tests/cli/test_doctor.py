@@ -289,7 +289,7 @@ class Doctor(CommandTest):
 class Troubleshooting(unittest.TestCase):
     def test_every_message_in_the_manual_is_one_that_the_library_has(self):
         project = Path(__file__).parents[2]
-        source = "".join(re.sub(r'"\s+"', "", file.read_text()) for file in project.glob("src/**/*.c"))
+        source = "".join(re.sub(r'"\s+"', "", file.read_text()) for file in project.glob("src/**/*.[ch]"))
         manual = (project / "docs/troubleshooting.md").read_text()
         cells = re.findall(r"^\| (.*?) \|", manual, re.MULTILINE)
         messages = [message for cell in cells for message in re.findall("`(.*?)`", cell)]

@@ -27,6 +27,18 @@ class RunTest(CommandTest):
         return int(path.read_text())
 
 
+class Hosts(RunTest):
+    def test_ranks_are_dealt_in_blocks(self):
+        script = 'echo "$RANK $NCCL_HOSTID $GROUP_RANK/$GROUP_WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE"'
+        lines = sorted(self.tutti("run", "-n", 3, "--hosts", 2, "sh", "-c", script).stdout.splitlines())
+        self.assertEqual(lines, ["0 host0 0/2 0/2", "1 host0 0/2 1/2", "2 host1 1/2 0/1"])
+        self.assertIn("only 2 processes", self.tutti("run", "-n", 2, "--hosts", 3, "true", status=2).stderr)
+
+    def test_keeping_going_fails_only_if_all_do(self):
+        self.tutti("run", "-n", 2, "--keep-going", "sh", "-c", "sleep 0.$RANK; exit $((1 - RANK))")
+        self.tutti("run", "-n", 2, "--keep-going", "sh", "-c", "exit 3", status=3)
+
+
 class Preload(RunTest):
     def test_the_program_keeps_its_arguments_and_status(self):
         script = 'echo "$LD_PRELOAD|$0|$1|$RANK"; exit 7'
