@@ -7,7 +7,7 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
         {
             .name = "TUTTI_DEVICE",
             .accepted = "cpu, cuda or hip",
-            .help = "The default back end. Unset, it is a GPU if there is one. This release has no hip back end.",
+            .help = "The default back end. Unset, it is a GPU if there is one.",
         },
     [SETTING_TIMEOUT] =
         {
