@@ -31,9 +31,9 @@ static tutti_status count_sharers(const struct path_card *cards, int size, int r
     if (strangers && siblings > cards[rank].channels)
         return fail(TUTTI_ERROR_USAGE,
                     "rank %d is one of %d threads that share a GPU, but their process has only %d channels to it, so "
-                    "their kernels could not all run at once; start it with %s=32",
-                    rank, siblings, cards[rank].channels,
-                    cards[rank].backend == TUTTI_BACKEND_HIP ? "GPU_MAX_HW_QUEUES" : "CUDA_DEVICE_MAX_CONNECTIONS");
+                    "their kernels could not all run at once; start it with CUDA_DEVICE_MAX_CONNECTIONS=32, or on "
+                    "AMD's GPUs GPU_MAX_HW_QUEUES",
+                    rank, siblings, cards[rank].channels);
     return TUTTI_OK;
 }
 
