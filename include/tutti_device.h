@@ -186,15 +186,22 @@ TUTTI_INLINE tutti_port_channel tutti_port_channel_to(tutti_channels channels, i
     return channel;
 }
 
+TUTTI_INLINE bool tutti_await_proxy_(tutti_port_channel channel, tutti_u64 ticket)
+{
+    for (tutti_patience patience = {0, 0, false, true}; !tutti_queue_has_done(channel.queue_, ticket);)
+        if (!tutti_keep_waiting(channel.link, &patience))
+            return false;
+    return true;
+}
+
 TUTTI_INLINE bool tutti_port_ask_(tutti_port_channel channel, tutti_u32 verbs, tutti_u64 to, tutti_u64 from,
                                   tutti_u64 bytes)
 {
     if (!tutti_fits_(channel.link, to, bytes, 1) || !tutti_fits_(channel.link, from, bytes, 1))
         return false;
     const tutti_u64 ticket = tutti_queue_take(channel.queue_);
-    for (tutti_patience patience = TUTTI_PATIENCE_INIT; !tutti_queue_has_room(channel.queue_, ticket);)
-        if (!tutti_keep_waiting(channel.link, &patience))
-            return false;
+    if (!tutti_await_proxy_(channel, ticket - channel.queue_.mask))
+        return false;
     tutti_queue_post(channel.queue_, ticket, channel.route_, verbs, to, from, bytes);
     return true;
 }
@@ -222,13 +229,7 @@ TUTTI_INLINE bool tutti_port_put_and_signal(tutti_port_channel channel, tutti_u6
  */
 TUTTI_INLINE bool tutti_port_flush(tutti_port_channel channel)
 {
-    if (!channel.link.exists_)
-        return false;
-    const tutti_u64 ticket = tutti_load_relaxed(channel.queue_.tickets);
-    for (tutti_patience patience = TUTTI_PATIENCE_INIT; !tutti_queue_has_done(channel.queue_, ticket);)
-        if (!tutti_keep_waiting(channel.link, &patience))
-            return false;
-    return true;
+    return channel.link.exists_ && tutti_await_proxy_(channel, tutti_load_relaxed(channel.queue_.tickets));
 }
 
 TUTTI_INLINE bool tutti_port_wait(tutti_port_channel channel)

@@ -17,9 +17,10 @@ typedef struct tutti_patience {
     tutti_u64 since_; /* when it became slow, or 0 */
     tutti_u32 polls_;
     bool saw_gone_;
+    bool for_proxy_; /* then it may end although the peer is gone, and the host sees to it if not */
 } tutti_patience;
 
-#define TUTTI_PATIENCE_INIT {0, 0, false}
+#define TUTTI_PATIENCE_INIT {0, 0, false, false}
 
 /* The polls before a wait counts as slow, and then between two looks at the host's memory, which a GPU finds dear. */
 #if defined(__CUDACC__) || defined(__HIP__)
@@ -54,7 +55,7 @@ TUTTI_INLINE bool tutti_look_around_(tutti_link link, tutti_patience *patience)
     if (waited > (long)monitor->late_after)
         tutti_store_relaxed(&monitor->late, tutti_report_(link, TUTTI_REASON_TIMEOUT));
     /* Pairs with the host's store. The peer may have done its part just before it left, so poll once more. */
-    patience->saw_gone_ = tutti_load_acquire((const tutti_u64 *)(monitor + 1) + link.peer);
+    patience->saw_gone_ = !patience->for_proxy_ && tutti_load_acquire((const tutti_u64 *)(monitor + 1) + link.peer);
     return true;
 }
 

@@ -27,6 +27,7 @@ struct carrier {
     uint64_t dock_moves;
     uint64_t began[QUEUE_DEPTH]; /* for the trace */
 
+    atomic_int held_up; /* a route plus 1 */
     atomic_int failure;
     char cause[STATUS_TEXT_BYTES];
 };
@@ -45,6 +46,11 @@ tutti_status carrier_failure(struct carrier *carrier, const char **cause)
 {
     *cause = carrier->cause;
     return atomic_load(&carrier->failure);
+}
+
+int carrier_held_up_by(struct carrier *carrier)
+{
+    return atomic_load(&carrier->held_up) - 1;
 }
 
 /* ---- Serving ---- */
@@ -113,6 +119,7 @@ static bool is_done(void *user, const tutti_request *request, uint64_t receipt)
     if (!carrier->routes[peer].data) {
         done = net_done(dock_lock(carrier->options.dock), peer);
         dock_unlock(carrier->options.dock);
+        atomic_store(&carrier->held_up, done < receipt ? (int)request_route(request) + 1 : 0);
     }
     if (done >= receipt)
         trace_span(carrier->options.trace, carrier->routes[peer].data ? TRACE_PROXY_COPY : TRACE_PROXY_SEND,

@@ -33,6 +33,9 @@ void carrier_stop(struct carrier *carrier);
 /* They may not be any more. For both, NULL is allowed. */
 void carrier_close(struct carrier *carrier);
 
+/* The route of the oldest request, if that is waiting for the network; or -1. Any thread. */
+int carrier_held_up_by(struct carrier *carrier);
+
 /* TUTTI_OK, or why a request was lost. Any thread. */
 tutti_status carrier_failure(struct carrier *carrier, const char **cause);
 

@@ -194,10 +194,28 @@ static tutti_status word_wait(tutti_comm *comm, struct report report, char cause
     return report.reason == TUTTI_REASON_STOPPED ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_PEER;
 }
 
+/* What our own kernels are told. Of a rank in another domain, that comes only after its last data. */
+static const uint64_t *gone_word(const tutti_comm *comm, int peer)
+{
+    const int member = comm_member(comm, peer);
+    return member >= 0 ? &comm->watch->gone[member]
+                       : &far_peer_at((struct far_words *)dock_view(comm->dock)->words_on_host, peer)->gone;
+}
+
+/* A report like a kernel's if the proxy has something for a rank that is gone, or else 0. */
+static uint64_t find_undeliverable(const tutti_comm *comm, const struct channel_set *set)
+{
+    const int route = set->carrier ? carrier_held_up_by(set->carrier) : -1, peer = route / set->count;
+    if (route < 0 || !__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE))
+        return 0;
+    return (uint64_t)peer << 32 | route % set->count << 8 | TUTTI_REASON_GONE;
+}
+
 static void report_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set, uint64_t fault)
 {
     char cause[STATUS_TEXT_BYTES];
     const char *lost = NULL;
+    fault = fault ? fault : find_undeliverable(comm, set);
     const struct report report = read_report(fault);
     tutti_status status = set->carrier ? carrier_failure(set->carrier, &lost) : TUTTI_OK;
     if (status != TUTTI_OK) {
@@ -212,14 +230,6 @@ static void report_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct
     }
     set->fault_seen = true;
     fault_raise(comm, status, cause);
-}
-
-/* What our own kernels are told. Of a rank in another domain, that comes only after its last data. */
-static const uint64_t *gone_word(const tutti_comm *comm, int peer)
-{
-    const int member = comm_member(comm, peer);
-    return member >= 0 ? &comm->watch->gone[member]
-                       : &far_peer_at((struct far_words *)dock_view(comm->dock)->words_on_host, peer)->gone;
 }
 
 /* The stores pair with the loads in tutti_keep_waiting(). */

@@ -196,6 +196,16 @@ static tutti_status prove(tutti_comm *comm, struct deadline deadline)
     return status == TUTTI_OK ? try_a_sum(comm, deadline) : status;
 }
 
+/* Once in a process. The setting is not meant for a communicator of host arrays beside a GPU's. */
+static bool deserves_warning(const tutti_comm *comm)
+{
+    static atomic_bool warned;
+    tutti_backend usual = TUTTI_BACKEND_CPU;
+    return comm->rank == 0 && comm->size > 1 &&
+           (comm_is_asynchronous(comm) || tutti_default_backend(&usual) != TUTTI_OK || usual == TUTTI_BACKEND_CPU) &&
+           !atomic_exchange(&warned, true);
+}
+
 tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
 {
     if (comm->chooser.nvls == NVLS_OFF)
@@ -213,8 +223,7 @@ tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
     snprintf(nvls->reason, sizeof nvls->reason, "%s", tutti_last_error());
     symmetric_free(nvls->rows);
     nvls->rows = NULL;
-    static atomic_bool warned;
-    if (comm->rank == 0 && comm->size > 1 && !atomic_exchange(&warned, true))
+    if (deserves_warning(comm))
         log_alert("NCCL_NVLS_ENABLE=1 asks for NVLS, but Tutti runs without it: %s", nvls->reason);
     else
         log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is not available: %s", nvls->reason);

@@ -44,7 +44,7 @@ foreach(name ping_pong all_reduce tiles bench)
         link_as_cuda(kernel_${name}_cuda ${source})
     endif()
 endforeach()
-add_backend_test(device.examples ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_backend_test(device.examples ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${SANITIZED})
 
 find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
 foreach(name plans sources)

@@ -336,6 +336,24 @@ static void a_dead_peer_is_named(struct team *team)
     CHECK_OK(tutti_symmetric_destroy(bench.buffer));
 }
 
+/* Rank 1 is mapped, so its memory outlives it and a copy there still ends. Nothing can take what is sent to rank 2. */
+static void a_flush_fails_only_if_its_data_cannot_leave(struct team *team)
+{
+    rig_reconnect(team, "NCCL_HOSTID", team->rank < 2 ? "first" : "second", "NCCL_SOCKET_IFNAME", "lo", NULL);
+    struct bench bench = set_up(team, DIRECT);
+    if (team->rank)
+        rank_die(SIGKILL);
+    for (int lost[3], count = 0; count < 2; rank_sleep(0.01))
+        CHECK_OK(tutti_comm_lost(team->comm, lost, &count));
+    memset(bench.expected, 0, BYTES);
+    for (int i = 0; i < 20; i++) {
+        launch(&bench, (struct order){ONE_PORT_PUT, 1, .bytes = BYTES});
+        verify(&bench);
+    }
+    check_fails(&bench, (struct order){ONE_PORT_PUT, 2, .bytes = BYTES}, TUTTI_ERROR_PEER, "rank 2 ");
+    CHECK_OK(tutti_symmetric_destroy(bench.buffer));
+}
+
 static void setting_up_does_not_wait_for_the_dead(struct team *team)
 {
     tutti_symmetric *buffer;
@@ -419,6 +437,7 @@ const struct test channels_tests[] = {
     {TEST(every_wait_times_out_and_names_the_rank), .ranks = {2}, .no_comm = true},
     {TEST(ports_reach_other_hosts), .ranks = {3}, .no_comm = true, .fresh = true},
     {TEST(a_dead_peer_is_named), .ranks = {2}, .fresh = true, .deaths = true},
+    {TEST(a_flush_fails_only_if_its_data_cannot_leave), .ranks = {3}, .no_comm = true, .fresh = true, .deaths = true},
     {TEST(setting_up_does_not_wait_for_the_dead), .ranks = {2}, .fresh = true, .deaths = true},
     {0},
 };

@@ -1,6 +1,6 @@
 #!/bin/sh
 # The programs of examples/kernels print what they should, on the back end that $TUTTI_DEVICE names.
-#   examples.sh FOLDER_OF_PROGRAMS
+#   examples.sh FOLDER_OF_PROGRAMS [SANITIZED]
 set -eu
 bin=$1
 
@@ -23,3 +23,8 @@ expect() {
 expect 2 ping_pong 'rank 0 last received 2000' 'rank 1 last received 1999'
 expect 3 all_reduce 'rank 0 has 3 6 9 ...' 'rank 1 has 3 6 9 ...' 'rank 2 has 3 6 9 ...'
 expect 3 tiles 'rank 0 has 0 4 8 ...' 'rank 1 has 0 3 6 ...' 'rank 2 has 0 5 10 ...'
+
+# The benchmark checks its own copies. Under a sanitizer it would take long.
+if [ "${2-0}" = 0 ]; then
+    timeout 120 "$bin/tutti" run -n 2 "$bin/kernel_bench_$TUTTI_DEVICE"
+fi

@@ -115,8 +115,9 @@ TUTTI_INLINE bool make_one_call(tutti_channels channels, struct order order)
 {
     if (order.deed == AWAIT_PORT || order.deed == ONE_PORT_PUT) {
         const tutti_port_channel port = tutti_port_channel_to(channels, order.times, order.index);
-        return order.deed == AWAIT_PORT ? tutti_port_wait(port)
-                                        : tutti_port_put(port, order.to, order.from, order.bytes);
+        return order.deed == AWAIT_PORT
+                   ? tutti_port_wait(port)
+                   : tutti_port_put(port, order.to, order.from, order.bytes) && tutti_port_flush(port);
     }
     if (order.deed == AWAIT_SWITCH) {
         const tutti_switch_channel channel = tutti_switch_channel_at(channels, order.index);

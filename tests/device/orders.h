@@ -19,7 +19,8 @@ enum deed {
     AWAIT_PORT,
     AWAIT_SWITCH,
 
-    /* These are one call by one thread, on channel `index` to rank `times`. A packet's flag is `from`. */
+    /* These are one call by one thread, on channel `index` to rank `times`. A packet's flag is `from`, and a port is
+       flushed. */
     ONE_PUT,
     ONE_PORT_PUT,
     ONE_PACKET,

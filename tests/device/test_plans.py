@@ -1,12 +1,11 @@
 """MSCCL++ plans with switch channels, run on an emulated switch and checked on numbers by `tutti bench`."""
 
 import json
-import os
 
 from harness import CommandTest
 
 RANKS = 3
-SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_NVLS_EMULATE": 1, "TUTTI_DEVICE": os.environ.get("PLANS_ON", "cpu")}
+SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_NVLS_EMULATE": 1}
 LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": "/dev/stderr"}
 SIZES = ("-b", 48, "-e", "2M", "-f", 200, "-n", 1, "-w", 0)
 PEERS = {"channel_type": "memory", "channel_ids": list(range(RANKS - 1))}
