@@ -62,10 +62,10 @@ const struct link links[] = {
     [LINK_PINNED] = {"pinned host memory", &gpu, 4.0, 8.0, .port_rate = 24e3, .window = 16 * MIB},
 };
 
-/* RDMA's are assumed, for one 400 Gb/s adapter for each rank. */
+/* RDMA's are assumed, for one 400 Gb/s adapter for each rank. TCP's are fitted to loopback beside an H100. */
 const struct network networks[] = {
     [NETWORK_RDMA] = {8.0, 0.3, 48e3, 0, 8 * KIB, 32 * KIB},
-    [NETWORK_TCP] = {25.0, 4.0, 3e3, 3e3, 64 * KIB, 512 * KIB},
+    [NETWORK_TCP] = {18.0, 4.0, 3e3, 3e3, 64 * KIB, 256 * KIB},
 };
 
 const char *link_name(enum link_kind link)

@@ -157,7 +157,8 @@ const struct test sequences_tests[] = {
     {TEST(random_calls_with_random_delays), .ranks = {3}, .hosts = "aabc", .memory = 24 * MIB, .min_blocks = 2},
     {TEST(a_root_does_not_outrun_a_slow_rank), .ranks = {3}, .hosts = "abc"},
     {TEST(old_packets_never_look_fresh), .ranks = {2}},
-    {TEST(old_messages_never_look_fresh), .ranks = {2}, .hosts = "ab"},
+    {TEST(old_messages_never_look_fresh), .ranks = {2}},
+    {TEST(old_messages_never_look_fresh), .hosts = "ab", .heavy = true},
     {TEST(old_data_does_not_pass_for_a_flag), .ranks = {2}},
     {0},
 };
