@@ -246,7 +246,9 @@ void describe_hardware(const struct domain *domain, const struct device *device,
         name_processor(name, sizeof name);
     else
         snprintf(name, sizeof name, "%s", device ? device->model : "GPUs");
-    snprintf(text, HARDWARE_BYTES, "%s, over %s", name, link_name(domain->link));
+    static const char *const networks[] = {
+        [NETWORK_NONE] = "", [NETWORK_RDMA] = " and RDMA", [NETWORK_TCP] = " and TCP"};
+    snprintf(text, HARDWARE_BYTES, "%s, over %s%s", name, link_name(domain->link), networks[domain->network]);
 }
 
 static void match_table(struct chooser *chooser, const struct device *device)

@@ -12,7 +12,8 @@
 /* In ticks of the control. */
 enum {
     SLOW_TICKS = 1,
-    QUIET_TICKS = 2,  /* without a byte from the network, after which nothing more will come from a rank that is gone */
+    QUIET_TICKS = 4,  /* without a byte from the network, after which nothing more will come from a rank that is gone.
+                        It is longer than TCP's first retransmission takes */
     BROKEN_TICKS = 12 /* after which a link has not failed merely because its peer has left */
 };
 

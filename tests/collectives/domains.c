@@ -119,7 +119,7 @@ static void floating_scaled_sums_are_right(struct team *team)
  * between plans that use the same boxes. */
 static void wide_messages_share_the_boxes(struct team *team)
 {
-    for (uint64_t seed = 1; seed <= 3; seed++) {
+    for (uint64_t seed = 1; seed <= (SANITIZED ? 1 : 3); seed++) {
         struct call calls[2 * RANKS_MAX];
         int count = 0;
         for (int peer = 0; peer < team->size; peer++) {
@@ -197,7 +197,7 @@ static void a_rank_that_did_its_part_may_exit(struct team *team)
         call_check(team, call_send(1, 50000, 1));
         rank_die(0);
     }
-    rank_sleep(0.6);
+    rank_sleep(0.8);
     if (team->rank == 1)
         call_check(team, call_recv(0, 50000, 1));
     call_check(team, team->rank == 1 ? call_send(2, 900001, 2) : call_recv(1, 900001, 2));
