@@ -40,8 +40,7 @@ DEVICE void copy_buffer(const struct team *team, const struct switched_arguments
 {
     const struct switched *program = &arguments->program;
     const uint32_t first = out ? program->output : program->input, count = out ? program->outputs : program->inputs;
-    FOR_EACH_TILE(team, nth, at, count, slab)
-    {
+    FOR_EACH_TILE (team, nth, at, count, slab) {
         const uint64_t in_slice = nth % program->parts * arguments->chunk + slab.offset + at;
         const uint32_t bytes = up_to(arguments->slice, in_slice, (uint32_t)least(slab.bytes - at, TILE_BYTES));
         char *row = arguments->rows + slab.row + (first + nth) * arguments->piece + at;
@@ -70,8 +69,11 @@ DEVICE uint64_t sum_terms(const struct switched_arguments *arguments, const stru
     ROLLED for (int shift = 0; shift < 64; shift += tutti_switch_bits_(type))
     {
         tutti_value_ sum = {0};
-        ROLLED for (int i = 0; i < count; i++) sum = tutti_accumulate_(
-            sum, i == 0, tutti_load_relaxed((const uint64_t *)place_of(arguments, terms[i], at)) >> shift, type);
+        ROLLED for (int i = 0; i < count; i++)
+        {
+            const uint64_t word = tutti_load_relaxed((const uint64_t *)place_of(arguments, terms[i], at));
+            sum = tutti_accumulate_(sum, i == 0, word >> shift, type);
+        }
         result |= tutti_narrow_(sum, type) << shift;
     }
     return result;
@@ -141,8 +143,7 @@ DEVICE void move_vectors(const struct switched_arguments *arguments, struct swit
 DEVICE void run_switched_step(const struct team *team, const struct switched_arguments *arguments,
                               struct switched_step step, struct slab slab)
 {
-    FOR_EACH_TILE(team, nth, tile_at, step.count, slab)
-    {
+    FOR_EACH_TILE (team, nth, tile_at, step.count, slab) {
         const uint32_t start = slab.row + nth * arguments->piece;
         const uint32_t end = start + (uint32_t)least(slab.bytes, tile_at + TILE_BYTES);
         uint32_t at = start + tile_at + team->lane * 16;

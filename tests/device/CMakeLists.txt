@@ -1,7 +1,7 @@
 # Compiles a C source as CUDA, and links it into the target with CUDA's runtime.
 if(HAVE_CUDA)
     find_library(TUTTI_CUDART libcudart_static.a HINTS ${TUTTI_CUDA_INCLUDE}/../lib64 ${TUTTI_CUDA_INCLUDE}/../lib REQUIRED)
-    list(GET TUTTI_CUDA_ARCHS 0 first_arch)
+    list(GET CUDA_TARGETS 0 first_arch)
 endif()
 function(link_as_cuda target source)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}.cu.o)

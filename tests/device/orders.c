@@ -2,9 +2,10 @@
 
 /* A CPU plays several threads in turn, to see that they share out the work. */
 #if defined(__CUDACC__) || defined(__HIP__)
-#define EACH_THREAD for (tutti_u32 thread = tutti_thread_index(), threads = tutti_thread_count(), once = 1; once--;)
+#define FOR_EACH_THREAD(thread, threads) \
+    for (tutti_u32 thread = tutti_thread_index(), threads = tutti_thread_count(), once = 1; once--;)
 #else
-#define EACH_THREAD for (tutti_u32 thread = 0, threads = 3; thread < threads; thread++)
+#define FOR_EACH_THREAD(thread, threads) for (tutti_u32 thread = 0, threads = 3; thread < threads; thread++)
 #endif
 
 #define LEADS (tutti_thread_index() == 0)
@@ -27,8 +28,7 @@ TUTTI_INLINE bool use_memory(tutti_channels channels, struct order order)
         tutti_memory_channel_to(channels, (channels.rank + channels.size - 1) % channels.size, BLOCK);
     bool ok = true;
     order = share(order, order.deed == WORDS ? 8 : 1);
-    EACH_THREAD
-    {
+    FOR_EACH_THREAD (thread, threads) {
         if (order.deed == PUT)
             ok &= tutti_memory_put(next, order.to, channels.data + order.from, order.bytes, thread, threads);
         else if (order.deed == GET)
@@ -51,15 +51,15 @@ TUTTI_INLINE bool use_packets(tutti_channels channels, struct order whole)
     const tutti_u64 row = 2 * whole.bytes, skipped = order.to - whole.to, unpacked = order.to + channels.size * row;
     bool ok = true;
     for (int peer = 0; peer < channels.size; peer++)
-        EACH_THREAD
-    ok &= tutti_memory_send_packets(tutti_memory_channel_to(channels, peer, BLOCK),
-                                    whole.to + channels.rank * row + 2 * skipped, channels.data + order.from,
-                                    order.bytes, order.times, thread, threads);
+        FOR_EACH_THREAD (thread, threads)
+            ok &= tutti_memory_send_packets(tutti_memory_channel_to(channels, peer, BLOCK),
+                                            whole.to + channels.rank * row + 2 * skipped, channels.data + order.from,
+                                            order.bytes, order.times, thread, threads);
     for (int peer = 0; peer < channels.size; peer++)
-        EACH_THREAD
-    ok &= tutti_memory_recv_packets(tutti_memory_channel_to(channels, peer, BLOCK),
-                                    channels.data + unpacked + peer * whole.bytes, whole.to + peer * row + 2 * skipped,
-                                    order.bytes, order.times, thread, threads);
+        FOR_EACH_THREAD (thread, threads)
+            ok &= tutti_memory_recv_packets(
+                tutti_memory_channel_to(channels, peer, BLOCK), channels.data + unpacked + peer * whole.bytes,
+                whole.to + peer * row + 2 * skipped, order.bytes, order.times, thread, threads);
     return ok;
 }
 
@@ -90,10 +90,10 @@ TUTTI_INLINE bool meet_at_switch(tutti_switch_channel channel)
 {
     bool ok = true;
     tutti_block_sync();
-    EACH_THREAD
-    ok &= tutti_switch_signal(channel, thread, threads);
-    EACH_THREAD
-    ok &= tutti_switch_wait(channel, thread, threads);
+    FOR_EACH_THREAD (thread, threads)
+        ok &= tutti_switch_signal(channel, thread, threads);
+    FOR_EACH_THREAD (thread, threads)
+        ok &= tutti_switch_wait(channel, thread, threads);
     return tutti_block_all(ok);
 }
 
