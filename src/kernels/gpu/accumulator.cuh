@@ -140,7 +140,8 @@ struct Float64 {
     }
     DEVICE uint64_t narrow(const double (&x)[1], int)
     {
-        return x[0] != x[0] ? INT64_MAX : __builtin_bit_cast(int64_t, x[0]);
+        const double value = x[0];
+        return value != value ? INT64_MAX : __builtin_bit_cast(int64_t, value);
     }
     DEVICE double identity(int type, int op)
     {
