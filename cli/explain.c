@@ -1,6 +1,5 @@
 /* tutti explain: which algorithm a call would get, and why. */
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 
 #include "cli.h"
 #include "flags.h"
+#include "json.h"
 #include "tutti_topo.h"
 #include "words.h"
 
@@ -40,17 +40,6 @@ struct subject {
     json_object *json;
 };
 
-static json_object *put(json_object *object, const char *key, json_object *value)
-{
-    json_object_object_add(object, key, value);
-    return value;
-}
-
-static void put_text(json_object *object, const char *key, const char *text)
-{
-    put(object, key, text ? json_object_new_string(text) : NULL);
-}
-
 static json_object *add_entry(json_object *array)
 {
     json_object *entry = json_object_new_object();
@@ -79,27 +68,27 @@ static void tell_machine(const struct subject *subject)
                verdict->hardware);
         return;
     }
-    put_text(subject->json, "collective", tutti_collective_name(subject->collective));
-    put(subject->json, "ranks", json_object_new_int(verdict->ranks));
-    put(subject->json, "domains", json_object_new_int(verdict->domains));
-    put(subject->json, "uniform", json_object_new_boolean(verdict->uniform));
-    put_text(subject->json, "hardware", verdict->hardware);
+    json_put_text(subject->json, "collective", tutti_collective_name(subject->collective));
+    json_put(subject->json, "ranks", json_object_new_int(verdict->ranks));
+    json_put(subject->json, "domains", json_object_new_int(verdict->domains));
+    json_put(subject->json, "uniform", json_object_new_boolean(verdict->uniform));
+    json_put_text(subject->json, "hardware", verdict->hardware);
 }
 
 static void tell_candidates(const struct subject *subject, uint64_t bytes)
 {
     const tutti_verdict *verdict = ask(subject, bytes);
-    json_object *list = subject->json ? put(subject->json, "candidates", json_object_new_array()) : NULL;
+    json_object *list = subject->json ? json_put(subject->json, "candidates", json_object_new_array()) : NULL;
     if (!list)
         printf("  %-22s %12s %7s\n", "algorithm", "time (us)", "blocks");
     const tutti_candidate *candidate;
     for (int i = 0; (candidate = tutti_model_get_candidate(subject->model, i)); i++) {
         if (list) {
             json_object *entry = add_entry(list);
-            put_text(entry, "algorithm", candidate->algorithm);
-            put(entry, "time_us", candidate->blocks ? json_object_new_double(candidate->microseconds) : NULL);
-            put(entry, "blocks", candidate->blocks ? json_object_new_int(candidate->blocks) : NULL);
-            put_text(entry, "ruled_out", candidate->ruled_out);
+            json_put_text(entry, "algorithm", candidate->algorithm);
+            json_put(entry, "time_us", candidate->blocks ? json_object_new_double(candidate->microseconds) : NULL);
+            json_put(entry, "blocks", candidate->blocks ? json_object_new_int(candidate->blocks) : NULL);
+            json_put_text(entry, "ruled_out", candidate->ruled_out);
             continue;
         }
         printf("%c %-22s ", i == verdict->winner ? '*' : ' ', candidate->algorithm);
@@ -114,9 +103,9 @@ static void tell_candidates(const struct subject *subject, uint64_t bytes)
         printf("\nWinner at %" PRIu64 " bytes: %s, as %s.\n", bytes, name_winner(subject, verdict), verdict->reason);
         return;
     }
-    put(subject->json, "bytes", json_object_new_uint64(bytes));
-    put_text(subject->json, "winner", verdict->winner < 0 ? NULL : name_winner(subject, verdict));
-    put_text(subject->json, "reason", verdict->reason);
+    json_put(subject->json, "bytes", json_object_new_uint64(bytes));
+    json_put_text(subject->json, "winner", verdict->winner < 0 ? NULL : name_winner(subject, verdict));
+    json_put_text(subject->json, "reason", verdict->reason);
 }
 
 /* The last size from `first` on that has its winner. A range of under 1/64 of its sizes may be passed over. */
@@ -138,7 +127,7 @@ static uint64_t end_of_range(const struct subject *subject, uint64_t first)
 
 static void tell_ranges(const struct subject *subject)
 {
-    json_object *list = subject->json ? put(subject->json, "ranges", json_object_new_array()) : NULL;
+    json_object *list = subject->json ? json_put(subject->json, "ranges", json_object_new_array()) : NULL;
     if (!list)
         printf("  %12s %12s  %-22s %s\n", "from (bytes)", "to", "algorithm", "why");
     for (uint64_t first = 1, last; first; first = last + 1) {
@@ -146,10 +135,10 @@ static void tell_ranges(const struct subject *subject)
         const tutti_verdict *verdict = ask(subject, first);
         if (list) {
             json_object *entry = add_entry(list);
-            put(entry, "min_bytes", json_object_new_uint64(first));
-            put(entry, "max_bytes", last == UINT64_MAX ? NULL : json_object_new_uint64(last));
-            put_text(entry, "algorithm", verdict->winner < 0 ? NULL : name_winner(subject, verdict));
-            put_text(entry, "reason", verdict->reason);
+            json_put(entry, "min_bytes", json_object_new_uint64(first));
+            json_put(entry, "max_bytes", last == UINT64_MAX ? NULL : json_object_new_uint64(last));
+            json_put_text(entry, "algorithm", verdict->winner < 0 ? NULL : name_winner(subject, verdict));
+            json_put_text(entry, "reason", verdict->reason);
             continue;
         }
         char end[24] = "any";
@@ -164,7 +153,7 @@ static void tell_ranges(const struct subject *subject)
 static void tell_settings(const struct subject *subject)
 {
     const char *lines = ask(subject, 1)->settings;
-    json_object *list = subject->json ? put(subject->json, "settings", json_object_new_array()) : NULL;
+    json_object *list = subject->json ? json_put(subject->json, "settings", json_object_new_array()) : NULL;
     if (!list)
         puts(*lines ? "Settings:" : "Settings: all have their default values.");
     for (int length; *lines; lines += length + (lines[length] != 0)) {

@@ -1,37 +1,25 @@
 /* The report for programs. docs/topology.md lists its keys. */
-#include <json-c/json.h>
 
+#include "json.h"
 #include "cli.h"
 #include "topo/view.h"
 
 enum { JSON_VERSION = 1 };
 
-static json_object *put(json_object *object, const char *key, json_object *value)
-{
-    json_object_object_add(object, key, value);
-    return value;
-}
-
-static json_object *append(json_object *list, json_object *value)
-{
-    json_object_array_add(list, value);
-    return value;
-}
-
 /* What is unknown is null. */
 static void put_text(json_object *object, const char *key, const char *text)
 {
-    put(object, key, *text ? json_object_new_string(words("%s", text).text) : NULL);
+    json_put(object, key, *text ? json_object_new_string(words("%s", text).text) : NULL);
 }
 
 static void put_integer(json_object *object, const char *key, int value)
 {
-    put(object, key, value >= 0 ? json_object_new_int(value) : NULL);
+    json_put(object, key, value >= 0 ? json_object_new_int(value) : NULL);
 }
 
 static void put_rate(json_object *object, const char *key, double rate)
 {
-    put(object, key, rate > 0 ? json_object_new_double_s(rate, words("%.10g", rate).text) : NULL);
+    json_put(object, key, rate > 0 ? json_object_new_double_s(rate, words("%.10g", rate).text) : NULL);
 }
 
 static int number_of(const struct view *view, int node, tutti_topo_kind kind)
@@ -48,10 +36,10 @@ static void put_paths(const struct view *view, json_object *paths, int gpu)
         /* Runs of equal paths share one object, since there is one for each pair. */
         if (entry && path.link == last.link && path.links == last.links && path.relays == last.relays &&
             path.rate == last.rate) {
-            append(paths, json_object_get(entry));
+            json_append(paths, json_object_get(entry));
             continue;
         }
-        entry = append(paths, json_object_new_object());
+        entry = json_append(paths, json_object_new_object());
         put_text(entry, "link", tutti_topo_link_name(path.link));
         put_integer(entry, "links", path.links);
         put_integer(entry, "relays", path.relays);
@@ -82,7 +70,7 @@ static void describe_node(const struct view *view, json_object *entry, int index
         put_integer(entry, "adapter", number_of(view, node->adapter, TUTTI_TOPO_ADAPTER));
         put_integer(entry, "domain", node->domain);
         put_text(entry, "clique", node->clique);
-        put_paths(view, put(entry, "paths", json_object_new_array()), index);
+        put_paths(view, json_put(entry, "paths", json_object_new_array()), index);
     }
 }
 
@@ -90,13 +78,13 @@ static void describe_domain(const struct view *view, json_object *entry, int num
 {
     const tutti_topo_domain *domain = tutti_topo_get_domain(view->topo, number);
     put_integer(entry, "id", number);
-    json_object *gpus = put(entry, "gpus", json_object_new_array());
+    json_object *gpus = json_put(entry, "gpus", json_object_new_array());
     for (int i = 0; i < domain->gpu_count; i++)
-        append(gpus, json_object_new_int(view_node(view, domain->gpus[i])->number));
+        json_append(gpus, json_object_new_int(view_node(view, domain->gpus[i])->number));
     put_integer(entry, "host_count", domain->host_count);
     put_text(entry, "link", tutti_topo_link_name(domain->link));
-    put(entry, "uniform", json_object_new_boolean(domain->uniform));
-    put(entry, "assumed", json_object_new_boolean(domain->assumed));
+    json_put(entry, "uniform", json_object_new_boolean(domain->uniform));
+    json_put(entry, "assumed", json_object_new_boolean(domain->assumed));
     put_rate(entry, "ring_gb_per_s", domain->ring_rate);
 }
 
@@ -109,13 +97,13 @@ void report_json(const struct view *view, FILE *out)
     json_object *document = json_object_new_object();
     put_integer(document, "version", JSON_VERSION);
     for (int kind = 0; kind < KINDS; kind++) {
-        json_object *list = put(document, keys[kind], json_object_new_array());
+        json_object *list = json_put(document, keys[kind], json_object_new_array());
         for (int i = 0; i < view->counts[kind]; i++)
-            describe_node(view, append(list, json_object_new_object()), view->by_number[kind][i]);
+            describe_node(view, json_append(list, json_object_new_object()), view->by_number[kind][i]);
     }
-    json_object *domains = put(document, "domains", json_object_new_array());
+    json_object *domains = json_put(document, "domains", json_object_new_array());
     for (int i = 0; i < view->domain_count; i++)
-        describe_domain(view, append(domains, json_object_new_object()), i);
+        describe_domain(view, json_append(domains, json_object_new_object()), i);
 
     const char *text = json_object_to_json_string_ext(document, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
                                                                     JSON_C_TO_STRING_NOSLASHESCAPE);
