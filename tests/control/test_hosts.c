@@ -9,7 +9,7 @@
 
 #include "party.h"
 
-#include "control/id.h"
+#include "control/state.h"
 #include "sock/opening.h"
 
 /* A rank of a later release, as far as a hello shows: the proofs cover the changed version. */
@@ -182,6 +182,48 @@ static void a_fixed_venue_needs_no_copied_id_but_the_same_secret(void)
     rank_barrier();
 }
 
+/* Leaves a silent connection there, a garbled one, and the hello of an earlier job. */
+static void pester(const struct endpoint *endpoint)
+{
+    static const struct hello stale = {OPENING_MAGIC, WIRE_VERSION, .sender = 1};
+    const struct {
+        const void *data;
+        size_t bytes;
+    } words[] = {{"", 0}, {&(char[500]){"GET / HTTP/1.1\r\n"}, 500}, {&stale, sizeof stale}};
+    for (int i = 0; i < 3; i++) {
+        union address address;
+        socklen_t length = endpoint_address(endpoint, 0, &address);
+        int connection = socket(address.any.sa_family, SOCK_STREAM, 0);
+        CHECK_EQUAL(connect(connection, &address.any, length), 0);
+        CHECK(opening_write(connection, words[i].data, words[i].bytes));
+    }
+}
+
+static void strangers_disturb_nothing(void)
+{
+    tutti_id id = party_id();
+    struct invitation invitation;
+    CHECK_OK(id_read(&id, rank_self(), &invitation));
+    pester(&invitation.endpoint);
+    struct control *control = NULL;
+    CHECK_OK(control_join(&id, rank_self(), rank_count(), NULL, ample(), &control));
+    int next = (rank_self() + 1) % rank_count(), connection = -1, lost[3];
+    pester(&control->roster->entries[next].endpoint);
+    /* A rank of an earlier communicator with this id has the key, but not the session. */
+    struct tcp_dial *dial =
+        tcp_dial_start(&control->roster->entries[next].endpoint,
+                       tcp_key(join_door_secret(control->secret, next), TICKET_LINK), TICKET_LINK, rank_self());
+    while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
+        rank_sleep(0.001);
+    tcp_dial_end(dial);
+    CHECK(connection >= 0 && poll(&(struct pollfd){connection, POLLIN, 0}, 1, -1) == 1);
+    CHECK_EQUAL(read(connection, lost, 1), 0);
+    tcp_close(connection);
+    party_check_gather(control, rank_self(), rank_count());
+    CHECK_EQUAL(control_list_lost(control, false, lost), 0);
+    leave_together(control);
+}
+
 /* ---- After init ---- */
 
 struct tally {
@@ -343,6 +385,7 @@ int main(void)
         HOSTS_TEST(a_rank_that_dies_before_it_meets_any_is_named, "abc"),
         HOSTS_TEST(the_maker_of_the_id_is_missed_too, "aab"),
         HOSTS_TEST(a_fixed_venue_needs_no_copied_id_but_the_same_secret, "abb"),
+        HOSTS_TEST(strangers_disturb_nothing, "abb"),
         HOSTS_TEST(news_passes_the_dead, "aabbccddeeffgghh"),
         HOSTS_TEST(a_gather_names_the_late_rank_and_not_those_it_holds_up, "aabbccdd"),
         HOSTS_TEST(a_stopped_rank_is_told_from_a_running_one, "abccddee"),

@@ -4,6 +4,8 @@
 
 #include "tutti.h"
 
+enum { MOST_RANKS = 4096 };
+
 static tutti_status count_ranks(tutti_comm *comm, int *count)
 {
     return tutti_all_reduce(comm, &(int){1}, count, 1, TUTTI_INT32, TUTTI_SUM, NULL);
@@ -13,7 +15,7 @@ int main(void)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     tutti_comm *comm = NULL, *survivors = NULL;
-    int count = 0, lost[64];
+    int count = 0, lost[MOST_RANKS];
     if (tutti_comm_create_from_env(NULL, &comm) != TUTTI_OK || count_ranks(comm, &count) != TUTTI_OK) {
         printf("no start: %s\n", tutti_last_error());
         tutti_comm_destroy(comm);

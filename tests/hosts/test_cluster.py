@@ -153,7 +153,7 @@ class Partitions(ClusterTest):
 
 @unittest.skipUnless(shutil.which("mpirun"), "there is no mpirun")
 class Mpirun(ClusterTest):
-    def mpirun(self, slots, *command):
+    def mpirun(self, slots, *command, status=0):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         agent = Path(folder.name, "agent")
@@ -164,11 +164,16 @@ class Mpirun(ClusterTest):
         settings = {"plm_rsh_agent": agent, "oob_tcp_if_include": "eth0", "btl_tcp_if_include": "eth0", "btl": "self,tcp", "pml": "ob1", "mpi_yield_when_idle": 1, "rtc": "^hwloc"}
         variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
         flags = ["--allow-run-as-root", "--bind-to", "none", "--host", hosts, "-np", sum(slots)]
-        return self.finish(self.start(0, "mpirun", *flags, *command, TMPDIR=folder.name, **variables))
+        return self.finish(self.start(0, "mpirun", *flags, *command, TMPDIR=folder.name, **variables), status)
 
     def test_bench_on_one_host_and_on_three(self):
         for slots in ([8], [4, 1, 3]):
             self.check_bench(self.mpirun(slots, BIN / "tutti", "bench", "-e", "1K", "-f", 32, "-n", 2), 8)
+
+    def test_a_rank_0_that_never_joins_is_named(self):
+        script = f'[ $PMIX_RANK = 0 ] && exec sleep {PATIENCE}; TUTTI_TIMEOUT=0.2 exec "$0"'
+        output = self.mpirun([1, 1], "sh", "-c", script, BIN / "endure", status=1)
+        self.assertIn("no start: rank 0 did not join", output)
 
     def test_the_collective_tests_run_across_hosts(self):
         self.assertIn("1 passed, 0 failed", self.mpirun([2, 1, 1], BIN / "test_launched", "groups*with_messages"))
