@@ -157,11 +157,21 @@ class Mpirun(ClusterTest):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         agent = Path(folder.name, "agent")
-        cases = "".join(f"{address}) exec {' '.join(on(host))} sh -c \"$*\" ;;\n" for host, address in enumerate(ADDRESSES))
+        cases = "".join(
+            f'{address}) exec {" ".join(on(host))} sh -c "$*" ;;\n' for host, address in enumerate(ADDRESSES)
+        )
         agent.write_text(f"#!/bin/sh\nhost=$1\nshift\ncase $host in\n{cases}esac\n")
         agent.chmod(0o755)
         hosts = ",".join(f"{address}:{count}" for address, count in zip(ADDRESSES, slots, strict=False))
-        settings = {"plm_rsh_agent": agent, "oob_tcp_if_include": "eth0", "btl_tcp_if_include": "eth0", "btl": "self,tcp", "pml": "ob1", "mpi_yield_when_idle": 1, "rtc": "^hwloc"}
+        settings = {
+            "plm_rsh_agent": agent,
+            "oob_tcp_if_include": "eth0",
+            "btl_tcp_if_include": "eth0",
+            "btl": "self,tcp",
+            "pml": "ob1",
+            "mpi_yield_when_idle": 1,
+            "rtc": "^hwloc",
+        }
         variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
         flags = ["--allow-run-as-root", "--bind-to", "none", "--host", hosts, "-np", sum(slots)]
         return self.finish(self.start(0, "mpirun", *flags, *command, TMPDIR=folder.name, **variables), status)
