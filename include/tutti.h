@@ -155,13 +155,13 @@ TUTTI_API tutti_status tutti_comm_split(tutti_comm *comm, int color, int key, co
                                         tutti_comm **child);
 
 /* The ranks that this one knows to be lost, in order: those that have exited, were killed, or have destroyed or aborted
- * `comm`; and once a call has timed out, those that are stopped or unreachable. `ranks` has room for the size of `comm`,
- * which may have failed. It does not wait, so another rank may know more. */
+ * `comm`; and once a call has timed out, those that are stopped or unreachable. `ranks` has room for the size of
+ * `comm`, which may have failed. It does not wait, so another rank may know more. */
 TUTTI_API tutti_status tutti_comm_lost(tutti_comm *comm, int *ranks, int *count);
 
-/* Collective among the survivors, which all get the same list, to give to tutti_comm_shrink(). It needs nothing from the
- * lost, and more may die meanwhile. A rank that is silent until the timeout is lost too. It fails on a rank that the others
- * have counted as lost, and on the smaller side of a cut network. */
+/* Collective among the survivors, which all get the same list, to give to tutti_comm_shrink(). It needs nothing from
+ * the lost, and more may die meanwhile. A rank that is silent until the timeout is lost too. It fails on a rank that
+ * the others have counted as lost, and on the smaller side of a cut network. */
 TUTTI_API tutti_status tutti_comm_agree_lost(tutti_comm *comm, int *ranks, int *count);
 
 /* A communicator without the `excluded` ranks, which do not call and may be dead. `comm` may have failed. */

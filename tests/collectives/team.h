@@ -75,7 +75,8 @@ tutti_comm_info team_info(struct team *team);
 /* How a call ended, given what it returned: on a GPU it may fail later. */
 tutti_status team_outcome(struct team *team, tutti_status returned);
 
-/* Runs the test's body in one rank. `hosts` is as in struct test, and repeats as need be; or it is NULL, or "" where the hosts are real. */
+/* Runs the test's body in one rank. `hosts` is as in struct test, and repeats as need be; or it is NULL, or "" where
+ * the hosts are real. */
 void team_play(const struct test *test, const char *hosts, double timeout);
 
 /* Revokes every team's communicator in this process. */
