@@ -36,6 +36,9 @@ static void describe_work(const struct request *request, struct work *work)
         .small = schedule->small,
         .scale_is_address = request->scale_is_address,
     };
+    /* Staged, the ranks' teams work in pairs, and a tuner plugin could give them different grids. */
+    if (variant_is_staged(schedule->variant))
+        work->signature.what |= (uint64_t)schedule->blocks << SIGNATURE_BLOCKS_SHIFT;
     /* Between cores, a line that is written once and read by many costs less than a line for each. */
     work->route.pulls = !comm_is_asynchronous(request->comm) && work->route.fold_hop != NOBODY;
     /* In place, a root's buffer may be only an input, and the one good copy. */

@@ -28,10 +28,15 @@ DEVICE_COLD bool becomes_poisoner(struct state *state, uint64_t launch, int inde
         return false;
     uint32_t spins = 0;
     uint64_t start = nanoseconds();
-    ROLLED for (int other = 0; other < blocks; other++) while (
-        load_acquire(&state->progress[other].launches) != launch && nanoseconds() - start < state->timeout)
-        pause_between_polls(state, &spins, start);
-    ROLLED for (int block = 0; block < MAX_BLOCKS; block++) state->progress[block].owner = NO_OWNER;
+    /* The host may disown the state meanwhile, and then the counts mean nothing. */
+    for (const struct progress *other = state->progress; other < state->progress + blocks;) {
+        if (load_acquire(&other->launches) == launch || peek(&other->owner) == NO_OWNER ||
+            nanoseconds() - start > state->timeout)
+            other++;
+        else
+            pause_between_polls(state, &spins, start);
+    }
+    ROLLED for (int block = 0; block < MAX_BLOCKS; block++) post(&state->progress[block].owner, NO_OWNER);
     return true;
 }
 

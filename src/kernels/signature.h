@@ -19,6 +19,7 @@ enum {
 
 /* The bits that are left over in each word tell loaded plans apart. */
 #define SIGNATURE_PLAN_WHAT UINT64_C(0xfe00)
+#define SIGNATURE_BLOCKS_SHIFT 9 /* the staged mesh has its blocks in the same bits */
 #define SIGNATURE_PLAN_COUNT (UINT64_C(0xff) << 56)
 
 enum signature_field { FIELD_COLLECTIVE = 16, FIELD_TYPE = 24, FIELD_OP = 32, FIELD_ROOT = 40, FIELD_VARIANT = 56 };
