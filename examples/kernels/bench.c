@@ -42,13 +42,16 @@ typedef struct __attribute__((aligned(16))) vector {
     tutti_u32 x, y, z, w;
 } vector;
 
-TUTTI_KERNEL void plain_copy(vector *__restrict__ to, const vector *__restrict__ from)
+/* Each thread has 8 loads in flight. The size is a multiple of what the grid moves in one step. */
+TUTTI_KERNEL void plain_copy(vector *to, const vector *from)
 {
-#ifdef __CUDACC__
-#pragma unroll 4
-#endif
-    for (tutti_u64 i = GRID_THREAD; i < BYTES / sizeof(vector); i += GRID_THREADS)
-        to[i] = from[i];
+    for (tutti_u64 at = GRID_THREAD; at < BYTES / sizeof(vector); at += 8 * GRID_THREADS) {
+        vector held[8];
+        for (tutti_u32 i = 0; i < 8; i++)
+            held[i] = from[at + i * GRID_THREADS];
+        for (tutti_u32 i = 0; i < 8; i++)
+            to[at + i * GRID_THREADS] = held[i];
+    }
 }
 
 TUTTI_KERNEL void memory_put(tutti_channels channels)
