@@ -11,6 +11,18 @@ struct card {
     uint64_t megabits;
 };
 
+/* What orders a kernel's read of a box before the network's write two calls later may run through other processes
+ * alone, where ThreadSanitizer cannot follow. */
+static void excuse_inboxes(const struct far *far)
+{
+#ifdef __SANITIZE_THREAD__
+    void AnnotateBenignRaceSized(const char *file, int line, const void *memory, size_t bytes, const char *name);
+    AnnotateBenignRaceSized(__FILE__, __LINE__, far->boxes, far_outbox(&far->layout), "inboxes");
+#else
+    (void)far;
+#endif
+}
+
 static tutti_status open_dock(tutti_comm *comm, struct card *card)
 {
     const struct far_layout *layout = &comm->far.layout;
@@ -38,6 +50,7 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
     comm->far.words = (struct far_words *)view->words;
     comm->far.boxes = view->boxes;
     comm->far.queue = view->queue;
+    excuse_inboxes(&comm->far);
     card->megabits = net_traits(dock_lock(comm->dock))->megabits;
     dock_unlock(comm->dock);
     return TUTTI_OK;
@@ -72,7 +85,8 @@ static void plan_meeting(tutti_comm *comm)
     struct meeting *meeting = &comm->meeting;
     for (int reach = 1; reach < domains; reach *= 2, meeting->stages++) {
         meeting->to[meeting->stages] = paths->members[paths->cluster.firsts[(paths->domain + reach) % domains]];
-        meeting->from[meeting->stages] = paths->members[paths->cluster.firsts[(paths->domain + domains - reach) % domains]];
+        meeting->from[meeting->stages] =
+            paths->members[paths->cluster.firsts[(paths->domain + domains - reach) % domains]];
     }
 }
 
