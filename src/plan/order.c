@@ -12,7 +12,7 @@ enum edge_kind {
     EDGE_DATA,    /* a message or a packet */
     EDGE_SIGNAL,  /* ordering by other means */
     EDGE_RELAXED, /* the same, for no data */
-    EDGE_ROOM,    /* a full channel: it holds the sender up, but proves nothing */
+    EDGE_ROOM,    /* a full channel, or a signal in doubt: it holds a step up, but proves nothing */
 };
 
 struct edge {
@@ -34,12 +34,14 @@ struct end {
     uint32_t step, operand;
     uint32_t edge; /* of a wait that has ended */
     bool is_source;
+    uint32_t ahead; /* of a semaphore's signals or waits, so many of the first precede it in every run */
 };
 
 struct semaphore {
     struct end *signals, *waits; /* rewritten in the order in which they run */
     uint32_t signalled, taken;
     uint32_t waiters;
+    bool is_shared; /* several blocks signal it, or several wait */
 };
 
 /* Of a block. */
@@ -137,7 +139,7 @@ static tutti_status add_semaphore(struct order *order, struct end *signals, stru
     }
     for (const struct end *each = signals; each < end; each++)
         order->partner[each->operand] = order->semaphore_count;
-    order->semaphores[order->semaphore_count++] = (struct semaphore){signals, waits, 0, 0, NONE};
+    order->semaphores[order->semaphore_count++] = (struct semaphore){signals, waits, 0, 0, NONE, false};
     return TUTTI_OK;
 }
 
@@ -192,7 +194,7 @@ static tutti_status link_operand(struct order *order, uint32_t step, uint32_t at
     } else if (operand.place == PLACE_CHANNEL || operand.place == PLACE_SIGNAL) {
         uint64_t pair = is_source ? peer << 12 | rank : rank << 12 | peer;
         order->ends[order->end_count++] =
-            (struct end){(uint64_t)operand.place << 56 | pair << 32 | operand.index, step, at, NONE, is_source};
+            (struct end){(uint64_t)operand.place << 56 | pair << 32 | operand.index, step, at, NONE, is_source, 0};
     }
     return TUTTI_OK;
 }
@@ -224,6 +226,11 @@ static void wake(struct order *order, uint32_t *waiters, uint32_t *ready)
     }
 }
 
+static enum edge_kind signal_kind(const struct order *order, uint32_t from, uint32_t to)
+{
+    return (order->plan->steps[from].flags | order->plan->steps[to].flags) & STEP_RELAXED ? EDGE_RELAXED : EDGE_SIGNAL;
+}
+
 /* The list that the block must wait in, or NULL if its step can run. */
 static uint32_t *obstacle(struct order *order, struct runner *runner)
 {
@@ -239,10 +246,9 @@ static uint32_t *obstacle(struct order *order, struct runner *runner)
         if (semaphore->taken == semaphore->signalled)
             return &semaphore->waiters;
         const uint32_t from = semaphore->signals[semaphore->taken].step;
-        const bool relaxed = (step->flags | plan->steps[from].flags) & STEP_RELAXED;
         semaphore->waits[semaphore->taken].step = runner->step;
         semaphore->waits[semaphore->taken++].edge =
-            add_edge(order, from, runner->step, relaxed ? EDGE_RELAXED : EDGE_SIGNAL);
+            add_edge(order, from, runner->step, signal_kind(order, from, runner->step));
     }
     return NULL;
 }
@@ -315,6 +321,7 @@ struct goal {
     uint32_t step;
     int rank;
     bool data;
+    bool any_wait; /* whatever holds a step up counts */
 };
 
 static bool meets(const struct order *order, struct goal goal, struct edge edge)
@@ -322,7 +329,7 @@ static bool meets(const struct order *order, struct goal goal, struct edge edge)
     if (goal.step == NONE)
         return block_at(order, edge.from)->rank == goal.rank;
     return order->block_of[edge.from] == order->block_of[goal.step] &&
-           edge.from >= (edge.kind == EDGE_DATA ? goal.step : order->moments[goal.step].fence);
+           edge.from >= (edge.kind == EDGE_DATA || goal.any_wait ? goal.step : order->moments[goal.step].fence);
 }
 
 /* From the first `count` steps of the queue. With `loose`, the first is not yet ordered with its block's waits. */
@@ -340,8 +347,8 @@ static bool search(struct order *order, uint32_t count, struct goal goal, bool l
             loose &= !(order->plan->steps[step].flags & STEP_SYNCS);
             for (uint32_t at = order->moments[step].edges; at != NONE; at = order->edges[at].next, order->visits++) {
                 const struct edge edge = order->edges[at];
-                if (edge.kind == EDGE_ROOM || (edge.kind == EDGE_RELAXED && goal.data) ||
-                    (edge.kind != EDGE_DATA && loose))
+                if (!goal.any_wait && (edge.kind == EDGE_ROOM || (edge.kind == EDGE_RELAXED && goal.data) ||
+                                       (edge.kind != EDGE_DATA && loose)))
                     continue;
                 if (meets(order, goal, edge))
                     return true;
@@ -361,12 +368,18 @@ static bool search_from(struct order *order, uint32_t step, struct goal goal)
 
 bool order_precedes(struct order *order, uint32_t a, uint32_t b, bool data)
 {
-    return order->block_of[a] == order->block_of[b] ? a <= b : search_from(order, b, (struct goal){a, 0, data});
+    return order->block_of[a] == order->block_of[b] ? a <= b : search_from(order, b, (struct goal){a, .data = data});
+}
+
+static bool depends_on(struct order *order, uint32_t b, uint32_t a)
+{
+    return order->block_of[a] == order->block_of[b] ? a <= b
+                                                    : search_from(order, b, (struct goal){a, .any_wait = true});
 }
 
 bool order_follows_start(struct order *order, uint32_t step, int rank)
 {
-    return search_from(order, step, (struct goal){NONE, rank, false});
+    return search_from(order, step, (struct goal){NONE, .rank = rank});
 }
 
 bool order_precedes_end(struct order *order, uint32_t step, int rank)
@@ -377,7 +390,7 @@ bool order_precedes_end(struct order *order, uint32_t step, int rank)
         if (block->rank == rank && block->count)
             order->queue[count++] = block->first + block->count - 1;
     order->visits += plan->block_count;
-    return search(order, count, (struct goal){step, 0, false}, false);
+    return search(order, count, (struct goal){.step = step}, false);
 }
 
 uint32_t order_next_cause(const struct order *order, uint32_t step, uint32_t *cursor)
@@ -388,29 +401,81 @@ uint32_t order_next_cause(const struct order *order, uint32_t step, uint32_t *cu
     return *cursor == NONE ? NONE : order->edges[*cursor].from;
 }
 
-/* Where several blocks use one semaphore, another run may pair its signals and waits otherwise. Of signals in no fixed
- * order, only the wait that takes the last can count on them; of such waits, each only on the first signal. */
-static void weaken(struct order *order, const struct semaphore *semaphore)
+/* ---- Semaphores that several blocks use: another run may pair their signals and waits otherwise ---- */
+
+static bool is_shared(const struct order *order, const struct end *ends, uint32_t count)
+{
+    for (uint32_t i = 1; i < count; i++)
+        if (order->block_of[ends[i].step] != order->block_of[ends->step])
+            return true;
+    return false;
+}
+
+/* Takes back what the run's pairing seemed to prove. */
+static void doubt(struct order *order, struct semaphore *semaphore)
+{
+    semaphore->is_shared = is_shared(order, semaphore->signals, semaphore->signalled) ||
+                           is_shared(order, semaphore->waits, semaphore->taken);
+    for (uint32_t i = 0; semaphore->is_shared && i < semaphore->taken; i++)
+        order->edges[semaphore->waits[i].edge].kind = EDGE_ROOM;
+}
+
+static void count_ahead(struct order *order, struct end *ends, uint32_t count)
+{
+    for (uint32_t i = 1; i < count && !order->exhausted; i++) {
+        uint32_t ahead = order_precedes(order, ends[i - 1].step, ends[i].step, false) ? ends[i - 1].ahead : 0;
+        for (; ahead < i && order_precedes(order, ends[ahead].step, ends[i].step, false); order->visits++)
+            ahead++;
+        ends[i].ahead = ahead;
+    }
+}
+
+/* A wait that overtakes another takes its signal. Then its own must come without that one's help. */
+static tutti_status check_overtaking(struct order *order, const struct semaphore *semaphore)
 {
     const struct end *signals = semaphore->signals, *waits = semaphore->waits;
-    for (uint32_t first = 0, i = 0; i < semaphore->taken; i++) {
-        if (i + 1 < semaphore->signalled && !order_precedes(order, signals[i].step, signals[i + 1].step, false)) {
-            order->edges[waits[i].edge].kind = EDGE_ROOM;
+    for (uint32_t i = 1; i < semaphore->taken; i++)
+        for (uint32_t k = waits[i].ahead; k < i && !order->exhausted; k++, order->visits++)
+            if (depends_on(order, signals[i].step, waits[k].step))
+                return order_fail(order, waits[i].step,
+                                  "deadlock: it may take the signal that %s needs, and the next comes only after that",
+                                  order_name(order, waits[k].step).text);
+    return TUTTI_OK;
+}
+
+/* A wait with n others ahead of it ends after n + 1 signals. Those are known only as far as no later signal can
+ * overtake them. */
+static void trust(struct order *order, const struct semaphore *semaphore)
+{
+    struct end *signals = semaphore->signals;
+    for (uint32_t i = semaphore->signalled - 1; i > 0; i--)
+        signals[i - 1].ahead = least(signals[i - 1].ahead, signals[i].ahead);
+    for (uint32_t linked = 0, i = 0; i < semaphore->taken; i++) {
+        const struct end *wait = &semaphore->waits[i];
+        const uint32_t last = wait->ahead;
+        if (last + 1 < semaphore->signalled && signals[last + 1].ahead <= last)
             continue;
-        }
-        for (; first < i; first++)
-            add_edge(order, signals[first].step, waits[i].step, order->edges[waits[i].edge].kind);
-        first++;
+        for (uint32_t k = last == i ? linked : last; k <= last; k++)
+            add_edge(order, signals[k].step, wait->step, signal_kind(order, signals[k].step, wait->step));
+        linked = last == i ? i + 1 : linked;
     }
-    for (uint32_t first = 0, i = 1; i < semaphore->taken; i++) {
-        struct edge *edge = &order->edges[waits[i].edge];
-        const uint32_t own = edge->from;
-        edge->from = signals[first].step;
-        if (order_precedes(order, waits[i - 1].step, waits[i].step, false)) {
-            edge->from = own;
-            first = i;
-        }
+}
+
+static tutti_status check_semaphores(struct order *order)
+{
+    struct semaphore *const end = order->semaphores + order->semaphore_count;
+    for (struct semaphore *semaphore = order->semaphores; semaphore < end; semaphore++)
+        doubt(order, semaphore);
+    tutti_status status = TUTTI_OK;
+    for (struct semaphore *semaphore = order->semaphores; semaphore < end && status == TUTTI_OK; semaphore++) {
+        if (!semaphore->is_shared)
+            continue;
+        count_ahead(order, semaphore->signals, semaphore->signalled);
+        count_ahead(order, semaphore->waits, semaphore->taken);
+        status = check_overtaking(order, semaphore);
+        trust(order, semaphore);
     }
+    return status;
 }
 
 /* ---- The whole ---- */
@@ -459,9 +524,7 @@ tutti_status order_build(const struct plan *plan, struct order *order)
     free(writers);
     if (status == TUTTI_OK && run(order) < plan->step_count)
         status = report_deadlock(order);
-    for (uint32_t i = 0; i < order->semaphore_count && status == TUTTI_OK; i++)
-        weaken(order, &order->semaphores[i]);
-    return status;
+    return status == TUTTI_OK ? check_semaphores(order) : status;
 }
 
 void order_free(struct order *order)

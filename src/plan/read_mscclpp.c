@@ -69,6 +69,12 @@ struct barrier {
     uint32_t blocks[MAX_BARRIER_BLOCKS];
 };
 
+struct semaphore {
+    uint32_t spare;           /* what is left of its first value */
+    uint32_t acquires, block; /* how many there are, and the block of the latest */
+    bool is_shared;           /* several blocks acquire it */
+};
+
 struct reader {
     struct document *document;
     struct plan *plan;
@@ -78,7 +84,8 @@ struct reader {
     json_object *remote_buffers, *threadblock;
     struct channel channels[NO_CHANNEL][MAX_TABLE];
     uint32_t channel_counts[NO_CHANNEL];
-    uint32_t spare[MAX_TABLE], semaphores; /* what is left of each one's first value */
+    uint32_t semaphore_count;
+    struct semaphore semaphores[MAX_TABLE];
     struct barrier barriers[MAX_BARRIERS];
 };
 
@@ -258,11 +265,37 @@ static void add_semaphores(struct reader *r, json_object *op, bool acquires)
 {
     json_object *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ids); i++) {
-        const uint32_t id = get_index(r->document, ids, i, r->semaphores, "semaphore");
-        if (acquires && r->spare[id])
-            r->spare[id]--;
+        const uint32_t id = get_index(r->document, ids, i, r->semaphore_count, "semaphore");
+        if (acquires && r->semaphores[id].spare)
+            r->semaphores[id].spare--;
         else
             add(r, acquires, PLACE_SIGNAL, r->rank, id * SIGNAL_KINDS + SEMAPHORE);
+    }
+}
+
+static void note_acquires(struct reader *r, json_object *op)
+{
+    if (strcmp(get_text(r->document, op, "name"), "sem_acquire") != 0)
+        return;
+    json_object *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
+    for (size_t i = 0; i < count_items(r->document, ids); i++) {
+        struct semaphore *semaphore = &r->semaphores[get_index(r->document, ids, i, r->semaphore_count, "semaphore")];
+        semaphore->is_shared |= semaphore->acquires++ && semaphore->block != r->block;
+        semaphore->block = r->block;
+    }
+}
+
+/* Any of several blocks may be the one that gets a first value. So the rank's first block begins by signalling it. */
+static void signal_first_values(struct reader *r)
+{
+    for (uint32_t id = 0; id < r->semaphore_count; id++) {
+        struct semaphore *semaphore = &r->semaphores[id];
+        if (!semaphore->is_shared || !semaphore->spare)
+            continue;
+        begin(r, r->threadblock, 0, 0);
+        for (uint32_t i = 0; i < least(semaphore->spare, semaphore->acquires); i++)
+            add(r, false, PLACE_SIGNAL, r->rank, id * SIGNAL_KINDS + SEMAPHORE);
+        semaphore->spare = 0;
     }
 }
 
@@ -352,6 +385,8 @@ static void visit_blocks(struct reader *r, json_object *gpu, void (*visit)(struc
         r->number = 0;
         if (visit == read_op)
             plan_add_block(r->plan, r->rank, (int)r->block);
+        if (visit == read_op && i == 0)
+            signal_first_values(r);
         visit_ops(r, r->threadblock, visit);
     }
 }
@@ -411,12 +446,14 @@ static void read_gpu(struct reader *r, json_object *gpu)
     read_channels(r, get_array_if_any(d, gpu, "channels"));
     r->remote_buffers = get_array_if_any(d, gpu, "remote_buffers");
     json_object *semaphores = get_array_if_any(d, gpu, "semaphores");
-    for (r->semaphores = 0; r->semaphores < least(count_items(d, semaphores), MAX_TABLE); r->semaphores++)
-        r->spare[r->semaphores] =
-            get_number(d, get_item(d, semaphores, r->semaphores, json_type_object), "init_value", 0, INT32_MAX);
+    r->semaphore_count = least(count_items(d, semaphores), MAX_TABLE);
+    for (uint32_t id = 0; id < r->semaphore_count; id++)
+        r->semaphores[id] = (struct semaphore){
+            .spare = get_number(d, get_item(d, semaphores, id, json_type_object), "init_value", 0, INT32_MAX)};
     for (int id = 0; id < MAX_BARRIERS; id++)
         r->barriers[id].count = 0;
     visit_blocks(r, gpu, note_barrier);
+    visit_blocks(r, gpu, note_acquires);
     visit_blocks(r, gpu, read_op);
 }
 

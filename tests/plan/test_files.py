@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,6 +17,34 @@ SIZES = ("-b", 24, "-e", "2M", "-f", 41, "-n", 1, "-w", 0)
 
 def without(ops, *places):
     return lambda rank: [[op for place, op in enumerate(ops(rank)) if place not in places]]
+
+
+def can_go_wrong(blocks):
+    """Tries every interleaving. A step is "write", "read", or +-s to signal or await semaphore s."""
+    states = [(0,) * len(blocks)]
+    seen = set(states)
+    while states:
+        places = states.pop()
+        done = [each for block, place in zip(blocks, places) for each in block[:place]]
+        nexts = {i: block[place] for i, (block, place) in enumerate(zip(blocks, places)) if place < len(block)}
+        ready = [i for i, s in nexts.items() if isinstance(s, str) or s > 0 or done.count(-s) > done.count(s)]
+        if (nexts and not ready) or ("read" in done and "write" not in done):
+            return True
+        fresh = {(*places[:i], places[i] + 1, *places[i + 1 :]) for i in ready} - seen
+        seen |= fresh
+        states += fresh
+    return False
+
+
+def semaphore_plan(blocks):
+    def spell(each):
+        if isinstance(each, int):
+            return {"to" if each > 0 else "from": [f"signal[{abs(each)}]"]}
+        source, target = ("input", "scratch") if each == "write" else ("scratch", "output")
+        return {"from": [f"{source}[0]"], "to": [f"{target}[0]"]}
+
+    listed = [{"rank": 0, "id": i, "steps": [spell(each) for each in block]} for i, block in enumerate(blocks)]
+    return json.dumps({"tutti_plan": 1, "collective": "reduce", "ranks": 1, "chunks": 1, "scratch": 1, "blocks": listed})
 
 
 class FilesTest(CommandTest):
@@ -143,6 +172,34 @@ class FilesTest(CommandTest):
                 (mscclpp(writers.group_blocks).replace('threadblocks": 3', 'threadblocks": 4'), at + "deadlock"),
             ]
         )
+
+    def test_shared_semaphores_are_proven_for_every_interleaving(self):
+        sound = [[["write", 1], [1], [-1, -1, "read"]], [["write", 1, 1], [-1, "read"], [-1]]]
+        sound.append([["write", 1, 2], [-2, 1], [-1, "read", -1]])
+        cases = [*sound, [["write", "read", 1], [-1, 1], [-1]], [["write", 1, 1], [1], [-1, "read", -1, -1]]]
+        draw = random.Random(1)
+        for _ in range(300):
+            blocks = [["write"], [], ["read"]]
+            for semaphore in draw.choices((1, 1, 2), k=draw.randint(2, 4)):
+                draw.choice(blocks).append(semaphore)
+                waiter = draw.choice(blocks[1:])
+                waiter.insert(draw.randint(0, len(waiter)), -semaphore)
+            cases.append(draw.sample(blocks, 3))
+        paths = [self.write(f"{i}.json", semaphore_plan(blocks)) for i, blocks in enumerate(cases)]
+        reports = json.loads(self.tutti("plan", "check", "--json", *paths, status=1).stdout)
+        passed = [blocks for blocks, report in zip(cases, reports) if report["correct"]]
+        self.assertEqual(passed[: len(sound)], sound)
+        self.assertEqual([blocks for blocks in passed if can_go_wrong(blocks)], [])
+
+    def test_any_block_may_get_a_semaphores_first_value(self):
+        def in_turn(rank):
+            take, give = (writers.op(name, semaphore_ids=[0]) for name in ("sem_acquire", "sem_release"))
+            put, add, unpack = writers.packet_ops(rank)
+            return [[take, put, writers.op("nop"), give], [take, writers.op("nop"), add, unpack]]
+
+        plan = mscclpp(in_turn, "LL")
+        self.assert_refused([(plan.replace('_value": 0', '_value": 1'), r":\d+: rank 0, .*deadlock: it may take")])
+        self.tutti("plan", "check", self.write("both.json", plan.replace('_value": 0', '_value": 2')))
 
     def test_a_malformed_file_is_named_by_line_and_cause(self):
         ring, plan = writers.ring_all_reduce(3), mscclpp(without(writers.reading_ops))
