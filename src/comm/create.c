@@ -384,8 +384,11 @@ static tutti_status create(const char *call, const struct launch *launch, const 
     tutti_status status = options_resolve(call, given, &options);
     if (status == TUTTI_OK)
         status = device_open(options.backend, options.device, launch->local_rank, &device);
-    if (status != TUTTI_OK)
+    /* After a bad argument the rank may come again; and in a group, its peers may be the next calls of this thread. */
+    if (status == TUTTI_ERROR_ARGUMENT || (status != TUTTI_OK && group_is_open()))
         return status;
+    if (status != TUTTI_OK)
+        return control_decline(&launch->id, launch->rank, launch->size, status);
     log_set_device(device->ordinal);
     log_banner(device->runtime);
     settings_review();

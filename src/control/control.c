@@ -146,6 +146,22 @@ tutti_status control_join(const tutti_id *id, int rank, int size, const struct c
     return status;
 }
 
+tutti_status control_decline(const tutti_id *id, int rank, int size, tutti_status status)
+{
+    char cause[STATUS_TEXT_BYTES];
+    snprintf(cause, sizeof cause, "%s", tutti_last_error());
+    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline_after(TICK, NULL), .excuse = cause};
+    if (size > 1 && id_read(id, rank, &joiner.invitation) == TUTTI_OK) {
+        struct joined joined = {0};
+        joiner.secret = id_secret(&joiner.invitation);
+        join(&joiner, &joined);
+        door_close(joined.door);
+        tcp_door_close(joined.tcp_door);
+        free(joined.roster);
+    }
+    return status_repeat(status, cause);
+}
+
 void control_leave(struct control *control, const char *how)
 {
     /* A forked child must not speak for its parent, and its copy of the lock may be held. */

@@ -56,6 +56,10 @@ tutti_status control_from_environment(struct launch *launch);
 tutti_status control_join(const tutti_id *id, int rank, int size, const struct control_events *events,
                           struct deadline deadline, struct control **control);
 
+/* For a rank that has failed before it could join: tells the others so, with the thread's last error, which it keeps.
+ * It takes about a second at most. Returns `status`. */
+tutti_status control_decline(const tutti_id *id, int rank, int size, tutti_status status);
+
 /* The id for a communicator of these ranks of `parent`, in their new order. Every member's k-th call with one list
  * gives the same id. It needs nothing from the other ranks, which may be dead. */
 tutti_status control_derive_id(struct control *parent, const int *members, int count, struct deadline deadline,

@@ -340,6 +340,8 @@ tutti_status join(struct joiner *joiner, struct joined *joined)
     tutti_status fault = open_own_door(joiner, &joined->door);
     if (fault == TUTTI_OK)
         fault = open_venue(joiner);
+    if (fault == TUTTI_OK && joiner->excuse)
+        fault = fail(TUTTI_ERROR_PEER, "rank %d failed: %.990s", joiner->rank, joiner->excuse);
     meeting.me.status = fault;
     if (fault != TUTTI_OK)
         snprintf(meeting.fault, sizeof meeting.fault, "%s", tutti_last_error());

@@ -21,6 +21,7 @@ struct joiner {
     int rank, size;
     struct entry self;
     struct deadline deadline;
+    const char *excuse; /* not NULL: why this rank cannot take part */
 };
 
 /* The caller owns all of it, after a failure too. */

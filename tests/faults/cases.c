@@ -2,6 +2,8 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "faults/faults.h"
 
@@ -57,6 +59,28 @@ void a_member_may_leave_once_it_has_made_a_child(void **state)
 {
     (void)state;
     run(leave_the_parent_at_once, 3);
+}
+
+static void join_without_a_device(const void *hosts)
+{
+    play_hosts(hosts);
+    struct player player = player_open(TIMEOUT);
+    player.options.backend = TUTTI_BACKEND_DEFAULT;
+    setenv("TUTTI_DEVICE", player.rank == 1 ? "abacus" : "cpu", 1);
+    /* The others come only after it has given up. */
+    if (player.rank != 1)
+        rank_barrier();
+    CHECK_EQUAL(player_join(&player), player.rank == 1 ? TUTTI_ERROR_USAGE : TUTTI_ERROR_PEER);
+    CHECK_CONTAINS(tutti_last_error(), "abacus");
+    CHECK_EQUAL(strncmp(tutti_last_error(), "rank 1 failed: ", 15) == 0, player.rank != 1);
+    if (player.rank == 1)
+        rank_barrier();
+    rank_barrier();
+}
+
+void all_hear_of_a_rank_that_has_no_device(void **state)
+{
+    ranks_run(&(struct ranks){join_without_a_device, 3, *state, .seconds = DEADLINE});
 }
 
 static void *abort_communicator(void *comm)

@@ -17,6 +17,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(communicators_come_and_go),
         cmocka_unit_test(a_member_dies_before_it_joins_a_child),
         cmocka_unit_test(a_member_may_leave_once_it_has_made_a_child),
+        cmocka_unit_test(all_hear_of_a_rank_that_has_no_device),
         cmocka_unit_test(an_abort_stops_a_split_that_is_just_beginning),
         cmocka_unit_test(peers_keep_the_regions_of_a_rank_that_failed),
         cmocka_unit_test(a_group_that_gets_no_thread_fails_its_communicators),
@@ -26,6 +27,7 @@ int main(int argc, char **argv)
         ACROSS(one_request_is_refused, "aba"),
         ACROSS(all_requests_are_refused_from_one_on, "aba"),
         ACROSS(communicators_come_and_go, "abbc"),
+        ACROSS(all_hear_of_a_rank_that_has_no_device, "abc"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
