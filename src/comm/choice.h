@@ -74,6 +74,10 @@ tutti_status chooser_read_settings(struct chooser *chooser, int ranks);
 tutti_status chooser_start(struct chooser *chooser, const struct device *device, uint64_t comm_hash);
 void chooser_close(struct chooser *chooser);
 
+/* Bits for the tuning table and the tuner plugin, if they are in use. The second drops those that `rank` lacks. */
+uint8_t chooser_advisers(const struct chooser *chooser);
+void chooser_keep_advisers(struct chooser *chooser, uint8_t advisers, int rank);
+
 /* Gives the plan's place among the loaded ones. One that is there already is not added again. */
 tutti_status chooser_add_plan(struct chooser *chooser, const tutti_plan *plan, bool offered, int *place);
 

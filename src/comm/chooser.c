@@ -335,6 +335,26 @@ tutti_status chooser_start(struct chooser *chooser, const struct device *device,
     return TUTTI_OK;
 }
 
+enum { ADVISER_TABLE = 1, ADVISER_TUNER = 2 };
+
+uint8_t chooser_advisers(const struct chooser *chooser)
+{
+    return (chooser->table.count ? ADVISER_TABLE : 0) | (chooser->tuner ? ADVISER_TUNER : 0);
+}
+
+void chooser_keep_advisers(struct chooser *chooser, uint8_t advisers, int rank)
+{
+    if (chooser->table.count && !(advisers & ADVISER_TABLE)) {
+        log_alert("Tutti ignores TUTTI_TUNING_FILE, as rank %d cannot use it and all must choose alike", rank);
+        drop_table(chooser);
+    }
+    if (chooser->tuner && !(advisers & ADVISER_TUNER)) {
+        log_alert("Tutti ignores NCCL_TUNER_PLUGIN, as rank %d cannot use it and all must choose alike", rank);
+        tuner_close(chooser->tuner);
+        chooser->tuner = NULL;
+    }
+}
+
 void chooser_close(struct chooser *chooser)
 {
     while (chooser->loaded_count)

@@ -185,6 +185,20 @@ static void log_domain(const tutti_comm *comm)
              comm->heaps.of[paths->member].bytes >> 20);
 }
 
+/* A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on only some. */
+static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline)
+{
+    const uint8_t mine = chooser_advisers(&comm->chooser);
+    uint8_t *all = malloc(comm->size);
+    if (!all)
+        return control_agree(comm->control, fail_system("rank %d cannot allocate its tables", comm->rank), deadline);
+    tutti_status status = control_all_gather(comm->control, &mine, sizeof mine, all, deadline);
+    for (int rank = 0; status == TUTTI_OK && rank < comm->size; rank++)
+        chooser_keep_advisers(&comm->chooser, all[rank], rank);
+    free(all);
+    return status;
+}
+
 static tutti_status start(tutti_comm *comm, struct deadline deadline)
 {
     fault_seat(comm);
@@ -196,7 +210,7 @@ static tutti_status start(tutti_comm *comm, struct deadline deadline)
         status = nvls_start(comm, deadline);
     if (status == TUTTI_OK)
         status = chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
-    return control_agree(comm->control, status, deadline);
+    return status == TUTTI_OK ? agree_on_advisers(comm, deadline) : control_agree(comm->control, status, deadline);
 }
 
 tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline deadline)

@@ -127,14 +127,15 @@ static uint64_t reciprocal(tutti_type type, uint64_t n)
     return ((bias - halvings - 1) << fraction) + ((UINT64_C(1) << (fraction + halvings)) + n / 2) / n;
 }
 
-/* Ranks must agree on the way, and on which plan it is. */
+/* Ranks must agree on the way, and on which plan it is; or, where a tuner plugin has a say, on its lanes. */
 static struct signature plan_signature(const struct request *request)
 {
     const int way = request->schedule.way;
     struct signature signature =
         signature_make(request->collective, request->count, request->type, request->op, request->root,
                        way < FIRST_LOADED_WAY ? way : FIRST_LOADED_WAY + way % 2);
-    const uint64_t hash = way < FIRST_LOADED_WAY ? 0 : chooser_loaded(&request->comm->chooser, way)->hash;
+    const uint64_t hash = way < FIRST_LOADED_WAY ? (uint64_t)request->schedule.lanes << SIGNATURE_BLOCKS_SHIFT
+                                                 : chooser_loaded(&request->comm->chooser, way)->hash;
     signature.what |= hash & SIGNATURE_PLAN_WHAT;
     signature.count |= hash & SIGNATURE_PLAN_COUNT;
     return signature;

@@ -8,6 +8,7 @@ import writers
 from harness import BUILD, TUTTI, CommandTest
 
 PLUGINS = BUILD / "tests/plan"
+STAND_IN = BUILD / "lib/standin"
 LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING"}
 QUICK = ("-n", 1, "-w", 0)
 
@@ -146,6 +147,25 @@ class ChoiceTest(CommandTest):
         self.assertEqual(chosen, {1024: "tree-packets", 16384: "ring-staged"})
         self.assertRegex(out, r"(?s)tuner: 2 ranks on 1 nodes.*tuner: finalized")
         self.assertIn("ignores NCCL_TUNER_PLUGIN", self.tutti("explain", NCCL_TUNER_PLUGIN="missing").stderr)
+
+    def on_two_ranks(self, prelude, *flags, status=0, **variables):
+        script = f'{prelude}; LD_PRELOAD= exec "$0" bench -n 1 -w 0 "$@"'
+        return self.tutti("run", "-n", 2, "sh", "-c", script, TUTTI, *flags, status=status, **variables)
+
+    def test_a_plugin_that_one_rank_lacks_is_ignored_by_all(self):
+        self.use_plain_drop_in()
+        prelude = f'[ "$RANK" = 0 ] && export LD_LIBRARY_PATH="{PLUGINS}"'
+        result = self.on_two_ranks(prelude, "-b", "1K", "-e", "1K", NCCL_TUNER_PLUGIN="v6")
+        self.assertIn("ignores NCCL_TUNER_PLUGIN, as rank 1 cannot use it", result.stderr)
+
+    @unittest.skipUnless(STAND_IN.is_dir(), "only a GPU's blocks vary, and this build has no stand-in for one")
+    def test_a_plugin_that_gives_the_ranks_different_blocks_fails_the_call(self):
+        self.use_plain_drop_in()
+        prelude = f'export TUTTI_DEVICE=cuda LD_LIBRARY_PATH="{STAND_IN}:{PLUGINS}" TUNER_CHANNELS=$((RANK + 1))'
+        for algorithm in ("mesh-twoshot-staged", "ring-staged"):
+            variables = {"NCCL_TUNER_PLUGIN": "v6", "NCCL_ALGO": algorithm, "TUTTI_TIMEOUT": 30}
+            result = self.on_two_ranks(prelude, "-b", "256K", "-e", "256K", status=1, **variables)
+            self.assertIn(f"as {algorithm}, on different numbers of blocks: NCCL_TUNER_PLUGIN", result.stderr)
 
     def test_tune_writes_a_table_that_the_library_follows(self):
         result = self.tutti("tune", "reduce_scatter", "--ranks", 2, "-b", "1K", "-e", "4K", "-o", "table.json")

@@ -1,7 +1,8 @@
 /* An NCCL tuner plugin of one VERSION. It wants a tree with packets for an all-reduce of up to 4 KiB, and a staged ring
- * on two channels up to 64 KiB. It has no opinion on the rest. */
+ * on two channels up to 64 KiB. It has no opinion on the rest, unless $TUNER_CHANNELS gives their channels. */
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 enum { TREE, RING, LL = 0, SIMPLE = 2, ALL_REDUCE = 4, INFO = 3, TUNING = 64 };
 
@@ -40,6 +41,9 @@ static int advise(void *context, int function, size_t bytes, int calls, float **
 {
     (void)registered;
 #endif
+    const char *wanted = getenv("TUNER_CHANNELS");
+    if (wanted && bytes > 65536)
+        *channels = (int)strtol(wanted, NULL, 10);
     if (context != &say || calls != 1 || function != ALL_REDUCE || bytes > 65536)
         return 0;
     const int algorithm = bytes <= 4096 ? TREE : RING, protocol = bytes <= 4096 ? LL : SIMPLE;
