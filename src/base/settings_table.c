@@ -508,7 +508,8 @@ const struct idle_settings idle_settings[] = {
     {"NCCL_CUMEM_* NCCL_RUNTIME_CONNECT NCCL_LAUNCH_* NCCL_GRAPH_REGISTER NCCL_WIN_ENABLE NCCL_COMM_SPLIT_* "
      "NCCL_COMM_SHRINK_* NCCL_CHECK_POINTERS NCCL_SET_STACK_SIZE NCCL_SET_THREAD_NAME NCCL_WARN_ENABLE_DEBUG_INFO",
      "They choose between ways of working that Tutti has only one of."},
-    {"NCCL_PROFILER_PLUGIN NCCL_ENV_PLUGIN NCCL_RAS_* RCCL_MSCCL_* RCCL_MSCCLPP_*", "Tutti has none of these parts."},
+    {"NCCL_PROFILER_PLUGIN NCCL_ENV_PLUGIN NCCL_RAS_*", "Tutti has none of these parts."},
+    {"RCCL_MSCCL_* RCCL_MSCCLPP_*", "Those that the table above lacks tune executors that Tutti does not use."},
     {"NCCL_ASYNC_ERROR_HANDLING NCCL_BLOCKING_WAIT", "They belong to PyTorch."},
     {NULL, NULL},
 };

@@ -48,11 +48,18 @@ static void print_row(const struct setting_row *row)
     printf(" | %s |\n", row->help);
 }
 
-static void print_rows(const char *title, const char *prefix)
+static const char *const titles[] = {"Tutti's own", "NCCL's", "RCCL's and MSCCL's"};
+
+static int section_of(const char *name)
 {
-    printf("\n## %s\n\n| Name | Accepts | Default | Meaning |\n|---|---|---|---|\n", title);
+    return strncmp(name, "TUTTI_", 6) == 0 ? 0 : strncmp(name, "NCCL_", 5) == 0 ? 1 : 2;
+}
+
+static void print_rows(int section)
+{
+    printf("\n## %s\n\n| Name | Accepts | Default | Meaning |\n|---|---|---|---|\n", titles[section]);
     for (int setting = 0; setting < SETTING_COUNT; setting++)
-        if (strncmp(setting_rows[setting].name, prefix, strlen(prefix)) == 0)
+        if (section_of(setting_rows[setting].name) == section)
             print_row(&setting_rows[setting]);
 }
 
@@ -71,8 +78,8 @@ static void print_idle_settings(void)
 int main(void)
 {
     fputs(opening, stdout);
-    print_rows("Tutti's own", "TUTTI_");
-    print_rows("NCCL's", "NCCL_");
+    for (int section = 0; section < (int)(sizeof titles / sizeof *titles); section++)
+        print_rows(section);
     print_idle_settings();
     return 0;
 }
