@@ -59,7 +59,8 @@ tutti_status tutti_plan_generate(const char *algorithm, tutti_collective collect
         return fail(TUTTI_ERROR_ARGUMENT, "%s: root is %d, but the ranks are 0 to %d", __func__, root,
                     firsts[domains] - 1);
     /* In one domain, these are the steps of the mesh's form for large calls. */
-    if (domains == 1 && strcasecmp(algorithm, "mesh") == 0)
+    const bool mesh = domains == 1 && strcasecmp(algorithm, "mesh") == 0;
+    if (mesh)
         algorithm = generator_name(GENERATOR_RAIL_RING);
     struct recipe recipe = {0, collective, {domains, firsts}, root, MAX_RINGS, false};
     while (recipe.generator < GENERATOR_COUNT && strcasecmp(algorithm, generator_name(recipe.generator)) != 0)
@@ -67,7 +68,9 @@ tutti_status tutti_plan_generate(const char *algorithm, tutti_collective collect
     if (recipe.generator == GENERATOR_COUNT)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: there is no built-in plan named '%.200s'", __func__, algorithm);
     if (!tutti_collective_name(collective) || !generator_serves(recipe.generator, collective))
-        return fail(TUTTI_ERROR_UNSUPPORTED, "%s has no form for that collective", generator_name(recipe.generator));
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s has no form for that collective",
+                    mesh ? "the mesh is no plan, and rail-ring, which shows its steps,"
+                         : generator_name(recipe.generator));
     struct plan made = {0};
     tutti_status status = generate(&recipe, 0, firsts[domains], &made);
     if (status == TUTTI_OK)

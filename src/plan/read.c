@@ -1,6 +1,7 @@
 #include "plan/read.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +50,9 @@ tutti_status plan_read(const char *path, const char *text, size_t bytes, struct 
     tutti_status status = text[first] == '{' || text[first] == '[' || text[first] == '/'
                               ? read_json(text, bytes, plan)
                               : read_msccl(text, bytes, plan);
+    if (status == TUTTI_OK && plan->min_bytes > plan->max_bytes)
+        return plan_fail(plan, 0, "its smallest size, %" PRIu64 " bytes, is above its largest, %" PRIu64,
+                         plan->min_bytes, plan->max_bytes);
     return status == TUTTI_OK ? plan_finish(plan) : status;
 }
 

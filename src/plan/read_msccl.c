@@ -100,8 +100,6 @@ static void read_algo(struct reader *r)
     plan->min_bytes = number_or(r, "minBytes", 0, INT64_MAX, 0);
     plan->max_bytes = number_or(r, "maxBytes", 0, INT64_MAX, 128 * MIB - 1);
     plan->max_bytes = plan->max_bytes ? plan->max_bytes : UINT64_MAX;
-    if (plan->min_bytes > plan->max_bytes)
-        REFUSE(r, "minBytes is above maxBytes");
     plan->slots = CONNECTION_SLOTS;
 }
 
@@ -247,7 +245,8 @@ static tutti_status parse(struct reader *r, const char *xml, size_t bytes)
     if (XML_Parse(r->parser, xml, (int)bytes, XML_TRUE) != XML_STATUS_OK) {
         const enum XML_Error error = XML_GetErrorCode(r->parser);
         const bool cut = r->depth && (error == XML_ERROR_NO_ELEMENTS || error == XML_ERROR_UNCLOSED_TOKEN);
-        REFUSE(r, "bad XML: %s", cut ? "it ends too early" : XML_ErrorString(error));
+        REFUSE(r, "bad XML: %s%s", cut ? "it ends too early" : XML_ErrorString(error),
+               r->element ? "" : "; nor is it JSON in UTF-8");
     }
     for (int rank = 0; rank < r->plan->ranks; rank++)
         if (!r->seen[rank])

@@ -44,7 +44,9 @@ def semaphore_plan(blocks):
         return {"from": [f"{source}[0]"], "to": [f"{target}[0]"]}
 
     listed = [{"rank": 0, "id": i, "steps": [spell(each) for each in block]} for i, block in enumerate(blocks)]
-    return json.dumps({"tutti_plan": 1, "collective": "reduce", "ranks": 1, "chunks": 1, "scratch": 1, "blocks": listed})
+    return json.dumps(
+        {"tutti_plan": 1, "collective": "reduce", "ranks": 1, "chunks": 1, "scratch": 1, "blocks": listed}
+    )
 
 
 class FilesTest(CommandTest):
@@ -220,6 +222,9 @@ class FilesTest(CommandTest):
                 (plan[:200], r":\d+: bad JSON: it ends too early"),
                 (plan + "}", r":\d+: bad JSON: there is more after its end"),
                 ("[" * 100000, ":1: bad JSON: nesting too deep"),
+                (plan.encode("utf-16"), ":1: .*nor is it JSON in UTF-8"),
+                (writers.ring_all_reduce(2, low=9, high=5), ": its smallest size, 9 bytes, is above its largest, 5"),
+                (plan.replace("{", '{"min_message_size": 9, "max_message_size": 5,', 1), ": its smallest size, 9 "),
                 ("{}", ':1: "gpus" is missing'),
                 (plan.replace('"rres"', '"fuse"'), f':{line}: rank 0, block 0, step 3: there is no operation "fuse"'),
                 (plan.replace('"index": 0', '"index": -1'), r':\d+: "index" is -1'),
@@ -249,6 +254,7 @@ class FilesTest(CommandTest):
     def test_show(self):
         path = self.write("a<&.xml", writers.pair_all_reduce())
         text = self.tutti("plan", "show", path).stdout
+        self.assertIn("the mesh is no plan", self.tutti("plan", "show", "mesh", "all_to_all", status=1).stderr)
         self.assertIn("rank 1, block 1\n  step 0   input[0] -> output[0]\n", text)
         self.assertIn("step 1   channel[0]@1 -> scratch[0]", text)
         picture = ElementTree.fromstring(self.tutti("plan", "show", "--svg", path).stdout)
