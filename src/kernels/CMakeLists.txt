@@ -18,3 +18,7 @@ foreach(target ${HIP_TARGETS})
 endforeach()
 set_source_files_properties(image.c PROPERTIES OBJECT_DEPENDS "${embedded}"
                             COMPILE_DEFINITIONS "${definitions};HIP_TARGETS=${rows}")
+
+# These take the longest. With a target of their own they start at once, and not after the layers below.
+add_custom_target(kernel_code DEPENDS ${embedded})
+add_dependencies(kernels_objects kernel_code)
