@@ -221,6 +221,13 @@ static void read_table(struct chooser *chooser, const char *path, int ranks)
         log_info(LOG_TUNING, "The tuning table %s is for %d ranks, not %d", path, chooser->table.ranks, ranks);
         chooser->table.count = 0;
     }
+    const struct tuning_row *rows = chooser->table.rows;
+    size_t known = 0;
+    while (known < chooser->table.count && rows[known].way >= 0 && rows[known].collective != NO_COLLECTIVE)
+        known++;
+    if (known < chooser->table.count)
+        log_alert("Choice %zu of the tuning table %s names an unknown collective or algorithm: the model decides there",
+                  known + 1, path);
 }
 
 static void name_processor(char *name, int bytes)

@@ -190,7 +190,12 @@ class ChoiceTest(CommandTest):
         self.assertEqual(self.winner("1K", "reduce", TUTTI_TUNING_FILE=path), "ring-staged")
         self.assertRegex(self.winner("1K", "reduce", TUTTI_TUNING_FILE=path, TUTTI_REPRODUCIBLE=1), "^mesh")
 
-        for change, warning in (({"hardware": "an abacus"}, "other hardware"), ({"tutti_tuning": 2}, "version 2")):
+        misspelt = [{"collective": "all_gather", "max_bytes": 2048, "algorithm": "brook-staged"}]
+        for change, warning in (
+            ({"hardware": "an abacus"}, "other hardware"),
+            ({"tutti_tuning": 2}, "version 2"),
+            ({"choices": misspelt}, "Choice 1 of the tuning table"),
+        ):
             path.write_text(json.dumps({**table, **change}))
             result = self.tutti("explain", "all_gather", "-b", "1K", "--ranks", 2, TUTTI_TUNING_FILE=path)
             self.assertIn(warning, result.stderr)
