@@ -88,8 +88,10 @@ static bool schedule_staged(const struct domain *domain, const struct route *rou
 {
     const struct link *link = &links[domain->link];
     const uint64_t grain = link->processor->piece_grain;
-    uint64_t blocks =
-        clamp(divide_up(route->slice, grain * domain->block_teams), domain->min_blocks, domain->max_blocks);
+    uint64_t blocks = link->staged_load
+                          ? divide_up((uint64_t)longer(traffic[0].sent, traffic[0].received), link->staged_load)
+                          : divide_up(route->slice, grain * domain->block_teams);
+    blocks = clamp(blocks, domain->min_blocks, domain->max_blocks);
     uint64_t teams = blocks * domain->block_teams;
     uint64_t share = greatest(divide_up(route->slice, teams), 1);
 

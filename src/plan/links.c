@@ -43,9 +43,9 @@ static const struct processor gpu = {
     .far_packet_rate = 1.4e3,
 };
 
-/* The first two are fitted to measurements. NVLink's are published figures for an H100: 370 GB/s in a ring, and a
- * window that covers 5 us at that rate for each of a box's copies. xGMI's and PCIe's are assumed, for an MI300X and for
- * 16 lanes of version 4. */
+/* The first two and the last are fitted to measurements. NVLink's are published figures for an H100: 370 GB/s in a
+ * ring, and a window that covers 5 us at that rate for each of a box's copies. xGMI's and PCIe's are assumed, for an
+ * MI300X and for 16 lanes of version 4. */
 const struct link links[] = {
     [LINK_HOST_MEMORY] = {"host memory", &cpu, 0.8, 1.0, {0.5, 0.4}, .window = 512 * KIB},
     [LINK_SHARED_GPU] = {"a shared GPU",
@@ -59,7 +59,8 @@ const struct link links[] = {
     [LINK_NVLINK] = {"NVLink", &gpu, 1.5, 4.0, .port_rate = 370e3, .window = 16 * MIB},
     [LINK_XGMI] = {"xGMI", &gpu, 2.0, 5.0, .port_rate = 315e3, .window = 16 * MIB, .blocks = MAX_BLOCKS},
     [LINK_PCIE] = {"PCIe", &gpu, 2.5, 6.0, .port_rate = 24e3, .window = 16 * MIB},
-    [LINK_PINNED] = {"pinned host memory", &gpu, 4.0, 8.0, .port_rate = 24e3, .window = 16 * MIB},
+    [LINK_PINNED] = {"pinned host memory", &gpu, 3.5, 11.0, .port_rate = 24e3, .fabric_rate = {5e3}, .window = 16 * MIB,
+                     .staged_load = 192 * KIB},
 };
 
 /* RDMA's are assumed, for one 400 Gb/s adapter for each rank. TCP's are fitted to loopback beside an H100. */

@@ -29,8 +29,9 @@ struct link {
     double port_rate;            /* into or out of one rank; 0 for no such limit */
     double fabric_rate[2];       /* of all the ranks' writes together, likewise; 0 for no such limit */
     uint32_t window;             /* bytes of staging that one rank's calls cycle through */
-    int blocks;                  /* that it takes to fill it, where that is more than the processor's */
     uint32_t cache;              /* and all the ranks' together; 0 for no such limit */
+    int blocks;                  /* that it takes to fill it, where that is more than the processor's */
+    uint32_t staged_load;        /* bytes that are worth one more staged block, where its polls load the link; or 0 */
 };
 
 struct network {
