@@ -11,8 +11,8 @@
 #include "base/thread.h"
 #include "sock/tcp.h"
 
-/* Pieces come in runs, and waking a thread costs about this much. */
-#define LINGER (50 * MICROSECOND)
+/* Pieces come in runs, with gaps while a kernel reduces, and a thread that sleeps through those is late for each. */
+#define LINGER (500 * MICROSECOND)
 
 struct lane {
     struct lane *next;
@@ -87,8 +87,6 @@ static void *work(void *argument)
 {
     struct hand *hand = argument;
     uint64_t last_moved = 0;
-    const char *text = getenv("TUTTI_TEST_LINGER");
-    const uint64_t linger = text ? strtoull(text, NULL, 10) * MICROSECOND : LINGER;
     pthread_mutex_lock(&hand->lock);
     while (!hand->dismissed) {
         bool moved = false;
@@ -97,7 +95,7 @@ static void *work(void *argument)
             moved |= serve(hand, lane);
         if (moved)
             last_moved = clock_now();
-        const bool sleeps = hand->asleep = !moved && !hand->has_news && clock_now() - last_moved > linger;
+        const bool sleeps = hand->asleep = !moved && !hand->has_news && clock_now() - last_moved > LINGER;
         pthread_mutex_unlock(&hand->lock);
         struct epoll_event events[MAX_LANES];
         if (sleeps)

@@ -200,12 +200,14 @@ static uint64_t rest(struct net *net)
     return UINT64_MAX;
 }
 
-/* With fewer than two threads each way, handing a piece over costs more than it gains. */
+/* The caller and the proxy keep a core each. With fewer than two threads each way, handing a piece over costs more than
+ * it gains. */
 static int default_threads(const struct net *net)
 {
     cpu_set_t cores;
     const int share = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) / net->options.slots : 0;
-    return share < 4 ? 0 : (int)least(share / 2, 4);
+    const int threads = (share - 2) / 2;
+    return threads < 2 ? 0 : (int)least(threads, 4);
 }
 
 /* Megabits a second of the interface with the host's best address, or 0 if it does not say. */
@@ -245,10 +247,6 @@ static tutti_status open_tcp(struct net *net, const char *wanted, char absence[A
     net->lane_from = 256 * KIB;
     net->least_piece = 128 * KIB;
     net->most_piece = 4 * MIB;
-    if (getenv("TUTTI_TEST_LANE_FROM")) {
-        net->lane_from = strtoull(getenv("TUTTI_TEST_LANE_FROM"), NULL, 10) * KIB;
-        net->least_piece = net->lane_from / 2;
-    }
     snprintf(net->network, sizeof net->network, "Socket");
     net->traits.kind = NET_TCP;
     net->traits.megabits = least(interface_speed() / net->options.slots, THREAD_MEGABITS * greatest(threads, 1));
