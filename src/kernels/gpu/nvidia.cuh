@@ -124,16 +124,18 @@ DEVICE void prepare_team_barriers(void)
 {
 }
 
-/* These forms allow a warp's threads to arrive separately, as they do after waits of their own. */
+/* A warp's threads arrive separately after waits of their own, so they gather first. */
 DEVICE void team_sync(const struct team *team)
 {
-    asm volatile("barrier.sync %0, %1;" ::"r"(team->barrier), "r"(team->threads) : "memory");
+    warp_sync();
+    asm volatile("bar.sync %0, %1;" ::"r"(team->barrier), "r"(team->threads) : "memory");
 }
 
 DEVICE bool team_any(const struct team *team, bool value)
 {
     uint32_t any;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
+    warp_sync();
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
                  : "=r"(any)
                  : "r"((uint32_t)value), "r"(team->barrier), "r"(team->threads)
                  : "memory");
