@@ -121,7 +121,8 @@ bool quick_build(const struct request *request, const struct work *work, struct 
     list_heaps(request->comm, launch->quick.heaps);
     if (variant_is_staged(schedule->variant)) {
         const bool ragged = describe_rounds(context, work, &launch->quick_staged);
-        launch->kernel = (ragged || context->trace.memory ? KERNEL_QUICK_RAGGED : KERNEL_QUICK_STAGED) + kernel;
+        const int regular = context->trace.memory ? KERNEL_QUICK_TRACED : KERNEL_QUICK_STAGED;
+        launch->kernel = (ragged ? KERNEL_QUICK_RAGGED : regular) + kernel;
     } else {
         describe_packets(context, work, &launch->quick.work);
         launch->quick.work.seats = schedule->quick_seats;

@@ -8,7 +8,7 @@
 #include "device/cuda_driver.h"
 #include "device/device.h"
 
-enum { CUDA_MAX_KERNELS = 96 };
+enum { CUDA_MAX_KERNELS = 160 };
 
 /* One for each context. After cudaDeviceReset() the context has another id, and the old record lies unused. */
 struct cuda_device {

@@ -72,7 +72,7 @@ def in_flight(instructions, start):
     return max(count(run.splitlines(), start) for run in DRAINED.split("\n".join(instructions)))
 
 
-LARGE = ("staged", "quick_staged", "quick_ragged", "plan", "messages")
+LARGE = ("staged", "quick_staged", "quick_ragged", "quick_traced", "plan", "messages")
 KERNELS = [Kernel(*found) for found in re.findall(r"^(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)]
 
 

@@ -74,6 +74,7 @@ PLAY(messages, run_messages(team, arguments))
 static const struct standin_kernel kernels[] = {
     KERNEL(quick_batch, true),
     KERNEL(quick_staged, true),
+    {"tutti_quick_traced", sizeof(struct quick_staged_arguments), true, play_quick_staged},
     {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
     KERNEL(quick, false),
     KERNEL(packets, false),

@@ -78,9 +78,11 @@ FOR_EACH_ARITHMETIC(TYPED_KERNELS)
     GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS,   \
                (run_quick_batch<Type, width>(&team, &arguments)))                               \
     GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
-               (run_quick_staged<Type, width, false>(&team, &arguments)))                       \
+               (run_quick_staged<Type, width, false, false>(&team, &arguments)))                \
     GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
-               (run_quick_staged<Type, width, true>(&team, &arguments)))
+               (run_quick_staged<Type, width, true, true>(&team, &arguments)))                  \
+    GPU_KERNEL(tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
+               (run_quick_staged<Type, width, false, true>(&team, &arguments)))
 FOR_EACH_QUICK(QUICK_KERNELS)
 
 GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, run_batch(&team, AnyType(), &arguments))
