@@ -24,7 +24,8 @@ DEVICE bool trade_enclosures(const struct team *team, const struct work *work, s
                              const struct offer *send, const struct offer *recv, bool *all_mapped)
 {
     struct table *table = team->table;
-    struct enclosures own = {true, work->scale, send, recv, send && (has_lapsed(team, send) | has_lapsed(team, recv))};
+    struct enclosures own = {true, work->scale, send, recv,
+                             send && ((int)has_lapsed(team, send) | (int)has_lapsed(team, recv))};
     if (work->scale_is_address)
         own.scale = read_scale((const char *)work->scale, work->type);
     if (team->size == 1 && team->thread == 0)
