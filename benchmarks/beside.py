@@ -1,5 +1,5 @@
-"""One of two ranks. Rank 0 times a matrix multiplication alone, and beside each library's all-reduces, and then the
-GPU's limits. It writes FOLDER/beside.json, and needs PyTorch.
+"""One of two ranks. Rank 0 measures the GPU's limits, and times a matrix multiplication alone and beside each
+library's all-reduces. It writes FOLDER/beside.json, and needs PyTorch.
 
     beside.py RANK FOLDER NAME=LIBRARY...
 """
@@ -32,6 +32,14 @@ def require(result: int) -> None:
         sys.exit(f"a call of the library failed with {result}")
 
 
+def await_file(path: Path) -> None:
+    end = time.monotonic() + 30
+    while not path.exists():
+        if time.monotonic() > end:
+            sys.exit("the other rank never came")
+        time.sleep(0.01)
+
+
 def connect(path: str, rank: int, meeting: Path) -> Callable[[Any, Any], None]:
     """Returns its all-reduce of a tensor's first row into its second. PyTorch has loaded an NCCL of its own, which must not serve."""
     library = ctypes.CDLL(path, os.RTLD_LOCAL | os.RTLD_DEEPBIND)
@@ -40,9 +48,7 @@ def connect(path: str, rank: int, meeting: Path) -> Callable[[Any, Any], None]:
         require(library.ncclGetUniqueId(ctypes.byref(unique)))
         meeting.with_suffix(".new").write_bytes(bytes(unique))
         meeting.with_suffix(".new").rename(meeting)
-    end = time.monotonic() + 120
-    while not meeting.exists() and time.monotonic() < end:
-        time.sleep(0.01)
+    await_file(meeting)
     require(library.ncclCommInitRank(ctypes.byref(comm), 2, Id.from_buffer_copy(meeting.read_bytes()), rank))
 
     def all_reduce(tensor: Any, stream: Any) -> None:
@@ -117,8 +123,11 @@ def main() -> None:
         if rank == 0:
             torch.mm(matrix, matrix, out=product)
 
+    torch.cuda.synchronize()
+    (folder / f"ready{rank}").touch()
+    await_file(folder / f"ready{1 - rank}")
     report: dict[str, Any] = {"side": SIDE, "bytes": SUM_BYTES, "alone_us": time_us(multiply, PRODUCTS)}
-    report["libraries"] = {}
+    report |= {"libraries": {}, **(measure_limits() if rank == 0 else {})}
     for name, _, path in (argument.partition("=") for argument in sys.argv[3:]):
         run = connect(path, rank, folder / name)
 
@@ -139,7 +148,7 @@ def main() -> None:
         if not bool((both[1] == 3).all()):
             sys.exit(f"{name}'s sums are wrong")
     if rank == 0:
-        (folder / "beside.json").write_text(json.dumps(report | measure_limits()))
+        (folder / "beside.json").write_text(json.dumps(report))
     os._exit(0)  # both libraries still have threads
 
 

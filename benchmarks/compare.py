@@ -22,7 +22,7 @@ OTHERS = ["all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce", "se
 MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader"
 MPIRUN += " --mca oob_tcp_if_include lo"
 CPU_LAUNCHES = 3
-PATIENCE = 180
+PATIENCE = 120
 
 # What `tutti bench --vs` sets where ranks share a GPU.
 ON_ONE_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_CTAS": "16", "NCCL_TESTS_DEVICE": "0"}
@@ -110,10 +110,10 @@ class Comparison:
     def beside(self) -> Json:
         command = [sys.executable, str(HERE / "beside.py")]
         arguments = [str(self.scratch), f"Tutti={self.drop_in}", f"NCCL={self.nccl()}"]
-        environment = os.environ | self.sharing(2) | {"TUTTI_TIMEOUT": "20"}
+        environment = os.environ | self.sharing(2) | {"TUTTI_TIMEOUT": "20", "CUDA_DEVICE_MAX_CONNECTIONS": "8"}
         ranks = [subprocess.Popen([*command, rank, *arguments], env=environment) for rank in "01"]
         try:
-            if [rank.wait(PATIENCE) for rank in ranks] != [0, 0]:
+            if any(rank.wait(PATIENCE / 2) for rank in ranks):
                 raise ValueError("a rank failed")
         finally:
             for rank in ranks:
@@ -132,7 +132,6 @@ class Comparison:
         runs["registered"] = partial(bench, "--ranks 8 -R 2")
         runs |= {name: partial(bench, f"{name} --ranks 8") for name in OTHERS}
         runs["nccl-tests"] = partial(self.nccl_tests, 8)
-        runs["beside"] = self.beside
         runs["irregular.odd"] = partial(bench, "--ranks 8 --odd -u 1", peer=False)
         runs |= {f"irregular.{ranks}": partial(bench, f"--ranks {ranks}", peer=False) for ranks in (7, 3)}
         runs["group"] = partial(bench, "--ranks 8 -m 32 -e 32K -f 64", peer=False)
@@ -140,7 +139,7 @@ class Comparison:
         for ranks in 2, 8:
             runs[f"hosts.{ranks}"] = partial(bench, f"--ranks {ranks} --hosts 2 -G 0 --taper 256K", "64M")
         runs |= {f"cpu.{ranks}": partial(self.on_cpu, ranks) for ranks in (8, 2)}
-        return runs
+        return runs | {"beside": self.beside}
 
 
 def main() -> None:

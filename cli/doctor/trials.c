@@ -77,7 +77,8 @@ static struct words first_line(const char *text)
     return words("%.*s", (int)strcspn(text, "\n"), text);
 }
 
-/* Returns whether there are results to speak of. A path that fails its trial only warns, and the next one serves. */
+/* Returns whether there are results to speak of. A path that fails its trial only warns, and the next one serves.
+ * So does NVLS, which we ask for whether or not there is a switch. */
 static bool judge(const struct outcome *outcome)
 {
     const char *warning = strstr(outcome->log, "NCCL WARN "), *complaint = strstr(outcome->log, "tutti bench: ");
@@ -85,7 +86,8 @@ static bool judge(const struct outcome *outcome)
         found(LEVEL_PROBLEM, SEND_IT, "`%s` failed: %s", outcome->command.text,
               first_line(complaint ? complaint : outcome->log).text);
     else if (warning)
-        found(LEVEL_WARNING, "Look the message up in docs/troubleshooting.md.", "`%s` warns: %s", outcome->command.text,
+        found(strstr(warning, "asks for NVLS") ? LEVEL_NOTE : LEVEL_WARNING,
+              "Look the message up in docs/troubleshooting.md.", "`%s` warns: %s", outcome->command.text,
               first_line(warning + strlen("NCCL WARN ")).text);
     return outcome->passed;
 }
