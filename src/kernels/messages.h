@@ -42,6 +42,12 @@ DEVICE bool is_done(const struct team *team, const struct messages_arguments *ar
     return team->table->cursors[flow].message == arguments->flows[flow].end;
 }
 
+DEVICE uint64_t *credit_of(const struct team *team, const struct cursor *cursor)
+{
+    return &header(cursor->heap)->credits[team->rank][cursor->lane].value;
+}
+
+/* A launch leaves each lane's last credit to the next one that receives there, which needs no fence for it. */
 DEVICE void open_cursor(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
     /* Neighbouring lanes go to different blocks. */
@@ -58,6 +64,8 @@ DEVICE void open_cursor(const struct team *team, const struct messages_arguments
     cursor.lane += cursor.lane < 0 ? team->count : 0;
     if (cursor.lane < arguments->flows[flow].lanes) {
         cursor.step = *step_of(arguments, flow, cursor.lane);
+        if (cursor.heap && !is_send(arguments, flow))
+            post(credit_of(team, &cursor), cursor.step);
         seek(arguments, flow, &cursor, arguments->flows[flow].first);
     }
     team->table->cursors[flow] = cursor;
@@ -125,19 +133,21 @@ DEVICE bool finish_near(const struct team *team, const struct messages_arguments
     struct cursor *cursor = &team->table->cursors[flow];
     const struct message *message = &arguments->messages[cursor->message];
     const int peer = arguments->flows[flow].peer, slot = (int)(cursor->step % LANE_SLOTS);
+    const struct pieces pieces = layout_message(&arguments->context.layout, message->bytes);
+    const uint64_t next = cursor->offset + (uint64_t)pieces.lanes * pieces.bytes;
     if (!is_send(arguments, flow)) {
         if (cursor->offset == 0 &&
             !check_label(team, peer, label_of(message), header(team->context->heap)->heads[peer][0].labels[slot]))
             return false;
-        store_release(&header(cursor->heap)->credits[team->rank][cursor->lane].value, cursor->step + 1);
+        if (next < message->bytes || cursor->message + 1 < arguments->flows[flow].end)
+            store_release(credit_of(team, cursor), cursor->step + 1);
     } else if (peer != team->rank) {
         struct lane_head *head = &header(cursor->heap)->heads[team->rank][cursor->lane];
         if (cursor->offset == 0)
             head->labels[slot] = label_of(message);
         store_release(&head->sent, cursor->step + 1);
     }
-    const struct pieces pieces = layout_message(&arguments->context.layout, message->bytes);
-    cursor->offset += (uint64_t)pieces.lanes * pieces.bytes;
+    cursor->offset = next;
     return true;
 }
 

@@ -12,9 +12,10 @@ DEVICE uint32_t packet_flag(uint64_t sequence)
 }
 
 /* Raw bytes, moved by the whole team. No span is longer than `longest`. A user's side should pass through the caches,
- * and a box's stay there. */
+ * and a box's stay there. A CPU does that only when it streams. */
 DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest);
 DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest);
+DEVICE void stream_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest);
 DEVICE void copy_across(const struct team *team, struct span span);
 
 /* The table's folding, from its sources to its targets. `aligned`: every address is a multiple of 16. */

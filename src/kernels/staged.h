@@ -172,7 +172,10 @@ DEVICE bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const
             return false;
 
         TRACE_STEP_IF(table->drain_count, &fresh, TRACE_DRAIN, round);
-        copy_from_boxes(&fresh, table->drains, table->drain_count, longest);
+        if (!ON_GPU && work->route.streams)
+            stream_from_boxes(&fresh, table->drains, table->drain_count, longest);
+        else
+            copy_from_boxes(&fresh, table->drains, table->drain_count, longest);
         TRACE_STEP_IF(table->folding.bytes, &fresh, TRACE_FOLD, round);
         fold_raw(&fresh, arithmetic, aligned);
         TRACE_STEP_IF(table->push_count, &fresh, TRACE_PUSH, round);

@@ -3,6 +3,9 @@
 #define TUTTI_KERNELS_CPU_MOVES_H
 
 #include <string.h>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 #include "kernels/cpu/fold.h"
 #include "kernels/moves.h"
@@ -21,6 +24,28 @@ DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int
 DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
 {
     copy_to_boxes(team, spans, count, longest);
+}
+
+/* Whole lines are written without being read first. */
+DEVICE void stream_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
+{
+#ifdef __x86_64__
+    (void)team;
+    (void)longest;
+    for (const struct span *span = spans; span < spans + count; span++) {
+        if (!span->bytes)
+            continue;
+        const size_t line = 64, head = least(-(uintptr_t)span->to % line, span->bytes),
+                     tail = head + (span->bytes - head) / line * line;
+        memcpy(span->to, span->from, head);
+        for (size_t at = head; at < tail; at += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(span->to + at), _mm_loadu_si128((const __m128i *)(span->from + at)));
+        memcpy(span->to + tail, span->from + tail, span->bytes - tail);
+    }
+    _mm_sfence();
+#else
+    copy_from_boxes(team, spans, count, longest);
+#endif
 }
 
 DEVICE void copy_across(const struct team *team, struct span span)

@@ -92,6 +92,11 @@ DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, i
         copy_spans<KEPT, STREAMING>(team->thread, spans, count, longest);
 }
 
+DEVICE void stream_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
+{
+    copy_from_boxes(team, spans, count, longest);
+}
+
 /* From the last warp down: the first have the most else to do. */
 DEVICE_COLD void copy_range(uint32_t thread, uint32_t threads, const char *from, char *to, uint32_t bytes)
 {
