@@ -3,7 +3,7 @@
 static const struct processor cpu = {
     .launch = 0.1,
     .block_rate = 8e3,
-    .fold_weight = {0.5, 0.5},
+    .fold_weight = {8, 0.5},
     .step_time = {0.1, 0.1},
     .blocks = 1,
     .blocks_alone = 1,
@@ -47,7 +47,7 @@ static const struct processor gpu = {
  * ring, and a window that covers 5 us at that rate for each of a box's copies. xGMI's and PCIe's are assumed, for an
  * MI300X and for 16 lanes of version 4. */
 const struct link links[] = {
-    [LINK_HOST_MEMORY] = {"host memory", &cpu, 0.8, 1.0, {0.5, 0.4}, .window = 512 * KIB},
+    [LINK_HOST_MEMORY] = {"host memory", &cpu, 0.8, 1.0, {0.4, 0.4}, .window = 512 * KIB},
     [LINK_SHARED_GPU] = {"a shared GPU",
                          &gpu,
                          1.1,
