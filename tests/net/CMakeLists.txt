@@ -29,8 +29,12 @@ add_test(NAME net.plugin COMMAND test_net_puts ${awkward})
 add_test(NAME net.plugins COMMAND test_net_plugins NCCL_IB_DISABLE=1)
 set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugins})
 
-add_test(NAME net.plugin_collectives COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds -hundreds*)
-set_tests_properties(net.plugin_collectives PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;${awkward}")
+# ThreadSanitizer sees the same threads over TCP, and would take long.
+if(NOT TUTTI_SANITIZE STREQUAL thread)
+    add_test(NAME net.plugin_collectives
+             COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds -hundreds*)
+    set_tests_properties(net.plugin_collectives PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;${awkward}")
+endif()
 
 # The stand-in driver's GPUs crash a thread that touches their memory, so this shows that only the plugin does.
 if(HAVE_CUDA)

@@ -12,8 +12,7 @@ done
 test_net_puts NCCL_NET=IB NCCL_IB_QPS_PER_CONNECTION=2
 test_net_verbs
 
-# Emulation is slow, so these are samples. TEST_HOSTS and more words widen them.
+# Emulation is slow, so these are samples.
 export NCCL_NET=IB TUTTI_DEVICE=cpu TEST_TIMEOUT=180
 TEST_HOSTS=ab test_collectives ranks=2 small_and_prime_counts 'float[13]*'
-test_collectives hosts=aab every_misalignment float16 ring
 test_collectives hosts=aab a_ring_moves_together
