@@ -184,7 +184,8 @@ void roll_give_up(tutti_comm *comm)
     spread(comm, (struct notice){NOTICE_DOOMED, comm->rank, .sequence = load(&words_of(comm)->status.finished)});
 }
 
-/* The news of a departure can overtake the rank's last data. The store pairs with the load in note_if_gone(). */
+/* The news of a departure can overtake the rank's last data. That is worth waiting for unless the job has met a fault,
+ * which would otherwise take as long again at each hop. The store pairs with the load in note_if_gone(). */
 static void see_off(tutti_comm *comm)
 {
     struct roll *roll = &comm->roll;
@@ -200,7 +201,8 @@ static void see_off(tutti_comm *comm)
         if (!comm->departures[rank].text)
             continue;
         dock_write_off(comm->dock, rank);
-        if (roll->quiet_ticks >= QUIET_TICKS)
+        const tutti_status failure = comm->departures[rank].failure;
+        if (roll->quiet_ticks >= QUIET_TICKS || (failure != TUTTI_OK && failure != TUTTI_ERROR_ABORTED))
             __atomic_store_n(&far_peer_at(words_of(comm), rank)->gone, 1, __ATOMIC_RELEASE);
     }
     roll->written_off = roll->departed;
