@@ -154,7 +154,8 @@ static void old_messages_never_look_fresh(struct team *team)
 const struct test sequences_tests[] = {
     {TEST(random_calls_with_random_delays), .ranks = {2, 3, 8}, .memory = 24 * MIB},
     {TEST(random_calls_with_random_delays), .ranks = {4}, .memory = 24 * MIB, .per_process = 4},
-    {TEST(random_calls_with_random_delays), .ranks = {3}, .hosts = "aabc", .memory = 24 * MIB, .min_blocks = 2},
+    {TEST(random_calls_with_random_delays), .ranks = {3}, .memory = 24 * MIB, .min_blocks = 2},
+    {TEST(random_calls_with_random_delays), .hosts = "aabc", .memory = 24 * MIB, .min_blocks = 2, .heavy = true},
     {TEST(a_root_does_not_outrun_a_slow_rank), .ranks = {3}, .hosts = "abc"},
     {TEST(old_packets_never_look_fresh), .ranks = {2}},
     {TEST(old_messages_never_look_fresh), .ranks = {2}},
