@@ -152,9 +152,10 @@ static bool judge_hello(struct hub *hub, struct sock_message *message, struct re
     } else if (hello->size != joiner->size) {
         condemn(hub, TUTTI_ERROR_MISMATCH, OTHER_SIZE, rank, hello->size, joiner->rank, joiner->size);
     } else if (hello->host != hub->meeting->me.host) {
-        condemn(hub, TUTTI_ERROR_USAGE,
-                "rank %d and rank %d differ in NCCL_HOSTID, but nothing says where hosts can meet: set NCCL_COMM_ID",
-                rank, joiner->rank);
+        /* Only an id that a process has made says where that was. */
+        condemn(hub, TUTTI_ERROR_USAGE, "rank %d and rank %d differ in NCCL_HOSTID, but %s", rank, joiner->rank,
+                joiner->invitation.machine ? "the process that made their id " COULD_NOT_LISTEN
+                                           : "nothing says where hosts can meet: set NCCL_COMM_ID");
     } else if (hub->present[rank]) {
         condemn(hub, TUTTI_ERROR_PEER, "rank %d left during init, and came again", rank);
     }

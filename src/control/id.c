@@ -136,8 +136,6 @@ tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation
     *invitation = given.invitation;
     if (invitation->venue == VENUE_NONE && invitation->machine && invitation->machine != id_machine())
         return fail(TUTTI_ERROR_SYSTEM,
-                    "rank %d is on another host than the process that made its id, which could not listen for other "
-                    "hosts: run that one with NCCL_DEBUG=WARN to see why",
-                    rank);
+                    "rank %d is on another host than the process that made its id, which " COULD_NOT_LISTEN, rank);
     return TUTTI_OK;
 }

@@ -25,6 +25,11 @@ struct invitation {
     uint16_t guessable;   /* the key is made of nothing secret */
 };
 
+/* Of the maker of an id that has a machine and no venue. */
+#define COULD_NOT_LISTEN                                                                                   \
+    "could not listen for other hosts: check its NCCL_SOCKET_IFNAME and TUTTI_PORT_RANGE, or run it with " \
+    "NCCL_DEBUG=WARN to see why"
+
 /* The running kernel and its network namespace, which abstract sockets do not cross, hashed. */
 uint64_t id_machine(void);
 

@@ -196,7 +196,8 @@ static void an_id_made_without_a_network_serves_one_host(void)
     setenv("NCCL_SOCKET_IFNAME", "=none", 1);
     ranks_meet();
     setenv("NCCL_HOSTID", rank_self() == 3 ? "b" : "a", 1);
-    CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_USAGE, "^rank 3 .*NCCL_HOSTID.*NCCL_COMM_ID");
+    CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_USAGE,
+                "^rank 3 .*NCCL_HOSTID.*could not listen.*NCCL_SOCKET_IFNAME");
 }
 
 static void one_host_id_for_all_is_one_host(void)
