@@ -12,8 +12,8 @@
 /* In ticks of the control. */
 enum {
     SLOW_TICKS = 1,
-    QUIET_TICKS = 4,  /* without a byte from the network, after which nothing more will come from a rank that is gone.
-                        It is longer than TCP's first retransmission takes */
+    QUIET_TICKS = 4,  /* without a byte from the network, after which nothing more will come from a rank that is gone */
+    OPEN_TICKS = 150, /* the same while its link is open: the network may be slow, or sending lost packets again */
     BROKEN_TICKS = 12 /* after which a link has not failed merely because its peer has left */
 };
 
@@ -185,7 +185,18 @@ void roll_give_up(tutti_comm *comm)
 }
 
 /* The news of a departure can overtake the rank's last data. That is worth waiting for unless the job has met a fault,
- * which would otherwise take as long again at each hop. The store pairs with the load in note_if_gone(). */
+ * which would otherwise take as long again at each hop. A rank that has aborted may keep its link open. */
+static int ticks_to_wait_for(tutti_comm *comm, int rank)
+{
+    const tutti_status failure = comm->departures[rank].failure;
+    if (failure != TUTTI_OK)
+        return failure == TUTTI_ERROR_ABORTED ? QUIET_TICKS : 0;
+    const bool is_open = net_hears(dock_lock(comm->dock), rank);
+    dock_unlock(comm->dock);
+    return is_open ? OPEN_TICKS : QUIET_TICKS;
+}
+
+/* The store pairs with the load in note_if_gone(). */
 static void see_off(tutti_comm *comm)
 {
     struct roll *roll = &comm->roll;
@@ -197,16 +208,17 @@ static void see_off(tutti_comm *comm)
     roll->moves = moves;
     if (roll->quiet_ticks < QUIET_TICKS && roll->written_off == roll->departed)
         return;
+    roll->published = 0;
     for (int rank = 0; rank < comm->size; rank++) {
         if (!comm->departures[rank].text)
             continue;
         dock_write_off(comm->dock, rank);
-        const tutti_status failure = comm->departures[rank].failure;
-        if (roll->quiet_ticks >= QUIET_TICKS || (failure != TUTTI_OK && failure != TUTTI_ERROR_ABORTED))
-            __atomic_store_n(&far_peer_at(words_of(comm), rank)->gone, 1, __ATOMIC_RELEASE);
+        uint64_t *gone = &far_peer_at(words_of(comm), rank)->gone;
+        if (roll->quiet_ticks >= ticks_to_wait_for(comm, rank))
+            __atomic_store_n(gone, 1, __ATOMIC_RELEASE);
+        roll->published += (int)load(gone);
     }
     roll->written_off = roll->departed;
-    roll->published = roll->quiet_ticks >= QUIET_TICKS ? roll->departed : roll->published;
 }
 
 static void check_links(tutti_comm *comm)

@@ -197,6 +197,13 @@ uint64_t net_done(const struct net *net, int peer)
     return net->peers[peer].done;
 }
 
+/* Under TCP, a link's lanes may hold data after its socket has ended. */
+bool net_hears(const struct net *net, int peer)
+{
+    const struct link *link = net->peers[peer].in;
+    return link && (!link->hung_up || net->traits.kind == NET_TCP);
+}
+
 /* ---- Progress ---- */
 
 void net_look(struct net *net)

@@ -8,7 +8,7 @@ add_executable(test_launched launched.c ${sources})
 target_compile_definitions(test_launched PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_launched PRIVATE tutti test_support m)
 
-foreach(name endure scale)
+foreach(name endure last_word scale)
     add_executable(${name} ${name}.c)
     target_link_libraries(${name} PRIVATE tutti)
 endforeach()

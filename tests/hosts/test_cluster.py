@@ -57,11 +57,11 @@ def setUpModule():
 
 
 class ClusterTest(unittest.TestCase):
-    def start(self, host, *command, **variables):
+    def start(self, host, *command, stdin=subprocess.DEVNULL, **variables):
         process = subprocess.Popen(
             [*on(host), *map(str, command)],
             env={**ENVIRONMENT, **{name: str(value) for name, value in variables.items()}},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -149,6 +149,19 @@ class Partitions(ClusterTest):
         ranks[2].kill()
         for rank in ranks[:2]:
             self.assertRegex(self.finish(rank), r"(?s)failed: .*rank 2 .*(killed|exited).*carried on with 2")
+
+    def test_the_last_message_of_a_rank_may_come_long_after_the_news_that_it_has_left(self):
+        cue, giver = os.pipe()
+        self.addCleanup(os.close, cue)
+        with open(giver, "wb"):
+            ranks = self.start_ranks([0, 1, 2], BIN / "last_word", stdin=cue, NCCL_SOCKET_FAMILY="AF_INET")
+            self.assertEqual(ranks[1].stdout.readline(), "got 1\n")
+            # Only this way is cut, so the news goes round by the third host.
+            self.addCleanup(shell, "ip neighbour flush all nud all", 0)
+            shell(f"ip neighbour replace {ADDRESSES[1]} lladdr 02:00:00:00:00:00 dev eth0", 0)
+        time.sleep(1)
+        shell(f"ip neighbour delete {ADDRESSES[1]} dev eth0", 0)
+        self.assertEqual(self.finish(ranks[1]), "got 2\n")
 
 
 @unittest.skipUnless(shutil.which("mpirun"), "there is no mpirun")
