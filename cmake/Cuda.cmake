@@ -23,9 +23,9 @@ target_compile_definitions(cuda_driver INTERFACE HAVE_CUDA=1)
 
 execute_process(COMMAND ${TUTTI_NVCC} --version OUTPUT_VARIABLE nvcc_says COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX REPLACE ".*release ([0-9]+\\.[0-9]+).*" "\\1" nvcc_version "${nvcc_says}")
-if(nvcc_version VERSION_LESS 12)
-    message(FATAL_ERROR "${TUTTI_NVCC} is of CUDA ${nvcc_version}, which lacks the C++20 that the kernels are in. Name one "
-                        "of CUDA 12 or later in TUTTI_NVCC, or set TUTTI_CUDA=OFF")
+if(nvcc_version VERSION_LESS 11.8)
+    message(FATAL_ERROR "${TUTTI_NVCC} is of CUDA ${nvcc_version}, which lacks 8-bit floats. Name one of CUDA 11.8 or later "
+                        "in TUTTI_NVCC, or set TUTTI_CUDA=OFF")
 endif()
 
 set(TUTTI_CUDA_ARCHS "" CACHE STRING "NVIDIA GPUs to build for; by default, those of 80, 90, 100 and 120 that nvcc knows")
@@ -62,7 +62,7 @@ function(add_cuda_fatbin fatbin source)
     list(APPEND targets -gencode=arch=compute_${ptx},code=compute_${ptx})
     add_custom_command(
         OUTPUT ${fatbin} DEPENDS ${source} DEPFILE ${fatbin}.d COMMAND_EXPAND_LISTS VERBATIM
-        COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++20 --threads 0 ${targets} -Xfatbin=-compress-all
+        COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++17 --threads 0 ${targets} -Xfatbin=-compress-all
                 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -MD -MF ${fatbin}.d
                 $<$<BOOL:${TUTTI_TEST_HOOKS}>:-DTUTTI_TEST_HOOKS> $<$<BOOL:${TUTTI_WERROR}>:-Werror=all-warnings>
                 -o ${fatbin} ${source})

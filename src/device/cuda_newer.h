@@ -1,4 +1,4 @@
-/* What Tutti uses of the driver for CUDA 12.3, for toolkits from 12.0 on whose headers lack it. */
+/* What Tutti uses of the driver for CUDA 12.3, for toolkits from 11.8 on whose headers lack it. */
 #ifndef TUTTI_DEVICE_CUDA_NEWER_H
 #define TUTTI_DEVICE_CUDA_NEWER_H
 
@@ -41,6 +41,14 @@ typedef CUresult (*PFN_cuMulticastAddDevice_v12010)(CUmemGenericAllocationHandle
 typedef CUresult (*PFN_cuMulticastBindAddr_v12010)(CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t,
                                                    unsigned long long);
 typedef CUresult (*PFN_cuMulticastUnbind_v12010)(CUmemGenericAllocationHandle, CUdevice, size_t, size_t);
+#endif
+
+#if CUDA_VERSION < 12000
+typedef enum { CU_GET_PROC_ADDRESS_SUCCESS } CUdriverProcAddressQueryResult;
+typedef CUresult (*PFN_cuGetProcAddress_v12000)(const char *, void **, int, cuuint64_t,
+                                                CUdriverProcAddressQueryResult *);
+typedef CUresult (*PFN_cuCtxGetId_v12000)(CUcontext, unsigned long long *);
+typedef CUresult (*PFN_cuStreamGetId_v12000)(CUstream, unsigned long long *);
 #endif
 
 #endif

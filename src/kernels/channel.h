@@ -1,6 +1,6 @@
 /* A plan's channels. One has a few boxes and a count of messages at the receiver, and a count of credits at the sender.
- * Inside a domain those are in the heaps, and the sender fills the receiver's box. Between domains they are in the docks
- * (far.h): the sender fills a box of its own, and the proxy carries that and then the count.
+ * Inside a domain those are in the heaps, and the sender fills the receiver's box. Between domains they are in the
+ * docks (far.h): the sender fills a box of its own, and the proxy carries that and then the count.
  *
  * Boxes and counts go by the parity of the call. That is safe because no rank ends a call before all have begun it.
  * Counts start from the state's `round`, which is above those of all earlier calls, or from the call's token. */
@@ -61,14 +61,14 @@ DEVICE void channel_signal(const struct team *team, const struct plan_arguments 
     if (port->place == PLACE_FAR) {
         const struct far *far = &arguments->far;
         const uint32_t from = (uint32_t)(port->address - far->boxes);
-        const struct transfer transfer = {from - far_outbox(&far->layout) + far_inbox(&far->layout, team->sequence), from,
-                                          port->is_target ? bytes : 0,
+        const struct transfer transfer = {from - far_outbox(&far->layout) + far_inbox(&far->layout, team->sequence),
+                                          from, port->is_target ? bytes : 0,
                                           far_offset(far->words, far_count(team, arguments, port, !port->is_target)),
                                           token_of(arguments, team->sequence) + port->message + 1};
         far_post(far, call_of(team, &arguments->signature, team->sequence), port->peer,
-                        port->is_target ? VERB_TRANSFER : VERB_CREDIT, transfer);
+                 port->is_target ? VERB_TRANSFER : VERB_CREDIT, transfer);
     } else if (!arguments->packets) {
-    struct channel_counts *counts = counts_in(heap_of(team->context, port->peer), team->sequence);
+        struct channel_counts *counts = counts_in(heap_of(team->context, port->peer), team->sequence);
         store_release(&(port->is_target ? counts->messages : counts->credits)[port->channel].value,
                       team->round + port->message + 1);
     }
@@ -97,10 +97,10 @@ DEVICE uint64_t scale_of(const struct plan_arguments *arguments, const struct po
 }
 
 /* Each device supplies these two, for a whole team. In the second, the boxes in the heaps hold packets. */
-DEVICE void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                     struct move move, const uint64_t *scale);
-DEVICE bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                        struct move move, const uint64_t *scale);
+GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                      struct move move, const uint64_t *scale);
+GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                         struct move move, const uint64_t *scale);
 
 #if ON_GPU
 #include "kernels/gpu/ports.cuh"

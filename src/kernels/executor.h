@@ -103,8 +103,8 @@ DEVICE bool await_step(const struct team *team, const struct plan_arguments *arg
 }
 
 /* The first warp waits and the last one signals, so that a signal's fence overlaps the next step's wait. */
-DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                     const struct window *window, const struct instruction *step)
+GENERIC bool run_step(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                      const struct window *window, const struct instruction *step)
 {
     const struct position at = window->at;
     const uint64_t start = step->part * arguments->chunk, offset = offset_in_chunk(team, arguments, at.round);
@@ -141,8 +141,8 @@ DEVICE bool run_step(const struct team *team, ARITHMETIC arithmetic, const struc
     return true;
 }
 
-DEVICE bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                       struct window *window)
+GENERIC bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                        struct window *window)
 {
     if (RARELY(arguments->op == OP_SCALED_SUM) && team->thread == 0)
         window->scale = arguments->scale_is_address ? read_scale((const char *)arguments->scale, arguments->type)
@@ -172,8 +172,8 @@ DEVICE bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const str
     return true;
 }
 
-DEVICE void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                     struct window *window)
+GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                      struct window *window)
 {
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);

@@ -19,7 +19,7 @@ DEVICE void stream_from_boxes(const struct team *team, const struct span *spans,
 DEVICE void copy_across(const struct team *team, struct span span);
 
 /* The table's folding, from its sources to its targets. `aligned`: every address is a multiple of 16. */
-DEVICE void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned);
+GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned);
 
 /* Packets, which carry `flag`. A warp moves up to PACKET_CHUNK bytes. */
 DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag);
@@ -36,8 +36,8 @@ struct packet_paths {
 };
 
 /* By the whole team. */
-DEVICE bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
-                         struct packet_paths paths, uint32_t flag);
+GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
+                          struct packet_paths paths, uint32_t flag);
 
 /* The bytes of packets that hold `payload`, a multiple of one packet's. */
 DEVICE uint32_t packed_size(uint32_t payload);

@@ -61,8 +61,8 @@ DEVICE int last_row(const struct team *team, const struct work *work, int sender
     return (work->route.hops - 1) * team->size + sender;
 }
 
-DEVICE bool fold_share(const struct team *team, ARITHMETIC arithmetic, const struct work *work, struct call call,
-                       struct share share)
+GENERIC bool fold_share(const struct team *team, ARITHMETIC arithmetic, const struct work *work, struct call call,
+                        struct share share)
 {
     const struct route *route = &work->route;
     struct part part = part_of_slice(work, team->rank, share.from, share.to);
@@ -100,8 +100,8 @@ DEVICE bool drain_packets(const struct team *team, const struct work *work, stru
     return true;
 }
 
-DEVICE bool move_packets(const struct team *team, ARITHMETIC arithmetic, const struct work *work, uint64_t sequence,
-                         uint32_t index)
+GENERIC bool move_packets(const struct team *team, ARITHMETIC arithmetic, const struct work *work, uint64_t sequence,
+                          uint32_t index)
 {
     const struct route *route = &work->route;
     const struct layout *layout = &team->context->layout;
@@ -127,7 +127,7 @@ DEVICE bool move_packets(const struct team *team, ARITHMETIC arithmetic, const s
     return (!route->drains.count || drain_packets(team, work, call, share)) && check_signatures(team, call);
 }
 
-DEVICE void run_packets(struct team *team, ARITHMETIC arithmetic, const struct packets_arguments *arguments)
+GENERIC void run_packets(struct team *team, ARITHMETIC arithmetic, const struct packets_arguments *arguments)
 {
     bool ok =
         begin_launch(team) && move_packets(team, arithmetic, &arguments->work, team->sequence, (uint32_t)team->index);
@@ -137,7 +137,7 @@ DEVICE void run_packets(struct team *team, ARITHMETIC arithmetic, const struct p
 }
 
 /* Each team takes its calls in order, so the earliest that is unfinished anywhere is running everywhere. */
-DEVICE void run_batch(struct team *team, ARITHMETIC arithmetic, const struct batch_arguments *arguments)
+GENERIC void run_batch(struct team *team, ARITHMETIC arithmetic, const struct batch_arguments *arguments)
 {
     bool ok = begin_launch(team);
     for (uint32_t i = (uint32_t)team->index; ok && i < arguments->count; i += (uint32_t)team->count) {

@@ -152,8 +152,8 @@ DEVICE void withdraw(const struct team *team)
 }
 
 /* A direct call's last round moves nothing, and is there for its meeting. */
-DEVICE bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const struct staged_arguments *arguments,
-                           struct call call, bool direct)
+GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const struct staged_arguments *arguments,
+                            struct call call, bool direct)
 {
     const struct work *work = &arguments->work;
     const struct table *table = team->table;
@@ -187,7 +187,7 @@ DEVICE bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const
     }
 }
 
-DEVICE void run_staged(struct team *team, ARITHMETIC arithmetic, const struct staged_arguments *arguments)
+GENERIC void run_staged(struct team *team, ARITHMETIC arithmetic, const struct staged_arguments *arguments)
 {
     const struct work *work = &arguments->work;
     const bool began = begin_launch(team);

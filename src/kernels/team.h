@@ -23,7 +23,10 @@ enum { WARP = 1 };
 #if ON_GPU
 #define DEVICE static __device__ __forceinline__
 #define DEVICE_COLD DEVICE /* a call would cost the caller more registers than the code does */
-#define ARITHMETIC auto    /* a value whose type is the kernel's arithmetic */
+/* For a function that takes an ARITHMETIC: a value whose type is the kernel's arithmetic. */
+#define GENERIC                 \
+    template <class ARITHMETIC> \
+    DEVICE
 
 template <class A, class B>
 constexpr bool is_same = false;
@@ -32,6 +35,7 @@ constexpr bool is_same<A, A> = true;
 #else
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_COLD static __attribute__((cold, noinline, unused))
+#define GENERIC DEVICE
 #define ARITHMETIC int /* unused: the CPU picks its arithmetic for each fold */
 #endif
 

@@ -212,8 +212,8 @@ static CUresult refuse(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-EXPORT CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
-                                 CUdriverProcAddressQueryResult *found)
+EXPORT CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+                                    CUdriverProcAddressQueryResult *found)
 {
     (void)flags, (void)found;
     *function = version <= standin.driver ? refuse : NULL;

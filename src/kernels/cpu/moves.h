@@ -69,7 +69,7 @@ DEVICE void fold_bytes(const struct team *team, struct folding folding, const ch
     fold_select(team->context->state->isa, folding.type, folding.op)(&fold);
 }
 
-DEVICE void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned)
+GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned)
 {
     (void)arithmetic;
     (void)aligned;
@@ -113,8 +113,8 @@ DEVICE bool unpack(const struct team *team, struct call call, struct span chunk,
     return true;
 }
 
-DEVICE bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
-                         struct packet_paths paths, uint32_t flag)
+GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
+                          struct packet_paths paths, uint32_t flag)
 {
     (void)arithmetic;
     const char **sources = team->table->sources;

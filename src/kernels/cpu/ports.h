@@ -27,8 +27,8 @@ DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arg
     fold_select(team->context->state->isa, arguments->type, move.op)(&fold);
 }
 
-DEVICE void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                     struct move move, const uint64_t *scale)
+GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                      struct move move, const uint64_t *scale)
 {
     (void)arithmetic;
     char *addresses[MAX_TERMS];
@@ -39,8 +39,8 @@ DEVICE void move_raw(const struct team *team, ARITHMETIC arithmetic, const struc
     }
 }
 
-DEVICE bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                        struct move move, const uint64_t *scale)
+GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                         struct move move, const uint64_t *scale)
 {
     (void)arithmetic;
     const struct call call = call_of(team, &arguments->signature, team->sequence);

@@ -136,12 +136,12 @@ struct Float64 {
     enum { LANES = 1 };
     DEVICE void widen(uint64_t word, int, double (&x)[1])
     {
-        x[0] = __builtin_bit_cast(double, word);
+        x[0] = __longlong_as_double((int64_t)word);
     }
     DEVICE uint64_t narrow(const double (&x)[1], int)
     {
         const double value = x[0];
-        return value != value ? INT64_MAX : __builtin_bit_cast(int64_t, value);
+        return value != value ? INT64_MAX : __double_as_longlong(value);
     }
     DEVICE double identity(int type, int op)
     {
@@ -228,12 +228,14 @@ using Longs = Integer<uint64_t, 64>;
 struct AnyType {
 };
 
-DEVICE bool with_type(auto arithmetic, int, auto run)
+template <class Type, class Run>
+DEVICE bool with_type(Type arithmetic, int, Run run)
 {
     return run(arithmetic);
 }
 
-DEVICE bool with_type(AnyType, int type, auto run)
+template <class Run>
+DEVICE bool with_type(AnyType, int type, Run run)
 {
     int index = 0;
 #define TRY_TYPE(name, Type) arithmetic_of(type) == index++ ? run(Type()):

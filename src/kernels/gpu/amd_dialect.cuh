@@ -11,6 +11,8 @@
 #define __shared__ __attribute__((shared))
 #define __forceinline__ __attribute__((always_inline)) inline
 #define __launch_bounds__(threads, blocks) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#define __longlong_as_double(bits) __builtin_bit_cast(double, bits)
+#define __double_as_longlong(value) __builtin_bit_cast(int64_t, value)
 // NOLINTEND(bugprone-reserved-identifier)
 
 struct dimension {

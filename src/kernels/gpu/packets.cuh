@@ -146,7 +146,7 @@ DEVICE bool fold_packet(struct call call, const struct folding &folding, const s
     return true;
 }
 
-template <int WIDTH>
+template <int WIDTH, class ARITHMETIC>
 DEVICE bool fold_words(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
                        struct packet_paths paths, uint32_t flag, bool whole)
 {
@@ -175,8 +175,8 @@ DEVICE bool fold_words(const struct team *team, ARITHMETIC arithmetic, struct ca
 }
 
 /* The loop is bound by its instructions, so plain sums and copies get short forms of it. */
-DEVICE bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
-                         struct packet_paths paths, uint32_t flag)
+GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
+                          struct packet_paths paths, uint32_t flag)
 {
     const bool whole = is_whole(paths.own, folding.bytes | (uint32_t)(uintptr_t)folding.out, PAYLOAD);
     if (is_same<decltype(arithmetic), AnyType> || !whole || (folding.op != TUTTI_SUM && folding.op != OP_COPY) ||

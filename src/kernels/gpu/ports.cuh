@@ -5,8 +5,8 @@
 #include "kernels/channel.h"
 
 /* Calls `visit(chunk, at)` with this thread's place in each of its warp's runs, which may lie past `end`. */
-template <uint32_t RUN, uint32_t EACH>
-DEVICE bool for_each_run(const struct team *team, uint32_t count, uint32_t begin, uint32_t end, auto visit)
+template <uint32_t RUN, uint32_t EACH, class Visit>
+DEVICE bool for_each_run(const struct team *team, uint32_t count, uint32_t begin, uint32_t end, Visit visit)
 {
     const uint32_t runs = (end - begin + RUN - 1) / RUN;
 #pragma unroll 1
@@ -140,8 +140,8 @@ DEVICE void fold_runs(const struct team *team, const struct plan_arguments *argu
     });
 }
 
-DEVICE void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                     struct move move, const uint64_t *scale)
+GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                      struct move move, const uint64_t *scale)
 {
     using Type = decltype(arithmetic);
     uint32_t whole = arguments->aligned ? move.bytes / VECTOR * VECTOR : 0;
@@ -196,8 +196,8 @@ DEVICE bool fetch_words(const struct team *team, const struct plan_arguments *ar
     }
 }
 
-DEVICE bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                        struct move move, const uint64_t *scale)
+GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                         struct move move, const uint64_t *scale)
 {
     return for_each_run<PACKET_STEP, PAYLOAD>(team, move.count, 0, move.bytes, [&](uint32_t chunk, uint32_t at) {
         const int left = (int)(move.bytes - at);

@@ -14,8 +14,8 @@ enum { HASTY_POLLS = 128 };
 enum Manner { HASTY_REGULAR, HASTY, CAREFUL };
 
 /* Calls `visit` with each slice's number and the bytes that it has left from `at` on. */
-template <int WIDTH>
-DEVICE void for_each_slice(const struct quick_work *work, uint32_t at, auto visit)
+template <int WIDTH, class Visit>
+DEVICE void for_each_slice(const struct quick_work *work, uint32_t at, Visit visit)
 {
     FOR_EACH_RANK (i) {
         const uint32_t slice = i - (i > work->skip), start = slice * (uint32_t)work->send_stride;

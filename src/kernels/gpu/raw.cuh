@@ -209,7 +209,7 @@ DEVICE void fold_raw_of(const struct table *table, const struct folding &folding
     fold_vectors<Type, BULKY ? 2 : 4, true>(table, folding, thread, whole, folding.bytes);
 }
 
-DEVICE void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned)
+GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned)
 {
     if (team->table->folding.bytes)
         fold_raw_of<decltype(arithmetic)>(team->table, team->table->folding, aligned, team->thread);
