@@ -229,15 +229,6 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
                 "1 sums and multicasts in NVSwitch, and allows switch channels; where that cannot be had, a warning "
                 "says why. 0 and 2 leave the switch alone. See [nvls.md](nvls.md).",
         },
-    [SETTING_NVLS_EMULATE] =
-        {
-            .name = "TUTTI_NVLS_EMULATE",
-            .kind = KIND_INTEGER,
-            .fallback = "0",
-            .max = 1,
-            .help = "With `NCCL_NVLS_ENABLE=1`, 1 plays the switch with plain loads and stores, on any device. It is "
-                    "slow, and is for tests.",
-        },
     [SETTING_CLIQUE_ID] =
         {
             .name = "NCCL_MNNVL_CLIQUE_ID",

@@ -302,7 +302,7 @@ tutti_status chooser_read_settings(struct chooser *chooser, int ranks)
     chooser->one_order = setting_integer(SETTING_REPRODUCIBLE);
     chooser->plans_first = setting_integer(SETTING_MSCCL_FORCE);
     if (setting_integer(SETTING_NVLS_ENABLE) == 1)
-        chooser->nvls = setting_integer(SETTING_NVLS_EMULATE) ? NVLS_EMULATED : NVLS_ON;
+        chooser->nvls = getenv("TUTTI_TEST_NVLS") ? NVLS_EMULATED : NVLS_ON;
     tutti_status status = read_algorithms(chooser);
     if (status == TUTTI_OK)
         status = read_protocols(chooser);

@@ -85,7 +85,7 @@ static void a_graph_replays_it(struct team *team)
 static void it_is_chosen_only_when_asked_for_and_allowed(struct team *team)
 {
     enum { LARGE = 4 << 20 };
-    rig_reconnect(team, "TUTTI_NVLS_EMULATE", "1", NULL);
+    rig_reconnect(team, "TUTTI_TEST_NVLS", "1", NULL);
     CHECK(!goes_through_switch(team, TUTTI_ALL_REDUCE, LARGE, TUTTI_FLOAT32));
     rig_reconnect(team, EMULATED_SWITCH, NULL);
     CHECK(goes_through_switch(team, TUTTI_ALL_REDUCE, LARGE, TUTTI_FLOAT32));

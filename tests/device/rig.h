@@ -7,6 +7,6 @@
 /* Like team_reconnect(), with these variables set meanwhile: names and values in turn, and then NULL. */
 __attribute__((sentinel)) void rig_reconnect(struct team *team, ...);
 
-#define EMULATED_SWITCH "NCCL_NVLS_ENABLE", "1", "TUTTI_NVLS_EMULATE", "1"
+#define EMULATED_SWITCH "NCCL_NVLS_ENABLE", "1", "TUTTI_TEST_NVLS", "1"
 
 #endif

@@ -5,7 +5,7 @@ import json
 from harness import CommandTest
 
 RANKS = 3
-SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_NVLS_EMULATE": 1}
+SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1}
 LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": "/dev/stderr"}
 SIZES = ("-b", 48, "-e", "2M", "-f", 200, "-n", 1, "-w", 0)
 PEERS = {"channel_type": "memory", "channel_ids": list(range(RANKS - 1))}
