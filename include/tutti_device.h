@@ -12,7 +12,9 @@
  * False means that the communicator has failed: it was aborted, the peer is gone, the wait timed out, or the arguments
  * were bad. The kernel should then end. The cause reaches stderr and tutti_comm_status().
  *
- * Names that end in an underscore are not for programs. */
+ * Programs may use what this file and primitives.h declare, and of the other parts tutti_channels, the kinds of
+ * channel, tutti_switch_type, tutti_copy(), and tutti_keep_waiting() with its arguments. Their other names, and any
+ * that ends in an underscore, may change in any release. */
 #ifndef TUTTI_DEVICE_H
 #define TUTTI_DEVICE_H
 
