@@ -61,7 +61,10 @@ DEVICE struct port open_port(const struct team *team, const struct plan_argument
                 ? far->boxes + (term.is_target ? far_outbox(&far->layout) : far_inbox(&far->layout, team->sequence))
                 : (term.is_target ? heap_of(team->context, term.peer) : team->context->heap) + region;
         port.address = boxes + (port.channel * arguments->slots + slot) * arguments->box;
-        port.is_reused = !arguments->packets && port.message + CHANNEL_SLOTS < arguments->rounds * term.messages;
+        /* A lane may have no piece in the last round. A credit that nobody awaits could land in a later call. */
+        const uint32_t rounds =
+            arguments->rounds - (offset_in_chunk(team, arguments, arguments->rounds - 1) >= arguments->chunk);
+        port.is_reused = !arguments->packets && port.message + CHANNEL_SLOTS < rounds * term.messages;
     }
     return port;
 }

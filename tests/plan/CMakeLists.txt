@@ -5,6 +5,10 @@ if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME plan.checker COMMAND test_plan)
 endif()
 
+add_executable(test_credits test_credits.c)
+target_link_libraries(test_credits PRIVATE fold base cmocka)
+add_test(NAME plan.credits COMMAND test_credits)
+
 # One plugin for each version of NCCL's tuner interface.
 foreach(version 2 3 4 5 6)
     add_library(tuner_v${version} MODULE tuner_plugin.c)

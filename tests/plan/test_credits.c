@@ -1,0 +1,45 @@
+/* The executor's credits. One that nobody waits for may still be on the network two calls later, and would then
+ * overwrite another peer's credit in the same word. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "kernels/executor.h"
+
+enum { LANES = 3, PIECE = 16 };
+
+static void check_lane(const struct plan_arguments *arguments, int lane, uint16_t messages)
+{
+    const struct team team = {.context = &arguments->context, .index = lane};
+    struct term term = {.messages = messages, .place = PLACE_FAR};
+    uint32_t given = 0, awaited = 0;
+    for (uint32_t round = 0; offset_in_chunk(&team, arguments, round) < arguments->chunk; round++) {
+        for (term.message = 0; term.message < messages; term.message++) {
+            const struct port port = open_port(&team, arguments, term, round);
+            given += port.is_reused;
+            awaited += port.message >= CHANNEL_SLOTS;
+        }
+    }
+    assert_int_equal(given, awaited);
+}
+
+static void every_credit_is_awaited(void **state)
+{
+    (void)state;
+    static char boxes[CHANNEL_SLOTS];
+    struct plan_arguments arguments = {.lanes = LANES, .piece = PIECE, .far.boxes = boxes};
+    for (arguments.chunk = 1; arguments.chunk <= 5 * LANES * PIECE; arguments.chunk++) {
+        arguments.rounds = divide_up(arguments.chunk, LANES * PIECE);
+        for (int lane = 0; lane < LANES; lane++)
+            for (uint16_t messages = 1; messages <= 3; messages++)
+                check_lane(&arguments, lane, messages);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_credit_is_awaited)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
