@@ -79,7 +79,8 @@ void ballot_repeat(struct control *control, int rank, struct link *link)
     }
 }
 
-/* With the lock, which it drops for a while. Those that are lost get one try, in case they wake. */
+/* With the lock, which it drops for a while. Those that are lost get one try, in case they wake. Across hosts ballots
+ * are news; but a rank may leave once it has decided, so a decision also takes the way that its goodbye will. */
 static tutti_status cast(const struct vote *vote, bool decided, struct deadline deadline)
 {
     struct control *control = vote->control;
@@ -87,19 +88,19 @@ static tutti_status cast(const struct vote *vote, bool decided, struct deadline 
     size_t bytes = (size_t)vote->count * sizeof(int);
     ballot_note(control, control->rank, head.round, vote->lost, bytes);
     links_flush(control);
-    if (control->tcp_door)
+    if (control->tcp_door && (!decided || bytes > CONTROL_MAX_MAIL))
         return TUTTI_OK;
     if (bytes > CONTROL_MAX_MAIL)
         return fail(TUTTI_ERROR_UNSUPPORTED, "ranks of one host cannot agree on %d lost ranks", vote->count);
     pthread_mutex_unlock(&control->lock);
     tutti_status status = TUTTI_OK;
     for (int rank = 0; rank < control->size && status == TUTTI_OK; rank++) {
-        if (rank == control->rank)
+        if (rank == control->rank || !is_local(control, rank))
             continue;
-        bool is_kept = vote->standings[rank] == KEPT;
+        bool is_needed = vote->standings[rank] == KEPT && !control->tcp_door;
         enum sock_result result =
-            mail_post(control, rank, head, vote->lost, bytes, -1, is_kept ? deadline : deadline_after(0, NULL));
-        if (is_kept && result != SOCK_OK && result != SOCK_CLOSED)
+            mail_post(control, rank, head, vote->lost, bytes, -1, is_needed ? deadline : deadline_after(0, NULL));
+        if (is_needed && result != SOCK_OK && result != SOCK_CLOSED)
             status = mail_post_failed(control, rank, result, deadline);
     }
     pthread_mutex_lock(&control->lock);

@@ -1,4 +1,5 @@
 /* What is new when ranks are on several hosts. The other files run their tests across played hosts too. */
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +16,8 @@
 /* A rank of a later release, as far as a hello shows: the proofs cover the changed version. */
 static bool is_later_release;
 
+static atomic_bool is_congested;
+
 ssize_t __real_send(int fd, const void *data, size_t bytes, int flags);
 ssize_t __wrap_send(int fd, const void *data, size_t bytes, int flags);
 
@@ -22,6 +25,10 @@ ssize_t __wrap_send(int fd, const void *data, size_t bytes, int flags)
 {
     if (is_later_release && bytes == sizeof(struct hello) && memcmp(data, OPENING_MAGIC, 8) == 0)
         ((struct hello *)data)->version = WIRE_VERSION + 1;
+    if (is_congested) {
+        errno = EAGAIN;
+        return -1;
+    }
     return __real_send(fd, data, bytes, flags);
 }
 
@@ -363,6 +370,33 @@ static void survivors_agree_while_more_die(void)
     control_leave(control, "left");
 }
 
+static bool has_all_ballots(struct control *control)
+{
+    int count = 0;
+    pthread_mutex_lock(&control->lock);
+    for (int rank = 0; rank < control->size; rank++)
+        count += control->peers[rank].ballots[1] != NULL;
+    pthread_mutex_unlock(&control->lock);
+    return count == control->size - 1;
+}
+
+/* Rank 0 votes last, and its network stalls. If it left now, its goodbye would reach rank 1, and count it as lost
+ * unless its decision had come first. */
+static void a_goodbye_cannot_overtake_a_decision(void)
+{
+    struct control *control = party_join(NULL);
+    int lost[4], count = -1;
+    rank_barrier();
+    while (rank_self() == 0 && !has_all_ballots(control))
+        rank_sleep(0.002);
+    is_congested = rank_self() == 0;
+    CHECK_OK(control_agree_lost(control, false, lost, &count, ample()));
+    CHECK_EQUAL(count, 0);
+    rank_barrier();
+    is_congested = false;
+    control_leave(control, "left");
+}
+
 static void an_agreement_names_a_rank_that_stays_away(void)
 {
     struct control *control = party_join(NULL);
@@ -392,6 +426,7 @@ int main(void)
         HOSTS_TEST(a_link_for_mail_is_closed_when_idle_and_made_again, "abcdefgh"),
         HOSTS_TEST(survivors_agree_while_more_die, "aaaaaaa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aabbccdd"),
+        HOSTS_TEST(a_goodbye_cannot_overtake_a_decision, "aabb"),
         PARTY_TEST(an_agreement_names_a_rank_that_stays_away, 2, 1),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
