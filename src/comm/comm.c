@@ -200,6 +200,9 @@ void comm_release(tutti_comm *comm, const char *how)
     free(comm->departures);
     free(comm->turns);
     tracing_stop(comm);
+    pthread_mutex_lock(&comm->lock);
+    comm->watch = NULL; /* an abort may still raise the alarm */
+    pthread_mutex_unlock(&comm->lock);
     if (comm->queue)
         backend->close_queue(comm->queue);
     chooser_close(&comm->chooser);
@@ -262,8 +265,12 @@ static void *tear_down_aborted(void *comm)
 /* Freeing may wait for a kernel of another communicator, which may be stuck too. So a thread does it. */
 tutti_status tutti_comm_abort(tutti_comm *comm)
 {
-    if (!close_comm(comm))
+    if (!close_comm(comm)) {
+        /* Another thread's destroy may be waiting for work that will never end. */
+        if (comm && comm->process == getpid())
+            fault_alarm(comm);
         return TUTTI_OK;
+    }
     fault_stop(comm, "aborted");
     symmetric_watch(comm);
     makings_stop(comm);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/comm.h"
 #include "faults/faults.h"
 
 /* A test that needed the timeout would miss its deadline. */
@@ -116,6 +117,45 @@ void an_abort_stops_a_split_that_is_just_beginning(void **state)
 {
     (void)state;
     run(split_beside_an_abort, 2);
+}
+
+static void *wait_in_a_barrier(void *comm)
+{
+    CHECK_EQUAL(tutti_barrier(comm, NULL), TUTTI_ERROR_ABORTED);
+    return NULL;
+}
+
+static void *destroy_communicator(void *comm)
+{
+    tutti_comm_destroy(comm);
+    return NULL;
+}
+
+/* Rank 1 never calls, so only the abort can end rank 0's work, and with it the destroy. */
+static void abort_beside_a_destroy(const void *unused)
+{
+    (void)unused;
+    struct player player = joined_player();
+    if (player.rank == 0) {
+        pthread_t caller, destroyer;
+        CHECK_EQUAL(pthread_create(&caller, NULL, wait_in_a_barrier, player.comm), 0);
+        while (!player.comm->history.in_call)
+            rank_sleep(0.001);
+        CHECK_EQUAL(pthread_create(&destroyer, NULL, destroy_communicator, player.comm), 0);
+        while (tutti_comm_status(player.comm) == TUTTI_OK)
+            rank_sleep(0.001);
+        CHECK_EQUAL(tutti_comm_abort(player.comm), TUTTI_OK);
+        pthread_join(caller, NULL);
+        pthread_join(destroyer, NULL);
+    }
+    rank_barrier();
+    CHECK_EQUAL(tutti_comm_abort(player.comm), TUTTI_OK);
+}
+
+void an_abort_ends_a_destroy_that_waits(void **state)
+{
+    (void)state;
+    run(abort_beside_a_destroy, 2);
 }
 
 /* A rank that gives up cannot know whether a peer's kernel is still writing to its buffer. */

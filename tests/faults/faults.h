@@ -23,6 +23,7 @@ void a_member_dies_before_it_joins_a_child(void **state);
 void a_member_may_leave_once_it_has_made_a_child(void **state);
 void all_hear_of_a_rank_that_has_no_device(void **state);
 void an_abort_stops_a_split_that_is_just_beginning(void **state);
+void an_abort_ends_a_destroy_that_waits(void **state);
 void peers_keep_the_regions_of_a_rank_that_failed(void **state);
 void a_group_that_gets_no_thread_fails_its_communicators(void **state);
 void a_newer_caller_learns_how_much_was_filled(void **state);

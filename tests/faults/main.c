@@ -19,6 +19,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_member_may_leave_once_it_has_made_a_child),
         cmocka_unit_test(all_hear_of_a_rank_that_has_no_device),
         cmocka_unit_test(an_abort_stops_a_split_that_is_just_beginning),
+        cmocka_unit_test(an_abort_ends_a_destroy_that_waits),
         cmocka_unit_test(peers_keep_the_regions_of_a_rank_that_failed),
         cmocka_unit_test(a_group_that_gets_no_thread_fails_its_communicators),
         cmocka_unit_test(a_newer_caller_learns_how_much_was_filled),
