@@ -73,7 +73,8 @@ endif()
 function(add_hip_code stem source target)
     add_custom_command(
         OUTPUT ${stem}.co ${stem}.s DEPENDS ${source} DEPFILE ${stem}.d COMMAND_EXPAND_LISTS VERBATIM
-        COMMAND ${TUTTI_HIP_CLANG} ${HIP_TO_ASSEMBLY} --offload-arch=${target} -MD -MF ${stem}.d -MT ${stem}.co
+        COMMAND ${TUTTI_HIP_CLANG} ${HIP_TO_ASSEMBLY} --offload-arch=${target}
+                "-Xclang;-dependency-file;-Xclang;${stem}.d;-Xclang;-MT;-Xclang;${stem}.co"
                 $<$<BOOL:${TUTTI_TEST_HOOKS}>:-DTUTTI_TEST_HOOKS> $<$<BOOL:${TUTTI_WERROR}>:-Werror>
                 -o ${stem}.s ${source}
         COMMAND ${TUTTI_HIP_CLANG} ${hip_to_object} -mcpu=${target} -o ${stem}.co ${stem}.s)
