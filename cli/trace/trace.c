@@ -119,11 +119,11 @@ static void print_summary(json_object *summary)
         printf("Communicator %s%s%s: size %s, on %s%s\n", json_text_in(communicator, "id"), *name ? " " : "", name,
                json_text_in(communicator, "size"), json_text_in(communicator, "backend"),
                json_object_array_length(calls) ? "" : ", with no finished call");
-        if (json_object_array_length(calls)) {
+        if (json_object_array_length(calls))
             print_calls(calls);
-            print_work(communicator);
+        print_work(communicator);
+        if (json_object_array_length(calls))
             print_ranks(json_object_object_get(communicator, "ranks"));
-        }
         putchar('\n');
     }
     print_sentences("Clocks:\n", json_object_object_get(summary, "clocks"));

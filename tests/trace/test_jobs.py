@@ -78,6 +78,10 @@ class Traces(JobTest):
         sent = next(work for work in summary["communicators"][0]["proxy"] if work["name"] == "send")
         self.assertGreaterEqual(sent["bytes"], 2 * 800000)
 
+    def test_port_channels_with_no_call(self):
+        self.tutti("run", "-n", 2, BUILD / "bin/kernel_tiles_cpu", TUTTI_TRACE="trace")
+        self.assertRegex(self.tutti("trace", "trace").stdout, r"no finished call\n  Proxies, copy: \d+ times")
+
     def test_threads_under_npkit_s_name_in_a_new_folder(self):
         self.tutti("bench", "-t", 3, "-b", "1K", "-e", "1K", "-n", 1, NPKIT_DUMP_DIR="a/b c/")
         summary, _ = self.read_trace(folder="a/b c")
