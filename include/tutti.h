@@ -144,7 +144,8 @@ TUTTI_API tutti_status tutti_comm_create(const tutti_id *id, int rank, int size,
                                          tutti_comm **comm);
 
 /* The same, with the id, rank and size that `tutti run`, torchrun, mpirun or srun put in the environment; with no
- * launcher, one rank. With TUTTI_CURRENT_DEVICE, a thread that has not chosen a GPU gets that of its local rank. */
+ * launcher, one rank. With TUTTI_CURRENT_DEVICE, a thread that has not chosen a GPU gets that of its local rank. HIP
+ * counts GPU 0 as no choice. */
 TUTTI_API tutti_status tutti_comm_create_from_env(const tutti_options *options, tutti_comm **comm);
 
 #define TUTTI_NO_COLOR (-1)

@@ -112,13 +112,14 @@ static tutti_status add_device(int ordinal)
     return status;
 }
 
-/* In HIP every thread has a device, which is 0 until it chooses. */
+/* In HIP every thread has a device, which is 0 until it chooses. So a thread on 0 counts as one that has not. */
 static tutti_status open_device(int ordinal, int fallback, struct device **device)
 {
-    (void)fallback;
-    tutti_status status = ordinal == TUTTI_CURRENT_DEVICE ? HIP_CALL(GetDevice, &ordinal) : TUTTI_OK;
+    int current = 0;
+    tutti_status status = HIP_CALL(GetDevice, &current);
     if (status != TUTTI_OK)
         return status;
+    ordinal = ordinal != TUTTI_CURRENT_DEVICE ? ordinal : current ? current : fallback;
     global_lock_take(&lock);
     struct hip_device *gpu = devices;
     while (gpu && gpu->device.ordinal != ordinal)

@@ -96,6 +96,27 @@ TEST(a_thread_keeps_its_device_and_gets_no_error)
     PLAY(2, DIRECT, .check = check_thread_is_left_alone);
 }
 
+static int gpu_given(int current, int asked, int local_rank)
+{
+    struct device *device;
+    CHECK_EQUAL(hip.SetDevice(current), HIP_OK);
+    CHECK_OK(device_open(TUTTI_BACKEND_HIP, asked, local_rank, &device));
+    return device->ordinal;
+}
+
+static void check_choice_of_gpu(tutti_comm *comm)
+{
+    CHECK_EQUAL(gpu_given(0, TUTTI_CURRENT_DEVICE, 3), 3);
+    CHECK_EQUAL(gpu_given(2, TUTTI_CURRENT_DEVICE, 3), 2);
+    CHECK_EQUAL(gpu_given(2, 0, 3), 0);
+    backend_enter(comm->device->ordinal);
+}
+
+TEST(a_thread_that_has_not_chosen_gets_the_gpu_of_its_local_rank)
+{
+    PLAY(2, DIRECT, .check = check_choice_of_gpu);
+}
+
 /* As PyTorch does after its warm-up. */
 static void check_last_stream_may_be_captured(tutti_comm *comm)
 {
@@ -186,6 +207,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(gpus_that_are_not_peers_stage_through_the_host),
         cmocka_unit_test(what_the_build_cannot_serve_is_named),
         cmocka_unit_test(a_thread_keeps_its_device_and_gets_no_error),
+        cmocka_unit_test(a_thread_that_has_not_chosen_gets_the_gpu_of_its_local_rank),
         cmocka_unit_test(the_last_stream_may_be_captured),
         cmocka_unit_test(freeing_does_not_wait_for_other_kernels),
         cmocka_unit_test(a_mesh_of_xgmi_drives_every_link),
