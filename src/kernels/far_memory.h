@@ -53,6 +53,7 @@ struct far {
 
 SHARED_FUNCTION struct far_peer *far_peer_at(struct far_words *words, int rank)
 {
+    // NOLINTNEXTLINE(clang-analyzer-core.*): a rank that has a far peer has these words
     return (struct far_peer *)(words + 1) + rank;
 }
 

@@ -20,6 +20,7 @@ struct pen {
 DEVICE struct pen *pen_of(const struct team *team)
 {
 #if ON_GPU
+    // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory is never initialised
     __shared__ struct pen pens[MAX_BLOCK_TEAMS + 1];
 #else
     static _Thread_local struct pen pens[1];
