@@ -13,7 +13,11 @@ STAND_IN = BUILD / "lib/standin"
 REAL_GPU = os.environ.get("TEST_GPU") == "1"
 
 if REAL_GPU:
-    GPU = {"TUTTI_DEVICE": "cuda", "TUTTI_TIMEOUT": 8, **{name: value for name, value in os.environ.items() if "CUDA_MPS" in name}}
+    GPU = {
+        "TUTTI_DEVICE": "cuda",
+        "TUTTI_TIMEOUT": 8,
+        **{name: value for name, value in os.environ.items() if "CUDA_MPS" in name},
+    }
 else:
     GPU = {"TUTTI_DEVICE": "cuda", "LD_LIBRARY_PATH": STAND_IN}
 
