@@ -151,7 +151,7 @@ static bool join_pairs(struct link *link, struct circuit *circuit, const struct 
 
 static bool connect_pairs(struct link *link, struct circuit *circuit)
 {
-    struct greeting own, far;
+    struct greeting own, far = {0};
     if (link->outgoing && !circuit->count)
         return make_pairs(link, circuit, link->net->lanes, &own) && link_say(link, &own, sizeof own);
     if (!link_hear(link, &far, sizeof far)) {

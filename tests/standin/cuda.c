@@ -212,17 +212,17 @@ static CUresult refuse(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-EXPORT CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
-                                    CUdriverProcAddressQueryResult *found)
+EXPORT CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
+                                    CUdriverProcAddressQueryResult *symbolStatus)
 {
-    (void)flags, (void)found;
-    *function = version <= standin.driver ? refuse : NULL;
+    (void)flags, (void)symbolStatus;
+    *pfn = cudaVersion <= standin.driver ? refuse : NULL;
     const struct entry *const tables[] = {device_entries, memory_entries, multicast_entries, stream_entries};
-    for (size_t i = 0; i < sizeof tables / sizeof *tables && *function; i++)
+    for (size_t i = 0; i < sizeof tables / sizeof *tables && *pfn; i++)
         for (const struct entry *entry = tables[i]; entry->name; entry++)
-            if (strcmp(entry->name, name) == 0 && entry->version == version)
-                *function = entry->function;
-    return *function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+            if (strcmp(entry->name, symbol) == 0 && entry->version == cudaVersion)
+                *pfn = entry->function;
+    return *pfn ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 EXPORT CUresult cuInit(unsigned) __attribute__((alias("Init")));
