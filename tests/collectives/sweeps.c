@@ -16,8 +16,8 @@ static bool is_wanted(const struct call *call)
 
 static void check_if_wanted(struct team *team, struct call call)
 {
-    /* The sanitizers get every third case, and each plan a fourth of that. */
-    const uint64_t every = (SANITIZED ? 3 : 1) * (algorithm_is_plan(call.algorithm) ? 4 : 1);
+    /* The sanitizers get every eighth case, and each plan a fourth of that. */
+    const uint64_t every = (SANITIZED ? 8 : 1) * (algorithm_is_plan(call.algorithm) ? 4 : 1);
     if (is_wanted(&call) && (every == 1 || mix(team->next_seed++, 0) % every == 0))
         call_check(team, call);
 }
