@@ -209,7 +209,7 @@ static bool send_piece(struct link *link, struct circuit *circuit)
 static bool flush(struct link *link, struct circuit *circuit, int port, struct piece *piece)
 {
     struct pair *pair = &circuit->pairs[circuit->count + port];
-    struct pair_address own;
+    struct pair_address own = {0};
     if (!pair->verbs && !(make_pair(link, circuit, pair, port, PAIR_FLUSHES, &own) && join_pair(link, pair, &own)))
         return false;
     struct ibv_sge sink = span(pair, &circuit->desk, pair->notices, 1);
