@@ -109,7 +109,8 @@ tutti_status control_agree_lost(struct control *control, bool silent_too, int *l
                                 struct deadline deadline);
 
 /* Mail of one sender and tag (0 to CONTROL_TAGS - 1) arrives in order. `fd` is a descriptor to pass, or -1; it stays
- * the caller's, and can go only to a rank of this host. */
+ * the caller's, and can go only to a rank of this host. Send none before all ranks are known to have joined: Linux
+ * limits a user's descriptors in flight, and the join may need one. */
 tutti_status control_send(struct control *control, int peer, int tag, const void *data, size_t bytes, int fd,
                           struct deadline deadline);
 

@@ -64,11 +64,18 @@ enum sock_result meeting_say(const struct meeting *meeting, int connection, enum
 void meeting_tell_roster(const struct meeting *meeting, int connection, const struct roster *roster, int file)
 {
     size_t bytes = file < 0 ? roster_bytes(meeting->joiner->size) : 0;
+    const struct deadline deadline = meeting->joiner->deadline;
+    enum sock_result result;
     /* It waits only while the user has too many descriptors in flight. */
-    struct deadline soon = deadline_after(SECOND, NULL);
-    while (say(meeting, connection, REMARK_ROSTER, TUTTI_OK, roster, bytes, file) == SOCK_AGAIN &&
-           !deadline_passed(soon))
+    while ((result = say(meeting, connection, REMARK_ROSTER, TUTTI_OK, roster, bytes, file)) == SOCK_AGAIN &&
+           !deadline_passed(deadline) && !deadline_aborted(deadline))
         clock_sleep(MILLISECOND);
+    if (result == SOCK_OK || result == SOCK_CLOSED)
+        return;
+    char text[STATUS_TEXT_BYTES];
+    snprintf(text, sizeof text, "rank %d cannot pass on the list of %d ranks (see ulimit -n): %m",
+             meeting->joiner->rank, meeting->joiner->size);
+    meeting_say(meeting, connection, REMARK_VERDICT, TUTTI_ERROR_PEER, text, strlen(text));
 }
 
 bool meeting_unwrap(struct sock_message *message, struct remark *remark)

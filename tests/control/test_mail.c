@@ -4,12 +4,14 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "party.h"
 
 #include "base/thread.h"
+#include "sock/sock.h"
 
 static void leave_together(struct control *control)
 {
@@ -76,6 +78,7 @@ static void each_passes_its_memory_to_all_within_1024_descriptors(void)
     be_ordinary();
     struct control *first = party_join(NULL);
     struct control *control = party_join(NULL);
+    CHECK_OK(control_agree(control, TUTTI_OK, ample()));
     int self = rank_self();
     int memory = memfd_create("test", MFD_CLOEXEC);
     CHECK_EQUAL(write(memory, &self, sizeof self), sizeof self);
@@ -94,6 +97,33 @@ static void each_passes_its_memory_to_all_within_1024_descriptors(void)
     }
     control_leave(first, "left");
     control_leave(control, "left");
+}
+
+static void *close_later(void *fd)
+{
+    clock_sleep(3 * SECOND / 2);
+    close(*(int *)fd);
+    return NULL;
+}
+
+/* The list of so many ranks travels as a descriptor. */
+static void a_join_waits_while_too_many_descriptors_are_in_flight(void)
+{
+    be_ordinary();
+    limit_descriptors(200);
+    const bool congests = rank_self() == 0;
+    int ends[2];
+    pthread_t thread;
+    if (congests) {
+        CHECK_EQUAL(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends), 0);
+        while (sock_send(ends[0], &(struct sock_address){0}, &(struct sock_parts){.fd = STDERR_FILENO}) == SOCK_OK)
+            continue;
+        CHECK_OK(thread_start(&thread, "closer", close_later, &ends[1]));
+    }
+    rank_barrier();
+    leave_together(party_join(NULL));
+    if (congests)
+        pthread_join(thread, NULL);
 }
 
 static void unread_descriptors_are_closed(void)
@@ -252,6 +282,7 @@ int main(void)
         PARTY_TEST(gathers_carry_nothing_or_the_most, 5, 1),
         PARTY_TEST(each_passes_its_memory_to_all_within_1024_descriptors, 72, 72),
         PARTY_TEST(each_passes_its_memory_to_all_within_1024_descriptors, 72, 1),
+        PARTY_TEST(a_join_waits_while_too_many_descriptors_are_in_flight, 72, 1),
         PARTY_TEST(unread_descriptors_are_closed, 2, 1),
         PARTY_TEST(a_sender_waits_for_a_stopped_peer_and_loses_nothing, 2, 1),
         PARTY_TEST(a_lack_of_descriptors_is_an_error_and_passes, 2, 1),
