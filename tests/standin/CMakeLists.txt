@@ -22,7 +22,13 @@ target_compile_definitions(test_paths PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_paths PRIVATE comm test_support)
 add_dependencies(test_paths standin_cuda fake_nvml)
 
+add_executable(test_shortages test_shortages.c)
+target_link_libraries(test_shortages PRIVATE tutti test_support ${CMAKE_DL_LIBS})
+add_dependencies(test_shortages standin_cuda fake_nvml)
+
 set(stand_ins LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:fake_nvml>)
 add_test(NAME standin.paths COMMAND test_paths WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME standin.streams COMMAND test_collectives streams)
-set_tests_properties(standin.paths standin.streams PROPERTIES ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")
+add_test(NAME standin.shortages COMMAND test_shortages)
+set_tests_properties(standin.paths standin.streams standin.shortages PROPERTIES
+                     ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")

@@ -21,6 +21,9 @@ static inline void core_unlock(const int *unused)
 /* Holds the lock until the end of the block. */
 #define LOCKED __attribute__((cleanup(core_unlock), unused)) const int locked = pthread_mutex_lock(&core_lock)
 
+/* Counts a request, for standin_refuse(). */
+bool is_refused(void);
+
 struct list {
     void **items;
     size_t count;

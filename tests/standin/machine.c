@@ -1,4 +1,5 @@
 /* The host's GPUs, as the environment describes them, and their contexts. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,18 @@ void *grab(size_t bytes)
     if (!memory)
         abort();
     return memset(memory, 0, bytes);
+}
+
+static atomic_long until_refusal;
+
+long standin_refuse(long k)
+{
+    return atomic_exchange(&until_refusal, k);
+}
+
+bool is_refused(void)
+{
+    return atomic_fetch_sub(&until_refusal, 1) == 1;
 }
 
 void list_add(struct list *list, void *item)

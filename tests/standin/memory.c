@@ -111,6 +111,8 @@ int standin_allocate(enum standin_memory kind, size_t bytes, void **address)
     int result = reserves ? STANDIN_OK : check_caller();
     if (result || !bytes || (reserves && bytes % STANDIN_GRAIN))
         return result ? result : STANDIN_INVALID_VALUE;
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     *address = mmap(NULL, bytes, reserves ? PROT_NONE : PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (*address == MAP_FAILED)
         return STANDIN_OUT_OF_MEMORY;
@@ -133,7 +135,7 @@ int standin_register(void *address, size_t bytes)
         return result;
     if (*range_at(address) || *range_at((char *)address + bytes - 1))
         return STANDIN_HOST_MEMORY_ALREADY_REGISTERED;
-    if (standin.fault == FAULT_NO_PINNING && bytes > 1 << 20)
+    if (is_refused() || (standin.fault == FAULT_NO_PINNING && bytes > 1 << 20))
         return STANDIN_OUT_OF_MEMORY;
     add_range(STANDIN_REGISTERED, address, bytes, UINT64_MAX)->damages = standin.fault == FAULT_DAMAGE_ALL;
     return STANDIN_OK;
@@ -166,6 +168,15 @@ int standin_find(const void *address, struct standin_range *range)
     return STANDIN_OK;
 }
 
+int standin_ranges(void)
+{
+    LOCKED;
+    int count = 0;
+    for (const struct range *range = ranges; range; range = range->next)
+        count++;
+    return count;
+}
+
 size_t standin_bytes_in_use(int ordinal)
 {
     LOCKED;
@@ -194,7 +205,7 @@ int standin_create(int ordinal, size_t bytes, unsigned shared_by, struct standin
         return STANDIN_NOT_PERMITTED;
     const struct label label = {LABEL_MAGIC,    standin.host, bytes, standin.gpus[ordinal].number,
                                 standin.fabric, shared_by};
-    const int fd = bytes >> 36 ? -1 : memfd_create("standin", MFD_CLOEXEC);
+    const int fd = bytes >> 36 || is_refused() ? -1 : memfd_create("standin", MFD_CLOEXEC);
     if (fd < 0 || pwrite(fd, dirt(), DIRTY_BYTES, 0) < 0 || pwrite(fd, &label, sizeof label, (off_t)bytes) < 0) {
         if (fd >= 0)
             close(fd);
@@ -235,6 +246,8 @@ int standin_export(struct standin_allocation *allocation, unsigned by, void *sha
     struct stat file;
     if (!(allocation->label.shared_by & by) || allocation->imported || fstat(allocation->fd, &file) != 0)
         return STANDIN_INVALID_VALUE;
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     if (by == STANDIN_BY_FD)
         return (*(int *)shared = dup(allocation->fd)) < 0 ? STANDIN_OUT_OF_MEMORY : STANDIN_OK;
     memcpy(shared, &(struct fabric_handle){LABEL_MAGIC, file.st_ino, getpid(), allocation->fd, {0}},
@@ -267,6 +280,8 @@ static int check_import(unsigned by, const struct label *label)
 
 int standin_import(unsigned by, const void *shared, struct standin_allocation **allocation)
 {
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     const int fd = by == STANDIN_BY_FD ? fcntl(*(const int *)shared, F_DUPFD_CLOEXEC, 0) : open_fabric_handle(shared);
     if (fd < 0)
         return STANDIN_INVALID_VALUE;
@@ -293,6 +308,8 @@ int standin_map(void *address, size_t bytes, struct standin_allocation *allocati
         return STANDIN_INVALID_VALUE;
     if (bytes != allocation->label.bytes)
         return STANDIN_NOT_SUPPORTED;
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     add_range(STANDIN_MAPPED, address, bytes, 0)->is.allocation = allocation;
     allocation->holders++;
     return STANDIN_OK;
@@ -331,6 +348,8 @@ int standin_grant(void *address, size_t bytes, int ordinal)
     if (ordinal < 0 || ordinal >= standin.count ||
         (is_local && !standin_are_peers(label->number, standin.gpus[ordinal].number)))
         return STANDIN_INVALID_DEVICE;
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     if (!(*link)->granted)
         attach(*link, !is_local || label->number != standin.gpus[ordinal].number);
     (*link)->granted |= UINT64_C(1) << ordinal;

@@ -73,6 +73,11 @@ extern struct standin_machine standin;
 int standin_start(const char *visible);
 bool standin_are_peers(int number, int other_number);
 
+/* These two are for tests, which find them in the front with dlsym(). The k-th request from now on for memory, a
+ * mapping, a stream or an event is refused, or with 0 none. Returns what was left of the last k. */
+__attribute__((visibility("default"))) long standin_refuse(long k);
+__attribute__((visibility("default"))) int standin_ranges(void);
+
 struct standin_context {
     int ordinal;
     unsigned long long id;

@@ -29,6 +29,8 @@ int standin_create_stream(bool blocking, struct standin_stream **stream)
     LOCKED;
     if (!standin_current)
         return STANDIN_INVALID_CONTEXT;
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     *stream = add_stream(blocking);
     return STANDIN_OK;
 }
@@ -109,6 +111,8 @@ int standin_create_event(struct standin_event **event)
     LOCKED;
     if (!standin_current)
         return STANDIN_INVALID_CONTEXT;
+    if (is_refused())
+        return STANDIN_OUT_OF_MEMORY;
     *event = grab(sizeof **event);
     **event = (struct standin_event){.next = events, .context = standin_current};
     events = *event;
