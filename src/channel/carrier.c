@@ -179,7 +179,7 @@ tutti_status carrier_open(const struct carrier_options *options, tutti_route *ro
     if (!carrier || !carrier->routes || !carrier->signals)
         return fail_system("rank %d cannot allocate its port channels", options->rank);
     memcpy(carrier->routes, routes, options->size * sizeof *routes);
-    tutti_status status = ring_open(&carrier->ring, device, QUEUE_DEPTH);
+    tutti_status status = ring_open(&carrier->ring, device, QUEUE_DEPTH, 0);
     if (status == TUTTI_OK)
         status = pinned_create(device, QUEUE_DEPTH * sizeof(uint64_t), &carrier->values, NULL);
     if (status == TUTTI_OK && device->backend->engine)

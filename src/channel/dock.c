@@ -160,7 +160,7 @@ tutti_status dock_open(const struct dock_options *options, struct dock **opened,
     tutti_status status = dock->written_off ? net_open(&options->net, &dock->net, card)
                                             : fail_system("rank %d cannot allocate its dock", options->net.rank);
     if (status == TUTTI_OK)
-        status = ring_open(&dock->ring, dock->device, QUEUE_DEPTH);
+        status = ring_open(&dock->ring, dock->device, QUEUE_DEPTH, options->first_ticket);
     if (status == TUTTI_OK)
         status = place_on_host(dock, REGION_WORDS, options->word_bytes, &dock->words);
     if (status == TUTTI_OK && !place_boxes_on_gpu(dock, options->box_bytes))

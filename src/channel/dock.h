@@ -21,6 +21,7 @@ enum { DOCK_FIRST_FREE_REGION = 16 };
 struct dock_options {
     struct net_options net;
     size_t word_bytes, box_bytes;
+    uint64_t first_ticket;
     uint64_t *tickets;   /* as in ring_queue() */
     struct trace *trace; /* may be NULL */
 };

@@ -15,12 +15,23 @@ static const tutti_request *slot_of(const struct ring *ring, uint64_t ticket)
     return (const tutti_request *)ring->memory.host + (ticket & ring->mask);
 }
 
-tutti_status ring_open(struct ring *ring, struct device *device, uint32_t depth)
+/* Pairs with the load in tutti_queue_has_done(). */
+static void tell_done(const struct ring *ring)
+{
+    __atomic_store_n((uint64_t *)(ring->memory.host + done_offset(ring)), ring->done, __ATOMIC_RELEASE);
+}
+
+tutti_status ring_open(struct ring *ring, struct device *device, uint32_t depth, uint64_t first_ticket)
 {
     ring->mask = depth - 1;
+    ring->started = ring->done = first_ticket;
     ring->receipts = calloc(depth, sizeof *ring->receipts);
-    return ring->receipts ? pinned_create(device, done_offset(ring) + sizeof(uint64_t), &ring->memory, NULL)
-                          : fail_system("cannot allocate a queue of %u requests", depth);
+    if (!ring->receipts)
+        return fail_system("cannot allocate a queue of %u requests", depth);
+    const tutti_status status = pinned_create(device, done_offset(ring) + sizeof(uint64_t), &ring->memory, NULL);
+    if (status == TUTTI_OK)
+        tell_done(ring);
+    return status;
 }
 
 void ring_close(struct ring *ring, struct device *device)
@@ -54,7 +65,7 @@ bool ring_retire(struct ring *ring, bool (*is_done)(void *user, const tutti_requ
     while (ring->done != ring->started &&
            is_done(user, slot_of(ring, ring->done), ring->receipts[ring->done & ring->mask]))
         ring->done++;
-    if (ring->done != first) /* pairs with the load in tutti_queue_has_done() */
-        __atomic_store_n((uint64_t *)(ring->memory.host + done_offset(ring)), ring->done, __ATOMIC_RELEASE);
+    if (ring->done != first)
+        tell_done(ring);
     return ring->done != first;
 }

@@ -12,11 +12,12 @@ struct ring {
     uint64_t *receipts;
 };
 
-/* `depth` is a power of two. The ring starts as zeros, and is closed in any case. */
-tutti_status ring_open(struct ring *ring, struct device *device, uint32_t depth);
+/* `depth` is a power of two. The ring starts as zeros, and is closed in any case. Its first `depth` tickets must not
+ * pass a multiple of 2^32, where an empty slot would look like a request. */
+tutti_status ring_open(struct ring *ring, struct device *device, uint32_t depth, uint64_t first_ticket);
 void ring_close(struct ring *ring, struct device *device);
 
-/* For kernels. `tickets` is two words of zeros in the device's memory. */
+/* For kernels. `tickets` is two words in the device's memory, which both hold the first ticket. */
 tutti_queue ring_queue(const struct ring *ring, uint64_t *tickets);
 
 /* Starts every request that has been posted, in the order of the tickets. `start` returns a receipt. Returns whether

@@ -162,6 +162,7 @@ static tutti_status write_state(tutti_comm *comm)
         state->progress[block].owner = comm->context.serial;
         memset(&state->progress[block].round, FIRST_COUNTER_BYTE, sizeof(uint64_t));
     }
+    state->tickets[0] = state->tickets[1] = FIRST_TICKET;
     memset(state->sent, FIRST_COUNTER_BYTE, sizeof state->sent);
     memset(state->received, FIRST_COUNTER_BYTE, sizeof state->received);
     tutti_status status = comm->device->backend->copy(comm->device, comm->context.state, state, sizeof *state);

@@ -23,6 +23,14 @@ static void excuse_inboxes(const struct far *far)
 #endif
 }
 
+static void start_counters(struct far_words *words, const struct far_layout *layout)
+{
+    words->status.begun = words->status.finished = FIRST_SEQUENCE;
+    struct far_lane *lanes = far_lane_at(words, layout, 0, 0);
+    for (size_t i = 0; FIRST_COUNTER_BYTE && i < (size_t)layout->ranks << layout->lane_shift; i++)
+        lanes[i].credits = lanes[i].sent = lanes[i].received = UINT64_MAX;
+}
+
 static tutti_status open_dock(tutti_comm *comm, struct card *card)
 {
     const struct far_layout *layout = &comm->far.layout;
@@ -38,6 +46,7 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
                 .context = comm},
         .word_bytes = far_word_bytes(layout),
         .box_bytes = far_bytes(layout),
+        .first_ticket = FIRST_TICKET,
         .tickets = comm->context.state->tickets,
         .trace = comm->trace,
     };
@@ -45,8 +54,7 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
     if (status != TUTTI_OK)
         return status;
     const struct dock_view *view = dock_view(comm->dock);
-    struct far_status *posted = &((struct far_words *)view->words_on_host)->status;
-    posted->begun = posted->finished = FIRST_SEQUENCE;
+    start_counters((struct far_words *)view->words_on_host, layout);
     comm->far.words = (struct far_words *)view->words;
     comm->far.boxes = view->boxes;
     comm->far.queue = view->queue;

@@ -5,12 +5,15 @@
 
 #include "comm/comm.h"
 
-/* The sequence number of a communicator's first collective, and the byte that its counters start from. */
+/* The sequence number of a communicator's first collective, the ticket of its dock's first request, and the byte that
+ * its counters start from. */
 #ifdef TUTTI_TEST_HOOKS
 #define FIRST_SEQUENCE (UINT64_C(0) - 3 * CALL_SLOTS)
+#define FIRST_TICKET (UINT64_C(0) - 1100)
 #define FIRST_COUNTER_BYTE 0xff
 #else
 #define FIRST_SEQUENCE ((uint64_t)CALL_SLOTS)
+#define FIRST_TICKET UINT64_C(0)
 #define FIRST_COUNTER_BYTE 0
 #endif
 
