@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 OTHERS = ["all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce", "sendrecv"]
 MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader"
 MPIRUN += " --mca oob_tcp_if_include lo"
-CPU_LAUNCHES = 3
+LAUNCHES = 3
 PATIENCE = 120
 
 # What `tutti bench --vs` sets where ranks share a GPU.
@@ -64,26 +64,31 @@ class Comparison:
         gpus = self.output(["nvidia-smi", "-L"]).count("GPU ")
         return {name: os.environ.get(name, value) for name, value in ON_ONE_GPU.items() if gpus < ranks}
 
-    def nccl_tests(self, ranks: int) -> Json:
-        """Gives the parts of bench's JSON that the tables read."""
-        if not self.options.nccl_tests:
-            raise SkippedError("it needs --nccl-tests")
-        program = [
-            str(self.options.nccl_tests / "all_reduce_perf"),
-            *self.sizes("256M"),
-            *["-n", "20", "-w", "5", "-G", "10"],
-        ]
-        times = []
-        for library in self.drop_in, self.nccl():
-            launcher = [*MPIRUN.split(), "-np", str(ranks), "-x", f"LD_PRELOAD={library}"]
-            table = self.output(launcher + program, **self.sharing(ranks))
+    def nccl_tests(self, collective: str, ranks: int, flags: str = "", hosts: int = 1) -> Json:
+        """Gives the parts of bench's JSON that the tables read. Sockets vary, so across hosts it takes medians."""
+        program = self.options.nccl_tests and self.options.nccl_tests / f"{collective}_perf"
+        if not program or not program.is_file():
+            raise SkippedError(f"it needs --nccl-tests with {collective}_perf")
+        sizes = self.sizes("256M" if hosts == 1 else "64M")
+        arguments = [str(program), *sizes, *f"-n 20 -w 5 -G 10 {flags}".split()]
+        ours: dict[int, list[float]] = {}
+        theirs: dict[int, list[float]] = {}
+        for library, times in [(self.drop_in, ours), (self.nccl(), theirs)] * (1 if hosts == 1 else LAUNCHES):
+            command = MPIRUN.split()
+            for host in range(hosts):
+                command += ["-np", str(ranks // hosts), "-x", f"LD_PRELOAD={library}"]
+                command += ["-x", f"NCCL_HOSTID=host{host}"] * (hosts > 1) + [*arguments, ":"]
+            table = self.output(command[:-1], **self.sharing(ranks))
             if not re.search(r"Out of bounds values *: 0 OK", table):
                 raise ValueError(f"wrong results on {library}")
-            rows = re.findall(r"^ *(\d+) +\d+ +float +sum +-1 +(\S+)", table, re.MULTILINE)
-            times.append({int(size): float(us) for size, us in rows})
-        ours, theirs = times
-        results = [{"size": n, "out_of_place": {"time_us": ours[n], "vs": {"time_us": theirs[n]}}} for n in ours]
-        return {"collective": "all_reduce", "results": results}
+            for size, us in re.findall(r"^ *(\d+) +\d+ +\w+ +\w+ +-?\d+ +(\S+)", table, re.MULTILINE):
+                times.setdefault(int(size), []).append(float(us))
+        median = statistics.median
+        results = [
+            {"size": size, "out_of_place": {"time_us": median(ours[size]), "vs": {"time_us": median(theirs[size])}}}
+            for size in ours
+        ]
+        return {"collective": collective, "results": results}
 
     def on_cpu(self, ranks: int) -> Json:
         """Timings on a CPU vary from launch to launch, so each figure is the median of several."""
@@ -95,7 +100,7 @@ class Comparison:
         self.output(["mpicc", "-O2", "-shared", "-fPIC", "-o", peer, str(HERE / "mpi_peer.c")])
         command = [*MPIRUN.split(), "-np", str(ranks), self.tutti, "bench", *self.sizes("64M"), "--vs", peer]
         command += ["-n", "100", "-w", "5", "--taper", "64K", "--repeats", "1", "-T", "60", "--json"]
-        reports = [json.loads(self.output(command, TUTTI_DEVICE="cpu")) for _ in range(CPU_LAUNCHES)]
+        reports = [json.loads(self.output(command, TUTTI_DEVICE="cpu")) for _ in range(LAUNCHES)]
         for i, row in enumerate(reports[0]["results"]):
             launches = [report["results"][i]["out_of_place"] for report in reports]
             ours, theirs = (
@@ -123,21 +128,22 @@ class Comparison:
     def runs(self) -> dict[str, Callable[[], Json]]:
         bench = self.bench
         runs: dict[str, Callable[[], Json]] = {}
-        for kind in "float", "bfloat16":
-            for mode, launches in ("graphs", 10), ("eager", 0):
-                for ranks in 8, 4, 2:
-                    runs[f"all_reduce.{ranks}.{kind}.{mode}"] = partial(
-                        bench, f"--ranks {ranks} -d {kind} -G {launches}"
-                    )
-        runs["registered"] = partial(bench, "--ranks 8 -R 2")
-        runs |= {name: partial(bench, f"{name} --ranks 8") for name in OTHERS}
-        runs["nccl-tests"] = partial(self.nccl_tests, 8)
+        sweeps = {
+            f"all_reduce.{ranks}.{kind}.{mode}": ("all_reduce", ranks, f"-d {kind} -G {launches}")
+            for kind in ("float", "bfloat16")
+            for mode, launches in (("graphs", 10), ("eager", 0))
+            for ranks in (8, 4, 2)
+        }
+        sweeps |= {"registered": ("all_reduce", 8, "-R 2")} | {name: (name, 8, "") for name in OTHERS}
+        for name, (collective, ranks, flags) in sweeps.items():
+            runs[name] = partial(bench, f"{collective} --ranks {ranks} {flags}")
+            runs[f"nccl-tests.{name}"] = partial(self.nccl_tests, collective, ranks, flags)
         runs["irregular.odd"] = partial(bench, "--ranks 8 --odd -u 1", peer=False)
         runs |= {f"irregular.{ranks}": partial(bench, f"--ranks {ranks}", peer=False) for ranks in (7, 3)}
         runs["group"] = partial(bench, "--ranks 8 -m 32 -e 32K -f 64", peer=False)
         runs["ring"] = partial(bench, "--ranks 8", NCCL_ALGO="Ring")
         for ranks in 2, 8:
-            runs[f"hosts.{ranks}"] = partial(bench, f"--ranks {ranks} --hosts 2 -G 0 --taper 256K", "64M")
+            runs[f"hosts.{ranks}"] = partial(self.nccl_tests, "all_reduce", ranks, "-G 0 -n 10 -w 2", hosts=2)
         runs |= {f"cpu.{ranks}": partial(self.on_cpu, ranks) for ranks in (8, 2)}
         return runs | {"beside": self.beside}
 
@@ -148,7 +154,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", default=["*"], help="patterns of the runs' names")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--nccl", type=Path, help="a libnccl.so.2, of 2.30 or later if ranks share a GPU")
-    parser.add_argument("--nccl-tests", type=Path, help="the folder of an all_reduce_perf that was built with MPI")
+    parser.add_argument("--nccl-tests", type=Path, help="the folder of its programs, built with MPI")
     parser.add_argument("--maxbytes", help="the largest size")
     options = parser.parse_intermixed_args()
     for path in (

@@ -19,7 +19,7 @@ ALL_REDUCES = {
     for kind, kind_title in (("float", ""), ("bfloat16", ", bfloat16"))
     for mode, mode_title in (("graphs", ""), ("eager", ", eager"))
     for ranks in (8, 4, 2)
-} | {"registered": "8 ranks, registered", "ring": "8 ranks, `NCCL_ALGO=Ring`", "nccl-tests": "8 ranks, in nccl-tests"}
+} | {"registered": "8 ranks, registered", "ring": "8 ranks, `NCCL_ALGO=Ring`"}
 OTHERS = {
     "all_gather": "All-gather",
     "reduce_scatter": "Reduce-scatter",
@@ -72,14 +72,24 @@ def markdown(heading: Iterable[str], rows: Rows) -> str:
     return "\n".join([lines[0], "|---" * len(top) + "|", *lines[1:]])
 
 
+def summary(run: Json, mark: str = "") -> list[str]:
+    if not run:
+        return ["", ""]
+    return [f"{mark}{statistics.geometric_mean(speedups(run)):.2f}{mark}", f"{min(speedups(run)):.2f}"]
+
+
 def sweeps(runs: dict[str, Json], titles: dict[str, str], peer: str) -> str:
-    present = {title: runs[name] for name, title in titles.items() if name in runs}
+    names = [name for name in titles if name in runs]
+    if not names:
+        return ""
+    confirmed = any(f"nccl-tests.{name}" in runs for name in names)
+    more = ["In nccl-tests", "Least"] if confirmed else []
     rows = []
-    for title, run in present.items():
-        mean, least = statistics.geometric_mean(speedups(run)), min(speedups(run))
-        rows.append([title, *map(figure, ours(run)), f"**{mean:.2f}**", f"{least:.2f}"])
-        rows.append([f"… {peer}", *map(figure, theirs(run)), "", ""])
-    return markdown(["", *sizes(next(iter(present.values()))), "Speed-up", "Least"], rows) if rows else ""
+    for name in names:
+        confirmation = summary(runs.get(f"nccl-tests.{name}", {})) if confirmed else []
+        rows.append([titles[name], *map(figure, ours(runs[name])), *summary(runs[name], "**"), *confirmation])
+        rows.append([f"… {peer}", *map(figure, theirs(runs[name])), *[""] * (2 + len(more))])
+    return markdown(["", *sizes(runs[names[0]]), "Speed-up", "Least", *more], rows)
 
 
 def limits(runs: dict[str, Json]) -> str:

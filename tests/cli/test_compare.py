@@ -29,6 +29,7 @@ class Compare(CommandTest):
         runs = {
             "all_reduce.8.float.graphs": sweep("all_reduce", (4, 4000), (32, 8000)),
             "broadcast": sweep("broadcast", (5, 2416), (5, 1208)),
+            "nccl-tests.broadcast": sweep("broadcast", (5, 2000), (45, 500)),
             "irregular.7": sweep("all_reduce", (5, 3600), (1, 1)),
             "group": sweep("all_reduce", (0.5, 1), (1, 1)) | {"settings": {"agg_iters": 32}},
             "beside": {"side": 8192, "bytes": 1 << 26, "alone_us": 1000, "libraries": {"Tutti": times}} | limits,
@@ -46,6 +47,7 @@ class Compare(CommandTest):
         for row in (
             "| All-reduce, 8 ranks | 4.0 | 1.2 | 4000 | 2147 | 54% |",
             "| Broadcast | 5.0 | 1.2 | 2416 | 1208 | 50% |",
+            "| Broadcast | 5.0 | 2416 | **0.71** | 0.50 | 1.50 | 0.25 |",
             "| 7 ranks against 8 | +25% | -10% |",
             "| 4.0 | 16.0 | 4.0 |",
             "| Tutti | 1250 | +25% | 200 | 300 |",
@@ -54,8 +56,8 @@ class Compare(CommandTest):
 
     def test_a_run_is_plotted_and_a_failed_one_leaves_no_figures(self):
         name = "all_reduce.2.float.eager"
-        out = self.script("compare.py", name, "nccl-tests", "--nccl", DROP_IN, "--maxbytes", "4K").stdout
-        self.assertRegex(out, "eager: done .*\nnccl-tests: skipped")
+        out = self.script("compare.py", name, "nccl-tests.reduce", "--nccl", DROP_IN, "--maxbytes", "4K").stdout
+        self.assertRegex(out, "eager: done .*\nnccl-tests.reduce: skipped")
         (self.folder / "page.md").write_text(f"![](images/{name}.svg)")
         self.assertIn("| 2 ranks, eager |", self.script("tables.py", "page.md").stdout)
         self.assertIn("all_reduce, 2 ranks", (self.folder / f"images/{name}.svg").read_text())
