@@ -94,6 +94,7 @@ DEVICE bool drain_packets(const struct team *team, const struct work *work, stru
         struct part part = part_of_slice(work, peer, at, smaller(at + PACKET_CHUNK, share.to));
         struct span span = {team->context->heap + packets_at(work, share, last_row(team, work, peer), at), part.recv,
                             part.bytes, peer};
+        glance(team->context->heap + packets_at(work, share, last_row(team, work, 0), at), work->row, team->size, peer);
         if (!unpack(team, call, span, share.flag))
             return false;
     }

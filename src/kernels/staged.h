@@ -33,6 +33,7 @@ DEVICE bool meet(const struct team *team, struct call call, bool meets, uint64_t
             tell_round(team, heap_of(team->context, peer), round);
     const struct heap *heap = header(team->context->heap);
     FOR_EACH_BY_HERALD (team, peer, team->size) {
+        glance(heap->rounds[team->index], sizeof(struct counter), team->size, peer);
         for (struct wait wait = {0, 0}; peer != team->rank && ((meets && !has_told_round(team, peer, round)) ||
                                                                (direct && peek(&heap->withdrawn[peer].value)));)
             if (!keep_waiting(call, &wait, peer))

@@ -16,6 +16,10 @@ DEVICE struct signature peek_signature(const struct signature *signature);
 DEVICE void store_release(uint64_t *word, uint64_t value);
 DEVICE uint64_t load_acquire(const uint64_t *word);
 
+/* Before a wait for one peer's word among `count`: the others' are awaited next. A CPU would miss its cache for them
+ * one after another. */
+DEVICE void glance(const void *words, uint32_t stride, int count, int awaited);
+
 /* Only on this rank's state. */
 DEVICE uint64_t exchange(uint64_t *word, uint64_t value);
 

@@ -3,7 +3,7 @@
 static const struct processor cpu = {
     .launch = 0.1,
     .block_rate = 8e3,
-    .fold_weight = {8, 0.5},
+    .fold_weight = {1.5, 0.5},
     .step_time = {0.1, 0.1},
     .blocks = 1,
     .blocks_alone = 1,

@@ -35,8 +35,8 @@ DEVICE void stream_from_boxes(const struct team *team, const struct span *spans,
     for (const struct span *span = spans; span < spans + count; span++) {
         if (!span->bytes)
             continue;
-        const size_t line = 64, head = least(-(uintptr_t)span->to % line, span->bytes),
-                     tail = head + (span->bytes - head) / line * line;
+        const size_t head = least(-(uintptr_t)span->to % LINE_BYTES, span->bytes),
+                     tail = head + (span->bytes - head) / LINE_BYTES * LINE_BYTES;
         memcpy(span->to, span->from, head);
         for (size_t at = head; at < tail; at += sizeof(__m128i))
             _mm_stream_si128((__m128i *)(span->to + at), _mm_loadu_si128((const __m128i *)(span->from + at)));
@@ -83,13 +83,21 @@ DEVICE uint32_t packed_size(uint32_t payload)
     return payload / CPU_PACKET_PAYLOAD * CPU_PACKET_BYTES;
 }
 
+/* The flag's line is left for last, since the reader keeps taking it back. */
+DEVICE void claim_payload(char *packet, uint32_t bytes)
+{
+    claim_lines(packet, LINE_BYTES, PAYLOAD_OFFSET + bytes);
+}
+
 /* Pairs with the writer's store_release() of the flag. */
-DEVICE bool await_packet(struct call call, const char *packet, uint32_t flag, int peer)
+DEVICE bool await_packet(struct call call, const char *packet, uint32_t bytes, uint32_t flag, int peer)
 {
     struct wait wait = {0, 0};
     while (load_acquire((const uint64_t *)packet) != flag)
         if (!keep_waiting(call, &wait, peer))
             return false;
+    for (uint32_t at = LINE_BYTES; at < PAYLOAD_OFFSET + bytes; at += LINE_BYTES)
+        __builtin_prefetch(packet + at);
     return true;
 }
 
@@ -98,7 +106,10 @@ DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag)
     (void)team;
     if (!chunk.bytes)
         return;
-    memcpy(chunk.to + PAYLOAD_OFFSET, chunk.from, chunk.bytes);
+    const uint32_t beside_flag = least(chunk.bytes, LINE_BYTES - PAYLOAD_OFFSET);
+    claim_payload(chunk.to, chunk.bytes);
+    memcpy(chunk.to + PAYLOAD_OFFSET + beside_flag, chunk.from + beside_flag, chunk.bytes - beside_flag);
+    memcpy(chunk.to + PAYLOAD_OFFSET, chunk.from, beside_flag);
     store_release((uint64_t *)chunk.to, flag);
 }
 
@@ -107,7 +118,7 @@ DEVICE bool unpack(const struct team *team, struct call call, struct span chunk,
     (void)team;
     if (!chunk.bytes)
         return true;
-    if (!await_packet(call, chunk.from, flag, chunk.peer))
+    if (!await_packet(call, chunk.from, chunk.bytes, flag, chunk.peer))
         return false;
     memcpy(chunk.to, chunk.from + PAYLOAD_OFFSET, chunk.bytes);
     return true;
@@ -120,18 +131,22 @@ GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct
     const char **sources = team->table->sources;
     char **targets = team->table->targets;
     for (uint32_t at = 0; at < folding.bytes; at += CPU_PACKET_PAYLOAD) {
-        for (int i = 0; i < folding.sources; i++) {
-            const char *packet = paths.rows + i * paths.row + packed_size(at);
-            if (i != folding.own && !await_packet(call, packet, flag, paths.first_source + i))
-                return false;
-            sources[i] = i == folding.own ? paths.own + at : packet + PAYLOAD_OFFSET;
-        }
-        for (int i = 0; i < paths.relays.count; i++)
-            targets[i] = heap_of(team->context, nth_peer(paths.relays, i, team->size)) + paths.relay_offset +
-                         packed_size(at) + PAYLOAD_OFFSET;
         struct folding one = folding;
         one.bytes = least(folding.bytes - at, CPU_PACKET_PAYLOAD);
         one.out = folding.out ? folding.out + at : NULL;
+        for (int i = 0; i < paths.relays.count; i++) {
+            targets[i] = heap_of(team->context, nth_peer(paths.relays, i, team->size)) + paths.relay_offset +
+                         packed_size(at) + PAYLOAD_OFFSET;
+            claim_payload(targets[i] - PAYLOAD_OFFSET, one.bytes);
+        }
+        for (int i = 0; i < folding.sources; i++) {
+            const char *packet = paths.rows + i * paths.row + packed_size(at);
+            glance(paths.rows + packed_size(at), paths.row, folding.sources, i);
+            if (i != folding.own && !await_packet(call, packet, one.bytes, flag, paths.first_source + i))
+                return false;
+            sources[i] = i == folding.own ? paths.own + at : packet + PAYLOAD_OFFSET;
+        }
+        glance(signature_from(call, 0), sizeof(struct announcement), team->size, team->rank);
         fold_bytes(team, one, sources, targets, paths.relays.count);
         for (int i = 0; i < paths.relays.count; i++)
             store_release((uint64_t *)(targets[i] - PAYLOAD_OFFSET), flag);

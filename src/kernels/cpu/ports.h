@@ -48,15 +48,18 @@ GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const s
     char *addresses[MAX_TERMS];
     for (uint32_t chunk = 0; chunk < move.count; chunk++) {
         for (uint32_t at = 0; at < move.bytes; at += CPU_PACKET_PAYLOAD) {
+            const uint32_t bytes = least(move.bytes - at, CPU_PACKET_PAYLOAD);
             for (int i = 0; i < move.sources + move.targets; i++) {
                 const struct port *port = &move.ports[i];
                 const bool packed = port->place == PLACE_CHANNEL;
                 addresses[i] = port->address + chunk * stride_of(arguments, port) +
                                (packed ? packed_size(at) + PAYLOAD_OFFSET : at);
-                if (packed && !port->is_target && !await_packet(call, addresses[i] - PAYLOAD_OFFSET, flag, port->peer))
+                if (packed && port->is_target)
+                    claim_payload(addresses[i] - PAYLOAD_OFFSET, bytes);
+                else if (packed && !await_packet(call, addresses[i] - PAYLOAD_OFFSET, bytes, flag, port->peer))
                     return false;
             }
-            fold_ports(team, arguments, move, addresses, least(move.bytes - at, CPU_PACKET_PAYLOAD), scale);
+            fold_ports(team, arguments, move, addresses, bytes, scale);
             for (int i = move.sources; i < move.sources + move.targets; i++)
                 if (move.ports[i].place == PLACE_CHANNEL)
                     store_release((uint64_t *)(addresses[i] - PAYLOAD_OFFSET), flag);

@@ -6,8 +6,33 @@
 #include "kernels/team.h"
 #include "tutti_device/primitives.h"
 
+enum { LINE_BYTES = 64, GLANCE_LINES = 7 };
+
+/* Stores reach the cache in order, so each waits for the line of the one before. This asks for a line at once. */
+DEVICE void claim_line(const void *address)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(address)); /* the builtin only reads, short of -mprfchw */
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+DEVICE void claim_lines(const char *memory, uint32_t from, uint32_t to)
+{
+    for (uint32_t at = from; at < to; at += LINE_BYTES)
+        claim_line(memory + at);
+}
+
+DEVICE void glance(const void *words, uint32_t stride, int count, int awaited)
+{
+    for (int i = awaited + 1; i < awaited + count && i <= awaited + GLANCE_LINES; i++)
+        __builtin_prefetch((const char *)words + (size_t)(i < count ? i : i - count) * stride);
+}
+
 DEVICE void store_release(uint64_t *word, uint64_t value)
 {
+    claim_line(word);
     tutti_store_release(word, value);
 }
 

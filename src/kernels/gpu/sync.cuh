@@ -45,6 +45,10 @@ DEVICE uint64_t load_acquire(const uint64_t *word)
     return tutti_load_acquire(word);
 }
 
+DEVICE void glance(const void *, uint32_t, int, int)
+{
+}
+
 DEVICE uint64_t nanoseconds(void)
 {
     return tutti_nanoseconds();
