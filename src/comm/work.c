@@ -41,6 +41,8 @@ static void describe_work(const struct request *request, struct work *work)
         work->signature.what |= (uint64_t)schedule->blocks << SIGNATURE_BLOCKS_SHIFT;
     /* Between cores, a line that is written once and read by many costs less than a line for each. */
     work->route.pulls = !comm_is_asynchronous(request->comm) && work->route.fold_hop != NOBODY;
+    /* A line that a core has just taken is cheaper still to write. If rows go there and back, all its lines are. */
+    work->route.returns = work->route.pulls && work->route.alternates;
     /* A large output is not in the cache, and would not stay there; but in place it has just been read. */
     work->route.streams = !request->in_place && request->recv_bytes >= MIB;
     /* In place, a root's buffer may be only an input, and the one good copy. */

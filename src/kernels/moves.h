@@ -15,11 +15,12 @@ DEVICE uint32_t packet_flag(uint64_t sequence)
  * and a box's stay there. A CPU does that only when it streams. */
 DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest);
 DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest);
-DEVICE void stream_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest);
 DEVICE void copy_across(const struct team *team, struct span span);
 
-/* The table's folding, from its sources to its targets. `aligned`: every address is a multiple of 16. */
-GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned);
+/* The table's drains, and its folding. The route tells a CPU how to treat its caches. `aligned`: every address is a
+ * multiple of 16. */
+DEVICE void drain_raw(const struct team *team, const struct route *route, uint32_t longest);
+GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, const struct route *route, bool aligned);
 
 /* Packets, which carry `flag`. A warp moves up to PACKET_CHUNK bytes. */
 DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag);
@@ -49,7 +50,8 @@ DEVICE void fill(char *memory, uint8_t value, uint64_t bytes, int thread, int th
 #include "kernels/gpu/packets.cuh"
 #include "kernels/gpu/raw.cuh"
 #else
-#include "kernels/cpu/moves.h"
+#include "kernels/cpu/packets.h"
+#include "kernels/cpu/raw.h"
 #endif
 
 #endif

@@ -92,6 +92,20 @@ DEVICE void aim_staged(const struct team *team, const struct work *work, uint32_
     }
 }
 
+/* Amends aim_staged(). All rounds use the box of the first: a rank drains its row there, and then pushes to it again.
+ */
+DEVICE void aim_returning(const struct team *team, const struct work *work)
+{
+    const struct route *route = &work->route;
+    const struct box box = staging_box(team, route_rounds(route, work->pieces), work->row, 0, 0);
+    struct table *table = team->table;
+    table->target_count = route->relays.count;
+    for (int i = 0; i < route->relays.count; i++)
+        table->targets[i] = team->context->heap + row_of(box, nth_peer(route->relays, i, team->size));
+    for (int i = 0; i < route->drains.count; i++)
+        table->drains[i].from = heap_of(team->context, table->drains[i].peer) + row_of(box, team->rank);
+}
+
 DEVICE void aim_direct(const struct team *team, const struct staged_arguments *arguments, uint32_t round)
 {
     const struct work *work = &arguments->work;
@@ -167,18 +181,17 @@ GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, cons
             aim_direct(&fresh, arguments, round);
         else
             aim_staged(&fresh, work, round);
+        if (!ON_GPU && !direct && work->route.returns)
+            aim_returning(&fresh, work);
         bool meets = direct ? round == last : round > 0;
         TRACE_STEP_IF(meets, &fresh, TRACE_WAIT, round);
         if (team_any(team, !meet(&fresh, call, meets, team->round + (direct ? 1 : round), direct)))
             return false;
 
         TRACE_STEP_IF(table->drain_count, &fresh, TRACE_DRAIN, round);
-        if (!ON_GPU && work->route.streams)
-            stream_from_boxes(&fresh, table->drains, table->drain_count, longest);
-        else
-            copy_from_boxes(&fresh, table->drains, table->drain_count, longest);
+        drain_raw(&fresh, &work->route, longest);
         TRACE_STEP_IF(table->folding.bytes, &fresh, TRACE_FOLD, round);
-        fold_raw(&fresh, arithmetic, aligned);
+        fold_raw(&fresh, arithmetic, &work->route, aligned);
         TRACE_STEP_IF(table->push_count, &fresh, TRACE_PUSH, round);
         copy_to_boxes(&fresh, table->pushes, table->push_count, longest);
         copy_across(&fresh, table->kept);
@@ -201,7 +214,8 @@ GENERIC void run_staged(struct team *team, ARITHMETIC arithmetic, const struct s
                         &arguments->recv, &direct) &&
               move_in_rounds(team, arithmetic, arguments, call, direct);
     trace_end(team, ok);
-    if (!end_launch(team, ok, 1, last_round(work)))
+    /* A route that returns still reads its half in the last round, so the next call must begin in the other. */
+    if (!end_launch(team, ok, 1, last_round(work) + (!ON_GPU && work->route.returns)))
         return;
     if (began && arguments->offers)
         withdraw(team);

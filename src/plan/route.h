@@ -50,6 +50,7 @@ struct route {
     uint8_t pulls : 1;      /* staged, it relays to a box of its own, and the peers drain that. Only on the CPU */
     uint8_t streams : 1;    /* staged, it drains past the caches. Likewise */
     uint8_t alternates : 1; /* staged, its hops take turns: each keeps every link busy by itself */
+    uint8_t returns : 1;    /* it pulls and alternates, and a fold's result replaces each row that was pushed */
     uint8_t hops;           /* on all ranks alike, as is the next */
     uint8_t fold_hop : 7;   /* how many hops come before the fold, or NOBODY if no rank folds */
     uint8_t keeps : 1;      /* this rank's slice is copied across; with no slice, the whole buffer */

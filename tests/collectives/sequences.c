@@ -86,6 +86,19 @@ static void a_root_does_not_outrun_a_slow_rank(struct team *team)
     }
 }
 
+/* Nothing holds a rank at the end of a call, while its peers still drain. The next call's rows lie differently. */
+static void a_call_does_not_overwrite_the_boxes_of_the_last(struct team *team)
+{
+    struct call calls[60];
+    for (int i = 0; i < LENGTH(calls); i++) {
+        calls[i] = call_all_reduce(i % 2 ? 9000 : 24000);
+        calls[i].algorithm = i % 6 == 5 ? "mesh-oneshot-staged" : "mesh-twoshot-staged";
+    }
+    calls_prepare(team, calls, LENGTH(calls));
+    calls_issue(team, calls, LENGTH(calls));
+    calls_verify(team, calls, LENGTH(calls));
+}
+
 /* The data of a communicator's first call equals the flag of the next call in its slot, whose packets lie differently.
  */
 static void old_data_does_not_pass_for_a_flag(struct team *team)
@@ -156,6 +169,7 @@ const struct test sequences_tests[] = {
     {TEST(random_calls_with_random_delays), .ranks = {4}, .memory = 24 * MIB, .per_process = 4},
     {TEST(random_calls_with_random_delays), .ranks = {3}, .memory = 24 * MIB, .min_blocks = 2},
     {TEST(random_calls_with_random_delays), .hosts = "aabc", .memory = 24 * MIB, .min_blocks = 2, .heavy = true},
+    {TEST(a_call_does_not_overwrite_the_boxes_of_the_last), .ranks = {2, 5}, .memory = 24 * MIB},
     {TEST(a_root_does_not_outrun_a_slow_rank), .ranks = {3}, .hosts = "abc"},
     {TEST(old_packets_never_look_fresh), .ranks = {2}},
     {TEST(old_messages_never_look_fresh), .ranks = {2}},

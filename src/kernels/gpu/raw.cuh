@@ -92,9 +92,9 @@ DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, i
         copy_spans<KEPT, STREAMING>(team->thread, spans, count, longest);
 }
 
-DEVICE void stream_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
+DEVICE void drain_raw(const struct team *team, const struct route *, uint32_t longest)
 {
-    copy_from_boxes(team, spans, count, longest);
+    copy_from_boxes(team, team->table->drains, team->table->drain_count, longest);
 }
 
 /* From the last warp down: the first have the most else to do. */
@@ -209,7 +209,7 @@ DEVICE void fold_raw_of(const struct table *table, const struct folding &folding
     fold_vectors<Type, BULKY ? 2 : 4, true>(table, folding, thread, whole, folding.bytes);
 }
 
-GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned)
+GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, const struct route *, bool aligned)
 {
     if (team->table->folding.bytes)
         fold_raw_of<decltype(arithmetic)>(team->table, team->table->folding, aligned, team->thread);

@@ -1,82 +1,10 @@
-/* kernels/moves.h for the CPU. A packet's flag shares a cache line with the start of its payload. */
-#ifndef TUTTI_KERNELS_CPU_MOVES_H
-#define TUTTI_KERNELS_CPU_MOVES_H
+/* The packets of kernels/moves.h, for the CPU. A packet's flag shares a cache line with the start of its payload. */
+#ifndef TUTTI_KERNELS_CPU_PACKETS_H
+#define TUTTI_KERNELS_CPU_PACKETS_H
 
-#include <string.h>
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
-
-#include "kernels/cpu/fold.h"
-#include "kernels/moves.h"
+#include "kernels/cpu/raw.h"
 
 enum { PAYLOAD_OFFSET = CPU_PACKET_PAYLOAD < 32 ? 8 : 32, PACKET_CHUNK = CPU_PACKET_PAYLOAD };
-
-DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
-{
-    (void)team;
-    (void)longest;
-    for (int i = 0; i < count; i++)
-        if (spans[i].bytes)
-            memcpy(spans[i].to, spans[i].from, spans[i].bytes);
-}
-
-DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
-{
-    copy_to_boxes(team, spans, count, longest);
-}
-
-/* Whole lines are written without being read first. */
-DEVICE void stream_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
-{
-#ifdef __x86_64__
-    (void)team;
-    (void)longest;
-    for (const struct span *span = spans; span < spans + count; span++) {
-        if (!span->bytes)
-            continue;
-        const size_t head = least(-(uintptr_t)span->to % LINE_BYTES, span->bytes),
-                     tail = head + (span->bytes - head) / LINE_BYTES * LINE_BYTES;
-        memcpy(span->to, span->from, head);
-        for (size_t at = head; at < tail; at += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(span->to + at), _mm_loadu_si128((const __m128i *)(span->from + at)));
-        memcpy(span->to + tail, span->from + tail, span->bytes - tail);
-    }
-    _mm_sfence();
-#else
-    copy_from_boxes(team, spans, count, longest);
-#endif
-}
-
-DEVICE void copy_across(const struct team *team, struct span span)
-{
-    copy_to_boxes(team, &span, 1, span.bytes);
-}
-
-/* `targets` has room for one more. */
-DEVICE void fold_bytes(const struct team *team, struct folding folding, const char *const *sources, char **targets,
-                       int count)
-{
-    if (folding.out)
-        targets[count++] = folding.out;
-    if (folding.op == OP_COPY) {
-        for (int i = 0; i < count; i++)
-            memcpy(targets[i], sources[0], folding.bytes);
-        return;
-    }
-    struct fold fold = {(const void *const *)sources, folding.sources, (void *const *)targets, count,
-                        team->table->scales,          folding.bytes,   folding.sources};
-    fold_select(team->context->state->isa, folding.type, folding.op)(&fold);
-}
-
-GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned)
-{
-    (void)arithmetic;
-    (void)aligned;
-    struct table *table = team->table;
-    if (table->folding.bytes)
-        fold_bytes(team, table->folding, table->sources, table->targets, table->target_count);
-}
 
 DEVICE uint32_t packed_size(uint32_t payload)
 {
@@ -152,14 +80,6 @@ GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct
             store_release((uint64_t *)(targets[i] - PAYLOAD_OFFSET), flag);
     }
     return true;
-}
-
-DEVICE void fill(char *memory, uint8_t value, uint64_t bytes, int thread, int threads)
-{
-    (void)thread;
-    (void)threads;
-    if (bytes)
-        memset(memory, value, bytes);
 }
 
 #endif
