@@ -99,7 +99,7 @@ class Comparison:
         peer = str(self.scratch / "libmpi_peer.so")
         self.output(["mpicc", "-O2", "-shared", "-fPIC", "-o", peer, str(HERE / "mpi_peer.c")])
         command = [*MPIRUN.split(), "-np", str(ranks), self.tutti, "bench", *self.sizes("64M"), "--vs", peer]
-        command += ["-n", "100", "-w", "5", "--taper", "64K", "--repeats", "1", "-T", "60", "--json"]
+        command += ["-n", "100", "-w", "100", "--taper", "64K", "--repeats", "3", "-T", "60", "--json"]
         reports = [json.loads(self.output(command, TUTTI_DEVICE="cpu")) for _ in range(LAUNCHES)]
         for i, row in enumerate(reports[0]["results"]):
             launches = [report["results"][i]["out_of_place"] for report in reports]
