@@ -82,13 +82,15 @@ def sweeps(runs: dict[str, Json], titles: dict[str, str], peer: str) -> str:
     names = [name for name in titles if name in runs]
     if not names:
         return ""
-    confirmed = any(f"nccl-tests.{name}" in runs for name in names)
+    confirmed = any(f"nccl-tests.{name}" in runs for name in titles)
     more = ["In nccl-tests", "Least"] if confirmed else []
     rows = []
-    for name in names:
-        confirmation = summary(runs.get(f"nccl-tests.{name}", {})) if confirmed else []
-        rows.append([titles[name], *map(figure, ours(runs[name])), *summary(runs[name], "**"), *confirmation])
-        rows.append([f"… {peer}", *map(figure, theirs(runs[name])), *[""] * (2 + len(more))])
+    for name, title in titles.items():
+        own, confirmation = runs.get(name, {}), runs.get(f"nccl-tests.{name}", {})
+        if run := own or confirmation:
+            ratios = summary(own, "**") + (summary(confirmation) if confirmed else [])
+            rows.append([title if own else f"{title}, in nccl-tests", *map(figure, ours(run)), *ratios])
+            rows.append([f"… {peer}", *map(figure, theirs(run)), *[""] * len(ratios)])
     return markdown(["", *sizes(runs[names[0]]), "Speed-up", "Least", *more], rows)
 
 
