@@ -2,9 +2,12 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bench/watch.h"
 #include "cli.h"
+
+#define TUNING_VARIABLE "TUTTI_TUNING_FILE"
 
 static tutti_options team_options(int timeout)
 {
@@ -16,11 +19,31 @@ static tutti_options team_options(int timeout)
     return options;
 }
 
+/* A table is for the communicator under test. The harness's, on the CPU, would warn that it is from other hardware. */
+static char *hide_tuning_table(void)
+{
+    const char *path = getenv(TUNING_VARIABLE);
+    char *kept = path ? memcpy(cli_alloc(strlen(path) + 1, 1), path, strlen(path)) : NULL;
+    cli_setenv(TUNING_VARIABLE, "%s", "");
+    return kept;
+}
+
+static void show_tuning_table(char *kept)
+{
+    if (kept)
+        cli_setenv(TUNING_VARIABLE, "%s", kept);
+    else
+        unsetenv(TUNING_VARIABLE);
+    free(kept);
+}
+
 struct team team_of_processes(int timeout)
 {
     tutti_options options = team_options(timeout);
     tutti_comm *comm;
+    char *table = hide_tuning_table();
     cli_require(tutti_comm_create_from_env(&options, &comm));
+    show_tuning_table(table);
     return (struct team){comm, tutti_comm_rank(comm), tutti_comm_size(comm)};
 }
 
@@ -31,12 +54,14 @@ void team_of_threads(const struct team *processes, int threads, int timeout, str
     if (processes->member == 0)
         cli_require(tutti_id_create(&id));
     team_broadcast(processes, &id, sizeof id);
+    char *table = hide_tuning_table();
     cli_require(tutti_group_start());
     for (int i = 0; i < threads; i++) {
         teams[i] = (struct team){.member = processes->member * threads + i, .size = processes->size * threads};
         cli_require(tutti_comm_create(&id, teams[i].member, teams[i].size, &options, &teams[i].comm));
     }
     cli_require(tutti_group_end());
+    show_tuning_table(table);
 }
 
 void team_leave(struct team *team)

@@ -201,6 +201,18 @@ class ChoiceTest(CommandTest):
             self.assertIn(warning, result.stderr)
             self.assertIn("* mesh", result.stdout)
 
+    @unittest.skipUnless((STAND_IN / "libcuda.so.1").exists(), "this build has no CUDA")
+    def test_bench_follows_a_gpus_table_without_a_warning(self):
+        gpu = {"LD_LIBRARY_PATH": STAND_IN, "TUTTI_DEVICE": "cuda"}
+        hardware = self.explain("-b", "1K", "--ranks", 2, **gpu)["hardware"]
+        row = {"collective": "all_reduce", "max_bytes": 2048, "algorithm": "mesh-twoshot-staged"}
+        table = {"tutti_tuning": 1, "ranks": 2, "hardware": hardware, "choices": [row]}
+        (self.folder / "table.json").write_text(json.dumps(table))
+        for ranks in ("--ranks", 2), ("-t", 2):
+            result = self.tutti("bench", *ranks, "-b", "1K", "-e", "1K", *QUICK, TUTTI_TUNING_FILE="table.json", **gpu)
+            self.assertIn("mesh-twoshot-staged", result.stdout)
+            self.assertNotIn("tuning table", result.stdout + result.stderr)
+
 
 if __name__ == "__main__":
     unittest.main()
