@@ -14,6 +14,20 @@
 #include "kernels/gpu/nvidia_floats.cuh"
 #endif
 
+#ifndef CONVERTS_FLOAT8
+template <int FRACTION_BITS>
+DEVICE float2 widen_float8s(uint16_t bits)
+{
+    return {float8_widen({FRACTION_BITS, false}, bits), float8_widen({FRACTION_BITS, false}, bits >> 8)};
+}
+
+template <int FRACTION_BITS>
+DEVICE uint32_t narrow_float8s(float2 x)
+{
+    return float8_narrow({FRACTION_BITS, false}, x.y) << 8 | float8_narrow({FRACTION_BITS, false}, x.x);
+}
+#endif
+
 /* A type says how a word widens to LANES values, how those combine, and how they narrow again. */
 
 struct Arithmetic32 {

@@ -55,16 +55,4 @@ DEVICE uint32_t narrow_bfloat16s(float2 x)
     return bfloat16_narrow(x.y) << 16 | bfloat16_narrow(x.x);
 }
 
-template <int FRACTION_BITS>
-DEVICE float2 widen_float8s(uint16_t bits)
-{
-    return {float8_widen({FRACTION_BITS, false}, bits), float8_widen({FRACTION_BITS, false}, bits >> 8)};
-}
-
-template <int FRACTION_BITS>
-DEVICE uint32_t narrow_float8s(float2 x)
-{
-    return float8_narrow({FRACTION_BITS, false}, x.y) << 8 | float8_narrow({FRACTION_BITS, false}, x.x);
-}
-
 #endif

@@ -44,6 +44,10 @@ DEVICE uint32_t narrow_bfloat16s(float2 x)
     return (uint32_t)raw.y << 16 | raw.x; // NOLINT(clang-analyzer-core.*): CUDA's assembly sets both
 }
 
+/* Older GPUs have no such instructions. CUDA's emulation of them makes E4M3's kernels seven times as long. */
+#if __CUDA_ARCH__ >= 890
+#define CONVERTS_FLOAT8
+
 template <int FRACTION_BITS>
 DEVICE float2 widen_float8s(uint16_t bits)
 {
@@ -55,5 +59,6 @@ DEVICE uint32_t narrow_float8s(float2 x)
 {
     return __nv_cvt_float2_to_fp8x2(x, __NV_SATFINITE, FRACTION_BITS == 3 ? __NV_E4M3 : __NV_E5M2);
 }
+#endif
 
 #endif
