@@ -60,9 +60,11 @@ function(add_cuda_fatbin fatbin source)
         list(APPEND targets -gencode=arch=compute_${ptx},code=sm_${arch})
     endforeach()
     list(APPEND targets -gencode=arch=compute_${ptx},code=compute_${ptx})
+    # One for each target, even on fewer cores, or the last PTX is begun late and holds up the build alone.
+    list(LENGTH CUDA_TARGETS threads)
     add_custom_command(
         OUTPUT ${fatbin} DEPENDS ${source} DEPFILE ${fatbin}.d COMMAND_EXPAND_LISTS VERBATIM
-        COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++17 --threads 0 ${targets} -Xfatbin=-compress-all
+        COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++17 --threads ${threads} ${targets} -Xfatbin=-compress-all
                 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -MD -MF ${fatbin}.d
                 $<$<BOOL:${TUTTI_TEST_HOOKS}>:-DTUTTI_TEST_HOOKS> $<$<BOOL:${TUTTI_WERROR}>:-Werror=all-warnings>
                 -o ${fatbin} ${source})
