@@ -26,9 +26,10 @@ static void excuse_inboxes(const struct far *far)
 static void start_counters(struct far_words *words, const struct far_layout *layout)
 {
     words->status.begun = words->status.finished = FIRST_SEQUENCE;
-    struct far_lane *lanes = far_lane_at(words, layout, 0, 0);
-    for (size_t i = 0; FIRST_COUNTER_BYTE && i < (size_t)layout->ranks << layout->lane_shift; i++)
-        lanes[i].credits = lanes[i].sent = lanes[i].received = UINT64_MAX;
+    for (size_t i = 0; FIRST_COUNTER_BYTE && i < (size_t)layout->ranks << layout->lane_shift; i++) {
+        struct far_lane *lane = far_lane_at(words, layout, 0, 0) + i;
+        lane->credits = lane->sent = lane->received = UINT64_MAX;
+    }
 }
 
 static tutti_status open_dock(tutti_comm *comm, struct card *card)
