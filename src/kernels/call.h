@@ -149,7 +149,8 @@ DEVICE bool await_signature(struct call call, int peer, bool acquire)
 /* No team ends a call without this, so no rank runs ahead, and no block takes another call's data for right. */
 DEVICE bool check_signatures(const struct team *team, struct call call)
 {
-    glance(signature_from(call, 0), sizeof(struct announcement), team->size, team->rank);
+    if (team->size > 1) /* a lone rank has no heap */
+        glance(signature_from(call, 0), sizeof(struct announcement), team->size, team->rank);
     FOR_EACH_BY_HERALD (team, peer, team->size)
         if (peer != team->rank && !await_signature(call, peer, false))
             return false;

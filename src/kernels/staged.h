@@ -33,7 +33,8 @@ DEVICE bool meet(const struct team *team, struct call call, bool meets, uint64_t
             tell_round(team, heap_of(team->context, peer), round);
     const struct heap *heap = header(team->context->heap);
     FOR_EACH_BY_HERALD (team, peer, team->size) {
-        glance(heap->rounds[team->index], sizeof(struct counter), team->size, peer);
+        if (peer != team->rank)
+            glance(heap->rounds[team->index], sizeof(struct counter), team->size, peer);
         for (struct wait wait = {0, 0}; peer != team->rank && ((meets && !has_told_round(team, peer, round)) ||
                                                                (direct && peek(&heap->withdrawn[peer].value)));)
             if (!keep_waiting(call, &wait, peer))
@@ -92,8 +93,7 @@ DEVICE void aim_staged(const struct team *team, const struct work *work, uint32_
     }
 }
 
-/* Amends aim_staged(). All rounds use the box of the first: a rank drains its row there, and then pushes to it again.
- */
+/* Amends aim_staged(). All rounds use the box of the first: a rank drains its row there, and pushes to it again. */
 DEVICE void aim_returning(const struct team *team, const struct work *work)
 {
     const struct route *route = &work->route;
