@@ -1,4 +1,4 @@
-/* Arrays, read from DLPack's capsules. */
+/* Arrays, read from the capsules of DLPack and of NumPy. */
 #include "native.h"
 
 /* The ABI of DLPack 1.x, as far as we read it. Distributions still ship the header of 0.x, which has no flags. */
@@ -91,8 +91,14 @@ static bool count_elements(const struct dl_tensor *tensor, size_t *count)
     return dense || elements == 0;
 }
 
-bool array_read(PyObject *capsule, const char *call, const char *name, struct array *array)
+static bool refuse_strided(const char *call, const char *name)
 {
+    return refuse("%s: %s is strided; it must be contiguous, in row-major order", call, name);
+}
+
+static bool read_dlpack(PyObject *capsule, const char *call, struct array *array)
+{
+    const char *name = array->name;
     const struct dl_tensor *tensor = NULL;
     uint64_t flags = 0;
     if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
@@ -113,15 +119,82 @@ bool array_read(PyObject *capsule, const char *call, const char *name, struct ar
                       tensor->device_type);
     if (tensor->lanes != 1 || tensor->bits % 8)
         return refuse("%s: the elements of %s are vectors, or are not whole bytes", call, name);
-    *array = (struct array){
-        .name = name,
-        .data = tensor->data ? tensor->data + tensor->byte_offset : NULL,
-        .code = tensor->code,
-        .bits = tensor->bits,
-        .gpu = on_gpu ? tensor->device_id : -1,
-        .read_only = flags & (DL_READ_ONLY | DL_IS_COPIED),
-    };
+    array->data = tensor->data ? tensor->data + tensor->byte_offset : NULL;
+    array->code = tensor->code;
+    array->bits = tensor->bits;
+    array->gpu = on_gpu ? tensor->device_id : -1;
+    array->read_only = flags & (DL_READ_ONLY | DL_IS_COPIED);
     choose_type(array);
-    return count_elements(tensor, &array->count) ||
-           refuse("%s: %s is strided; it must be contiguous, in row-major order", call, name);
+    return count_elements(tensor, &array->count) || refuse_strided(call, name);
+}
+
+/* ---- NumPy ---- */
+
+/* The start of PyArrayInterface, which an array's __array_struct__ holds. It costs a fraction of what DLPack does, and
+ * tells of read-only arrays, which NumPy before 2.1 does not export at all. */
+struct numpy_array {
+    int two, axes;
+    char kind;
+    int item_bytes, flags;
+    const intptr_t *shape, *strides;
+    char *data;
+};
+enum { NUMPY_CONTIGUOUS = 0x1, NUMPY_NOT_SWAPPED = 0x200, NUMPY_WRITEABLE = 0x400 };
+
+static bool read_numpy(PyObject *capsule, const char *call, struct array *array)
+{
+    static const char kinds[] = {
+        [DL_INT] = 'i', [DL_UINT] = 'u', [DL_FLOAT] = 'f', [DL_COMPLEX] = 'c', [DL_BOOL] = 'b'};
+    const struct numpy_array *numpy = PyCapsule_GetPointer(capsule, NULL);
+    if (!numpy)
+        return false;
+    const char *kind = numpy->kind ? memchr(kinds, numpy->kind, sizeof kinds) : NULL;
+    if (!kind || numpy->item_bytes > 16)
+        return refuse("%s: the elements of %s are not numbers of up to 16 bytes", call, array->name);
+    if (!(numpy->flags & NUMPY_NOT_SWAPPED))
+        return refuse("%s: %s is not in this machine's byte order", call, array->name);
+    array->data = numpy->data;
+    array->code = (uint8_t)(kind - kinds);
+    array->bits = (uint8_t)(8 * numpy->item_bytes);
+    array->gpu = -1;
+    array->read_only = !(numpy->flags & NUMPY_WRITEABLE);
+    choose_type(array);
+    array->count = 1;
+    for (int axis = 0; axis < numpy->axes; axis++)
+        array->count *= (size_t)numpy->shape[axis];
+    return numpy->flags & NUMPY_CONTIGUOUS || refuse_strided(call, array->name);
+}
+
+/* ---- Either ---- */
+
+static PyObject *export, *array_struct;
+
+bool array_set_up(void)
+{
+    PyObject *arrays = PyImport_ImportModule("tutti._arrays");
+    export = arrays ? PyObject_GetAttrString(arrays, "export") : NULL;
+    array_struct = export ? PyUnicode_InternFromString("__array_struct__") : NULL;
+    Py_XDECREF(arrays);
+    return array_struct != NULL;
+}
+
+/* NumPy is never imported for this: a program that has its arrays has done so. */
+static bool is_numpy(PyObject *object)
+{
+    static PyObject *ndarray;
+    PyObject *numpy = ndarray ? NULL : PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+    if (numpy && !(ndarray = PyObject_GetAttrString(numpy, "ndarray")))
+        PyErr_Clear(); /* its import is under way, or is barred */
+    return ndarray && PyObject_TypeCheck(object, (PyTypeObject *)ndarray);
+}
+
+bool array_borrow(PyObject *object, const char *call, const char *name, PyObject **stream, struct array *array)
+{
+    array->name = name;
+    if (is_numpy(object))
+        return (array->loan = PyObject_GetAttr(object, array_struct)) && read_numpy(array->loan, call, array);
+    if (!(array->loan = PyObject_CallFunction(export, "OsO", object, name, *stream)))
+        return false;
+    *stream = PyTuple_GetItem(array->loan, 1);
+    return read_dlpack(PyTuple_GetItem(array->loan, 0), call, array);
 }

@@ -3,7 +3,7 @@
 
 struct call {
     struct pair pair;
-    PyObject *pair_capsule, *x_capsule, *out_capsule;
+    PyObject *pair_capsule;
     int collective, root;
     tutti_op op;
     void *stream;
@@ -18,7 +18,8 @@ struct call {
 
 /* ---- Groups ---- */
 
-/* For each call of the thread's open group, the capsules of its pair and arrays, which must outlive the group's end. */
+/* For each call of the thread's open group, its pair's capsule and its arrays' loans, which must outlive the group's
+ * end. */
 static _Thread_local PyObject *noted;
 static _Thread_local int depth;
 
@@ -35,9 +36,10 @@ void group_abandon(void)
 
 static bool note(const struct call *call)
 {
-    PyObject *capsules = PyTuple_Pack(3, call->pair_capsule, call->x_capsule, call->out_capsule);
-    bool ok = capsules && PyList_Append(noted, capsules) == 0;
-    Py_XDECREF(capsules);
+    PyObject *kept = PyTuple_Pack(3, call->pair_capsule, call->x.loan ? call->x.loan : Py_None,
+                                  call->out.loan ? call->out.loan : Py_None);
+    bool ok = kept && PyList_Append(noted, kept) == 0;
+    Py_XDECREF(kept);
     return ok;
 }
 
@@ -87,18 +89,36 @@ static bool reduces(int collective)
     return collective == TUTTI_ALL_REDUCE || collective == TUTTI_REDUCE_SCATTER || collective == TUTTI_REDUCE;
 }
 
-static bool read_arrays(struct call *call)
+static int convert_stream(PyObject *number, void *stream)
 {
-    if (call->x_capsule != Py_None && !array_read(call->x_capsule, call->name, "x", &call->x))
+    *(void **)stream = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+/* Ellipsis stands for an array that this rank has no use for. By default, out's framework decides the stream.
+ * Frameworks run Python code here, during which another thread may close the pair: so look at that afterwards. */
+static bool borrow_arrays(struct call *call, PyObject *x, PyObject *out, PyObject *stream)
+{
+    call->name = tutti_collective_name(call->collective);
+    if (x == Py_Ellipsis && out == Py_Ellipsis)
+        return refuse("%s: no array is given", call->name);
+    const char *name = x == out || call->collective == TUTTI_RECV ? "x" : "out";
+    if (out != Py_Ellipsis && !array_borrow(out, call->name, name, &stream, &call->out))
         return false;
-    const char *name = call->collective == TUTTI_RECV ? "x" : "out";
-    if (call->out_capsule == call->x_capsule)
-        call->out = call->x;
-    else if (call->out_capsule != Py_None && !array_read(call->out_capsule, call->name, name, &call->out))
+    if (x == out) {
+        call->x = call->out;
+        Py_XINCREF(call->x.loan);
+    } else if (x != Py_Ellipsis && !array_borrow(x, call->name, "x", &stream, &call->x)) {
         return false;
-    if (call->out.read_only)
-        return refuse("%s: %s is read-only, and the call writes to it", call->name, call->out.name);
-    return true;
+    }
+    return (call->x.name ? call->x.gpu : call->out.gpu) < 0 || convert_stream(stream, &call->stream);
+}
+
+static PyObject *return_arrays(struct call *call, bool ok)
+{
+    Py_XDECREF(call->x.loan);
+    Py_XDECREF(call->out.loan);
+    return none_if(ok);
 }
 
 static bool choose_side(struct call *call, const struct array *array)
@@ -114,11 +134,10 @@ static bool choose_side(struct call *call, const struct array *array)
 
 static bool check_arrays(struct call *call)
 {
-    call->name = tutti_collective_name(call->collective);
-    if (!read_arrays(call))
-        return false;
     const struct array *x = &call->x, *out = &call->out, *either = x->name ? x : out;
     char one[32], other[32];
+    if (out->read_only)
+        return refuse("%s: %s is read-only, and the call writes to it", call->name, out->name);
     if (x->name && out->name && (x->code != out->code || x->bits != out->bits))
         return refuse("%s: x has the type %s, but out has %s", call->name, array_type_name(x, one),
                       array_type_name(out, other));
@@ -233,44 +252,39 @@ static bool submit(const struct call *call)
     return wait_begin(&wait, &call->pair, 1) && wait_end(&wait, dispatch(call));
 }
 
-static int convert_stream(PyObject *number, void *stream)
-{
-    *(void **)stream = PyLong_AsVoidPtr(number);
-    return !PyErr_Occurred();
-}
-
 static PyObject *run(PyObject *module, PyObject *arguments)
 {
     struct call call = {0};
-    PyObject *op;
-    return none_if(PyArg_ParseTuple(arguments, "OiOOOiO&", &call.pair_capsule, &call.collective, &call.x_capsule,
-                                    &call.out_capsule, &op, &call.root, convert_stream, &call.stream) &&
-                   pair_convert(call.pair_capsule, &call.pair) && find_op(op, &call.op) && check_arrays(&call) &&
-                   find_count(&call) && submit(&call));
+    PyObject *x, *out, *op, *stream;
+    const bool ok = PyArg_ParseTuple(arguments, "OiOOOiO", &call.pair_capsule, &call.collective, &x, &out, &op,
+                                     &call.root, &stream) &&
+                    borrow_arrays(&call, x, out, stream) && pair_convert(call.pair_capsule, &call.pair) &&
+                    find_op(op, &call.op) && check_arrays(&call) && find_count(&call) && submit(&call);
+    return return_arrays(&call, ok);
 }
 
 static PyObject *run_uneven(PyObject *module, PyObject *arguments)
 {
     struct call call = {.collective = TUTTI_ALL_TO_ALL_V};
-    PyObject *sent, *received;
-    if (!PyArg_ParseTuple(arguments, "OOO!OO!O&", &call.pair_capsule, &call.x_capsule, &PyTuple_Type, &sent,
-                          &call.out_capsule, &PyTuple_Type, &received, convert_stream, &call.stream) ||
-        !pair_convert(call.pair_capsule, &call.pair) || !check_arrays(&call))
-        return NULL;
+    PyObject *x, *sent, *out, *received, *stream;
+    if (!PyArg_ParseTuple(arguments, "OOO!OO!O", &call.pair_capsule, &x, &PyTuple_Type, &sent, &out, &PyTuple_Type,
+                          &received, &stream) ||
+        !borrow_arrays(&call, x, out, stream) || !pair_convert(call.pair_capsule, &call.pair) || !check_arrays(&call))
+        return return_arrays(&call, false);
     const size_t ranks = (size_t)tutti_comm_size(call.comm);
     size_t *shares = calloc(4 * ranks, sizeof *shares);
-    if (!shares)
-        return PyErr_NoMemory();
     call.shares = shares;
-    bool ok = lay_out(&call, &call.x, sent, ranks, shares) &&
+    if (!shares)
+        PyErr_NoMemory();
+    bool ok = shares && lay_out(&call, &call.x, sent, ranks, shares) &&
               lay_out(&call, &call.out, received, ranks, shares + 2 * ranks) && submit(&call);
     free(shares);
-    return none_if(ok);
+    return return_arrays(&call, ok);
 }
 
 static PyObject *run_barrier(PyObject *module, PyObject *arguments)
 {
-    struct call call = {.collective = TUTTI_BARRIER, .x_capsule = Py_None, .out_capsule = Py_None};
+    struct call call = {.collective = TUTTI_BARRIER};
     int on_gpu;
     if (!PyArg_ParseTuple(arguments, "OpO&", &call.pair_capsule, &on_gpu, convert_stream, &call.stream) ||
         !pair_convert(call.pair_capsule, &call.pair))

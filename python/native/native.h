@@ -59,6 +59,7 @@ extern PyMethodDef symmetric_functions[];
 
 struct array {
     const char *name;
+    PyObject *loan; /* keeps the memory alive */
     char *data;
     size_t count;
     size_t scale; /* elements of `type` in each of the array's: a type that Tutti lacks travels as bytes */
@@ -68,8 +69,12 @@ struct array {
     bool read_only;
 };
 
-/* Looks into a DLPack capsule, which stays the owner of the memory. `call` and `name` are for messages. */
-bool array_read(PyObject *capsule, const char *call, const char *name, struct array *array);
+bool array_set_up(void);
+
+/* Fills in a zeroed array, whose loan the caller releases, also after a failure. `call` and `name` are for messages.
+ * `*stream` is what the program gave. For a GPU's array it becomes the handle of the stream to use, which the loan
+ * holds. */
+bool array_borrow(PyObject *object, const char *call, const char *name, PyObject **stream, struct array *array);
 
 /* Whether its type is one of Tutti's. */
 bool array_is_reducible(const struct array *array);

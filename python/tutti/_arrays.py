@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 from ._errors import ArgumentError
@@ -44,26 +43,11 @@ def _current_stream(array: object, gpu: int) -> int | None:
     return None
 
 
-def _export_read_only(array: Any, written: bool) -> object:
-    """Before 2.1, NumPy exports no read-only array. So a writable alias stands for one that is only read."""
-    if written:
-        raise BufferError("it is read-only, and the call writes to it")
-    interface = array.__array_interface__
-    alias = SimpleNamespace(__array_interface__={**interface, "data": (interface["data"][0], False)}, base=array)
-    return sys.modules["numpy"].asarray(alias).__dlpack__()
+def export(array: Any, name: str, stream: object) -> tuple[object, int]:
+    """Gives the array's capsule, and the stream to use it on: `stream`, or else its framework's current one.
 
-
-def _export_unversioned(array: Any, written: bool, waiter: int | None) -> object:
-    try:
-        return array.__dlpack__() if waiter is None else array.__dlpack__(stream=waiter)
-    except (BufferError, TypeError):
-        if "numpy" in sys.modules and isinstance(array, sys.modules["numpy"].ndarray) and not array.flags.writeable:
-            return _export_read_only(array, written)
-        raise
-
-
-def export(array: Any, name: str, written: bool, stream: object) -> tuple[object, int]:
-    """Gives the array's capsule, and the stream to use it on: `stream`, or else its framework's current one."""
+    The C half calls this for all arrays but NumPy's.
+    """
     try:
         device_type, gpu = array.__dlpack_device__()
     except AttributeError:
@@ -80,6 +64,6 @@ def export(array: Any, name: str, written: bool, stream: object) -> tuple[object
                 return array.__dlpack__(stream=waiter, max_version=(1, 1)), handle
             except TypeError:
                 _unversioned.add(type(array))
-        return _export_unversioned(array, written, waiter), handle
+        return array.__dlpack__() if waiter is None else array.__dlpack__(stream=waiter), handle
     except BufferError as error:
         raise ArgumentError(f"{name} cannot be used: {error}") from None

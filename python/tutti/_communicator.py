@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from . import _native
-from ._arrays import Array, export, stream_handle
+from ._arrays import Array, stream_handle
 from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
 
@@ -117,41 +117,22 @@ class Communicator:
 
     # ---- Collectives ----
 
-    def _in_place(self, collective: int, x: A, op: str, root: int, stream: object) -> A:
-        capsule, handle = export(x, "x", True, stream)
-        _native.run(self._pair, collective, capsule, capsule, op, root, handle)
-        return x
-
-    def _apart(self, collective: int, x: Array | None, out: A, op: str, root: int, stream: object) -> A:
-        target, handle = export(out, "out", True, stream)
-        source = None if x is None else export(x, "x", False, handle)[0]
-        _native.run(self._pair, collective, source, target, op, root, handle)
-        return out
-
-    def _from(self, collective: int, x: Array, op: str, root: int, stream: object) -> None:
-        source, handle = export(x, "x", False, stream)
-        _native.run(self._pair, collective, source, None, op, root, handle)
-
     @overload
     def all_reduce(self, x: A, out: None = None, *, op: Op = "sum", stream: object = None) -> A: ...
     @overload
     def all_reduce(self, x: Array, out: A, *, op: Op = "sum", stream: object = None) -> A: ...
     def all_reduce(self, x: Array, out: Array | None = None, *, op: Op = "sum", stream: object = None) -> Array:
         """Reduces all ranks' `x`, in place or into `out`, and returns that array."""
-        if out is None:
-            return self._in_place(_native.all_reduce, x, op, 0, stream)
-        return self._apart(_native.all_reduce, x, out, op, 0, stream)
+        out = x if out is None else out
+        _native.run(self._pair, _native.all_reduce, x, out, op, 0, stream)
+        return out
 
     def reduce(
         self, x: Array, out: Array | None = None, *, root: int = 0, op: Op = "sum", stream: object = None
     ) -> None:
         """Reduces all ranks' `x` at the root, in place or into `out`. Other ranks ignore `out`."""
-        if root != self._rank:
-            self._from(_native.reduce, x, op, root, stream)
-        elif out is None:
-            self._in_place(_native.reduce, x, op, root, stream)
-        else:
-            self._apart(_native.reduce, x, out, op, root, stream)
+        out = x if out is None else out
+        _native.run(self._pair, _native.reduce, x, out if root == self._rank else ..., op, root, stream)
 
     @overload
     def broadcast(self, x: A, out: None = None, *, root: int = 0, stream: object = None) -> A: ...
@@ -159,32 +140,33 @@ class Communicator:
     def broadcast(self, x: Array | None, out: A, *, root: int = 0, stream: object = None) -> A: ...
     def broadcast(self, x: Array | None, out: Array | None = None, *, root: int = 0, stream: object = None) -> Array:
         """Copies the root's `x` to every rank's `x` or `out`, and returns that array."""
-        if out is not None:
-            return self._apart(_native.broadcast, x if root == self._rank else None, out, "sum", root, stream)
-        if x is None:
+        out = x if out is None else out
+        if out is None:
             raise ArgumentError("broadcast: x and out are both None")
-        return self._in_place(_native.broadcast, x, "sum", root, stream)
+        source = x if root == self._rank or x is out else ...
+        _native.run(self._pair, _native.broadcast, source, out, "sum", root, stream)
+        return out
 
     def all_gather(self, x: Array, out: A, *, stream: object = None) -> A:
         """Fills `out` with every rank's `x`, in rank order, and returns it. `x` may be this rank's slice of `out`."""
-        return self._apart(_native.all_gather, x, out, "sum", 0, stream)
+        _native.run(self._pair, _native.all_gather, x, out, "sum", 0, stream)
+        return out
 
     def reduce_scatter(self, x: Array, out: A, *, op: Op = "sum", stream: object = None) -> A:
         """Reduces all ranks' `x`, and returns this rank's slice of it in `out`, which may be that slice of `x`."""
-        return self._apart(_native.reduce_scatter, x, out, op, 0, stream)
+        _native.run(self._pair, _native.reduce_scatter, x, out, op, 0, stream)
+        return out
 
     def gather(self, x: Array, out: Array | None = None, *, root: int = 0, stream: object = None) -> None:
         """Fills the root's `out` with every rank's `x`, in rank order. Other ranks ignore `out`."""
-        if root != self._rank:
-            self._from(_native.gather, x, "sum", root, stream)
-        elif out is None:
+        if root == self._rank and out is None:
             raise ArgumentError("gather: the root needs out")
-        else:
-            self._apart(_native.gather, x, out, "sum", root, stream)
+        _native.run(self._pair, _native.gather, x, out if root == self._rank else ..., "sum", root, stream)
 
     def scatter(self, x: Array | None, out: A, *, root: int = 0, stream: object = None) -> A:
         """Returns this rank's slice of the root's `x` in `out`. Other ranks ignore `x`."""
-        return self._apart(_native.scatter, x if root == self._rank else None, out, "sum", root, stream)
+        _native.run(self._pair, _native.scatter, x if root == self._rank else ..., out, "sum", root, stream)
+        return out
 
     @overload
     def all_to_all(self, x: A, out: None = None, *, stream: object = None) -> A: ...
@@ -192,17 +174,15 @@ class Communicator:
     def all_to_all(self, x: Array, out: A, *, stream: object = None) -> A: ...
     def all_to_all(self, x: Array, out: Array | None = None, *, stream: object = None) -> Array:
         """Sends slice r of `x` to rank r, and receives rank r's in slice r of `x` or `out`, which it returns."""
-        if out is None:
-            return self._in_place(_native.all_to_all, x, "sum", 0, stream)
-        return self._apart(_native.all_to_all, x, out, "sum", 0, stream)
+        out = x if out is None else out
+        _native.run(self._pair, _native.all_to_all, x, out, "sum", 0, stream)
+        return out
 
     def all_to_all_v(
         self, x: Array, out: A, *, counts: Iterable[int], out_counts: Iterable[int], stream: object = None
     ) -> A:
         """An all-to-all whose slices lie side by side and have these numbers of elements, one for each rank."""
-        target, handle = export(out, "out", True, stream)
-        source = export(x, "x", False, handle)[0]
-        _native.run_uneven(self._pair, source, tuple(counts), target, tuple(out_counts), handle)
+        _native.run_uneven(self._pair, x, tuple(counts), out, tuple(out_counts), stream)
         return out
 
     def barrier(self, *, stream: object = None) -> None:
@@ -211,12 +191,11 @@ class Communicator:
 
     def send(self, x: Array, peer: int, *, stream: object = None) -> None:
         """Sends `x` to `peer`. It may wait for the receive, so put calls that must move together in a group."""
-        self._from(_native.send, x, "sum", peer, stream)
+        _native.run(self._pair, _native.send, x, ..., "sum", peer, stream)
 
     def recv(self, x: A, peer: int, *, stream: object = None) -> A:
         """Receives the next message of `peer` in `x`, which has its size and type, and returns it."""
-        target, handle = export(x, "x", True, stream)
-        _native.run(self._pair, _native.recv, None, target, "sum", peer, handle)
+        _native.run(self._pair, _native.recv, ..., x, "sum", peer, stream)
         return x
 
     # ---- Other communicators ----

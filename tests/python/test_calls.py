@@ -31,6 +31,13 @@ def frozen(array):
     return array
 
 
+class Foreign:
+    """An array that offers nothing but DLPack, as PyTorch's does."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 class Collectives(Case):
     def test_all_reduce_of_every_type_and_operator(self):
         folds = {"sum": numpy.sum, "prod": numpy.prod, "max": numpy.max, "min": numpy.min, "avg": numpy.mean}
@@ -60,6 +67,18 @@ class Collectives(Case):
         self.same(comm.all_reduce(numpy.array(2.0)), 2 * size)
         self.same(comm.all_reduce(numpy.ones((0, 4))[:, ::2]).shape, (0, 2))
         self.same(comm.all_reduce(numpy.ones((1, 5)).T), numpy.full((5, 1), size))
+
+    def test_an_array_of_another_framework_has_the_same_types(self):
+        for dtype in [*REDUCIBLE, "int16", "complex64"]:
+            out = numpy.zeros((size, 6), dtype)
+            comm.all_gather(values(rank, dtype=dtype), Foreign(out))
+            self.same(out, stacked(dtype=dtype))
+        x = values(rank)
+        comm.all_reduce(Foreign(x))
+        self.same(x, stacked().sum(axis=0))
+
+    def test_a_subclass_is_an_array(self):
+        self.same(comm.all_reduce(frozen(numpy.ones(3).view(numpy.recarray)), numpy.zeros(3)), size)
 
     def test_reduce(self):
         x, out = values(rank), numpy.zeros(6, "float32")
@@ -103,7 +122,7 @@ class Collectives(Case):
             self.same(out, [*numpy.repeat([10 * r + rank for r in RANKS], out_counts), -1])
 
     def test_types_that_cannot_be_reduced_can_be_moved(self):
-        for dtype in ("int16", "complex128"):
+        for dtype in ("bool", "int16", "complex128"):
             out = numpy.zeros((size, 6), dtype)
             self.same(comm.all_gather(values(rank, dtype=dtype), out), stacked(dtype=dtype))
             with self.refused(f"cannot reduce the type {dtype}"):
@@ -112,11 +131,17 @@ class Collectives(Case):
     def test_calls_keep_no_references(self):
         x, out = values(rank), values(rank)
         before = sys.getrefcount(x), sys.getrefcount(out)
-        comm.all_reduce(x, out)
-        with tutti.group():
-            comm.all_reduce(x)
-        with self.refused("size"):
-            comm.all_gather(x, out)
+        for lend in (numpy.asarray, Foreign):
+            comm.all_reduce(lend(x), lend(out))
+            comm.all_to_all_v(lend(x), lend(out), counts=[1] * size, out_counts=[1] * size)
+            with tutti.group():
+                comm.all_reduce(lend(x))
+            with self.refused("size"):
+                comm.all_gather(lend(x), lend(out))
+            with self.refused("strided"):
+                comm.all_reduce(lend(x[::2]), lend(out))
+            with self.assertRaises(TypeError):
+                comm.all_to_all_v(None, lend(out), counts=[], out_counts=[])
         self.assertEqual((sys.getrefcount(x), sys.getrefcount(out)), before)
 
 
@@ -257,6 +282,8 @@ class Refusals(Case):
                 comm.all_reduce(x)
             with self.refused("out is strided"):
                 comm.all_reduce(numpy.ones(x.size), x)
+            with self.refused("x is strided"):
+                comm.all_reduce(Foreign(x))
 
     def test_read_only_arrays(self):
         x = frozen(numpy.ones(4))
@@ -264,6 +291,9 @@ class Refusals(Case):
             comm.all_reduce(x)
         with self.refused("x .*read-only"):
             comm.recv(x, NEXT)
+        if numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.0":
+            with self.refused("x .*read-only"):
+                comm.all_reduce(Foreign(x))
         with self.refused("out .*read-only"):
             comm.all_reduce(numpy.ones(4), x)
 
@@ -288,8 +318,13 @@ class Refusals(Case):
             comm.all_reduce(numpy.ones(4), numpy.ones(4, "int64"))
         with self.assertRaisesRegex(TypeError, "x must be an array .* not list"):
             comm.all_reduce([1.0])
-        with self.refused("byte"):
+        with self.assertRaisesRegex(TypeError, "out must be an array .* not NoneType"):
+            comm.all_gather(numpy.ones(4), None)
+        with self.refused("byte order"):
             comm.all_reduce(numpy.ones(4, ">f4"))
+        for dtype in (object, "U3", "datetime64[s]", [("pointer", object)], numpy.clongdouble):
+            with self.refused("elements of x are not numbers"):
+                comm.broadcast(numpy.zeros(4, dtype))
 
     def test_other_arguments(self):
         x = numpy.ones(8)
