@@ -46,17 +46,29 @@ static struct {
     double step_seconds;
 } victim;
 
+/* A victim that sees a call fail has not been struck yet. It says so before it lets the blow fall, since a survivor may
+ * look only after that. */
+static bool goes_on(tutti_status status)
+{
+    if (status == TUTTI_OK)
+        return true;
+    CHECK(victim.trial->awaits_timeout);
+    CHECK(status == TUTTI_ERROR_PEER || status == TUTTI_ERROR_TIMEOUT);
+    struct board *board = rank_shared();
+    board->too_early = true;
+    return false;
+}
+
 static void *play_until_struck(void *unused)
 {
     const struct trial *trial = victim.trial;
-    tutti_status status = player_join(&victim.player);
+    bool playing = goes_on(player_join(&victim.player));
     double start = rank_clock();
-    if (status == TUTTI_OK)
-        status = player_step(&victim.player, trial->step, trial->count);
+    playing = playing && goes_on(player_step(&victim.player, trial->step, trial->count));
     victim.step_seconds = rank_clock() - start;
     sem_post(&victim.timed);
-    while (status == TUTTI_OK)
-        status = player_step(&victim.player, trial->step, trial->count);
+    while (playing)
+        playing = goes_on(player_step(&victim.player, trial->step, trial->count));
     return unused;
 }
 
