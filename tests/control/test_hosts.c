@@ -14,7 +14,7 @@
 #include "sock/opening.h"
 
 /* A rank of a later release, as far as a hello shows: the proofs cover the changed version. */
-static bool is_later_release;
+static atomic_bool is_later_release;
 
 static atomic_bool is_congested;
 
