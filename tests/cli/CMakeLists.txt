@@ -35,5 +35,5 @@ endif()
 foreach(name ${commands})
     add_test(NAME cli.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-    set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT TUTTI_BUILD=${PROJECT_BINARY_DIR})
+    set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT TEST_BUILD=${PROJECT_BINARY_DIR})
 endforeach()

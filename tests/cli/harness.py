@@ -1,4 +1,4 @@
-"""What the tests of the command share. $TUTTI_BUILD is the build folder."""
+"""What the tests of the command share. $TEST_BUILD is the build folder."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import time
 import unittest
 from pathlib import Path
 
-BUILD = Path(os.environ["TUTTI_BUILD"]).resolve()
+BUILD = Path(os.environ["TEST_BUILD"]).resolve()
 TUTTI = BUILD / "bin/tutti"
 DROP_IN = BUILD / "lib/tutti/libnccl.so.2"
 FAULTY_NCCL = BUILD / "tests/cli/libfaulty_nccl.so"

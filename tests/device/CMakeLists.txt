@@ -51,7 +51,7 @@ foreach(name plans sources)
     if(NOT TUTTI_SANITIZE OR (name STREQUAL plans AND TUTTI_SANITIZE MATCHES address))
         add_test(NAME device.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
                  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-        set_property(TEST device.${name} PROPERTY ENVIRONMENT TUTTI_BUILD=${PROJECT_BINARY_DIR}
+        set_property(TEST device.${name} PROPERTY ENVIRONMENT TEST_BUILD=${PROJECT_BINARY_DIR}
                      PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli:${PROJECT_SOURCE_DIR}/tests/plan
                      CUDA_INCLUDE=${TUTTI_CUDA_INCLUDE})
     endif()

@@ -21,7 +21,7 @@ if(NOT TUTTI_SANITIZE)
     list(APPEND commands -- ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/tests/hosts/test_cluster.py)
 endif()
 add_test(NAME faults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/side_by_side.sh ${commands})
-set_tests_properties(faults PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;TUTTI_BUILD=${PROJECT_BINARY_DIR}")
+set_tests_properties(faults PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;TEST_BUILD=${PROJECT_BINARY_DIR}")
 
 add_executable(example_survive ${PROJECT_SOURCE_DIR}/examples/survive.c)
 target_link_libraries(example_survive PRIVATE tutti)

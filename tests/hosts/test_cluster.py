@@ -1,4 +1,4 @@
-"""Jobs on three hosts, which are network namespaces on one bridge. $TUTTI_BUILD is the build folder.
+"""Jobs on three hosts, which are network namespaces on one bridge. $TEST_BUILD is the build folder.
 
 The third host is behind a rate limit. All have a container bridge at the same address, which leads nowhere.
 """
@@ -13,7 +13,7 @@ import time
 import unittest
 from pathlib import Path
 
-BIN = Path(os.environ["TUTTI_BUILD"]).resolve() / "bin"
+BIN = Path(os.environ["TEST_BUILD"]).resolve() / "bin"
 PATIENCE = 120
 ADDRESSES = ["10.0.0.1", "10.0.0.2", "10.0.0.3"]
 LIMIT_MBIT = 200

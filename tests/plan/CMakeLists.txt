@@ -21,7 +21,7 @@ find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
 foreach(name files choice)
     add_test(NAME plan.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-    set_property(TEST plan.${name} PROPERTY ENVIRONMENT TUTTI_BUILD=${PROJECT_BINARY_DIR}
+    set_property(TEST plan.${name} PROPERTY ENVIRONMENT TEST_BUILD=${PROJECT_BINARY_DIR}
                  PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli "SANITIZERS=${TUTTI_SANITIZE}")
 endforeach()
 

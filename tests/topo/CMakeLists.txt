@@ -18,4 +18,4 @@ find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
 add_test(NAME topo.command COMMAND Python3::Interpreter -B -m unittest test_files test_discovery
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(topo.command PROPERTIES
-                     ENVIRONMENT "TUTTI_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli")
+                     ENVIRONMENT "TEST_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli")
