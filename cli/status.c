@@ -160,6 +160,18 @@ static bool was_heard(const struct survey *survey, const struct rank_record *rec
     return false;
 }
 
+/* A communicator's number changes once it is made, so a rank that was joining may answer again under the new one. */
+static struct heard *as_it_joined(const struct survey *survey, const struct rank_record *record)
+{
+    for (size_t i = 0; i < survey->rank_count; i++) {
+        const struct rank_record *earlier = &survey->ranks[i].record;
+        if (earlier->state == RANK_JOINING && earlier->process == record->process && earlier->rank == record->rank &&
+            earlier->size == record->size && strncmp(earlier->host, record->host, sizeof record->host) == 0)
+            return &survey->ranks[i];
+    }
+    return NULL;
+}
+
 /* False once the line has no more to say. */
 static bool listen_to(struct survey *survey, struct line *line, int fd)
 {
@@ -176,8 +188,12 @@ static bool listen_to(struct survey *survey, struct line *line, int fd)
     }
     if (line->communicator && was_heard(survey, &heard.record))
         return true;
-    survey->ranks = cli_grow(survey->ranks, survey->rank_count, &survey->rank_capacity, sizeof heard);
-    survey->ranks[survey->rank_count++] = heard;
+    struct heard *place = line->communicator ? as_it_joined(survey, &heard.record) : NULL;
+    if (!place) {
+        survey->ranks = cli_grow(survey->ranks, survey->rank_count, &survey->rank_capacity, sizeof heard);
+        place = &survey->ranks[survey->rank_count++];
+    }
+    *place = heard;
     return !line->communicator || --line->lacking > 0;
 }
 

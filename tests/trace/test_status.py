@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 import unittest
 
@@ -13,6 +14,13 @@ from harness import TUTTI
 
 SUM = "all_reduce(count {}, float32, sum)".format
 HAS_NAMESPACES = subprocess.run(["sh", "-c", "unshare -rn true"], capture_output=True, check=False).returncode == 0
+
+JOINING, IDLE = 1, 2
+
+
+def record(communicator, rank, process, state):
+    """A struct rank_record of a communicator of two."""
+    return struct.pack("=2Q4i2360x", 1, communicator, rank, 2, process, state)
 
 
 def ranks_of(report):
@@ -97,6 +105,25 @@ class Status(JobTest):
             connection.recv(16)
             connection.send((2).to_bytes(8, "little"))
             self.assertIn("runs another release", self.finish(status).stdout)
+
+    def test_a_rank_that_finishes_joining_between_the_questions_is_shown_once(self):
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.addCleanup(listener.close)
+        listener.bind(f"\0tutti-status/{os.geteuid()}/{os.getpid()}/0")
+        listener.listen()
+        listener.settimeout(60)
+        status = self.start("status", "--json", "--timeout", 3600, os.getpid())
+        first = [record(3, 1, 200, JOINING), record(5, 1, 101, JOINING), record(7, 0, 100, IDLE)]
+        for answers in first, [record(7, 1, 101, IDLE)]:
+            with listener.accept()[0] as connection:
+                connection.recv(16)
+                for answer in answers:
+                    connection.send(answer)
+        communicators = json.loads(self.finish(status).stdout)["communicators"]
+        self.assertEqual(
+            [[(rank["pid"], rank["state"]) for rank in communicator["ranks"]] for communicator in communicators],
+            [[(None, "silent"), (200, "joining")], [(100, "idle"), (101, "idle")]],
+        )
 
     def test_ranks_on_other_hosts_answer_through_a_peer(self):
         job = self.act(4, "*:sum:1 3:hold *:sum:2", hosts=2)
