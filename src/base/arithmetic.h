@@ -29,6 +29,13 @@ SHARED_FUNCTION uint64_t greatest(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* How many of `bytes` from `offset` on lie before `end`. */
+SHARED_FUNCTION uint32_t up_to(uint64_t end, uint64_t offset, uint32_t bytes)
+{
+    int64_t left = (int64_t)(end - offset);
+    return left >= bytes ? bytes : left > 0 ? (uint32_t)left : 0;
+}
+
 SHARED_FUNCTION uint64_t divide_up(uint64_t value, uint64_t divisor)
 {
     return (value + divisor - 1) / divisor;

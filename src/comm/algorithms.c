@@ -88,7 +88,7 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
     const struct domain *domain = &comm->chooser.domain;
     struct schedule schedule =
         as_messages ? cost_of_messages(domain, messages * (int)layout_message(&domain->layout, bytes).lanes,
-                                       bytes * divide_up(messages, 2))
+                                       bytes * divide_up(messages, 2), bytes)
                     : *chooser_pick(&comm->chooser, (struct question){collective, bytes, 0});
     if (as_messages)
         schedule.microseconds += cost_of_network(domain, 1, bytes * divide_up(messages, 2));

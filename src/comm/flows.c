@@ -1,8 +1,10 @@
-/* Turns sends and receives into the arguments of the kernel of messages.
+/* Turns sends and receives into the arguments of the kernels of messages and of parcels.
  *
  * Where they need several launches, each message has a place that both its ends agree on, and each launch takes the
  * next few places. The peers may cut theirs elsewhere, but the earliest place that is unfinished anywhere is then
  * running at both its ends. */
+#include <string.h>
+
 #include "comm/request.h"
 
 #define LONGEST_WIDE_PIECE (512 * KIB)
@@ -89,7 +91,8 @@ static void find_partner(struct messages_arguments *arguments, struct flow *flow
 struct load {
     uint64_t near_bytes[2], far_bytes[2];
     uint32_t wide_flows[2];
-    bool goes_far;
+    uint64_t longest; /* message */
+    bool goes_far, packs;
 };
 
 static void weigh_flow(const struct messages_arguments *arguments, struct flow *flow, bool sends, struct load *load)
@@ -101,6 +104,8 @@ static void weigh_flow(const struct messages_arguments *arguments, struct flow *
         flow->lanes = greatest(flow->lanes, far ? far_lanes(&arguments->far.layout, bytes)
                                                 : layout_message(&arguments->context.layout, bytes).lanes);
         (far ? load->far_bytes : load->near_bytes)[sends] += bytes;
+        load->longest = greatest(load->longest, bytes);
+        load->packs |= !far && layout_packs(&arguments->context.layout, bytes);
         wide |= far && far_is_wide(&arguments->far.layout, bytes);
     }
     flow->berth = load->wide_flows[sends];
@@ -118,6 +123,39 @@ static void size_slots(struct messages_arguments *arguments, const struct load *
         arguments->wide_slots[sends] = slots ? least(far->half / slots / 128 * 128, LONGEST_WIDE_PIECE) : 0;
         arguments->longest = greatest(arguments->longest, arguments->wide_slots[sends]);
     }
+}
+
+/* Changes the launch to the kernel of parcels, if that can do the work. It records no trace, and knows no network. */
+static void try_parcels(const tutti_comm *comm, const struct load *load, struct kernel_launch *launch)
+{
+    const struct messages_arguments *all = &launch->messages;
+    const struct domain *domain = &comm->chooser.domain;
+    if (all->message_count > MAX_PARCELS || !layout_packs(&domain->layout, load->longest) || comm->far.words ||
+        comm->context.trace.memory)
+        return;
+    struct parcels_arguments parcels = {
+        .context = comm->context,
+        .signature = all->signature,
+        .calls = all->calls,
+        .sends = all->first_receive,
+        .count = all->message_count,
+    };
+    memcpy(parcels.messages, all->messages, parcels.count * sizeof *all->messages);
+    memset(parcels.peers, comm->context.rank, sizeof parcels.peers); /* a receive from oneself has no flow */
+    for (const struct flow *flow = all->flows; flow < all->flows + all->flow_count; flow++) {
+        if (flow->end > flow->first + 1 || flow->partner != NO_PARTNER)
+            return;
+        parcels.peers[flow->first] = flow->peer;
+        while (flow->lanes > 1 << parcels.lane_shift)
+            parcels.lane_shift++;
+    }
+    const int teams = parcels.count << parcels.lane_shift;
+    const struct schedule schedule = cost_of_messages(domain, teams, 0, 0);
+    if (teams > schedule.blocks * schedule.teams)
+        return;
+    launch->kernel = KERNEL_PARCELS;
+    launch->grid = (struct grid){schedule.blocks, schedule.threads};
+    launch->parcels = parcels;
 }
 
 static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
@@ -138,15 +176,18 @@ static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_la
         lanes += flow->partner == NO_PARTNER ? flow->lanes : 0;
     }
     size_slots(arguments, &load);
+    arguments->packs = load.packs;
 
     const struct domain *domain = &comm->chooser.domain;
-    struct schedule schedule = cost_of_messages(domain, lanes, greatest(load.near_bytes[0], load.near_bytes[1]));
+    struct schedule schedule =
+        cost_of_messages(domain, lanes, greatest(load.near_bytes[0], load.near_bytes[1]), load.longest);
     for (uint32_t i = 0; i < arguments->flow_count; i++)
         arguments->flows[i].first_team = first_lanes[i] % (schedule.blocks * schedule.teams);
     launch->kernel = KERNEL_MESSAGES;
     launch->grid = (struct grid){schedule.blocks, schedule.threads};
     launch->microseconds =
         schedule.microseconds + cost_of_network(domain, load.goes_far, greatest(load.far_bytes[0], load.far_bytes[1]));
+    try_parcels(comm, &load, launch);
 }
 
 /* ---- all_to_all_v. A pair's place is the sum of its ranks. ---- */
@@ -179,7 +220,7 @@ bool flows_build_all_to_all(const struct request *request, int64_t *place, struc
     *place = (*place + picks.sends) % comm->size;
     arguments->closes = *place == 0;
     finish(comm, &picks, launch);
-    return arguments->closes;
+    return *place == 0;
 }
 
 /* ---- Groups. A message's turn is how many come before it in its flow. Its place is its turn; and where one turn of

@@ -65,6 +65,7 @@ struct kernel_launch {
         struct staged_arguments staged;
         struct plan_arguments plan;
         struct messages_arguments messages;
+        struct parcels_arguments parcels;
         struct switched_arguments switched;
     };
 };

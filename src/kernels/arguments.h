@@ -62,6 +62,7 @@ enum kernel {
     KERNEL_QUICK_TRACED = KERNEL_QUICK_RAGGED + QUICK_COUNT,
     KERNEL_BATCH = KERNEL_QUICK_TRACED + QUICK_COUNT,
     KERNEL_MESSAGES,
+    KERNEL_PARCELS,
     KERNEL_SWITCHED,
     KERNEL_CLOCK, /* only on a GPU; its argument is the address of a word for the time */
     KERNEL_COUNT
@@ -182,12 +183,25 @@ struct messages_arguments {
     struct far far;
     uint8_t calls;              /* 1 if the messages are part of a collective */
     uint8_t opens, closes;      /* 1 in the first and in the last of its launches */
+    uint8_t packs;              /* 1 if one of them goes as packets */
     uint32_t sends, flow_count; /* the flows of sends come first */
     uint32_t first_receive, message_count;
     uint32_t longest;       /* no piece is longer */
     uint32_t wide_slots[2]; /* the size of those that receives have borrowed, and sends */
     struct flow flows[MAX_FLOWS];
     struct message messages[MAX_MESSAGES];
+};
+
+enum { MAX_PARCELS = 2 * MAX_QUICK_RANKS };
+
+struct parcels_arguments {
+    struct context context;
+    struct signature signature; /* as above, like the next */
+    uint8_t calls;
+    uint8_t sends, count; /* the sends come first */
+    uint8_t lane_shift;   /* each message has 2 to this power teams */
+    uint8_t peers[MAX_PARCELS];
+    struct message messages[MAX_PARCELS];
 };
 
 static_assert(sizeof(struct batch_arguments) <= 4096 && sizeof(struct messages_arguments) <= 4096,

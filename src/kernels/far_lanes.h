@@ -16,12 +16,6 @@ DEVICE struct far_lane *far_lane(const struct messages_arguments *arguments, int
     return far_lane_at(arguments->far.words, &arguments->far.layout, rank, lane);
 }
 
-/* Under a label. It differs from that of the lap before, and from fresh memory. */
-DEVICE uint64_t tag_of(uint64_t step)
-{
-    return (step | 0x80) & 0xff;
-}
-
 /* Where a lane's part of a message begins, and that of the lane before ends. */
 DEVICE uint64_t far_part(const struct far_layout *layout, uint64_t bytes, int lane)
 {

@@ -1,4 +1,4 @@
-/* What the lanes inside a domain (messages.h) and those between domains (far_lanes.h) have in common. */
+/* What the lanes inside a domain (lanes.h) and those between domains (far_lanes.h) have in common. */
 #ifndef TUTTI_KERNELS_FLOWS_H
 #define TUTTI_KERNELS_FLOWS_H
 
@@ -18,6 +18,12 @@ DEVICE struct span *span_of(const struct team *team, const struct messages_argum
 DEVICE uint64_t label_of(const struct message *message)
 {
     return (uint64_t)message->bytes << 8 | message->type;
+}
+
+/* Under a label. It differs from that of the lap before, and from fresh memory. */
+DEVICE uint64_t tag_of(uint64_t step)
+{
+    return (step | 0x80) & 0xff;
 }
 
 /* The part of a collective stands for the whole, unless it is the counts that are at issue. */

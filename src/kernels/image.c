@@ -3,6 +3,7 @@
 #include "kernels/executor.h"
 #include "kernels/messages.h"
 #include "kernels/packets.h"
+#include "kernels/parcels.h"
 #include "kernels/staged.h"
 #include "kernels/switched.h"
 
@@ -35,6 +36,7 @@ CPU_KERNEL(plan, struct window window; window.steps[0].sources = 0; run_plan(&te
 CPU_KERNEL(switched, run_switched(&team, arguments))
 CPU_KERNEL(batch, run_batch(&team, 0, arguments))
 CPU_KERNEL(messages, run_messages(&team, arguments))
+CPU_KERNEL(parcels, run_parcels(&team, arguments))
 
 #define EMBED(name, section, file)                                                                   \
     __asm__(".pushsection " section ", \"a\"\n.balign 4096\n" #name ":\n.incbin \"" CODE_FOLDER file \
@@ -69,6 +71,7 @@ static const struct image_entry entries[KERNEL_COUNT] = {
             FOR_EACH_QUICK(QUICK_RAGGED_ENTRY)
                 FOR_EACH_QUICK(QUICK_TRACED_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
     [KERNEL_MESSAGES] = {"tutti_messages", cpu_messages},
+    [KERNEL_PARCELS] = {"tutti_parcels", cpu_parcels},
     [KERNEL_SWITCHED] = {"tutti_switched", cpu_switched},
     [KERNEL_CLOCK] = {"tutti_clock", NULL},
 };

@@ -29,8 +29,7 @@ struct counter {
 };
 
 struct lane_head {
-    alignas(64) uint64_t sent;
-    uint64_t labels[LANE_SLOTS]; /* in lane 0, the size and type of the message that begins in each slot */
+    alignas(64) uint64_t labels[LANE_SLOTS]; /* the size and type of each slot's message, above a tag of its step */
 };
 
 /* Of plans. There are too many for a line each. */
@@ -43,8 +42,8 @@ struct channel_counts {
 struct heap {
     struct counter withdrawn[MAX_RANKS]; /* not 0: that rank has failed, and its buffers are its user's again */
     struct announcement calls[CALL_SLOTS][MAX_RANKS];
-    struct counter rounds[MAX_TEAMS][MAX_RANKS];
     struct lane_head heads[MAX_RANKS][MAX_LANES];
+    struct counter rounds[MAX_TEAMS][MAX_RANKS];
     struct counter credits[MAX_RANKS][MAX_LANES];
     struct channel_counts channels[2];
     struct counter met; /* the token of the latest call in which the domain's first rank has met all domains */

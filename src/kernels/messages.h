@@ -1,24 +1,22 @@
 /* Sends and receives.
  *
- * Between two ranks run a few lanes in each direction. A lane is a queue of slots in the receiver's heap, with a count
- * of pieces sent and a count of credits returned. A team serves at most one lane of each flow. It never waits on one:
- * it moves a piece on each that is ready, and so all of a launch's messages move forward together.
- *
- * far_lanes.h has the lanes between domains. */
+ * Between two ranks run a few lanes in each direction: lanes.h has those inside a domain, and far_lanes.h those between
+ * domains. A team serves at most one lane of each flow. It never waits on one: it moves a piece on each that is ready,
+ * and so all of a launch's messages move forward together. */
 #ifndef TUTTI_KERNELS_MESSAGES_H
 #define TUTTI_KERNELS_MESSAGES_H
 
 #include "kernels/far_lanes.h"
+#include "kernels/lanes.h"
 
 DEVICE uint64_t *step_of(const struct messages_arguments *arguments, int flow, int lane)
 {
-    struct state *state = arguments->context.state;
     const int peer = arguments->flows[flow].peer;
     if (peer & FAR) {
         struct far_lane *words = far_lane(arguments, peer - FAR, lane);
         return is_send(arguments, flow) ? &words->sent : &words->received;
     }
-    return &(is_send(arguments, flow) ? state->sent : state->received)[peer][lane];
+    return steps_of(arguments->context.state, is_send(arguments, flow), peer, lane);
 }
 
 /* Goes to the first message, from this one on, that has a piece for the cursor's lane. */
@@ -42,12 +40,13 @@ DEVICE bool is_done(const struct team *team, const struct messages_arguments *ar
     return team->table->cursors[flow].message == arguments->flows[flow].end;
 }
 
-DEVICE uint64_t *credit_of(const struct team *team, const struct cursor *cursor)
+DEVICE struct turn turn_of(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
-    return &header(cursor->heap)->credits[team->rank][cursor->lane].value;
+    const struct cursor *cursor = &team->table->cursors[flow];
+    const struct turn turn = {arguments->flows[flow].peer, cursor->lane, cursor->step};
+    return turn;
 }
 
-/* A launch leaves each lane's last credit to the next one that receives there, which needs no fence for it. */
 DEVICE void open_cursor(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
     /* Neighbouring lanes go to different blocks. */
@@ -59,37 +58,40 @@ DEVICE void open_cursor(const struct team *team, const struct messages_arguments
                             peer & FAR ? NULL : heap_of(team->context, peer),
                             arguments->flows[flow].end,
                             place - arguments->flows[flow].first_team,
+                            0,
                             false,
                             false};
     cursor.lane += cursor.lane < 0 ? team->count : 0;
     if (cursor.lane < arguments->flows[flow].lanes) {
         cursor.step = *step_of(arguments, flow, cursor.lane);
         if (cursor.heap && !is_send(arguments, flow))
-            post(credit_of(team, &cursor), cursor.step);
+            post(credit_at(team, cursor.heap, cursor.lane), cursor.step);
         seek(arguments, flow, &cursor, arguments->flows[flow].first);
     }
     team->table->cursors[flow] = cursor;
 }
 
-/* Like aim_far(), inside the domain. The loads pair with the peer's stores in finish_near(). */
+/* Like aim_far(), inside the domain. A piece with the wrong label is never ready, and its wait finds the fault. */
 DEVICE bool aim_near(const struct team *team, const struct messages_arguments *arguments, int flow, uint32_t *bytes,
                      char **slot)
 {
     const struct layout *layout = &arguments->context.layout;
     const struct cursor *cursor = &team->table->cursors[flow];
     const struct message *message = &arguments->messages[cursor->message];
-    const struct heap *heap = header(team->context->heap);
-    const int peer = arguments->flows[flow].peer;
-    if (!is_send(arguments, flow)) {
-        if (!has_reached(load_acquire(&heap->heads[peer][cursor->lane].sent), cursor->step + 1))
-            return false;
-        *slot = team->context->heap + layout_lane_slot(layout, peer, cursor->lane, cursor->step);
-    } else if (peer != team->rank) {
-        if (!has_reached(load_acquire(&heap->credits[peer][cursor->lane].value), cursor->step + 1 - LANE_SLOTS))
-            return false;
-        *slot = cursor->heap + layout_lane_slot(layout, team->rank, cursor->lane, cursor->step);
-    } else {
+    const struct turn turn = turn_of(team, arguments, flow);
+    const bool sends = is_send(arguments, flow);
+    uint64_t label = 0;
+    if (turn.peer == team->rank) {
         *slot = (char *)((uintptr_t)arguments->messages[message->partner].buffer + cursor->offset);
+    } else if (sends ? has_credit(team, turn)
+                     : label_from(team, turn, &label) &&
+                           (cursor->offset > 0 || check_label(team, turn.peer, label_of(message), label))) {
+        const int sender = sends ? team->rank : turn.peer;
+        *slot = (sends ? cursor->heap : team->context->heap) +
+                (layout_packs(layout, message->bytes) ? layout_packet_slot(layout, sender, turn.lane, turn.step)
+                                                      : layout_lane_slot(layout, sender, turn.lane, turn.step));
+    } else {
+        return false;
     }
     *bytes = (uint32_t)least(message->bytes - cursor->offset, layout_message(layout, message->bytes).bytes);
     return true;
@@ -106,56 +108,74 @@ DEVICE bool has_room(const struct team *team, const struct messages_arguments *a
     return sending->message > partner || (sending->message == partner && sending->offset >= cursor->offset + bytes);
 }
 
-/* Fills in the flow's span, if a piece can move now. A span that moves nothing has NOBODY for its peer. */
+/* Fills in the flow's span, if a piece can move now. A span that moves nothing has NOBODY for its peer, and one of
+ * packets leaves its size to the cursor. */
 DEVICE bool aim_piece(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
-    const struct cursor *cursor = &team->table->cursors[flow];
+    struct cursor *cursor = &team->table->cursors[flow];
     const int peer = arguments->flows[flow].peer;
     struct span span = {NULL, NULL, 0, NOBODY};
     uint32_t bytes = 0;
     char *slot = NULL;
+    cursor->packed = 0;
     if (!is_done(team, arguments, flow) &&
         (peer & FAR ? aim_far(team, arguments, flow, &bytes, &slot) : aim_near(team, arguments, flow, &bytes, &slot)) &&
         has_room(team, arguments, flow, bytes)) {
-        char *own = (char *)((uintptr_t)arguments->messages[cursor->message].buffer + cursor->offset);
+        const struct message *message = &arguments->messages[cursor->message];
+        char *own = (char *)((uintptr_t)message->buffer + cursor->offset);
+        if (!(peer & FAR) && peer != team->rank && layout_packs(&arguments->context.layout, message->bytes))
+            cursor->packed = (uint16_t)bytes;
         span.from = is_send(arguments, flow) ? own : slot;
         span.to = is_send(arguments, flow) ? slot : own;
-        span.bytes = bytes;
+        span.bytes = bytes - cursor->packed;
         span.peer = peer;
     }
     *span_of(team, arguments, flow) = span;
     return span.peer != NOBODY;
 }
 
-/* Like finish_far(). A message's first piece carries its label, or checks it. */
-DEVICE bool finish_near(const struct team *team, const struct messages_arguments *arguments, int flow)
+DEVICE bool move_packed_pieces(const struct team *team, const struct messages_arguments *arguments)
+{
+    ROLLED for (int flow = 0; flow < (int)arguments->flow_count; flow++)
+    {
+        const struct cursor *cursor = &team->table->cursors[flow];
+        if (!cursor->packed)
+            continue;
+        struct span span = *span_of(team, arguments, flow);
+        span.bytes = cursor->packed;
+        const struct signature signature = flow_signature(team, arguments, flow);
+        if (is_send(arguments, flow))
+            pack_piece(team, span, cursor->step);
+        else if (!unpack_piece(team, call_of(team, &signature, team->sequence), span, cursor->step))
+            return false;
+    }
+    return true;
+}
+
+/* Like finish_far(). */
+DEVICE void finish_near(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
     struct cursor *cursor = &team->table->cursors[flow];
     const struct message *message = &arguments->messages[cursor->message];
-    const int peer = arguments->flows[flow].peer, slot = (int)(cursor->step % LANE_SLOTS);
+    const struct turn turn = turn_of(team, arguments, flow);
     const struct pieces pieces = layout_message(&arguments->context.layout, message->bytes);
-    const uint64_t next = cursor->offset + (uint64_t)pieces.lanes * pieces.bytes;
+    cursor->offset += (uint64_t)pieces.lanes * pieces.bytes;
     if (!is_send(arguments, flow)) {
-        if (cursor->offset == 0 &&
-            !check_label(team, peer, label_of(message), header(team->context->heap)->heads[peer][0].labels[slot]))
-            return false;
-        if (next < message->bytes || cursor->message + 1 < arguments->flows[flow].end)
-            store_release(credit_of(team, cursor), cursor->step + 1);
-    } else if (peer != team->rank) {
-        struct lane_head *head = &header(cursor->heap)->heads[team->rank][cursor->lane];
-        if (cursor->offset == 0)
-            head->labels[slot] = label_of(message);
-        store_release(&head->sent, cursor->step + 1);
+        scrub_lane(team, turn);
+        if (cursor->offset < message->bytes || cursor->message + 1 < arguments->flows[flow].end)
+            store_release(credit_at(team, cursor->heap, turn.lane), turn.step + 1); /* pairs with has_credit() */
+    } else if (turn.peer != team->rank) {
+        post_label(team, cursor->heap, turn, message);
     }
-    cursor->offset = next;
-    return true;
 }
 
 DEVICE bool finish_piece(const struct team *team, const struct messages_arguments *arguments, int flow)
 {
     struct cursor *cursor = &team->table->cursors[flow];
     const bool far = arguments->flows[flow].peer & FAR;
-    if (!(far ? finish_far(team, arguments, flow) : finish_near(team, arguments, flow)))
+    if (!far)
+        finish_near(team, arguments, flow);
+    else if (!finish_far(team, arguments, flow))
         return false;
     const uint64_t bytes = arguments->messages[cursor->message].bytes;
     *step_of(arguments, flow, cursor->lane) = ++cursor->step;
@@ -176,7 +196,7 @@ DEVICE bool look_around_flow(const struct team *team, const struct messages_argu
     const struct signature *theirs =
         peer & FAR ? &far_peer_at(arguments->far.words, peer - FAR)->notice : signature_from(call, peer);
 
-    /* That peer cannot go on without us. It may have done its part just before, so poll once more. */
+    /* The peer may have done its part just before it crossed, hence the poll in between. */
     if (cursor->crossed) {
         give_up(call, FAULT_MISMATCH, peer, theirs);
         return false;
@@ -186,8 +206,7 @@ DEVICE bool look_around_flow(const struct team *team, const struct messages_argu
         post(&words->awaited, far_mark(call.sequence));
         cursor->crossed = !arguments->calls && load_acquire(&words->answered) == far_mark(call.sequence);
     } else {
-        cursor->crossed = !arguments->calls && peer != team->rank &&
-                          signature_compare(signature, call.sequence, peek_signature(theirs)) != NOT_YET;
+        cursor->crossed = !arguments->calls && peer != team->rank && has_crossed(call, peer);
     }
     cursor->since = look_around(call, peer, cursor->since);
     if (peer & FAR)
@@ -215,7 +234,8 @@ DEVICE bool move_messages(const struct team *team, const struct messages_argumen
             trace_step(team, TRACE_MOVE, 0);
             copy_to_boxes(team, table->pushes, sends, longest);
             copy_from_boxes(team, table->drains, flows - sends, longest);
-            team_sync(team);
+            if (team_any(team, arguments->packs && !move_packed_pieces(team, arguments)))
+                return false;
             FOR_EACH (team, flow, flows)
                 ok = ok && (span_of(team, arguments, flow)->peer == NOBODY || finish_piece(team, arguments, flow));
             trace_step(team, TRACE_WAIT, 0);

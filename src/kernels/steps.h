@@ -15,12 +15,6 @@ struct box {
     uint32_t offset, row;
 };
 
-DEVICE uint32_t up_to(uint64_t end, uint64_t offset, uint32_t bytes)
-{
-    int64_t left = (int64_t)(end - offset);
-    return left >= bytes ? bytes : left > 0 ? (uint32_t)left : 0;
-}
-
 DEVICE struct piece piece_at(const struct route *route, uint64_t offset, uint32_t bytes)
 {
     struct piece piece = {offset, up_to(route->slice, offset, bytes)};

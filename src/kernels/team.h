@@ -70,8 +70,9 @@ struct cursor {
     uint64_t since;  /* as in struct wait */
     char *heap;      /* the peer's */
     int message, lane;
-    bool crossed; /* the peer has been seen in a collective that this rank has yet to begin */
-    bool greeted; /* the empty piece that begins a wide message has moved (far_lanes.h) */
+    uint16_t packed; /* bytes of the piece that is moving, if it does so as packets */
+    bool crossed;    /* the peer has been seen in a collective that this rank has yet to begin */
+    bool greeted;    /* the empty piece that begins a wide message has moved (far_lanes.h) */
 };
 
 /* Shared by a team. One thread for each peer fills in addresses; after a team_sync() all threads move the bytes. */

@@ -1,10 +1,21 @@
 /* The cost model's part for heaps and plans. */
 #include "plan/links.h"
 
+/* Packets take a ninth of the lanes' memory, or less where their flags would soon cost more time than a fence. */
+static uint64_t wanted_packet_lanes(const struct domain *domain)
+{
+    const struct link *link = &links[domain->link];
+    const double rate = link->fabric_rate[0] > 0 ? link->fabric_rate[0] : link->port_rate;
+    const uint64_t room = link->processor->lane_budget / 9 / domain->size / LANE_SLOTS / PACKET_SLOT;
+    return clamp((uint64_t)((link->flag_hop - link->packet_hop) * rate / MESSAGE_GRAIN), 1, greatest(room, 1));
+}
+
 static void lay_out(struct domain *domain)
 {
     const struct processor *processor = links[domain->link].processor;
-    uint64_t per_peer = least(processor->lane_budget / domain->size, window_of(domain)) / LANE_SLOTS;
+    const uint64_t packet_lanes = wanted_packet_lanes(domain);
+    const uint64_t share = processor->lane_budget / domain->size - packet_lanes * LANE_SLOTS * PACKET_SLOT;
+    uint64_t per_peer = least(share, window_of(domain)) / LANE_SLOTS;
     /* A lane for each block; more only if their slots stay large, since each piece costs a fence. */
     uint64_t wanted = greatest(domain->max_blocks, per_peer / (8 * MESSAGE_GRAIN));
     uint64_t teams = (uint64_t)domain->max_blocks * domain->block_teams;
@@ -15,7 +26,9 @@ static void lay_out(struct domain *domain)
         .staging_half = processor->staging_half,
         .lane_slot = per_peer / lanes / MESSAGE_GRAIN * MESSAGE_GRAIN,
         .lanes = lanes,
+        .packet_lanes = least(packet_lanes, lanes),
     };
+    domain->layout.packet_slots = domain->size * domain->layout.packet_lanes * LANE_SLOTS * PACKET_SLOT;
 }
 
 /* Bytes of slots for the small messages from all other domains, and at most for those from one rank. */

@@ -94,8 +94,9 @@ struct schedule cost_of_meeting(const struct domain *domain, int domains);
 /* For `calls` small ones that share a launch, whose largest slice has `bytes`. */
 struct schedule cost_of_batch(const struct domain *domain, int calls, uint32_t bytes, const struct schedule *slowest);
 
-/* For sends and receives that move together in `lanes` lanes, with `bytes` in the busier direction. */
-struct schedule cost_of_messages(const struct domain *domain, int lanes, uint64_t bytes);
+/* For sends and receives that move together in `lanes` lanes, with `bytes` in the busier direction, and
+ * `longest` in one message. */
+struct schedule cost_of_messages(const struct domain *domain, int lanes, uint64_t bytes, uint64_t longest);
 
 /* For a staged call that turns out to be on registered buffers. It keeps the grid. */
 struct schedule cost_of_direct(const struct domain *domain, uint64_t slice, struct schedule staged);

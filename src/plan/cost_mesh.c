@@ -154,14 +154,16 @@ struct schedule cost_of_batch(const struct domain *domain, int calls, uint32_t b
     return batch;
 }
 
-struct schedule cost_of_messages(const struct domain *domain, int lanes, uint64_t bytes)
+struct schedule cost_of_messages(const struct domain *domain, int lanes, uint64_t bytes, uint64_t longest)
 {
-    struct schedule schedule = {.variant = ONESHOT_STAGED, .way = ONESHOT_STAGED};
+    const enum variant variant = layout_packs(&domain->layout, longest) ? ONESHOT_PACKETS : ONESHOT_STAGED;
+    struct schedule schedule = {.variant = variant, .way = variant};
     schedule.blocks = (int)clamp(lanes, domain->min_blocks, domain->max_blocks);
     schedule.teams = (int)clamp(divide_up(lanes, schedule.blocks), 1, domain->block_teams);
     schedule.threads = schedule.teams * TEAM_THREADS;
     const struct traffic each = {(double)bytes, (double)bytes, (double)bytes, 0};
-    schedule.microseconds = predict(domain, (struct traffic[]){each, each}, true, 1, schedule.blocks);
+    schedule.microseconds =
+        predict(domain, (struct traffic[]){each, each}, variant_is_staged(variant), 1, schedule.blocks);
     return schedule;
 }
 

@@ -23,7 +23,8 @@ enum {
 
     MAX_LANES = 32, /* queues that carry one message side by side */
     LANE_SLOTS = 4,
-    MESSAGE_GRAIN = 16 << 10, /* their slots, and all but a message's last piece, are multiples of this */
+    MESSAGE_GRAIN = 16 << 10,        /* their slots, and all but a message's last piece, are multiples of this */
+    PACKET_SLOT = 2 * MESSAGE_GRAIN, /* holds a grain as packets */
 
     HEAP_HEADER_BYTES = 7 << 18,
     PROGRAM_BYTES = 2 << 20, /* at the heap's end, for the programs of plans */
@@ -39,11 +40,12 @@ enum {
  * a flag. A call that has a launch to itself needs only two copies of a region: while a rank is in call k, no peer is
  * before k - 1 or past k + 1, and each call uses the half of its parity. */
 struct layout {
-    uint32_t small_slot;   /* CALL_SLOTS of these hold the packets of calls that may share a launch */
-    uint32_t packet_half;  /* 2 hold the packets of larger calls */
-    uint32_t staging_half; /* 2 hold raw pieces */
-    uint32_t lane_slot;    /* LANE_SLOTS for each lane from each peer hold pieces of messages */
-    uint32_t lanes;
+    uint32_t small_slot;          /* CALL_SLOTS of these hold the packets of calls that may share a launch */
+    uint32_t packet_half;         /* 2 hold the packets of larger calls */
+    uint32_t packet_slots;        /* bytes in all: LANE_SLOTS for each packet lane from each peer hold small messages */
+    uint32_t staging_half;        /* 2 hold raw pieces */
+    uint32_t lane_slot;           /* LANE_SLOTS for each lane from each peer hold pieces of messages */
+    uint16_t lanes, packet_lanes; /* the latter are the first of the former */
 };
 
 SHARED_FUNCTION uint32_t layout_small_slot(const struct layout *layout, uint64_t sequence)
@@ -56,10 +58,16 @@ SHARED_FUNCTION uint32_t layout_packet_half(const struct layout *layout, uint64_
     return HEAP_HEADER_BYTES + CALL_SLOTS * layout->small_slot + (uint32_t)(sequence % 2) * layout->packet_half;
 }
 
+SHARED_FUNCTION uint32_t layout_packet_slot(const struct layout *layout, int sender, int lane, uint64_t step)
+{
+    uint32_t slot = (sender * layout->packet_lanes + lane) * LANE_SLOTS + (uint32_t)(step % LANE_SLOTS);
+    return layout_packet_half(layout, 0) + 2 * layout->packet_half + slot * PACKET_SLOT;
+}
+
 /* These go by the count of rounds, not of calls. A round's half is one that no peer can still be reading. */
 SHARED_FUNCTION uint32_t layout_staging_half(const struct layout *layout, uint64_t round)
 {
-    return layout_packet_half(layout, 0) + 2 * layout->packet_half + (uint32_t)(round % 2) * layout->staging_half;
+    return layout_packet_slot(layout, 0, 0, 0) + layout->packet_slots + (uint32_t)(round % 2) * layout->staging_half;
 }
 
 SHARED_FUNCTION uint32_t layout_lane_slot(const struct layout *layout, int sender, int lane, uint64_t step)
@@ -132,6 +140,12 @@ SHARED_FUNCTION struct pieces layout_message(const struct layout *layout, uint64
     uint32_t each = (grains + layout->lanes - 1) / layout->lanes;
     struct pieces pieces = {each * grain, (grains + each - 1) / each};
     return pieces;
+}
+
+/* Whether a message goes as packets, a grain to a lane. */
+SHARED_FUNCTION bool layout_packs(const struct layout *layout, uint64_t bytes)
+{
+    return bytes <= (uint64_t)layout->packet_lanes * MESSAGE_GRAIN;
 }
 
 #endif

@@ -157,7 +157,7 @@ static void old_messages_never_look_fresh(struct team *team)
 {
     for (uint64_t seed = 1; seed < 3 * FLAG_PERIOD; seed++) {
         uint64_t phase = seed % (FLAG_PERIOD + 6);
-        size_t count = phase < 12 ? (12 - phase) * 16 : 1;
+        size_t count = phase < 12 ? (12 - phase) * 336 : 1;
         if (team->rank == 0 && phase < 2)
             rank_sleep(0.01);
         call_check(team, team->rank == 0 ? call_send(1, count, seed) : call_recv(0, count, seed));

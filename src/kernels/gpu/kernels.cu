@@ -4,6 +4,7 @@
 #include "kernels/gpu/quick_staged.cuh"
 #include "kernels/messages.h"
 #include "kernels/packets.h"
+#include "kernels/parcels.h"
 #include "kernels/staged.h"
 #include "kernels/switched.h"
 
@@ -88,6 +89,7 @@ FOR_EACH_QUICK(QUICK_KERNELS)
 GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, run_batch(&team, AnyType(), &arguments))
 GPU_KERNEL(tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, run_switched(&team, &arguments))
 GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, run_messages(&team, &arguments))
+GPU_KERNEL(tutti_parcels, parcels, MAX_THREADS, MAX_BLOCK_TEAMS, run_parcels(&team, &arguments))
 
 extern "C" __global__ void tutti_clock(uint64_t *word)
 {
