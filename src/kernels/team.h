@@ -23,6 +23,12 @@ enum { WARP = 1 };
 #if ON_GPU
 #define DEVICE static __device__ __forceinline__
 #define DEVICE_COLD DEVICE /* a call would cost the caller more registers than the code does */
+/* For a small function that is mostly skipped. A jump over its code would miss NVIDIA's instruction cache. */
+#ifdef __HIP__
+#define DEVICE_APART DEVICE
+#else
+#define DEVICE_APART static __device__ __noinline__
+#endif
 /* For a function that takes an ARITHMETIC: a value whose type is the kernel's arithmetic. */
 #define GENERIC                 \
     template <class ARITHMETIC> \
@@ -35,6 +41,7 @@ constexpr bool is_same<A, A> = true;
 #else
 #define DEVICE static inline __attribute__((always_inline))
 #define DEVICE_COLD static __attribute__((cold, noinline, unused))
+#define DEVICE_APART DEVICE_COLD
 #define GENERIC DEVICE
 #define ARITHMETIC int /* unused: the CPU picks its arithmetic for each fold */
 #endif
