@@ -30,11 +30,17 @@ static int kernel_for(const struct request *request, const struct work *work)
 {
     const bool sums = work->op == TUTTI_SUM || work->op == TUTTI_AVG || work->op == OP_COPY;
     const bool in_words = ((uintptr_t)work->send | (uintptr_t)work->recv | request->bytes) % 4 == 0;
-    /* As packets, they record no trace. */
-    const bool traced = request->comm->context.trace.memory && !variant_is_staged(request->schedule.variant);
-    return request->schedule.quick_blocks && sums && in_words && !traced
-               ? quick_of(work->type, request->comm->context.size)
-               : -1;
+    return request->schedule.quick_blocks && sums && in_words ? quick_of(work->type, request->comm->context.size) : -1;
+}
+
+static uint64_t slice_of(const struct route *route, int rank)
+{
+    return rank == route->skip ? 0 : rank - (rank > route->skip);
+}
+
+static uint64_t bytes_for(const struct route *route, int rank)
+{
+    return least(route->slice, route->total - least(route->total, slice_of(route, rank) * route->send_stride));
 }
 
 static void describe(const struct context *context, const struct work *work, struct quick_work *quick)
@@ -52,7 +58,6 @@ static void describe(const struct context *context, const struct work *work, str
         .send_stride = route->send_stride,
         .recv_stride = route->recv_stride,
         .slice = route->slice,
-        .total = route->total,
         .recv_bytes = work->recv_bytes,
     };
     set_stages(work, context->rank, context->size, quick->stages);
@@ -66,8 +71,18 @@ static void describe_packets(const struct context *context, const struct work *w
     quick->box = work->small ? layout_small_slot(layout, 0) : layout_packet_half(layout, 0);
     quick->box_step = work->small ? layout->small_slot : layout->packet_half;
     quick->box_mask = work->small ? CALL_SLOTS - 1 : 1;
+    for (int rank = 0; rank < context->size; rank++) {
+        const uint64_t bytes = bytes_for(route, rank);
+        if (bytes == route->slice) {
+            quick->whole |= 1U << rank;
+        } else if (bytes) {
+            quick->cut |= 1U << rank;
+            quick->rest = (uint32_t)bytes;
+        }
+    }
     quick->aligned = ((uintptr_t)work->send | (uintptr_t)work->recv | route->slice) % GPU_PACKET_PAYLOAD == 0 &&
-                     route->skip == NOBODY && (context->size - 1) * route->send_stride + route->slice <= route->total;
+                     route->skip == NOBODY && quick->whole == (1U << context->size) - 1 && !quick->averages &&
+                     !context->trace.memory;
 
     /* A thread keeps its words from hop to hop, so it loads at the start and stores at the end. */
     struct stage *stages = quick->stages;
@@ -85,11 +100,10 @@ static bool describe_rounds(const struct context *context, const struct work *wo
     staged->rounds = route_rounds(route, work->pieces);
     staged->shortest = route->slice;
     for (int rank = 0; rank < context->size; rank++) {
-        const uint64_t slice = rank == route->skip ? 0 : rank - (rank > route->skip);
-        const uint64_t start = slice * route->send_stride;
-        staged->from[rank] = (const char *)((uintptr_t)work->send + start);
+        const uint64_t slice = slice_of(route, rank);
+        staged->from[rank] = (const char *)((uintptr_t)work->send + slice * route->send_stride);
         staged->to[rank] = (char *)((uintptr_t)work->recv + slice * route->recv_stride);
-        staged->bytes[rank] = least(route->slice, route->total - least(route->total, start));
+        staged->bytes[rank] = bytes_for(route, rank);
         staged->shortest = least(staged->shortest, staged->bytes[rank]);
     }
     quick->aligned =
@@ -135,7 +149,7 @@ bool quick_build_batch(const struct request *requests, const struct work *works,
                        struct kernel_launch *launch)
 {
     const tutti_comm *comm = requests->comm;
-    const int kernel = kernel_for(requests, works);
+    const int kernel = comm->context.trace.memory ? -1 : kernel_for(requests, works); /* it records no trace */
     for (int i = 0; i < count; i++)
         if (kernel < 0 || kernel_for(&requests[i], &works[i]) != kernel)
             return false;

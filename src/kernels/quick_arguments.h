@@ -28,12 +28,13 @@ struct quick_work {
     struct signature signature;
     struct stage stages[3];
     uint8_t aligned; /* every slice begins at a multiple of 16; as packets, the call is regular */
-    uint64_t send_stride, recv_stride, slice; /* as in struct route, like `total`, `skip` and `hops` */
+    uint64_t send_stride, recv_stride, slice; /* as in struct route, like `skip` and `hops` */
     uint32_t row;
     uint32_t box, box_step, box_mask; /* packets begin at box + (sequence & box_mask) * box_step */
     uint16_t seats;                   /* of packets: the threads of a block that move data */
     uint8_t skip, hops, type, averages;
-    uint64_t total;
+    uint8_t whole, cut; /* of packets: masks of the ranks with a whole slice, and of the one that has only `rest` */
+    uint32_t rest;
     uint64_t recv_bytes;
 };
 

@@ -48,8 +48,9 @@ static void seat_threads(const struct domain *domain, uint64_t slice, struct sch
     const struct processor *processor = links[domain->link].processor;
     const uint64_t warp = 32, most = (uint64_t)domain->block_teams * TEAM_THREADS;
     uint64_t threads = greatest(divide_up(slice, GPU_PACKET_PAYLOAD), 1);
-    if (!processor->block_seats || domain->size > MAX_QUICK_RANKS || threads > domain->max_blocks * most)
+    if (!processor->block_seats || domain->size > MAX_QUICK_RANKS)
         return;
+    threads = divide_up(threads, divide_up(threads, domain->max_blocks * most)); /* in equal laps */
     schedule->quick_blocks = clamp(divide_up(threads, processor->block_seats), domain->min_blocks, domain->max_blocks);
     schedule->quick_seats = round_up(divide_up(threads, schedule->quick_blocks), warp);
     schedule->quick_threads = least(schedule->quick_seats + warp, most);

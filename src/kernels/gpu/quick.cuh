@@ -21,7 +21,7 @@ DEVICE uint32_t opaque(uint32_t value)
 
 /* Puts the sum of the ranks' registers in each. */
 template <class Type, int WIDTH, int WORDS>
-DEVICE void sum_column(const struct quick_work *work, int size, uint64_t (&words)[WIDTH][WORDS])
+DEVICE void sum_column(const struct quick_work *work, int size, uint64_t (&words)[WIDTH][WORDS], bool averages)
 {
     Accumulator<Type, WORDS> sum(work->type, TUTTI_SUM);
     uint64_t result[WORDS];
@@ -30,7 +30,7 @@ DEVICE void sum_column(const struct quick_work *work, int size, uint64_t (&words
         for (int word = 0; word < WORDS; word++)
             words[i][word] = i <= WIDTH / 2 || i < size ? words[i][word] : result[word];
     sum.take(words, WIDTH, nullptr);
-    if (RARELY(work->averages))
+    if (RARELY(averages))
         sum.divide(size);
     sum.finish(size, result);
     FOR_EACH_RANK (i)

@@ -46,7 +46,7 @@ template <class Type, int WIDTH, int WORDS>
 DEVICE void blend(const struct quick_arguments *arguments, int how, uint64_t (&words)[WIDTH][WORDS])
 {
     if (how == BLEND_SUM)
-        return sum_column<Type>(&arguments->work, arguments->context.size, words);
+        return sum_column<Type>(&arguments->work, arguments->context.size, words, arguments->work.averages);
     for (int word = 0; word < WORDS; word++) {
         FOR_EACH_RANK (i)
             words[0][word] |= words[i][word];
