@@ -89,14 +89,19 @@ static void a_receive_must_agree_with_its_send(struct team *team)
     check_message_mismatch(team, call_send(1, 100, 1), floats);
     check_message_mismatch(team, call_send(1, 900001, 1), call_recv(0, 10, 1));
     check_message_mismatch(team, call_send(1, 0, 1), call_recv(0, 900001, 1));
+    check_message_mismatch(team, call_send(1, 6000, 1), call_recv(0, 10, 1));
+    check_message_mismatch(team, call_send(1, 10, 1), call_recv(0, 6000, 1));
 }
 
 static void a_receive_against_a_collective_is_caught(struct team *team)
 {
-    struct call call = team->rank == 0 ? call_recv(1, 100, 1) : call_all_reduce(100);
-    call_prepare(team, &call);
-    CHECK_ENDS(team, &call, TUTTI_ERROR_MISMATCH, "rank 1 made all_reduce");
-    call_verify_poisoned(team, &call);
+    for (size_t count = 100; count <= 100000; count *= 1000) {
+        struct call call = team->rank == 0 ? call_recv(1, count, 1) : call_all_reduce(100);
+        team_reconnect(team);
+        call_prepare(team, &call);
+        CHECK_ENDS(team, &call, TUTTI_ERROR_MISMATCH, "rank 1 made all_reduce");
+        call_verify_poisoned(team, &call);
+    }
 }
 
 static void a_failed_broadcast_spares_the_roots_input(struct team *team)
@@ -293,9 +298,11 @@ const struct test failures_tests[] = {
     {TEST(another_operator_is_caught), .ranks = {4}, .no_comm = true},
     {TEST(another_root_is_caught), .ranks = {4}, .hosts = "abab", .no_comm = true},
     {TEST(a_receive_must_agree_with_its_send), .ranks = {2}, .hosts = "ab", .no_comm = true},
-    {TEST(a_receive_against_a_collective_is_caught), .ranks = {2}, .hosts = "ab"},
+    {TEST(a_receive_must_agree_with_its_send), .ranks = {2}, .no_comm = true, .min_blocks = 2},
+    {TEST(a_receive_against_a_collective_is_caught), .ranks = {2}, .hosts = "ab", .no_comm = true},
     {TEST(a_failed_broadcast_spares_the_roots_input), .ranks = {2}, .hosts = "ab"},
     {TEST(uneven_counts_must_agree), .ranks = {2}, .hosts = "ab"},
+    {TEST(uneven_counts_must_agree), .ranks = {2}, .min_blocks = 4},
     {TEST(a_peer_that_destroys_its_communicator_is_named), .ranks = {3}, .hosts = "abc"},
     {TEST(a_late_peer_times_out), .ranks = {3}},
     {TEST(a_peer_that_never_joins_times_out), .ranks = {1}, .no_comm = true},

@@ -79,6 +79,26 @@ static void a_ring_moves_together(struct team *team)
     }
 }
 
+/* On the odd ranks an empty message to oneself, sent twice, rules out the kernel of parcels. */
+static void small_messages_pass_between_both_kernels(struct team *team)
+{
+    static const size_t bytes[] = {0, 1, 1023, 16384, 16385, 32768, 32769, 65536, 65537};
+    for (int i = 0; i < 3 * LENGTH(bytes); i++) {
+        struct call calls[2 * RANKS_MAX + 2];
+        int count = 0;
+        for (int peer = 0; peer < team->size + team->rank % 2; peer++, count += 2) {
+            const bool extra = peer == team->size;
+            calls[count] = call_send(extra ? team->rank : peer, extra ? 0 : bytes[i / 3], (uint64_t)i + 1);
+            calls[count + 1] = call_recv(extra ? team->rank : peer, extra ? 0 : bytes[i / 3], (uint64_t)i + 1);
+            calls[count].type = calls[count + 1].type = TUTTI_UINT8;
+        }
+        team_rewind(team);
+        calls_prepare(team, calls, count);
+        calls_issue_grouped(team, calls, count);
+        calls_verify(team, calls, count);
+    }
+}
+
 static void a_message_is_relayed_without_groups(struct team *team)
 {
     for (uint64_t lap = 1; lap <= 20; lap++) {
@@ -156,6 +176,8 @@ const struct test messages_tests[] = {
     {TEST(messages_to_oneself_match_in_order), .ranks = {1, 2}},
     {TEST(a_ring_moves_together), .ranks = {2, 3, 8}, .hosts = "aab", .memory = 17 * MIB},
     {TEST(a_ring_moves_together), .ranks = {3}, .memory = 17 * MIB, .max_blocks = 1},
+    {TEST(small_messages_pass_between_both_kernels), .ranks = {2}, .min_blocks = 8},
+    {TEST(small_messages_pass_between_both_kernels), .ranks = {3, 8}, .only = TUTTI_BACKEND_CUDA},
     {TEST(a_message_is_relayed_without_groups), .ranks = {5}},
     {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {2, 9}, .memory = 32 * MIB},
     {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {5}, .hosts = "abcab", .memory = 32 * MIB,

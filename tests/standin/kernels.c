@@ -43,6 +43,7 @@ static void fill_by_first(char *memory, uint8_t value, uint64_t bytes, int threa
 #include "kernels/executor.h"
 #include "kernels/messages.h"
 #include "kernels/packets.h"
+#include "kernels/parcels.h"
 #include "kernels/staged.h"
 #include "kernels/switched.h"
 #include "standin/quick.h"
@@ -69,6 +70,7 @@ PLAY(plan, struct window window; window.steps[0].sources = 0; run_plan(team, 0, 
 PLAY(switched, run_switched(team, arguments))
 PLAY(batch, run_batch(team, 0, arguments))
 PLAY(messages, run_messages(team, arguments))
+PLAY(parcels, run_parcels(team, arguments))
 
 #define KERNEL(name, has_teams) {"tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
 static const struct standin_kernel kernels[] = {
@@ -82,6 +84,7 @@ static const struct standin_kernel kernels[] = {
     KERNEL(plan, true),
     KERNEL(batch, false),
     KERNEL(messages, true),
+    KERNEL(parcels, true),
     KERNEL(switched, true),
     {"tutti_clock", sizeof(uint64_t *), false, NULL},
     {"", 0, false, NULL},

@@ -37,8 +37,8 @@ static bool play_word(const struct team *team, const struct quick_work *work, ch
     column registers;
     for (int rank = 0; rank < team->size; rank++) {
         slices[rank] = rank - (rank > work->skip);
-        bytes[rank] =
-            up_to(work->total, slices[rank] * work->send_stride + at, up_to(work->slice, at, GPU_PACKET_PAYLOAD));
+        const uint64_t end = work->whole >> rank & 1 ? work->slice : work->cut >> rank & 1 ? work->rest : 0;
+        bytes[rank] = up_to(end, at, GPU_PACKET_PAYLOAD);
         present |= (bytes[rank] > 0) << rank;
         memset(registers[rank], 0, GPU_PACKET_PAYLOAD);
     }
@@ -68,11 +68,18 @@ static void run_quick_packets(struct team *team, const struct quick_arguments *a
     const struct quick_work *work = &arguments->work;
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &work->signature, team->sequence);
-    if (ok)
+    if (ok) {
+        trace_call(team, call);
+        trace_step(team, TRACE_MOVE, 0);
         announce_plainly(team, call, team->index == 0);
-    for (uint32_t seat = 0; ok && seat < work->seats; seat++)
-        ok = play_word(team, work, arguments->heaps, call, (team->index * work->seats + seat) * GPU_PACKET_PAYLOAD);
-    if (end_launch(team, ok && check_signatures(team, call), 1, 0))
+    }
+    const uint32_t share = work->seats * GPU_PACKET_PAYLOAD;
+    for (uint32_t first = team->index * share; first < work->slice; first += team->count * share)
+        for (uint32_t at = first; ok && at < first + share; at += GPU_PACKET_PAYLOAD)
+            ok = play_word(team, work, arguments->heaps, call, at);
+    ok = ok && check_signatures(team, call);
+    trace_end(team, ok);
+    if (end_launch(team, ok, 1, 0))
         poison(team, &work->signature, work->recv, work->recv_bytes);
 }
 
