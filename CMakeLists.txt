@@ -27,7 +27,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 set(SANITIZED 0)
 if(TUTTI_SANITIZE)
     set(SANITIZED 1)
-    add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # Reports need only line numbers, and full debug data nearly doubles the kernels' time to compile.
+    add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
     add_link_options(-fsanitize=${TUTTI_SANITIZE})
 endif()
 
