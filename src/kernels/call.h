@@ -7,7 +7,7 @@
 
 #define NEVER_BEGAN UINT64_MAX /* as a team's `launches` */
 
-/* False if the communicator has failed or is gone: then nothing may be touched but the outputs. */
+/* False if the communicator has failed or is gone: then nothing may be touched but the user's buffers. */
 DEVICE bool begin_launch(struct team *team)
 {
     const struct progress *progress = &team->context->state->progress[team->block_index];
@@ -63,7 +63,8 @@ DEVICE bool end_launch(const struct team *team, bool ok, uint32_t calls, uint32_
 /* All ones is a NaN in every floating type but those of FNUZ. */
 DEVICE void poison_as(const struct team *team, int type, char *output, uint64_t bytes)
 {
-    fill(output, type >= TUTTI_FLOAT8_E4M3_FNUZ ? 0x80 : 0xff, bytes, team->block_thread, team->block_threads);
+    fill(output, (type & ~MESSAGE_OF_COLLECTIVE) >= TUTTI_FLOAT8_E4M3_FNUZ ? 0x80 : 0xff, bytes, team->block_thread,
+         team->block_threads);
 }
 
 DEVICE void poison(const struct team *team, const struct signature *signature, char *output, uint64_t bytes)

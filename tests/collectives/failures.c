@@ -121,6 +121,17 @@ static void uneven_counts_must_agree(struct team *team)
         CHECK_FAILS(team_outcome(team, status), TUTTI_ERROR_MISMATCH, "rank 0");
 }
 
+static void a_failed_uneven_call_poisons_its_output(struct team *team)
+{
+    for (size_t count = 100; count <= 100000; count *= 1000) {
+        struct call call = {team->rank == 0 ? TUTTI_ALL_TO_ALL_V : TUTTI_ALL_TO_ALL, TUTTI_FLOAT32, .count = count};
+        team_reconnect(team);
+        call_prepare(team, &call);
+        CHECK_ENDS(team, &call, TUTTI_ERROR_MISMATCH, "all_to_all_v");
+        call_verify_poisoned(team, &call);
+    }
+}
+
 /* ---- Peers that are gone or late ---- */
 
 /* Rank 1 goes on once the others are about to call, and a little later. */
@@ -303,6 +314,7 @@ const struct test failures_tests[] = {
     {TEST(a_failed_broadcast_spares_the_roots_input), .ranks = {2}, .hosts = "ab"},
     {TEST(uneven_counts_must_agree), .ranks = {2}, .hosts = "ab"},
     {TEST(uneven_counts_must_agree), .ranks = {2}, .min_blocks = 4},
+    {TEST(a_failed_uneven_call_poisons_its_output), .ranks = {2}, .no_comm = true, .min_blocks = 4},
     {TEST(a_peer_that_destroys_its_communicator_is_named), .ranks = {3}, .hosts = "abc"},
     {TEST(a_late_peer_times_out), .ranks = {3}},
     {TEST(a_peer_that_never_joins_times_out), .ranks = {1}, .no_comm = true},
