@@ -70,19 +70,21 @@ DEVICE bool unpack_piece(const struct team *team, struct call call, struct span 
     return true;
 }
 
-/* By one thread, between any piece and its credit. Flags come around again, so each period's last turns wipe their
- * slots of packets. */
-DEVICE void scrub_lane(const struct team *team, struct turn turn)
-{
-    const struct layout *layout = &team->context->layout;
-    if (RARELY((turn.step + LANE_SLOTS) % FLAG_PERIOD < LANE_SLOTS) && turn.lane < layout->packet_lanes)
-        fill(team->context->heap + layout_packet_slot(layout, turn.peer, turn.lane, turn.step), 0, PACKET_SLOT, 0, 1);
-}
-
 /* A launch leaves each lane's last credit to the next one that receives there, which needs no fence for it. */
 DEVICE uint64_t *credit_at(const struct team *team, char *peer_heap, int lane)
 {
     return &header(peer_heap)->credits[team->rank][lane].value;
+}
+
+/* By one thread, after any piece. Flags come around again, so each period's last turns wipe their slots of packets.
+ * The store pairs with the load in has_credit(). */
+DEVICE void scrub_lane(const struct team *team, char *peer_heap, struct turn turn)
+{
+    const struct layout *layout = &team->context->layout;
+    if (!RARELY((turn.step + LANE_SLOTS) % FLAG_PERIOD < LANE_SLOTS) || turn.lane >= layout->packet_lanes)
+        return;
+    fill(team->context->heap + layout_packet_slot(layout, turn.peer, turn.lane, turn.step), 0, PACKET_SLOT, 0, 1);
+    store_release(credit_at(team, peer_heap, turn.lane), turn.step + 1);
 }
 
 /* ---- Both ---- */

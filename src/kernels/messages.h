@@ -71,7 +71,8 @@ DEVICE void open_cursor(const struct team *team, const struct messages_arguments
     team->table->cursors[flow] = cursor;
 }
 
-/* Like aim_far(), inside the domain. A piece with the wrong label is never ready, and its wait finds the fault. */
+/* Like aim_far(), inside the domain. A piece with the wrong label is never ready, and its wait finds the fault. Each
+ * piece of packets is checked, since the team will wait for them. */
 DEVICE bool aim_near(const struct team *team, const struct messages_arguments *arguments, int flow, uint32_t *bytes,
                      char **slot)
 {
@@ -79,17 +80,17 @@ DEVICE bool aim_near(const struct team *team, const struct messages_arguments *a
     const struct cursor *cursor = &team->table->cursors[flow];
     const struct message *message = &arguments->messages[cursor->message];
     const struct turn turn = turn_of(team, arguments, flow);
-    const bool sends = is_send(arguments, flow);
+    const bool sends = is_send(arguments, flow), packs = layout_packs(layout, message->bytes);
     uint64_t label = 0;
     if (turn.peer == team->rank) {
         *slot = (char *)((uintptr_t)arguments->messages[message->partner].buffer + cursor->offset);
     } else if (sends ? has_credit(team, turn)
                      : label_from(team, turn, &label) &&
-                           (cursor->offset > 0 || check_label(team, turn.peer, label_of(message), label))) {
+                           ((cursor->offset > 0 && !packs) || check_label(team, turn.peer, label_of(message), label))) {
         const int sender = sends ? team->rank : turn.peer;
         *slot = (sends ? cursor->heap : team->context->heap) +
-                (layout_packs(layout, message->bytes) ? layout_packet_slot(layout, sender, turn.lane, turn.step)
-                                                      : layout_lane_slot(layout, sender, turn.lane, turn.step));
+                (packs ? layout_packet_slot(layout, sender, turn.lane, turn.step)
+                       : layout_lane_slot(layout, sender, turn.lane, turn.step));
     } else {
         return false;
     }
@@ -161,7 +162,7 @@ DEVICE void finish_near(const struct team *team, const struct messages_arguments
     const struct pieces pieces = layout_message(&arguments->context.layout, message->bytes);
     cursor->offset += (uint64_t)pieces.lanes * pieces.bytes;
     if (!is_send(arguments, flow)) {
-        scrub_lane(team, turn);
+        scrub_lane(team, cursor->heap, turn);
         if (cursor->offset < message->bytes || cursor->message + 1 < arguments->flows[flow].end)
             store_release(credit_at(team, cursor->heap, turn.lane), turn.step + 1); /* pairs with has_credit() */
     } else if (turn.peer != team->rank) {

@@ -67,7 +67,7 @@ DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments 
         if (team_any(team, !unpack_piece(team, call, span, turn.step)))
             return false;
         if (leads)
-            scrub_lane(team, turn);
+            scrub_lane(team, peer_heap, turn);
     }
     if (leads)
         *steps_of(team->context->state, sends, turn.peer, turn.lane) = turn.step + 1;
