@@ -81,7 +81,7 @@ static void describe_packets(const struct context *context, const struct work *w
         }
     }
     quick->aligned = ((uintptr_t)work->send | (uintptr_t)work->recv | route->slice) % GPU_PACKET_PAYLOAD == 0 &&
-                     route->skip == NOBODY && quick->whole == (1U << context->size) - 1 && !quick->averages &&
+                     route->skip == NOBODY && bytes_for(route, context->size - 1) == route->slice && !quick->averages &&
                      !context->trace.memory;
 
     /* A thread keeps its words from hop to hop, so it loads at the start and stores at the end. */
