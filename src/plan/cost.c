@@ -1,13 +1,22 @@
 /* The cost model's part for heaps and plans. */
 #include "plan/links.h"
 
-/* Packets take a ninth of the lanes' memory, or less where their flags would soon cost more time than a fence. */
+/* The sanitizers run on the CPU, and must see packets too. */
+#ifdef TUTTI_TEST_HOOKS
+enum { FEWEST_PACKET_LANES = 1 };
+#else
+enum { FEWEST_PACKET_LANES = 0 };
+#endif
+
+/* Packets take a ninth of the lanes' memory, or less where their flags would soon cost more time than a fence. Between
+ * cores a fence is free, and the link has no rate, so there are none. */
 static uint64_t wanted_packet_lanes(const struct domain *domain)
 {
     const struct link *link = &links[domain->link];
     const double rate = link->fabric_rate[0] > 0 ? link->fabric_rate[0] : link->port_rate;
     const uint64_t room = link->processor->lane_budget / 9 / domain->size / LANE_SLOTS / PACKET_SLOT;
-    return clamp((uint64_t)((link->flag_hop - link->packet_hop) * rate / MESSAGE_GRAIN), 1, greatest(room, 1));
+    return clamp((uint64_t)((link->flag_hop - link->packet_hop) * rate / MESSAGE_GRAIN), FEWEST_PACKET_LANES,
+                 greatest(room, 1));
 }
 
 static void lay_out(struct domain *domain)

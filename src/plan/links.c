@@ -16,7 +16,7 @@ static const struct processor cpu = {
     .small_slot = 32 * KIB,
     .packet_half = 512 * KIB,
     .staging_half = 1 * MIB,
-    .lane_budget = 18 * MIB,
+    .lane_budget = 16 * MIB,
     .far_half = 4 * MIB,
     .far_packet_rate = 8e3,
 };
