@@ -4,9 +4,37 @@
 
 #include "front.h"
 
-static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
-static tutti_plan **plans;
-static int plan_count;
+/* A run may wait for a rank whose thread is yet to load, so it counts as a user and does not hold the lock. */
+struct entry {
+    tutti_plan *plan;
+    int users;
+    bool loaded; /* which counts as one */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct entry *entries;
+static int entry_count;
+
+/* NULL unless it is loaded. One who unloads it takes over that use. */
+static tutti_plan *take(mscclAlgoHandle_t handle, bool unloads)
+{
+    pthread_mutex_lock(&lock);
+    tutti_plan *plan = handle >= 0 && handle < entry_count && entries[handle].loaded ? entries[handle].plan : NULL;
+    if (plan) {
+        entries[handle].users += !unloads;
+        entries[handle].loaded = !unloads;
+    }
+    pthread_mutex_unlock(&lock);
+    return plan;
+}
+
+static void let_go(mscclAlgoHandle_t handle)
+{
+    pthread_mutex_lock(&lock);
+    tutti_plan *unused = --entries[handle].users ? NULL : entries[handle].plan;
+    pthread_mutex_unlock(&lock);
+    tutti_plan_destroy(unused);
+}
 
 static ncclResult_t refuse_handle(const char *call, mscclAlgoHandle_t handle)
 {
@@ -23,9 +51,9 @@ ncclResult_t mscclLoadAlgo(const char *path, mscclAlgoHandle_t *handle, int rank
     if (result != ncclSuccess)
         return result;
     tutti_plan_query(plan, &info);
-    pthread_rwlock_wrlock(&lock);
-    tutti_plan **longer = reallocarray(plans, (size_t)plan_count + 1, sizeof *plans);
-    plans = longer ? longer : plans;
+    pthread_mutex_lock(&lock);
+    struct entry *longer = reallocarray(entries, (size_t)entry_count + 1, sizeof *entries);
+    entries = longer ? longer : entries;
     if (!longer)
         result = front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", __func__);
     else if (info.declined)
@@ -34,8 +62,8 @@ ncclResult_t mscclLoadAlgo(const char *path, mscclAlgoHandle_t *handle, int rank
         result = front_fail(TUTTI_ERROR_ARGUMENT, "%s: rank is %d, but %s is for %d ranks", __func__, rank, info.name,
                             info.ranks);
     else
-        plans[ *handle = plan_count++] = plan;
-    pthread_rwlock_unlock(&lock);
+        entries[ *handle = entry_count++] = (struct entry){plan, 1, true};
+    pthread_mutex_unlock(&lock);
     if (result != ncclSuccess)
         tutti_plan_destroy(plan);
     return result;
@@ -48,26 +76,21 @@ ncclResult_t mscclRunAlgo(const void *send, const size_t send_counts[], const si
                           hipStream_t stream)
 {
     (void)send_counts, (void)send_offsets, (void)recv_counts, (void)recv_offsets, (void)peer;
-    ncclResult_t result;
-    pthread_rwlock_rdlock(&lock);
-    if (handle < 0 || handle >= plan_count || !plans[handle])
-        result = refuse_handle(__func__, handle);
-    else
-        result = front_result(tutti_plan_run(front_comm(comm), plans[handle], send, recv, count, front_type(comm, type),
-                                             (tutti_op)op, root, stream));
-    pthread_rwlock_unlock(&lock);
-    return result;
+    const tutti_plan *plan = take(handle, false);
+    if (!plan)
+        return refuse_handle(__func__, handle);
+    const tutti_status status =
+        tutti_plan_run(front_comm(comm), plan, send, recv, count, front_type(comm, type), (tutti_op)op, root, stream);
+    let_go(handle);
+    return front_result(status);
 }
 FRONT_TWIN(mscclRunAlgo);
 
 ncclResult_t mscclUnloadAlgo(mscclAlgoHandle_t handle)
 {
-    pthread_rwlock_wrlock(&lock);
-    tutti_plan *plan = handle >= 0 && handle < plan_count ? plans[handle] : NULL;
-    if (plan)
-        plans[handle] = NULL;
-    pthread_rwlock_unlock(&lock);
-    tutti_plan_destroy(plan);
-    return plan ? ncclSuccess : refuse_handle(__func__, handle);
+    if (!take(handle, true))
+        return refuse_handle(__func__, handle);
+    let_go(handle);
+    return ncclSuccess;
 }
 FRONT_TWIN(mscclUnloadAlgo);

@@ -181,6 +181,25 @@ static void an_msccl_algorithm_loads_runs_and_unloads(struct job *job)
     CHECK_RESULT(mscclUnloadAlgo(handle), ncclInvalidArgument);
 }
 
+/* Rank 0 is then most likely waiting in its run. */
+static void a_thread_loads_while_another_runs(struct job *job)
+{
+    FILE *file = tmpfile();
+    CHECK(file);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
+    write_algorithm(file);
+    float *send = job_ramp(job, SMALL, job->rank), *recv = job_ramp(job, SMALL, -1);
+    nanosleep(&(struct timespec){.tv_nsec = job->rank * 100000000L}, NULL);
+    mscclAlgoHandle_t handle = -1;
+    CHECK_OK(mscclLoadAlgo(path, &handle, job->rank));
+    fclose(file);
+    CHECK_OK(mscclRunAlgo(send, NULL, NULL, recv, NULL, NULL, SMALL, ncclFloat, 0, 0, ncclSum, handle, job->comm,
+                          job->stream));
+    CHECK_RAMP(job, recv, SMALL, 1, 2);
+    CHECK_OK(mscclUnloadAlgo(handle));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -190,6 +209,7 @@ int main(int argc, char **argv)
         TEST(fnuz_is_right_in_every_kernel, 2),
         TEST(a_failure_leaves_fnuz_as_nan, 2),
         TEST(an_msccl_algorithm_loads_runs_and_unloads, 2),
+        TEST(a_thread_loads_while_another_runs, 2, .launch = THREADS),
         {0},
     };
     return job_main((const struct test *const[]){tests, NULL}, argc > 1 ? argv[1] : NULL);
