@@ -1,8 +1,12 @@
 #include "cli.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -62,6 +66,23 @@ void *cli_grow(void *items, size_t count, size_t *capacity, size_t size)
     if (!larger)
         cli_die(EXIT_FAILURE, "out of memory for %zu items of %zu bytes", *capacity, size);
     return larger;
+}
+
+void cli_write_file(const char *path, const char *text)
+{
+    struct stat old;
+    char real[PATH_MAX], draft[PATH_MAX + 16];
+    const bool replaces = realpath(path, real) && stat(real, &old) == 0 && S_ISREG(old.st_mode) && old.st_size;
+    snprintf(draft, sizeof draft, "%s.%d", replaces ? real : "", getpid());
+    FILE *file = replaces ? fopen(draft, "wxe") : fopen(path, "we");
+    if (file && fputs(text, file) != EOF && fclose(file) == 0 &&
+        (!replaces || (chmod(draft, old.st_mode) == 0 && rename(draft, real) == 0)))
+        return;
+    const int cause = errno;
+    if (file && replaces)
+        unlink(draft);
+    errno = cause;
+    cli_die(EXIT_FAILURE, "cannot write %s: %m", path);
 }
 
 void cli_flush(void)

@@ -35,6 +35,9 @@ void *cli_alloc(size_t count, size_t size);
 /* Returns the list, with room for one more after its `count` items. */
 void *cli_grow(void *items, size_t count, size_t *capacity, size_t size);
 
+/* Dies on failure, and a file that was there then stays as it was. */
+void cli_write_file(const char *path, const char *text);
+
 /* Dies if stdout has not taken all that was printed. */
 void cli_flush(void);
 

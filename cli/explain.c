@@ -8,6 +8,7 @@
 #include "cli.h"
 #include "flags.h"
 #include "json.h"
+#include "text.h"
 #include "tutti_topo.h"
 #include "words.h"
 
@@ -39,13 +40,6 @@ struct subject {
     tutti_collective collective;
     json_object *json;
 };
-
-static json_object *add_entry(json_object *array)
-{
-    json_object *entry = json_object_new_object();
-    json_object_array_add(array, entry);
-    return entry;
-}
 
 static const tutti_verdict *ask(const struct subject *subject, uint64_t bytes)
 {
@@ -84,7 +78,7 @@ static void tell_candidates(const struct subject *subject, uint64_t bytes)
     const tutti_candidate *candidate;
     for (int i = 0; (candidate = tutti_model_get_candidate(subject->model, i)); i++) {
         if (list) {
-            json_object *entry = add_entry(list);
+            json_object *entry = json_append(list, json_object_new_object());
             json_put_text(entry, "algorithm", candidate->algorithm);
             json_put(entry, "time_us", candidate->blocks ? json_object_new_double(candidate->microseconds) : NULL);
             json_put(entry, "blocks", candidate->blocks ? json_object_new_int(candidate->blocks) : NULL);
@@ -134,7 +128,7 @@ static void tell_ranges(const struct subject *subject)
         last = end_of_range(subject, first);
         const tutti_verdict *verdict = ask(subject, first);
         if (list) {
-            json_object *entry = add_entry(list);
+            json_object *entry = json_append(list, json_object_new_object());
             json_put(entry, "min_bytes", json_object_new_uint64(first));
             json_put(entry, "max_bytes", last == UINT64_MAX ? NULL : json_object_new_uint64(last));
             json_put_text(entry, "algorithm", verdict->winner < 0 ? NULL : name_winner(subject, verdict));
@@ -159,7 +153,7 @@ static void tell_settings(const struct subject *subject)
     for (int length; *lines; lines += length + (lines[length] != 0)) {
         length = (int)strcspn(lines, "\n");
         if (list)
-            json_object_array_add(list, json_object_new_string_len(lines, length));
+            json_append(list, json_text(words("%.*s", length, lines).text));
         else
             printf("  %.*s\n", length, lines);
     }
@@ -197,8 +191,9 @@ int explain_main(int argc, char **argv)
     sized ? tell_candidates(&subject, bytes) : tell_ranges(&subject);
     tell_settings(&subject);
     if (as_json)
-        puts(json_object_to_json_string_ext(subject.json, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_NOSLASHESCAPE));
+        puts(json_format(subject.json));
     json_object_put(subject.json);
     tutti_model_destroy(subject.model);
+    cli_flush();
     return EXIT_SUCCESS;
 }

@@ -1,7 +1,9 @@
 #include "json.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "cli.h"
 #include "text.h"
 
 json_object *json_put(json_object *object, const char *key, json_object *value)
@@ -42,6 +44,15 @@ const char *json_format(json_object *object)
 {
     return json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
                                                       JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
+void json_save(json_object *object, const char *path)
+{
+    char *line = NULL;
+    if (asprintf(&line, "%s\n", json_format(object)) < 0)
+        cli_die(EXIT_FAILURE, "out of memory for %s", path);
+    cli_write_file(path, line);
+    free(line);
 }
 
 const char *json_text_in(json_object *object, const char *key)

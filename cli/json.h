@@ -16,6 +16,9 @@ void json_put_number(json_object *object, const char *key, double value);
 /* Valid while the object is. */
 const char *json_format(json_object *object);
 
+/* As cli_write_file(). */
+void json_save(json_object *object, const char *path);
+
 /* A member as text, whatever its type, or ""; and as a number, or 0. */
 const char *json_text_in(json_object *object, const char *key);
 double json_number_in(json_object *object, const char *key);

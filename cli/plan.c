@@ -1,6 +1,5 @@
 /* tutti plan: proves and shows algorithms. It needs no hardware. */
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 
 #include "cli.h"
 #include "flags.h"
+#include "json.h"
 #include "words.h"
 
 enum { JSON = FLAG_LONG_ONLY, SVG, DOMAINS, ROOT, MAX_PLAN_RANKS = 1024 };
@@ -55,13 +55,13 @@ static tutti_status obtain(const char *name, const struct wishes *wishes, tutti_
 
 static void describe(json_object *entry, const tutti_plan_info *info)
 {
-    json_object_object_add(entry, "collective", json_object_new_string(tutti_collective_name(info->collective)));
-    json_object_object_add(entry, "ranks", json_object_new_int(info->ranks));
-    json_object_object_add(entry, "blocks", json_object_new_int(info->blocks));
-    json_object_object_add(entry, "steps", json_object_new_int(info->steps));
-    json_object_object_add(entry, "min_bytes", json_object_new_uint64(info->min_bytes));
-    json_object_object_add(entry, "max_bytes", json_object_new_uint64(info->max_bytes));
-    json_object_object_add(entry, "declined", info->declined ? json_object_new_string(info->declined) : NULL);
+    json_put_text(entry, "collective", tutti_collective_name(info->collective));
+    json_put(entry, "ranks", json_object_new_int(info->ranks));
+    json_put(entry, "blocks", json_object_new_int(info->blocks));
+    json_put(entry, "steps", json_object_new_int(info->steps));
+    json_put(entry, "min_bytes", json_object_new_uint64(info->min_bytes));
+    json_put(entry, "max_bytes", json_object_new_uint64(info->max_bytes));
+    json_put_text(entry, "declined", info->declined);
 }
 
 static int check(char **names, int count, const struct wishes *wishes)
@@ -73,14 +73,13 @@ static int check(char **names, int count, const struct wishes *wishes)
         tutti_plan *plan = NULL;
         tutti_plan_info info = TUTTI_PLAN_INFO_INIT;
         const bool correct = obtain(names[i], wishes, &plan) == TUTTI_OK && tutti_plan_query(plan, &info) == TUTTI_OK;
-        json_object *entry = json_object_new_object();
-        json_object_array_add(report, entry);
-        json_object_object_add(entry, "file", json_object_new_string(names[i]));
-        json_object_object_add(entry, "correct", json_object_new_boolean(correct));
+        json_object *entry = json_append(report, json_object_new_object());
+        json_put_text(entry, "file", names[i]);
+        json_put(entry, "correct", json_object_new_boolean(correct));
         if (correct)
             describe(entry, &info);
         else
-            json_object_object_add(entry, "error", json_object_new_string(tutti_last_error()));
+            json_put_text(entry, "error", tutti_last_error());
         if (!as_json && correct)
             printf("%s: correct: %s on %d ranks, %d steps in %d blocks%s%s\n", names[i],
                    tutti_collective_name(info.collective), info.ranks, info.steps, info.blocks,
@@ -91,8 +90,9 @@ static int check(char **names, int count, const struct wishes *wishes)
         tutti_plan_destroy(plan);
     }
     if (as_json)
-        puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_NOSLASHESCAPE));
+        puts(json_format(report));
     json_object_put(report);
+    cli_flush();
     return faulty ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -103,11 +103,11 @@ static int show(const char *name, const struct wishes *wishes)
     cli_require(obtain(name, wishes, &plan));
     cli_require(tutti_plan_write(plan, wishes->format, &text));
     tutti_plan_destroy(plan);
-    FILE *out = wishes->output ? fopen(wishes->output, "w") : stdout;
-    if (!out || fputs(text, out) == EOF || fflush(out) != 0)
-        cli_die(EXIT_FAILURE, "cannot write %s: %m", wishes->output ? wishes->output : "the plan");
     if (wishes->output)
-        fclose(out);
+        cli_write_file(wishes->output, text);
+    else
+        fputs(text, stdout);
+    cli_flush();
     free(text);
     return EXIT_SUCCESS;
 }

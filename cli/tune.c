@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <limits.h>
 #include <math.h>
 #include <spawn.h>
@@ -14,6 +13,7 @@
 
 #include "cli.h"
 #include "flags.h"
+#include "json.h"
 #include "machine.h"
 #include "words.h"
 
@@ -184,16 +184,13 @@ int tune_main(int argc, char **argv)
         tune(&tuning, optind < argc ? word_collective(argv[optind + i]) : (tutti_collective)i, i + 1, count);
     json_object_object_add(tuning.table, "choices", tuning.choices);
 
-    const char *text =
-        json_object_to_json_string_ext(tuning.table, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_NOSLASHESCAPE);
-    FILE *file = fopen(path, "w");
-    if (!file || fprintf(file, "%s\n", text) < 0 || fclose(file) != 0)
-        cli_die(EXIT_FAILURE, "cannot write %s: %m", path);
+    json_save(tuning.table, path);
     char whole[PATH_MAX];
     if (prints)
-        puts(text);
+        puts(json_format(tuning.table));
     else
         printf("Wrote %s. To use it, set TUTTI_TUNING_FILE=%s\n", path, realpath(path, whole) ? whole : path);
     json_object_put(tuning.table);
+    cli_flush();
     return EXIT_SUCCESS;
 }

@@ -208,6 +208,9 @@ static void refuse_conflicts(const struct options *options)
     if (options->cycles == 0 && (options->json || options->output_file || options->plot))
         cli_die(EXIT_USAGE,
                 "-N (--run_cycles) 0 never ends, and JSON and plots are written at the end: give a number of cycles");
+    const char *ending = options->plot ? strrchr(basename(options->plot), '.') : NULL;
+    if (ending && strcasecmp(ending, ".svg") != 0)
+        cli_die(EXIT_USAGE, "--plot writes SVG, so its file should not end in '%s'", ending);
     if (options->plot_from && !options->plot)
         cli_die(EXIT_USAGE, "--from only draws: name the picture with --plot");
     if (options->peer_path && access(options->peer_path, R_OK) != 0)

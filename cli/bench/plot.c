@@ -268,9 +268,9 @@ void plot_draw(json_object *results, const char *source, const char *svg_path)
             draw_series(&plot, measure, axis, library);
     }
     fputs("</svg>\n", plot.out);
-    FILE *file = fclose(plot.out) == 0 ? fopen(svg_path, "we") : NULL;
-    if (!file || fwrite(svg, 1, bytes, file) != bytes || fclose(file) != 0)
-        cli_die(EXIT_FAILURE, "--plot: cannot write '%s': %m", svg_path);
+    if (fclose(plot.out) != 0)
+        cli_die(EXIT_FAILURE, "out of memory for %s", svg_path);
+    cli_write_file(svg_path, svg);
     free(svg);
     free(plot.points);
 }

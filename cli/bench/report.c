@@ -131,7 +131,7 @@ void report_note(struct report *report, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     print(report, "# %s\n", text);
-    append(report, "notes", json_object_new_string(text));
+    append(report, "notes", json_text(text));
 }
 
 void report_library(struct report *report, const struct library *library, const char *path, double init_seconds,
@@ -305,27 +305,16 @@ static bool sum_up(const struct report *report)
     return right && fast;
 }
 
-static void finish_file(FILE *file, const char *json, const char *name)
-{
-    if (json)
-        fprintf(file, "%s\n", json);
-    bool failed = ferror(file);
-    if (fclose(file) != 0)
-        cli_die(EXIT_FAILURE, "cannot write to %s: %m", name);
-    if (failed)
-        cli_die(EXIT_FAILURE, "cannot write to %s", name);
-}
-
 bool report_close(struct report *report)
 {
     bool passed = sum_up(report);
-    const char *json = json_format(report->document);
-    finish_file(report->out, report->options->json ? json : NULL, "the standard output");
+    if (report->options->json)
+        fprintf(report->out, "%s\n", json_format(report->document));
+    if (ferror(report->out) | fclose(report->out))
+        cli_die(EXIT_FAILURE, "cannot write to the standard output: %m");
     if (report->file) {
-        /* EINVAL is a pipe or a terminal. */
-        if (ftruncate(fileno(report->file), 0) != 0 && errno != EINVAL)
-            cli_die(EXIT_FAILURE, "cannot write to %s: %m", report->options->output_file);
-        finish_file(report->file, json, report->options->output_file);
+        json_save(report->document, report->options->output_file);
+        fclose(report->file);
     }
     if (report->options->plot)
         plot_draw(report->document, "the results", report->options->plot);

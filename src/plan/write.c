@@ -1,7 +1,11 @@
 #include "plan/write.h"
 
 #include <inttypes.h>
+#include <locale.h>
 #include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
 
 #include "plan/order.h"
 #include "plan/read.h"
@@ -105,11 +109,18 @@ enum { LEFT = 130, TOP = 60, COLUMN = 56, ROW = 34, BOX_WIDTH = 30, BOX_HEIGHT =
 /* What is not plain ASCII might not be valid XML. */
 static void write_escaped(FILE *out, const char *text)
 {
-    for (; *text; text++)
-        if (*text == '<' || *text == '>' || *text == '&')
-            fprintf(out, "&#%d;", *text);
+    const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), before = uselocale(utf8);
+    for (size_t length; *text; text += length > 4 ? 1 : length) {
+        wchar_t letter;
+        length = mbrtowc(&letter, text, strnlen(text, 4), &(mbstate_t){0});
+        if (length > 4 || !iswprint(letter))
+            fputc('?', out);
         else
-            fputc(*text >= ' ' && *text <= '~' ? *text : '?', out);
+            fprintf(out, letter > '~' || strchr("<>&", letter) ? "&#%d;" : "%c", (int)letter);
+    }
+    uselocale(before);
+    if (utf8)
+        freelocale(utf8);
 }
 
 static const char *colour_of(const struct plan *plan, const struct plan_step *step)

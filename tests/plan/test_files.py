@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import writers
-from harness import CommandTest
+from harness import TUTTI, CommandTest
 from writers import msccl, mscclpp, step
 
 SAMPLES = Path(os.environ.get("TUTTI_DATA", Path(__file__).resolve().parents[3] / "shared/data"))
@@ -251,14 +251,31 @@ class FilesTest(CommandTest):
             errors = self.tutti("explain", "--ranks", 4, MSCCL_XML_FILES=self.write("a.xml", text)).stderr
             self.assertEqual("different orders" in errors, warns)
 
+    def test_json_is_utf8_whatever_a_file_holds_or_is_called(self):
+        latin = self.write(os.fsdecode(b"caf\xe9.xml"), writers.ring_all_reduce(2))
+        cut = self.write("cut.xml", writers.ring_all_reduce(2).replace('"allreduce"', f'"a{"é" * 30}"'))
+        reports = json.loads(self.tutti("plan", "check", "--json", latin, cut, status=1).stdout)
+        self.assertEqual([report["correct"] for report in reports], [True, False])
+        report = json.loads(self.tutti("explain", "--json", "-n", 2, "-b", 8, MSCCL_XML_FILES=latin).stdout)
+        self.assertEqual(report["winner"], "caf?.xml-staged")
+
+    def test_a_write_that_fails_is_an_error_and_keeps_the_old_file(self):
+        path = self.write("mine.json", "precious")
+        self.program = "sh"
+        script = 'trap "" XFSZ; ulimit -f 1; exec "$0" plan show ring --json -o mine.json'
+        self.assertIn("cannot write mine.json: File too large", self.tutti("-c", script, TUTTI, status=1).stderr)
+        self.assertEqual((path.read_text(), list(self.folder.iterdir())), ("precious", [path]))
+        for command in "explain", "plan check ring", "plan show ring":
+            self.assertIn("No space", self.tutti("-c", f'exec "$0" {command} >/dev/full', TUTTI, status=1).stderr)
+
     def test_show(self):
-        path = self.write("a<&.xml", writers.pair_all_reduce())
+        path = self.write("ключ<&.xml", writers.pair_all_reduce())
         text = self.tutti("plan", "show", path).stdout
         self.assertIn("the mesh is no plan", self.tutti("plan", "show", "mesh", "all_to_all", status=1).stderr)
         self.assertIn("rank 1, block 1\n  step 0   input[0] -> output[0]\n", text)
         self.assertIn("step 1   channel[0]@1 -> scratch[0]", text)
         picture = ElementTree.fromstring(self.tutti("plan", "show", "--svg", path).stdout)
-        self.assertIn("a<&.xml", "".join(picture.itertext()))
+        self.assertIn("ключ<&.xml", "".join(picture.itertext()))
         self.assertEqual(len(picture.findall("{*}g")), 8)
         self.assertEqual(len(picture.findall("{*}path")), 4)
         for source in (path, self.write("groups.json", mscclpp(writers.group_blocks))):
