@@ -1,13 +1,13 @@
 /* tutti tune: times each algorithm with `tutti bench`, and writes down the fastest. It starts no device itself. */
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
-#include <spawn.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,13 +61,11 @@ static json_object *run_self(const char *const *arguments)
     int ends[2], status = 0;
     if (!realpath("/proc/self/exe", self) || pipe2(ends, O_CLOEXEC) != 0)
         cli_die(EXIT_FAILURE, "cannot prepare to run `tutti %s`: %m", arguments[1]);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    pid_t child;
-    if ((errno = posix_spawn(&child, self, &actions, NULL, (char *const *)arguments, environ)) != 0)
+    const pid_t child = fork();
+    if (child == 0 && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0)
+        execv(self, (char *const *)arguments);
+    if (child <= 0)
         cli_die(EXIT_FAILURE, "cannot run `tutti %s`: %m", arguments[1]);
-    posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     json_object *report = json_object_from_fd(ends[0]);
     close(ends[0]);
@@ -99,19 +97,21 @@ static void measure(const struct tuning *tuning, tutti_collective collective, co
     json_object_put(report);
 }
 
-/* A size between two that were measured goes with the nearer. Those above them all are left to the cost model. */
+/* A size between two that were measured goes with the nearer. Those outside them all are left to the cost model. */
 static void add_rows(const struct tuning *tuning, tutti_collective collective,
                      const struct fastest fastest[MAX_SIZES + 1])
 {
+    uint64_t first = (uint64_t)(M_SQRT1_2 * (double)tuning->smallest);
     for (int i = 0; fastest[i].algorithm; i++) {
         if (fastest[i].algorithm == fastest[i + 1].algorithm)
             continue;
-        json_object *row = json_object_new_object();
-        json_object_object_add(row, "collective", json_object_new_string(tutti_collective_name(collective)));
-        json_object_object_add(row, "max_bytes",
-                               json_object_new_uint64((uint64_t)(M_SQRT2 * (double)(tuning->smallest << i))));
-        json_object_object_add(row, "algorithm", json_object_new_string(fastest[i].algorithm));
-        json_object_array_add(tuning->choices, row);
+        const uint64_t last = (uint64_t)(M_SQRT2 * (double)(tuning->smallest << i));
+        json_object *row = json_append(tuning->choices, json_object_new_object());
+        json_put_text(row, "collective", tutti_collective_name(collective));
+        json_put(row, "min_bytes", json_object_new_uint64(first));
+        json_put(row, "max_bytes", json_object_new_uint64(last));
+        json_put_text(row, "algorithm", fastest[i].algorithm);
+        first = last + 1;
     }
 }
 
@@ -128,13 +128,15 @@ static void tune(const struct tuning *tuning, tutti_collective collective, int n
     for (size_t i = 0; i < json_object_array_length(candidates); i++) {
         json_object *candidate = json_object_array_get_idx(candidates, i);
         const char *algorithm = json_object_get_string(member(candidate, "algorithm"));
-        /* In one domain, the plans on rails only repeat the mesh. */
-        if (member(candidate, "ruled_out") || strncmp(algorithm, "rail", 4) == 0 ||
+        /* Whatever has a time can be forced. In one domain, the plans on rails only repeat the mesh. */
+        if (!member(candidate, "time_us") || strncmp(algorithm, "rail", 4) == 0 ||
             (reduces && !tuning->any_order && strncmp(algorithm, "mesh", 4) != 0))
             continue;
         fprintf(stderr, "[%d/%d] %s: timing %s\n", number, count, name, algorithm);
         measure(tuning, collective, algorithm, fastest);
     }
+    if (!fastest[0].algorithm)
+        cli_die(EXIT_FAILURE, "no algorithm that a table can name ran %s, so no table is written", name);
     add_rows(tuning, collective, fastest);
     json_object_put(explained);
 }
@@ -171,8 +173,9 @@ int tune_main(int argc, char **argv)
     if (trial < 0 || close(trial) != 0 || (!existed && unlink(path) != 0))
         cli_die(EXIT_FAILURE, "cannot write %s: %m", path);
 
-    /* Plans from files are not ours to rank, and the log would get into the reports. */
+    /* Plans from files and the switch are not ours to rank, and the log would get into the reports. */
     cli_setenv("RCCL_MSCCL_ENABLE", "0");
+    cli_setenv("NCCL_NVLS_ENABLE", "0");
     cli_setenv("TUTTI_TUNING_FILE", "%s", "");
     cli_setenv("NCCL_DEBUG", "NONE");
     tuning.table = json_object_new_object();

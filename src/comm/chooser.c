@@ -283,7 +283,8 @@ static uint64_t hash_settings(const struct chooser *chooser)
         hash = hash_mix(hash, (uint64_t)chooser->algorithms[collective] << 32 | chooser->protocols[collective]);
     for (const struct tuning_row *row = chooser->table.rows; row && row < chooser->table.rows + chooser->table.count;
          row++)
-        hash = hash_mix(hash_mix(hash, row->max_bytes), (uint64_t)row->collective << 32 | (uint32_t)row->way);
+        hash = hash_mix(hash_mix(hash_mix(hash, row->min_bytes), row->max_bytes),
+                        (uint64_t)row->collective << 32 | (uint32_t)row->way);
     hash = hash_mix(hash, chooser->nvls ? chooser->nvls << 16 | chooser->nvls_allowed : 0);
     const char *plugin = setting_text(SETTING_TUNER_PLUGIN);
     for (const char *letter = plugin ? basename(plugin) : ""; *letter; letter++)

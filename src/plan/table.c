@@ -21,7 +21,8 @@ static void read_rows(struct document *d, struct tuning_table *table)
     for (; table->rows && table->count < count_items(d, choices); table->count++) {
         json_object *choice = get_item(d, choices, table->count, json_type_object);
         const unsigned ways = ways_named(get_text(d, choice, "algorithm"));
-        table->rows[table->count] = (struct tuning_row){get_number(d, choice, "max_bytes", 0, UINT64_MAX),
+        table->rows[table->count] = (struct tuning_row){get_number_or(d, choice, "min_bytes", UINT64_MAX, 0),
+                                                        get_number(d, choice, "max_bytes", 0, UINT64_MAX),
                                                         collective_named(get_text(d, choice, "collective")),
                                                         __builtin_popcount(ways) == 1 ? __builtin_ctz(ways) : -1};
     }
@@ -45,7 +46,8 @@ tutti_status table_read(const char *path, struct tuning_table *table)
 int table_find(const struct tuning_table *table, tutti_collective collective, uint64_t bytes)
 {
     for (size_t i = 0; i < table->count; i++)
-        if (table->rows[i].collective == (int)collective && bytes <= table->rows[i].max_bytes)
+        if (table->rows[i].collective == (int)collective && bytes >= table->rows[i].min_bytes &&
+            bytes <= table->rows[i].max_bytes)
             return table->rows[i].way;
     return -1;
 }

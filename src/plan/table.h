@@ -7,7 +7,7 @@
 enum { TUNING_VERSION = 1, HARDWARE_BYTES = 256 };
 
 struct tuning_row {
-    uint64_t max_bytes; /* of the larger buffer. The first row that a call fits is its own */
+    uint64_t min_bytes, max_bytes; /* of the larger buffer. The first row that a call fits is its own */
     int collective, way;
 };
 

@@ -168,7 +168,7 @@ class ChoiceTest(CommandTest):
             self.assertIn(f"as {algorithm}, on different numbers of blocks: NCCL_TUNER_PLUGIN", result.stderr)
 
     def test_tune_writes_a_table_that_the_library_follows(self):
-        result = self.tutti("tune", "reduce_scatter", "--ranks", 2, "-b", "1K", "-e", "4K", "-o", "table.json")
+        result = self.tutti("tune", "reduce_scatter", "--ranks", 2, "-e", "4K", "-o", "table.json", NCCL_ALGO="Ring")
         self.assertIn("timing mesh-oneshot-staged", result.stderr)
         self.assertNotIn("ring", result.stderr)
         self.assertIn("timing ring-staged", self.tutti("tune", "reduce", "-n", 2, "-e", "1K", "--any-order").stderr)
@@ -177,6 +177,9 @@ class ChoiceTest(CommandTest):
         report = self.explain("reduce_scatter", "-b", "1K", "--ranks", 2, TUTTI_TUNING_FILE=path)
         self.assertEqual(report["winner"], table["choices"][0]["algorithm"])
         self.assertIn("tuning table", report["reason"])
+        for size in "256", "16K":
+            report = self.explain("reduce_scatter", "-b", size, "--ranks", 2, TUTTI_TUNING_FILE=path)
+            self.assertNotIn("tuning table", report["reason"])
 
         rows = [
             ("all_gather", 2048, "bruck-staged"),
