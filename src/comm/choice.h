@@ -10,6 +10,8 @@
 
 enum { REMEMBERED_CHOICES = 32, MAX_LOADED_PLANS = 4096, CHOSEN_COLLECTIVES = TUTTI_ALL_TO_ALL + 1 };
 
+enum { TERMS_OF_CHOICE = 9 };
+
 enum reason { BY_MODEL, BY_SETTINGS, BY_TABLE, BY_TUNER, BY_FILE, BY_PROGRAM };
 
 enum nvls_wish { NVLS_OFF, NVLS_ON, NVLS_EMULATED };
@@ -28,6 +30,12 @@ struct loaded_plan {
     char way_names[2][PLAN_NAME_BYTES + 16];
 };
 
+/* A setting that all ranks must share, and a number that stands for its effect. */
+struct term_of_choice {
+    const char *setting;
+    uint64_t value;
+};
+
 struct chooser {
     struct domain domain;
     struct cluster cluster;
@@ -40,7 +48,8 @@ struct chooser {
     bool one_order, plans_first;
     enum nvls_wish nvls;
     uint16_t nvls_allowed; /* a bit for each collective */
-    uint64_t settings_hash, plans_hash;
+    struct term_of_choice terms[TERMS_OF_CHOICE];
+    uint64_t plans_hash;
 
     bool has_switch, forces_nvls; /* see nvls.h */
     struct way_range forced;
@@ -74,9 +83,14 @@ tutti_status chooser_read_settings(struct chooser *chooser, int ranks);
 tutti_status chooser_start(struct chooser *chooser, const struct device *device, uint64_t comm_hash);
 void chooser_close(struct chooser *chooser);
 
-/* Bits for the tuning table and the tuner plugin, if they are in use. The second drops those that `rank` lacks. */
-uint8_t chooser_advisers(const struct chooser *chooser);
-void chooser_keep_advisers(struct chooser *chooser, uint8_t advisers, int rank);
+/* Each is 0 unless it is in use. */
+struct advisers {
+    uint64_t table, tuner;
+};
+
+/* The second takes every rank's, and drops what any lacks. Every rank gets the same status. */
+struct advisers chooser_advisers(const struct chooser *chooser);
+tutti_status chooser_keep_advisers(struct chooser *chooser, const struct advisers *all);
 
 /* Gives the plan's place among the loaded ones. One that is there already is not added again. */
 tutti_status chooser_add_plan(struct chooser *chooser, const tutti_plan *plan, bool offered, int *place);

@@ -1,4 +1,5 @@
 /* What a chooser is made from: the settings, the plans and the table that they name, and the tuner plugin. */
+#include <assert.h>
 #include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -275,21 +276,29 @@ static void match_table(struct chooser *chooser, const struct device *device)
 
 /* ---- The whole ---- */
 
-static uint64_t hash_settings(const struct chooser *chooser)
+static void list_terms(struct chooser *chooser)
 {
-    uint64_t hash =
-        hash_mix(chooser->mesh_limit, chooser->mesh_is_off << 2 | chooser->one_order << 1 | chooser->plans_first);
-    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
-        hash = hash_mix(hash, (uint64_t)chooser->algorithms[collective] << 32 | chooser->protocols[collective]);
-    for (const struct tuning_row *row = chooser->table.rows; row && row < chooser->table.rows + chooser->table.count;
-         row++)
-        hash = hash_mix(hash_mix(hash_mix(hash, row->min_bytes), row->max_bytes),
-                        (uint64_t)row->collective << 32 | (uint32_t)row->way);
-    hash = hash_mix(hash, chooser->nvls ? chooser->nvls << 16 | chooser->nvls_allowed : 0);
+    uint64_t algorithms = chooser->nvls ? chooser->nvls_allowed : 0, protocols = 0, tuner = 0;
+    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
+        algorithms = hash_mix(algorithms, chooser->algorithms[collective]);
+        protocols = hash_mix(protocols, chooser->protocols[collective]);
+    }
     const char *plugin = setting_text(SETTING_TUNER_PLUGIN);
-    for (const char *letter = plugin ? basename(plugin) : ""; *letter; letter++)
-        hash = hash_mix(hash, (unsigned char)*letter);
-    return hash;
+    for (const char *letter = plugin && strcasecmp(plugin, "none") != 0 ? basename(plugin) : ""; *letter; letter++)
+        tuner = hash_mix(tuner, (unsigned char)*letter);
+    const struct term_of_choice terms[] = {
+        {"NCCL_NVLS_ENABLE", chooser->nvls},
+        {"NCCL_ALGO", algorithms},
+        {"NCCL_PROTO", protocols},
+        {"NCCL_TUNER_PLUGIN", tuner},
+        {"TUTTI_TUNING_FILE", setting_text(SETTING_TUNING_FILE) != NULL},
+        {"TUTTI_REPRODUCIBLE", chooser->one_order},
+        {"RCCL_MSCCL_FORCE_ENABLE", chooser->plans_first},
+        {"RCCL_MSCCLPP_ENABLE", chooser->mesh_is_off},
+        {"RCCL_MSCCLPP_THRESHOLD", chooser->mesh_limit},
+    };
+    static_assert(sizeof terms == sizeof chooser->terms, "each has its place");
+    memcpy(chooser->terms, terms, sizeof terms);
 }
 
 tutti_status chooser_read_settings(struct chooser *chooser, int ranks)
@@ -313,7 +322,7 @@ tutti_status chooser_read_settings(struct chooser *chooser, int ranks)
         status = read_folder(chooser, folder, ranks);
     if (status == TUTTI_OK && ranks > 1 && table)
         read_table(chooser, table, ranks);
-    chooser->settings_hash = hash_settings(chooser);
+    list_terms(chooser);
     return status;
 }
 
@@ -343,24 +352,34 @@ tutti_status chooser_start(struct chooser *chooser, const struct device *device,
     return TUTTI_OK;
 }
 
-enum { ADVISER_TABLE = 1, ADVISER_TUNER = 2 };
-
-uint8_t chooser_advisers(const struct chooser *chooser)
+struct advisers chooser_advisers(const struct chooser *chooser)
 {
-    return (chooser->table.count ? ADVISER_TABLE : 0) | (chooser->tuner ? ADVISER_TUNER : 0);
+    uint64_t hash = 0;
+    for (const struct tuning_row *row = chooser->table.rows; row && row < chooser->table.rows + chooser->table.count;
+         row++)
+        hash = hash_mix(hash_mix(hash_mix(hash, row->min_bytes), row->max_bytes),
+                        (uint64_t)row->collective << 32 | (uint32_t)row->way) |
+               1;
+    return (struct advisers){hash, chooser->tuner != NULL};
 }
 
-void chooser_keep_advisers(struct chooser *chooser, uint8_t advisers, int rank)
+tutti_status chooser_keep_advisers(struct chooser *chooser, const struct advisers *all)
 {
-    if (chooser->table.count && !(advisers & ADVISER_TABLE)) {
-        log_alert("Tutti ignores TUTTI_TUNING_FILE, as rank %d cannot use it and all must choose alike", rank);
-        drop_table(chooser);
+    for (int rank = 0; rank < chooser_ranks(chooser); rank++) {
+        if (chooser->table.count && !all[rank].table) {
+            log_alert("Tutti ignores TUTTI_TUNING_FILE, as rank %d cannot use it and all must choose alike", rank);
+            drop_table(chooser);
+        }
+        if (chooser->tuner && !all[rank].tuner) {
+            log_alert("Tutti ignores NCCL_TUNER_PLUGIN, as rank %d cannot use it and all must choose alike", rank);
+            tuner_close(chooser->tuner);
+            chooser->tuner = NULL;
+        }
     }
-    if (chooser->tuner && !(advisers & ADVISER_TUNER)) {
-        log_alert("Tutti ignores NCCL_TUNER_PLUGIN, as rank %d cannot use it and all must choose alike", rank);
-        tuner_close(chooser->tuner);
-        chooser->tuner = NULL;
-    }
+    for (int rank = 1; chooser->table.count && rank < chooser_ranks(chooser); rank++)
+        if (all[rank].table != all[0].table)
+            return fail(TUTTI_ERROR_MISMATCH, "rank %d and rank 0 have different tables in TUTTI_TUNING_FILE", rank);
+    return TUTTI_OK;
 }
 
 void chooser_close(struct chooser *chooser)

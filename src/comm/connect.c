@@ -19,7 +19,7 @@
 struct card {
     int32_t backend, reserved;
     int32_t min_blocks, max_blocks;
-    uint64_t settings_hash, plans_hash;
+    uint64_t terms[TERMS_OF_CHOICE], plans_hash;
 };
 
 /* What needs no peer. */
@@ -66,8 +66,9 @@ static tutti_status swap_cards(tutti_comm *comm, struct card *cards, struct dead
     struct card mine = {.backend = comm->device->backend->kind,
                         .min_blocks = comm->options.min_blocks,
                         .max_blocks = comm->options.max_blocks,
-                        .settings_hash = comm->chooser.settings_hash,
                         .plans_hash = comm->chooser.plans_hash};
+    for (int i = 0; i < TERMS_OF_CHOICE; i++)
+        mine.terms[i] = comm->chooser.terms[i].value;
     tutti_status status = control_all_gather(comm->control, &mine, sizeof mine, cards, deadline);
     for (int rank = 1; status == TUTTI_OK && rank < comm->size; rank++) {
         if (cards[rank].backend != cards[0].backend)
@@ -78,12 +79,10 @@ static tutti_status swap_cards(tutti_comm *comm, struct card *cards, struct dead
                 TUTTI_ERROR_MISMATCH,
                 "rank %d and rank 0 loaded different plans (see MSCCL_ALGO_DIR, MSCCL_XML_FILES and RCCL_MSCCL_ENABLE)",
                 rank);
-        else if (cards[rank].settings_hash != cards[0].settings_hash)
-            status =
-                fail(TUTTI_ERROR_MISMATCH,
-                     "rank %d and rank 0 differ in NCCL_ALGO or NCCL_PROTO, or in NCCL_NVLS_ENABLE, NCCL_TUNER_PLUGIN, "
-                     "TUTTI_TUNING_FILE, TUTTI_REPRODUCIBLE or one of RCCL_MSCCL*",
-                     rank);
+        for (int i = 0; status == TUTTI_OK && i < TERMS_OF_CHOICE; i++)
+            if (cards[rank].terms[i] != cards[0].terms[i])
+                status =
+                    fail(TUTTI_ERROR_MISMATCH, "rank %d and rank 0 differ in %s", rank, comm->chooser.terms[i].setting);
     }
     return status;
 }
@@ -189,13 +188,13 @@ static void log_domain(const tutti_comm *comm)
 /* A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on only some. */
 static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline)
 {
-    const uint8_t mine = chooser_advisers(&comm->chooser);
-    uint8_t *all = malloc(comm->size);
+    const struct advisers mine = chooser_advisers(&comm->chooser);
+    struct advisers *all = calloc(comm->size, sizeof *all);
     if (!all)
         return control_agree(comm->control, fail_system("rank %d cannot allocate its tables", comm->rank), deadline);
     tutti_status status = control_all_gather(comm->control, &mine, sizeof mine, all, deadline);
-    for (int rank = 0; status == TUTTI_OK && rank < comm->size; rank++)
-        chooser_keep_advisers(&comm->chooser, all[rank], rank);
+    if (status == TUTTI_OK)
+        status = chooser_keep_advisers(&comm->chooser, all);
     free(all);
     return status;
 }

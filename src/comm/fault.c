@@ -121,6 +121,10 @@ static tutti_status word_mismatch(const tutti_comm *comm, const struct fault *fa
                  "rank %d and rank %d ran %s, as %s, on different numbers of blocks: NCCL_TUNER_PLUGIN must answer the "
                  "same on every rank",
                  comm->rank, (int)fault->peer, name_call(fault, call), way_name(way));
+    else if (same_call && way >= FIRST_LOADED_WAY && way != NVLS_WAY &&
+             way == signature_field(fault->theirs, FIELD_VARIANT))
+        snprintf(cause, STATUS_TEXT_BYTES, "rank %d and rank %d ran %s, by different plans", comm->rank,
+                 (int)fault->peer, name_call(fault, call));
     else if (same_call)
         snprintf(cause, STATUS_TEXT_BYTES,
                  "rank %d ran %s, as %s, but rank %d as %s: all must force the same algorithm, and load the same plans",

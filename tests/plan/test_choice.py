@@ -127,7 +127,9 @@ class ChoiceTest(CommandTest):
     def test_ranks_that_differ_fail_at_init(self):
         (self.folder / "ring.xml").write_text(writers.ring_all_reduce(2))
         self.use_plain_drop_in()
-        for setting, cause in (("MSCCL_XML_FILES=ring.xml", "different plans"), ("NCCL_ALGO=Ring", "NCCL_ALGO")):
+        settings = "NCCL_ALGO=Ring", "NCCL_PROTO=LL", "TUTTI_REPRODUCIBLE=1", "RCCL_MSCCLPP_THRESHOLD=8"
+        named = [(setting, f"differ in {setting.partition('=')[0]}\n") for setting in settings]
+        for setting, cause in ("MSCCL_XML_FILES=ring.xml", "different plans"), *named:
             script = f'[ "$RANK" = 1 ] && export {setting}; LD_PRELOAD= exec "$0" bench'
             self.assertRegex(self.tutti("run", "-n", 2, "sh", "-c", script, TUTTI, status=1).stderr, f"rank 1.*{cause}")
 
@@ -157,6 +159,16 @@ class ChoiceTest(CommandTest):
         prelude = f'[ "$RANK" = 0 ] && export LD_LIBRARY_PATH="{PLUGINS}"'
         result = self.on_two_ranks(prelude, "-b", "1K", "-e", "1K", NCCL_TUNER_PLUGIN="v6")
         self.assertIn("ignores NCCL_TUNER_PLUGIN, as rank 1 cannot use it", result.stderr)
+
+    def test_a_table_that_one_rank_cannot_read_is_ignored_by_all_but_another_is_an_error(self):
+        row = {"collective": "all_reduce", "max_bytes": 2048, "algorithm": "mesh-twoshot-staged"}
+        table = {"tutti_tuning": 1, "ranks": 2, "hardware": self.explain("-n", 2)["hardware"], "choices": [row]}
+        (self.folder / "0.json").write_text(json.dumps(table))
+        self.use_plain_drop_in()
+        job = 'export TUTTI_TUNING_FILE="$RANK.json"', "-b", "1K", "-e", "1K"
+        self.assertIn("ignores TUTTI_TUNING_FILE, as rank 1 cannot use it", self.on_two_ranks(*job).stderr)
+        (self.folder / "1.json").write_text(json.dumps({**table, "choices": [{**row, "min_bytes": 8}]}))
+        self.assertIn("rank 1 and rank 0 have different tables", self.on_two_ranks(*job, status=1).stderr)
 
     @unittest.skipUnless(STAND_IN.is_dir(), "only a GPU's blocks vary, and this build has no stand-in for one")
     def test_a_plugin_that_gives_the_ranks_different_blocks_fails_the_call(self):
