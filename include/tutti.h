@@ -340,9 +340,9 @@ typedef struct tutti_choice {
 
 #define TUTTI_CHOICE_INIT {sizeof(tutti_choice), NULL, 0.0, 0, 0}
 
-/* How a call with this count would run on ordinary buffers, with rank 0 as its root. Local. */
+/* How such a call would run on ordinary buffers. It ignores `op` and `root` if the collective has none. Local. */
 TUTTI_API tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t count, tutti_type type,
-                                     tutti_choice *choice);
+                                     tutti_op op, int root, tutti_choice *choice);
 
 /* ---- Plans ----
  *

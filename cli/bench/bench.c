@@ -22,8 +22,9 @@ static int run_launched(void *options)
     return process_run(options, false);
 }
 
-/* A faulty file is refused once, before any rank starts. Returns the plan's ranks. */
-static int check_plan(const struct options *options)
+/* A faulty file is refused once, before any rank starts. Takes the plan's root unless there is one, and returns its
+ * ranks. */
+static int check_plan(struct options *options)
 {
     tutti_plan *plan = NULL;
     tutti_plan_info info = TUTTI_PLAN_INFO_INIT;
@@ -34,6 +35,8 @@ static int check_plan(const struct options *options)
     if (info.collective != options->collective->kind)
         cli_die(EXIT_USAGE, "%s is a plan for %s: name that collective", options->algorithm,
                 tutti_collective_name(info.collective));
+    if (!options->has_root)
+        options->root = info.root;
     tutti_plan_destroy(plan);
     return info.ranks;
 }

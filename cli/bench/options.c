@@ -31,7 +31,7 @@ static const struct flag flags[] = {
     {'f', "stepfactor", "N", "multiply by this instead"},
     {'d', "datatype", "TYPE", "[u]int8|32|64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all (float)"},
     {'o', "op", "OP", "sum, prod, max, min, avg, mulsum or all (sum)"},
-    {'r', "root", "RANK", "a rank, or all (0)"},
+    {'r', "root", "RANK", "a rank, or all (0, or that of -k's file)"},
     {'n', "iters", "N", "timed iterations (20)"},
     {'w', "warmup_iters", "N", "iterations before those (1)"},
     {TAPER, "taper", "SIZE", "above this size, time fewer calls, in proportion"},
@@ -161,7 +161,7 @@ static void read_flag(struct options *options, const struct flag *flag)
     case 'f':     options->step_factor = flag_integer(flag, 1, 1 << 20); break;
     case 'd':     options->type = read_type(flag); break;
     case 'o':     options->op = read_op(flag); break;
-    case 'r':     options->root = read_root(flag); break;
+    case 'r':     options->root = read_root(flag); options->has_root = true; break;
     case 'n':     options->iterations = flag_integer(flag, 1, MANY); break;
     case 'w':     options->warm_ups = flag_integer(flag, 0, MANY); break;
     case 'm':     options->aggregated = flag_integer(flag, 1, 65536); break;

@@ -18,6 +18,7 @@ enum registration { REGISTER_NOTHING, REGISTER_LOCAL, REGISTER_WINDOW };
 struct options {
     const struct collective *collective;
     int type, op, root;
+    bool has_root;
 
     bool has_min, has_max, has_step;
     size_t min_bytes, max_bytes, step_bytes;

@@ -161,7 +161,7 @@ static void run_size(struct worker *worker, struct problem problem, size_t bytes
     if (worker->report) {
         tutti_choice choice = TUTTI_CHOICE_INIT;
         cli_require(tutti_explain(worker->ranks[0].seats[OURS].comm, problem.collective->kind, problem.count,
-                                  problem.type, &choice));
+                                  problem.type, worker->ranks[0].seats[OURS].op, problem.root, &choice));
         row.problem = &problem;
         row.algorithm = choice.algorithm;
         report_row(worker->report, &row);

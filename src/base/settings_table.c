@@ -40,7 +40,7 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .accepted = "a list of choices",
             .help =
                 "The algorithms that may be used: `mesh`, `ring`, `tree`, `bruck` (or `PAT`), `pairwise`, `rail-ring`, "
-                "`rail-tree`, `rail-doubling`, or any name that `tutti explain` lists. `allreduce:tree` means "
+                "`rail-tree`, `rail-doubling`, or any built-in name that `tutti explain` lists. `allreduce:tree` means "
                 "`TUTTI_REPRODUCIBLE=1`, "
                 "and leaves the mesh in use. `NVLS` needs `NCCL_NVLS_ENABLE=1`. CollNetDirect, CollNetChain and "
                 "NVLSTree stand for none.",

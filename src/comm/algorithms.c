@@ -76,12 +76,19 @@ static tutti_status check_question(tutti_collective collective, size_t count, tu
     return check_struct("tutti_explain", "choice", choice, sizeof *choice);
 }
 
-tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t count, tutti_type type,
-                           tutti_choice *choice)
+tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t count, tutti_type type, tutti_op op,
+                           int root, tutti_choice *choice)
 {
     tutti_status status = check_question(collective, count, type, choice);
     if (status != TUTTI_OK || (status = comm_enter(comm, __func__)) != TUTTI_OK)
         return status;
+    root = collective_has_root(collective) ? root : 0;
+    if (root < 0 || root >= comm->size) {
+        status =
+            fail(TUTTI_ERROR_ARGUMENT, "%s: root is %d, but the ranks are 0 to %d", __func__, root, comm->size - 1);
+        comm_leave(comm);
+        return status;
+    }
     uint64_t bytes = collective == TUTTI_BARRIER ? 0 : count * tutti_type_size(type);
     bool as_messages = collective == TUTTI_ALL_TO_ALL_V || collective == TUTTI_SEND || collective == TUTTI_RECV;
     int messages = collective == TUTTI_ALL_TO_ALL_V ? 2 * comm->size : 1;
@@ -89,13 +96,13 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
     struct schedule schedule =
         as_messages ? cost_of_messages(domain, messages * (int)layout_message(&domain->layout, bytes).lanes,
                                        bytes * divide_up(messages, 2), bytes)
-                    : *chooser_pick(&comm->chooser, (struct question){collective, bytes, 0});
+                    : *chooser_pick(&comm->chooser, (struct question){collective, bytes, root});
     if (as_messages)
         schedule.microseconds += cost_of_network(domain, 1, bytes * divide_up(messages, 2));
     *choice = (tutti_choice){sizeof *choice, chooser_way_name(&comm->chooser, schedule.way), schedule.microseconds,
                              schedule.blocks, 0};
     if (!as_messages && schedule.way < FIRST_LOADED_WAY &&
-        nvls_takes(&(struct request){comm, collective, .type = type, .schedule = schedule}))
+        nvls_takes(&(struct request){comm, collective, .type = type, .op = op, .schedule = schedule}))
         choice->algorithm = way_name(NVLS_WAY);
     comm_leave(comm);
     return TUTTI_OK;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "comm/tuner.h"
+#include "plan/switched.h"
 
 const char *chooser_way_name(const struct chooser *chooser, int way)
 {
@@ -118,6 +119,26 @@ const char *chooser_objection(const struct chooser *chooser, struct question que
         (way >= FIRST_LOADED_WAY || (algorithms & MESH_WAYS)))
         return "its sums would not be reproducible";
     return way >= FIRST_LOADED_WAY ? object_to_loaded(chooser, question, way) : NULL;
+}
+
+const char *chooser_objection_to_switch(const struct chooser *chooser, tutti_collective collective,
+                                        const struct schedule *schedule)
+{
+    if (!chooser->has_switch)
+        return "it needs one domain of GPUs with multicast";
+    if (!switched_serves(collective))
+        return "it has no form for this collective";
+    if (chooser->forces_nvls)
+        return NULL;
+    if (schedule->reason > BY_SETTINGS || chooser->forced.end)
+        return "a plan, a tuner or a table has chosen";
+    if (!(chooser->nvls_allowed >> collective & 1))
+        return "NCCL_ALGO leaves it out";
+    if (!chooser->algorithms[collective])
+        return NULL;
+    if (chooser->one_order && collective_reduces(collective))
+        return "its sums would not be reproducible";
+    return way_is_staged(schedule->way) ? NULL : "packets are quicker at this size";
 }
 
 /* ---- All ways ---- */

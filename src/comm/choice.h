@@ -51,6 +51,7 @@ struct chooser {
     struct term_of_choice terms[TERMS_OF_CHOICE];
     uint64_t plans_hash;
 
+    bool is_model;                /* then it warns of files that it has no use for */
     bool has_switch, forces_nvls; /* see nvls.h */
     struct way_range forced;
     struct loaded_plan **loaded;
@@ -106,6 +107,11 @@ void chooser_forget(struct chooser *chooser);
 
 /* The same without the memory, and with `forced` for the program's wish. False if no way can serve the call. */
 bool chooser_decide(struct chooser *chooser, struct question question, struct way_range forced, struct schedule *best);
+
+/* Why the switch is not to take over a sum or a copy that has this schedule; or NULL. It takes those that the cost
+ * model would stage, unless it is named. Packets are quicker for the rest. */
+const char *chooser_objection_to_switch(const struct chooser *chooser, tutti_collective collective,
+                                        const struct schedule *schedule);
 
 /* Why the way cannot run the call; or NULL, with its schedule. */
 const char *chooser_try(struct chooser *chooser, struct question question, int way, struct schedule *schedule);

@@ -140,6 +140,15 @@ tutti_status chooser_add_plan(struct chooser *chooser, const tutti_plan *plan, b
     return status;
 }
 
+/* A job has communicators of many sizes, so there that is no cause for a warning. */
+static void pass_over(const struct chooser *chooser, const char *kind, const char *path, int own, int ranks)
+{
+    if (chooser->is_model)
+        log_alert("The %s %s is for %d ranks, not %d", kind, path, own, ranks);
+    else
+        log_info(LOG_TUNING, "The %s %s is for %d ranks, not %d", kind, path, own, ranks);
+}
+
 /* A faulty file fails the communicator. One that is sound but of no use here does not. */
 static tutti_status read_plan(struct chooser *chooser, const char *path, int ranks)
 {
@@ -148,7 +157,7 @@ static tutti_status read_plan(struct chooser *chooser, const char *path, int ran
     struct loaded_plan *entry = NULL;
     tutti_status status = plan_read_file(path, &plan);
     if (status == TUTTI_OK && plan.ranks != ranks)
-        log_info(LOG_TUNING, "MSCCL: %s is for %d ranks, not %d", path, plan.ranks, ranks);
+        pass_over(chooser, "plan", path, plan.ranks, ranks);
     else if (status == TUTTI_OK)
         status = plan_adopt(&plan, &checked);
     plan_clear(&plan);
@@ -219,7 +228,7 @@ static void read_table(struct chooser *chooser, const char *path, int ranks)
         log_alert("Tutti ignores TUTTI_TUNING_FILE: %s", tutti_last_error());
         drop_table(chooser);
     } else if (chooser->table.ranks != ranks) {
-        log_info(LOG_TUNING, "The tuning table %s is for %d ranks, not %d", path, chooser->table.ranks, ranks);
+        pass_over(chooser, "tuning table", path, chooser->table.ranks, ranks);
         chooser->table.count = 0;
     }
     const struct tuning_row *rows = chooser->table.rows;

@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "comm/comm.h"
 #include "comm/options.h"
+#include "device/multicast_object.h"
 #include "topo/topo.h"
 
 /* A host that no topology describes. */
@@ -59,24 +60,37 @@ static tutti_status look_at_machine(struct domain_wishes *wishes, struct device 
     return paths_foresee(*device, wishes->size, path);
 }
 
+/* Ranks that may share no memory reach each other as if each had a host of its own. */
+static bool keeps_ranks_apart(const struct device *device, struct domain_path path)
+{
+    return device && setting_integer(SETTING_SHM_DISABLE) && (!device->backend->streams || path.path == PATH_HOST);
+}
+
+/* A communicator would also try a sum. A machine that is not there has a switch if it has NVLink. */
+static bool would_have_switch(const struct chooser *chooser, struct device *device)
+{
+    if (chooser->nvls == NVLS_OFF || chooser->cluster.domains > 1 || chooser->domain.size == 1)
+        return false;
+    if (chooser->nvls == NVLS_EMULATED)
+        return true;
+    if (!device)
+        return chooser->domain.link == LINK_NVLINK;
+    const struct multicast_functions *multicast = device->backend->multicast;
+    return multicast && !multicast->obstacle(device) && chooser->domain.link != LINK_SHARED_GPU &&
+           chooser->domain.link != LINK_PINNED;
+}
+
 static void cite_settings(tutti_model *model)
 {
-    static const enum setting deciding[] = {SETTING_ALGO,
-                                            SETTING_PROTO,
-                                            SETTING_MIN_CTAS,
-                                            SETTING_MAX_CTAS,
-                                            SETTING_REPRODUCIBLE,
-                                            SETTING_TUNER_PLUGIN,
-                                            SETTING_TUNING_FILE,
-                                            SETTING_MSCCL_FILES,
-                                            SETTING_MSCCL_DIR,
-                                            SETTING_MSCCL_ENABLE,
-                                            SETTING_MSCCL_FORCE,
-                                            SETTING_MSCCLPP_ENABLE,
-                                            SETTING_MSCCLPP_THRESHOLD,
-                                            SETTING_P2P_DISABLE,
-                                            SETTING_P2P_LEVEL,
-                                            SETTING_TOPO_FILE};
+    static const enum setting deciding[] = {SETTING_ALGO,           SETTING_PROTO,
+                                            SETTING_MIN_CTAS,       SETTING_MAX_CTAS,
+                                            SETTING_REPRODUCIBLE,   SETTING_NVLS_ENABLE,
+                                            SETTING_TUNER_PLUGIN,   SETTING_TUNING_FILE,
+                                            SETTING_MSCCL_FILES,    SETTING_MSCCL_DIR,
+                                            SETTING_MSCCL_ENABLE,   SETTING_MSCCL_FORCE,
+                                            SETTING_MSCCLPP_ENABLE, SETTING_MSCCLPP_THRESHOLD,
+                                            SETTING_P2P_DISABLE,    SETTING_P2P_LEVEL,
+                                            SETTING_SHM_DISABLE,    SETTING_TOPO_FILE};
     for (size_t i = 0; i < sizeof deciding / sizeof *deciding; i++) {
         char line[512];
         const size_t used = strlen(model->settings);
@@ -100,6 +114,12 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
         status = place_ranks(model, topo, ranks, hosts ? hosts : 1, &wishes.size);
     if (status == TUTTI_OK && !topo && !hosts)
         status = look_at_machine(&wishes, &device, &path);
+    const bool apart = status == TUTTI_OK && ranks > 1 && keeps_ranks_apart(device, path);
+    if (apart) {
+        wishes.size = 1;
+        status = place_ranks(model, NULL, ranks, ranks, &wishes.size);
+    }
+    chooser->is_model = true;
     if (status == TUTTI_OK)
         status = chooser_read_settings(chooser, ranks);
     if (status != TUTTI_OK)
@@ -109,13 +129,15 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
     chooser->domain.uneven = path.uneven;
     chooser->domain.port_rate = path.port_rate;
     chooser->domain.adapter_rate = adapter_rate_of(topo);
+    chooser->domain.network = apart ? NETWORK_TCP : chooser->domain.network;
+    chooser->has_switch = would_have_switch(chooser, device);
     if ((status = chooser_start(chooser, device, 0)) != TUTTI_OK)
         return status;
     describe_hardware(&chooser->domain, device, model->hardware);
     cite_settings(model);
     model->verdict = (tutti_verdict){model->hardware, model->settings, .ranks = ranks,
                                      .domains = chooser->cluster.domains, .uniform = !chooser->domain.uneven};
-    model->candidates = calloc(loaded_ways(chooser->loaded_count).first, sizeof *model->candidates);
+    model->candidates = calloc(loaded_ways(chooser->loaded_count).first + 1, sizeof *model->candidates);
     return model->candidates ? TUTTI_OK : fail_system("cannot allocate a model");
 }
 
@@ -169,6 +191,19 @@ static const char *word_reason(const struct chooser *chooser, const struct sched
     return reasons[best->reason];
 }
 
+/* It has no model of its own, so its time is that of the way that it would replace. */
+static void weigh_switch(tutti_model *model, tutti_collective collective, const struct schedule *best)
+{
+    const char *ruled_out = chooser_objection_to_switch(&model->chooser, collective, best);
+    if (!ruled_out) {
+        model->verdict.winner = model->candidate_count;
+        model->verdict.reason =
+            "NCCL_NVLS_ENABLE gives it the sums and copies that would be staged, or that NCCL_ALGO leaves to it";
+    }
+    model->candidates[model->candidate_count++] = (tutti_candidate){
+        way_name(NVLS_WAY), ruled_out, ruled_out ? 0 : best->microseconds, ruled_out ? 0 : best->blocks};
+}
+
 tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective, uint64_t bytes,
                                  const tutti_verdict **verdict)
 {
@@ -194,6 +229,8 @@ tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective
         model->candidates[way] =
             (tutti_candidate){chooser_way_name(chooser, way), ruled_out, schedule.microseconds, schedule.blocks};
     }
+    if (found && chooser->nvls != NVLS_OFF)
+        weigh_switch(model, collective, &best);
     *verdict = &model->verdict;
     return TUTTI_OK;
 }

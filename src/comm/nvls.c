@@ -28,24 +28,13 @@ static const struct loaded_plan *plan_of(const struct request *request)
     return loaded && loaded->switched ? loaded : NULL;
 }
 
-/* Unless it is named, it takes the calls that the cost model would stage. Packets are quicker for the rest. */
 bool nvls_takes(const struct request *request)
 {
     const struct chooser *chooser = &request->comm->chooser;
-    const struct schedule *schedule = &request->schedule;
-    const tutti_collective collective = request->collective;
     if (!chooser->has_switch || request->comm->size == 1 || !switch_type(request))
         return false;
-    if (plan_of(request))
-        return true;
-    if (!switched_serves(collective) || request->plan)
-        return false;
-    if (chooser->forces_nvls)
-        return true;
-    if (schedule->reason > BY_SETTINGS || chooser->forced.end || !(chooser->nvls_allowed >> collective & 1))
-        return false;
-    return !chooser->algorithms[collective] ||
-           (way_is_staged(schedule->way) && !(chooser->one_order && collective_reduces(collective)));
+    return plan_of(request) ||
+           (!request->plan && !chooser_objection_to_switch(chooser, request->collective, &request->schedule));
 }
 
 static struct grid cut_into_pieces(const struct domain *domain, struct switched_arguments *arguments)

@@ -162,7 +162,7 @@ static void check_links(tutti_comm *comm, tutti_collective collective, uint64_t 
 {
     const int size = comm->size;
     tutti_choice choice = TUTTI_CHOICE_INIT;
-    CHECK_OK(tutti_explain(comm, collective, bytes, TUTTI_UINT8, &choice));
+    CHECK_OK(tutti_explain(comm, collective, bytes, TUTTI_UINT8, TUTTI_SUM, 0, &choice));
     rank_case("%s of %d ranks by %s", tutti_collective_name(collective), size, choice.algorithm);
     CHECK_CONTAINS(choice.algorithm, "mesh");
     uint64_t loads[MAX_QUICK_RANKS][MAX_QUICK_RANKS] = {0}, busiest = 0;

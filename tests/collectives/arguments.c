@@ -111,10 +111,11 @@ static void misuse_local_calls(struct team *team, tutti_comm *comm, char *a, cha
     tutti_comm *child;
     CHECK_NAMES(tutti_comm_set_algorithm(comm, "pigeon"), "pigeon");
     CHECK_NAMES(tutti_comm_set_algorithm(comm, NULL), "name");
-    CHECK_NAMES(tutti_explain(comm, (tutti_collective)99, 1, TUTTI_INT8, &choice), "collective");
-    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, (tutti_type)99, &choice), "type");
-    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, TUTTI_INT8, NULL), "choice");
-    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, TUTTI_INT8, &unsized_choice), "size");
+    CHECK_NAMES(tutti_explain(comm, (tutti_collective)99, 1, TUTTI_INT8, TUTTI_SUM, 0, &choice), "collective");
+    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, (tutti_type)99, TUTTI_SUM, 0, &choice), "type");
+    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, TUTTI_INT8, TUTTI_SUM, 0, NULL), "choice");
+    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, TUTTI_INT8, TUTTI_SUM, 0, &unsized_choice), "size");
+    CHECK_NAMES(tutti_explain(comm, TUTTI_REDUCE, 1, TUTTI_INT8, TUTTI_SUM, -1, &choice), "root");
     CHECK_NAMES(tutti_comm_query(comm, NULL), "info");
     CHECK_NAMES(tutti_comm_query(comm, &unsized_info), "size");
     CHECK_NAMES(tutti_register(comm, NULL, 16, &region), "memory");

@@ -346,7 +346,7 @@ static void report_difference(struct team *team, const struct call *call, const 
     ptrdiff_t base = in_send ? call->send - team->memory : recv;
 
     tutti_choice choice = TUTTI_CHOICE_INIT;
-    tutti_explain(team->comm, call->collective, call->count, call->type, &choice);
+    tutti_explain(team->comm, call->collective, call->count, call->type, call->op, call->root, &choice);
     const char *cause = team->comm && tutti_comm_status(team->comm) != TUTTI_OK ? tutti_last_error() : "no failure";
     rank_error("%td wrong elements from %s[%td] to [%td], of %zu; the first is 0x%" PRIx64 ", not 0x%" PRIx64
                " (guards are 0xa5..); explained as %s with %d blocks; the communicator reports: %s",

@@ -82,12 +82,12 @@ static void algorithms_are_named_in_any_letter_case(struct team *team)
 static void the_choice_follows_size_and_force(struct team *team)
 {
     tutti_choice small = TUTTI_CHOICE_INIT, large = TUTTI_CHOICE_INIT, forced = TUTTI_CHOICE_INIT;
-    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, 64, TUTTI_FLOAT32, &small));
-    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, 64 * MIB, TUTTI_FLOAT32, &large));
+    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, 64, TUTTI_FLOAT32, TUTTI_SUM, 0, &small));
+    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, 64 * MIB, TUTTI_FLOAT32, TUTTI_SUM, 0, &large));
     CHECK(strcmp(small.algorithm, large.algorithm) != 0);
     CHECK(0 < small.microseconds && small.microseconds < large.microseconds);
     CHECK_OK(tutti_comm_set_algorithm(team->comm, large.algorithm));
-    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, 64, TUTTI_FLOAT32, &forced));
+    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, 64, TUTTI_FLOAT32, TUTTI_SUM, 0, &forced));
     CHECK_CONTAINS(forced.algorithm, large.algorithm);
 }
 
@@ -97,7 +97,7 @@ static void blocks_stay_within_their_bounds(struct team *team)
     for (size_t count = 1; count < 1024 * MIB; count *= 4) {
         tutti_choice choice = TUTTI_CHOICE_INIT;
         rank_case("count %zu", count);
-        CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, count, TUTTI_FLOAT32, &choice));
+        CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, count, TUTTI_FLOAT32, TUTTI_SUM, 0, &choice));
         CHECK(choice.blocks >= (count >= MIB ? team->options.min_blocks : 1));
         CHECK(choice.blocks <= team_info(team).max_blocks);
     }

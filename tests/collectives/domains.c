@@ -14,7 +14,7 @@
 static const char *explained(struct team *team, tutti_collective collective, size_t count)
 {
     tutti_choice choice = TUTTI_CHOICE_INIT;
-    CHECK_OK(tutti_explain(team->comm, collective, count, TUTTI_FLOAT32, &choice));
+    CHECK_OK(tutti_explain(team->comm, collective, count, TUTTI_FLOAT32, TUTTI_SUM, 0, &choice));
     return choice.algorithm;
 }
 

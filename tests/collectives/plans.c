@@ -15,7 +15,7 @@ static struct call integer_call(tutti_collective collective, size_t count, const
 static const char *explained(struct team *team, size_t count)
 {
     tutti_choice choice = TUTTI_CHOICE_INIT;
-    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, count, TUTTI_INT32, &choice));
+    CHECK_OK(tutti_explain(team->comm, TUTTI_ALL_REDUCE, count, TUTTI_INT32, TUTTI_SUM, 0, &choice));
     return choice.algorithm;
 }
 
@@ -82,7 +82,7 @@ static void every_plan_runs_with_both_protocols(struct team *team)
         call_force(team, names[i / 2][i % 2]);
         for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
             tutti_choice choice = TUTTI_CHOICE_INIT;
-            CHECK_OK(tutti_explain(team->comm, collective, 1, TUTTI_INT32, &choice));
+            CHECK_OK(tutti_explain(team->comm, collective, 1, TUTTI_INT32, TUTTI_SUM, 0, &choice));
             for (size_t bytes = 300; algorithm_is_plan(choice.algorithm) && bytes < (i % 2 ? 4 * MIB : 64 * KIB);
                  bytes *= 100) {
                 struct call call = call_random(team, 4 * KIB);

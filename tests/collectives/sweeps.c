@@ -26,7 +26,7 @@ static tutti_choice explain(struct team *team, const struct call *call)
 {
     tutti_choice choice = TUTTI_CHOICE_INIT;
     CHECK_OK(tutti_comm_set_algorithm(team->comm, call->algorithm));
-    CHECK_OK(tutti_explain(team->comm, call->collective, call->count, call->type, &choice));
+    CHECK_OK(tutti_explain(team->comm, call->collective, call->count, call->type, call->op, call->root, &choice));
     return choice;
 }
 

@@ -9,7 +9,7 @@ static const tutti_collective served[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER
 static bool goes_through_switch(struct team *team, tutti_collective collective, size_t count, tutti_type type)
 {
     tutti_choice choice = TUTTI_CHOICE_INIT;
-    CHECK_OK(tutti_explain(team->comm, collective, count, type, &choice));
+    CHECK_OK(tutti_explain(team->comm, collective, count, type, TUTTI_SUM, 0, &choice));
     return strcmp(choice.algorithm, "nvls") == 0;
 }
 

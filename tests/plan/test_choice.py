@@ -46,6 +46,26 @@ class ChoiceTest(CommandTest):
         for size, algorithm in chosen.items():
             self.assertEqual([each for each in ranges if each["min_bytes"] <= size][-1]["algorithm"], algorithm)
 
+    def test_explain_agrees_with_a_job_on_the_switch_and_on_ranks_that_share_no_memory(self):
+        switch = {"NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1}
+        for variables, size, winner in (
+            (switch, "1M", "nvls"),
+            (switch, "256", "mesh"),
+            ({**switch, "NCCL_ALGO": "NVLS"}, "256", "nvls"),
+            ({"NCCL_NVLS_ENABLE": 1}, "1M", "mesh"),
+            ({"NCCL_SHM_DISABLE": 1}, "1K", "rail"),
+        ):
+            with self.subTest(variables):
+                report = self.explain("-n", 2, "-b", size, **variables)
+                job = self.tutti("bench", "--ranks", 2, *QUICK, "-b", size, "-e", size, "--json", **variables)
+                self.assertEqual(report["winner"], json.loads(job.stdout)["results"][0]["algorithm"])
+                self.assertRegex(report["winner"], f"^{winner}")
+                self.assertIn(f"{next(iter(variables))}=1 (environment)", report["settings"])
+
+    def test_explain_says_which_files_are_for_other_rank_counts(self):
+        (self.folder / "a.xml").write_text(writers.ring_all_reduce(3))
+        self.assertIn("a.xml is for 3 ranks, not 2", self.tutti("explain", "-n", 2, MSCCL_XML_FILES="a.xml").stderr)
+
     def test_settings_narrow_the_choice(self):
         cases = [
             ({"NCCL_ALGO": "Ring"}, "all_reduce", "ring"),

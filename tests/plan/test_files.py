@@ -100,8 +100,9 @@ class FilesTest(CommandTest):
             log = self.folder / "log"
             for root, used in ((2, True), (1, False)):
                 variables = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": log}
-                self.tutti("bench", collective, "-k", path, "-r", root, "-t", 3, *SIZES, **variables)
-                self.assertEqual("Algo chain.xml" in log.read_text(), used)
+                out = self.tutti("bench", collective, "-k", path, "-r", root, "-t", 3, *SIZES, **variables).stdout
+                self.assertEqual(("Algo chain.xml" in log.read_text(), "chain.xml-staged" in out), (used, used))
+            self.assertIn("chain.xml-staged", self.assert_runs(path, collective))
 
     def test_rails_between_unequal_domains_run_from_the_editable_form(self):
         for name, collective in (("rail-tree", "all_reduce"), ("rail-ring", "reduce_scatter"), ("ring", "all_gather")):
