@@ -352,9 +352,10 @@ static tutti_status check_results(struct checker *c)
 {
     struct plan *plan = c->plan;
     if (plan->collective == NO_COLLECTIVE)
-        return fail(TUTTI_ERROR_UNSUPPORTED,
-                    "%.400s: it has no deadlock or race, but its collective has no definition to prove it against",
-                    plan->path ? plan->path : plan->name);
+        return fail(
+            TUTTI_ERROR_UNSUPPORTED,
+            "%.400s: it has no deadlock or race, but its collective, \"%s\", has no definition to prove it against",
+            plan->path ? plan->path : plan->name, plan->unknown);
     if (plan->root == UNKNOWN_ROOT)
         plan->root = collective_has_root(plan->collective) ? find_root(c) : 0;
     for (int rank = 0; rank < plan->ranks; rank++) {

@@ -5,13 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
-/* json-c takes several hundred bytes for each. */
-enum { MAX_CONTAINERS = 1 << 21 };
+/* json-c takes several hundred bytes for each container, and some 70 for any other value. */
+enum { MAX_CONTAINERS = 1 << 21, MAX_COMMAS = 1 << 23 };
 
 /* json-c keeps no lines. But the nth bracket that opens in the text is the nth container of a walk through the tree. */
 struct brackets {
     const char *at, *end;
     uint32_t line;
+    const char *string; /* the latest, past its quote */
 };
 
 static void skip_past(struct brackets *b, const char *ending, bool escapes)
@@ -25,19 +26,22 @@ static void skip_past(struct brackets *b, const char *ending, bool escapes)
     b->line += *ending == '\n';
 }
 
-static bool next_bracket(struct brackets *b)
+/* Moves past the next of `marks` that is outside strings and comments, and returns it; or 0 at the end. */
+static char next_mark(struct brackets *b, const char *marks)
 {
     while (b->at < b->end) {
         const char c = *b->at++;
         b->line += c == '\n';
-        if (c == '{' || c == '[')
-            return true;
-        if (c == '"')
+        if (c == '"') {
+            b->string = b->at;
             skip_past(b, "\"", true);
-        else if (c == '/' && b->at < b->end)
+        } else if (c == '/' && b->at < b->end) {
             skip_past(b, *b->at++ == '*' ? "*/" : "\n", false);
+        } else if (c > ' ' && strchr(marks, c)) {
+            return c;
+        }
     }
-    return false;
+    return 0;
 }
 
 static void note_lines(json_object *value, struct brackets *brackets)
@@ -45,8 +49,8 @@ static void note_lines(json_object *value, struct brackets *brackets)
     const bool is_array = json_object_is_type(value, json_type_array);
     if (!is_array && !json_object_is_type(value, json_type_object))
         return;
-    next_bracket(brackets);
-    json_object_set_userdata(value, (void *)(uintptr_t)brackets->line, NULL);
+    next_mark(brackets, "{[");
+    json_object_set_userdata(value, (void *)((uintptr_t)(brackets->end - brackets->at) << 32 | brackets->line), NULL);
     for (size_t i = 0; is_array && i < json_object_array_length(value); i++)
         note_lines(json_object_array_get_idx(value, i), brackets);
     for (struct lh_entry *entry = is_array ? NULL : lh_table_head(json_object_get_object(value)); entry;
@@ -72,11 +76,13 @@ void document_parse(struct document *document, const char *text, size_t bytes)
     const size_t mark = byte_order_mark(text, bytes);
     text += mark;
     bytes -= mark;
-    struct brackets brackets = {text, text + bytes, 1};
-    for (uint32_t count = 0; next_bracket(&brackets);) {
-        if (++count > MAX_CONTAINERS) {
-            document->status = plan_fail(document->plan, brackets.line, "it is past the limit of %d objects and arrays",
-                                         MAX_CONTAINERS);
+    document->end = text + bytes;
+    struct brackets brackets = {text, text + bytes, 1, NULL};
+    for (uint32_t containers = 0, commas = 0, found; (found = next_mark(&brackets, "{[,"));) {
+        if (found == ',' ? ++commas > MAX_COMMAS : ++containers > MAX_CONTAINERS) {
+            document->status =
+                plan_fail(document->plan, brackets.line, "it is past the limit of %d %s",
+                          found == ',' ? MAX_COMMAS : MAX_CONTAINERS, found == ',' ? "values" : "objects and arrays");
             return;
         }
     }
@@ -86,8 +92,11 @@ void document_parse(struct document *document, const char *text, size_t bytes)
         return;
     }
     document->root = json_tokener_parse_ex(tokener, text, (int)bytes);
-    const enum json_tokener_error error = json_tokener_get_error(tokener);
+    enum json_tokener_error error = json_tokener_get_error(tokener);
     const size_t end = least(json_tokener_get_parse_end(tokener), bytes);
+    /* A comment on the last line ends only with that line. */
+    if (error == json_tokener_continue && (document->root = json_tokener_parse_ex(tokener, "\n", 1)))
+        error = json_tokener_success;
     json_tokener_free(tokener);
     const char *cause = error == json_tokener_continue                           ? "it ends too early"
                         : error != json_tokener_success                          ? json_tokener_error_desc(error)
@@ -97,7 +106,7 @@ void document_parse(struct document *document, const char *text, size_t bytes)
     if (cause)
         document->status = plan_fail(document->plan, line_at(text, end), "bad JSON: %s", cause);
     else
-        note_lines(document->root, &(struct brackets){text, text + bytes, 1});
+        note_lines(document->root, &(struct brackets){text, text + bytes, 1, NULL});
 }
 
 uint32_t line_of(json_object *container)
@@ -105,7 +114,21 @@ uint32_t line_of(json_object *container)
     return (uint32_t)(uintptr_t)json_object_get_userdata(container);
 }
 
-void document_fail(struct document *document, json_object *container, const char *format, ...)
+static uint32_t line_of_key(const struct document *document, json_object *object, const char *key)
+{
+    const size_t left = (uintptr_t)json_object_get_userdata(object) >> 32, length = strlen(key);
+    struct brackets b = {document->end - left, document->end, line_of(object), NULL};
+    for (int depth = 1, found; depth && (found = next_mark(&b, "{[:]}"));) {
+        if (found != ':')
+            depth += found == '{' || found == '[' ? 1 : -1;
+        else if (depth == 1 && b.string && (size_t)(b.at - b.string) > length && memcmp(b.string, key, length) == 0 &&
+                 b.string[length] == '"')
+            return b.line;
+    }
+    return line_of(object);
+}
+
+void document_fail_at(struct document *document, json_object *container, const char *key, const char *format, ...)
 {
     if (document->status != TUTTI_OK)
         return;
@@ -114,7 +137,8 @@ void document_fail(struct document *document, json_object *container, const char
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    document->status = plan_fail(document->plan, line_of(container), "%s", cause);
+    document->status =
+        plan_fail(document->plan, key ? line_of_key(document, container, key) : line_of(container), "%s", cause);
 }
 
 bool has_key(json_object *object, const char *key)
@@ -128,8 +152,8 @@ json_object *get_value(struct document *document, json_object *object, const cha
     if (!json_object_object_get_ex(object, key, &value))
         document_fail(document, object, "\"%s\" is missing", key);
     else if (!json_object_is_type(value, type))
-        document_fail(document, object, "\"%s\" has the type %s, not %s", key,
-                      json_type_to_name(json_object_get_type(value)), json_type_to_name(type));
+        document_fail_at(document, object, key, "\"%s\" has the type %s, not %s", key,
+                         json_type_to_name(json_object_get_type(value)), json_type_to_name(type));
     return document->status == TUTTI_OK ? value : NULL;
 }
 
@@ -144,8 +168,8 @@ uint64_t get_number(struct document *document, json_object *object, const char *
     json_object *value = get_value(document, object, key, json_type_int);
     const uint64_t number = json_object_get_uint64(value);
     if (value && (json_object_get_int64(value) < 0 || number < low || number > high))
-        document_fail(document, object, "\"%s\" is %s; it must be from %" PRIu64 " to %" PRIu64, key,
-                      json_object_get_string(value), low, high);
+        document_fail_at(document, object, key, "\"%s\" is %s; it must be from %" PRIu64 " to %" PRIu64, key,
+                         json_object_get_string(value), low, high);
     return document->status == TUTTI_OK ? number : low;
 }
 

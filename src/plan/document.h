@@ -10,6 +10,7 @@
 struct document {
     const struct plan *plan; /* names the file */
     json_object *root;       /* an object; the caller puts it */
+    const char *end;         /* of the text, which must outlast the reading */
     tutti_status status;
 };
 
@@ -21,8 +22,10 @@ void document_parse(struct document *document, const char *text, size_t bytes);
 /* Where an object or an array begins. */
 uint32_t line_of(json_object *container);
 
-__attribute__((cold, format(printf, 3, 4))) void document_fail(struct document *document, json_object *container,
-                                                               const char *format, ...);
+/* At the line of the object's key, or without one, of the container. */
+__attribute__((cold, format(printf, 4, 5))) void document_fail_at(struct document *document, json_object *container,
+                                                                  const char *key, const char *format, ...);
+#define document_fail(document, container, ...) document_fail_at(document, container, NULL, __VA_ARGS__)
 
 bool has_key(json_object *object, const char *key);
 

@@ -10,6 +10,8 @@
 #include "plan/read.h"
 #include "plan/write.h"
 
+#define AS_WORD(constant, name) " " name
+
 tutti_status plan_adopt(struct plan *plan, tutti_plan **handle)
 {
     tutti_plan *made = calloc(1, sizeof *made);
@@ -66,7 +68,8 @@ tutti_status tutti_plan_generate(const char *algorithm, tutti_collective collect
     while (recipe.generator < GENERATOR_COUNT && strcasecmp(algorithm, generator_name(recipe.generator)) != 0)
         recipe.generator++;
     if (recipe.generator == GENERATOR_COUNT)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: there is no built-in plan named '%.200s'", __func__, algorithm);
+        return fail(TUTTI_ERROR_ARGUMENT,
+                    "there is no built-in plan named '%.200s'; there are" FOR_EACH_GENERATOR(AS_WORD), algorithm);
     if (!tutti_collective_name(collective) || !generator_serves(recipe.generator, collective))
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s has no form for that collective",
                     mesh ? "the mesh is no plan, and rail-ring, which shows its steps,"

@@ -159,7 +159,7 @@ tutti_status plan_fail(const struct plan *plan, uint32_t line, const char *forma
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    if (line)
-        snprintf(at, sizeof at, ":%u", line);
+    if (line || plan->line)
+        snprintf(at, sizeof at, ":%u", line ? line : plan->line);
     return fail(TUTTI_ERROR_USAGE, "%.400s%s: %s", plan->path ? plan->path : plan->name, at, cause);
 }

@@ -52,8 +52,10 @@ enum { NO_COLLECTIVE = -1, UNKNOWN_ROOT = -1 };
 
 struct plan {
     char name[PLAN_NAME_BYTES];
-    char *path;     /* for messages, or NULL */
-    int collective; /* a tutti_collective, or NO_COLLECTIVE for a file whose own has no definition */
+    char *path;       /* for messages, or NULL */
+    int collective;   /* a tutti_collective, or NO_COLLECTIVE for a file whose own has no definition */
+    char unknown[44]; /* then its name */
+    uint32_t line;    /* of its file's heading, for faults of the whole */
     int ranks, root;
     uint32_t chunks;   /* in a call's count; a buffer with a slice for each rank has `ranks` times as many */
     uint32_t scratch;  /* chunks */

@@ -23,10 +23,19 @@ int collective_named(const char *name)
     return NO_COLLECTIVE;
 }
 
+void plan_name_collective(struct plan *plan, const char *name)
+{
+    if ((plan->collective = collective_named(name)) == NO_COLLECTIVE)
+        snprintf(plan->unknown, sizeof plan->unknown, "%s", name);
+}
+
 static tutti_status read_json(const char *text, size_t bytes, struct plan *plan)
 {
     struct document document = {.plan = plan};
     document_parse(&document, text, bytes);
+    plan->line = line_of(document.root);
+    if (!has_key(document.root, "tutti_plan") && !has_key(document.root, "gpus"))
+        document_fail(&document, document.root, "it is no plan: it has neither \"tutti_plan\" nor MSCCL++'s \"gpus\"");
     if (document.status == TUTTI_OK)
         (has_key(document.root, "tutti_plan") ? read_own_form : read_mscclpp)(&document, plan);
     json_object_put(document.root);

@@ -22,5 +22,6 @@ void read_own_form(struct document *document, struct plan *plan);
 
 /* Letter case and underscores aside. NO_COLLECTIVE for any other word. */
 int collective_named(const char *name);
+void plan_name_collective(struct plan *plan, const char *name);
 
 #endif

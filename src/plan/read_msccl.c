@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/xml_text.h"
 #include "plan/read.h"
 
 /* The messages that one of NCCL's connections holds. */
@@ -83,7 +84,8 @@ static void read_algo(struct reader *r)
 {
     struct plan *plan = r->plan;
     const char *collective = text(r, "coll"), *protocol = text(r, "proto");
-    plan->collective = collective_named(collective);
+    plan->line = line(r);
+    plan_name_collective(plan, collective);
     if (plan->collective == NO_COLLECTIVE && strcmp(collective, "custom") != 0 && strcmp(collective, "send") != 0 &&
         strcmp(collective, "recv") != 0 && strcmp(collective, "alltoallv") != 0)
         REFUSE(r, "coll=\"%.40s\" is no collective", collective);
@@ -242,11 +244,15 @@ static tutti_status parse(struct reader *r, const char *xml, size_t bytes)
     XML_SetUserData(r->parser, r);
     XML_SetElementHandler(r->parser, open_element, close_element);
     XML_SetStartDoctypeDeclHandler(r->parser, refuse_subset);
-    if (XML_Parse(r->parser, xml, (int)bytes, XML_TRUE) != XML_STATUS_OK) {
+    char *copy = XML_GetBuffer(r->parser, (int)bytes);
+    if (!copy)
+        return fail_system("cannot allocate the memory to read %s", r->plan->name);
+    xml_blank_comments(memcpy(copy, xml, bytes), bytes);
+    if (XML_ParseBuffer(r->parser, (int)bytes, XML_TRUE) != XML_STATUS_OK) {
         const enum XML_Error error = XML_GetErrorCode(r->parser);
         const bool cut = r->depth && (error == XML_ERROR_NO_ELEMENTS || error == XML_ERROR_UNCLOSED_TOKEN);
-        REFUSE(r, "bad XML: %s%s", cut ? "it ends too early" : XML_ErrorString(error),
-               r->element ? "" : "; nor is it JSON in UTF-8");
+        REFUSE(r, "bad XML: %s, at column %lu%s", cut ? "it ends too early" : XML_ErrorString(error),
+               XML_GetCurrentColumnNumber(r->parser) + 1, r->element ? "" : "; nor is it JSON in UTF-8");
     }
     for (int rank = 0; rank < r->plan->ranks; rank++)
         if (!r->seen[rank])

@@ -421,6 +421,10 @@ static void read_channels(struct reader *r, json_object *entries)
 static void read_chunk_counts(struct reader *r, json_object *gpu)
 {
     struct plan *plan = r->plan;
+    if (has_key(gpu, "inputChunks"))
+        document_fail_at(r->document, gpu, "inputChunks",
+                         "it has the layout of msccl-tools, which MSCCL++ no longer reads either: write it again with "
+                         "mscclpp.language");
     const uint64_t most = PLAN_MAX_CHUNKS / r->fineness;
     const uint64_t inputs = get_number(r->document, gpu, "input_chunks", 0, most) * r->fineness;
     const uint64_t outputs = get_number(r->document, gpu, "output_chunks", 0, most) * r->fineness;
@@ -460,7 +464,7 @@ static void read_gpu(struct reader *r, json_object *gpu)
 void read_mscclpp(struct document *document, struct plan *plan)
 {
     json_object *root = document->root, *gpus = get_value(document, root, "gpus", json_type_array);
-    plan->collective = collective_named(get_text(document, root, "collective"));
+    plan_name_collective(plan, get_text(document, root, "collective"));
     plan->packets = strcmp(get_text(document, root, "protocol"), "LL") == 0;
     plan->in_place = json_object_get_boolean(get_value(document, root, "inplace", json_type_boolean));
     plan->out_of_place = !plan->in_place;

@@ -14,8 +14,8 @@ static void allow_keys(struct document *d, json_object *object, const char *keys
         char word[32];
         snprintf(word, sizeof word, " %s ", (const char *)lh_entry_k(entry));
         if (!strstr(keys, word))
-            document_fail(d, object, "\"%.40s\" is unknown; the keys here are:%s", (const char *)lh_entry_k(entry),
-                          keys);
+            document_fail_at(d, object, lh_entry_k(entry), "\"%.40s\" is unknown; the keys here are:%s",
+                             (const char *)lh_entry_k(entry), keys);
     }
 }
 
@@ -84,14 +84,14 @@ void read_own_form(struct document *d, struct plan *plan)
     json_object *root = d->root;
     const uint64_t version = get_number(d, root, "tutti_plan", 1, INT32_MAX);
     if (version > PLAN_FORM_VERSION)
-        document_fail(d, root, "it has version %d of the form, and this release reads up to %d", (int)version,
-                      PLAN_FORM_VERSION);
+        document_fail_at(d, root, "tutti_plan", "it has version %d of the form, and this release reads up to %d",
+                         (int)version, PLAN_FORM_VERSION);
     allow_keys(d, root,
                " tutti_plan collective ranks root chunks scratch slots in_place out_of_place packets needs_switch "
                "min_bytes max_bytes blocks comment ");
     const char *collective = get_text(d, root, "collective");
     if ((plan->collective = collective_named(collective)) == NO_COLLECTIVE)
-        document_fail(d, root, "\"%.40s\" is no collective that a plan can serve", collective);
+        document_fail_at(d, root, "collective", "\"%.40s\" is no collective that a plan can serve", collective);
     plan->ranks = (int)get_number(d, root, "ranks", 1, PLAN_MAX_RANKS);
     if (has_key(root, "root") && collective_has_root(plan->collective))
         plan->root = (int)get_number(d, root, "root", 0, plan->ranks - 1);

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/status.h"
+#include "base/xml_text.h"
 
 enum { MAX_MIB = 4, MAX_ELEMENTS = 16384, MAX_EACH = 1024, MAX_DEPTH = 64, MAX_ATTRIBUTES = 32, MAX_VALUE = 4096 };
 
@@ -215,7 +216,10 @@ static void parse(struct reader *reader, FILE *file)
         refuse(reader, 1, "the file is empty");
     } else if (length > LIMIT) {
         reader->status = fail(TUTTI_ERROR_ARGUMENT, "%s: larger than the limit of %d MiB", reader->path, MAX_MIB);
-    } else if (XML_ParseBuffer(reader->parser, (int)length, XML_TRUE) != XML_STATUS_OK) {
+    } else {
+        xml_blank_comments(text, length);
+        if (XML_ParseBuffer(reader->parser, (int)length, XML_TRUE) == XML_STATUS_OK)
+            return;
         enum XML_Error error = XML_GetErrorCode(reader->parser);
         if (reader->depth && !reader->skipped_depth &&
             (error == XML_ERROR_TAG_MISMATCH || error == XML_ERROR_NO_ELEMENTS))
