@@ -7,6 +7,7 @@
 
 #include "base/settings.h"
 #include "plan/generate.h"
+#include "plan/lower.h"
 #include "plan/read.h"
 #include "plan/write.h"
 
@@ -38,6 +39,8 @@ tutti_status tutti_plan_load(const char *path, tutti_plan **plan)
     tutti_status status = plan_read_file(path, &read);
     if (status == TUTTI_OK)
         status = plan_adopt(&read, plan);
+    if (status == TUTTI_OK && !(*plan)->declined)
+        (*plan)->declined = plan_obstacle(&(*plan)->plan, &(*plan)->graph);
     plan_clear(&read);
     return status;
 }

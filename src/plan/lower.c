@@ -4,6 +4,7 @@
  * rank waits for anything but an earlier step. */
 #include "plan/lower.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +26,7 @@ struct lowering {
     const struct flow_graph *graph;
     struct node *nodes;
     uint32_t *steps, step_count; /* the values that get a step */
+    const char *obstacle;
 };
 
 static uint32_t source_of(const struct lowering *l, uint32_t value, uint32_t i)
@@ -216,15 +218,18 @@ static tutti_status verify(struct plan *direct)
     return status;
 }
 
+static_assert(MAX_CHANNELS == 4096 && MAX_TERMS == 146, "the obstacles name them");
+
 static tutti_status build(struct lowering *l, uint32_t most_blocks, uint8_t *used, struct plan *direct)
 {
     struct outline *outline = &direct->outline;
     mark_outputs(l);
     trace(l);
     for (uint32_t blocks = most_blocks; !outline->channels; blocks = outline->blocks / 2) {
-        if (!blocks)
-            return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: a rank sends or receives more than %d chunks",
-                        direct->name, MAX_CHANNELS);
+        if (!blocks) {
+            l->obstacle = "a rank sends or receives more than 4096 chunks";
+            return TUTTI_OK;
+        }
         outline->blocks = deal_families(l, blocks);
         outline->channels = assign_channels(l, outline->blocks, used);
     }
@@ -242,16 +247,12 @@ static tutti_status build(struct lowering *l, uint32_t most_blocks, uint8_t *use
     tutti_status status = plan_finish(direct);
     for (uint32_t i = 0; status == TUTTI_OK && i < direct->step_count; i++)
         if (direct->steps[i].sources + direct->steps[i].targets > MAX_TERMS)
-            status =
-                fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: one of its steps has more than %d sources and targets",
-                     direct->name, MAX_TERMS);
-    if (status == TUTTI_OK)
-        plan_measure(direct, 0, direct->ranks, outline);
-    return status == TUTTI_OK ? verify(direct) : status;
+            l->obstacle = "one of its steps has more than 146 sources and targets";
+    return status;
 }
 
-tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph, uint32_t most_blocks,
-                        struct plan *direct)
+static tutti_status lower(const struct plan *plan, const struct flow_graph *graph, uint32_t most_blocks,
+                          struct plan *direct, const char **obstacle)
 {
     *direct = (struct plan){.collective = plan->collective,
                             .ranks = plan->ranks,
@@ -266,14 +267,39 @@ tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph,
                             .max_bytes = plan->max_bytes,
                             .outline = {.chunks = plan->chunks, .depth = 1, .width = 1, .spreads = true}};
     memcpy(direct->name, plan->name, sizeof plan->name);
-    struct lowering l = {plan, graph, calloc(graph->count, sizeof *l.nodes), calloc(graph->count, sizeof *l.steps), 0};
+    struct lowering l = {plan, graph, calloc(graph->count, sizeof *l.nodes), calloc(graph->count, sizeof *l.steps),
+                         0,    NULL};
     uint8_t *used = malloc((size_t)MAX_CHANNELS * plan->ranks);
     tutti_status status = l.nodes && l.steps && used ? build(&l, most_blocks, used, direct)
                                                      : fail_system("cannot allocate the memory to load %s", plan->name);
     free(l.nodes);
     free(l.steps);
     free(used);
+    *obstacle = l.obstacle;
     return status;
+}
+
+tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph, uint32_t most_blocks,
+                        struct plan *direct)
+{
+    const char *obstacle;
+    const tutti_status status = lower(plan, graph, most_blocks, direct, &obstacle);
+    if (status != TUTTI_OK)
+        return status;
+    if (obstacle)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", plan->name, obstacle);
+    plan_measure(direct, 0, direct->ranks, &direct->outline);
+    return verify(direct);
+}
+
+/* A communicator falls back to fewer blocks, and in the end to one. */
+const char *plan_obstacle(const struct plan *plan, const struct flow_graph *graph)
+{
+    struct plan direct;
+    const char *obstacle;
+    lower(plan, graph, 1, &direct, &obstacle);
+    plan_clear(&direct);
+    return obstacle;
 }
 
 /* ---- One rank's program ---- */

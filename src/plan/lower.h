@@ -10,6 +10,9 @@
 tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph, uint32_t most_blocks,
                         struct plan *direct);
 
+/* Why plan_lower() would decline the plan on any communicator, or NULL. */
+const char *plan_obstacle(const struct plan *plan, const struct flow_graph *graph);
+
 /* One rank's part of a direct plan. The caller frees `*code`, and sets the program's offset. */
 tutti_status plan_compile(const struct plan *direct, int rank, struct program *program, void **code);
 

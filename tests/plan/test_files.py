@@ -252,6 +252,14 @@ class FilesTest(CommandTest):
         self.assertIn("switch channels", self.tutti("bench", "-k", path, status=1).stderr)
         self.assertIn("switch channels", self.tutti("bench", "--ranks", 2, *SIZES, MSCCL_XML_FILES=path).stderr)
 
+    def test_check_foresees_that_a_plan_has_too_many_chunks(self):
+        for chunks, declined in (4096, None), (4097, "a rank sends or receives more than 4096 chunks"):
+            steps = [{"from": ["input[0]"], "to": ["output[0]", "channel[0]@1"]}, {"from": ["channel[0]@0"], "to": ["output[0]"]}]
+            blocks = [{"rank": rank, "steps": [{**each, "count": chunks}]} for rank, each in enumerate(steps)]
+            plan = {"tutti_plan": 1, "collective": "broadcast", "ranks": 2, "chunks": chunks, "blocks": blocks}
+            report = json.loads(self.tutti("plan", "check", "--json", self.write("a.json", json.dumps(plan))).stdout)
+            self.assertEqual(report[0]["declined"], declined)
+
     def test_ranks_that_would_round_differently_get_a_warning(self):
         steps = [step(kind) for kind in ("s", "rrs", "rrs", "rrc")]
         rings = [[((r + 1) % 4, (r - 1) % 4, steps)] for r in range(4)]
