@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,9 +50,16 @@ static void describe_host(struct trace_header *header)
     header->process = getpid();
 }
 
-/* The disk's room is taken now: later, the lack of it would be a SIGBUS. */
+/* The disk's room is taken now: later, the lack of it would be a SIGBUS. To ask for more than the limit on a file's
+ * size would be a SIGXFSZ. */
 static tutti_status map_file(const char *path, uint64_t bytes, char **memory)
 {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+        return fail(TUTTI_ERROR_SYSTEM,
+                    "%s needs %" PRIu64 " bytes, and a file may have %" PRIu64
+                    ": raise ulimit -f, or lower TUTTI_TRACE_EVENTS",
+                    path, bytes, (uint64_t)limit.rlim_cur);
     int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0)
         return fail_system("cannot create %s", path);

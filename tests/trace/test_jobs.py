@@ -1,5 +1,6 @@
 """What real jobs record."""
 
+import resource
 import signal
 import unittest
 
@@ -137,6 +138,14 @@ class Traces(JobTest):
         (self.folder / "trace").touch()
         result = self.finish(self.act(2, "*:sum:1", TUTTI_TRACE="trace/inner"))
         self.assertRegex(result.stderr, r"rank 1 goes on without a trace .*trace/inner/.*: Not a directory")
+
+    def test_a_limit_on_a_file_s_size_costs_only_the_trace(self):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_FSIZE, before)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 29, before[1]))  # shared memory has to fit too
+        result = self.finish(self.act(2, "*:sum:1", TUTTI_TRACE="trace", TUTTI_TRACE_EVENTS=1 << 24))
+        self.assertRegex(result.stderr, r"rank 1 goes on without a trace .*may have 536870912: raise ulimit -f")
+        self.assertEqual(list(self.folder.glob("trace/*")), [])
 
     def test_off_leaves_nothing(self):
         self.finish(self.act(2, "*:sum:1"))
