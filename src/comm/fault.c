@@ -10,6 +10,7 @@
 #include "comm/inquiry.h"
 #include "comm/regions.h"
 #include "comm/symmetric.h"
+#include "comm/tracing.h"
 
 /* With the lock held. The stores here and in note_departure() pair with the loads in look_around(). */
 static void raise_alarm(tutti_comm *comm, uint64_t bit)
@@ -32,6 +33,7 @@ static void record(tutti_comm *comm, tutti_status status, const char *cause)
     if (before != TUTTI_OK && before != TUTTI_IN_PROGRESS)
         return;
     snprintf(comm->cause, sizeof comm->cause, "%s", cause);
+    tracing_note_cause(comm);
     atomic_store(&comm->status, status);
     raise_alarm(comm, ALARM_ABORT);
     if (before == TUTTI_OK) {

@@ -85,10 +85,22 @@ static struct trace_header describe(const tutti_comm *comm)
     return header;
 }
 
+/* Any thread may record a failure at any time, so the trace comes and goes under the lock. */
+static void set_trace(tutti_comm *comm, struct trace *trace)
+{
+    pthread_mutex_lock(&comm->lock);
+    comm->trace = trace;
+    tracing_note_cause(comm);
+    pthread_mutex_unlock(&comm->lock);
+}
+
 void tracing_start(tutti_comm *comm)
 {
     const char *folder = setting_text(SETTING_TRACE);
-    tutti_status status = folder ? trace_open(folder, describe(comm), &comm->trace) : TUTTI_OK;
+    struct trace *trace = NULL;
+    tutti_status status = folder ? trace_open(folder, describe(comm), &trace) : TUTTI_OK;
+    if (trace)
+        set_trace(comm, trace);
     if (comm->trace && comm_is_asynchronous(comm))
         status = courier_start(comm->device, comm->trace, &comm->courier, &comm->context.trace);
     else if (comm->trace)
@@ -102,9 +114,16 @@ void tracing_start(tutti_comm *comm)
 void tracing_stop(tutti_comm *comm)
 {
     courier_stop(comm->courier);
-    if (comm->trace && atomic_load(&comm->status) != TUTTI_OK)
+    struct trace *trace = comm->trace;
+    if (trace)
+        set_trace(comm, NULL);
+    trace_close(trace);
+}
+
+void tracing_note_cause(const tutti_comm *comm)
+{
+    if (comm->trace)
         snprintf(comm->trace->header->failure, sizeof comm->trace->header->failure, "%s", comm->cause);
-    trace_close(comm->trace);
 }
 
 void tracing_begin(const struct job *job)

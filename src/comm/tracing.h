@@ -10,6 +10,9 @@ void tracing_start(tutti_comm *comm);
 /* Once nothing runs any more, whether or not it was started. */
 void tracing_stop(tutti_comm *comm);
 
+/* With the lock held. Copies `comm->cause` into the trace, if there is one. */
+void tracing_note_cause(const tutti_comm *comm);
+
 /* Around a job, if `comm->is_shown`. */
 void tracing_begin(const struct job *job);
 void tracing_end(const struct job *job);

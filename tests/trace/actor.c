@@ -1,5 +1,7 @@
 /* A rank that acts out a script. Each argument is RANK:VERB:NUMBER, where the rank may be *. The name of its
- * communicator is $NAME. It prints its rank and process first, and exits with 3 if a call fails. */
+ * communicator is $NAME. It prints its rank and process first, and exits with 3 if a call fails: after a destroy,
+ * unless it has been told to be careless. */
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +14,15 @@ enum { BUFFER_BYTES = 1 << 20, EXIT_CALL_FAILED = 3 };
 
 static tutti_comm *comm;
 static void *buffer, *stream;
+static bool careless;
 
 static void require(tutti_status status)
 {
     if (status == TUTTI_OK)
         return;
     printf("failed: %s\nlast warning: %s\n", tutti_last_error(), tutti_last_warning());
-    tutti_comm_destroy(comm);
+    if (!careless)
+        tutti_comm_destroy(comm);
     exit(EXIT_CALL_FAILED);
 }
 
@@ -83,6 +87,8 @@ static void act(const char *verb, long number)
         require(tutti_recv(comm, buffer, 10, TUTTI_INT64, (int)number, stream));
     else if (strcmp(verb, "hold") == 0)
         await_file(number);
+    else if (strcmp(verb, "careless") == 0)
+        careless = true;
     else if (strcmp(verb, "exit") == 0)
         exit(EXIT_SUCCESS);
     else

@@ -134,6 +134,11 @@ class Traces(JobTest):
         missing = " ".join(self.read_trace()[0]["missing"])
         self.assertRegex(missing, "rank 0 never finished its last sends or receives.*rank 0 failed: rank 1 exited")
 
+    def test_a_failure_s_cause_needs_no_destroy(self):
+        self.finish(self.act(2, "*:careless 0:sum:4 1:sum:5", TUTTI_TRACE="trace"), 3)
+        missing = " ".join(self.read_trace()[0]["missing"])
+        self.assertRegex(missing, r"rank 0, rank 1 never closed the trace.*rank \d failed: .*the calls differ")
+
     def test_a_folder_that_cannot_be_made_costs_only_the_trace(self):
         (self.folder / "trace").touch()
         result = self.finish(self.act(2, "*:sum:1", TUTTI_TRACE="trace/inner"))
