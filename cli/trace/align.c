@@ -7,9 +7,6 @@
 #include "cli.h"
 #include "trace/trace.h"
 
-/* Two clocks' rates differ by less. */
-#define MOST_DRIFT 1e-4
-
 static bool share_a_host(const struct rank *a, const struct rank *b)
 {
     return strcmp(a->header.host_clock, b->header.host_clock) == 0;
@@ -71,6 +68,7 @@ static void tie_to_host(struct job *job, struct rank *first)
         job_lacks(job, "The clock of GPU %d on %s was never read, so its kernels are placed by the time of day",
                   first->header.device, first->header.host);
         add_reading(&readings, first->header.opened_by_wall, first->header.opened);
+        clock->guessed = true;
     }
     qsort(clock->knots, clock->count, sizeof *clock->knots, by_device_time);
     for (size_t i = 1; i < clock->count; i++)
@@ -90,13 +88,6 @@ static void move_rank(struct rank *rank, double by)
     }
 }
 
-static bool needs_all_ranks(const struct span *call)
-{
-    return call->collective == TUTTI_ALL_REDUCE || call->collective == TUTTI_ALL_GATHER ||
-           call->collective == TUTTI_REDUCE_SCATTER || call->collective == TUTTI_ALL_TO_ALL ||
-           call->collective == TUTTI_BARRIER;
-}
-
 /* `placed` has a flag for each rank. */
 static void place_host(struct job *job, const struct rank *on_it, double by, bool *placed)
 {
@@ -114,7 +105,7 @@ static bool place_by_calls(struct job *job, const struct rank *rank, const struc
     double least_move = -INFINITY, most_move = INFINITY;
     for (size_t i = 0; i < rank->calls.count; i++) {
         const struct span *call = &rank->calls.items[i], *same = rank_find_call(known, call->number);
-        if (same && same->finished && call->finished && needs_all_ranks(call)) {
+        if (same && same->finished && call->finished && span_needs_all_ranks(call)) {
             least_move = fmax(least_move, same->start - call->end);
             most_move = fmin(most_move, same->end - call->start);
         }

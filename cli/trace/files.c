@@ -12,6 +12,8 @@
 
 enum { MOST_TEAMS = 1 << 12, MOST_RANKS = 1 << 20 };
 
+#define LONGEST_UPTIME (UINT64_C(1) << 60) /* 36 years */
+
 static int is_trace(const struct dirent *entry)
 {
     const size_t length = strlen(entry->d_name), suffix = strlen(TRACE_SUFFIX);
@@ -35,7 +37,7 @@ static struct words read_header(int fd, size_t size, struct trace_header *header
     if (header->version != TRACE_VERSION)
         return words("it is of version %u, and this release reads version %d", header->version, TRACE_VERSION);
     if (header->size > MOST_RANKS || header->rank < 0 || header->rank >= header->size || header->teams > MOST_TEAMS ||
-        header->shift > TRACE_MAX_SHIFT)
+        header->shift > TRACE_MAX_SHIFT || header->opened > LONGEST_UPTIME)
         return words("its header is damaged");
     if (size > whole_size(header))
         return words("it is longer than its header says, as if it had been copied as text");
@@ -70,6 +72,7 @@ static void close_rank(struct rank *rank)
 {
     munmap((void *)rank->bytes, rank->size);
     free(rank->calls.items);
+    free(rank->gaps.items);
 }
 
 static int by_communicator(const void *first, const void *second)

@@ -1,176 +1,173 @@
-/* Works out where each communicator's time went, who kept the others waiting, and what the trace lacks. */
+/* Works out where each communicator's time went, and who kept the others waiting. */
+#include "trace/summary.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
-#include "trace/trace.h"
 
-enum { JSON_VERSION = 1, KINDS = TRACE_PROXY_COPY + 1, MOST_LISTED = 8 };
-
-struct tally {
-    uint64_t count, bytes;
-    double time;
-};
-
-/* The ranks of one communicator that have files. */
-struct communicator {
-    struct job *job;
-    const struct rank *first, *end;
-    struct words title;
-    struct tally kinds[KINDS]; /* of steps, and of the proxy's work */
-    struct spans calls;        /* of all ranks, finished; each `start` is moved to hold its wait for the last rank */
-    struct standing {
-        struct tally calls, last; /* the second's time is what it cost each of the others, on average */
-        struct losses losses;
-    } *standings;
-
-    /* While a track is walked. */
-    const struct rank *rank;
-    uint32_t track;
-    bool stuck_in_messages;
-};
+enum { JSON_VERSION = 1 };
 
 static void count_in(struct tally *tally, double time, uint64_t bytes)
 {
     *tally = (struct tally){tally->count + 1, tally->bytes + bytes, tally->time + time};
 }
 
-static void add_call(struct communicator *communicator, const struct rank *rank, struct span call, double waited)
+static void add_call(struct communicator *communicator, const struct rank *rank, struct sample sample)
 {
-    count_in(&communicator->standings[rank - communicator->first].calls, call.end - call.start, 0);
-    call.end -= call.start;
-    call.start = fmin(waited, call.end);
-    spans_add(&communicator->calls, call);
+    count_in(&standing_of(communicator, rank)->calls, sample.call.end - sample.call.start, 0);
+    if (sample.weight == 0)
+        return;
+    communicator->samples =
+        cli_grow(communicator->samples, communicator->sample_count, &communicator->sample_capacity, sizeof sample);
+    communicator->samples[communicator->sample_count++] = sample;
+}
+
+/* ---- Collectives ---- */
+
+/* What the files hold of one. */
+struct survey {
+    const struct span *finished; /* on some rank */
+    bool unfinished, disputed;
+    int ranks;
+    const struct rank *last;
+    double latest, sum; /* of the starts */
+};
+
+static bool is_same_call(const struct span *a, const struct span *b)
+{
+    return a->collective == b->collective &&
+           (a->collective == TUTTI_ALL_TO_ALL_V || (a->amount == b->amount && a->type == b->type));
+}
+
+static struct survey survey_collective(const struct communicator *communicator, uint64_t number)
+{
+    struct survey survey = {.latest = -INFINITY};
+    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
+        const struct span *call = rank_find_call(rank, number);
+        survey.disputed |= rank->header.first_sequence != communicator->first->header.first_sequence;
+        survey.unfinished |= call && !call->finished;
+        if (!call || !call->finished)
+            continue;
+        survey.disputed |= survey.finished && !is_same_call(call, survey.finished);
+        survey.finished = call;
+        survey.ranks++;
+        survey.last = call->start > survey.latest ? rank : survey.last;
+        survey.latest = fmax(survey.latest, call->start);
+        survey.sum += call->start;
+    }
+    return survey;
+}
+
+static void add_to(struct some *some, uint64_t number)
+{
+    some->first = some->count++ ? some->first : number;
+}
+
+/* A rank whose file has lost the call is like one with no file. But if a rank has not come to it, or a ring has dropped
+ * it, it does not count: the rest would not show who came last. */
+static void count_collective(struct communicator *communicator, uint64_t number, bool begun_by_all)
+{
+    const struct survey survey = survey_collective(communicator, number);
+    if (!survey.finished)
+        return;
+    if (survey.disputed) {
+        add_to(&communicator->disputed, number);
+        return;
+    }
+    bool counts = !survey.unfinished;
+    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
+        if (rank_find_call(rank, number) || rank_has_gap_at(rank, number))
+            continue;
+        if (number >= rank->oldest_kept && (begun_by_all || (rank->header.closed && !survey.unfinished)))
+            add_to(&standing_of(communicator, rank)->lacking, number);
+        else
+            counts = false;
+    }
+    if (!counts)
+        return;
+    if (survey.ranks > 1)
+        count_in(&standing_of(communicator, survey.last)->last,
+                 (survey.ranks * survey.latest - survey.sum) / (survey.ranks - 1), 0);
+    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
+        const struct span *call = rank_find_call(rank, number);
+        if (call)
+            add_call(communicator, rank,
+                     (struct sample){*call, fmin(survey.latest, call->end) - call->start, 1.0 / survey.ranks});
+    }
+}
+
+/* The first from `number` on that any rank holds, or UINT64_MAX. */
+static uint64_t next_collective(const struct communicator *communicator, uint64_t number)
+{
+    uint64_t next = UINT64_MAX;
+    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
+        const struct span *call = rank_next_call(rank, number);
+        next = call ? least(next, call->number) : next;
+    }
+    return next;
+}
+
+static void count_collectives(struct communicator *communicator)
+{
+    uint64_t reached_by_all = 0;
+    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++)
+        for (size_t i = 0; i < rank->calls.count; i++)
+            if (rank->calls.items[i].finished && span_needs_all_ranks(&rank->calls.items[i]))
+                reached_by_all = greatest(reached_by_all, rank->calls.items[i].number);
+    for (uint64_t number = 0; (number = next_collective(communicator, number)) != UINT64_MAX; number++)
+        count_collective(communicator, number, number <= reached_by_all);
+}
+
+/* ---- Messages, steps and the proxy ---- */
+
+static bool is_whole(const struct communicator *communicator, const struct rank *rank)
+{
+    return !rank->gaps.count && !standing_of(communicator, rank)->lacking.count;
+}
+
+/* Nobody knows how many a damaged file has lost, so the average is over the whole ones, if there are any. */
+static double weight_of_messages(const struct communicator *communicator, const struct rank *rank)
+{
+    if (!communicator->whole_ranks)
+        return 1.0 / (double)(communicator->end - communicator->first);
+    return is_whole(communicator, rank) ? 1.0 / communicator->whole_ranks : 0;
 }
 
 /* Every launch of messages has a first team, which stands for it. */
 static void count_span(void *user, const struct span *span)
 {
     struct communicator *communicator = user;
+    const struct rank *rank = communicator->rank;
     if (span->kind != TRACE_CALL && (int)span->kind < KINDS)
         count_in(&communicator->kinds[span->kind], span->end - span->start, span->amount);
     if (span->kind != TRACE_CALL || communicator->track < HOST_TRACKS || !span_is_message(span))
         return;
-    communicator->stuck_in_messages |= !span->finished;
+    standing_of(communicator, rank)->stuck_in_messages |= !span->finished;
     if (span->finished && communicator->track == HOST_TRACKS)
-        add_call(communicator, communicator->rank, *span, 0);
+        add_call(communicator, rank, (struct sample){*span, 0, weight_of_messages(communicator, rank)});
 }
 
 static void count_tracks(struct communicator *communicator, const struct rank *rank)
 {
-    struct losses *losses = &communicator->standings[rank - communicator->first].losses;
+    struct losses *losses = &standing_of(communicator, rank)->losses;
     communicator->rank = rank;
-    communicator->stuck_in_messages = false;
     for (uint32_t track = 0; track < HOST_TRACKS + rank->header.teams; track++) {
         communicator->track = track;
-        struct losses lost =
-            track == TRACK_CLOCK ? (struct losses){0} : track_walk(rank, track, count_span, communicator);
-        *losses = (struct losses){losses->dropped + lost.dropped, losses->damaged + lost.damaged};
+        const struct losses lost = track == TRACK_CLOCK ? track_read_clock(rank, NULL, NULL)
+                                                        : track_walk(rank, track, count_span, communicator);
+        losses->dropped += track == TRACK_CLOCK ? 0 : lost.dropped;
+        losses->damaged += lost.damaged;
     }
-    if (communicator->stuck_in_messages)
-        job_lacks(communicator->job, "In %s, rank %d never finished its last sends or receives",
-                  communicator->title.text, rank->header.rank);
-}
-
-/* Only a call that every rank's ring still holds shows who came last. */
-static void count_collective(struct communicator *communicator, uint64_t number)
-{
-    const struct rank *last = communicator->first;
-    double latest = -INFINITY, sum = 0;
-    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
-        const struct span *call = rank_find_call(rank, number);
-        if (!call || !call->finished)
-            return;
-        last = call->start > latest ? rank : last;
-        latest = fmax(latest, call->start);
-        sum += call->start;
-    }
-    const double ranks = (double)(communicator->end - communicator->first);
-    if (ranks > 1)
-        count_in(&communicator->standings[last - communicator->first].last, (ranks * latest - sum) / (ranks - 1), 0);
-    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
-        const struct span *call = rank_find_call(rank, number);
-        add_call(communicator, rank, *call, latest - call->start);
-    }
-}
-
-/* ---- What is missing ---- */
-
-struct rank_list {
-    struct words text;
-    int count;
-};
-
-static void list_rank(struct rank_list *list, int rank)
-{
-    if (list->count++ < MOST_LISTED)
-        list_add(&list->text, words("rank %d", rank).text);
-}
-
-static struct words word_ranks(const struct rank_list *list)
-{
-    return list->count > MOST_LISTED ? words("%s and %d more", list->text.text, list->count - MOST_LISTED) : list->text;
-}
-
-static void note_unfinished(const struct communicator *communicator)
-{
-    const struct span *first = NULL;
-    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++)
-        for (size_t i = 0; i < rank->calls.count; i++)
-            if (!rank->calls.items[i].finished && (!first || rank->calls.items[i].number < first->number))
-                first = &rank->calls.items[i];
-    if (!first)
-        return;
-    struct rank_list stuck = {0}, absent = {0};
-    for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
-        const struct span *call = rank_find_call(rank, first->number);
-        if (!call || !call->finished)
-            list_rank(call ? &stuck : &absent, rank->header.rank);
-    }
-    job_lacks(communicator->job, "In %s, %s never finished collective %" PRIu64 ", %s%s%s%s", communicator->title.text,
-              word_ranks(&stuck).text, first->number, span_name(first, HOST_TRACKS), absent.count ? "; " : "",
-              word_ranks(&absent).text, absent.count ? " never began it" : "");
-}
-
-static void note_gaps(const struct communicator *communicator)
-{
-    struct job *job = communicator->job;
-    const char *title = communicator->title.text;
-    struct rank_list fileless = {0}, open = {0};
-    struct losses losses = {0};
-    const struct rank *rank = communicator->first, *failed = NULL;
-    for (int number = 0; number < communicator->first->header.size; number++) {
-        if (rank == communicator->end || rank->header.rank != number) {
-            list_rank(&fileless, number);
-            continue;
-        }
-        if (!rank->header.closed)
-            list_rank(&open, number);
-        failed = !failed && *rank->header.failure ? rank : failed;
-        losses.dropped += communicator->standings[rank - communicator->first].losses.dropped;
-        losses.damaged += communicator->standings[rank++ - communicator->first].losses.damaged;
-    }
-    if (fileless.count)
-        job_lacks(job, "In %s, there is no trace of %s", title, word_ranks(&fileless).text);
-    if (open.count)
-        job_lacks(job, "In %s, %s never closed the trace: killed, still running, or gone without a destroy%s", title,
-                  word_ranks(&open).text, communicator->first->clock ? ". A GPU's last 0.1 s may be lost" : "");
-    if (failed)
-        job_lacks(job, "In %s, rank %d failed: %s", title, failed->header.rank, failed->header.failure);
-    if (losses.dropped)
-        job_lacks(job, "In %s, the oldest %" PRIu64 " records were dropped; TUTTI_TRACE_EVENTS keeps more", title,
-                  losses.dropped);
-    if (losses.damaged)
-        job_lacks(job, "In %s, %" PRIu64 " records are half written or damaged", title, losses.damaged);
 }
 
 /* ---- The document ---- */
 
 static int by_shape(const void *first, const void *second)
 {
-    const struct span *a = first, *b = second;
+    const struct span *a = &((const struct sample *)first)->call, *b = &((const struct sample *)second)->call;
     const int differences[] = {a->collective - b->collective, (a->amount > b->amount) - (a->amount < b->amount),
                                a->type - b->type, a->algorithm - b->algorithm};
     for (int i = 0; i < LENGTH(differences); i++)
@@ -189,26 +186,26 @@ static int by_time(const void *first, const void *second)
 /* Figures are a rank's, on average. */
 static void put_calls(const struct communicator *communicator, json_object *list)
 {
-    const struct span *calls = communicator->calls.items;
-    const size_t count = communicator->calls.count;
-    const double ranks = (double)(communicator->end - communicator->first);
+    const struct sample *samples = communicator->samples;
+    const size_t count = communicator->sample_count;
     if (count)
-        qsort(communicator->calls.items, count, sizeof *calls, by_shape);
+        qsort(communicator->samples, count, sizeof *samples, by_shape);
     for (size_t first = 0, end = 0; first < count; first = end) {
-        const struct span *call = &calls[first];
-        double time = 0, waited = 0;
-        for (; end < count && by_shape(call, &calls[end]) == 0; end++) {
-            time += calls[end].end;
-            waited += calls[end].start;
+        const struct span *call = &samples[first].call;
+        double calls = 0, time = 0, waited = 0;
+        for (; end < count && by_shape(&samples[first], &samples[end]) == 0; end++) {
+            calls += samples[end].weight;
+            time += samples[end].weight * (samples[end].call.end - samples[end].call.start);
+            waited += samples[end].weight * samples[end].waited;
         }
         json_object *entry = json_append(list, json_object_new_object());
         json_put_text(entry, "name", span_name(call, HOST_TRACKS));
         json_put_integer(entry, "count", (int64_t)call->amount);
         json_put_text(entry, "type", call->amount ? tutti_type_name(call->type) : NULL);
         json_put_text(entry, "algorithm", span_algorithm(communicator->first, call).text);
-        json_put_number(entry, "calls", (double)(end - first) / ranks);
-        json_put_number(entry, "time_us", time / ranks / 1e3);
-        json_put_number(entry, "waiting_us", waited / ranks / 1e3);
+        json_put_number(entry, "calls", calls);
+        json_put_number(entry, "time_us", time / 1e3);
+        json_put_number(entry, "waiting_us", waited / 1e3);
     }
     json_object_array_sort(list, by_time);
 }
@@ -235,7 +232,7 @@ static void put_ranks(const struct communicator *communicator, json_object *docu
     const struct rank *slowest = NULL;
     double most = 0;
     for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
-        const struct standing *standing = &communicator->standings[rank - communicator->first];
+        const struct standing *standing = standing_of(communicator, rank);
         json_object *entry = json_append(list, json_object_new_object());
         json_put_integer(entry, "rank", rank->header.rank);
         json_put_text(entry, "host", rank->header.host);
@@ -258,12 +255,12 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
     struct communicator communicator = {
         job, first, end, words("%016" PRIx64 "%s%s", header->communicator, *header->name ? " " : "", header->name),
         .standings = cli_alloc((size_t)(end - first), sizeof *communicator.standings)};
+    count_collectives(&communicator);
+    for (const struct rank *rank = first; rank < end; rank++)
+        communicator.whole_ranks += is_whole(&communicator, rank);
     for (const struct rank *rank = first; rank < end; rank++)
         count_tracks(&communicator, rank);
-    for (size_t i = 0; i < first->calls.count; i++)
-        count_collective(&communicator, first->calls.items[i].number);
-    note_unfinished(&communicator);
-    note_gaps(&communicator);
+    communicator_note_missing(&communicator);
 
     json_object *document = json_object_new_object();
     json_put_text(document, "id", words("%016" PRIx64, header->communicator).text);
@@ -275,7 +272,7 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
     put_kinds(&communicator, json_put(document, "proxy", json_object_new_array()), TRACE_PROXY_SEND, TRACE_PROXY_COPY);
     put_ranks(&communicator, document);
     free(communicator.standings);
-    free(communicator.calls.items);
+    free(communicator.samples);
     return document;
 }
 

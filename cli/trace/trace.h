@@ -17,13 +17,17 @@ struct span {
     uint64_t number; /* a kernel's collective's, from 1; a step's; the proxy's peer; or 1 for a captured call */
     uint64_t amount; /* a call's count, or the proxy's bytes */
     int collective, type, op, algorithm, root;
-    int others; /* calls in the same group */
+    int others;          /* calls in the same group */
+    bool follows_damage; /* its track may have lost calls just before it */
 };
 
 struct spans {
     struct span *items;
     size_t count, capacity;
 };
+
+/* Two clocks' rates differ by less. */
+#define MOST_DRIFT 1e-4
 
 /* How a GPU's clock runs against its host's: at the time `device`, the host's is later by `lead`. Both count from the
  * zeros. */
@@ -33,6 +37,15 @@ struct device_clock {
         double device, lead;
     } *knots;
     size_t count;
+    bool guessed; /* it was never read */
+};
+
+/* Collectives by number, with both ends. */
+struct gaps {
+    struct gap {
+        uint64_t first, last;
+    } *items;
+    size_t count, capacity;
 };
 
 /* One file. */
@@ -43,6 +56,8 @@ struct rank {
     double opened;              /* the header's */
     struct device_clock *clock; /* NULL on the CPU */
     struct spans calls;         /* its collectives in order, each from its first team's start to its last one's end */
+    struct gaps gaps;           /* in order, what a cut or damage may have touched; `calls` has none of these */
+    uint64_t oldest_kept;       /* the rings may have dropped the collectives before this one */
 };
 
 /* The ranks are in order of their communicators and numbers. */
@@ -67,31 +82,42 @@ struct rank *communicator_end(const struct job *job, const struct rank *first);
 /* ---- tracks.c. A rank's tracks are the host's, and then its teams'. ---- */
 
 struct losses {
-    uint64_t dropped; /* records that the ring has overwritten */
-    uint64_t damaged; /* that were half written, or are no records */
+    uint64_t dropped;    /* records that the ring has overwritten */
+    uint64_t damaged;    /* that were half written, are no records, or belong to a call that cannot have been so */
+    bool ends_in_damage; /* there may have been more calls than were seen */
 };
 
 typedef void visit_span(void *user, const struct span *span);
 
-/* A call comes before its steps. */
+/* A call comes before its steps. What is damaged is not visited. */
 struct losses track_walk(const struct rank *rank, uint32_t track, visit_span *visit, void *user);
 
-/* Calls `visit` with each reading of the GPU's clock. */
-void track_read_clock(const struct rank *rank, void (*visit)(void *user, uint64_t device, uint64_t host), void *user);
+typedef void visit_reading(void *user, uint64_t device, uint64_t host);
 
-void spans_add(struct spans *spans, struct span span);
-
-/* Fills in `calls`, anew. */
-void rank_merge_calls(struct rank *rank);
-
-/* NULL if the rank has no record of that collective. */
-const struct span *rank_find_call(const struct rank *rank, uint64_t number);
+/* The readings of the GPU's clock. `visit` may be NULL. */
+struct losses track_read_clock(const struct rank *rank, visit_reading *visit, void *user);
 
 bool span_is_message(const struct span *span);
+
+/* Whether it ends on no rank before it has begun on all. */
+bool span_needs_all_ranks(const struct span *call);
 
 /* "push", "all_reduce" and so on; and for a kernel's call, its algorithm. */
 const char *span_name(const struct span *span, uint32_t track);
 struct words span_algorithm(const struct rank *rank, const struct span *call);
+
+/* ---- calls.c ---- */
+
+void spans_add(struct spans *spans, struct span span);
+
+/* Fills in `calls`, `gaps` and `oldest_kept`. */
+void rank_merge_calls(struct rank *rank);
+
+/* NULL if the rank has no record of that collective; or of it or any later one. */
+const struct span *rank_find_call(const struct rank *rank, uint64_t number);
+const struct span *rank_next_call(const struct rank *rank, uint64_t number);
+
+bool rank_has_gap_at(const struct rank *rank, uint64_t number);
 
 /* ---- The rest ---- */
 

@@ -104,6 +104,7 @@ void trace_close(struct trace *trace)
 {
     if (!trace)
         return;
+    trace_note(trace, TRACK_CLOCK, TRACE_END, clock_now(), 0); /* a reader takes any later time for damage */
     trace->header->closed = 1;
     munmap(trace->header, file_bytes(trace));
     free(trace);

@@ -11,7 +11,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(names jobs status)
 # The reader has no threads.
 if(NOT TUTTI_SANITIZE STREQUAL "thread")
-    list(APPEND names reader)
+    list(APPEND names reader damage)
 endif()
 foreach(name ${names})
     add_test(NAME trace.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}

@@ -1,46 +1,10 @@
-"""tutti trace, on files that are written here from the description in docs/tracing.md. They are of version 1, which
-every later release must read."""
+"""tutti trace, on files that are written here."""
 
-import json
-import random
-import struct
-
-from acting import JobTest, pick
-
-MORE, CALL, END, WAIT, PUSH, FOLD, SEND, CLOCK = 1, 2, 3, 8, 9, 10, 32, 48
-ALL_REDUCE, BROADCAST, FLOAT32 = 0, 3, 7
-HEADER = struct.Struct("<8sIIQQQQiiiiII16s72s48s48s128s1024s2048s")
-FIRST_SEQUENCE, SHIFT = 64, 5
-US = 1000
+from acting import pick
+from writing import BROADCAST, CLOCK, FOLD, MORE, PUSH, SEND, SHIFT, US, WAIT, FileTest, call
 
 
-def bank(tracks):
-    counters, rings = b"", b""
-    for records in tracks:
-        ring = [bytes(16)] * (1 << SHIFT)
-        for n, (kind, wide, number) in enumerate(records):
-            ring[n % len(ring)] = struct.pack("<QQ", wide, number << 16 | (n >> SHIFT & 255) << 8 | kind)
-        counters += struct.pack("<Q56x", len(records))
-        rings += b"".join(ring)
-    return counters + rings
-
-
-def call(number, start, end, steps=(), collective=ALL_REDUCE):
-    opening = [(CALL, start, FIRST_SEQUENCE + number - 1), (MORE, 1000, 1 << 16 | FLOAT32 << 6 | collective)]
-    return opening + [(kind, time, 0) for kind, time in steps] + ([(END, end, 0)] if end else [])
-
-
-class Reader(JobTest):
-    def write(self, rank, size, teams, host="a", wall=10**18, gpu="", proxy=(), clock=(), version=1):
-        """The host's clock is 0 when the file is opened."""
-        texts = ["cpu", host, host, gpu or host, "", "", "first\nsecond\n"]
-        numbers = [version, 1, 0xABC, FIRST_SEQUENCE, 0, wall, rank, size, 100 + rank, 0, len(teams), SHIFT]
-        header = HEADER.pack(b"TuttiTrc", *numbers, *(text.encode() for text in texts)).ljust(4096, b"\0")
-        path = self.folder / f"trace/rank{rank}.tutti-trace"
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(header + bank([[], proxy, clock]) + bank(teams))
-        return path
-
+class Reader(FileTest):
     def test_where_the_time_went(self):
         steps = [(PUSH, 10 * US), (WAIT, 20 * US), (FOLD, 80 * US)]
         self.write(0, 3, [call(1, 10 * US, 100 * US, steps) + call(2, 200 * US, 230 * US), call(1, 12 * US, 110 * US)])
@@ -112,27 +76,9 @@ class Reader(JobTest):
             "rank4.tutti-trace is left out: .* copied as text",
             "Two files hold rank 1",
             "no trace of rank 2, rank 3, rank 4, rank 6",
-            "3 records are half written or damaged",
+            "3 records of rank 0 are cut off",
         ):
             self.assertRegex("\n".join(summary["missing"]), sentence)
-
-    def test_any_damage_gives_json_or_a_message(self):
-        steps = [(PUSH, 2 * US), (FOLD, 3 * US)]
-        clock = [(CLOCK, 5, 0), (MORE, 7, 0)] * 2
-        teams = [[record for n in range(1, 9) for record in call(n, US, 9 * US, steps)]] * 2
-        paths = [self.write(n, 16, teams, f"host{n % 3}", gpu="1" * (n % 2), clock=clock) for n in range(16)]
-        whole = [path.read_bytes() for path in paths]
-        for seed in range(20):
-            dice = random.Random(seed)
-            for path, content in zip(paths, whole, strict=True):
-                damaged = bytearray(content)
-                for _ in range(dice.choice((1, 3, 100))):
-                    at = dice.choice((dice.randrange(400), dice.randrange(4096, len(content))))
-                    damaged[at] = dice.choice((0, 1, 2, 3, 255, dice.randrange(256)))
-                path.write_bytes(damaged[: dice.choice((None, None, dice.randrange(len(content))))])
-            with self.subTest(seed):
-                self.tutti("trace", "trace")
-                json.loads((self.folder / "trace/trace.json").read_text(), parse_constant=self.fail)
 
     def test_refusals(self):
         self.assertIn("name one folder", self.tutti("trace", status=2).stderr)
