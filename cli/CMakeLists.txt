@@ -7,7 +7,8 @@ add_executable(tutti_cli
     doctor/doctor.c doctor/files.c doctor/network.c doctor/pci.c doctor/settings.c doctor/software.c doctor/transfers.c
     doctor/trials.c
     topo/json.c topo/svg.c topo/text.c topo/topo.c topo/view.c
-    trace/align.c trace/calls.c trace/chrome.c trace/files.c trace/missing.c trace/summary.c trace/trace.c trace/tracks.c
+    trace/align.c trace/calls.c trace/chrome.c trace/files.c trace/missing.c trace/spans.c trace/summary.c
+    trace/trace.c trace/tracks.c
     explain.c plan.c tune.c words.c
     bench/bench.c bench/collective.c bench/library_nccl.c bench/library_tutti.c bench/measure.c
     bench/options.c bench/pattern.c bench/plot.c bench/process.c bench/report.c bench/team.c bench/watch.c bench/worker.c)

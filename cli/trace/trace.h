@@ -97,6 +97,8 @@ typedef void visit_reading(void *user, uint64_t device, uint64_t host);
 /* The readings of the GPU's clock. `visit` may be NULL. */
 struct losses track_read_clock(const struct rank *rank, visit_reading *visit, void *user);
 
+/* ---- spans.c ---- */
+
 bool span_is_message(const struct span *span);
 
 /* Whether it ends on no rank before it has begun on all. */

@@ -1,9 +1,7 @@
 /* Turns a track's records into spans. A file may be cut short, damaged, or still being written. */
 #include <math.h>
-#include <string.h>
 
 #include "base/clock.h"
-#include "cli.h"
 #include "trace/trace.h"
 
 /* No rank lives two years, which is less than any change to a time's highest byte. */
@@ -337,40 +335,4 @@ struct losses track_read_clock(const struct rank *rank, visit_reading *visit, vo
         }
     }
     return close_track(&reader);
-}
-
-/* ---- Kinds of span ---- */
-
-bool span_is_message(const struct span *span)
-{
-    return span->collective == TUTTI_SEND || span->collective == TUTTI_RECV;
-}
-
-bool span_needs_all_ranks(const struct span *call)
-{
-    return call->collective == TUTTI_ALL_REDUCE || call->collective == TUTTI_ALL_GATHER ||
-           call->collective == TUTTI_REDUCE_SCATTER || call->collective == TUTTI_ALL_TO_ALL ||
-           call->collective == TUTTI_BARRIER;
-}
-
-const char *span_name(const struct span *span, uint32_t track)
-{
-    static const char *const names[] = {
-        [TRACE_WAIT] = "wait", [TRACE_PUSH] = "push",       [TRACE_FOLD] = "fold",       [TRACE_DRAIN] = "drain",
-        [TRACE_MOVE] = "move", [TRACE_PROXY_SEND] = "send", [TRACE_PROXY_COPY] = "copy",
-    };
-    const char *name = span->kind != TRACE_CALL ? ((int)span->kind < LENGTH(names) ? names[span->kind] : NULL)
-                       : span_is_message(span) && track >= HOST_TRACKS ? "messages"
-                                                                       : tutti_collective_name(span->collective);
-    return name ? name : "unknown";
-}
-
-struct words span_algorithm(const struct rank *rank, const struct span *call)
-{
-    if (span_is_message(call) || call->collective == TUTTI_ALL_TO_ALL_V)
-        return words("messages");
-    const char *line = rank->header.algorithms;
-    for (int i = 0; i < call->algorithm && *line; i++)
-        line += strcspn(line, "\n") + (strchr(line, '\n') != NULL);
-    return *line ? words("%.*s", (int)strcspn(line, "\n"), line) : words("a loaded plan");
 }
