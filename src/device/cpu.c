@@ -111,18 +111,10 @@ static tutti_status create(struct device *device, enum memory_use use, size_t by
 {
     (void)use;
     (void)device;
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    bytes = round_up(bytes, page);
-    /* A file is sparse, so the kernel would agree to any size and kill us later. */
-    if (bytes / page > (uint64_t)sysconf(_SC_PHYS_PAGES))
-        return fail(TUTTI_ERROR_SYSTEM, "%zu bytes of shared memory are more than the machine has", bytes);
-    int fd = memfd_create("tutti", MFD_CLOEXEC);
-    if (fd < 0)
-        return fail_system("cannot make shared memory");
-    tutti_status status = ftruncate(fd, (off_t)bytes) == 0
-                              ? add_view(fd, true, bytes, mapping)
-                              : fail_system("cannot make %zu bytes of shared memory", bytes);
-    if (status != TUTTI_OK)
+    bytes = round_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
+    int fd;
+    tutti_status status = memory_file(bytes, &fd);
+    if (status == TUTTI_OK && (status = add_view(fd, true, bytes, mapping)) != TUTTI_OK)
         close(fd);
     return status;
 }

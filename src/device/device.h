@@ -154,6 +154,9 @@ extern const struct backend cpu_backend, cuda_backend, hip_backend;
 /* Resolves TUTTI_BACKEND_DEFAULT and TUTTI_CURRENT_DEVICE. `fallback` is taken modulo the number of devices. */
 tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struct device **device);
 
+/* Anonymous, and of zeros. The caller closes it after a success. */
+tutti_status memory_file(size_t bytes, int *fd);
+
 /* `bytes` is rounded up, and starts as zeros. Unless `fd` is NULL, it gets a descriptor for pinned_import() in any
  * process of the host, which the caller closes. Like create(), these three may wait for the device's kernels. */
 tutti_status pinned_create(struct device *device, size_t bytes, struct pinned *pinned, int *fd);

@@ -1,11 +1,28 @@
 /* Host memory for kernels: an anonymous file that each process maps and pins for itself. On the CPU that is simply the
  * back end's own memory. */
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "device/device.h"
+
+/* The kernel would kill us for either excess: for the first only later, since a file is sparse. */
+tutti_status memory_file(size_t bytes, int *fd)
+{
+    struct rlimit limit;
+    if (bytes / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES))
+        return fail(TUTTI_ERROR_SYSTEM, "%zu bytes of shared memory are more than the machine has", bytes);
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+        return fail(TUTTI_ERROR_SYSTEM, "%zu bytes of shared memory are more than ulimit -f allows", bytes);
+    if ((*fd = memfd_create("tutti", MFD_CLOEXEC)) >= 0 && ftruncate(*fd, (off_t)bytes) == 0)
+        return TUTTI_OK;
+    const tutti_status status = fail_system("cannot make %zu bytes of shared memory", bytes);
+    if (*fd >= 0)
+        close(*fd);
+    return status;
+}
 
 static struct pinned as_pinned(struct mapping mapping)
 {
@@ -30,13 +47,14 @@ tutti_status pinned_create(struct device *device, size_t bytes, struct pinned *p
     if (!device->backend->pin)
         return create_on_cpu(device, bytes, pinned, fd);
     bytes = round_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
-    int file = memfd_create("tutti", MFD_CLOEXEC);
-    tutti_status status = file >= 0 && ftruncate(file, (off_t)bytes) == 0
-                              ? pinned_import(device, file, bytes, pinned)
-                              : fail_system("cannot make %zu bytes of shared memory", bytes);
+    int file;
+    tutti_status status = memory_file(bytes, &file);
+    if (status != TUTTI_OK)
+        return status;
+    status = pinned_import(device, file, bytes, pinned);
     if (status == TUTTI_OK && fd)
         *fd = file;
-    else if (file >= 0)
+    else
         close(file);
     return status;
 }

@@ -252,6 +252,11 @@ class Versus(BenchTest):
         self.assertIn("has no ncclMemAlloc", self.faulty("", "-R", 1).stderr)
         self.assertIn("1 s of -T", self.faulty("hang", "--ranks", 1, "-T", 1).stderr)
 
+    def test_a_limit_on_the_size_of_files_is_named(self):
+        self.program = "sh"
+        errors = self.tutti("-c", 'ulimit -f 100; exec "$0" bench --ranks 2', TUTTI, status=1).stderr
+        self.assertIn("more than ulimit -f allows", errors)
+
     def test_a_crash_ends_the_run(self):
         process = self.start("bench", "--ranks", 3, *SMALL, "--vs", FAULTY_NCCL, FAULT="crash")
         _, err = process.communicate(timeout=120)
@@ -333,6 +338,7 @@ class Usage(CommandTest):
             ("reduce gather", ("'reduce'", "'gather'")),
             ("--ranks 2 --hosts 3", ("--hosts", "3", "only 2")),
             ("-t 1 --plot absent/a.svg", ("--plot", "absent/a.svg")),
+            ("--from a.json --plot a.json", ("--plot", "SVG", ".json")),
             ("--from a.json", ("--from", "--plot")),
             ("--from absent.json --plot a.svg", ("--from", "absent.json")),
             ("-Q", ("-Q",)),
