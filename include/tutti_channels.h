@@ -18,7 +18,8 @@ typedef struct tutti_symmetric tutti_symmetric;
 /* Collective. The copies start as zeros, and are aligned to 4096 bytes. */
 TUTTI_API tutti_status tutti_symmetric_create(tutti_comm *comm, size_t bytes, tutti_symmetric **buffer);
 
-/* A rank's copy, as this rank's kernels address it. NULL if that rank is in another domain, or there is none such. */
+/* A rank's copy, as this rank's kernels address it. NULL if that rank is in another domain or there is none such,
+ * and in a forked child. */
 TUTTI_API void *tutti_symmetric_data(const tutti_symmetric *buffer, int rank);
 
 /* Copies between host memory and this rank's copy. Both are done when they return, and wait for no stream. */

@@ -21,7 +21,15 @@
 /* A call that races with an abort may look at the handle just after it. */
 enum { GRAVES = 256 };
 
-static struct global_lock graves_lock = GLOBAL_LOCK_INIT(NULL);
+/* Only a child's first thread changes it, before there is another. */
+static unsigned forks;
+
+static void count_fork(void)
+{
+    forks++;
+}
+
+static struct global_lock graves_lock = GLOBAL_LOCK_INIT(count_fork);
 static tutti_comm *graves[GRAVES];
 static unsigned burials;
 
@@ -31,15 +39,31 @@ tutti_status comm_allocate(tutti_comm **comm)
     if (!*comm)
         return fail_system("cannot allocate a communicator");
     (*comm)->process = getpid();
+    global_lock_take(&graves_lock); /* forks are counted once it has been taken */
+    (*comm)->generation = forks;
+    global_lock_drop(&graves_lock);
     (*comm)->maker = pthread_self();
     atomic_init(&(*comm)->status, TUTTI_IN_PROGRESS);
     pthread_mutex_init(&(*comm)->lock, NULL);
     return TUTTI_OK;
 }
 
+bool is_inherited(unsigned generation)
+{
+    return generation != forks;
+}
+
+tutti_status refuse_inherited(const char *call)
+{
+    return fail(TUTTI_ERROR_USAGE, "%s: this rank is the parent process's: a forked child cannot use its communicator",
+                call);
+}
+
 /* This pairs with close_comm() and await_users(): either it sees `closed`, or they see the user. */
 bool comm_hold(tutti_comm *comm)
 {
+    if (is_inherited(comm->generation))
+        return false;
     atomic_fetch_add(&comm->users, 1);
     if (!atomic_load(&comm->closed))
         return true;
@@ -52,8 +76,10 @@ void comm_leave(tutti_comm *comm)
     atomic_fetch_sub(&comm->users, 1);
 }
 
-static tutti_status refuse_closed(const char *call)
+static tutti_status refuse_hold(const tutti_comm *comm, const char *call)
 {
+    if (is_inherited(comm->generation))
+        return refuse_inherited(call);
     return fail(TUTTI_ERROR_ABORTED, "%s: the communicator was destroyed or aborted", call);
 }
 
@@ -62,7 +88,7 @@ tutti_status comm_enter(tutti_comm *comm, const char *call)
     if (!comm)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: comm is NULL", call);
     if (!comm_hold(comm))
-        return refuse_closed(call);
+        return refuse_hold(comm, call);
     /* In this order: `made` is set before the status. */
     bool in_progress = atomic_load(&comm->status) == TUTTI_IN_PROGRESS;
     if (!in_progress && atomic_load(&comm->made))
@@ -108,6 +134,8 @@ tutti_status tutti_comm_status(tutti_comm *comm)
 {
     if (!comm)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_comm_status: comm is NULL");
+    if (is_inherited(comm->generation))
+        return refuse_inherited(__func__);
     if (!comm_hold(comm))
         return status_repeat(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted");
     symmetric_watch(comm);
@@ -291,7 +319,7 @@ tutti_status tutti_comm_revoke(tutti_comm *comm)
     if (!comm)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_comm_revoke: comm is NULL");
     if (!comm_hold(comm))
-        return refuse_closed(__func__);
+        return refuse_hold(comm, __func__);
     fault_stop(comm, "revoked");
     comm_leave(comm);
     return TUTTI_OK;

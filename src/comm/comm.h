@@ -33,6 +33,7 @@ struct tutti_comm {
     /* Set before the handle is given out. */
     const char *made_by;
     pid_t process;
+    unsigned generation; /* of that process: how many forks lie between it and the first */
     pthread_t maker;
     struct device *device;
     tutti_options options; /* with the settings applied; `name` is our copy */
@@ -90,9 +91,14 @@ struct tutti_comm {
  * messages. After a success, call comm_leave(). */
 tutti_status comm_enter(tutti_comm *comm, const char *call);
 
-/* The same for one in any state. False if it is closed. */
+/* The same for one in any state. False if it is closed, or came to this process by a fork. */
 bool comm_hold(tutti_comm *comm);
 void comm_leave(tutti_comm *comm);
+
+/* Whether what was made in that generation came to this process by a fork. It shares memory and sockets with the
+ * parent's, so the child must leave it alone. The second function words the refusal. */
+bool is_inherited(unsigned generation);
+tutti_status refuse_inherited(const char *call);
 
 tutti_status comm_allocate(tutti_comm **comm);
 

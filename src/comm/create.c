@@ -191,6 +191,8 @@ static void discard(tutti_comm *comm)
 /* From here to end_making(), neither communicator can be freed. */
 static tutti_status begin_making(struct making *making)
 {
+    if (is_inherited(making->comm->generation))
+        return refuse_inherited(making->comm->made_by);
     if (!comm_hold(making->comm))
         return fail(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted before its group ended");
     if (making->parent && !comm_hold(making->parent)) {

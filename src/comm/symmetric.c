@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "comm/fault.h"
@@ -29,6 +28,9 @@ static tutti_status begin_set_up(tutti_comm *comm, const char *call, struct dead
 
 tutti_status symmetric_enter(tutti_symmetric *buffer, const char *call, tutti_comm **comm, struct deadline *deadline)
 {
+    /* A fork may have copied the lock held. */
+    if (is_inherited(buffer->generation))
+        return refuse_inherited(call);
     pthread_mutex_lock(&lock);
     *comm = buffer->comm;
     tutti_status status = *comm ? comm_enter(*comm, call)
@@ -68,7 +70,7 @@ tutti_status symmetric_make(tutti_comm *comm, size_t bytes, struct deadline dead
     tutti_symmetric *buffer = *made = calloc(1, sizeof *buffer);
     if (buffer)
         *buffer = (tutti_symmetric){comm->device,
-                                    comm->process,
+                                    comm->generation,
                                     comm->rank,
                                     comm->size,
                                     bytes,
@@ -134,7 +136,7 @@ tutti_status tutti_symmetric_create(tutti_comm *comm, size_t bytes, tutti_symmet
 
 void *tutti_symmetric_data(const tutti_symmetric *buffer, int rank)
 {
-    return buffer && rank >= 0 && rank < buffer->size ? buffer->data[rank] : NULL;
+    return buffer && !is_inherited(buffer->generation) && rank >= 0 && rank < buffer->size ? buffer->data[rank] : NULL;
 }
 
 static tutti_status copy(const char *call, const tutti_symmetric *buffer, size_t offset, void *to, const void *from,
@@ -142,6 +144,8 @@ static tutti_status copy(const char *call, const tutti_symmetric *buffer, size_t
 {
     if (!buffer || (bytes && !to && !from))
         return fail(TUTTI_ERROR_ARGUMENT, "%s: %s is NULL", call, buffer ? "the host's memory" : "buffer");
+    if (is_inherited(buffer->generation))
+        return refuse_inherited(call);
     if (offset > buffer->bytes || bytes > buffer->bytes - offset)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: %zu bytes at offset %zu go past the buffer's %zu", call, bytes, offset,
                     buffer->bytes);
@@ -180,7 +184,7 @@ static void part(tutti_symmetric *buffer)
 /* A forked child must not touch what is its parent's. */
 tutti_status tutti_symmetric_destroy(tutti_symmetric *buffer)
 {
-    if (!buffer || buffer->process != getpid())
+    if (!buffer || is_inherited(buffer->generation))
         return TUTTI_OK;
     pthread_mutex_lock(&lock);
     if (buffer->comm)
@@ -202,7 +206,7 @@ void symmetric_add_set(tutti_symmetric *buffer, struct channel_set *set)
 
 void symmetric_watch(tutti_comm *comm)
 {
-    if (!comm->buffers || comm->process != getpid())
+    if (!comm->buffers || is_inherited(comm->generation))
         return;
     pthread_mutex_lock(&lock);
     for (const tutti_symmetric *buffer = comm->buffers; buffer; buffer = buffer->next)

@@ -20,7 +20,7 @@ struct channel_set {
 
 struct tutti_symmetric {
     struct device *device;
-    pid_t process;
+    unsigned generation; /* its communicator's */
     int rank, size;
     size_t bytes;
     unsigned number; /* among its communicator's, from 1 */

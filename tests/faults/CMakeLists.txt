@@ -1,5 +1,6 @@
 # The library's own objects are linked in, so that the linker can send their calls through refuse.c.
-add_executable(test_faults main.c arguments.c call.c cases.c cycles.c deaths.c player.c refuse.c shortages.c usage.c)
+add_executable(test_faults main.c arguments.c call.c cases.c cycles.c deaths.c forks.c player.c refuse.c shortages.c
+                           usage.c)
 target_compile_definitions(test_faults PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_faults PRIVATE comm test_support)
 foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap memfd_create ftruncate fstat fcntl getrandom

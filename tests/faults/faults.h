@@ -26,6 +26,7 @@ void an_abort_stops_a_split_that_is_just_beginning(void **state);
 void an_abort_ends_a_destroy_that_waits(void **state);
 void peers_keep_the_regions_of_a_rank_that_failed(void **state);
 void a_group_that_gets_no_thread_fails_its_communicators(void **state);
+void a_forked_child_is_refused_and_harms_nothing(void **state);
 void a_newer_caller_learns_how_much_was_filled(void **state);
 
 /* ---- call.c ---- */

@@ -22,6 +22,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_abort_ends_a_destroy_that_waits),
         cmocka_unit_test(peers_keep_the_regions_of_a_rank_that_failed),
         cmocka_unit_test(a_group_that_gets_no_thread_fails_its_communicators),
+        cmocka_unit_test(a_forked_child_is_refused_and_harms_nothing),
         cmocka_unit_test(a_newer_caller_learns_how_much_was_filled),
         ACROSS(a_rank_is_killed_at_any_moment, "abbc"),
         ACROSS(a_rank_is_stopped_at_any_moment, "abbc"),
