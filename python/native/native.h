@@ -31,6 +31,7 @@ struct pair {
     tutti_comm *comms[SIDES]; /* NULL once closed */
     int gpu;                  /* its ordinal, or -1 */
     struct pair *original;    /* the capsule's, once there is one: calls work on copies */
+    pid_t process;            /* that made it */
     bool failure_known;       /* to the program */
 };
 

@@ -69,6 +69,7 @@ static PyObject *wrap(struct pair made)
         return PyErr_NoMemory();
     *pair = made;
     pair->original = pair;
+    pair->process = getpid();
     PyObject *capsule = PyCapsule_New(pair, CAPSULE, free_pair);
     if (!capsule)
         free(pair);
@@ -237,7 +238,7 @@ static PyObject *set_algorithm(PyObject *module, PyObject *arguments)
 static bool finish_work(const struct pair *pair)
 {
     struct wait wait;
-    if (!pair->comms[GPU])
+    if (!pair->comms[GPU] || pair->process != getpid())
         return true;
     if (!wait_begin(&wait, pair, 1))
         return false;

@@ -47,7 +47,9 @@ static PyObject *symmetric_data(PyObject *module, PyObject *arguments)
 {
     tutti_symmetric *buffer;
     int rank;
-    if (!PyArg_ParseTuple(arguments, "O&i", buffer_convert, &buffer, &rank))
+    /* Reading nothing fails only in a forked child. */
+    if (!PyArg_ParseTuple(arguments, "O&i", buffer_convert, &buffer, &rank) ||
+        !check(tutti_symmetric_read(buffer, NULL, 0, 0)))
         return NULL;
     return PyLong_FromVoidPtr(tutti_symmetric_data(buffer, rank));
 }

@@ -22,19 +22,19 @@ def include_path() -> str:
 class Memory:
     """Bytes that `cupy.asarray`, `torch.as_tensor` on a GPU, or `numpy.asarray` on the host, take without a copy."""
 
-    def __init__(self, owner: object, address: int, nbytes: int, on_gpu: bool) -> None:
-        self._owner, self._address, self._nbytes, self._on_gpu = owner, address, nbytes, on_gpu
+    def __init__(self, owner: object, rank: int, nbytes: int, on_gpu: bool) -> None:
+        self._owner, self._rank, self._nbytes, self._on_gpu = owner, rank, nbytes, on_gpu
 
     @property
     def address(self) -> int:
-        return self._address
+        return _native.symmetric_data(self._owner, self._rank)
 
     @property
     def nbytes(self) -> int:
         return self._nbytes
 
     def _interface(self) -> dict[str, Any]:
-        return {"version": 3, "typestr": "|u1", "shape": (self._nbytes,), "data": (self._address, False)}
+        return {"version": 3, "typestr": "|u1", "shape": (self._nbytes,), "data": (self.address, False)}
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -80,16 +80,15 @@ class SymmetricBuffer(Memory):
     def __init__(self, pair: object, nbytes: int, on_gpu: bool) -> None:
         """Use Communicator.symmetric()."""
         rank, self._size, _ = _native.describe(pair)
-        capsule = _native.create_symmetric(pair, on_gpu, nbytes)
-        super().__init__(capsule, _native.symmetric_data(capsule, rank), nbytes, on_gpu)
+        super().__init__(_native.create_symmetric(pair, on_gpu, nbytes), rank, nbytes, on_gpu)
         self._pair = pair
 
     def of_rank(self, rank: int) -> Memory | None:
         """That rank's copy, as this rank addresses it; or None if it is in another domain."""
         if not 0 <= rank < self._size:
             raise ArgumentError(f"of_rank: rank is {rank}, but the ranks are 0 to {self._size - 1}")
-        address = _native.symmetric_data(self._owner, rank)
-        return Memory(self._owner, address, self._nbytes, self._on_gpu) if address else None
+        memory = Memory(self._owner, rank, self._nbytes, self._on_gpu)
+        return memory if memory.address else None
 
     def channels(self, *kinds: Kind, count: int = 1) -> Channels:
         """Collective. Opens `count` channels to every rank, of each of these kinds; by default, memory channels."""

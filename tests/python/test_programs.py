@@ -72,6 +72,27 @@ class Launchers(Case):
         )
         self.run_program(sys.executable, "-c", program, TUTTI_TIMEOUT="1000")
 
+    def test_a_rank_that_exits_with_its_communicator_open_is_lost(self):
+        program = "import tutti; comm = tutti.Communicator.from_env(); comm.barrier(); comm.rank or comm.barrier()"
+        done = self.run_program(TUTTI, "run", "-n", 2, sys.executable, "-c", program, status=1)
+        self.assertRegex(done.stderr, "PeerError.*rank 1 exited")
+
+    def test_a_forked_child_is_refused_and_may_make_its_own_communicator(self):
+        program = (
+            "import numpy, os, sys, tutti, unittest\n"
+            "with tutti.Communicator.from_env() as comm:\n"
+            "    buffer = comm.symmetric(8)\n"
+            "    if comm.rank == 0 and not os.fork():\n"
+            "        reduce, view = lambda: comm.all_reduce(numpy.full(1, 100)), lambda: numpy.asarray(buffer)\n"
+            "        for call in reduce, view, comm.revoke, buffer.channels, lambda: buffer.of_rank(1):\n"
+            "            unittest.TestCase().assertRaisesRegex(tutti.UsageError, 'a forked child cannot', call)\n"
+            "        tutti.Communicator(tutti.create_id(), 0, 1).barrier()\n"
+            "        sys.exit()\n"
+            "    assert comm.rank or os.wait()[1] == 0\n"
+            "    assert comm.all_reduce(numpy.full(1, 1))[0] == 2"
+        )
+        self.run_program(TUTTI, "run", "-n", 2, sys.executable, "-c", program)
+
 
 class Docs(Case):
     def test_the_examples_of_the_manual_run(self):
