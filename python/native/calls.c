@@ -187,25 +187,67 @@ static bool find_op(PyObject *name, tutti_op *op)
     return refuse("op is %R; it must be 'sum', 'prod', 'max', 'min' or 'avg'", name);
 }
 
-/* Fills in the counts of shares that lie side by side, and then their offsets. */
-static bool lay_out(const struct call *call, const struct array *array, PyObject *counts, size_t ranks, size_t *shares)
+/* Reads a tuple that holds a number of the array's elements for each rank. */
+static bool read_shares(const struct call *call, const struct array *array, const char *what, PyObject *tuple,
+                        size_t ranks, size_t *numbers)
 {
-    if ((size_t)PyTuple_Size(counts) != ranks)
-        return refuse("%s: %s has %zd counts, but there are %zu ranks", call->name, array->name, PyTuple_Size(counts),
+    if ((size_t)PyTuple_Size(tuple) != ranks)
+        return refuse("%s: %s has %zd %s, but there are %zu ranks", call->name, array->name, PyTuple_Size(tuple), what,
                       ranks);
-    size_t used = 0;
     for (size_t rank = 0; rank < ranks; rank++) {
-        Py_ssize_t count = PyNumber_AsSsize_t(PyTuple_GetItem(counts, (Py_ssize_t)rank), NULL);
-        if (count == -1 && PyErr_Occurred())
+        Py_ssize_t number = PyNumber_AsSsize_t(PyTuple_GetItem(tuple, (Py_ssize_t)rank), NULL);
+        if (number == -1 && PyErr_Occurred())
             return false;
-        if (count < 0 || (size_t)count > array->count - used)
-            return refuse("%s: the size of %s is %zu, which does not hold the counts %R", call->name, array->name,
-                          array->count, counts);
-        shares[rank] = (size_t)count * call->scale;
-        shares[ranks + rank] = used * call->scale;
-        used += (size_t)count;
+        if (number < 0 || (size_t)number > array->count)
+            return refuse("%s: the size of %s is %zu, which does not hold the %s %R", call->name, array->name,
+                          array->count, what, tuple);
+        numbers[rank] = (size_t)number;
     }
     return true;
+}
+
+static bool fill_array(const struct call *call, const struct array *array, size_t ranks, const size_t *counts,
+                       size_t *offsets)
+{
+    size_t used = 0;
+    for (size_t rank = 0; rank < ranks; used += counts[rank++])
+        offsets[rank] = used;
+    return used == array->count ||
+           refuse("%s: the size of %s is %zu, but its counts add up to %zu; without offsets, the two must be equal",
+                  call->name, array->name, array->count, used);
+}
+
+/* Slices that are only read may overlap. */
+static bool check_slices(const struct call *call, const struct array *array, size_t ranks, const size_t *counts,
+                         const size_t *offsets)
+{
+    size_t reached = 0;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        const size_t start = offsets[rank], end = start + counts[rank];
+        if (end > array->count)
+            return refuse("%s: the size of %s is %zu, but the slice of rank %zu ends at %zu", call->name, array->name,
+                          array->count, rank, end);
+        for (size_t other = 0; array == &call->out && counts[rank] && start < reached && other < rank; other++)
+            if (counts[other] && offsets[other] < end && start < offsets[other] + counts[other])
+                return refuse("%s: the slices of ranks %zu and %zu overlap in %s", call->name, other, rank,
+                              array->name);
+        reached = end > reached ? end : reached;
+    }
+    return true;
+}
+
+/* Fills in the counts of the array's slices, and then their offsets, for which the program may give None. */
+static bool lay_out(const struct call *call, const struct array *array, PyObject *counts, PyObject *offsets,
+                    size_t ranks, size_t *shares)
+{
+    if (!read_shares(call, array, "counts", counts, ranks, shares))
+        return false;
+    const bool ok = offsets == Py_None ? fill_array(call, array, ranks, shares, shares + ranks)
+                                       : read_shares(call, array, "offsets", offsets, ranks, shares + ranks) &&
+                                             check_slices(call, array, ranks, shares, shares + ranks);
+    for (size_t i = 0; i < 2 * ranks; i++)
+        shares[i] *= call->scale;
+    return ok;
 }
 
 /* ---- Calls ---- */
@@ -266,9 +308,9 @@ static PyObject *run(PyObject *module, PyObject *arguments)
 static PyObject *run_uneven(PyObject *module, PyObject *arguments)
 {
     struct call call = {.collective = TUTTI_ALL_TO_ALL_V};
-    PyObject *x, *sent, *out, *received, *stream;
-    if (!PyArg_ParseTuple(arguments, "OOO!OO!O", &call.pair_capsule, &x, &PyTuple_Type, &sent, &out, &PyTuple_Type,
-                          &received, &stream) ||
+    PyObject *x, *sent, *sent_at, *out, *received, *received_at, *stream;
+    if (!PyArg_ParseTuple(arguments, "OOO!OOO!OO", &call.pair_capsule, &x, &PyTuple_Type, &sent, &sent_at, &out,
+                          &PyTuple_Type, &received, &received_at, &stream) ||
         !borrow_arrays(&call, x, out, stream) || !pair_convert(call.pair_capsule, &call.pair) || !check_arrays(&call))
         return return_arrays(&call, false);
     const size_t ranks = (size_t)tutti_comm_size(call.comm);
@@ -276,8 +318,8 @@ static PyObject *run_uneven(PyObject *module, PyObject *arguments)
     call.shares = shares;
     if (!shares)
         PyErr_NoMemory();
-    bool ok = shares && lay_out(&call, &call.x, sent, ranks, shares) &&
-              lay_out(&call, &call.out, received, ranks, shares + 2 * ranks) && submit(&call);
+    bool ok = shares && lay_out(&call, &call.x, sent, sent_at, ranks, shares) &&
+              lay_out(&call, &call.out, received, received_at, ranks, shares + 2 * ranks) && submit(&call);
     free(shares);
     return return_arrays(&call, ok);
 }

@@ -179,10 +179,23 @@ class Communicator:
         return out
 
     def all_to_all_v(
-        self, x: Array, out: A, *, counts: Iterable[int], out_counts: Iterable[int], stream: object = None
+        self,
+        x: Array,
+        out: A,
+        *,
+        counts: Iterable[int],
+        out_counts: Iterable[int],
+        offsets: Iterable[int] | None = None,
+        out_offsets: Iterable[int] | None = None,
+        stream: object = None,
     ) -> A:
-        """An all-to-all whose slices lie side by side and have these numbers of elements, one for each rank."""
-        _native.run_uneven(self._pair, x, tuple(counts), out, tuple(out_counts), stream)
+        """An all-to-all whose slices have these numbers of elements, one for each rank.
+
+        Without offsets, an array's slices lie side by side and must fill it. With them, it may have gaps and room to spare.
+        """
+        sent_at = None if offsets is None else tuple(offsets)
+        received_at = None if out_offsets is None else tuple(out_offsets)
+        _native.run_uneven(self._pair, x, tuple(counts), sent_at, out, tuple(out_counts), received_at, stream)
         return out
 
     def barrier(self, *, stream: object = None) -> None:

@@ -118,8 +118,15 @@ class Collectives(Case):
         counts, out_counts = numpy.array([rank + 2 * to for to in RANKS]), [r + 2 * rank for r in RANKS]
         for dtype in ("float64", "int16"):
             x = numpy.repeat([10 * rank + to for to in RANKS], counts).astype(dtype)
-            out = comm.all_to_all_v(x, numpy.full(sum(out_counts) + 1, -1, dtype), counts=counts, out_counts=out_counts)
-            self.same(out, [*numpy.repeat([10 * r + rank for r in RANKS], out_counts), -1])
+            out = comm.all_to_all_v(x, numpy.full(sum(out_counts), -1, dtype), counts=counts, out_counts=out_counts)
+            self.same(out, numpy.repeat([10 * r + rank for r in RANKS], out_counts))
+
+    def test_all_to_all_v_with_offsets_leaves_gaps(self):
+        x, out, ones = numpy.arange(size + 3, dtype="int16") + 10 * rank, numpy.full(2 * size, -1, "int16"), [1] * size
+        backwards = [2 * r for r in reversed(RANKS)]
+        comm.all_to_all_v(x, out, counts=ones, out_counts=ones, offsets=range(1, size + 1), out_offsets=backwards)
+        self.same(out[backwards], [10 * r + rank + 1 for r in RANKS])
+        self.same(out[1::2], -1)
 
     def test_types_that_cannot_be_reduced_can_be_moved(self):
         for dtype in ("bool", "int16", "complex128"):
@@ -129,7 +136,7 @@ class Collectives(Case):
                 comm.all_reduce(out)
 
     def test_calls_keep_no_references(self):
-        x, out = values(rank), values(rank)
+        x, out = values(rank, size), values(rank, size)
         before = sys.getrefcount(x), sys.getrefcount(out)
         for lend in (numpy.asarray, Foreign):
             comm.all_reduce(lend(x), lend(out))
@@ -309,9 +316,26 @@ class Refusals(Case):
             comm.all_to_all(numpy.ones(size + 1))
         with self.refused("the root needs out"):
             comm.gather(four, root=rank)
-        for counts, cause in (([2] * size, "does not hold"), ([-1] * size, "does not hold"), ([1], "has 1 counts")):
+        for counts, cause in (([5] * size, "does not hold"), ([-1] * size, "does not hold"), ([1], "has 1 counts")):
             with self.refused(cause):
                 comm.all_to_all_v(four, five, counts=counts, out_counts=[1] * size)
+
+    def test_slices_that_do_not_fit(self):
+        def call(x_size, out_size, **offsets):
+            ones = [1] * size
+            comm.all_to_all_v(numpy.ones(x_size), numpy.ones(out_size), counts=ones, out_counts=ones, **offsets)
+
+        for wrong in (size - 1, size + 1):
+            with self.refused(f"the size of x is {wrong}, but its counts add up to {size}"):
+                call(wrong, size)
+            with self.refused(f"the size of out is {wrong}, but its counts add up to {size}"):
+                call(size + 1, wrong, offsets=RANKS)
+        with self.refused(f"the slice of rank {size - 1} ends at {size + 1}"):
+            call(size, size, offsets=range(1, size + 1))
+        with self.refused("does not hold the offsets"):
+            call(size, size, offsets=[-1] * size)
+        with self.refused("the slices of ranks 0 and 1 overlap in out"):
+            call(size, size, offsets=[0] * size, out_offsets=[0] * size)
 
     def test_wrong_types(self):
         with self.refused("x has the type float64, but out has int64"):
