@@ -19,8 +19,8 @@ target_link_libraries(tutti_python PRIVATE tutti Python::Module Threads::Threads
 set_target_properties(tutti_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
-foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _errors.py _native.pyi _peers.py bench.py
-             py.typed)
+foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _errors.py _groups.py _native.pyi
+             _peers.py bench.py py.typed)
     configure_file(tutti/${file} ${package}/${file} COPYONLY)
 endforeach()
 # As in a wheel, where the package holds the command and the headers.

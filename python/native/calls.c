@@ -34,6 +34,31 @@ void group_abandon(void)
     tutti_group_end();
 }
 
+/* The library fails a group in which it has refused a call. This does the same for what never reached it. */
+static PyObject *group_fail(PyObject *module, PyObject *exception)
+{
+    if (!group_is_open())
+        return none_if(true);
+    int status;
+    const char *message;
+    PyObject *errors = PyImport_ImportModule("tutti._errors");
+    PyObject *cause = errors ? PyObject_CallMethod(errors, "cause_of", "(O)", exception) : NULL;
+    const bool ok = cause && PyArg_ParseTuple(cause, "iy", &status, &message);
+    tutti_report(ok ? (tutti_status)status : TUTTI_ERROR_USAGE, ok ? message : "a call in the group failed");
+    Py_XDECREF(cause);
+    Py_XDECREF(errors);
+    return none_if(ok);
+}
+
+static void group_note_exception(void)
+{
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    Py_DecRef(group_fail(NULL, exception));
+    PyErr_Restore(type, exception, traceback);
+}
+
 static bool note(const struct call *call)
 {
     PyObject *kept = PyTuple_Pack(3, call->pair_capsule, call->x.loan ? call->x.loan : Py_None,
@@ -116,6 +141,8 @@ static bool borrow_arrays(struct call *call, PyObject *x, PyObject *out, PyObjec
 
 static PyObject *return_arrays(struct call *call, bool ok)
 {
+    if (!ok && group_is_open())
+        group_note_exception();
     Py_XDECREF(call->x.loan);
     Py_XDECREF(call->out.loan);
     return none_if(ok);
@@ -340,6 +367,7 @@ PyMethodDef call_functions[] = {
     {"run_uneven", run_uneven, METH_VARARGS, NULL},
     {"run_barrier", run_barrier, METH_VARARGS, NULL},
     {"group_start", group_start, METH_NOARGS, NULL},
+    {"group_fail", group_fail, METH_O, NULL},
     {"group_end", group_end, METH_O, NULL},
     {0},
 };

@@ -10,10 +10,10 @@ void raise_status(tutti_status status, const char *format, ...)
     PyObject *message = PyUnicode_FromFormatV(format, arguments);
     va_end(arguments);
     PyObject *errors = message ? PyImport_ImportModule("tutti._errors") : NULL;
-    PyObject *class = errors ? PyObject_CallMethod(errors, "class_of", "i", (int)status) : NULL;
-    if (class)
-        PyErr_SetObject(class, message);
-    Py_XDECREF(class);
+    PyObject *error = errors ? PyObject_CallMethod(errors, "exception_of", "iO", (int)status, message) : NULL;
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
     Py_XDECREF(errors);
     Py_XDECREF(message);
 }

@@ -222,13 +222,26 @@ static PyObject *list_lost(PyObject *module, PyObject *arguments)
     return list;
 }
 
+static void refuse_algorithm(const char *name)
+{
+    char names[1024] = "";
+    for (int i = 0; tutti_algorithm_name(i); i++)
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", i ? ", " : "", tutti_algorithm_name(i));
+    raise_status(TUTTI_ERROR_ARGUMENT, "set_algorithm: there is no algorithm named '%s'; the built-in ones are %s",
+                 name, names);
+}
+
 static PyObject *set_algorithm(PyObject *module, PyObject *arguments)
 {
     struct pair pair;
     const char *name;
     bool ok = PyArg_ParseTuple(arguments, "O&s", pair_convert, &pair, &name);
-    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
-        ok = check(tutti_comm_set_algorithm(pair.comms[side], name));
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++) {
+        const tutti_status status = tutti_comm_set_algorithm(pair.comms[side], name);
+        if (status == TUTTI_ERROR_ARGUMENT)
+            refuse_algorithm(name);
+        ok = status != TUTTI_ERROR_ARGUMENT && check(status);
+    }
     return none_if(ok);
 }
 

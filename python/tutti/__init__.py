@@ -7,7 +7,7 @@
 from . import _native
 from ._arrays import Array
 from ._channels import Channels, Memory, SymmetricBuffer, include_path
-from ._communicator import Communicator, Op, create_id, group
+from ._communicator import Communicator, Op, create_id
 from ._errors import (
     AbortedError,
     ArgumentError,
@@ -18,6 +18,7 @@ from ._errors import (
     UnsupportedError,
     UsageError,
 )
+from ._groups import group
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from . import _native
 from ._errors import ArgumentError
+from ._groups import fails_group
 
 Kind = Literal["memory", "port", "switch"]
 
@@ -90,6 +91,7 @@ class SymmetricBuffer(Memory):
         memory = Memory(self._owner, rank, self._nbytes, self._on_gpu)
         return memory if memory.address else None
 
+    @fails_group
     def channels(self, *kinds: Kind, count: int = 1) -> Channels:
         """Collective. Opens `count` channels to every rank, of each of these kinds; by default, memory channels."""
         for kind in kinds:

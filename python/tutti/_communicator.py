@@ -7,15 +7,16 @@ import re
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from . import _native
 from ._arrays import Array, stream_handle
 from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
+from ._groups import fails_group, refuse
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,18 +32,6 @@ _COLORS = 2_000_000_000
 def create_id() -> bytes:
     """Names one communicator to be. Call it on one rank, and bring the bytes to the others by any means."""
     return _native.create_id()
-
-
-@contextmanager
-def group() -> Iterator[None]:
-    """Notes this thread's calls, and runs them together at the end of the block. After an exception none runs."""
-    try:
-        _native.group_start()
-        yield
-    except BaseException:
-        _native.group_end(False)
-        raise
-    _native.group_end(True)
 
 
 def _parse_device(device: object) -> tuple[int, int]:
@@ -68,6 +57,7 @@ class Communicator:
     framework's current one. Arrays are never copied, and only their number of elements matters, not their shape.
     """
 
+    @fails_group
     def __init__(
         self, id: bytes, rank: int, size: int, *, device: object = None, timeout: float = 0, name: str | None = None
     ) -> None:
@@ -75,6 +65,7 @@ class Communicator:
         self._adopt(_native.create(bytes(memoryview(id)), rank, size, *_parse_device(device), timeout, name))
 
     @classmethod
+    @fails_group
     def from_env(cls, *, device: object = None, timeout: float = 0, name: str | None = None) -> Communicator:
         """Joins the ranks that `tutti run`, torchrun, mpirun or srun started. With no launcher, there is one rank.
 
@@ -142,7 +133,7 @@ class Communicator:
         """Copies the root's `x` to every rank's `x` or `out`, and returns that array."""
         out = x if out is None else out
         if out is None:
-            raise ArgumentError("broadcast: x and out are both None")
+            refuse("broadcast: x and out are both None")
         source = x if root == self._rank or x is out else ...
         _native.run(self._pair, _native.broadcast, source, out, "sum", root, stream)
         return out
@@ -160,7 +151,7 @@ class Communicator:
     def gather(self, x: Array, out: Array | None = None, *, root: int = 0, stream: object = None) -> None:
         """Fills the root's `out` with every rank's `x`, in rank order. Other ranks ignore `out`."""
         if root == self._rank and out is None:
-            raise ArgumentError("gather: the root needs out")
+            refuse("gather: the root needs out")
         _native.run(self._pair, _native.gather, x, out if root == self._rank else ..., "sum", root, stream)
 
     def scatter(self, x: Array | None, out: A, *, root: int = 0, stream: object = None) -> A:
@@ -178,6 +169,7 @@ class Communicator:
         _native.run(self._pair, _native.all_to_all, x, out, "sum", 0, stream)
         return out
 
+    @fails_group
     def all_to_all_v(
         self,
         x: Array,
@@ -198,6 +190,7 @@ class Communicator:
         _native.run_uneven(self._pair, x, tuple(counts), sent_at, out, tuple(out_counts), received_at, stream)
         return out
 
+    @fails_group
     def barrier(self, *, stream: object = None) -> None:
         """Returns when every rank has called it. With `stream`, the ranks' streams wait for each other instead."""
         _native.run_barrier(self._pair, stream is not None, 0 if stream is None else stream_handle(stream))
@@ -217,6 +210,7 @@ class Communicator:
     def split(self, color: int, key: int = 0) -> Communicator: ...
     @overload
     def split(self, color: None, key: int = 0) -> None: ...
+    @fails_group
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one colour form a communicator, ordered by key and then by rank. None joins none."""
         if color is None:
@@ -246,12 +240,14 @@ class Communicator:
         threading.Thread(target=agree, daemon=True).start()
         return list(array("i", agreed.result()))
 
+    @fails_group
     def shrink(self, excluded: Iterable[int]) -> Communicator:
         """A communicator without these ranks, which do not call and may be dead. This one may have failed."""
         return self.__new__(type(self))._adopt(_native.shrink(self._pair, array("i", excluded).tobytes()))
 
     # ---- The rest ----
 
+    @fails_group
     def symmetric(self, nbytes: int, *, host: bool = False) -> SymmetricBuffer:
         """Collective. Gives every rank that many zeros for its own kernels: on its GPU, if it has one, unless `host`."""
         return SymmetricBuffer(self._pair, nbytes, self._gpu >= 0 and not host)

@@ -1,5 +1,7 @@
 """An exception for each tutti_status that a program may want to tell from the rest."""
 
+import re
+
 
 class Error(RuntimeError):
     """A call failed, and the message says why."""
@@ -44,8 +46,33 @@ _BY_STATUS: dict[int, type[Error]] = {
 }
 
 
-def class_of(status: int) -> type[Error]:
-    return _BY_STATUS.get(status, Error)
+_STATUS_OF = {kind: status for status, kind in _BY_STATUS.items()}
+
+# The library's names for calls and their parameters, and this module's.
+_TERMS = (
+    (r"^tutti_comm_create_from_env\b", "from_env"),
+    (r"^tutti_comm_create\b", "Communicator"),
+    (r"^tutti_(symmetric|channels|group)_[a-z]+", r"\1"),
+    (r"^tutti_(comm_)?(?=[a-z_]+:)", ""),
+    (r"^(\w+): send \(\w+\) and recv \(\w+\)", r"\1: x and out"),
+    (r"^(\w+): (send|buffer) is\b", r"\1: x is"),
+    (r"^(\w+): recv is\b", r"\1: out is"),
+    (r"^symmetric: bytes\b", "symmetric: nbytes"),
+    (r"\bsend_(counts|offsets)\[", r"\1["),
+    (r"\brecv_(counts|offsets)\[", r"out_\1["),
+)
+
+
+def exception_of(status: int, message: str) -> Error:
+    for pattern, term in _TERMS:
+        message = re.sub(pattern, term, message)
+    return _BY_STATUS.get(status, Error)(message)
+
+
+def cause_of(exception: BaseException) -> tuple[int, bytes]:
+    """A status and a message for the library. Python's own exceptions, such as TypeError, count as bad arguments."""
+    message = str(exception) or type(exception).__name__
+    return _STATUS_OF.get(type(exception), _STATUS_OF[ArgumentError]), message.encode(errors="replace")
 
 
 # Tracebacks then show the public names.

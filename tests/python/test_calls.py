@@ -203,6 +203,29 @@ class Groups(Case):
         self.same(x, values(rank))
         self.same(comm.all_reduce(x), stacked().sum(axis=0))
 
+    def test_a_refusal_that_is_caught_still_fails_the_whole(self):
+        x, closed = values(rank), comm.split(0)
+        closed.close()
+        for kind, cause, call in (
+            (tutti.ArgumentError, "root is 99", lambda: comm.broadcast(x, root=99)),
+            (tutti.ArgumentError, "x is strided", lambda: comm.all_reduce(x[::2])),
+            (tutti.ArgumentError, "not list", lambda: comm.all_reduce([1])),
+            (tutti.ArgumentError, "the root needs out", lambda: comm.gather(x, root=rank)),
+            (tutti.ArgumentError, "both None", lambda: comm.broadcast(None)),
+            (tutti.ArgumentError, "not iterable", lambda: comm.all_to_all_v(x, x, counts=1, out_counts=1)),
+            (tutti.ArgumentError, "stream is", lambda: comm.barrier(stream="main")),
+            (tutti.ArgumentError, "nbytes is -1", lambda: comm.symmetric(-1)),
+            (tutti.UsageError, "closed", lambda: closed.send(x, 0)),
+            (tutti.UsageError, "inside a group", lambda: comm.split(0)),
+        ):
+            with self.assertRaisesRegex(kind, cause), tutti.group():
+                comm.all_reduce(x)
+                self.assertRaisesRegex((kind, TypeError), cause, call)
+            self.same(x, values(rank))
+        with tutti.group():
+            comm.all_reduce(x)
+        self.same(x, stacked().sum(axis=0))
+
     def test_no_communicator_is_made_in_one(self):
         with self.assertRaisesRegex(tutti.UsageError, "inside a group"), tutti.group():
             comm.split(0)
@@ -356,11 +379,15 @@ class Refusals(Case):
             comm.all_reduce(x, op="mean")
         with self.refused(f"root is {size}"):
             comm.broadcast(x, root=size)
-        with self.refused("overlap"):
+        with self.refused("^all_reduce: x and out overlap"):
             comm.all_reduce(x[:4], x[2:6])
+        with self.refused("^all_reduce: out is .* not aligned"):
+            comm.all_reduce(x[:1], numpy.zeros(9, "uint8")[1:].view("float64"))
+        with self.refused(rf"^all_to_all_v: counts\[{rank}\] is 1 but out_counts\[{rank}\] is 0"):
+            comm.all_to_all_v(x[:size], x[:0], counts=[1] * size, out_counts=[0] * size)
         with self.refused("stream is 'main'"):
             comm.barrier(stream="main")
-        with self.refused("fastest"):
+        with self.refused("'fastest'; the built-in ones are auto, mesh, .*ring"):
             comm.set_algorithm("fastest")
         with self.refused("color is -1"):
             comm.split(-1)
@@ -368,7 +395,7 @@ class Refusals(Case):
             tutti.Communicator.from_env(device="tpu")
         with self.refused("id has 3 bytes"):
             tutti.Communicator(b"abc", 0, 1)
-        with self.refused("rank is 2"):
+        with self.refused("^Communicator: rank is 2"):
             tutti.Communicator(tutti.create_id(), 2, 2)
 
 
