@@ -20,7 +20,7 @@ set_target_properties(tutti_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFF
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
 foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _errors.py _groups.py _native.pyi
-             _peers.py bench.py py.typed)
+             _peers.py _signals.py bench.py py.typed)
     configure_file(tutti/${file} ${package}/${file} COPYONLY)
 endforeach()
 # As in a wheel, where the package holds the command and the headers.

@@ -90,6 +90,8 @@ struct wait {
     size_t count;
     unsigned interrupts; /* how many there had been at its start */
     bool watched;
+    tutti_status (*stop)(tutti_comm *); /* what Ctrl-C does to the pairs */
+    bool stopped;
     PyThreadState *thread;
 };
 
@@ -100,5 +102,8 @@ bool wait_set_up(void);
  * else what `status` stands for. */
 bool wait_begin(struct wait *wait, const struct pair *pairs, size_t count);
 bool wait_end(struct wait *wait, tutti_status status);
+
+/* For a wait that revoking does not end. Ctrl-C aborts the pair instead, and `stopped` then says so. */
+bool wait_begin_aborting(struct wait *wait, const struct pair *pair);
 
 #endif

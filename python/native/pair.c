@@ -122,6 +122,18 @@ static bool resolve(tutti_backend *backend)
     return true;
 }
 
+/* Each side needs one of the library's. */
+static bool check_id(size_t bytes, tutti_backend backend)
+{
+    if (bytes == sizeof(tutti_id))
+        return backend == TUTTI_BACKEND_CPU ||
+               refuse("id has %zu bytes, which is enough only for device='cpu'; with a GPU, take that of create_id()",
+                      bytes);
+    return bytes == SIDES * sizeof(tutti_id) ||
+           refuse("id has %zu bytes, but create_id() gives %zu, and C's tutti_id has %zu", bytes,
+                  SIDES * sizeof(tutti_id), sizeof(tutti_id));
+}
+
 static PyObject *create(PyObject *module, PyObject *arguments)
 {
     const char *ids;
@@ -131,10 +143,8 @@ static PyObject *create(PyObject *module, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "z#iiiidz", &ids, &id_bytes, &rank, &size, &backend, &device, &options.timeout,
                           &options.name))
         return NULL;
-    if (ids && id_bytes != SIDES * sizeof(tutti_id))
-        return none_if(refuse("id has %zd bytes, but create_id() gives %zu", id_bytes, SIDES * sizeof(tutti_id)));
     tutti_backend chosen = (tutti_backend)backend;
-    if (!resolve(&chosen) || !begin_making())
+    if (!resolve(&chosen) || (ids && !check_id((size_t)id_bytes, chosen)) || !begin_making())
         return NULL;
     struct pair made = {0};
     for (int side = 0; side < (chosen == TUTTI_BACKEND_CPU ? 1 : SIDES); side++) {
@@ -157,6 +167,34 @@ static PyObject *split(PyObject *module, PyObject *arguments)
     for (int side = 0; side < SIDES && parent.comms[side]; side++)
         tutti_comm_split(parent.comms[side], color, key, NULL, &made.comms[side]);
     return end_making(made);
+}
+
+/* Only an abort of the parent ends this wait, since there is no child to revoke. */
+static PyObject *split_into_none(PyObject *module, PyObject *capsule)
+{
+    struct pair parent;
+    struct wait wait;
+    tutti_comm *none;
+    if (!pair_convert(capsule, &parent) || !begin_making())
+        return NULL;
+    for (int side = 0; side < SIDES && parent.comms[side]; side++)
+        tutti_comm_split(parent.comms[side], TUTTI_NO_COLOR, 0, NULL, &none);
+    if (!wait_begin_aborting(&wait, &parent)) {
+        group_abandon();
+        return NULL;
+    }
+    tutti_status status = tutti_group_end();
+    if (status == TUTTI_IN_PROGRESS) {
+        /* The parent's status tells when the split is over, but a parent that has failed can still be split. */
+        for (int side = 0; side < SIDES && parent.comms[side]; side++)
+            while (tutti_comm_status(parent.comms[side]) == TUTTI_IN_PROGRESS)
+                usleep(200);
+        status = TUTTI_OK;
+    }
+    const bool ok = wait_end(&wait, status);
+    if (wait.stopped)
+        *parent.original = (struct pair){0};
+    return none_if(ok);
 }
 
 static PyObject *shrink(PyObject *module, PyObject *arguments)
@@ -277,10 +315,17 @@ static PyObject *close_pair(PyObject *module, PyObject *arguments)
 }
 
 PyMethodDef pair_functions[] = {
-    {"count_gpus", count_gpus, METH_NOARGS, NULL}, {"create_id", create_id, METH_NOARGS, NULL},
-    {"create", create, METH_VARARGS, NULL},        {"split", split, METH_VARARGS, NULL},
-    {"shrink", shrink, METH_VARARGS, NULL},        {"describe", describe, METH_O, NULL},
-    {"synchronize", synchronize, METH_O, NULL},    {"revoke", revoke_pair, METH_O, NULL},
-    {"list_lost", list_lost, METH_VARARGS, NULL},  {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
-    {"close", close_pair, METH_VARARGS, NULL},     {0},
+    {"count_gpus", count_gpus, METH_NOARGS, NULL},
+    {"create_id", create_id, METH_NOARGS, NULL},
+    {"create", create, METH_VARARGS, NULL},
+    {"split", split, METH_VARARGS, NULL},
+    {"shrink", shrink, METH_VARARGS, NULL},
+    {"describe", describe, METH_O, NULL},
+    {"synchronize", synchronize, METH_O, NULL},
+    {"revoke", revoke_pair, METH_O, NULL},
+    {"list_lost", list_lost, METH_VARARGS, NULL},
+    {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
+    {"split_into_none", split_into_none, METH_O, NULL},
+    {"close", close_pair, METH_VARARGS, NULL},
+    {0},
 };

@@ -20,8 +20,8 @@ static atomic_uint interrupts;
 static sem_t interrupted;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static const struct wait *current; /* the main thread's */
-static unsigned tolerated;         /* interrupts that one wait survives */
+static struct wait *current; /* the main thread's */
+static unsigned tolerated;   /* interrupts that one wait survives */
 
 static void on_interrupt(int number)
 {
@@ -33,6 +33,15 @@ static void on_interrupt(int number)
     errno = saved;
 }
 
+static void stop_pairs(struct wait *wait)
+{
+    wait->stopped = true;
+    for (size_t i = 0; i < wait->count; i++)
+        for (int side = 0; side < SIDES; side++)
+            if (wait->pairs[i].comms[side])
+                wait->stop(wait->pairs[i].comms[side]);
+}
+
 static void *watch(void *unused)
 {
     for (;;) {
@@ -41,11 +50,8 @@ static void *watch(void *unused)
         unsigned seen = atomic_load(&interrupts);
         nanosleep(&GRACE, NULL);
         pthread_mutex_lock(&lock);
-        if (current && (int)(seen - current->interrupts) > (int)tolerated)
-            for (size_t i = 0; i < current->count; i++)
-                for (int side = 0; side < SIDES; side++)
-                    if (current->pairs[i].comms[side])
-                        tutti_comm_revoke(current->pairs[i].comms[side]);
+        if (current && !current->stopped && (int)(seen - current->interrupts) > (int)tolerated)
+            stop_pairs(current);
         pthread_mutex_unlock(&lock);
     }
     return unused;
@@ -69,18 +75,15 @@ static bool start_watcher(void)
     return true;
 }
 
-/* A program with a handler of its own may mean to carry on, so only a second Ctrl-C costs it the communicator. */
 static bool choose_tolerance(void)
 {
-    PyObject *signals = PyImport_ImportModule("signal");
-    PyObject *usual = signals ? PyObject_GetAttrString(signals, "default_int_handler") : NULL;
-    PyObject *handler = usual ? PyObject_CallMethod(signals, "getsignal", "i", SIGINT) : NULL;
-    bool found = handler != NULL;
+    PyObject *signals = PyImport_ImportModule("tutti._signals");
+    PyObject *answer = signals ? PyObject_CallMethod(signals, "program_may_carry_on", NULL) : NULL;
+    const bool found = answer != NULL;
     pthread_mutex_lock(&lock);
-    tolerated = handler != usual;
+    tolerated = answer == Py_True;
     pthread_mutex_unlock(&lock);
-    Py_XDECREF(handler);
-    Py_XDECREF(usual);
+    Py_XDECREF(answer);
     Py_XDECREF(signals);
     return found;
 }
@@ -100,16 +103,17 @@ static bool stand_in_front(void)
     return choose_tolerance();
 }
 
-static void publish(const struct wait *wait)
+static void publish(struct wait *wait)
 {
     pthread_mutex_lock(&lock);
     current = wait;
     pthread_mutex_unlock(&lock);
 }
 
-bool wait_begin(struct wait *wait, const struct pair *pairs, size_t count)
+static bool begin(struct wait *wait, const struct pair *pairs, size_t count, tutti_status (*stop)(tutti_comm *))
 {
-    *wait = (struct wait){.pairs = pairs, .count = count, .watched = PyThread_get_thread_ident() == main_thread};
+    *wait = (struct wait){
+        .pairs = pairs, .count = count, .watched = PyThread_get_thread_ident() == main_thread, .stop = stop};
     if (wait->watched) {
         if (!(has_watcher || start_watcher()) || !stand_in_front())
             return false;
@@ -122,6 +126,16 @@ bool wait_begin(struct wait *wait, const struct pair *pairs, size_t count)
     return true;
 }
 
+bool wait_begin(struct wait *wait, const struct pair *pairs, size_t count)
+{
+    return begin(wait, pairs, count, tutti_comm_revoke);
+}
+
+bool wait_begin_aborting(struct wait *wait, const struct pair *pair)
+{
+    return begin(wait, pair, 1, tutti_comm_abort);
+}
+
 bool wait_end(struct wait *wait, tutti_status status)
 {
     if (wait->watched)
@@ -129,7 +143,13 @@ bool wait_end(struct wait *wait, tutti_status status)
     PyEval_RestoreThread(wait->thread);
     for (size_t i = 0; i < wait->count; i++)
         pair_note(&wait->pairs[i], status);
-    return status == TUTTI_OK || (PyErr_CheckSignals() == 0 && check(status));
+    if (status == TUTTI_OK || PyErr_CheckSignals() < 0)
+        return status == TUTTI_OK;
+    if (!wait->stopped || tolerated)
+        return check(status);
+    /* asyncio's handler raises nothing, and the task would die of the revocation before it met its cancellation. */
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
+    return false;
 }
 
 static void forget_in_child(void)

@@ -6,7 +6,7 @@
 
 from . import _native
 from ._arrays import Array
-from ._channels import Channels, Memory, SymmetricBuffer, include_path
+from ._channels import Channels, Kind, Memory, SymmetricBuffer, include_path
 from ._communicator import Communicator, Op, create_id
 from ._errors import (
     AbortedError,
@@ -29,6 +29,7 @@ __all__ = [
     "Channels",
     "Communicator",
     "Error",
+    "Kind",
     "Memory",
     "MismatchError",
     "Op",

@@ -26,7 +26,7 @@ A = TypeVar("A", bound=Array)
 
 _DEFAULT, _CPU, _GPU = range(3)  # tutti_backend, but that the last stands for AMD's GPUs too
 _CURRENT_DEVICE = -1
-_COLORS = 2_000_000_000
+_COLORS = 2**31
 
 
 def create_id() -> bytes:
@@ -41,6 +41,14 @@ def _parse_device(device: object) -> tuple[int, int]:
     if not match:
         raise ArgumentError(f"device is {device!r}; it must be 'cpu', 'cuda', 'cuda:N' or a GPU's number")
     return _CPU if match[0] == "cpu" else _GPU, int(match[1] or _CURRENT_DEVICE)
+
+
+def _parse_timeout(timeout: float | None) -> float:
+    if timeout is None:
+        return 0  # the library's word for its default
+    if not timeout > 0:
+        raise ArgumentError(f"timeout is {timeout!r}; it must be more than 0 seconds, or None for the default")
+    return timeout
 
 
 def _tidy(process: int, call: Callable[..., None], *arguments: object) -> None:
@@ -59,20 +67,31 @@ class Communicator:
 
     @fails_group
     def __init__(
-        self, id: bytes, rank: int, size: int, *, device: object = None, timeout: float = 0, name: str | None = None
+        self,
+        id: bytes,
+        rank: int,
+        size: int,
+        *,
+        device: object = None,
+        timeout: float | None = None,
+        name: str | None = None,
     ) -> None:
         """Joins the ranks that were given this result of create_id(). The options are those of from_env()."""
-        self._adopt(_native.create(bytes(memoryview(id)), rank, size, *_parse_device(device), timeout, name))
+        self._adopt(
+            _native.create(bytes(memoryview(id)), rank, size, *_parse_device(device), _parse_timeout(timeout), name)
+        )
 
     @classmethod
     @fails_group
-    def from_env(cls, *, device: object = None, timeout: float = 0, name: str | None = None) -> Communicator:
+    def from_env(cls, *, device: object = None, timeout: float | None = None, name: str | None = None) -> Communicator:
         """Joins the ranks that `tutti run`, torchrun, mpirun or srun started. With no launcher, there is one rank.
 
         `device` is "cpu", "cuda", "cuda:N" or N; by default $TUTTI_DEVICE, or else a GPU if there is one. Host arrays
         work in any case. `timeout` is the seconds to wait for a peer, by default $TUTTI_TIMEOUT. `name` is for the log.
         """
-        return cls.__new__(cls)._adopt(_native.create(None, 0, 0, *_parse_device(device), timeout, name))
+        return cls.__new__(cls)._adopt(
+            _native.create(None, 0, 0, *_parse_device(device), _parse_timeout(timeout), name)
+        )
 
     def _adopt(self, pair: object) -> Communicator:
         self._pair = pair
@@ -214,8 +233,7 @@ class Communicator:
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one colour form a communicator, ordered by key and then by rank. None joins none."""
         if color is None:
-            # TUTTI_NO_COLOR would give no handle for Ctrl-C to revoke, so the rank takes a colour of its own.
-            _native.close(_native.split(self._pair, _COLORS + self._rank, key), True)
+            _native.split_into_none(self._pair)
             return None
         if not 0 <= color < _COLORS:
             raise ArgumentError(f"split: color is {color}; it must be from 0 to {_COLORS - 1}, or None")

@@ -3,6 +3,7 @@
 import copy
 import gc
 import sys
+import typing
 import weakref
 from pathlib import Path
 from types import SimpleNamespace
@@ -298,6 +299,7 @@ class SymmetricBuffers(Case):
             buffer.channels("switch")
         with self.assertRaisesRegex(tutti.MismatchError, "101 bytes"):
             comm.symmetric(100 + rank, host=True)
+        self.assertEqual(typing.get_args(tutti.Kind), ("memory", "port", "switch"))
         self.assertFalse(hasattr(buffer, "__cuda_array_interface__"))
         self.assertRaises(TypeError, copy.copy, buffer)
 
@@ -393,6 +395,9 @@ class Refusals(Case):
             comm.split(-1)
         with self.refused("device is 'tpu'"):
             tutti.Communicator.from_env(device="tpu")
+        for timeout in (0, -1, float("nan")):
+            with self.refused(f"^timeout is {timeout}"):
+                tutti.Communicator.from_env(timeout=timeout)
         with self.refused("id has 3 bytes"):
             tutti.Communicator(b"abc", 0, 1)
         with self.refused("^Communicator: rank is 2"):

@@ -1,5 +1,6 @@
 """Peers that fail, and waits that are interrupted. Ranks are threads here, which works only if waits free the GIL."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -37,6 +38,14 @@ class Peers(Threads):
     def test_a_late_peer(self):
         with self.assertRaisesRegex(TimeoutError, "rank 1"):
             tutti.Communicator(tutti.create_id(), 0, 2, timeout=0.05)
+
+    def test_the_id_of_c_is_enough_on_the_cpu(self):
+        id = tutti.create_id()
+        other = self.pool.submit(tutti.Communicator, id[:128], 1, 2, device="cpu", timeout=None)
+        with tutti.Communicator(id, 0, 2, device="cpu"), other.result() as second:
+            self.assertEqual((second.rank, second.size), (1, 2))
+        with self.refused("enough only for device='cpu'"):
+            tutti.Communicator(id[:128], 0, 1, device="cuda")
 
     def test_survivors_shrink(self):
         first, second, third = self.ranks(3)
@@ -109,9 +118,21 @@ class CtrlC(Threads):
         self.interrupted(first.agree_lost)
 
     def test_in_a_split(self):
-        for color in (0, None):
-            first, _ = self.ranks(2)
-            self.interrupted(lambda: first.split(color))  # noqa: B023
+        first, _ = self.ranks(2)
+        self.interrupted(lambda: first.split(0))
+
+    def test_in_a_split_into_none(self):
+        first, _ = self.ranks(2)
+        self.interrupted(lambda: first.split(None))
+        with self.assertRaisesRegex(tutti.UsageError, "closed"):
+            first.barrier()
+
+    def test_under_asyncio(self):
+        async def wait():
+            first.barrier()
+
+        first, _ = self.ranks(2)
+        self.interrupted(lambda: asyncio.run(wait()))
 
     def test_a_handler_of_the_program_survives_one_and_not_two(self):
         def arrive_after_a_press():

@@ -77,6 +77,23 @@ class Launchers(Case):
         done = self.run_program(TUTTI, "run", "-n", 2, sys.executable, "-c", program, status=1)
         self.assertRegex(done.stderr, "PeerError.*rank 1 exited")
 
+    def test_a_split_into_none_makes_no_communicator(self):
+        program = "import tutti; comm = tutti.Communicator.from_env(); comm.split(None); comm.symmetric(8)"
+        for blocking in "01":
+            with tempfile.TemporaryDirectory() as folder:
+                self.run_program(
+                    TUTTI,
+                    "run",
+                    "-n",
+                    2,
+                    sys.executable,
+                    "-c",
+                    program,
+                    TUTTI_TRACE=folder,
+                    NCCL_COMM_BLOCKING=blocking,
+                )
+                self.assertEqual(len(os.listdir(folder)), 2)
+
     def test_a_forked_child_is_refused_and_may_make_its_own_communicator(self):
         program = (
             "import numpy, os, sys, tutti, unittest\n"
