@@ -3,7 +3,7 @@
 
 /* The ABI of DLPack 1.x, as far as we read it. Distributions still ship the header of 0.x, which has no flags. */
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_ROCM = 10, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_OPAQUE = 3, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
 enum { DL_E4M3 = 10, DL_E4M3_FNUZ = 11, DL_E5M2 = 12, DL_E5M2_FNUZ = 13 };
 enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };
 
@@ -45,7 +45,7 @@ static const struct {
     [TUTTI_FLOAT8_E5M2_FNUZ] = {DL_E5M2_FNUZ, 8},
 };
 
-static void choose_type(struct array *array)
+static void choose_type(struct array *array, size_t item_bytes)
 {
     for (size_t type = 0; type < sizeof dl_types / sizeof *dl_types; type++) {
         if (dl_types[type].code == array->code && dl_types[type].bits == array->bits) {
@@ -55,12 +55,19 @@ static void choose_type(struct array *array)
         }
     }
     array->type = TUTTI_UINT8;
-    array->scale = array->bits / 8;
+    array->scale = item_bytes;
 }
 
 bool array_is_reducible(const struct array *array)
 {
     return dl_types[array->type].code == array->code && dl_types[array->type].bits == array->bits;
+}
+
+bool array_types_agree(const struct array *one, const struct array *other)
+{
+    if (one->dtype || other->dtype)
+        return one->dtype && other->dtype && strcmp(one->dtype, other->dtype) == 0;
+    return one->code == other->code && one->bits == other->bits;
 }
 
 const char *array_type_name(const struct array *array, char text[32])
@@ -69,6 +76,8 @@ const char *array_type_name(const struct array *array, char text[32])
         [DL_INT] = "int", [DL_UINT] = "uint", [DL_FLOAT] = "float", [DL_COMPLEX] = "complex"};
     if (array_is_reducible(array))
         return tutti_type_name(array->type);
+    if (array->dtype)
+        return array->dtype;
     if (array->code == DL_BOOL)
         return "bool";
     if (array->code <= DL_COMPLEX && kinds[array->code])
@@ -124,11 +133,13 @@ static bool read_dlpack(PyObject *capsule, const char *call, struct array *array
     array->bits = tensor->bits;
     array->gpu = on_gpu ? tensor->device_id : -1;
     array->read_only = flags & (DL_READ_ONLY | DL_IS_COPIED);
-    choose_type(array);
+    choose_type(array, array->bits / 8);
     return count_elements(tensor, &array->count) || refuse_strided(call, name);
 }
 
 /* ---- NumPy ---- */
+
+static PyObject *export_numpy, *array_struct;
 
 /* The start of PyArrayInterface, which an array's __array_struct__ holds. It costs a fraction of what DLPack does, and
  * tells of read-only arrays, which NumPy before 2.1 does not export at all. */
@@ -141,24 +152,39 @@ struct numpy_array {
 };
 enum { NUMPY_CONTIGUOUS = 0x1, NUMPY_NOT_SWAPPED = 0x200, NUMPY_WRITEABLE = 0x400 };
 
-static bool read_numpy(PyObject *capsule, const char *call, struct array *array)
+/* DL_OPAQUE unless the struct tells the type. ml_dtypes gives one of its 8-bit floats the kind 'f'. */
+static int code_of(const struct numpy_array *numpy)
 {
     static const char kinds[] = {
         [DL_INT] = 'i', [DL_UINT] = 'u', [DL_FLOAT] = 'f', [DL_COMPLEX] = 'c', [DL_BOOL] = 'b'};
-    const struct numpy_array *numpy = PyCapsule_GetPointer(capsule, NULL);
+    const char *kind = numpy->kind ? memchr(kinds, numpy->kind, sizeof kinds) : NULL;
+    return !kind || numpy->item_bytes > 16 || (*kind == 'f' && numpy->item_bytes == 1) ? DL_OPAQUE
+                                                                                       : (int)(kind - kinds);
+}
+
+static bool read_numpy(PyObject *object, const char *call, struct array *array)
+{
+    array->loan = PyObject_GetAttr(object, array_struct);
+    const struct numpy_array *numpy = array->loan ? PyCapsule_GetPointer(array->loan, NULL) : NULL;
     if (!numpy)
         return false;
-    const char *kind = numpy->kind ? memchr(kinds, numpy->kind, sizeof kinds) : NULL;
-    if (!kind || numpy->item_bytes > 16)
-        return refuse("%s: the elements of %s are not numbers of up to 16 bytes", call, array->name);
+    long code = code_of(numpy);
+    if (code == DL_OPAQUE) {
+        Py_DECREF(array->loan);
+        array->loan = PyObject_CallFunction(export_numpy, "Oss", object, call, array->name);
+        if (!array->loan || !(numpy = PyCapsule_GetPointer(PyTuple_GetItem(array->loan, 0), NULL)))
+            return false;
+        code = PyLong_AsLong(PyTuple_GetItem(array->loan, 1));
+        array->dtype = code == DL_OPAQUE ? PyBytes_AsString(PyTuple_GetItem(array->loan, 2)) : NULL;
+    }
     if (!(numpy->flags & NUMPY_NOT_SWAPPED))
         return refuse("%s: %s is not in this machine's byte order", call, array->name);
     array->data = numpy->data;
-    array->code = (uint8_t)(kind - kinds);
-    array->bits = (uint8_t)(8 * numpy->item_bytes);
+    array->code = (uint8_t)code;
+    array->bits = array->dtype ? 0 : (uint8_t)(8 * numpy->item_bytes);
     array->gpu = -1;
     array->read_only = !(numpy->flags & NUMPY_WRITEABLE);
-    choose_type(array);
+    choose_type(array, (size_t)numpy->item_bytes);
     array->count = 1;
     for (int axis = 0; axis < numpy->axes; axis++)
         array->count *= (size_t)numpy->shape[axis];
@@ -167,13 +193,14 @@ static bool read_numpy(PyObject *capsule, const char *call, struct array *array)
 
 /* ---- Either ---- */
 
-static PyObject *export, *array_struct;
+static PyObject *export;
 
 bool array_set_up(void)
 {
     PyObject *arrays = PyImport_ImportModule("tutti._arrays");
     export = arrays ? PyObject_GetAttrString(arrays, "export") : NULL;
-    array_struct = export ? PyUnicode_InternFromString("__array_struct__") : NULL;
+    export_numpy = export ? PyObject_GetAttrString(arrays, "export_numpy") : NULL;
+    array_struct = export_numpy ? PyUnicode_InternFromString("__array_struct__") : NULL;
     Py_XDECREF(arrays);
     return array_struct != NULL;
 }
@@ -192,7 +219,7 @@ bool array_borrow(PyObject *object, const char *call, const char *name, PyObject
 {
     array->name = name;
     if (is_numpy(object))
-        return (array->loan = PyObject_GetAttr(object, array_struct)) && read_numpy(array->loan, call, array);
+        return read_numpy(object, call, array);
     if (!(array->loan = PyObject_CallFunction(export, "OsO", object, name, *stream)))
         return false;
     *stream = PyTuple_GetItem(array->loan, 1);

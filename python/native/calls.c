@@ -165,7 +165,7 @@ static bool check_arrays(struct call *call)
     char one[32], other[32];
     if (out->read_only)
         return refuse("%s: %s is read-only, and the call writes to it", call->name, out->name);
-    if (x->name && out->name && (x->code != out->code || x->bits != out->bits))
+    if (x->name && out->name && !array_types_agree(x, out))
         return refuse("%s: x has the type %s, but out has %s", call->name, array_type_name(x, one),
                       array_type_name(out, other));
     if (x->name && out->name && x->gpu != out->gpu)

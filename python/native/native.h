@@ -66,6 +66,7 @@ struct array {
     size_t scale; /* elements of `type` in each of the array's: a type that Tutti lacks travels as bytes */
     tutti_type type;
     uint8_t code, bits; /* DLPack's */
+    const char *dtype;  /* NumPy's name for a type that has no code; the loan holds it */
     int gpu;            /* or -1 */
     bool read_only;
 };
@@ -79,6 +80,8 @@ bool array_borrow(PyObject *object, const char *call, const char *name, PyObject
 
 /* Whether its type is one of Tutti's. */
 bool array_is_reducible(const struct array *array);
+
+bool array_types_agree(const struct array *one, const struct array *other);
 
 /* As in "float32". */
 const char *array_type_name(const struct array *array, char text[32]);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, Protocol
 
@@ -11,6 +12,10 @@ _ROCM = 10
 _GPU_DEVICE_TYPES = (2, _ROCM, 13)
 _NO_WAIT = -1
 _LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0, which CUDA knows too. ROCm's keeps its own
+
+# DLPack's codes for the types of ml_dtypes that Tutti reduces, and for all that it only moves.
+_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12, "float8_e5m2fnuz": 13}
+_OPAQUE = 3
 
 # Types whose __dlpack__ is older than DLPack 1.0, and so cannot say that an array is read-only.
 _unversioned: set[type] = set()
@@ -41,6 +46,23 @@ def _current_stream(array: object, gpu: int) -> int | None:
     if cupy and isinstance(array, cupy.ndarray):
         return int(cupy.cuda.get_current_stream(gpu).ptr)
     return None
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _describe(dtype: Any) -> tuple[int, bytes]:
+    return _CODES.get(dtype.type.__name__, _OPAQUE), str(dtype).encode()
+
+
+def export_numpy(array: Any, call: str, name: str) -> tuple[object, int, bytes]:
+    """For an array of NumPy's whose struct does not tell its type: gives the struct, and the type's code and name."""
+    dtype = array.dtype
+    if dtype.hasobject:
+        raise ArgumentError(f"{call}: {name} has the type {dtype}, whose elements point into this process's memory")
+    if dtype.names is not None:
+        # The struct of an array with fields lacks its flags.
+        array = sys.modules["numpy"].asarray(array).view(f"V{dtype.itemsize}")
+    code, dtype_name = _describe(dtype)
+    return array.__array_struct__, code, dtype_name
 
 
 def export(array: Any, name: str, stream: object) -> tuple[object, int]:

@@ -21,7 +21,7 @@ def include_path() -> str:
 
 
 class Memory:
-    """Bytes that `cupy.asarray`, `torch.as_tensor` on a GPU, or `numpy.asarray` on the host, take without a copy."""
+    """Bytes that `torch.as_tensor` takes without a copy, as do `cupy.asarray` on a GPU and `numpy.asarray` on the host."""
 
     def __init__(self, owner: object, rank: int, nbytes: int, on_gpu: bool) -> None:
         self._owner, self._rank, self._nbytes, self._on_gpu = owner, rank, nbytes, on_gpu
@@ -48,6 +48,21 @@ class Memory:
         if not self._on_gpu:
             raise AttributeError("the buffer is in host memory")
         return self._interface()
+
+    def _host_array(self) -> Any:
+        if self._on_gpu:
+            raise AttributeError("the buffer is in a GPU's memory, and has __cuda_array_interface__ instead of DLPack")
+        import numpy
+
+        return numpy.asarray(self)
+
+    @property
+    def __dlpack__(self) -> Any:
+        return self._host_array().__dlpack__
+
+    @property
+    def __dlpack_device__(self) -> Any:
+        return self._host_array().__dlpack_device__
 
     def __reduce__(self) -> str:
         raise TypeError("symmetric memory cannot be copied or pickled")

@@ -2,8 +2,10 @@
 
 import copy
 import gc
+import importlib.util
 import sys
 import typing
+import unittest
 import weakref
 from pathlib import Path
 from types import SimpleNamespace
@@ -135,6 +137,25 @@ class Collectives(Case):
             self.same(comm.all_gather(values(rank, dtype=dtype), out), stacked(dtype=dtype))
             with self.refused(f"cannot reduce the type {dtype}"):
                 comm.all_reduce(out)
+
+    def test_types_that_are_no_numbers_can_be_moved(self):
+        for dtype in ("datetime64[s]", "S3", "U100", "float32,int16", numpy.clongdouble):
+            every = stacked(dtype="int64").astype(dtype)
+            out = comm.all_gather(every[rank], numpy.zeros((size, 6), dtype))
+            self.same(out, every)
+            with self.refused("cannot reduce the type"):
+                comm.all_reduce(out)
+
+    @unittest.skipUnless(importlib.util.find_spec("ml_dtypes"), "ml_dtypes is not installed")
+    def test_the_types_of_ml_dtypes(self):
+        import ml_dtypes
+
+        for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"):
+            dtype = getattr(ml_dtypes, name)
+            x = comm.all_reduce(values(rank, dtype=dtype), op="prod")
+            self.same(x.astype("float32"), stacked().prod(axis=0).astype(dtype).astype("float32"))
+        with self.refused("cannot reduce the type int4"):
+            comm.all_reduce(numpy.zeros(4, ml_dtypes.int4))
 
     def test_calls_keep_no_references(self):
         x, out = values(rank, size), values(rank, size)
@@ -273,6 +294,10 @@ class SymmetricBuffers(Case):
         comm.barrier()
         self.same(own, numpy.arange(size) + 1)
 
+    def test_one_on_the_host_supports_dlpack(self):
+        buffer = comm.symmetric(8, host=True)
+        self.assertEqual(numpy.from_dlpack(buffer).ctypes.data, buffer.address)
+
     def test_one_that_is_dropped_is_unmapped(self):
         with comm.split(0) as child:
             buffer = child.symmetric(12288, host=True)
@@ -371,9 +396,15 @@ class Refusals(Case):
             comm.all_gather(numpy.ones(4), None)
         with self.refused("byte order"):
             comm.all_reduce(numpy.ones(4, ">f4"))
-        for dtype in (object, "U3", "datetime64[s]", [("pointer", object)], numpy.clongdouble):
-            with self.refused("elements of x are not numbers"):
+        for dtype in (object, [("pointer", object)]):
+            with self.refused("elements point into this process's memory"):
                 comm.broadcast(numpy.zeros(4, dtype))
+        with self.refused(r"x has the type datetime64\[s\], but out has datetime64\[D\]"):
+            comm.broadcast(numpy.zeros(4, "M8[s]"), numpy.zeros(4, "M8[D]"), root=rank)
+        with self.refused("x is strided"):
+            comm.broadcast(numpy.zeros(4, "f4,i4")[::2])
+        with self.refused("x is read-only"):
+            comm.broadcast(frozen(numpy.zeros(4, "f4,i4")))
 
     def test_other_arguments(self):
         x = numpy.ones(8)

@@ -73,14 +73,14 @@ class Torch(Case):
         with self.refused("detach"):
             comm.all_reduce(self.full(1).requires_grad_())
 
-    @needs_gpu
     def test_a_symmetric_buffer_is_a_tensor(self):
         buffer = comm.symmetric(400)
         x = torch.as_tensor(buffer, device=comm.device).view(torch.float32)
         self.assertEqual(x.data_ptr(), buffer.address)
         self.same(comm.all_reduce(x.add_(rank + 1)).cpu(), TOTAL)
-        with self.refused("in a GPU's memory"):
-            numpy.asarray(buffer)
+        if comm.gpu is not None:
+            with self.refused("in a GPU's memory"):
+                numpy.asarray(buffer)
 
     def test_the_examples_of_the_manual_run(self):
         blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
