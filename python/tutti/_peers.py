@@ -20,8 +20,10 @@ _NCCL_FLOAT32, _NCCL_SUM = 7, 0
 
 class Library(NamedTuple):
     name: str
+    version: str
     bind: Callable[[Any, Any], Callable[[], object]]  # makes a call that sums all ranks' first array into the second
     close: Callable[[], object] = lambda: None
+    notes: tuple[str, ...] = ()
 
 
 class Unavailable(Exception):
@@ -36,7 +38,10 @@ def mpi(comm: Communicator) -> Library:
     module = importlib.import_module("mpi4py.MPI")
     all_reduce = module.COMM_WORLD.Allreduce
     vendor, version = module.get_vendor()
-    return Library(f"mpi4py on {vendor} {'.'.join(map(str, version))}", lambda x, out: lambda: all_reduce(x, out))
+    note = f"mpi4py runs on {vendor} {'.'.join(map(str, version))}"
+    return Library(
+        "mpi4py", sys.modules["mpi4py"].__version__, lambda x, out: lambda: all_reduce(x, out), notes=(note,)
+    )
 
 
 class _NcclId(ctypes.Structure):
@@ -65,12 +70,12 @@ def nccl(comm: Communicator, path: str | None, address: Callable[[Any], int]) ->
     library = _open_nccl(path)
     version, id, handle = ctypes.c_int(), _NcclId(), ctypes.c_void_p()
     library.ncclGetVersion(ctypes.byref(version))
-    name = f"NCCL {version.value // 10000}.{version.value // 100 % 100}.{version.value % 100}"
+    release = f"{version.value // 10000}.{version.value // 100 % 100}.{version.value % 100}"
 
     def agree(result: int) -> None:
         worst = int(comm.all_reduce(numpy.array([result]), op="max")[0])
         if worst:
-            raise Unavailable(f"{name} did not start: {library.ncclGetErrorString(worst).decode()}")
+            raise Unavailable(f"NCCL {release} did not start: {library.ncclGetErrorString(worst).decode()}")
 
     agree(library.ncclGetUniqueId(ctypes.byref(id)) if comm.rank == 0 else 0)
     comm.broadcast(numpy.asarray(id.bytes))
@@ -86,4 +91,4 @@ def nccl(comm: Communicator, path: str | None, address: Callable[[Any], int]) ->
 
         return call
 
-    return Library(name, bind, lambda: library.ncclCommDestroy(handle))
+    return Library("NCCL", release, bind, lambda: library.ncclCommDestroy(handle))

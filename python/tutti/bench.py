@@ -8,6 +8,7 @@ import importlib.util
 import json
 import os
 import re
+import socket
 import statistics
 import sys
 import time
@@ -29,6 +30,8 @@ class Arrays(NamedTuple):
     address: Callable[[Any], int]
     finish: Callable[[], object] = lambda: None
     gpu: str = ""  # the same for ranks that share one
+    backend: str = "cpu"
+    device_name: str = "CPU"
 
 
 def open_arrays(name: str, comm: Communicator) -> Arrays:
@@ -37,14 +40,18 @@ def open_arrays(name: str, comm: Communicator) -> Arrays:
     if name == "cupy":
         device = module.cuda.Device(comm.gpu)
         device.use()
-        return Arrays(label, module.asarray, lambda x: int(x.data.ptr), device.synchronize, device.pci_bus_id)
+        arrays = Arrays(label, module.asarray, lambda x: int(x.data.ptr), device.synchronize, device.pci_bus_id)
+        runtime = module.cuda.runtime
+        device_name = runtime.getDeviceProperties(comm.gpu)["name"].decode()
+        return arrays._replace(backend="hip" if runtime.is_hip else "cuda", device_name=device_name)
     if name == "numpy":
         return Arrays(label, numpy.asarray, lambda x: int(x.ctypes.data))
     arrays = Arrays(label, lambda x: module.from_numpy(x).to(comm.device), lambda x: int(x.data_ptr()))
     if comm.gpu is None:
         return arrays
     module.cuda.set_device(comm.gpu)
-    return arrays._replace(finish=module.cuda.synchronize, gpu=str(module.cuda.get_device_properties(comm.gpu).uuid))
+    gpu, backend = module.cuda.get_device_properties(comm.gpu), "hip" if module.version.hip else "cuda"
+    return arrays._replace(finish=module.cuda.synchronize, gpu=str(gpu.uuid), backend=backend, device_name=gpu.name)
 
 
 def pattern(rank: int) -> Any:
@@ -79,7 +86,7 @@ def measure(comm: Communicator, arrays: Arrays, libraries: list[_peers.Library],
     comm.all_reduce(wrong)
     crossing = 4 * count * 2 * (comm.size - 1) / comm.size
     return [
-        {"time_us": median * 1e6, "busbw": crossing / median / 1e9, "wrong": errors}
+        {"time_us": median * 1e6, "algbw": 4 * count / median / 1e9, "busbw": crossing / median / 1e9, "wrong": errors}
         for median, errors in zip(numpy.median(seconds, axis=1).tolist(), wrong.tolist())
     ]
 
@@ -91,9 +98,10 @@ def share_a_gpu(comm: Communicator, arrays: Arrays) -> bool:
 
 
 def open_libraries(comm: Communicator, arrays: Arrays, vs: str | None, notes: list[str]) -> list[_peers.Library]:
-    own = _peers.Library(f"Tutti {__version__}", lambda x, out: lambda: comm.all_reduce(x, out))
+    own = _peers.Library("Tutti", __version__, lambda x, out: lambda: comm.all_reduce(x, out))
     if share_a_gpu(comm, arrays):
-        notes.append("Ranks share a GPU, so no link is measured. NCCL allows that from 2.30, and is held to 16 blocks")
+        notes.append("Ranks share a GPU: links between GPUs are not measured")  # `tutti bench --from` looks for this
+        notes.append("NCCL allows that from 2.30, and is held to 16 blocks")
         os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1")
         os.environ.setdefault("NCCL_MAX_CTAS", "16")
     try:
@@ -105,14 +113,42 @@ def open_libraries(comm: Communicator, arrays: Arrays, vs: str | None, notes: li
         return [own]
 
 
+def describe_run(comm: Communicator, arrays: Arrays, flags: Any) -> dict[str, Any]:
+    """The keys are those of `tutti bench --json`, whose --from draws them."""
+    own = numpy.array(
+        [(socket.gethostname(), os.getpid(), comm.gpu or 0, arrays.device_name)],
+        [("host", "U255"), ("pid", "i8"), ("device", "i8"), ("device_name", "U255")],
+    )
+    ranks = comm.all_gather(own, numpy.empty(comm.size, own.dtype))
+    settings = {name: getattr(flags, name) for name in ("minbytes", "maxbytes", "stepfactor", "iters", "repeats")}
+    return {
+        "version": 1,
+        "collective": "all_reduce",
+        "backend": arrays.backend,
+        "arrays": arrays.name,
+        "settings": {**settings, "cudagraph": 0, "local_register": 0},
+        "ranks": [dict(zip(own.dtype.names or (), rank)) for rank in ranks.tolist()],
+    }
+
+
+def make_row(count: int, cells: list[Any]) -> dict[str, Any]:
+    result = dict(cells[0])
+    if len(cells) > 1:
+        result.update(vs=cells[1], speedup=cells[1]["time_us"] / cells[0]["time_us"])
+    return {"size": 4 * count, "count": count, "type": "float", "op": "sum", "root": -1, "out_of_place": result}
+
+
 def sweep(comm: Communicator, arrays: Arrays, flags: Any) -> bool:
     def say(line: str) -> None:
         if comm.rank == 0 and not flags.json:
             print(line, flush=True)
 
+    flags.maxbytes = flags.maxbytes or max(flags.minbytes, (256 if arrays.gpu else 64) << 20)
+    report = describe_run(comm, arrays, flags)
     notes: list[str] = []
     libraries = open_libraries(comm, arrays, flags.vs, notes)
-    names = [library.name for library in libraries]
+    notes += libraries[-1].notes
+    names = [f"{library.name} {library.version}" for library in libraries]
     compares = len(libraries) > 1
     say(f"# all_reduce of float32, out of place; ranks: {comm.size}; arrays: {arrays.name} on {comm.device}")
     for note in [" beside ".join(names), *notes]:
@@ -120,26 +156,26 @@ def sweep(comm: Communicator, arrays: Arrays, flags: Any) -> bool:
     say(f"#{'bytes':>11}" + f"{'time (us)':>13}{'busbw (GB/s)':>14}{'wrong':>7}" * len(names) + "  speed-up" * compares)
 
     results = []
-    size = flags.minbytes
-    while size <= (flags.maxbytes or max(flags.minbytes, (256 if arrays.gpu else 64) << 20)):
+    size, wrong = flags.minbytes, 0
+    while size <= flags.maxbytes:
         cells = measure(comm, arrays, libraries, size // 4, flags)
-        row = {"size": size // 4 * 4, "libraries": cells}
+        row = make_row(size // 4, cells)
         line = "".join(f"{cell['time_us']:13.2f}{cell['busbw']:14.2f}{cell['wrong']:7}" for cell in cells)
         if compares:
-            row["speedup"] = cells[1]["time_us"] / cells[0]["time_us"]
-            line += f"{row['speedup']:10.2f}"
+            line += f"{row['out_of_place']['speedup']:10.2f}"
         say(f"{row['size']:12}{line}")
         results.append(row)
+        wrong += sum(cell["wrong"] for cell in cells)
         size *= flags.stepfactor
     for library in libraries:
         library.close()
 
-    wrong: int = sum(cell["wrong"] for row in results for cell in row["libraries"])
-    report = {"version": 1, "ranks": comm.size, "device": comm.device, "arrays": arrays.name, "libraries": names}
-    report.update(notes=notes, results=results, wrong=wrong)
+    report["libraries"] = [{"name": library.name, "version": library.version} for library in libraries]
+    report.update(notes=notes, results=results, wrong=wrong, ok=wrong == 0)
     if compares:
-        report["speedup"] = statistics.geometric_mean(row["speedup"] for row in results)
-        say(f"# Speed-up, geometric mean: {report['speedup']:.2f}")
+        speedup = statistics.geometric_mean(row["out_of_place"]["speedup"] for row in results)
+        report["speedup"] = {"out_of_place": speedup}
+        say(f"# Speed-up, geometric mean: {speedup:.2f}")
     say(f"# Wrong elements: {wrong} {'FAILED' if wrong else 'OK'}")
     if comm.rank == 0 and flags.json:
         print(json.dumps(report, indent=2), flush=True)
@@ -183,8 +219,10 @@ def run(flags: argparse.Namespace) -> bool:
     name = flags.arrays or next(usable, "numpy")
     gpus = 0 if name == "numpy" else gpus
     with Communicator.from_env(device="cpu") as launched:
-        ranks = flags.ranks or (launched.size if launched.size > 1 else max(gpus, 2))
-    if launched.size == 1 and ranks > 1:
+        # A single task of srun does not count, since it may be a shell.
+        has_launcher = launched.size > 1 or "OMPI_COMM_WORLD_RANK" in os.environ or "LOCAL_RANK" in os.environ
+    ranks = flags.ranks or (launched.size if has_launcher else max(gpus, 2))
+    if not has_launcher and ranks > 1:
         _command.execute("run", "-n", str(ranks), "--", sys.executable, "-m", "tutti.bench", *sys.argv[1:])
     if ranks != launched.size:
         sys.exit(f"tutti.bench: --ranks is {ranks}, but the launcher started {launched.size}")

@@ -153,16 +153,38 @@ class Benchmark(Case):
 
     def test_beside_an_nccl(self):
         report = json.loads(self.run_program(*BENCH, "--json", "--vs", LIBRARIES / "tutti/libnccl.so.2").stdout)
-        own, other = report["results"][1]["libraries"]
-        self.assertEqual((report["wrong"], report["libraries"][1][:4]), (0, "NCCL"))
-        self.assertAlmostEqual(report["results"][1]["speedup"], other["time_us"] / own["time_us"])
+        own = report["results"][1]["out_of_place"]
+        self.assertEqual((report["wrong"], report["libraries"][1]["name"]), (0, "NCCL"))
+        self.assertAlmostEqual(own["speedup"], own["vs"]["time_us"] / own["time_us"])
         self.assertAlmostEqual(own["busbw"], 512 / own["time_us"] / 1000)
+
+    def test_its_json_is_that_of_the_command_which_draws_it(self):
+        def check_part(part, whole):
+            self.assertIsInstance(whole, (int, float) if isinstance(part, float) else type(part))
+            if isinstance(part, dict):
+                for key in part.keys() - {"arrays"}:
+                    check_part(part[key], whole[key])
+            elif isinstance(part, list) and part and whole:
+                check_part(part[0], whole[0])
+
+        flags = (*BENCH[3:], "--ranks", 2, "--json", "--vs", LIBRARIES / "tutti/libnccl.so.2")
+        text = self.run_program(*BENCH[:3], *flags).stdout
+        check_part(json.loads(text), json.loads(self.run_program(TUTTI, "bench", *flags).stdout))
+        with tempfile.TemporaryDirectory() as folder:
+            source, picture = Path(folder, "run.json"), Path(folder, "run.svg")
+            source.write_text(text)
+            self.run_program(TUTTI, "bench", "--from", source, "--plot", picture)
+            self.assertRegex(picture.read_text(), "(?s)all_reduce, 2 ranks on CPU.*>Tutti .*>NCCL ")
+
+    @needs_open_mpi
+    def test_one_rank_of_mpirun_starts_no_others(self):
+        self.assertIn("ranks: 1;", self.run_program(*MPIRUN[:-1], 1, *BENCH, **ON_LOOPBACK).stdout)
 
     @needs_open_mpi
     @unittest.skipUnless(importlib.util.find_spec("mpi4py"), "mpi4py is not installed")
     def test_beside_mpi4py(self):
         report = json.loads(self.run_program(*MPIRUN, *BENCH, "--json", **ON_LOOPBACK).stdout)
-        self.assertEqual((report["wrong"], report["libraries"][1][:6]), (0, "mpi4py"))
+        self.assertEqual((report["wrong"], report["libraries"][1]["name"]), (0, "mpi4py"))
 
     def test_a_missed_element_fails_it(self):
         program = (
