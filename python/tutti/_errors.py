@@ -46,7 +46,7 @@ _BY_STATUS: dict[int, type[Error]] = {
 }
 
 
-_STATUS_OF = {kind: status for status, kind in _BY_STATUS.items()}
+_STATUS_OF: dict[type[BaseException], int] = {kind: status for status, kind in _BY_STATUS.items()}
 
 # The library's names for calls and their parameters, and this module's.
 _TERMS = (

@@ -296,7 +296,8 @@ class SymmetricBuffers(Case):
 
     def test_one_on_the_host_supports_dlpack(self):
         buffer = comm.symmetric(8, host=True)
-        self.assertEqual(numpy.from_dlpack(buffer).ctypes.data, buffer.address)
+        comm.broadcast(numpy.arange(8, dtype="uint8"), Foreign(buffer))
+        self.same(numpy.asarray(buffer), range(8))
 
     def test_one_that_is_dropped_is_unmapped(self):
         with comm.split(0) as child:
