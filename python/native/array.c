@@ -139,7 +139,11 @@ static bool read_dlpack(PyObject *capsule, const char *call, struct array *array
 
 /* ---- NumPy ---- */
 
-static PyObject *export_numpy, *array_struct;
+static PyObject *ndarray, *describe, *array_struct, *dtype_name, *view_name;
+
+/* The struct of an array with fields takes microseconds to make, so a program that has them is asked the dtype first.
+ */
+static bool has_met_fields;
 
 /* The start of PyArrayInterface, which an array's __array_struct__ holds. It costs a fraction of what DLPack does, and
  * tells of read-only arrays, which NumPy before 2.1 does not export at all. */
@@ -162,21 +166,48 @@ static int code_of(const struct numpy_array *numpy)
                                                                                        : (int)(kind - kinds);
 }
 
+static const struct numpy_array *borrow_struct(PyObject *object, struct array *array)
+{
+    Py_XDECREF(array->loan);
+    array->loan = object ? PyObject_GetAttr(object, array_struct) : NULL;
+    return array->loan ? PyCapsule_GetPointer(array->loan, NULL) : NULL;
+}
+
+/* Asks the array's dtype too. The struct of an array with fields lacks its flags, so a view without them stands in. */
+static const struct numpy_array *borrow_described(PyObject *object, const char *call, struct array *array, int *code)
+{
+    PyObject *dtype = PyObject_GetAttr(object, dtype_name);
+    PyObject *entry = dtype ? PyObject_CallFunctionObjArgs(describe, dtype, NULL) : NULL;
+    Py_XDECREF(dtype);
+    if (!entry)
+        return NULL;
+    array->description = entry;
+    const int described = (int)PyLong_AsLong(PyTuple_GetItem(entry, 0));
+    const char *name = PyBytes_AsString(PyTuple_GetItem(entry, 1));
+    PyObject *plain = PyTuple_GetItem(entry, 2);
+    if (described < 0) {
+        raise_status(TUTTI_ERROR_ARGUMENT, "%s: %s has the type %s, whose elements point into this process's memory",
+                     call, array->name, name);
+        return NULL;
+    }
+    PyObject *view =
+        plain == Py_None ? NULL : PyObject_CallMethodObjArgs(ndarray, view_name, object, plain, ndarray, NULL);
+    const struct numpy_array *numpy = borrow_struct(plain == Py_None ? object : view, array);
+    Py_XDECREF(view);
+    has_met_fields |= plain != Py_None;
+    if (numpy && (*code = code_of(numpy)) == DL_OPAQUE && (*code = described) == DL_OPAQUE)
+        array->dtype = name;
+    return numpy;
+}
+
 static bool read_numpy(PyObject *object, const char *call, struct array *array)
 {
-    array->loan = PyObject_GetAttr(object, array_struct);
-    const struct numpy_array *numpy = array->loan ? PyCapsule_GetPointer(array->loan, NULL) : NULL;
-    if (!numpy)
+    const struct numpy_array *numpy = NULL;
+    if (!has_met_fields && !(numpy = borrow_struct(object, array)))
         return false;
-    long code = code_of(numpy);
-    if (code == DL_OPAQUE) {
-        Py_DECREF(array->loan);
-        array->loan = PyObject_CallFunction(export_numpy, "Oss", object, call, array->name);
-        if (!array->loan || !(numpy = PyCapsule_GetPointer(PyTuple_GetItem(array->loan, 0), NULL)))
-            return false;
-        code = PyLong_AsLong(PyTuple_GetItem(array->loan, 1));
-        array->dtype = code == DL_OPAQUE ? PyBytes_AsString(PyTuple_GetItem(array->loan, 2)) : NULL;
-    }
+    int code = numpy ? code_of(numpy) : DL_OPAQUE;
+    if (code == DL_OPAQUE && !(numpy = borrow_described(object, call, array, &code)))
+        return false;
     if (!(numpy->flags & NUMPY_NOT_SWAPPED))
         return refuse("%s: %s is not in this machine's byte order", call, array->name);
     array->data = numpy->data;
@@ -199,8 +230,10 @@ bool array_set_up(void)
 {
     PyObject *arrays = PyImport_ImportModule("tutti._arrays");
     export = arrays ? PyObject_GetAttrString(arrays, "export") : NULL;
-    export_numpy = export ? PyObject_GetAttrString(arrays, "export_numpy") : NULL;
-    array_struct = export_numpy ? PyUnicode_InternFromString("__array_struct__") : NULL;
+    describe = export ? PyObject_GetAttrString(arrays, "describe") : NULL;
+    dtype_name = describe ? PyUnicode_InternFromString("dtype") : NULL;
+    view_name = dtype_name ? PyUnicode_InternFromString("view") : NULL;
+    array_struct = view_name ? PyUnicode_InternFromString("__array_struct__") : NULL;
     Py_XDECREF(arrays);
     return array_struct != NULL;
 }
@@ -208,7 +241,6 @@ bool array_set_up(void)
 /* NumPy is never imported for this: a program that has its arrays has done so. */
 static bool is_numpy(PyObject *object)
 {
-    static PyObject *ndarray;
     PyObject *numpy = ndarray ? NULL : PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
     if (numpy && !(ndarray = PyObject_GetAttrString(numpy, "ndarray")))
         PyErr_Clear(); /* its import is under way, or is barred */

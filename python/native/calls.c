@@ -133,6 +133,7 @@ static bool borrow_arrays(struct call *call, PyObject *x, PyObject *out, PyObjec
     if (x == out) {
         call->x = call->out;
         Py_XINCREF(call->x.loan);
+        Py_XINCREF(call->x.description);
     } else if (x != Py_Ellipsis && !array_borrow(x, call->name, "x", &stream, &call->x)) {
         return false;
     }
@@ -145,6 +146,8 @@ static PyObject *return_arrays(struct call *call, bool ok)
         group_note_exception();
     Py_XDECREF(call->x.loan);
     Py_XDECREF(call->out.loan);
+    Py_XDECREF(call->x.description);
+    Py_XDECREF(call->out.description);
     return none_if(ok);
 }
 

@@ -60,20 +60,22 @@ extern PyMethodDef symmetric_functions[];
 
 struct array {
     const char *name;
-    PyObject *loan; /* keeps the memory alive */
+    PyObject *loan;        /* keeps the memory alive */
+    PyObject *description; /* keeps `dtype` alive */
     char *data;
     size_t count;
     size_t scale; /* elements of `type` in each of the array's: a type that Tutti lacks travels as bytes */
     tutti_type type;
     uint8_t code, bits; /* DLPack's */
-    const char *dtype;  /* NumPy's name for a type that has no code; the loan holds it */
+    const char *dtype;  /* NumPy's name for a type that has no code */
     int gpu;            /* or -1 */
     bool read_only;
 };
 
 bool array_set_up(void);
 
-/* Fills in a zeroed array, whose loan the caller releases, also after a failure. `call` and `name` are for messages.
+/* Fills in a zeroed array, whose loan and description the caller releases, also after a failure. `call` and `name` are
+ * for messages.
  * `*stream` is what the program gave. For a GPU's array it becomes the handle of the stream to use, which the loan
  * holds. */
 bool array_borrow(PyObject *object, const char *call, const char *name, PyObject **stream, struct array *array);

@@ -16,6 +16,7 @@ _LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0, which CUDA knows too. R
 # DLPack's codes for the types of ml_dtypes that Tutti reduces, and for all that it only moves.
 _CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12, "float8_e5m2fnuz": 13}
 _OPAQUE = 3
+_POINTERS = -1
 
 # Types whose __dlpack__ is older than DLPack 1.0, and so cannot say that an array is read-only.
 _unversioned: set[type] = set()
@@ -49,20 +50,11 @@ def _current_stream(array: object, gpu: int) -> int | None:
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _describe(dtype: Any) -> tuple[int, bytes]:
-    return _CODES.get(dtype.type.__name__, _OPAQUE), str(dtype).encode()
-
-
-def export_numpy(array: Any, call: str, name: str) -> tuple[object, int, bytes]:
-    """For an array of NumPy's whose struct does not tell its type: gives the struct, and the type's code and name."""
-    dtype = array.dtype
-    if dtype.hasobject:
-        raise ArgumentError(f"{call}: {name} has the type {dtype}, whose elements point into this process's memory")
-    if dtype.names is not None:
-        # The struct of an array with fields lacks its flags.
-        array = sys.modules["numpy"].asarray(array).view(f"V{dtype.itemsize}")
-    code, dtype_name = _describe(dtype)
-    return array.__array_struct__, code, dtype_name
+def describe(dtype: Any) -> tuple[int, bytes, object]:
+    """A NumPy type's code, for when an array's struct does not tell it; its name; and if it has fields, one without."""
+    code = _POINTERS if dtype.hasobject else _CODES.get(dtype.type.__name__, _OPAQUE)
+    plain = sys.modules["numpy"].dtype(f"V{dtype.itemsize}") if dtype.names is not None and code == _OPAQUE else None
+    return code, str(dtype).encode(), plain
 
 
 def export(array: Any, name: str, stream: object) -> tuple[object, int]:
