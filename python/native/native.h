@@ -75,9 +75,8 @@ struct array {
 bool array_set_up(void);
 
 /* Fills in a zeroed array, whose loan and description the caller releases, also after a failure. `call` and `name` are
- * for messages.
- * `*stream` is what the program gave. For a GPU's array it becomes the handle of the stream to use, which the loan
- * holds. */
+ * for messages. `*stream` is what the program gave. For a GPU's array it becomes the handle of the stream to use, which
+ * the loan holds. */
 bool array_borrow(PyObject *object, const char *call, const char *name, PyObject **stream, struct array *array);
 
 /* Whether its type is one of Tutti's. */
