@@ -66,6 +66,8 @@ def export(array: Any, name: str, stream: object) -> tuple[object, int]:
         device_type, gpu = array.__dlpack_device__()
     except AttributeError:
         raise TypeError(f"{name} must be an array that supports DLPack, not {type(array).__name__}") from None
+    if hasattr(array, "is_neg") and array.is_neg():  # PyTorch's capsule would drop the sign
+        raise ArgumentError(f"{name} is a view that negates its memory: use resolve_neg()")
     handle, waiter = 0, None
     if device_type in _GPU_DEVICE_TYPES:
         current = _current_stream(array, gpu)

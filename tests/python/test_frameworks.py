@@ -70,6 +70,8 @@ class Torch(Case):
     def test_refusals(self):
         with self.refused("strided"):
             comm.all_reduce(self.full(1)[::2])
+        with self.refused("resolve_neg"):
+            comm.all_reduce(self.full(1, 1, torch.complex64).conj().imag)
         with self.refused("detach"):
             comm.all_reduce(self.full(1).requires_grad_())
 
