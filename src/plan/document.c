@@ -27,10 +27,10 @@ static void skip_past(struct brackets *b, const char *ending, bool escapes)
 }
 
 /* Moves past the next of `marks` that is outside strings and comments, and returns it; or 0 at the end. */
-static char next_mark(struct brackets *b, const char *marks)
+static int next_mark(struct brackets *b, const char *marks)
 {
     while (b->at < b->end) {
-        const char c = *b->at++;
+        const int c = (unsigned char)*b->at++;
         b->line += c == '\n';
         if (c == '"') {
             b->string = b->at;

@@ -254,7 +254,10 @@ class FilesTest(CommandTest):
 
     def test_check_foresees_that_a_plan_has_too_many_chunks(self):
         for chunks, declined in (4096, None), (4097, "a rank sends or receives more than 4096 chunks"):
-            steps = [{"from": ["input[0]"], "to": ["output[0]", "channel[0]@1"]}, {"from": ["channel[0]@0"], "to": ["output[0]"]}]
+            steps = [
+                {"from": ["input[0]"], "to": ["output[0]", "channel[0]@1"]},
+                {"from": ["channel[0]@0"], "to": ["output[0]"]},
+            ]
             blocks = [{"rank": rank, "steps": [{**each, "count": chunks}]} for rank, each in enumerate(steps)]
             plan = {"tutti_plan": 1, "collective": "broadcast", "ranks": 2, "chunks": chunks, "blocks": blocks}
             report = json.loads(self.tutti("plan", "check", "--json", self.write("a.json", json.dumps(plan))).stdout)
