@@ -133,9 +133,9 @@ static void an_added_plan_outlives_its_handle(struct team *team)
     CHECK_CONTAINS(explained(team, 1000), built_in);
 }
 
-static void expect_mismatch(struct team *team, const struct call *call, tutti_status returned)
+static void expect_mismatch(struct team *team, const struct call *call, tutti_status returned, const char *cause)
 {
-    CHECK_FAILS(team_outcome(team, returned), TUTTI_ERROR_MISMATCH, "the same algorithm");
+    CHECK_FAILS(team_outcome(team, returned), TUTTI_ERROR_MISMATCH, cause);
     call_verify_poisoned(team, call);
 }
 
@@ -143,7 +143,7 @@ static void different_algorithms_are_a_mismatch(struct team *team)
 {
     struct call call = integer_call(TUTTI_ALL_REDUCE, 70001, team->rank ? "ring-staged" : "tree-staged");
     call_prepare(team, &call);
-    expect_mismatch(team, &call, call_try(team, &call, team->stream));
+    expect_mismatch(team, &call, call_try(team, &call, team->stream), "the same algorithm");
 }
 
 static void different_loaded_plans_are_a_mismatch(struct team *team)
@@ -154,7 +154,7 @@ static void different_loaded_plans_are_a_mismatch(struct team *team)
     tutti_status status =
         tutti_plan_run(team->comm, plan, call.send, call.recv, call.count, call.type, TUTTI_SUM, 0, team->stream);
     tutti_plan_destroy(plan);
-    expect_mismatch(team, &call, status);
+    expect_mismatch(team, &call, status, "by different plans");
 }
 
 const struct test plans_tests[] = {
