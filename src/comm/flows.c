@@ -183,7 +183,7 @@ static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_la
         cost_of_messages(domain, lanes, greatest(load.near_bytes[0], load.near_bytes[1]), load.longest);
     for (uint32_t i = 0; i < arguments->flow_count; i++)
         arguments->flows[i].first_team = first_lanes[i] % (schedule.blocks * schedule.teams);
-    launch->kernel = KERNEL_MESSAGES;
+    launch->kernel = comm->context.trace.memory ? KERNEL_TRACED_MESSAGES : KERNEL_MESSAGES;
     launch->grid = (struct grid){schedule.blocks, schedule.threads};
     launch->microseconds =
         schedule.microseconds + cost_of_network(domain, load.goes_far, greatest(load.far_bytes[0], load.far_bytes[1]));

@@ -71,6 +71,7 @@ static const struct image_entry entries[KERNEL_COUNT] = {
             FOR_EACH_QUICK(QUICK_RAGGED_ENTRY)
                 FOR_EACH_QUICK(QUICK_TRACED_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
     [KERNEL_MESSAGES] = {"tutti_messages", cpu_messages},
+    [KERNEL_TRACED_MESSAGES] = {"tutti_messages_traced", cpu_messages},
     [KERNEL_PARCELS] = {"tutti_parcels", cpu_parcels},
     [KERNEL_SWITCHED] = {"tutti_switched", cpu_switched},
     [KERNEL_CLOCK] = {"tutti_clock", NULL},

@@ -110,6 +110,7 @@ struct team {
     int block_thread, block_threads; /* in the block */
     int block_index, blocks;
     int barrier; /* a GPU's, for this team */
+    bool hooked; /* on a GPU, a constant: the kernel has the trace's hooks */
 
     /* From the state, as the launch found it. */
     uint64_t sequence, round, launches;

@@ -1,5 +1,6 @@
 /* What kernels record of themselves (base/trace_format.h). A team's last thread writes the team's track. While tracing
- * is off, each of these tests one argument. */
+ * is off, each hook tests one argument. Even that takes a GPU tens of nanoseconds, so the busiest kernels have no
+ * hooks, and a traced call runs on another. */
 #ifndef TUTTI_KERNELS_TRACE_H
 #define TUTTI_KERNELS_TRACE_H
 
@@ -7,7 +8,7 @@
 
 DEVICE bool is_recorder(const struct team *team)
 {
-    return RARELY(team->context->trace.memory) && team->thread == team->threads - 1;
+    return (!ON_GPU || team->hooked) && RARELY(team->context->trace.memory) && team->thread == team->threads - 1;
 }
 
 /* Where a team writes. It is kept in memory, to take no registers from the work. */

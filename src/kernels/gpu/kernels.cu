@@ -57,39 +57,45 @@ DEVICE struct window *own_window(void)
 #define IN_PLACE(Arguments) parameter
 #endif
 
-#define GPU_KERNEL(name, kind, bounds, tables, run)                                                  \
+#define GPU_KERNEL(name, kind, bounds, tables, hooks, run)                                           \
     extern "C" __global__ void __launch_bounds__(bounds, 1) name(PARAMETER(struct kind##_arguments)) \
     {                                                                                                \
         const struct kind##_arguments &arguments = IN_PLACE(struct kind##_arguments);                \
         struct team team = form_team<tables>((const struct context &)arguments);                     \
+        team.hooked = hooks;                                                                         \
         await_previous_kernel();                                                                     \
         run;                                                                                         \
     }
 
-#define TYPED_KERNELS(name, Type)                                                                            \
-    GPU_KERNEL(tutti_packets_##name, packets, MAX_PACKET_THREADS, 1, run_packets(&team, Type(), &arguments)) \
-    GPU_KERNEL(tutti_plan_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS,                                        \
-               run_plan(&team, Type(), &arguments, own_window()))                                            \
-    GPU_KERNEL(tutti_staged_##name, staged, MAX_THREADS, MAX_BLOCK_TEAMS, run_staged(&team, Type(), &arguments))
+enum Hooks { PLAIN, HOOKED };
+
+/* Twins without hooks would take half as long again to compile. */
+#define TYPED_KERNELS(name, Type)                                                                                    \
+    GPU_KERNEL(tutti_packets_##name, packets, MAX_PACKET_THREADS, 1, HOOKED, run_packets(&team, Type(), &arguments)) \
+    GPU_KERNEL(tutti_plan_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,                                        \
+               run_plan(&team, Type(), &arguments, own_window()))                                                    \
+    GPU_KERNEL(tutti_staged_##name, staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, run_staged(&team, Type(), &arguments))
 FOR_EACH_ARITHMETIC(TYPED_KERNELS)
 
-#define QUICK_KERNELS(name, Type, width)                                                        \
-    GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1,                     \
-               (run_quick_packets<Type, width>(&team, &arguments)))                             \
-    GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS,   \
-               (run_quick_batch<Type, width>(&team, &arguments)))                               \
-    GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
-               (run_quick_staged<Type, width, false, false>(&team, &arguments)))                \
-    GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
-               (run_quick_staged<Type, width, true, true>(&team, &arguments)))                  \
-    GPU_KERNEL(tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, \
-               (run_quick_staged<Type, width, false, true>(&team, &arguments)))
+/* That of packets has its hooks off the path of a call that is not traced. */
+#define QUICK_KERNELS(name, Type, width)                                                                \
+    GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1, HOOKED,                     \
+               (run_quick_packets<Type, width>(&team, &arguments)))                                     \
+    GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,    \
+               (run_quick_batch<Type, width>(&team, &arguments)))                                       \
+    GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,  \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))                               \
+    GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,  \
+               (run_quick_staged<Type, width, true>(&team, &arguments)))                                \
+    GPU_KERNEL(tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))
 FOR_EACH_QUICK(QUICK_KERNELS)
 
-GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, run_batch(&team, AnyType(), &arguments))
-GPU_KERNEL(tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, run_switched(&team, &arguments))
-GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, run_messages(&team, &arguments))
-GPU_KERNEL(tutti_parcels, parcels, MAX_THREADS, MAX_BLOCK_TEAMS, run_parcels(&team, &arguments))
+GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, HOOKED, run_batch(&team, AnyType(), &arguments))
+GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN, run_messages(&team, &arguments))
+GPU_KERNEL(tutti_messages_traced, messages, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, run_messages(&team, &arguments))
+GPU_KERNEL(tutti_parcels, parcels, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN, run_parcels(&team, &arguments))
+GPU_KERNEL(tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, run_switched(&team, &arguments))
 
 extern "C" __global__ void tutti_clock(uint64_t *word)
 {

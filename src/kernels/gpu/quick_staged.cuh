@@ -147,7 +147,7 @@ DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const st
     }
 }
 
-template <class Type, int WIDTH, bool RAGGED, bool TRACED>
+template <class Type, int WIDTH, bool RAGGED>
 DEVICE void run_stage(const struct team *team, const struct quick_staged_arguments *arguments, uint32_t round, int hop)
 {
     const struct rounds rounds = arguments->rounds;
@@ -160,8 +160,7 @@ DEVICE void run_stage(const struct team *team, const struct quick_staged_argumen
     sweep.bytes = up_to(arguments->quick.work.slice, sweep.offset, row);
     sweep.in = staging_box(team, rounds, row, round - 1, hop - 1).offset;
     sweep.out = row_of(staging_box(team, rounds, row, round, hop), team->rank);
-    if (TRACED)
-        trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
+    trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
     if (RAGGED &&
         (!arguments->quick.work.aligned || sweep.bytes % VECTOR || sweep.offset + sweep.bytes > arguments->shortest))
         sweep_parts<Type, WIDTH>(arguments, sweep, team->thread);
@@ -193,9 +192,8 @@ DEVICE struct team recalled(const struct team *team, const volatile struct progr
 }
 
 /* The later stages come first: what they read is then still in the cache. Unless the call is RAGGED, its slices are
- * whole and aligned, and leaving out the code for others frees the registers that it would take. Unless it may
- * be TRACED, the hooks are left out too: jumping over them would cost 0.3 us. */
-template <class Type, int WIDTH, bool RAGGED, bool TRACED>
+ * whole and aligned, and leaving out the code for others frees the registers that it would take. */
+template <class Type, int WIDTH, bool RAGGED>
 DEVICE void run_quick_staged(struct team *team, const struct quick_staged_arguments *arguments)
 {
     __shared__ struct progress found;
@@ -206,28 +204,25 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
     found.launches = team->launches;
     if (ok) {
         const struct call call = call_of(team, &quick->work.signature, team->sequence);
-        if (TRACED)
-            trace_call(team, call);
+        trace_call(team, call);
         announce_plainly(team, call, team->index == 0);
     }
     for (uint32_t round = 0; ok; round++) {
 #pragma unroll 1
         for (int hop = quick->work.hops; hop >= 0; hop--) {
             const struct team fresh = recalled(team, &found);
-            run_stage<Type, WIDTH, RAGGED, TRACED>(&fresh, arguments, round, hop);
+            run_stage<Type, WIDTH, RAGGED>(&fresh, arguments, round, hop);
         }
         if (round == arguments->rounds.last)
             break;
         const struct team fresh = recalled(team, &found);
         team_sync(&fresh);
-        if (TRACED)
-            trace_step(&fresh, TRACE_WAIT, round + 1);
+        trace_step(&fresh, TRACE_WAIT, round + 1);
         ok = !team_any(&fresh, !meet_quickly(&fresh, quick, fresh.round + round + 1));
     }
     const struct team last = recalled(team, &found);
     ok = ok && check_signatures(&last, call_of(&last, &quick->work.signature, last.sequence));
-    if (TRACED)
-        trace_end(&last, ok);
+    trace_end(&last, ok);
     if (end_launch(&last, ok, 1, arguments->rounds.last))
         poison(&last, &quick->work.signature, quick->work.recv, quick->work.recv_bytes);
 }
