@@ -135,6 +135,7 @@ bool quick_build(const struct request *request, const struct work *work, struct 
     list_heaps(request->comm, launch->quick.heaps);
     if (variant_is_staged(schedule->variant)) {
         const bool ragged = describe_rounds(context, work, &launch->quick_staged);
+        launch->quick_staged.stagger = schedule->stagger;
         if (ragged && context->trace.memory) /* its kernel records no trace */
             return false;
         const int regular = context->trace.memory ? KERNEL_QUICK_TRACED : KERNEL_QUICK_STAGED;

@@ -56,6 +56,7 @@ static_assert(sizeof(struct quick_batch_arguments) <= 4096, "not every GPU takes
 struct quick_staged_arguments {
     struct quick_arguments quick;
     struct rounds rounds;
+    uint32_t stagger;                  /* as in struct schedule */
     const char *from[MAX_QUICK_RANKS]; /* the slices */
     char *to[MAX_QUICK_RANKS];
     uint64_t bytes[MAX_QUICK_RANKS]; /* in each */

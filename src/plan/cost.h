@@ -73,6 +73,7 @@ struct schedule {
     uint8_t lanes;      /* of a plan: the teams that run each of its blocks */
     /* The quick kernel's grid, or zeros. `quick_seats` of a block's threads move data. */
     uint16_t quick_blocks, quick_threads, quick_seats;
+    uint16_t stagger; /* nanoseconds between the starts of a block's teams there */
     double microseconds;
 };
 

@@ -84,6 +84,13 @@ static bool schedule_packets(const struct domain *domain, const struct route *ro
     return true;
 }
 
+/* Fitted to all-reduces: more than this delays the last team by more than the overlap saves. */
+static uint16_t stagger_for(const struct domain *domain, int hops, double microseconds)
+{
+    const double transfer = microseconds - predict(domain, (struct traffic[2]){{0}}, true, hops, 1);
+    return (uint16_t)least((uint64_t)(1000 * hops * transfer / 16), 2000);
+}
+
 static bool schedule_staged(const struct domain *domain, const struct route *route, const struct traffic traffic[2],
                             struct schedule *schedule)
 {
@@ -116,6 +123,7 @@ static bool schedule_staged(const struct domain *domain, const struct route *rou
     schedule->pieces = pieces;
     schedule->piece = schedule->row = round_up(divide_up(share, pieces), unit);
     schedule->microseconds = predict(domain, traffic, true, route->hops, (int)blocks);
+    schedule->stagger = stagger_for(domain, route->hops, schedule->microseconds);
     return true;
 }
 

@@ -181,6 +181,15 @@ DEVICE bool meet_quickly(const struct team *team, const struct quick_arguments *
     return true;
 }
 
+/* Teams that start together also wait together, and meanwhile their block moves nothing. */
+DEVICE void fall_out_of_step(const struct team *team, uint32_t stagger)
+{
+    const uint32_t start = (uint32_t)nanoseconds(), delay = team->block_thread / TEAM_THREADS * stagger;
+    while (team->thread == 0 && (uint32_t)nanoseconds() - start < delay)
+        continue;
+    team_sync(team);
+}
+
 /* The state is read again at each use, since a load from shared memory is cheaper than a register. */
 DEVICE struct team recalled(const struct team *team, const volatile struct progress *progress)
 {
@@ -198,6 +207,7 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
 {
     __shared__ struct progress found;
     const struct quick_arguments *quick = &arguments->quick;
+    fall_out_of_step(team, arguments->stagger);
     bool ok = begin_launch(team);
     found.sequence = team->sequence;
     found.round = team->round;
