@@ -23,6 +23,7 @@ MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob
 MPIRUN += " --mca oob_tcp_if_include lo"
 LAUNCHES = 3
 PATIENCE = 120
+STALLS = 5  # of NCCL, after each of which a run starts again
 
 # What `tutti bench --vs` sets where ranks share a GPU.
 ON_ONE_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_CTAS": "16", "NCCL_TESTS_DEVICE": "0"}
@@ -55,10 +56,23 @@ class Comparison:
 
     def bench(self, flags: str, largest: str = "256M", peer: bool = True, **variables: str) -> Json:
         """Later flags override earlier ones."""
-        usual = "-n 20 -w 5 -G 10 --taper 4M --repeats 3 -T 20 --json"
+        usual = "-n 20 -w 5 -G 10 --taper 4M --repeats 3 -T 5 --json"
         command = [self.tutti, "bench", *self.sizes(largest), *usual.split(), *flags.split()]
         versus = ["--vs", self.nccl()] if peer else []
-        return dict(json.loads(self.output(command + versus, **variables)))
+        for _ in range(STALLS + 1):
+            run = subprocess.run(
+                command + versus,
+                env=os.environ | variables,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+                check=False,
+            )
+            sys.stderr.write(run.stderr)
+            if "NCCL has not finished" not in run.stderr:
+                break
+        run.check_returncode()
+        return dict(json.loads(run.stdout))
 
     def sharing(self, ranks: int) -> dict[str, str]:
         gpus = self.output(["nvidia-smi", "-L"]).count("GPU ")

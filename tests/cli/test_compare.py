@@ -66,6 +66,17 @@ class Compare(CommandTest):
         self.script("compare.py", name, "--nccl", FAULTY_NCCL, "--maxbytes", "1K", status=1, FAULT="bit")
         self.assertEqual(list((self.folder / "results").iterdir()), [])
 
+    def test_a_run_starts_again_only_if_nccl_stalled(self):
+        fake = self.folder / "build/bin/tutti"
+        fake.parent.mkdir(parents=True)
+        self.program = sys.executable
+        for library, status in ("NCCL", 0), ("Tutti", 1):
+            once = f"mkdir {library} && echo {library} has not finished >&2 && exit 1"
+            fake.write_text(f"#!/bin/sh\n{once}\necho {{}}\n")
+            fake.chmod(0o755)
+            result = self.tutti("-B", SCRIPTS / "compare.py", "results", "ring", "--nccl", fake, status=status)
+            self.assertIn(f"{library} has not finished", result.stderr)
+
     @unittest.skipUnless(shutil.which("mpicc.openmpi") and len(os.sched_getaffinity(0)) > 1, "it needs Open MPI")
     def test_beside_open_mpi(self):
         self.script("compare.py", "cpu.2", "--maxbytes", "1K")
