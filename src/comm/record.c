@@ -146,7 +146,6 @@ static void find_failure(const tutti_comm *comm, struct rank_record *record, tut
 
 static void find_activity(const tutti_comm *comm, struct rank_record *record)
 {
-    watch_waits(&comm->watch->wait, record);
     if (record->awaited_count) {
         char stopped[CONTROL_STOPPED_BYTES];
         record->state = RANK_WAITING;
@@ -185,11 +184,14 @@ void record_gather(tutti_comm *comm, struct rank_record *record)
         return;
     }
     record->communicator = control_hash(comm->control);
+    const bool failed = status != TUTTI_OK || load(&comm->watch->fault.kind);
+    if (!failed) /* first, since it takes long enough for more calls to run */
+        watch_waits(&comm->watch->wait, record);
     if (atomic_load(&comm->history.has_graph) && comm->context.size > 1)
         list_calls_run(comm, record);
     else
         list_calls_made(&comm->history, record);
-    if (status != TUTTI_OK || load(&comm->watch->fault.kind))
+    if (failed)
         find_failure(comm, record, status);
     else
         find_activity(comm, record);

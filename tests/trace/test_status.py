@@ -53,14 +53,13 @@ class Status(JobTest):
     @needs_gpu
     def test_graph_replays(self):
         job = self.act(2, "*:replay:40 1:hold *:replay:1", **GPU)
-        reports = []
 
-        def has_come_to_the_last():
-            reports.append(ranks_of(self.await_states([[1], "idle"])))
-            return reports[-1][0]["call"] == f"collective 81, {SUM(7)}"
+        def ask():
+            return ranks_of(self.await_states([[1], "idle"]))
 
-        self.eventually(has_come_to_the_last)
-        waiting, idle = reports[-1]
+        # The ranks answer at different moments, so only the next report is sure to find both at rest.
+        self.eventually(lambda: ask()[0]["call"] == f"collective 81, {SUM(7)}")
+        waiting, idle = ask()
         calls = [f"collective {number}, {SUM(7) if number % 2 else 'barrier'}" for number in range(81, 72, -1)]
         self.assertEqual((waiting["last_calls"], idle["last_calls"]), (calls[:8], calls[1:]))
         self.release()
