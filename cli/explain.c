@@ -63,8 +63,8 @@ static void tell_machine(const struct subject *subject)
         return;
     }
     json_put_text(subject->json, "collective", tutti_collective_name(subject->collective));
-    json_put(subject->json, "ranks", json_object_new_int(verdict->ranks));
-    json_put(subject->json, "domains", json_object_new_int(verdict->domains));
+    json_put_integer(subject->json, "ranks", verdict->ranks);
+    json_put_integer(subject->json, "domains", verdict->domains);
     json_put(subject->json, "uniform", json_object_new_boolean(verdict->uniform));
     json_put_text(subject->json, "hardware", verdict->hardware);
 }

@@ -56,9 +56,9 @@ static tutti_status obtain(const char *name, const struct wishes *wishes, tutti_
 static void describe(json_object *entry, const tutti_plan_info *info)
 {
     json_put_text(entry, "collective", tutti_collective_name(info->collective));
-    json_put(entry, "ranks", json_object_new_int(info->ranks));
-    json_put(entry, "blocks", json_object_new_int(info->blocks));
-    json_put(entry, "steps", json_object_new_int(info->steps));
+    json_put_integer(entry, "ranks", info->ranks);
+    json_put_integer(entry, "blocks", info->blocks);
+    json_put_integer(entry, "steps", info->steps);
     json_put(entry, "min_bytes", json_object_new_uint64(info->min_bytes));
     json_put(entry, "max_bytes", json_object_new_uint64(info->max_bytes));
     json_put_text(entry, "declined", info->declined);

@@ -122,7 +122,7 @@ static void tune(const struct tuning *tuning, tutti_collective collective, int n
         collective == TUTTI_ALL_REDUCE || collective == TUTTI_REDUCE_SCATTER || collective == TUTTI_REDUCE;
     json_object *explained =
         run_self((const char *const[]){"tutti", "explain", name, "--json", "--ranks", tuning->ranks, "-b", "1K", NULL});
-    json_object_object_add(tuning->table, "hardware", json_object_get(member(explained, "hardware")));
+    json_put(tuning->table, "hardware", json_object_get(member(explained, "hardware")));
     json_object *candidates = member(explained, "candidates");
     struct fastest fastest[MAX_SIZES + 1] = {0};
     for (size_t i = 0; i < json_object_array_length(candidates); i++) {
@@ -180,12 +180,12 @@ int tune_main(int argc, char **argv)
     cli_setenv("NCCL_DEBUG", "NONE");
     tuning.table = json_object_new_object();
     tuning.choices = json_object_new_array();
-    json_object_object_add(tuning.table, "tutti_tuning", json_object_new_int(TABLE_VERSION));
-    json_object_object_add(tuning.table, "ranks", json_object_new_int(ranks));
+    json_put_integer(tuning.table, "tutti_tuning", TABLE_VERSION);
+    json_put_integer(tuning.table, "ranks", ranks);
     const int count = optind < argc ? argc - optind : TUTTI_ALL_TO_ALL + 1;
     for (int i = 0; i < count; i++)
         tune(&tuning, optind < argc ? word_collective(argv[optind + i]) : (tutti_collective)i, i + 1, count);
-    json_object_object_add(tuning.table, "choices", tuning.choices);
+    json_put(tuning.table, "choices", tuning.choices);
 
     json_save(tuning.table, path);
     char whole[PATH_MAX];

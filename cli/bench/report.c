@@ -1,6 +1,5 @@
 #include "bench/report.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>

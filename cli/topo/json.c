@@ -9,7 +9,7 @@ enum { JSON_VERSION = 1 };
 /* What is unknown is null. */
 static void put_text(json_object *object, const char *key, const char *text)
 {
-    json_put(object, key, *text ? json_object_new_string(words("%s", text).text) : NULL);
+    json_put_text(object, key, *text ? text : NULL);
 }
 
 static void put_integer(json_object *object, const char *key, int value)
@@ -105,8 +105,7 @@ void report_json(const struct view *view, FILE *out)
     for (int i = 0; i < view->domain_count; i++)
         describe_domain(view, json_append(domains, json_object_new_object()), i);
 
-    const char *text = json_object_to_json_string_ext(document, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                                    JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *text = json_format(document);
     if (!text)
         cli_die(1, "out of memory for the JSON");
     fprintf(out, "%s\n", text);

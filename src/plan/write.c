@@ -106,7 +106,7 @@ static void write_json(const struct plan *plan, FILE *out)
 
 enum { LEFT = 130, TOP = 60, COLUMN = 56, ROW = 34, BOX_WIDTH = 30, BOX_HEIGHT = 20 };
 
-/* What is not plain ASCII might not be valid XML. */
+/* XML takes neither control characters nor bytes that are not UTF-8. */
 static void write_escaped(FILE *out, const char *text)
 {
     const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), before = uselocale(utf8);
