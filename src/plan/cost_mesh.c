@@ -84,11 +84,12 @@ static bool schedule_packets(const struct domain *domain, const struct route *ro
     return true;
 }
 
-/* Fitted to all-reduces: more than this delays the last team by more than the overlap saves. */
+/* Fitted on 2, 4 and 8 ranks: more than this delays the last team by more than the overlap saves. */
 static uint16_t stagger_for(const struct domain *domain, int hops, double microseconds)
 {
     const double transfer = microseconds - predict(domain, (struct traffic[2]){{0}}, true, hops, 1);
-    return (uint16_t)least((uint64_t)(1000 * hops * transfer / 16), 2000);
+    const uint64_t for_each_rank = least((uint64_t)(1000 * hops * transfer / 64), 500);
+    return (uint16_t)(for_each_rank * clamp(domain->size, 4, MAX_QUICK_RANKS));
 }
 
 static bool schedule_staged(const struct domain *domain, const struct route *route, const struct traffic traffic[2],

@@ -97,54 +97,68 @@ DEVICE void sweep_vectors(const struct quick_staged_arguments *arguments, const 
     }
 }
 
-/* Any multiples of 4 bytes. A thread's parts lie a warp apart, so that each access of the warp is contiguous. */
+enum { PART = 4, APART = WARP * PART };
+
+/* A thread's parts lie a warp apart, so that each access of the warp is contiguous. */
+template <class Type, int WIDTH, int PARTS, bool BOUNDED>
+DEVICE void move_parts(const struct quick_staged_arguments *arguments, const struct sweep &sweep, uint32_t at)
+{
+    const struct stage stage = sweep.stage;
+    uint32_t parts[WIDTH][PARTS] = {};
+    auto each = [&](uint32_t mask, auto address, auto visit) {
+        const struct column column(arguments, sweep, opaque(at));
+        FOR_EACH_RANK (i) {
+            const uint64_t bytes = arguments->bytes[stage.blend ? arguments->quick.context.rank : i];
+            const int left = BOUNDED ? (int)up_to(bytes, column.offset, sweep.bytes - at) : PARTS * APART;
+            const auto first = address(column, i);
+#pragma unroll
+            for (int part = 0; part < PARTS; part++)
+                if (has(mask, i) && part * APART < left)
+                    visit(first + part * APART, parts[i][part]);
+        }
+    };
+    each(
+        stage.loads | stage.awaits, [&](auto &column, int i) { return column.source(stage.loads, i); },
+        [](const char *from, uint32_t &part) { part = load_half_streaming(from); });
+    await_loads();
+    if (stage.blend) {
+#pragma unroll
+        for (int part = 0; part < PARTS; part += 2) {
+            uint64_t words[WIDTH][1];
+            FOR_EACH_RANK (i)
+                words[i][0] = (uint64_t)parts[i][part + 1] << 32 | parts[i][part];
+            blend<Type>(&arguments->quick, stage.blend, words);
+            FOR_EACH_RANK (i) {
+                parts[i][part] = (uint32_t)words[i][0];
+                parts[i][part + 1] = (uint32_t)(words[i][0] >> 32);
+            }
+        }
+    }
+    if (stage.sends)
+        each(
+            stage.sends, [](auto &column, int i) { return column.box(i); },
+            [](char *to, uint32_t part) { store_half(to, part); });
+    if (stage.stores)
+        each(
+            stage.stores, [](auto &column, int i) { return column.slice(i); },
+            [](char *to, uint32_t part) { store_half_streaming(to, part); });
+}
+
+/* Any multiples of 4 bytes. Bounds double the instructions, so only the last bytes have them, and those go to the warps
+ * that have had least to do. */
 template <class Type, int WIDTH>
 DEVICE void sweep_parts(const struct quick_staged_arguments *arguments, const struct sweep &sweep, uint32_t thread)
 {
-    constexpr int PART = 4, PARTS = MAX_QUICK_RANKS / WIDTH * VECTOR / PART, APART = WARP * PART;
-    const struct stage stage = sweep.stage;
+    constexpr uint32_t WARPS = TEAM_THREADS / WARP, PARTS = MAX_QUICK_RANKS / WIDTH * VECTOR / PART, LAST_PARTS = 2;
+    constexpr uint32_t CHUNK = PARTS * APART, LAST_CHUNK = LAST_PARTS * APART;
+    const uint32_t whole = up_to(arguments->shortest, sweep.offset, sweep.bytes) / CHUNK * CHUNK;
+    const uint32_t warp = thread / WARP, first = thread % WARP * PART;
 #pragma unroll 1
-    for (uint32_t at = thread / WARP * PARTS * APART + thread % WARP * PART; at < sweep.bytes;
-         at += TEAM_THREADS * PARTS * PART) {
-        uint32_t parts[WIDTH][PARTS] = {};
-        auto each = [&](uint32_t mask, auto address, auto visit) {
-            const struct column column(arguments, sweep, opaque(at));
-            FOR_EACH_RANK (i) {
-                const uint64_t bytes = arguments->bytes[stage.blend ? arguments->quick.context.rank : i];
-                const int left = has(mask, i) ? (int)up_to(bytes, column.offset, sweep.bytes - at) : 0;
-                const auto first = address(column, i);
-#pragma unroll
-                for (int part = 0; part < PARTS; part++)
-                    if (part * APART < left)
-                        visit(first + part * APART, parts[i][part]);
-            }
-        };
-        each(
-            stage.loads | stage.awaits, [&](auto &column, int i) { return column.source(stage.loads, i); },
-            [](const char *from, uint32_t &part) { part = load_half_streaming(from); });
-        await_loads();
-        if (stage.blend) {
-#pragma unroll
-            for (int part = 0; part < PARTS; part += 2) {
-                uint64_t words[WIDTH][1];
-                FOR_EACH_RANK (i)
-                    words[i][0] = (uint64_t)parts[i][part + 1] << 32 | parts[i][part];
-                blend<Type>(&arguments->quick, stage.blend, words);
-                FOR_EACH_RANK (i) {
-                    parts[i][part] = (uint32_t)words[i][0];
-                    parts[i][part + 1] = (uint32_t)(words[i][0] >> 32);
-                }
-            }
-        }
-        if (stage.sends)
-            each(
-                stage.sends, [](auto &column, int i) { return column.box(i); },
-                [](char *to, uint32_t part) { store_half(to, part); });
-        if (stage.stores)
-            each(
-                stage.stores, [](auto &column, int i) { return column.slice(i); },
-                [](char *to, uint32_t part) { store_half_streaming(to, part); });
-    }
+    for (uint32_t at = warp * CHUNK + first; at < whole; at += WARPS * CHUNK)
+        move_parts<Type, WIDTH, PARTS, false>(arguments, sweep, at);
+#pragma unroll 1
+    for (uint32_t at = whole + (WARPS - 1 - warp) * LAST_CHUNK + first; at < sweep.bytes; at += WARPS * LAST_CHUNK)
+        move_parts<Type, WIDTH, LAST_PARTS, true>(arguments, sweep, at);
 }
 
 template <class Type, int WIDTH, bool RAGGED>
