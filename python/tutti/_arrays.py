@@ -57,11 +57,22 @@ def describe(dtype: Any) -> tuple[int, bytes, object]:
     return code, str(dtype).encode(), plain
 
 
-def export(array: Any, name: str, stream: object) -> tuple[object, int]:
-    """Gives the array's capsule, and the stream to use it on: `stream`, or else its framework's current one.
+def _export_plain_tensor(tensor: Any, stream: object) -> tuple[object, int] | None:
+    """PyTorch's __dlpack__ takes longer than a small collective, so it is left the cases where it has work to do."""
+    torch = sys.modules.get("torch")
+    if not torch or type(tensor) is not torch.Tensor:
+        return None
+    if tensor.requires_grad or tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
+        return None
+    if not tensor.is_cuda:
+        return (torch.utils.dlpack.to_dlpack(tensor), 0) if tensor.is_cpu else None
+    current = _current_stream(tensor, tensor.get_device()) or 0
+    if stream is not None and stream_handle(stream) != current:
+        return None
+    return torch.utils.dlpack.to_dlpack(tensor), current
 
-    The C half calls this for all arrays but NumPy's.
-    """
+
+def _export_any(array: Any, name: str, stream: object) -> tuple[object, int]:
     try:
         device_type, gpu = array.__dlpack_device__()
     except AttributeError:
@@ -74,12 +85,20 @@ def export(array: Any, name: str, stream: object) -> tuple[object, int]:
         handle = (current or 0) if stream is None else stream_handle(stream)
         # The framework makes any other stream wait for its current one.
         waiter = _NO_WAIT if handle == current else handle or (0 if device_type == _ROCM else _LEGACY_STREAM)
+    if type(array) not in _unversioned:
+        try:
+            return array.__dlpack__(stream=waiter, max_version=(1, 1)), handle
+        except TypeError:
+            _unversioned.add(type(array))
+    return array.__dlpack__() if waiter is None else array.__dlpack__(stream=waiter), handle
+
+
+def export(array: Any, name: str, stream: object) -> tuple[object, int]:
+    """Gives the array's capsule, and the stream to use it on: `stream`, or else its framework's current one.
+
+    The C half calls this for all arrays but NumPy's.
+    """
     try:
-        if type(array) not in _unversioned:
-            try:
-                return array.__dlpack__(stream=waiter, max_version=(1, 1)), handle
-            except TypeError:
-                _unversioned.add(type(array))
-        return array.__dlpack__() if waiter is None else array.__dlpack__(stream=waiter), handle
+        return _export_plain_tensor(array, stream) or _export_any(array, name, stream)
     except BufferError as error:
         raise ArgumentError(f"{name} cannot be used: {error}") from None
