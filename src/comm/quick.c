@@ -136,10 +136,10 @@ bool quick_build(const struct request *request, const struct work *work, struct 
     if (variant_is_staged(schedule->variant)) {
         const bool ragged = describe_rounds(context, work, &launch->quick_staged);
         launch->quick_staged.stagger = schedule->stagger;
-        if (ragged && context->trace.memory) /* its kernel records no trace */
-            return false;
-        const int regular = context->trace.memory ? KERNEL_QUICK_TRACED : KERNEL_QUICK_STAGED;
-        launch->kernel = (ragged ? KERNEL_QUICK_RAGGED : regular) + kernel;
+        if (context->trace.memory)
+            launch->kernel = (ragged ? KERNEL_QUICK_TRACED_RAGGED : KERNEL_QUICK_TRACED) + kernel;
+        else
+            launch->kernel = (ragged ? KERNEL_QUICK_RAGGED : KERNEL_QUICK_STAGED) + kernel;
     } else {
         describe_packets(context, work, &launch->quick.work);
         launch->quick.work.seats = schedule->quick_seats;

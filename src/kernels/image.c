@@ -65,11 +65,12 @@ static const struct hip_code hip_codes[] = {HIP_TARGETS{NULL, NULL}};
 #define QUICK_STAGED_ENTRY(name, type, width) {"tutti_quick_staged_" #name "_" #width, NULL},
 #define QUICK_TRACED_ENTRY(name, type, width) {"tutti_quick_traced_" #name "_" #width, NULL},
 #define QUICK_RAGGED_ENTRY(name, type, width) {"tutti_quick_ragged_" #name "_" #width, NULL},
+#define QUICK_TRACED_RAGGED_ENTRY(name, type, width) {"tutti_quick_traced_ragged_" #name "_" #width, NULL},
 static const struct image_entry entries[KERNEL_COUNT] = {
     FOR_EACH_ARITHMETIC(PACKETS_ENTRY) FOR_EACH_ARITHMETIC(STAGED_ENTRY) FOR_EACH_ARITHMETIC(PLAN_ENTRY)
         FOR_EACH_QUICK(QUICK_PACKETS_ENTRY) FOR_EACH_QUICK(QUICK_BATCH_ENTRY) FOR_EACH_QUICK(QUICK_STAGED_ENTRY)
-            FOR_EACH_QUICK(QUICK_RAGGED_ENTRY)
-                FOR_EACH_QUICK(QUICK_TRACED_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
+            FOR_EACH_QUICK(QUICK_RAGGED_ENTRY) FOR_EACH_QUICK(QUICK_TRACED_ENTRY)
+                FOR_EACH_QUICK(QUICK_TRACED_RAGGED_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
     [KERNEL_MESSAGES] = {"tutti_messages", cpu_messages},
     [KERNEL_TRACED_MESSAGES] = {"tutti_messages_traced", cpu_messages},
     [KERNEL_PARCELS] = {"tutti_parcels", cpu_parcels},

@@ -61,6 +61,11 @@ class Traces(JobTest):
         self.assertTrue(-100 < ran - made < 60e6, (made, ran))
 
     @needs_gpu
+    def test_the_steps_of_an_odd_count_on_a_gpu(self):
+        _, spans = self.traced(3, "*:sum:200001", **GPU)
+        self.assertLessEqual({"push", "fold", "wait"}, set(pick(spans, "name", rank=2, cat="step")))
+
+    @needs_gpu
     def test_replays_and_an_exit_without_a_destroy(self):
         summary, spans = self.traced(2, "*:replay:3 *:exit", **GPU)
         self.assertEqual(pick(spans, "name", "captured", rank=0, cat="call"), [("all_reduce", True), ("barrier", True)])

@@ -78,17 +78,19 @@ enum Hooks { PLAIN, HOOKED };
 FOR_EACH_ARITHMETIC(TYPED_KERNELS)
 
 /* That of packets has its hooks off the path of a call that is not traced. */
-#define QUICK_KERNELS(name, Type, width)                                                                \
-    GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1, HOOKED,                     \
-               (run_quick_packets<Type, width>(&team, &arguments)))                                     \
-    GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,    \
-               (run_quick_batch<Type, width>(&team, &arguments)))                                       \
-    GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,  \
-               (run_quick_staged<Type, width, false>(&team, &arguments)))                               \
-    GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,  \
-               (run_quick_staged<Type, width, true>(&team, &arguments)))                                \
-    GPU_KERNEL(tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
-               (run_quick_staged<Type, width, false>(&team, &arguments)))
+#define QUICK_KERNELS(name, Type, width)                                                                       \
+    GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1, HOOKED,                            \
+               (run_quick_packets<Type, width>(&team, &arguments)))                                            \
+    GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,           \
+               (run_quick_batch<Type, width>(&team, &arguments)))                                              \
+    GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,         \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))                                      \
+    GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,         \
+               (run_quick_staged<Type, width, true>(&team, &arguments)))                                       \
+    GPU_KERNEL(tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,        \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))                                      \
+    GPU_KERNEL(tutti_quick_traced_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
+               (run_quick_staged<Type, width, true>(&team, &arguments)))
 FOR_EACH_QUICK(QUICK_KERNELS)
 
 GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, HOOKED, run_batch(&team, AnyType(), &arguments))
