@@ -65,8 +65,8 @@ test-aarch64:
 compare: configure
 	@cmake --build $(BUILD) --target product
 	tests/support/share_gpu.sh benchmarks/compare.py $(BUILD)/compare --build $(BUILD) \
-	    $(if $(NCCL),--nccl "$(NCCL)") $(if $(NCCL_TESTS),--nccl-tests "$(NCCL_TESTS)") $(if $(RUNS),'$(RUNS)')
-	benchmarks/tables.py $(BUILD)/compare docs/performance.md --build $(BUILD)
+	    $(if $(NCCL),--nccl "$(NCCL)") $(if $(NCCL_TESTS),--nccl-tests "$(NCCL_TESTS)") $(if $(RUNS),'$(RUNS)'); \
+	status=$$?; benchmarks/tables.py $(BUILD)/compare docs/performance.md --build $(BUILD) && exit $$status
 
 lint: configure
 	@scripts/install-packages lint

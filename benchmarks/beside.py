@@ -1,5 +1,5 @@
 """One of two ranks. Rank 0 measures the GPU's limits, and times a matrix multiplication alone and beside each
-library's all-reduces. It writes FOLDER/beside.json, and needs PyTorch.
+library's all-reduces, in turns. It writes FOLDER/beside.json, and needs PyTorch.
 
     beside.py RANK FOLDER NAME=LIBRARY...
 """
@@ -12,15 +12,16 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 torch: Any = importlib.import_module("torch")
 
-SIDE, PRODUCTS = 8192, 20
+SIDE, PRODUCTS = 8192, 40
 SUM_BYTES, SUMS = 64 << 20, 400
 FLOAT32, SUM = 7, 0
-REPEATS = 3
+REPEATS, TURNS = 3, 6
 
 
 class Id(ctypes.Structure):
@@ -123,32 +124,38 @@ def main() -> None:
         if rank == 0:
             torch.mm(matrix, matrix, out=product)
 
-    torch.cuda.synchronize()
-    (folder / f"ready{rank}").touch()
-    await_file(folder / f"ready{1 - rank}")
-    report: dict[str, Any] = {"side": SIDE, "bytes": SUM_BYTES, "alone_us": time_us(multiply, PRODUCTS)}
-    report |= {"libraries": {}, **(measure_limits() if rank == 0 else {})}
-    for name, _, path in (argument.partition("=") for argument in sys.argv[3:]):
-        run = connect(path, rank, folder / name)
-
-        def all_reduce(run: Callable[[Any, Any], None] = run) -> None:
-            run(both, stream)
-
-        with torch.cuda.stream(stream):
-            both[1].zero_()
-            alone = time_us(all_reduce, 20)
-        if rank == 0:
-            times = [time_together(multiply, all_reduce, stream) for _ in range(REPEATS)]
-            product_us, beside_us = map(statistics.median, zip(*times))
-            report["libraries"][name] = {"product_us": product_us, "alone_us": alone, "beside_us": beside_us}
-        else:
-            for _ in range(REPEATS * SUMS):
-                all_reduce()
+    def meet(occasion: str) -> None:
+        """On the host, so that no kernel of the other rank waits on the GPU meanwhile."""
         torch.cuda.synchronize()
-        if not bool((both[1] == 3).all()):
-            sys.exit(f"{name}'s sums are wrong")
+        (folder / f"{occasion}.{rank}").touch()
+        await_file(folder / f"{occasion}.{1 - rank}")
+
+    meet("ready")
+    limits = measure_limits() if rank == 0 else {}
+    paths = dict(argument.split("=", 1) for argument in sys.argv[3:])
+    libraries = {name: partial(connect(path, rank, folder / name), both, stream) for name, path in paths.items()}
+    alone, times = [], {name: list[tuple[float, ...]]() for name in paths}
+    for turn in range(TURNS):
+        meet(f"alone{turn}")
+        alone.append(time_us(multiply, PRODUCTS))
+        for name in list(paths)[:: -1 if turn % 2 else 1]:
+            meet(f"{name}{turn}")
+            with torch.cuda.stream(stream):
+                both[1].zero_()
+                sum_us = time_us(libraries[name], 20)
+            if rank == 0:
+                times[name].append((sum_us, *time_together(multiply, libraries[name], stream)))
+            else:
+                for _ in range(SUMS):
+                    libraries[name]()
+            torch.cuda.synchronize()
+            if not bool((both[1] == 3).all()):
+                sys.exit(f"{name}'s sums are wrong")
     if rank == 0:
-        (folder / "beside.json").write_text(json.dumps(report))
+        keys = "alone_us", "product_us", "beside_us"
+        medians = {name: dict(zip(keys, map(statistics.median, zip(*rows)))) for name, rows in times.items()}
+        report = {"side": SIDE, "bytes": SUM_BYTES, "alone_us": statistics.median(alone), "libraries": medians}
+        (folder / "beside.json").write_text(json.dumps(report | limits))
     os._exit(0)  # both libraries still have threads
 
 

@@ -3,6 +3,7 @@
 
 import argparse
 import fnmatch
+import importlib.util
 import json
 import os
 import re
@@ -55,10 +56,11 @@ class Comparison:
         ).stdout
 
     def bench(self, flags: str, largest: str = "256M", peer: bool = True, **variables: str) -> Json:
-        """Later flags override earlier ones."""
+        """Later flags override earlier ones. A run without the peer is held against one that has it."""
+        nccl = self.nccl()
         usual = "-n 20 -w 5 -G 10 --taper 4M --repeats 3 -T 5 --json"
         command = [self.tutti, "bench", *self.sizes(largest), *usual.split(), *flags.split()]
-        versus = ["--vs", self.nccl()] if peer else []
+        versus = ["--vs", nccl] if peer else []
         for _ in range(STALLS + 1):
             run = subprocess.run(
                 command + versus,
@@ -78,7 +80,7 @@ class Comparison:
         gpus = self.output(["nvidia-smi", "-L"]).count("GPU ")
         return {name: os.environ.get(name, value) for name, value in ON_ONE_GPU.items() if gpus < ranks}
 
-    def nccl_tests(self, collective: str, ranks: int, flags: str = "", hosts: int = 1) -> Json:
+    def nccl_tests(self, collective: str, ranks: int, flags: str = "", hosts: int = 1, **variables: str) -> Json:
         """Gives the parts of bench's JSON that the tables read. Sockets vary, so across hosts it takes medians."""
         program = self.options.nccl_tests and self.options.nccl_tests / f"{collective}_perf"
         if not program or not program.is_file():
@@ -92,7 +94,7 @@ class Comparison:
             for host in range(hosts):
                 command += ["-np", str(ranks // hosts), "-x", f"LD_PRELOAD={library}"]
                 command += ["-x", f"NCCL_HOSTID=host{host}"] * (hosts > 1) + [*arguments, ":"]
-            table = self.output(command[:-1], **self.sharing(ranks))
+            table = self.output(command[:-1], **self.sharing(ranks), **variables)
             if not re.search(r"Out of bounds values *: 0 OK", table):
                 raise ValueError(f"wrong results on {library}")
             for size, us in re.findall(r"^ *(\d+) +\d+ +\w+ +\w+ +-?\d+ +(\S+)", table, re.MULTILINE):
@@ -104,15 +106,17 @@ class Comparison:
         ]
         return {"collective": collective, "results": results}
 
-    def on_cpu(self, ranks: int) -> Json:
+    def on_cpu(self, ranks: int, most_cores: int) -> Json:
         """Timings on a CPU vary from launch to launch, so each figure is the median of several."""
         if not shutil.which("mpicc"):
             raise SkippedError("it needs Open MPI's mpicc and mpirun")
-        if len(os.sched_getaffinity(0)) < ranks:
+        cores = sorted(os.sched_getaffinity(0))[:most_cores]
+        if len(cores) < ranks:
             raise SkippedError(f"it needs {ranks} cores")
         peer = str(self.scratch / "libmpi_peer.so")
         self.output(["mpicc", "-O2", "-shared", "-fPIC", "-o", peer, str(HERE / "mpi_peer.c")])
-        command = [*MPIRUN.split(), "-np", str(ranks), self.tutti, "bench", *self.sizes("64M"), "--vs", peer]
+        command = ["taskset", "-c", ",".join(map(str, cores)), *MPIRUN.split(), "-np", str(ranks)]
+        command += [self.tutti, "bench", *self.sizes("64M"), "--vs", peer]
         command += ["-n", "100", "-w", "100", "--taper", "64K", "--repeats", "3", "-T", "60", "--json"]
         reports = [json.loads(self.output(command, TUTTI_DEVICE="cpu")) for _ in range(LAUNCHES)]
         for i, row in enumerate(reports[0]["results"]):
@@ -127,6 +131,8 @@ class Comparison:
         return dict(reports[0])
 
     def beside(self) -> Json:
+        if not importlib.util.find_spec("torch"):
+            raise SkippedError(f"it needs PyTorch in {sys.executable}")
         command = [sys.executable, str(HERE / "beside.py")]
         arguments = [str(self.scratch), f"Tutti={self.drop_in}", f"NCCL={self.nccl()}"]
         environment = os.environ | self.sharing(2) | {"TUTTI_TIMEOUT": "20", "CUDA_DEVICE_MAX_CONNECTIONS": "8"}
@@ -155,10 +161,12 @@ class Comparison:
         runs["irregular.odd"] = partial(bench, "--ranks 8 --odd -u 1", peer=False)
         runs |= {f"irregular.{ranks}": partial(bench, f"--ranks {ranks}", peer=False) for ranks in (7, 3)}
         runs["group"] = partial(bench, "--ranks 8 -m 32 -e 32K -f 64", peer=False)
+        for name in "all_reduce.2.float.graphs", "all_reduce.2.bfloat16.graphs", "all_gather", "alltoall", "broadcast":
+            runs[f"unregistered.{name}"] = partial(self.nccl_tests, *sweeps[name], 1, NCCL_GRAPH_REGISTER="0")
         runs["ring"] = partial(bench, "--ranks 8", NCCL_ALGO="Ring")
         for ranks in 2, 8:
             runs[f"hosts.{ranks}"] = partial(self.nccl_tests, "all_reduce", ranks, "-G 0 -n 10 -w 2", hosts=2)
-        runs |= {f"cpu.{ranks}": partial(self.on_cpu, ranks) for ranks in (8, 2)}
+        runs |= {f"cpu.{ranks}": partial(self.on_cpu, ranks, cores) for ranks, cores in ((8, 16), (2, 2))}
         return runs | {"beside": self.beside}
 
 

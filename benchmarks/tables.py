@@ -7,6 +7,7 @@ import json
 import re
 import statistics
 import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -114,6 +115,18 @@ def limits(runs: dict[str, Json]) -> str:
     return markdown(["", "1K", "A kernel that writes one word", last, copy, "Share of that speed"], rows)
 
 
+def unregistered(runs: dict[str, Json]) -> str:
+    titles = {name: f"All-reduce, {title}" for name, title in ALL_REDUCES.items()} | OTHERS
+    rows = [
+        [title, *summary(runs.get(f"nccl-tests.{name}", {})), *summary(runs[f"unregistered.{name}"])]
+        for name, title in titles.items()
+        if f"unregistered.{name}" in runs
+    ]
+    return (
+        markdown(["In nccl-tests", "Speed-up", "Least", "With `NCCL_GRAPH_REGISTER=0`", "Least"], rows) if rows else ""
+    )
+
+
 def irregular(runs: dict[str, Json]) -> str:
     rows = []
     for name, (title, regular) in IRREGULAR.items():
@@ -147,6 +160,10 @@ def beside(runs: dict[str, Json]) -> str:
     return markdown(["Beside", product, "Slowdown", f"{all_reduce}, alone", "And beside it"], rows)
 
 
+def cells_in(table: str) -> int:
+    return len(re.findall(r"\| [^|\n]+(?= \|)", table))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
@@ -159,6 +176,7 @@ def main() -> None:
     tables = {
         "all-reduce": sweeps(runs, ALL_REDUCES, "NCCL"),
         "others": sweeps(runs, OTHERS, "NCCL"),
+        "unregistered": unregistered(runs),
         "limits": limits(runs),
         "irregular": irregular(runs),
         "group": group(runs),
@@ -173,7 +191,11 @@ def main() -> None:
     def replace(found: re.Match[str]) -> str:
         if found[1] not in tables:
             parser.error(f"{options.page} asks for the table {found[1]}; there are {', '.join(tables)}")
-        return f"<!-- table {found[1]} -->\n{tables[found[1]]}\n<!-- end -->" if tables[found[1]] else found[0]
+        table = tables[found[1]]
+        if not table or cells_in(table) < cells_in(found[0]):
+            print(f"The table {found[1]} stays as it was: the results lack some of its figures", file=sys.stderr)
+            return found[0]
+        return f"<!-- table {found[1]} -->\n{table}\n<!-- end -->"
 
     text = re.sub(r"<!-- table (\S+) -->.*?<!-- end -->", replace, options.page.read_text("utf-8"), flags=re.DOTALL)
     options.page.write_text(text, "utf-8")

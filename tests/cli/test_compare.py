@@ -30,6 +30,7 @@ class Compare(CommandTest):
             "all_reduce.8.float.graphs": sweep("all_reduce", (4, 4000), (32, 8000)),
             "broadcast": sweep("broadcast", (5, 2416), (5, 1208)),
             "nccl-tests.broadcast": sweep("broadcast", (5, 2000), (45, 500)),
+            "unregistered.broadcast": sweep("broadcast", (5, 2000), (40, 4000)),
             "nccl-tests.reduce": sweep("reduce", (5, 1000), (20, 1000)),
             "irregular.7": sweep("all_reduce", (5, 3600), (1, 1)),
             "group": sweep("all_reduce", (0.5, 1), (1, 1)) | {"settings": {"agg_iters": 32}},
@@ -40,6 +41,7 @@ class Compare(CommandTest):
             (self.folder / f"results/{name}.json").write_text(json.dumps(run))
         page = self.folder / "page.md"
         kept = "<!-- table cpu -->\nold, µs\n<!-- end -->\n"
+        kept += "<!-- table irregular -->\n| | 1K | 256M |\n| 7 | +1% | +2% |\n| 3 | +3% | +4% |\n<!-- end -->\n"
         page.write_text(f"Before\n<!-- table all-reduce -->\nold\n<!-- end -->\n{kept}", "utf-8")
         out = self.script("tables.py", page).stdout
         table = "| | 1K | 256M | Speed-up | Least |\n|---|---|---|---|---|\n"
@@ -49,6 +51,7 @@ class Compare(CommandTest):
             "| All-reduce, 8 ranks | 4.0 | 1.2 | 4000 | 2147 | 54% |",
             "| Broadcast | 5.0 | 1.2 | 2416 | 1208 | 50% |",
             "| Broadcast | 5.0 | 2416 | **0.71** | 0.50 | 1.50 | 0.25 |",
+            "| Broadcast | 1.50 | 0.25 | 4.00 | 2.00 |",
             "| Reduce, in nccl-tests | 5.0 | 1000 | | | 2.00 | 1.00 |",
             "| 7 ranks against 8 | +25% | -10% |",
             "| 4.0 | 16.0 | 4.0 |",
