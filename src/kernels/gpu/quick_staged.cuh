@@ -174,7 +174,11 @@ DEVICE void run_stage(const struct team *team, const struct quick_staged_argumen
     sweep.bytes = up_to(arguments->quick.work.slice, sweep.offset, row);
     sweep.in = staging_box(team, rounds, row, round - 1, hop - 1).offset;
     sweep.out = row_of(staging_box(team, rounds, row, round, hop), team->rank);
-    trace_step(team, sweep.stage.blend ? TRACE_FOLD : hop ? TRACE_DRAIN : TRACE_PUSH, round);
+    trace_step(team,
+               sweep.stage.blend == BLEND_SUM ? TRACE_FOLD
+               : hop && !sweep.stage.sends    ? TRACE_DRAIN
+                                              : TRACE_PUSH,
+               round);
     if (RAGGED &&
         (!arguments->quick.work.aligned || sweep.bytes % VECTOR || sweep.offset + sweep.bytes > arguments->shortest))
         sweep_parts<Type, WIDTH>(arguments, sweep, team->thread);
