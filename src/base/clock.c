@@ -3,11 +3,36 @@
 #include <errno.h>
 #include <time.h>
 
-uint64_t clock_now(void)
+/* A waiting thread reads the clock at least ten times a second. If no thread has for SUSPENDED_AFTER, the process was
+ * suspended or idle, and the gap counts as RESOLUTION. */
+#define SUSPENDED_AFTER (500 * MILLISECOND)
+#define RESOLUTION (10 * MILLISECOND)
+
+static _Atomic uint64_t skipped; /* clock_monotonic() minus clock_now() */
+static _Atomic uint64_t latest;  /* within RESOLUTION of the greatest value that clock_now() has given */
+
+uint64_t clock_monotonic(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+/* The reads come in this order so that a thread which is held up between them cannot set the clock back. */
+uint64_t clock_now(void)
+{
+    for (;;) {
+        uint64_t behind = atomic_load(&skipped);
+        const uint64_t monotonic = clock_monotonic();
+        uint64_t before = atomic_load(&latest);
+        const int64_t gap = (int64_t)(monotonic - behind - before);
+        if (gap <= (int64_t)RESOLUTION)
+            return gap < 0 ? before : before + (uint64_t)gap;
+        if (before && gap > (int64_t)SUSPENDED_AFTER)
+            atomic_compare_exchange_strong(&skipped, &behind, behind + (uint64_t)gap - RESOLUTION);
+        else if (atomic_compare_exchange_strong(&latest, &before, before + (uint64_t)gap))
+            return before + (uint64_t)gap;
+    }
 }
 
 struct timespec clock_timespec(uint64_t nanoseconds)
@@ -15,9 +40,14 @@ struct timespec clock_timespec(uint64_t nanoseconds)
     return (struct timespec){.tv_sec = (time_t)(nanoseconds / SECOND), .tv_nsec = (long)(nanoseconds % SECOND)};
 }
 
+struct timespec clock_in(uint64_t nanoseconds)
+{
+    return clock_timespec(clock_monotonic() + nanoseconds);
+}
+
 void clock_sleep(uint64_t nanoseconds)
 {
-    struct timespec end = clock_timespec(deadline_after(nanoseconds, NULL).end);
+    const struct timespec end = clock_in(nanoseconds);
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR)
         continue;
 }

@@ -14,10 +14,18 @@
 /* A wait this long gets a warning that names who is awaited. */
 #define LATE_AFTER (60 * SECOND)
 
-/* Monotonic nanoseconds. */
+/* Nanoseconds, for time limits. It stands still while the process is suspended, so that a job which is stopped and
+ * resumed blames nobody for the pause. It may also do so while no thread reads it. */
 uint64_t clock_now(void);
+
+/* CLOCK_MONOTONIC, for time stamps that other processes read. */
+uint64_t clock_monotonic(void);
+
 void clock_sleep(uint64_t nanoseconds);
+
+/* A duration, and the moment that far from now for a timed wait on a condition. */
 struct timespec clock_timespec(uint64_t nanoseconds);
+struct timespec clock_in(uint64_t nanoseconds);
 
 struct deadline {
     uint64_t start, end;

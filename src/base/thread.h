@@ -12,7 +12,7 @@
  * and debuggers, cut to 15 bytes. The caller joins or detaches it. */
 tutti_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
-/* Makes one whose timed waits go by clock_now(). */
+/* Makes one whose timed waits go by clock_in(). */
 void thread_init_condition(pthread_cond_t *condition);
 
 /* A static lock that fork() takes too, so that a child never finds it held. Hold only one at a time. */

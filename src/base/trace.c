@@ -45,7 +45,7 @@ static void describe_host(struct trace_header *header)
         memcpy(header->device_clock, header->host_clock, sizeof header->device_clock);
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
-    header->opened = clock_now();
+    header->opened = clock_monotonic();
     header->opened_by_wall = (uint64_t)wall.tv_sec * SECOND + (uint64_t)wall.tv_nsec;
     header->process = getpid();
 }
@@ -104,7 +104,7 @@ void trace_close(struct trace *trace)
 {
     if (!trace)
         return;
-    trace_note(trace, TRACK_CLOCK, TRACE_END, clock_now(), 0); /* a reader takes any later time for damage */
+    trace_note(trace, TRACK_CLOCK, TRACE_END, clock_monotonic(), 0); /* a reader takes any later time for damage */
     trace->header->closed = 1;
     munmap(trace->header, file_bytes(trace));
     free(trace);

@@ -28,13 +28,13 @@ void trace_note_more(struct trace *trace, enum trace_host_track track, enum trac
  * it to trace_span() when that is done. Spans may overlap. */
 static inline uint64_t trace_start(const struct trace *trace)
 {
-    return trace ? clock_now() : 0;
+    return trace ? clock_monotonic() : 0;
 }
 
 static inline void trace_span(struct trace *trace, enum trace_kind kind, uint64_t start, int peer, uint64_t bytes)
 {
     if (trace)
-        trace_note_more(trace, TRACK_PROXY, kind, start, (uint64_t)peer, bytes, clock_now() - start);
+        trace_note_more(trace, TRACK_PROXY, kind, start, (uint64_t)peer, bytes, clock_monotonic() - start);
 }
 
 #endif

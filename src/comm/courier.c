@@ -58,7 +58,7 @@ static void read_clock(struct courier *courier)
         time = __atomic_load_n(word, __ATOMIC_RELAXED);
     if (!time)
         return;
-    trace_note_more(courier->trace, TRACK_CLOCK, TRACE_CLOCK, clock_now(), 0, time, 0);
+    trace_note_more(courier->trace, TRACK_CLOCK, TRACE_CLOCK, clock_monotonic(), 0, time, 0);
     __atomic_store_n(word, 0, __ATOMIC_RELAXED);
     courier->reading = false;
 }

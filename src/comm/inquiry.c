@@ -238,7 +238,7 @@ static bool listen_for_callers(int listener)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, INQUIRY_PREFIX "%u/%d/%" PRIx64, geteuid(),
-                          getpid(), clock_now());
+                          getpid(), clock_monotonic());
     return bind(listener, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0 &&
            listen(listener, MAX_CALLERS) == 0;
 }

@@ -140,6 +140,6 @@ void tracing_begin(const struct job *job)
 void tracing_end(const struct job *job)
 {
     if (job->comm->trace)
-        trace_note(job->comm->trace, TRACK_CALLS, TRACE_END, clock_now(), job->status != TUTTI_OK);
+        trace_note(job->comm->trace, TRACK_CALLS, TRACE_END, clock_monotonic(), job->status != TUTTI_OK);
     pop_range();
 }

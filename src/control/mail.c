@@ -42,7 +42,7 @@ enum sock_result mail_post(struct control *control, int peer, struct letter_head
 
 static void sleep_for_news(struct control *control, struct deadline deadline)
 {
-    struct timespec until = clock_timespec(clock_now() + deadline_slice(deadline));
+    struct timespec until = clock_in(deadline_slice(deadline));
     pthread_cond_timedwait(&control->news, &control->lock, &until);
 }
 
