@@ -28,7 +28,8 @@ set(SANITIZED 0)
 if(TUTTI_SANITIZE)
     set(SANITIZED 1)
     # Reports need only line numbers, and full debug data nearly doubles the kernels' time to compile.
-    add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+    add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
+                        $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
     add_link_options(-fsanitize=${TUTTI_SANITIZE})
 endif()
 

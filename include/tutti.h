@@ -5,7 +5,8 @@
  * captured in a graph. On the CPU the stream is ignored, and a call returns when its work is done.
  *
  * A call that fails returns a status, and tutti_last_error() says why. After a bad argument the communicator stays
- * usable. A call that fails while it runs fills its output with NaN (all ones for integers). Later calls then fail
+ * usable. A call that fails while it runs fills its output with NaN (all ones for integers), but for input
+ * that it would have left unchanged. Later calls then fail
  * at once with the first cause, and touch nothing.
  *
  * Structs that begin with `size` may grow: start them from their _INIT macro. Where Tutti fills one, `size` comes back
@@ -120,6 +121,14 @@ typedef struct tutti_id {
     unsigned char bytes[128];
 } tutti_id;
 
+/* What NCCL lets pass; the drop-in sets both. */
+enum {
+    /* Unless $TUTTI_TIMEOUT is set, a call waits as long as all peers are running, and repeats its warning. */
+    TUTTI_AWAIT_LATE_PEERS = 1,
+    /* Calls that only copy must agree in bytes, and not in count and type. All ranks set it, or none. */
+    TUTTI_MATCH_BYTES = 2,
+};
+
 typedef struct tutti_options {
     size_t size;
     tutti_backend backend;
@@ -130,9 +139,11 @@ typedef struct tutti_options {
     int reserved;     /* 0 */
     double timeout;   /* seconds to wait for a peer; 0 for $TUTTI_TIMEOUT */
     const char *name; /* for the log; copied */
+    uint64_t flags;   /* of those above */
 } tutti_options;
 
-#define TUTTI_OPTIONS_INIT {sizeof(tutti_options), TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, 0, 0, 0, 0, 0.0, NULL}
+#define TUTTI_OPTIONS_INIT \
+    {sizeof(tutti_options), TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, 0, 0, 0, 0, 0.0, NULL, 0}
 
 /* The process must live until all ranks have joined. Its first call starts a thread that listens for other hosts. */
 TUTTI_API tutti_status tutti_id_create(tutti_id *id);
@@ -198,16 +209,18 @@ typedef struct tutti_comm_info {
     int prefers_fnuz;    /* 1 on a GPU whose software means the FNUZ types by 8-bit floats: AMD's before gfx950 */
     uint64_t memory;     /* bytes of the device's memory that this rank holds */
     uint64_t launches;   /* kernels launched or captured so far */
+    uint64_t flags;      /* those of its options that are in force */
 } tutti_comm_info;
 
-#define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0}
+#define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0, 0}
 
 TUTTI_API tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info);
 
 /* ---- Collectives ----
  *
- * Counts are in elements, and buffers need only an element's alignment. A count of 0 does nothing. A buffer that a
- * rank does not use may be NULL. Buffers either lie apart or overlap exactly as "in place" says. */
+ * Counts are in elements, and buffers need only an element's alignment. A count of 0 moves nothing, but all
+ * ranks must make that call too. A buffer that a rank does not use may be NULL. Buffers either lie apart or overlap
+ * exactly as "in place" says. */
 
 /* In place: send == recv. */
 TUTTI_API tutti_status tutti_all_reduce(tutti_comm *comm, const void *send, void *recv, size_t count, tutti_type type,
@@ -261,12 +274,13 @@ TUTTI_API tutti_status tutti_recv(tutti_comm *comm, void *buffer, size_t count, 
 /* ---- Groups ----
  *
  * Between start and end, this thread's calls are only noted; the outermost end runs them, and their communicators run
- * side by side. Within one communicator the collectives come first, then all sends and receives together; no call may
- * use the result of another. Ranks need not group their collectives alike. If a call inside fails, the end fails too,
- * and runs nothing.
+ * side by side. Within one communicator the collectives come first, and then all sends and receives move forward
+ * together, however many. Ranks need not group their collectives alike. If a call inside fails, the end fails too, and
+ * runs nothing.
  *
- * Up to 160 sends and receives of a communicator move together. More go in turns: the first few to and from every peer,
- * then the next few. Those of a later turn must not be needed to finish an earlier one. */
+ * Where a collective and another call use one buffer, they run in the order given. The end refuses what cannot: a
+ * collective after a message of its own communicator, and two communicators that each need the other. Messages have no
+ * order among themselves, so a receive needs a buffer that no other message uses. */
 
 TUTTI_API tutti_status tutti_group_start(void);
 TUTTI_API tutti_status tutti_group_end(void);

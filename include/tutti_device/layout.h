@@ -40,7 +40,8 @@ typedef struct tutti_monitor {
     tutti_u64 timeout, late_after; /* nanoseconds */
     tutti_u64 fault;               /* the kernels' report, or 0 */
     tutti_u64 late;                /* their latest about a wait of over `late_after` */
-    tutti_u64 spare[3];
+    tutti_u64 clock;               /* the host's: nanoseconds in which the process has run, in steps of 0.1 s */
+    tutti_u64 spare[2];
 } tutti_monitor;
 
 /* What tutti_channels_open() fills in and a kernel takes by value. Kernels may read the fields up to `bytes`. */

@@ -14,13 +14,14 @@ typedef struct tutti_link {
 
 /* One wait's. */
 typedef struct tutti_patience {
-    tutti_u64 since_; /* when it became slow, or 0 */
+    tutti_u64 since_;   /* when it became slow, or 0 */
+    tutti_u64 started_; /* the same by the host's clock, which stands still while the process is suspended */
     tutti_u32 polls_;
     bool saw_gone_;
     bool for_proxy_; /* then it may end although the peer is gone, and the host sees to it if not */
 } tutti_patience;
 
-#define TUTTI_PATIENCE_INIT {0, 0, false, false}
+#define TUTTI_PATIENCE_INIT {0, 0, 0, false, false}
 
 /* The polls before a wait counts as slow, and then between two looks at the host's memory, which a GPU finds dear. */
 #if defined(__CUDACC__) || defined(__HIP__)
@@ -45,12 +46,15 @@ TUTTI_INLINE bool tutti_give_up_(tutti_link link, tutti_u32 reason)
 TUTTI_INLINE bool tutti_look_around_(tutti_link link, tutti_patience *patience)
 {
     tutti_monitor *monitor = link.monitor_;
-    const tutti_u64 now = tutti_nanoseconds() | 1;
-    patience->since_ = patience->since_ ? patience->since_ : now;
-    const long waited = (long)(now - patience->since_);
+    const tutti_u64 now = tutti_load_relaxed(&monitor->clock);
+    if (!patience->since_) {
+        patience->since_ = tutti_nanoseconds() | 1;
+        patience->started_ = now + 100000000; /* at the latest */
+    }
+    const long waited = (long)(now - patience->started_);
     if (tutti_load_relaxed(&monitor->fault) || tutti_load_relaxed(&monitor->stop))
         return tutti_give_up_(link, TUTTI_REASON_STOPPED);
-    if (patience->saw_gone_ || waited > (long)monitor->timeout)
+    if (patience->saw_gone_ || waited > (long)tutti_load_relaxed(&monitor->timeout))
         return tutti_give_up_(link, patience->saw_gone_ ? TUTTI_REASON_GONE : TUTTI_REASON_TIMEOUT);
     if (waited > (long)monitor->late_after)
         tutti_store_relaxed(&monitor->late, tutti_report_(link, TUTTI_REASON_TIMEOUT));

@@ -16,7 +16,8 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .fallback = "1800",
             .min = 0.001,
             .max = 1e9,
-            .help = "Seconds to wait for a late rank, at init too, before the call fails. A warning comes after 60 s.",
+            .help = "Seconds to wait for a late rank, at init too, before the call fails. A warning comes after 60 s. "
+                    "Unless it is set, the drop-in's calls wait on for a rank that is running.",
         },
     [SETTING_REPRODUCIBLE] =
         {

@@ -48,11 +48,6 @@ static tutti_status check_buffer(const struct request *request, const char *name
     return TUTTI_OK;
 }
 
-static bool overlap(const char *a, uint64_t a_bytes, const char *b, uint64_t b_bytes)
-{
-    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
-}
-
 static tutti_status refuse_overlap(const struct request *request)
 {
     return refuse(request, "send (%p) and recv (%p) overlap, but not as a call in place does",
@@ -73,7 +68,7 @@ static tutti_status check_buffers(struct request *request)
     tutti_status status = check_buffer(request, "send", request->send, request->send_bytes);
     if (status == TUTTI_OK)
         status = check_buffer(request, "recv", request->recv, request->recv_bytes);
-    if (status != TUTTI_OK || !overlap(request->send, request->send_bytes, request->recv, request->recv_bytes))
+    if (status != TUTTI_OK || !bytes_overlap(request->send, request->send_bytes, request->recv, request->recv_bytes))
         return status;
     uint64_t own = request->comm->rank * request->bytes;
     request->in_place = request->send + (send & SLICED ? own : 0) == request->recv + (recv & SLICED ? own : 0);
@@ -109,7 +104,7 @@ static bool shares_collide(const struct request *request)
             const char *send = request->send + sent.offsets[to] * width;
             const char *recv = request->recv + received.offsets[from] * width;
             bool traded = to == from && send == recv && sent.counts[to] == received.counts[from];
-            if (!traded && overlap(send, sent.counts[to] * width, recv, received.counts[from] * width))
+            if (!traded && bytes_overlap(send, sent.counts[to] * width, recv, received.counts[from] * width))
                 return true;
         }
     }
@@ -127,7 +122,8 @@ static tutti_status check_uneven(struct request *request)
     if (request->sent.counts[rank] != request->received.counts[rank])
         return refuse(request, "send_counts[%d] is %zu but recv_counts[%d] is %zu, and both are this rank's own share",
                       rank, request->sent.counts[rank], rank, request->received.counts[rank]);
-    if (overlap(request->send, request->send_bytes, request->recv, request->recv_bytes) && shares_collide(request))
+    if (bytes_overlap(request->send, request->send_bytes, request->recv, request->recv_bytes) &&
+        shares_collide(request))
         return refuse_overlap(request);
     return TUTTI_OK;
 }
@@ -148,7 +144,7 @@ static tutti_status check(struct request *request)
 static tutti_status choose(struct request *request)
 {
     struct chooser *chooser = &request->comm->chooser;
-    if (request->plan) {
+    if (request->plan && request->bytes) {
         int place;
         tutti_status status = chooser_add_plan(chooser, request->plan, false, &place);
         if (status != TUTTI_OK)
@@ -160,7 +156,7 @@ static tutti_status choose(struct request *request)
     if (!request->schedule.blocks)
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: no algorithm can serve %zu elements on %d ranks",
                     forms[request->collective].call, request->count, request->comm->size);
-    if (chooser->has_switch && (request->switched = nvls_takes(request))) {
+    if (chooser->has_switch && request->bytes && (request->switched = nvls_takes(request))) {
         request->schedule.small = false;
         return TUTTI_OK;
     }
@@ -179,8 +175,6 @@ static tutti_status accept(struct request *request)
     tutti_status status = check(request);
     if (status != TUTTI_OK || (status = fault_status(comm)) != TUTTI_OK)
         return status;
-    if (request->count == 0 && request->collective <= TUTTI_ALL_TO_ALL)
-        return TUTTI_OK;
     if ((request->collective <= TUTTI_ALL_TO_ALL || request->collective == TUTTI_BARRIER) &&
         (status = choose(request)) != TUTTI_OK)
         return status;

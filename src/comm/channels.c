@@ -19,6 +19,15 @@ static_assert(sizeof(tutti_channels) == 96 && sizeof(tutti_counters) == 128 && s
 
 /* A rank's memory has a run of counters for each peer, then a line for the tickets of its queue, and then its routes.
  */
+/* Users' kernels go by the clock and the timeout of our own. */
+static void tell_time(const tutti_comm *comm, tutti_monitor *monitor)
+{
+    const bool awaits_late = __atomic_load_n(&comm->watch->awaits_late, __ATOMIC_RELAXED);
+    __atomic_store_n(&monitor->timeout, awaits_late ? INT64_MAX : (uint64_t)(comm->options.timeout * SECOND),
+                     __ATOMIC_RELAXED);
+    __atomic_store_n(&monitor->clock, __atomic_load_n(&comm->watch->clock, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+}
+
 static tutti_counters *run_at(const struct channel_set *set, int member, int peer)
 {
     return (tutti_counters *)set->counters.of[member].address + peer * KINDS * set->count;
@@ -61,8 +70,8 @@ static tutti_status furnish(tutti_comm *comm, const tutti_symmetric *buffer, str
         status = carrier_open(&options, routes, &set->carrier, &channels->queue);
     if (status != TUTTI_OK)
         return status;
-    *(tutti_monitor *)set->monitor.host =
-        (tutti_monitor){.timeout = (uint64_t)(comm->options.timeout * SECOND), .late_after = LATE_AFTER};
+    *(tutti_monitor *)set->monitor.host = (tutti_monitor){.late_after = lateness_threshold(comm)};
+    tell_time(comm, (tutti_monitor *)set->monitor.host);
     channels->monitor = (tutti_monitor *)set->monitor.on_device;
     channels->routes = (const tutti_route *)(tickets + 1);
     return device->backend->copy(device, tickets + 1, routes, comm->size * sizeof *routes);
@@ -244,11 +253,10 @@ void channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct chan
         if (__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE))
             __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
     const uint64_t late = __atomic_load_n(&monitor->late, __ATOMIC_RELAXED);
-    if (late && clock_now() > set->quiet_until) {
+    if (late && lateness_note(comm))
         log_alert("a kernel of rank %d has waited over %.0f s for rank %d on channel %d", comm->rank,
-                  (double)LATE_AFTER / SECOND, read_report(late).peer, read_report(late).index);
-        set->quiet_until = clock_now() + 10 * LATE_AFTER;
-    }
+                  (double)lateness_threshold(comm) / SECOND, read_report(late).peer, read_report(late).index);
+    tell_time(comm, monitor);
     __atomic_store_n(&monitor->late, 0, __ATOMIC_RELAXED);
 }
 

@@ -158,9 +158,10 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .max_blocks = comm->context.max_blocks,
         .ranks_on_device = comm->paths.ranks_on_device,
         .prefers_fnuz = comm->device->prefers_fnuz,
-        .memory = comm->heaps.of[comm->paths.member].bytes + sizeof(struct state) +
+        .memory = comm->heaps.of[comm->paths.member].bytes + sizeof(struct state) + flows_memory(comm) +
                   (comm->dock ? dock_view(comm->dock)->bytes : 0) + (comm->chooser.has_switch ? SWITCHED_BYTES : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
+        .flags = comm->options.flags,
     };
     comm_leave(comm);
     return TUTTI_OK;
@@ -226,7 +227,7 @@ void comm_release(tutti_comm *comm, const char *how)
     for (int rank = 0; comm->departures && rank < comm->size; rank++)
         free(comm->departures[rank].text);
     free(comm->departures);
-    free(comm->turns);
+    flows_free(comm);
     tracing_stop(comm);
     pthread_mutex_lock(&comm->lock);
     comm->watch = NULL; /* an abort may still raise the alarm */

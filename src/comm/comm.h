@@ -13,6 +13,7 @@
 #include "comm/choice.h"
 #include "comm/heaps.h"
 #include "comm/history.h"
+#include "comm/lateness.h"
 #include "comm/paths.h"
 #include "comm/roll.h"
 #include "control/control.h"
@@ -58,13 +59,14 @@ struct tutti_comm {
     struct courier *courier;
     bool is_shown; /* in a trace, or to a profiler */
     struct inquiries inquiries;
+    struct lateness lateness;
 
     /* The calling thread's. */
     struct scaled_sum *ops;
     int op_capacity;
     uint64_t calls;
     unsigned buffers_made, channel_sets; /* of the device API, so far */
-    int *turns;                          /* zeros between calls, for each direction and rank */
+    struct table_memory *tables;         /* for launches with many messages; the largest first */
     struct history history;
     struct installed *programs; /* the latest first */
 
@@ -74,6 +76,7 @@ struct tutti_comm {
     atomic_bool made, closed;
     atomic_bool stop_making;
     atomic_bool has_had_mail; /* before that, no peer can have finished making it */
+    atomic_bool has_departures;
     atomic_int children_in_progress;
     atomic_uint_fast64_t launches;
 
@@ -83,7 +86,6 @@ struct tutti_comm {
     struct departure *departures; /* for each rank; NULL until it is about to join */
     bool is_seated;               /* `paths` is final, so departures are in the watch */
     bool fault_seen;
-    uint64_t late_seen;
     char cause[STATUS_TEXT_BYTES];
 };
 
@@ -106,6 +108,12 @@ tutti_status comm_allocate(tutti_comm **comm);
 void comm_release(tutti_comm *comm, const char *how);
 
 void programs_free(tutti_comm *comm);
+
+/* The memory for the tables of launches with many messages: to allocate at init what a message to and from every rank
+ * needs, to count it, and to free it. */
+tutti_status flows_start(tutti_comm *comm);
+uint64_t flows_memory(const tutti_comm *comm);
+void flows_free(tutti_comm *comm);
 
 /* NCCL's line for a milestone in a communicator's life, such as "Init START". */
 void comm_log(const tutti_comm *comm, const char *call, const char *milestone);

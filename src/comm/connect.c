@@ -26,10 +26,9 @@ struct card {
 static tutti_status prepare(tutti_comm *comm, struct card **cards)
 {
     struct departure *departures = calloc(comm->size, sizeof *departures);
-    comm->turns = calloc(2 * (size_t)comm->size, sizeof *comm->turns);
     comm->mixing = setting_integer(SETTING_GRAPH_MIXING);
     *cards = calloc(comm->size, sizeof **cards);
-    tutti_status status = departures && comm->turns && *cards
+    tutti_status status = departures && *cards
                               ? chooser_read_settings(&comm->chooser, comm->size)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
@@ -41,6 +40,8 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards)
     comm->departures = departures;
     comm->watch = comm->queue ? comm->queue->watch : NULL;
     pthread_mutex_unlock(&comm->lock);
+    if (status == TUTTI_OK)
+        lateness_tick(comm);
     return status;
 }
 
@@ -144,7 +145,7 @@ static tutti_status write_state(tutti_comm *comm)
     bool crowded = comm->size * comm->context.max_blocks > comm->device->processors;
     *state = (struct state){.watch = comm->queue->watch_on_device,
                             .timeout = (uint64_t)(comm->options.timeout * SECOND),
-                            .late_after = LATE_AFTER,
+                            .late_after = lateness_threshold(comm),
                             .spins = crowded ? 4 : 1000,
                             .isa = fold_best_isa()};
     if (comm->dock && !comm_is_asynchronous(comm)) {
@@ -206,6 +207,8 @@ static tutti_status start(tutti_comm *comm, struct deadline deadline)
     tutti_status status = comm->chooser.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = write_state(comm);
+    if (status == TUTTI_OK)
+        status = flows_start(comm);
     if (status == TUTTI_OK)
         status = nvls_start(comm, deadline);
     if (status == TUTTI_OK)

@@ -78,15 +78,17 @@ const char *fault_describe(struct signature signature, char text[CALL_TEXT_BYTES
     int collective = signature_field(signature, FIELD_COLLECTIVE), op = signature_field(signature, FIELD_OP);
     tutti_type type = signature_field(signature, FIELD_TYPE);
     uint64_t count = signature_count(signature) / (is_message(collective) ? greatest(tutti_type_size(type), 1) : 1);
+    const bool untyped = op == OP_COPY;
     char counted[40] = "", folded[24] = "", rooted[24] = "";
     if (collective != TUTTI_ALL_TO_ALL_V)
-        snprintf(counted, sizeof counted, "count %" PRIu64 ", ", count);
+        snprintf(counted, sizeof counted, untyped ? "%" PRIu64 " " : "count %" PRIu64 ", ", count);
     if (collective_reduces(collective))
         snprintf(folded, sizeof folded, ", %s", op == OP_SCALED_SUM ? "scaled sum" : or_unknown(tutti_op_name(op)));
     if (collective_has_root(collective))
         snprintf(rooted, sizeof rooted, ", root %d", signature_field(signature, FIELD_ROOT));
     snprintf(text, CALL_TEXT_BYTES, collective == TUTTI_BARRIER ? "%s" : "%s(%s%s%s%s)",
-             or_unknown(tutti_collective_name(collective)), counted, or_unknown(tutti_type_name(type)), folded, rooted);
+             or_unknown(tutti_collective_name(collective)), counted,
+             untyped ? "bytes" : or_unknown(tutti_type_name(type)), folded, rooted);
     return text;
 }
 
@@ -206,6 +208,17 @@ void fault_raise(tutti_comm *comm, tutti_status status, const char *cause)
     pthread_mutex_unlock(&comm->lock);
 }
 
+void fault_check_destination(tutti_comm *comm, int peer, struct signature send)
+{
+    if (!atomic_load(&comm->has_departures))
+        return;
+    pthread_mutex_lock(&comm->lock);
+    const bool is_gone = comm->departures[peer].text;
+    pthread_mutex_unlock(&comm->lock);
+    if (is_gone)
+        fault_report(comm, &(struct fault){.kind = FAULT_GONE, .peer = peer, .mine = send});
+}
+
 void fault_check(tutti_comm *comm)
 {
     /* Pairs with the store in give_up(). */
@@ -226,10 +239,9 @@ tutti_status fault_status(tutti_comm *comm)
 static void tell_kernels(tutti_comm *comm, int rank)
 {
     const int member = comm->is_seated ? comm_member(comm, rank) : -1;
-    if (member < 0)
-        return;
     uint64_t none = 0;
-    __atomic_compare_exchange_n(&comm->watch->gone[member], &none, 1, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+    if (member >= 0)
+        __atomic_compare_exchange_n(&comm->watch->gone[member], &none, 1, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
     raise_alarm(comm, ALARM_GONE);
 }
 
@@ -252,6 +264,7 @@ static void note_departure(void *user, int rank, tutti_status failure, const cha
     if (!departure->text) {
         departure->failure = failure;
         departure->text = strdup(text);
+        atomic_store(&comm->has_departures, true);
         roll_note_departure(comm, rank);
     }
     if (failure == TUTTI_OK)
@@ -277,13 +290,14 @@ static void note_mail(void *user, int tag)
 
 static void warn_of_lateness(tutti_comm *comm)
 {
-    uint64_t late = __atomic_load_n(&comm->watch->late, __ATOMIC_RELAXED);
-    if (late == comm->late_seen)
+    const uint64_t late = __atomic_exchange_n(&comm->watch->late, 0, __ATOMIC_RELAXED);
+    if (!late || !lateness_note(comm))
         return;
-    comm->late_seen = late;
+    const uint64_t waited = __atomic_load_n(&comm->watch->wait.nanoseconds, __ATOMIC_RELAXED);
     const int collective = (int)(late >> 16 & 0xff);
     char hint[CONTROL_STOPPED_BYTES];
-    log_alert("rank %d has waited over %.0f s for rank %d in %s%s", comm->rank, (double)LATE_AFTER / SECOND,
+    log_alert("rank %d has waited over %.0f s for rank %d in %s%s", comm->rank,
+              (double)greatest(waited, lateness_threshold(comm)) / SECOND,
               blame(comm, collective, late >> 24, (int)(late & 0xffff) - 1),
               or_unknown(tutti_collective_name(collective)), why_late(comm, hint));
 }
@@ -292,6 +306,7 @@ static void tick(void *user)
 {
     tutti_comm *comm = user;
     fault_check(comm);
+    lateness_tick(comm);
     symmetric_watch(comm);
     warn_of_lateness(comm);
     makings_stop_hopeless(comm);

@@ -33,6 +33,9 @@ void fault_check(tutti_comm *comm);
 void fault_report(tutti_comm *comm, const struct fault *fault);
 void fault_raise(tutti_comm *comm, tutti_status status, const char *cause);
 
+/* Fails the communicator if the peer of that send is known to be gone. A small send would never find that out. */
+void fault_check_destination(tutti_comm *comm, int peer, struct signature send);
+
 /* Once the domains are final: from now on the kernels are told which members of theirs are gone. */
 void fault_seat(tutti_comm *comm);
 

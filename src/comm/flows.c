@@ -1,19 +1,23 @@
-/* Turns sends and receives into the arguments of the kernels of messages and of parcels.
- *
- * Where they need several launches, each message has a place that both its ends agree on, and each launch takes the
- * next few places. The peers may cut theirs elsewhere, but the earliest place that is unfinished anywhere is then
- * running at both its ends. */
+/* Turns sends and receives into the arguments of the kernels of messages and of parcels. All of a group's go in one
+ * launch, so that they move forward together. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "comm/request.h"
 
 #define LONGEST_WIDE_PIECE (512 * KIB)
 
-/* The messages of one launch. */
+struct pick {
+    uint64_t key; /* the flow's number << 32 | a count that keeps its messages in order */
+    struct message message;
+};
+
+/* A launch's messages before they are sorted, and where they and their flows go. */
 struct picks {
+    struct pick *all;
     int count, sends;
-    uint32_t order[MAX_MESSAGES]; /* flow << 8 | index, sorted */
-    struct message messages[MAX_MESSAGES];
+    struct message *messages;
+    struct flow *flows;
 };
 
 /* Flows are numbered by direction and then by distance from this rank, so that the ranks start on different peers. */
@@ -23,24 +27,27 @@ static int flow_of(const tutti_comm *comm, bool sends, int peer)
     return (sends ? 0 : comm->size) + (ahead < 0 ? ahead + comm->size : ahead);
 }
 
-static int flow_of_request(const struct request *request)
-{
-    return flow_of(request->comm, request->collective == TUTTI_SEND, request->root);
-}
-
 static int peer_of(const tutti_comm *comm, int flow)
 {
     return (flow < comm->size ? comm->rank + flow : comm->rank + 2 * comm->size - flow) % comm->size;
 }
 
-static void pick(struct picks *picks, int flow, struct message message)
+static void pick(struct picks *picks, const struct request *request, bool sends, int peer, const char *buffer,
+                 uint64_t bytes)
 {
-    const uint32_t key = (uint32_t)flow << 8 | (uint32_t)picks->count;
-    int at = picks->count;
-    for (; at > 0 && picks->order[at - 1] > key; at--)
-        picks->order[at] = picks->order[at - 1];
-    picks->order[at] = key;
-    picks->messages[picks->count++] = message;
+    const int type = (request_is_untyped(request) ? TUTTI_UINT8 | MESSAGE_UNTYPED : request->type) |
+                     (request_is_message(request) ? 0 : MESSAGE_OF_COLLECTIVE);
+    picks->all[picks->count] =
+        (struct pick){(uint64_t)flow_of(request->comm, sends, peer) << 32 | (uint32_t)picks->count,
+                      {(char *)buffer, bytes, type, !sends, request_poison(request).value == FNUZ_POISON, NO_PARTNER}};
+    picks->count++;
+    picks->sends += sends;
+}
+
+static int by_key(const void *left, const void *right)
+{
+    const uint64_t a = ((const struct pick *)left)->key, b = ((const struct pick *)right)->key;
+    return (a > b) - (a < b);
 }
 
 /* ---- A launch ---- */
@@ -51,40 +58,9 @@ static uint16_t kernels_name(const tutti_comm *comm, int rank)
     return member >= 0 ? member : FAR | rank;
 }
 
-/* A send to oneself copies straight into its receive, which needs no flow. */
-static void list_flows(const tutti_comm *comm, const struct picks *picks, struct messages_arguments *arguments)
+static struct flow flow_from(uint32_t first, uint16_t peer)
 {
-    arguments->sends = arguments->flow_count = 0;
-    for (int i = 0, previous = -1; i < picks->count; i++) {
-        const int number = (int)(picks->order[i] >> 8);
-        arguments->messages[i] = picks->messages[picks->order[i] & 0xff];
-        if (number == comm->size) {
-            struct message *send = &arguments->messages[i - picks->sends];
-            send->partner = i;
-            send->bytes = send->buffer == arguments->messages[i].buffer ? 0 : send->bytes;
-            continue;
-        }
-        if (number != previous) {
-            arguments->flows[arguments->flow_count++] =
-                (struct flow){kernels_name(comm, peer_of(comm, number)), i, .partner = NO_PARTNER};
-            arguments->sends += number < comm->size;
-        }
-        arguments->flows[arguments->flow_count - 1].end = i + 1;
-        previous = number;
-    }
-    arguments->first_receive = picks->sends;
-    arguments->message_count = picks->count;
-}
-
-/* A receive that lands on the one send to the same peer runs on that one's teams, and waits for it. */
-static void find_partner(struct messages_arguments *arguments, struct flow *flow)
-{
-    struct message *message = &arguments->messages[flow->first];
-    if (message->partner == NO_PARTNER)
-        return;
-    for (flow->partner = 0; arguments->flows[flow->partner].peer != flow->peer;)
-        flow->partner++;
-    message->partner = arguments->flows[flow->partner].first;
+    return (struct flow){(uint16_t)first, (uint16_t)(first >> 16), .peer = peer};
 }
 
 /* What a launch's flows add up to, by direction: receives, and then sends. */
@@ -95,22 +71,83 @@ struct load {
     bool goes_far, packs;
 };
 
-static void weigh_flow(const struct messages_arguments *arguments, struct flow *flow, bool sends, struct load *load)
+/* Takes the picks of one flow from `*next`, and puts its messages at `flow->first`. Returns where they end. */
+static uint32_t list_flow(const tutti_comm *comm, const struct picks *picks, const struct pick **next, bool sends,
+                          struct flow *flow, struct load *load)
 {
+    const uint64_t number = (*next)->key >> 32;
     const bool far = flow->peer & FAR;
     bool wide = false;
-    for (int i = flow->first; i < flow->end; i++) {
-        const uint64_t bytes = arguments->messages[i].bytes;
-        flow->lanes = greatest(flow->lanes, far ? far_lanes(&arguments->far.layout, bytes)
-                                                : layout_message(&arguments->context.layout, bytes).lanes);
+    uint32_t end = flow_first(flow);
+    for (; *next < picks->all + picks->count && (*next)->key >> 32 == number; ++*next) {
+        const uint64_t bytes = (*next)->message.bytes;
+        picks->messages[end++] = (*next)->message;
+        flow->lanes = greatest(flow->lanes, far ? far_lanes(&comm->far.layout, bytes)
+                                                : layout_message(&comm->context.layout, bytes).lanes);
         (far ? load->far_bytes : load->near_bytes)[sends] += bytes;
         load->longest = greatest(load->longest, bytes);
-        load->packs |= !far && layout_packs(&arguments->context.layout, bytes);
-        wide |= far && far_is_wide(&arguments->far.layout, bytes);
+        load->packs |= !far && layout_packs(&comm->context.layout, bytes);
+        wide |= far && far_is_wide(&comm->far.layout, bytes);
     }
     flow->berth = load->wide_flows[sends];
     load->wide_flows[sends] += wide;
     load->goes_far |= far;
+    return end;
+}
+
+/* A send to oneself copies straight into its receive, which needs no flow. Both come first in their directions. */
+static uint32_t list_own_receives(const tutti_comm *comm, const struct picks *picks)
+{
+    uint32_t count = 0;
+    for (struct pick *send = picks->all, *receive = send + picks->sends;
+         receive < picks->all + picks->count && receive->key >> 32 == (uint64_t)comm->size; send++, receive++) {
+        if (send->message.buffer == receive->message.buffer)
+            send->message.bytes = receive->message.poisoned = 0;
+        picks->messages[count++] = receive->message;
+    }
+    return count;
+}
+
+/* In the order of struct messages_arguments. */
+static void list_flows(const tutti_comm *comm, const struct picks *picks, struct messages_arguments *arguments,
+                       struct load *load)
+{
+    qsort(picks->all, picks->count, sizeof *picks->all, by_key);
+    uint32_t listed = list_own_receives(comm, picks), flows[2] = {0, 0};
+    const struct pick *next[2] = {picks->all + picks->sends + listed, picks->all};
+    const struct pick *ends[2] = {picks->all + picks->count, picks->all + picks->sends};
+    struct flow *flow = picks->flows;
+    for (bool sends = true; listed < (uint32_t)picks->count; sends = !sends) {
+        for (int i = 0; i < MAX_RANKS && next[sends] < ends[sends]; i++, flow++, flows[sends]++) {
+            *flow = flow_from(listed, kernels_name(comm, peer_of(comm, (int)(next[sends]->key >> 32))));
+            listed = list_flow(comm, picks, &next[sends], sends, flow, load);
+        }
+    }
+    *flow = flow_from(listed, 0);
+    arguments->sends = flows[true];
+    arguments->receives = flows[false];
+    arguments->message_count = listed;
+}
+
+/* A receive that lands on the one send to the same peer waits for it. */
+static void find_partner(const struct picks *picks, const struct flow *flow)
+{
+    struct message *message = &picks->messages[flow_first(flow)];
+    while (message->partner != NO_PARTNER && picks->flows[message->partner].peer != flow->peer)
+        message->partner++;
+}
+
+/* Deals the lanes out to that many teams; a receive with a partner goes where that does. Returns how many there are. */
+static uint32_t deal_lanes(const struct picks *picks, uint32_t flows, uint32_t teams)
+{
+    uint32_t lanes = 0;
+    for (struct flow *flow = picks->flows; flow < picks->flows + flows; flow++) {
+        find_partner(picks, flow);
+        const int partner = picks->messages[flow_first(flow)].partner;
+        flow->first_team = partner == NO_PARTNER ? lanes % teams : picks->flows[partner].first_team;
+        lanes += partner == NO_PARTNER ? flow->lanes : 0;
+    }
+    return lanes;
 }
 
 /* The wide flows of a direction share a half of the dock's boxes. */
@@ -120,7 +157,8 @@ static void size_slots(struct messages_arguments *arguments, const struct load *
     arguments->longest = greatest(arguments->context.layout.lane_slot, load->goes_far ? far->lane_slot : 0);
     for (int sends = 0; sends < 2; sends++) {
         const uint32_t slots = (load->wide_flows[sends] << far->lane_shift) * LANE_SLOTS;
-        arguments->wide_slots[sends] = slots ? least(far->half / slots / 128 * 128, LONGEST_WIDE_PIECE) : 0;
+        const uint32_t room = slots ? least(far->half / slots, LONGEST_WIDE_PIECE) : 0;
+        arguments->wide_slots[sends] = room > 128 ? room / 128 * 128 : room;
         arguments->longest = greatest(arguments->longest, arguments->wide_slots[sends]);
     }
 }
@@ -130,24 +168,30 @@ static void try_parcels(const tutti_comm *comm, const struct load *load, struct 
 {
     const struct messages_arguments *all = &launch->messages;
     const struct domain *domain = &comm->chooser.domain;
-    if (all->message_count > MAX_PARCELS || !layout_packs(&domain->layout, load->longest) || comm->far.words ||
-        comm->context.trace.memory)
+    const uint32_t own = flow_first(all->flows), flows = all->sends + all->receives;
+    if (all->table || all->message_count > MAX_PARCELS || all->message_count > own + flows ||
+        !layout_packs(&domain->layout, load->longest) || comm->far.words || comm->context.trace.memory)
         return;
     struct parcels_arguments parcels = {
         .context = comm->context,
         .signature = all->signature,
+        .watch = all->watch,
         .calls = all->calls,
-        .sends = all->first_receive,
+        .sends = all->sends,
         .count = all->message_count,
     };
-    memcpy(parcels.messages, all->messages, parcels.count * sizeof *all->messages);
-    memset(parcels.peers, comm->context.rank, sizeof parcels.peers); /* a receive from oneself has no flow */
-    for (const struct flow *flow = all->flows; flow < all->flows + all->flow_count; flow++) {
-        if (flow->end > flow->first + 1 || flow->partner != NO_PARTNER)
+    for (uint32_t i = 0; i < flows; i++) {
+        parcels.messages[i] = all->messages[own + i];
+        parcels.peers[i] = all->flows[i].peer;
+        if (parcels.messages[i].partner != NO_PARTNER)
             return;
-        parcels.peers[flow->first] = flow->peer;
-        while (flow->lanes > 1 << parcels.lane_shift)
+        while (all->flows[i].lanes > 1 << parcels.lane_shift)
             parcels.lane_shift++;
+    }
+    if (own) {
+        parcels.messages[0].partner = flows;
+        parcels.messages[flows] = all->messages[0];
+        parcels.peers[flows] = comm->context.rank;
     }
     const int teams = parcels.count << parcels.lane_shift;
     const struct schedule schedule = cost_of_messages(domain, teams, 0, 0);
@@ -158,124 +202,204 @@ static void try_parcels(const tutti_comm *comm, const struct load *load, struct 
     launch->parcels = parcels;
 }
 
-static void finish(tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
+/* The caller has set the arguments' signature, `watch`, `calls`, `opens`, `closes` and `table`. */
+static void build(const tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
 {
     struct messages_arguments *arguments = &launch->messages;
+    struct load load = {0};
     arguments->context = comm->context;
     arguments->far = comm->far;
-    list_flows(comm, picks, arguments);
-
-    struct load load = {0};
-    int lanes = 0, first_lanes[MAX_FLOWS] = {0};
-    for (uint32_t number = 0; number < arguments->flow_count; number++) {
-        struct flow *flow = &arguments->flows[number];
-        weigh_flow(arguments, flow, number < arguments->sends, &load);
-        if (number >= arguments->sends)
-            find_partner(arguments, flow);
-        first_lanes[number] = flow->partner == NO_PARTNER ? lanes : first_lanes[flow->partner];
-        lanes += flow->partner == NO_PARTNER ? flow->lanes : 0;
-    }
+    list_flows(comm, picks, arguments, &load);
     size_slots(arguments, &load);
     arguments->packs = load.packs;
 
     const struct domain *domain = &comm->chooser.domain;
-    struct schedule schedule =
-        cost_of_messages(domain, lanes, greatest(load.near_bytes[0], load.near_bytes[1]), load.longest);
-    for (uint32_t i = 0; i < arguments->flow_count; i++)
-        arguments->flows[i].first_team = first_lanes[i] % (schedule.blocks * schedule.teams);
-    launch->kernel = comm->context.trace.memory ? KERNEL_TRACED_MESSAGES : KERNEL_MESSAGES;
+    const uint32_t flows = arguments->sends + arguments->receives;
+    const struct schedule schedule = cost_of_messages(domain, (int)deal_lanes(picks, flows, MAX_TEAMS),
+                                                      greatest(load.near_bytes[0], load.near_bytes[1]), load.longest);
+    deal_lanes(picks, flows, schedule.blocks * schedule.teams);
+    launch->kernel = arguments->table             ? KERNEL_MANY_MESSAGES
+                     : comm->context.trace.memory ? KERNEL_TRACED_MESSAGES
+                                                  : KERNEL_MESSAGES;
     launch->grid = (struct grid){schedule.blocks, schedule.threads};
     launch->microseconds =
         schedule.microseconds + cost_of_network(domain, load.goes_far, greatest(load.far_bytes[0], load.far_bytes[1]));
     try_parcels(comm, &load, launch);
 }
 
-/* ---- all_to_all_v. A pair's place is the sum of its ranks. ---- */
-
-static struct message share_of(const struct request *request, const struct shares *shares, const char *buffer, int peer)
-{
-    const uint64_t width = tutti_type_size(request->type), bytes = shares->counts[peer] * width;
-    return (struct message){bytes ? (char *)buffer + shares->offsets[peer] * width : NULL, bytes,
-                            request->type | MESSAGE_OF_COLLECTIVE, NO_PARTNER};
-}
+/* ---- all_to_all_v. Every rank makes the same launches, and a pair's share is in that of the sum of its ranks. ---- */
 
 bool flows_build_all_to_all(const struct request *request, int64_t *place, struct kernel_launch *launch)
 {
-    tutti_comm *comm = request->comm;
-    struct picks picks;
-    picks.count = 0;
-    picks.sends = (int)least(comm->size - *place, MAX_RANKS);
-    for (int i = 0; i < picks.sends; i++) {
-        const int peer = (int)(*place + i + comm->size - comm->rank) % comm->size;
-        const struct message send = share_of(request, &request->sent, request->send, peer);
-        struct message receive = share_of(request, &request->received, request->recv, peer);
-        receive.partner = receive.bytes && receive.buffer == send.buffer ? 0 : NO_PARTNER;
-        pick(&picks, flow_of(comm, true, peer), send);
-        pick(&picks, flow_of(comm, false, peer), receive);
-    }
+    const tutti_comm *comm = request->comm;
+    const uint64_t width = tutti_type_size(request->type);
     struct messages_arguments *arguments = &launch->messages;
-    arguments->signature = signature_make(TUTTI_ALL_TO_ALL_V, 0, request->type, 0, 0, 0);
+    struct pick all[MAX_MESSAGES];
+    struct picks picks = {all, .messages = arguments->messages, .flows = arguments->flows};
+    const int pairs = (int)least(comm->size - *place, MAX_RANKS);
+    for (int i = 0; i < pairs; i++) {
+        const int peer = (int)(*place + i + comm->size - comm->rank) % comm->size;
+        const uint64_t sent = request->sent.counts[peer] * width, received = request->received.counts[peer] * width;
+        const char *from = sent ? request->send + request->sent.offsets[peer] * width : NULL;
+        const char *to = received ? request->recv + request->received.offsets[peer] * width : NULL;
+        pick(&picks, request, true, peer, from, sent);
+        pick(&picks, request, false, peer, to, received);
+        if (to && to == from)
+            all[picks.count - 1].message.partner = 0;
+    }
+    arguments->signature = request_compared(request, 0);
+    arguments->watch = NULL;
+    arguments->table = NULL;
     arguments->calls = 1;
     arguments->opens = *place == 0;
-    *place = (*place + picks.sends) % comm->size;
+    *place = (*place + pairs) % comm->size;
     arguments->closes = *place == 0;
-    finish(comm, &picks, launch);
+    build(comm, &picks, launch);
     return *place == 0;
 }
 
-/* ---- Groups. A message's turn is how many come before it in its flow. Its place is its turn; and where one turn of
- * every flow may be too much for a launch, then the sum of its ranks. ---- */
+/* ---- Tables in the device's memory. A graph may hold on to one, so they last as long as the communicator. ---- */
 
-/* Whether the messages whose place is from `first` up to `end` fit a launch. `picks` may be NULL. `*more` says whether
- * any come later. */
-static bool take_places(const struct request *messages, int count, int64_t first, int64_t end, struct picks *picks,
-                        bool *more)
+struct table_memory {
+    struct table_memory *next;
+    struct mapping mapping;
+};
+
+/* The entries that a table of these messages and flows has, and its bytes with their cursors. */
+static size_t table_entries(size_t messages, size_t flows)
 {
-    tutti_comm *comm = messages->comm;
-    const bool wide = comm->size > MAX_RANKS;
-    int taken[2] = {0, 0};
-    *more = false;
-    for (const struct request *request = messages; request < messages + count; request++) {
-        const int flow = flow_of_request(request);
-        const int64_t place =
-            (int64_t)comm->turns[flow]++ * comm->size + (wide ? (comm->rank + request->root) % comm->size : 0);
-        *more |= place >= end;
-        if (place < first || place >= end)
-            continue;
-        taken[flow < comm->size]++;
-        if (picks)
-            pick(picks, flow,
-                 (struct message){request->send ? (char *)request->send : request->recv, request->bytes, request->type,
-                                  NO_PARTNER});
-    }
-    for (int i = 0; i < count; i++)
-        comm->turns[flow_of_request(&messages[i])] = 0;
-    if (picks)
-        picks->sends = taken[1];
-    return taken[0] + taken[1] <= MAX_MESSAGES && (!wide || greatest(taken[0], taken[1]) <= MAX_RANKS);
+    return messages + divide_up((flows + 1) * sizeof(struct flow), sizeof(struct message));
 }
 
-bool flows_build(const struct request *messages, int count, int64_t *place, struct kernel_launch *launch)
+static size_t table_bytes(const tutti_comm *comm, size_t messages, size_t flows)
 {
-    if (*place == INT64_MAX)
-        return false;
-    int64_t end = (int64_t)count * messages->comm->size;
-    bool more;
-    if (count > MAX_RANKS && !take_places(messages, count, *place, end, NULL, &more)) {
-        int64_t too_far = end;
-        for (end = *place + 1; too_far - end > 1;) {
-            const int64_t middle = end + (too_far - end) / 2;
-            *(take_places(messages, count, *place, middle, NULL, &more) ? &end : &too_far) = middle;
+    const size_t cursors = comm->size > MAX_RANKS ? cursor_place((uint32_t)flows, FAR, false) : 0;
+    return table_entries(messages, flows) * sizeof(struct message) + cursors * sizeof(struct cursor);
+}
+
+static tutti_status reserve_table(tutti_comm *comm, size_t bytes, struct message **table)
+{
+    if (bytes > STATE_TABLE_BYTES && (!comm->tables || comm->tables->mapping.bytes < bytes)) {
+        struct table_memory *memory = malloc(sizeof *memory);
+        tutti_status status =
+            memory ? comm->device->backend->create(comm->device, MEMORY_FOR_USER, 2 * bytes, &memory->mapping)
+                   : fail_system("cannot allocate a table of messages");
+        if (status != TUTTI_OK) {
+            free(memory);
+            return status;
         }
+        memory->next = comm->tables;
+        comm->tables = memory;
     }
-    struct picks picks;
-    picks.count = 0;
-    take_places(messages, count, *place, end, &picks, &more);
-    *place = more ? end : INT64_MAX;
-    launch->messages.signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
-    launch->messages.calls = launch->messages.opens = launch->messages.closes = 0;
-    finish(messages->comm, &picks, launch);
+    *table = (struct message *)(comm->tables ? comm->tables->mapping.address : comm->context.state->table);
+    return TUTTI_OK;
+}
+
+/* Allocating later may wait for a kernel. */
+tutti_status flows_start(tutti_comm *comm)
+{
+    const size_t flows = 2 * (size_t)comm->size;
+    return reserve_table(comm, table_bytes(comm, flows, flows), &(struct message *){NULL});
+}
+
+uint64_t flows_memory(const tutti_comm *comm)
+{
+    uint64_t bytes = 0;
+    for (const struct table_memory *memory = comm->tables; memory; memory = memory->next)
+        bytes += memory->mapping.bytes;
+    return bytes;
+}
+
+void flows_free(tutti_comm *comm)
+{
+    for (struct table_memory *next; comm->tables; comm->tables = next) {
+        next = comm->tables->next;
+        comm->device->backend->unmap(comm->device, comm->tables->mapping);
+        free(comm->tables);
+    }
+}
+
+/* ---- Groups ---- */
+
+/* A table before it is uploaded, and the launch that reads it. */
+struct host_table {
+    struct kernel_launch launch;
+    size_t count;
+    struct message entries[];
+};
+
+static void build_group(const struct flows *flows, struct picks picks, struct message *table,
+                        struct kernel_launch *launch)
+{
+    const tutti_comm *comm = flows->messages->comm;
+    for (const struct request *request = flows->messages; request < flows->messages + flows->count; request++)
+        pick(&picks, request, request->collective == TUTTI_SEND, request->root,
+             request->send ? request->send : request->recv, request->bytes);
+    struct messages_arguments *arguments = &launch->messages;
+    arguments->signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
+    arguments->watch = flows->in_graph ? comm->queue->watch_on_device : NULL;
+    arguments->calls = arguments->opens = arguments->closes = 0;
+    arguments->table = table;
+    build(comm, &picks, launch);
+}
+
+static tutti_status build_table(struct flows *flows)
+{
+    tutti_comm *comm = flows->messages->comm;
+    const size_t count = flows->count, most_flows = least(count, 2 * (uint64_t)comm->size);
+    const size_t entries = table_entries(count, most_flows);
+    struct host_table *host = flows->table = calloc(1, sizeof *host + entries * sizeof *host->entries);
+    struct pick *all = calloc(count, sizeof *all);
+    struct message *table = NULL;
+    tutti_status status = host && all ? reserve_table(comm, table_bytes(comm, count, most_flows), &table)
+                                      : fail_system("cannot allocate a table of %zu messages", count);
+    if (status == TUTTI_OK && host) {
+        build_group(flows,
+                    (struct picks){all, .messages = host->entries, .flows = (struct flow *)(host->entries + count)},
+                    table, &host->launch);
+        host->launch.messages.cursors = (struct cursor *)(table + entries);
+        host->count = entries;
+    }
+    free(all);
+    return status;
+}
+
+static void build_upload(struct flows *flows, struct kernel_launch *launch)
+{
+    const struct host_table *host = flows->table;
+    struct upload_arguments *upload = &launch->upload;
+    upload->context = host->launch.messages.context;
+    upload->to = host->launch.messages.table + flows->uploaded;
+    upload->count = up_to(host->count, flows->uploaded, UPLOAD_ENTRIES);
+    upload->messages = up_to(flows->count, flows->uploaded, UPLOAD_ENTRIES);
+    memcpy(upload->entries, host->entries + flows->uploaded, upload->count * sizeof *upload->entries);
+    flows->uploaded += upload->count;
+    launch->kernel = KERNEL_UPLOAD;
+    launch->grid = (struct grid){1, TEAM_THREADS};
+    launch->microseconds = 0;
+}
+
+bool flows_build(struct flows *flows, struct kernel_launch *launch)
+{
+    if (flows->launched || !flows->count)
+        return false;
+    if (flows->table && flows->uploaded < flows->table->count) {
+        build_upload(flows, launch);
+        return true;
+    }
+    struct pick all[MAX_MESSAGES];
+    if (flows->table)
+        *launch = flows->table->launch;
+    else
+        build_group(flows, (struct picks){all, .messages = launch->messages.messages, .flows = launch->messages.flows},
+                    NULL, launch);
+    flows->launched = true;
     return true;
+}
+
+void flows_finish(struct flows *flows)
+{
+    free(flows->table);
 }
 
 static const struct request *next_own(const struct request *from, const struct request *end, tutti_collective kind)
@@ -285,7 +409,7 @@ static const struct request *next_own(const struct request *from, const struct r
     return from;
 }
 
-tutti_status flows_check(const struct request *messages, int count)
+static tutti_status check_own(const struct request *messages, int count)
 {
     const struct request *end = messages + count;
     for (const struct request *send = messages, *recv = messages;; send++, recv++) {
@@ -296,8 +420,17 @@ tutti_status flows_check(const struct request *messages, int count)
         if (send == end || recv == end)
             return fail(TUTTI_ERROR_USAGE, "rank %d %s itself, with no %s in the same group", messages->comm->rank,
                         send == end ? "receives from" : "sends to", send == end ? "send" : "receive");
-        if (send->count != recv->count || send->type != recv->type)
+        if (send->bytes != recv->bytes || (send->type != recv->type && !request_is_untyped(send)))
             return fail(TUTTI_ERROR_USAGE, "rank %d sends itself %zu of %s, but receives %zu of %s", send->root,
                         send->count, tutti_type_name(send->type), recv->count, tutti_type_name(recv->type));
     }
+}
+
+tutti_status flows_prepare(struct flows *flows)
+{
+    int sends = 0;
+    for (int i = 0; i < flows->count; i++)
+        sends += flows->messages[i].collective == TUTTI_SEND;
+    const tutti_status status = check_own(flows->messages, flows->count);
+    return status == TUTTI_OK && greatest(sends, flows->count - sends) > MAX_RANKS ? build_table(flows) : status;
 }

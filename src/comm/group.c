@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "comm/fault.h"
-#include "comm/job.h"
+#include "comm/group_order.h"
 
 struct list {
     void *items;
@@ -111,6 +111,7 @@ tutti_status group_add_request(const struct request *request)
         return status;
     struct request *noted = (struct request *)list->items + list->count;
     *noted = *request;
+    noted->position = list->count;
     if (request->collective == TUTTI_ALL_TO_ALL_V)
         status = copy_shares(noted);
     list->count += status == TUTTI_OK;
@@ -160,6 +161,20 @@ static int sort_into_jobs(const struct request *requests, int count, struct requ
     return job_count;
 }
 
+static tutti_status run_in_turns(struct job *jobs, int count, double *estimate)
+{
+    tutti_status status = group_order(jobs, count);
+    for (int first = 0, end = 0; status == TUTTI_OK && first < count; first = end) {
+        while (end < count && jobs[end].turn == jobs[first].turn)
+            end++;
+        double part = 0;
+        status = estimate ? jobs_estimate(jobs + first, end - first, &part) : jobs_run(jobs + first, end - first);
+        if (estimate)
+            *estimate += part;
+    }
+    return status;
+}
+
 static tutti_status run_requests(struct group *own, double *estimate)
 {
     int count = own->requests.count;
@@ -172,7 +187,7 @@ static tutti_status run_requests(struct group *own, double *estimate)
            (status = comm_enter(jobs[entered].comm, "tutti_group_end")) == TUTTI_OK)
         status = fault_status(jobs[entered++].comm);
     if (status == TUTTI_OK)
-        status = estimate ? jobs_estimate(jobs, job_count, estimate) : jobs_run(jobs, job_count);
+        status = run_in_turns(jobs, job_count, estimate);
     while (entered > 0)
         comm_leave(jobs[--entered].comm);
     return status;

@@ -14,8 +14,7 @@ static bool next_launch(struct job *job, struct kernel_launch *launch)
                                                             : work_build(next, job->collectives - job->done, launch);
         return true;
     }
-    return job->count > job->collectives &&
-           flows_build(job->requests + job->collectives, job->count - job->collectives, &job->place, launch);
+    return flows_build(&job->flows, launch);
 }
 
 /* The peers count on every launch, so one that cannot be made fails the communicator. */
@@ -154,24 +153,36 @@ static void remember(const struct job *job)
         atomic_store(&history->has_graph, true);
 }
 
-static tutti_status check_messages(const struct job *job)
+static tutti_status prepare_messages(struct job *job)
 {
-    return flows_check(job->requests + job->collectives, job->count - job->collectives);
+    job->flows =
+        (struct flows){job->requests + job->collectives, job->count - job->collectives, .in_graph = job->capture != 0};
+    return flows_prepare(&job->flows);
 }
 
-tutti_status jobs_run(struct job *jobs, int count)
+/* The job still runs, so that its outputs are poisoned as in any failure. */
+static void check_destinations(const struct job *job)
+{
+    for (const struct request *send = job->requests + job->collectives; send < job->requests + job->count; send++)
+        if (send->collective == TUTTI_SEND)
+            fault_check_destination(job->comm, send->root, request_signature(send));
+}
+
+static tutti_status run(struct job *jobs, int count)
 {
     tutti_status status = TUTTI_OK;
     int with_streams = 0;
     for (struct job *job = jobs; job < jobs + count && status == TUTTI_OK; job++) {
-        status = check_messages(job);
-        if (status == TUTTI_OK && streams_of(job))
+        if (streams_of(job))
             status = find_capture(job);
+        if (status == TUTTI_OK)
+            status = prepare_messages(job);
         with_streams += streams_of(job) != NULL;
     }
     if (status != TUTTI_OK)
         return status;
     for (struct job *job = jobs; job < jobs + count; job++) {
+        check_destinations(job);
         regions_begin_use(job->comm->regions);
         if (job->comm->is_shown)
             tracing_begin(job);
@@ -196,17 +207,25 @@ tutti_status jobs_run(struct job *jobs, int count)
     return status;
 }
 
+tutti_status jobs_run(struct job *jobs, int count)
+{
+    const tutti_status status = run(jobs, count);
+    for (struct job *job = jobs; job < jobs + count; job++)
+        flows_finish(&job->flows);
+    return status;
+}
+
 tutti_status jobs_estimate(struct job *jobs, int count, double *microseconds)
 {
+    tutti_status status = TUTTI_OK;
     *microseconds = 0;
-    for (struct job *job = jobs; job < jobs + count; job++) {
-        tutti_status status = check_messages(job);
-        if (status != TUTTI_OK)
-            return status;
+    for (struct job *job = jobs; job < jobs + count && status == TUTTI_OK; job++) {
         double total = 0;
-        for (struct kernel_launch launch; next_launch(job, &launch);)
+        status = prepare_messages(job);
+        for (struct kernel_launch launch; status == TUTTI_OK && next_launch(job, &launch);)
             total += launch.microseconds;
+        flows_finish(&job->flows);
         *microseconds = total > *microseconds ? total : *microseconds;
     }
-    return TUTTI_OK;
+    return status;
 }

@@ -10,8 +10,10 @@ struct job {
     int collectives, count; /* the collectives come first, and the rest are messages */
 
     /* The rest starts as zeros. */
+    int turn; /* it runs after the jobs with a lower one */
     int done;
-    int64_t place; /* among messages */
+    int64_t place; /* in an all_to_all_v */
+    struct flows flows;
     tutti_status status;
     void *stream;
     uint64_t capture;

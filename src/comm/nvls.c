@@ -54,16 +54,13 @@ void nvls_build(const struct request *request, struct kernel_launch *launch)
 {
     const tutti_comm *comm = request->comm;
     const struct loaded_plan *plan = plan_of(request);
-    /* In place, a root's buffer is only an input, and the one good copy. */
-    const bool keeps = request->collective == TUTTI_BROADCAST && request->in_place;
     struct switched_arguments *arguments = &launch->switched;
     *arguments = (struct switched_arguments){
         .context = comm->context,
-        .signature =
-            signature_make(request->collective, request->count, request->type, request->op, request->root, NVLS_WAY),
+        .signature = request_compared(request, NVLS_WAY),
         .send = request->send,
         .recv = request->recv,
-        .recv_bytes = keeps ? 0 : request->recv_bytes,
+        .poison = request_poison(request),
         .slice = request->bytes,
         .type = switch_type(request),
         .rows = comm->nvls->rows->data[comm->rank],
@@ -77,7 +74,7 @@ void nvls_build(const struct request *request, struct kernel_launch *launch)
         switched_generate(request->collective, comm->rank, comm->size, request->root, &arguments->program);
     }
     arguments->program.inputs = request->send ? arguments->program.inputs : 0;
-    arguments->program.outputs = arguments->recv_bytes ? arguments->program.outputs : 0;
+    arguments->program.outputs = arguments->poison.bytes ? arguments->program.outputs : 0;
     arguments->chunk = chunk_bytes(request->bytes, arguments->program.parts);
     launch->kernel = KERNEL_SWITCHED;
     launch->grid = cut_into_pieces(&comm->chooser.domain, arguments);

@@ -14,6 +14,9 @@ static tutti_status check(const char *call, const tutti_options *options)
     if (options->max_blocks < 0 || (options->max_blocks && options->max_blocks < options->min_blocks))
         return fail(TUTTI_ERROR_ARGUMENT, "%s: options.max_blocks is %d; it must be 0, or at least min_blocks, %d",
                     call, options->max_blocks, options->min_blocks);
+    if (options->flags & ~(uint64_t)(TUTTI_AWAIT_LATE_PEERS | TUTTI_MATCH_BYTES))
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s: options.flags is %#llx, which needs a later Tutti", call,
+                    (unsigned long long)options->flags);
     if (!(options->timeout >= 0))
         return fail(TUTTI_ERROR_ARGUMENT, "%s: options.timeout is %g; it must be 0 or more", call, options->timeout);
     return TUTTI_OK;
@@ -28,6 +31,8 @@ static void apply_settings(tutti_options *options)
     options->max_blocks = max_blocks ? max_blocks : options->max_blocks;
     if (options->max_blocks && options->min_blocks > options->max_blocks)
         options->min_blocks = options->max_blocks;
+    if (setting_text(SETTING_TIMEOUT))
+        options->flags &= ~(uint64_t)TUTTI_AWAIT_LATE_PEERS;
     if (options->timeout == 0)
         options->timeout = setting_number(SETTING_TIMEOUT);
     if (options->timeout > LONGEST_TIMEOUT)

@@ -79,7 +79,7 @@ tutti_status programs_prepare(struct request *request)
 {
     static const struct program no_steps = {0};
     tutti_comm *comm = request->comm;
-    if (request->collective == TUTTI_BARRIER) {
+    if (!request->bytes) {
         request->program = &no_steps;
         return TUTTI_OK;
     }
@@ -131,9 +131,7 @@ static uint64_t reciprocal(tutti_type type, uint64_t n)
 static struct signature plan_signature(const struct request *request)
 {
     const int way = request->schedule.way;
-    struct signature signature =
-        signature_make(request->collective, request->count, request->type, request->op, request->root,
-                       way < FIRST_LOADED_WAY ? way : FIRST_LOADED_WAY + way % 2);
+    struct signature signature = request_compared(request, way < FIRST_LOADED_WAY ? way : FIRST_LOADED_WAY + way % 2);
     const uint64_t hash = way < FIRST_LOADED_WAY ? (uint64_t)request->schedule.lanes << SIGNATURE_BLOCKS_SHIFT
                                                  : chooser_loaded(&request->comm->chooser, way)->hash;
     signature.what |= hash & SIGNATURE_PLAN_WHAT;
@@ -158,22 +156,18 @@ void programs_build(const struct request *request, struct kernel_launch *launch)
     tutti_comm *comm = request->comm;
     const struct schedule *schedule = &request->schedule;
     static const struct outline no_steps = {.chunks = 1};
-    const struct outline *outline = request->collective == TUTTI_BARRIER
-                                        ? &no_steps
-                                        : chooser_outline(&comm->chooser, request->collective, schedule->way);
+    const struct outline *outline =
+        !request->bytes ? &no_steps : chooser_outline(&comm->chooser, request->collective, schedule->way);
     const struct signature signature = plan_signature(request);
     const bool packets = !way_is_staged(schedule->way);
     const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, box = schedule->row * outline->width;
     const uint64_t stride = slices_of(request->collective, comm->size) > 1 ? request->bytes : 0;
-    /* In place, a root's buffer may be only an input, and the one good copy. */
-    const bool only_sends = request->in_place && request->root == comm->rank &&
-                            (request->collective == TUTTI_BROADCAST || request->collective == TUTTI_SCATTER);
     launch->plan = (struct plan_arguments){
         .context = comm->context,
         .signature = signature,
         .send = request->send,
         .recv = request->recv,
-        .recv_bytes = only_sends ? 0 : request->recv_bytes,
+        .poison = request_poison(request),
         .slice = request->bytes,
         .chunk = chunk_bytes(request->bytes, outline->chunks),
         .program = *request->program,
@@ -192,7 +186,7 @@ void programs_build(const struct request *request, struct kernel_launch *launch)
         .stamp = hash_mix(hash_mix(0, signature.what), signature.count),
         .far = comm->far,
     };
-    if (collective_has_root(request->collective) || request->collective == TUTTI_BARRIER)
+    if (collective_has_root(request->collective) || !request->bytes)
         launch->plan.meeting = comm->meeting;
     describe_arithmetic(request, &launch->plan);
     launch->kernel = KERNEL_PLAN + arithmetic_of(launch->plan.type);

@@ -58,7 +58,7 @@ static void describe(const struct context *context, const struct work *work, str
         .send_stride = route->send_stride,
         .recv_stride = route->recv_stride,
         .slice = route->slice,
-        .recv_bytes = work->recv_bytes,
+        .poison = work->poison,
     };
     set_stages(work, context->rank, context->size, quick->stages);
 }

@@ -65,7 +65,7 @@ static struct deadline patience(struct regions *regions, uint64_t nanoseconds)
 
 static void wait_for_news(struct regions *regions, uint64_t nanoseconds)
 {
-    struct timespec until = clock_timespec(clock_now() + nanoseconds);
+    struct timespec until = clock_in(nanoseconds);
     pthread_cond_timedwait(&regions->news, &regions->lock, &until);
 }
 
@@ -155,7 +155,8 @@ static bool is_quiet(struct regions *regions)
            (!comm_is_asynchronous(comm) || comm->device->backend->streams->poll(comm->queue) != TUTTI_IN_PROGRESS);
 }
 
-/* With the lock held, which it drops for a time. A graph's offer lapses when its slot's generation moves on. */
+/* With the lock held, which it drops for a time. A graph's offer lapses when its slot's generation moves on. If
+ * that fails, so does the communicator, and the peers keep their mappings. */
 static void withdraw_from_graphs(struct regions *regions, struct tutti_region *region)
 {
     tutti_comm *comm = regions->comm;
@@ -163,7 +164,11 @@ static void withdraw_from_graphs(struct regions *regions, struct tutti_region *r
     uint64_t generation = ++regions->generations[region->slot];
     region->captured = false;
     pthread_mutex_unlock(&regions->lock);
-    comm->device->backend->copy(comm->device, word, &generation, sizeof generation);
+    const tutti_status status = comm->device->backend->copy(comm->device, word, &generation, sizeof generation);
+    if (status != TUTTI_OK) {
+        fail(status, "rank %d cannot take a deregistered buffer out of its graphs: %s", comm->rank, tutti_last_error());
+        fault_raise(comm, status, tutti_last_error());
+    }
     pthread_mutex_lock(&regions->lock);
 }
 

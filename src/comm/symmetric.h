@@ -15,7 +15,6 @@ struct channel_set {
     unsigned kinds;
     int count;
     bool fault_seen;
-    uint64_t quiet_until; /* no further warning of a long wait comes before */
 };
 
 struct tutti_symmetric {

@@ -11,8 +11,14 @@ static struct shape shape_of(const struct request *request)
 {
     const tutti_comm *comm = request->comm;
     return (struct shape){
-        request->collective,         request->bytes, comm->rank, comm->size, request->root, request->in_place,
+        question_of(request).collective, request->bytes, comm->rank, comm->size, request->root, request->in_place,
         request->op == OP_SCALED_SUM};
+}
+
+/* A large output is not in the cache, and would not stay there; but in place it has just been read. */
+static bool streams_output(const struct request *request)
+{
+    return !request->in_place && request->recv_bytes >= MIB;
 }
 
 static void describe_work(const struct request *request, struct work *work)
@@ -21,11 +27,10 @@ static void describe_work(const struct request *request, struct work *work)
     const struct shape shape = shape_of(request);
     const bool reduces = collective_reduces(request->collective);
     *work = (struct work){
-        .signature = signature_make(request->collective, request->count, request->type, request->op, request->root,
-                                    schedule->variant),
+        .signature = request_compared(request, schedule->variant),
         .send = request->send,
         .recv = request->recv,
-        .recv_bytes = request->recv_bytes,
+        .poison = request_poison(request),
         .scale = request->scale,
         .route = route_build(&shape, variant_hops(schedule->variant)),
         .piece = schedule->piece,
@@ -43,11 +48,7 @@ static void describe_work(const struct request *request, struct work *work)
     work->route.pulls = !comm_is_asynchronous(request->comm) && work->route.fold_hop != NOBODY;
     /* A line that a core has just taken is cheaper still to write. If rows go there and back, all its lines are. */
     work->route.returns = work->route.pulls && work->route.alternates;
-    /* A large output is not in the cache, and would not stay there; but in place it has just been read. */
-    work->route.streams = !request->in_place && request->recv_bytes >= MIB;
-    /* In place, a root's buffer may be only an input, and the one good copy. */
-    if (!work->route.stores && !work->route.keeps && !work->route.drains.count)
-        work->recv_bytes = 0;
+    work->route.streams = streams_output(request);
 }
 
 static void log_choice(const struct request *request, const char *remark)
@@ -60,21 +61,31 @@ static void log_choice(const struct request *request, const char *remark)
              schedule->passed_over ? ", as the forced choice cannot serve it" : "");
 }
 
-static int build_batch(const struct request *requests, int count, struct kernel_launch *launch)
+/* How many of these calls can share a launch, where they run in any order. */
+static int count_batch(const struct request *requests, int count)
+{
+    int taken = 0;
+    for (; taken < count && taken < MAX_BATCH && requests[taken].schedule.small; taken++)
+        for (int earlier = 0; earlier < taken; earlier++)
+            if (requests_conflict(&requests[earlier], &requests[taken]))
+                return taken;
+    return taken;
+}
+
+static int build_batch(const struct request *requests, int taken, struct kernel_launch *launch)
 {
     const tutti_comm *comm = requests->comm;
     struct work works[MAX_BATCH];
     struct schedule slowest = {0};
     uint32_t largest = 0;
-    int taken = 0;
-    for (; taken < count && taken < MAX_BATCH && requests[taken].schedule.small; taken++) {
-        const struct schedule *schedule = &requests[taken].schedule;
-        struct work *work = &works[taken];
-        describe_work(&requests[taken], work);
+    for (int i = 0; i < taken; i++) {
+        const struct schedule *schedule = &requests[i].schedule;
+        struct work *work = &works[i];
+        describe_work(&requests[i], work);
         work->piece = (uint32_t)work->route.slice;
         largest = (uint32_t)greatest(largest, work->piece);
         slowest = schedule->microseconds > slowest.microseconds ? *schedule : slowest;
-        log_choice(&requests[taken], ", in a shared launch");
+        log_choice(&requests[i], ", in a shared launch");
     }
     struct schedule shared = cost_of_batch(&comm->chooser.domain, taken, largest, &slowest);
     launch->grid = (struct grid){shared.blocks, shared.threads};
@@ -88,17 +99,18 @@ static int build_batch(const struct request *requests, int count, struct kernel_
     return taken;
 }
 
-/* In place, an all-to-all's direct writes would land on what the peer has yet to read. */
+/* In place, an all-to-all would overwrite what the peer has yet to read. */
 static bool offer_buffers(const struct request *request, struct staged_arguments *staged)
 {
     tutti_comm *comm = request->comm;
-    if ((request->collective == TUTTI_ALL_TO_ALL && request->in_place) || request->collective == TUTTI_BARRIER ||
+    if ((request->collective == TUTTI_ALL_TO_ALL && request->in_place) || !request->bytes ||
         !regions_offer(comm->regions, request->send, request->send_bytes, &staged->send) ||
         !regions_offer(comm->regions, request->recv, request->recv_bytes, &staged->recv))
         return false;
     const struct shape shape = shape_of(request);
     staged->direct = route_build(&shape, route_has_two_hops(request->collective) ? 2 : 1);
-    struct schedule direct = cost_of_direct(&comm->chooser.domain, staged->direct.slice, request->schedule);
+    staged->direct.streams = streams_output(request);
+    struct schedule direct = cost_of_direct(&comm->chooser.domain, &staged->direct, request->schedule);
     staged->direct_piece = direct.piece;
     staged->direct_pieces = direct.pieces;
     return true;
@@ -116,15 +128,16 @@ int work_build(const struct request *requests, int count, struct kernel_launch *
         log_choice(request, "");
         return 1;
     }
-    if (count > 1 && requests[0].schedule.small && requests[1].schedule.small)
-        return build_batch(requests, count, launch);
+    const int batched = count_batch(requests, count);
+    if (batched > 1)
+        return build_batch(requests, batched, launch);
 
     const struct schedule *schedule = &request->schedule;
     const bool staged = variant_is_staged(schedule->variant);
     struct work work;
     describe_work(request, &work);
     const bool offers = staged && offer_buffers(request, &launch->staged);
-    const bool idle = request->comm->size == 1 && !work.route.keeps && !work.route.sources;
+    const bool idle = request->comm->size == 1 && (!request->bytes || (!work.route.keeps && !work.route.sources));
     launch->microseconds = idle ? 0 : schedule->microseconds;
     log_choice(request, offers ? ", direct if all ranks' buffers are registered" : "");
     if (!offers && quick_build(request, &work, launch))

@@ -64,6 +64,8 @@ enum kernel {
     KERNEL_BATCH = KERNEL_QUICK_TRACED_RAGGED + QUICK_COUNT,
     KERNEL_MESSAGES,
     KERNEL_TRACED_MESSAGES,
+    KERNEL_MANY_MESSAGES,
+    KERNEL_UPLOAD,
     KERNEL_PARCELS,
     KERNEL_SWITCHED,
     KERNEL_CLOCK, /* only on a GPU; its argument is the address of a word for the time */
@@ -83,12 +85,22 @@ struct context {
 /* For a collective that only moves bytes. */
 enum { OP_COPY = OP_COUNT };
 
+/* All ones is a NaN in every floating type but those of FNUZ. */
+enum { POISON = 0xff, FNUZ_POISON = 0x80 };
+
+/* What a failure does to the receive buffer. */
+struct poison {
+    uint64_t bytes : 48;
+    uint64_t value : 8;      /* of each */
+    uint64_t spares_own : 1; /* this rank's slice is input that the call leaves as it is */
+};
+
 struct work {
     struct signature signature;
     const char *send;
     char *recv;
-    uint64_t recv_bytes; /* what a failure poisons */
-    uint64_t scale;      /* the element, or its address */
+    struct poison poison;
+    uint64_t scale; /* the element, or its address */
     struct route route;
     uint32_t piece, pieces, row; /* as in struct schedule */
     uint8_t type, op;
@@ -136,7 +148,7 @@ struct plan_arguments {
     struct signature signature;
     const char *send;
     char *recv;
-    uint64_t recv_bytes;
+    struct poison poison;
     uint64_t scale, one;   /* this rank's factor or its address, and 1 in the type */
     uint64_t slice, chunk; /* bytes */
     struct program program;
@@ -154,51 +166,93 @@ struct plan_arguments {
     struct meeting meeting;
 };
 
-enum {
-    MAX_MESSAGES = 160,
-    MAX_FLOWS = 2 * MAX_RANKS,
-    NO_PARTNER = 0xff,
-    MESSAGE_BITS = 48,
-    MESSAGE_OF_COLLECTIVE = 0x80
-};
+enum { MAX_FLOWS = 2 * MAX_RANKS, MAX_MESSAGES = MAX_FLOWS, NO_PARTNER = 0xff };
+
+/* Bits beside a message's tutti_type. */
+enum { MESSAGE_UNTYPED = 0x10, MESSAGE_OF_COLLECTIVE = 0x20 };
 
 struct message {
     char *buffer;
-    uint64_t bytes : MESSAGE_BITS;
-    uint64_t type : 8;    /* with MESSAGE_OF_COLLECTIVE, if it is one */
-    uint64_t partner : 8; /* of a send to oneself, its receive; of a receive in place, the send that must read first */
+    uint64_t bytes : 48;
+    uint64_t type : 6;
+    uint64_t poisoned : 1, fnuz : 1; /* a failure fills it, and with that kind of NaN */
+    uint64_t partner : 8; /* of a receive in place, the flow whose one send must read first; see also the parcels' */
 };
 
-/* The messages to one peer, or those from it, in order. */
+/* The messages to one peer, or those from it, in order. They end where the next flow's begin. The receives from this
+ * rank itself have no flow, and are the first of all messages. */
 struct flow {
-    uint16_t peer;      /* see FAR */
-    uint8_t first, end; /* in `messages` */
-    uint8_t lanes;      /* the most that one of them uses: no more than the launch has teams */
-    uint8_t first_team; /* has lane 0; the other lanes follow it around */
-    uint8_t partner;    /* the flow of its messages' partners, if it is one of receives */
-    uint8_t berth;      /* how many flows of its direction before it have a wide message (far_lanes.h) */
+    uint16_t first_low, first_high; /* in the messages */
+    uint16_t peer;                  /* see FAR */
+    uint16_t berth;                 /* how many flows of its direction before it have a wide message (far_lanes.h) */
+    uint8_t lanes;                  /* the most that one of them uses: no more than the launch has teams */
+    uint8_t first_team;             /* has lane 0; the other lanes follow it around */
 };
 
+SHARED_FUNCTION uint32_t flow_first(const struct flow *flow)
+{
+    return (uint32_t)flow->first_high << 16 | flow->first_low;
+}
+
+/* Where a team stands in a flow of messages. */
+struct cursor {
+    uint64_t offset; /* of its next piece in the message */
+    uint64_t step;   /* pieces that have gone through the lane */
+    uint64_t since;  /* as in struct wait */
+    char *heap;      /* the peer's */
+    uint32_t message;
+    int lane;
+    uint16_t packed; /* bytes of the piece that is moving, if it does so as packets */
+    bool crossed;    /* the peer has been seen in a collective that this rank has yet to begin */
+    bool greeted;    /* the empty piece that begins a wide message has moved (far_lanes.h) */
+};
+
+enum { MAX_FAR_LANES = 4 };
+
+/* While a team works on another page, a lane's cursor is kept at this place plus the lane. */
+SHARED_FUNCTION uint32_t cursor_place(uint32_t flow_number, int peer, bool sends)
+{
+    return peer & FAR ? MAX_FLOWS * MAX_LANES + flow_number * MAX_FAR_LANES
+                      : (uint32_t)(sends * MAX_RANKS + peer) * MAX_LANES;
+}
+
+/* The flows come in pages: up to MAX_RANKS of sends, and then as many of receives. If there are more messages than fit
+ * here, they and the flows lie in a table in the device's memory, which earlier launches have filled. */
 struct messages_arguments {
     struct context context;
     struct signature signature; /* of the first collective, if `calls` is not 0 */
     struct far far;
-    uint8_t calls;              /* 1 if the messages are part of a collective */
-    uint8_t opens, closes;      /* 1 in the first and in the last of its launches */
-    uint8_t packs;              /* 1 if one of them goes as packets */
-    uint32_t sends, flow_count; /* the flows of sends come first */
-    uint32_t first_receive, message_count;
+    const struct watch *watch; /* in a graph, whose replays the host cannot check for peers that are gone; or NULL */
+    uint8_t calls;             /* 1 if the messages are part of a collective */
+    uint8_t opens, closes;     /* 1 in the first and in the last of its launches */
+    uint8_t packs;             /* 1 if one of them goes as packets */
+    uint32_t sends, receives;  /* flows */
+    uint32_t message_count;
     uint32_t longest;       /* no piece is longer */
     uint32_t wide_slots[2]; /* the size of those that receives have borrowed, and sends */
-    struct flow flows[MAX_FLOWS];
+    struct message *table;  /* then come the flows, */
+    struct cursor *cursors; /* and for several pages, these */
+    struct flow flows[MAX_FLOWS + 1];
     struct message messages[MAX_MESSAGES];
+};
+
+enum { UPLOAD_ENTRIES = 248 };
+
+/* Copies a part of such a table. Carrying it as arguments lets a graph own it. */
+struct upload_arguments {
+    struct context context;
+    struct message *to;
+    uint32_t count, messages; /* the first entries are messages, and the rest are the bytes of flows */
+    struct message entries[UPLOAD_ENTRIES];
 };
 
 enum { MAX_PARCELS = 2 * MAX_QUICK_RANKS };
 
+/* The `partner` of a send to oneself is its receive. */
 struct parcels_arguments {
     struct context context;
-    struct signature signature; /* as above, like the next */
+    struct signature signature; /* as above, like the next two */
+    const struct watch *watch;
     uint8_t calls;
     uint8_t sends, count; /* the sends come first */
     uint8_t lane_shift;   /* each message has 2 to this power teams */
@@ -206,7 +260,8 @@ struct parcels_arguments {
     struct message messages[MAX_PARCELS];
 };
 
-static_assert(sizeof(struct batch_arguments) <= 4096 && sizeof(struct messages_arguments) <= 4096,
+static_assert(sizeof(struct batch_arguments) <= 4096 && sizeof(struct messages_arguments) <= 4096 &&
+                  sizeof(struct upload_arguments) <= 4096,
               "not every GPU takes more than 4 KiB of arguments");
 
 #endif

@@ -27,11 +27,11 @@ DEVICE_COLD bool becomes_poisoner(struct state *state, uint64_t launch, int inde
     if (exchange(&state->poisoner, launch) == launch)
         return false;
     uint32_t spins = 0;
-    uint64_t start = nanoseconds();
+    const uint64_t start = wait_clock(state);
     /* The host may disown the state meanwhile, and then the counts mean nothing. */
     for (const struct progress *other = state->progress; other < state->progress + blocks;) {
         if (load_acquire(&other->launches) == launch || peek(&other->owner) == NO_OWNER ||
-            nanoseconds() - start > state->timeout)
+            wait_clock(state) - start > state->timeout)
             other++;
         else
             pause_between_polls(state, &spins, start);
@@ -60,16 +60,18 @@ DEVICE bool end_launch(const struct team *team, bool ok, uint32_t calls, uint32_
                                        becomes_poisoner(state, team->launches + 1, team->block_index, team->blocks));
 }
 
-/* All ones is a NaN in every floating type but those of FNUZ. */
-DEVICE void poison_as(const struct team *team, int type, char *output, uint64_t bytes)
+/* By the block that end_launch() has chosen. `own` is the number of this rank's slice. */
+DEVICE void poison_output(const struct team *team, struct poison poison, char *output, int own, uint64_t slice)
 {
-    fill(output, (type & ~MESSAGE_OF_COLLECTIVE) >= TUTTI_FLOAT8_E4M3_FNUZ ? 0x80 : 0xff, bytes, team->block_thread,
-         team->block_threads);
+    const uint64_t before = poison.spares_own ? own * slice : 0, after = poison.spares_own ? before + slice : 0;
+    ROLLED for (int part = 0; part < 2; part++)
+        fill((char *)((uintptr_t)output + (part ? after : 0)), poison.value, part ? poison.bytes - after : before,
+             team->block_thread, team->block_threads);
 }
 
-DEVICE void poison(const struct team *team, const struct signature *signature, char *output, uint64_t bytes)
+DEVICE void poison_work(const struct team *team, const struct work *work)
 {
-    poison_as(team, signature_field(*signature, FIELD_TYPE), output, bytes);
+    poison_output(team, work->poison, work->recv, team->rank, work->route.slice);
 }
 
 /* Flags come around again, so twice in each period every place for packets gets wiped, a slot in each call. */

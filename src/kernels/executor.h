@@ -195,7 +195,7 @@ GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct pla
     if (docked)
         ok = far_end(team, &arguments->far, call, ok, 1);
     if (end_launch(team, ok, 1, arguments->messages | 1)) /* an odd count swaps the staging halves */
-        poison(team, &arguments->signature, arguments->recv, arguments->recv_bytes);
+        poison_output(team, arguments->poison, arguments->recv, arguments->far.rank, arguments->slice);
     trace_end(team, ok);
 }
 

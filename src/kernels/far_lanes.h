@@ -11,9 +11,9 @@
 #include "kernels/far.h"
 #include "kernels/flows.h"
 
-DEVICE struct far_lane *far_lane(const struct messages_arguments *arguments, int rank, int lane)
+DEVICE struct far_lane *far_lane(const struct page *page, int rank, int lane)
 {
-    return far_lane_at(arguments->far.words, &arguments->far.layout, rank, lane);
+    return far_lane_at(page->arguments->far.words, &page->arguments->far.layout, rank, lane);
 }
 
 /* Where a lane's part of a message begins, and that of the lane before ends. */
@@ -25,33 +25,32 @@ DEVICE uint64_t far_part(const struct far_layout *layout, uint64_t bytes, int la
 
 /* The first of the slots that a lane has borrowed. No peer writes that half of the inbox until this rank has begun
  * another collective, and a launch leaves nothing in the outbox. */
-DEVICE uint32_t borrowed_slots(const struct team *team, const struct messages_arguments *arguments, int flow)
+DEVICE uint32_t borrowed_slots(const struct team *team, const struct page *page, int flow)
 {
-    const struct far_layout *layout = &arguments->far.layout;
-    const bool sends = is_send(arguments, flow);
-    const uint32_t lane = (arguments->flows[flow].berth << layout->lane_shift) + team->table->cursors[flow].lane;
-    return (sends ? far_outbox(layout) : far_inbox(layout, team->sequence + 1 - arguments->calls)) +
-           lane * LANE_SLOTS * arguments->wide_slots[sends];
+    const struct far_layout *layout = &page->arguments->far.layout;
+    const bool sends = is_send(page, flow);
+    const uint32_t lane = (page->flows[flow].berth << layout->lane_shift) + team->table->cursors[flow].lane;
+    return (sends ? far_outbox(layout) : far_inbox(layout, team->sequence + 1 - page->arguments->calls)) +
+           lane * LANE_SLOTS * page->arguments->wide_slots[sends];
 }
 
 /* The slot of this rank's for the lane's next piece. */
-DEVICE uint32_t own_far_slot(const struct team *team, const struct messages_arguments *arguments, int flow, bool wide)
+DEVICE uint32_t own_far_slot(const struct team *team, const struct page *page, int flow, bool wide)
 {
     const uint64_t step = team->table->cursors[flow].step;
-    const bool sends = is_send(arguments, flow);
-    return wide ? borrowed_slots(team, arguments, flow) + (uint32_t)(step % LANE_SLOTS) * arguments->wide_slots[sends]
-                : far_lane_slot(&arguments->far.layout, sends, arguments->flows[flow].peer - FAR, step);
+    const bool sends = is_send(page, flow);
+    return wide ? borrowed_slots(team, page, flow) + (uint32_t)(step % LANE_SLOTS) * page->arguments->wide_slots[sends]
+                : far_lane_slot(&page->arguments->far.layout, sends, page->flows[flow].peer - FAR, step);
 }
 
 /* Gives the next piece's size and slot, if it is ready. The loads pair with the network's stores. */
-DEVICE bool aim_far(const struct team *team, const struct messages_arguments *arguments, int flow, uint32_t *bytes,
-                    char **slot)
+DEVICE bool aim_far(const struct team *team, const struct page *page, int flow, uint32_t *bytes, char **slot)
 {
-    const struct far_layout *layout = &arguments->far.layout;
+    const struct far_layout *layout = &page->arguments->far.layout;
     const struct cursor *cursor = &team->table->cursors[flow];
-    const struct far_lane *lane = far_lane(arguments, arguments->flows[flow].peer - FAR, cursor->lane);
-    const uint64_t size = arguments->messages[cursor->message].bytes;
-    const bool sends = is_send(arguments, flow), wide = far_is_wide(layout, size);
+    const struct far_lane *lane = far_lane(page, page->flows[flow].peer - FAR, cursor->lane);
+    const uint64_t size = page->messages[cursor->message].bytes;
+    const bool sends = is_send(page, flow), wide = far_is_wide(layout, size);
     uint64_t offered = 0;
     if (sends) {
         const bool needs_grant = cursor->greeted && cursor->offset == far_part(layout, size, cursor->lane);
@@ -65,37 +64,37 @@ DEVICE bool aim_far(const struct team *team, const struct messages_arguments *ar
         offered = cursor->greeted ? label >> 8 : 0;
     }
     *bytes = (uint32_t)least(far_part(layout, size, cursor->lane + 1) - cursor->offset,
-                             wide ? least(offered, arguments->wide_slots[sends]) : layout->lane_slot);
-    *slot = arguments->far.boxes + own_far_slot(team, arguments, flow, wide);
+                             wide ? least(offered, page->arguments->wide_slots[sends]) : layout->lane_slot);
+    *slot = page->arguments->far.boxes + own_far_slot(team, page, flow, wide);
     return true;
 }
 
 /* Tells the peer that the piece has moved, and steps past it. The label of a lane's first piece is its message's, and
  * those of a wide message's other pieces are their sizes. */
-DEVICE bool finish_far(const struct team *team, const struct messages_arguments *arguments, int flow)
+DEVICE bool finish_far(const struct team *team, const struct page *page, int flow)
 {
-    const struct far *far = &arguments->far;
+    const struct far *far = &page->arguments->far;
     struct cursor *cursor = &team->table->cursors[flow];
-    const struct message *message = &arguments->messages[cursor->message];
-    const int rank = arguments->flows[flow].peer - FAR;
-    const uint32_t slot = (uint32_t)(cursor->step % LANE_SLOTS), bytes = span_of(team, arguments, flow)->bytes;
-    const struct far_lane *own = far_lane(arguments, rank, cursor->lane);
-    const struct far_lane *theirs = far_lane(arguments, far->rank, cursor->lane);
-    const bool sends = is_send(arguments, flow), wide = far_is_wide(&far->layout, message->bytes);
-    const struct signature signature = flow_signature(team, arguments, flow);
+    const struct message *message = &page->messages[cursor->message];
+    const int rank = page->flows[flow].peer - FAR;
+    const uint32_t slot = (uint32_t)(cursor->step % LANE_SLOTS), bytes = span_of(team, page, flow)->bytes;
+    const struct far_lane *own = far_lane(page, rank, cursor->lane);
+    const struct far_lane *theirs = far_lane(page, far->rank, cursor->lane);
+    const bool sends = is_send(page, flow), wide = far_is_wide(&far->layout, message->bytes);
+    const struct signature signature = flow_signature(team, page, flow);
     const struct call call = call_of(team, &signature, team->sequence);
     struct transfer transfer = {0, 0, 0, far_offset(far->words, &theirs->credits), cursor->step + 1};
     if (sends) {
         const uint64_t grant = cursor->greeted ? peek(&own->grant) : 0;
         transfer.to = wide ? (uint32_t)grant + slot * (uint32_t)(grant >> 32)
                            : far_lane_slot(&far->layout, false, far->rank, cursor->step);
-        transfer.from = own_far_slot(team, arguments, flow, wide);
+        transfer.from = own_far_slot(team, page, flow, wide);
         transfer.bytes = bytes;
         transfer.word = far_offset(far->words, &theirs->labels[slot]);
         transfer.value = (cursor->greeted ? bytes : label_of(message)) << 8 | tag_of(cursor->step);
     } else if (!cursor->greeted) {
         const struct transfer grant = {0, 0, 0, far_offset(far->words, &theirs->grant),
-                                       transfer_pack(borrowed_slots(team, arguments, flow), arguments->wide_slots[0])};
+                                       transfer_pack(borrowed_slots(team, page, flow), page->arguments->wide_slots[0])};
         if (!check_label(team, FAR | rank, label_of(message), peek(&own->labels[slot]) >> 8) ||
             (wide && !far_post(far, call, rank, VERB_CREDIT, grant)))
             return false;

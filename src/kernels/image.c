@@ -35,7 +35,8 @@ CPU_KERNEL(staged, run_staged(&team, 0, arguments))
 CPU_KERNEL(plan, struct window window; window.steps[0].sources = 0; run_plan(&team, 0, arguments, &window))
 CPU_KERNEL(switched, run_switched(&team, arguments))
 CPU_KERNEL(batch, run_batch(&team, 0, arguments))
-CPU_KERNEL(messages, run_messages(&team, arguments))
+CPU_KERNEL(messages, run_messages(&team, arguments, arguments->table))
+CPU_KERNEL(upload, run_upload(&team, arguments))
 CPU_KERNEL(parcels, run_parcels(&team, arguments))
 
 #define EMBED(name, section, file)                                                                   \
@@ -57,24 +58,27 @@ HIP_TARGETS
 #define X(target) {#target, code_for_##target},
 static const struct hip_code hip_codes[] = {HIP_TARGETS{NULL, NULL}};
 
-#define PACKETS_ENTRY(name, type) {"tutti_packets_" #name, cpu_packets},
-#define STAGED_ENTRY(name, type) {"tutti_staged_" #name, cpu_staged},
-#define PLAN_ENTRY(name, type) {"tutti_plan_" #name, cpu_plan},
-#define QUICK_PACKETS_ENTRY(name, type, width) {"tutti_quick_packets_" #name "_" #width, NULL},
-#define QUICK_BATCH_ENTRY(name, type, width) {"tutti_quick_batch_" #name "_" #width, NULL},
-#define QUICK_STAGED_ENTRY(name, type, width) {"tutti_quick_staged_" #name "_" #width, NULL},
-#define QUICK_TRACED_ENTRY(name, type, width) {"tutti_quick_traced_" #name "_" #width, NULL},
-#define QUICK_RAGGED_ENTRY(name, type, width) {"tutti_quick_ragged_" #name "_" #width, NULL},
-#define QUICK_TRACED_RAGGED_ENTRY(name, type, width) {"tutti_quick_traced_ragged_" #name "_" #width, NULL},
+#define PACKETS_ENTRY(name, type) {"ncclDevKernel_tutti_packets_" #name, cpu_packets},
+#define STAGED_ENTRY(name, type) {"ncclDevKernel_tutti_staged_" #name, cpu_staged},
+#define PLAN_ENTRY(name, type) {"ncclDevKernel_tutti_plan_" #name, cpu_plan},
+#define QUICK_PACKETS_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_packets_" #name "_" #width, NULL},
+#define QUICK_BATCH_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_batch_" #name "_" #width, NULL},
+#define QUICK_STAGED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_staged_" #name "_" #width, NULL},
+#define QUICK_TRACED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_traced_" #name "_" #width, NULL},
+#define QUICK_RAGGED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_ragged_" #name "_" #width, NULL},
+#define QUICK_TRACED_RAGGED_ENTRY(name, type, width) \
+    {"ncclDevKernel_tutti_quick_traced_ragged_" #name "_" #width, NULL},
 static const struct image_entry entries[KERNEL_COUNT] = {
     FOR_EACH_ARITHMETIC(PACKETS_ENTRY) FOR_EACH_ARITHMETIC(STAGED_ENTRY) FOR_EACH_ARITHMETIC(PLAN_ENTRY)
         FOR_EACH_QUICK(QUICK_PACKETS_ENTRY) FOR_EACH_QUICK(QUICK_BATCH_ENTRY) FOR_EACH_QUICK(QUICK_STAGED_ENTRY)
             FOR_EACH_QUICK(QUICK_RAGGED_ENTRY) FOR_EACH_QUICK(QUICK_TRACED_ENTRY)
-                FOR_EACH_QUICK(QUICK_TRACED_RAGGED_ENTRY)[KERNEL_BATCH] = {"tutti_batch", cpu_batch},
-    [KERNEL_MESSAGES] = {"tutti_messages", cpu_messages},
-    [KERNEL_TRACED_MESSAGES] = {"tutti_messages_traced", cpu_messages},
-    [KERNEL_PARCELS] = {"tutti_parcels", cpu_parcels},
-    [KERNEL_SWITCHED] = {"tutti_switched", cpu_switched},
+                FOR_EACH_QUICK(QUICK_TRACED_RAGGED_ENTRY)[KERNEL_BATCH] = {"ncclDevKernel_tutti_batch", cpu_batch},
+    [KERNEL_MESSAGES] = {"ncclDevKernel_tutti_messages", cpu_messages},
+    [KERNEL_TRACED_MESSAGES] = {"ncclDevKernel_tutti_messages_traced", cpu_messages},
+    [KERNEL_MANY_MESSAGES] = {"ncclDevKernel_tutti_messages_many", cpu_messages},
+    [KERNEL_UPLOAD] = {"ncclDevKernel_tutti_upload", cpu_upload},
+    [KERNEL_PARCELS] = {"ncclDevKernel_tutti_parcels", cpu_parcels},
+    [KERNEL_SWITCHED] = {"ncclDevKernel_tutti_switched", cpu_switched},
     [KERNEL_CLOCK] = {"tutti_clock", NULL},
 };
 

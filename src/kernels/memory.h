@@ -81,8 +81,10 @@ struct slow_wait {
 struct watch {
     uint64_t alarm;           /* the host's: bits that only ever get set */
     uint64_t gone[MAX_RANKS]; /* the host's, set before ALARM_GONE: that member of the domain will write no more */
+    uint64_t clock;           /* the host's clock_now(), as of its latest tick */
+    uint64_t awaits_late;     /* the host's: not 0 while the timeout does not apply, since the peers are only late */
     struct fault fault;       /* the kernels' first */
-    uint64_t late; /* the kernels' latest wait of over LATE_AFTER: sequence << 24 | collective << 16 | rank + 1 */
+    uint64_t late; /* the kernels' latest wait of over `late_after`: sequence << 24 | collective << 16 | rank + 1 */
     struct slow_wait wait;
 };
 
@@ -100,7 +102,7 @@ struct progress {
  * another. */
 #define NO_OWNER UINT64_MAX
 
-enum { MAX_REGIONS = 1024 };
+enum { MAX_REGIONS = 1024, STATE_TABLE_BYTES = 64 << 10 };
 
 struct state {
     uint64_t given_up; /* not 0: some wait was, so all are */
@@ -121,6 +123,7 @@ struct state {
     struct progress progress[MAX_BLOCKS];
     uint64_t sent[MAX_RANKS][MAX_LANES], received[MAX_RANKS][MAX_LANES];
     uint64_t generations[MAX_REGIONS]; /* how often each slot for a registered region was vacated under a graph */
+    alignas(16) char table[STATE_TABLE_BYTES]; /* of a launch with many messages, if it fits */
 };
 
 #endif

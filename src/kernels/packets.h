@@ -133,7 +133,7 @@ GENERIC void run_packets(struct team *team, ARITHMETIC arithmetic, const struct 
     bool ok =
         begin_launch(team) && move_packets(team, arithmetic, &arguments->work, team->sequence, (uint32_t)team->index);
     if (end_launch(team, ok, 1, 0))
-        poison(team, &arguments->work.signature, arguments->work.recv, arguments->work.recv_bytes);
+        poison_work(team, &arguments->work);
     trace_end(team, ok);
 }
 
@@ -147,7 +147,7 @@ GENERIC void run_batch(struct team *team, ARITHMETIC arithmetic, const struct ba
     }
     if (end_launch(team, ok, arguments->count, 0))
         for (uint32_t i = 0; i < arguments->count; i++)
-            poison(team, &arguments->works[i].signature, arguments->works[i].recv, arguments->works[i].recv_bytes);
+            poison_work(team, &arguments->works[i]);
 }
 
 #endif

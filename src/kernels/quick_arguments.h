@@ -35,7 +35,7 @@ struct quick_work {
     uint8_t skip, hops, type, averages;
     uint8_t whole, cut; /* of packets: masks of the ranks with a whole slice, and of the one that has only `rest` */
     uint32_t rest;
-    uint64_t recv_bytes;
+    struct poison poison;
 };
 
 struct quick_arguments {

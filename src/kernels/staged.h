@@ -6,8 +6,10 @@
  * full" and "mine are free again". While one team waits, the block's others keep the links busy. The halves go on
  * swapping from call to call, so that the same few lines stay in the cache.
  *
- * Direct, on registered buffers: a fold reads the peers' send buffers and writes their receive buffers; without one, a
- * push does. The signatures said that the buffers are ready. One meeting at the end says that everyone is done. */
+ * Direct, on registered buffers: a rank only reads its peers' buffers, so one that is stopped and wakes late cannot
+ * damage them. It folds from their send buffers, and drains from there or, after a meeting, from the slices of their
+ * receive buffers that they have folded. The signatures said that the buffers are ready. A last meeting says that
+ * everyone is done, and that no buffer was taken back meanwhile. */
 #ifndef TUTTI_KERNELS_STAGED_H
 #define TUTTI_KERNELS_STAGED_H
 
@@ -25,18 +27,15 @@ DEVICE bool has_told_round(const struct team *team, int peer, uint64_t round)
     return has_reached(load_acquire(&header(team->context->heap)->rounds[team->index][peer].value), round);
 }
 
-/* A direct call also waits on a peer that has withdrawn, until the host has learnt why. */
-DEVICE bool meet(const struct team *team, struct call call, bool meets, uint64_t round, bool direct)
+DEVICE bool meet(const struct team *team, struct call call, bool meets, uint64_t round)
 {
     FOR_EACH_BY_HERALD (team, peer, meets ? team->size : 0)
         if (peer != team->rank)
             tell_round(team, heap_of(team->context, peer), round);
-    const struct heap *heap = header(team->context->heap);
-    FOR_EACH_BY_HERALD (team, peer, team->size) {
+    FOR_EACH_BY_HERALD (team, peer, meets ? team->size : 0) {
         if (peer != team->rank)
-            glance(heap->rounds[team->index], sizeof(struct counter), team->size, peer);
-        for (struct wait wait = {0, 0}; peer != team->rank && ((meets && !has_told_round(team, peer, round)) ||
-                                                               (direct && peek(&heap->withdrawn[peer].value)));)
+            glance(header(team->context->heap)->rounds[team->index], sizeof(struct counter), team->size, peer);
+        for (struct wait wait = {0, 0}; peer != team->rank && !has_told_round(team, peer, round);)
             if (!keep_waiting(call, &wait, peer))
                 return false;
     }
@@ -80,7 +79,7 @@ DEVICE void aim_staged(const struct team *team, const struct work *work, uint32_
         table->targets[i] = heap_of(team->context, pulls ? team->rank : nth_peer(route->relays, i, team->size)) +
                             row_of(staging_box(team, rounds, work->row, round, last), team->rank);
     FOR_EACH_BY_WARP (team, 3, i, route->drains.count)
-        table->drains[i] = nth_drain(team, work, i, nth_piece(team, route, work->piece, drained),
+        table->drains[i] = nth_drain(team, work, route, i, nth_piece(team, route, work->piece, drained),
                                      staging_box(team, rounds, work->row, round - 1, last), pulls);
     FOR_EACH_BY_WARP (team, 4, once, 1) {
         table->folding = describe_fold(team, work, route, nth_piece(team, route, work->piece, folded));
@@ -106,32 +105,43 @@ DEVICE void aim_returning(const struct team *team, const struct work *work)
         table->drains[i].from = heap_of(team->context, table->drains[i].peer) + row_of(box, team->rank);
 }
 
+/* A reduce has nowhere to keep its slices but the root's boxes. */
 DEVICE void aim_direct(const struct team *team, const struct staged_arguments *arguments, uint32_t round)
 {
     const struct work *work = &arguments->work;
     const struct route *route = &arguments->direct;
-    const struct piece piece = nth_piece(team, route, arguments->direct_piece, round);
+    const struct piece folded = nth_piece(team, route, arguments->direct_piece, round),
+                       drained = nth_piece(team, route, arguments->direct_piece, round + 1 - route->hops);
+    const struct rounds one_box = {0, 0, 1, 0};
+    const bool in_boxes = signature_field(work->signature, FIELD_COLLECTIVE) == TUTTI_REDUCE;
     struct table *table = team->table;
-    FOR_EACH_BY_WARP (team, 0, i, route->pushes.count) {
-        int peer = nth_peer(route->pushes, i, team->size);
-        struct span span = {in_send(work->send, route, peer, piece),
-                            in_recv((char *)table->recvs[peer], route, team->rank, piece),
-                            bytes_in_slice(route, peer, piece), peer};
-        table->pushes[i] = span;
-    }
     FOR_EACH_BY_WARP (team, 1, i, route->sources)
-        table->sources[i] = in_send((const char *)table->sends[route->first_source + i], route, team->rank, piece);
-    FOR_EACH_BY_WARP (team, 2, i, route->relays.count)
-        table->targets[i] =
-            in_recv((char *)table->recvs[nth_peer(route->relays, i, team->size)], route, team->rank, piece);
+        table->sources[i] = in_send((const char *)table->sends[route->first_source + i], route, team->rank, folded);
+    FOR_EACH_BY_WARP (team, 3, i, route->drains.count) {
+        struct span span = nth_drain(team, work, route, i, drained,
+                                     staging_box(team, one_box, arguments->direct_piece, round - 1, 0), false);
+        if (!in_boxes)
+            span.from = route->hops == 1 ? in_send((const char *)table->sends[span.peer], route, team->rank, drained)
+                                         : in_recv((char *)table->recvs[span.peer], route, span.peer, drained);
+        table->drains[i] = span;
+    }
     FOR_EACH_BY_WARP (team, 4, once, 1) {
-        table->folding = describe_fold(team, work, route, piece);
-        table->target_count = route->relays.count;
+        table->folding = describe_fold(team, work, route, folded);
+        table->target_count = route->hops - 1;
+        /* As a target, the result stays in the cache for the peers. */
+        table->targets[0] = !in_boxes || !route->relays.count
+                                ? table->folding.out
+                                : heap_of(team->context, nth_peer(route->relays, 0, team->size)) +
+                                      row_of(staging_box(team, one_box, arguments->direct_piece, round, 0), team->rank);
+        if (table->target_count)
+            table->folding.out = NULL;
+        else if (!table->folding.out)
+            table->folding.bytes = 0;
     }
     FOR_EACH_BY_WARP (team, 5, once, 1) {
-        table->kept = kept_span(team, work, route, piece);
-        table->push_count = route->fold_hop == NOBODY ? route->pushes.count : 0;
-        table->drain_count = 0;
+        table->kept = kept_span(team, work, route, folded);
+        table->push_count = 0;
+        table->drain_count = route->drains.count;
     }
 }
 
@@ -147,33 +157,46 @@ DEVICE bool is_aligned(const struct team *team, const struct staged_arguments *a
     return !team_any(team, addresses % 16 != 0);
 }
 
-DEVICE uint32_t last_round(const struct work *work)
+/* A direct call's last round moves nothing, and is there for its meeting. */
+DEVICE uint32_t last_round(const struct staged_arguments *arguments, bool direct)
 {
-    return route_rounds(&work->route, work->pieces).last;
+    return direct ? arguments->direct_pieces + arguments->direct.hops - 1
+                  : route_rounds(&arguments->work.route, arguments->work.pieces).last;
 }
 
-/* A rank that fails with its buffers on offer takes them back, and leaves the peers time to finish the piece that they
- * are at. The store pairs with the load in meet(). */
+/* A rank that fails with its buffers on offer says so before it changes them. The fence pairs with that in
+ * check_offers(): a peer that has read a later write sees the word too. */
 DEVICE void withdraw(const struct team *team)
 {
-    const uint64_t grace = 50 * 1000 * 1000, start = nanoseconds();
     if (team->block_thread == 0) {
         ROLLED for (int peer = 0; peer < team->size; peer++)
-            store_release(&header(heap_of(team->context, peer))->withdrawn[team->rank].value, 1);
-        for (uint32_t spins = 0; nanoseconds() - start < grace;)
-            pause_between_polls(team->context->state, &spins, start);
+            post(&header(heap_of(team->context, peer))->withdrawn[team->rank].value, 1);
+        fence();
     }
     block_any(false);
 }
 
-/* A direct call's last round moves nothing, and is there for its meeting. */
+/* After the team's last read and a team_sync(). On a peer that has withdrawn, it waits until the host has learnt why.
+ */
+DEVICE bool check_offers(const struct team *team, struct call call)
+{
+    FOR_EACH_BY_HERALD (team, peer, team->size) {
+        fence();
+        for (struct wait wait = {0, 0}; peek(&header(team->context->heap)->withdrawn[peer].value);)
+            if (!keep_waiting(call, &wait, peer))
+                return false;
+    }
+    return true;
+}
+
 GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const struct staged_arguments *arguments,
                             struct call call, bool direct)
 {
     const struct work *work = &arguments->work;
+    const struct route *route = direct ? &arguments->direct : &work->route;
     const struct table *table = team->table;
     const bool aligned = is_aligned(team, arguments, direct);
-    const uint32_t last = direct ? arguments->direct_pieces : last_round(work);
+    const uint32_t last = last_round(arguments, direct);
     const uint32_t longest = direct ? arguments->direct_piece : work->piece;
     for (uint32_t round = 0;; round++) {
         const struct team fresh = refreshed(team);
@@ -181,17 +204,19 @@ GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, cons
             aim_direct(&fresh, arguments, round);
         else
             aim_staged(&fresh, work, round);
-        if (!ON_GPU && !direct && work->route.returns)
+        if (!ON_GPU && route->returns)
             aim_returning(&fresh, work);
-        bool meets = direct ? round == last : round > 0;
+        const bool meets = direct && route->hops == 1 ? round == last : round > 0;
         TRACE_STEP_IF(meets, &fresh, TRACE_WAIT, round);
-        if (team_any(team, !meet(&fresh, call, meets, team->round + (direct ? 1 : round), direct)))
+        if (team_any(team, !meet(&fresh, call, meets, team->round + round)))
             return false;
+        if (direct && round == last)
+            return check_offers(&fresh, call);
 
         TRACE_STEP_IF(table->drain_count, &fresh, TRACE_DRAIN, round);
-        drain_raw(&fresh, &work->route, longest);
+        drain_raw(&fresh, route, longest);
         TRACE_STEP_IF(table->folding.bytes, &fresh, TRACE_FOLD, round);
-        fold_raw(&fresh, arithmetic, &work->route, aligned);
+        fold_raw(&fresh, arithmetic, route, aligned);
         TRACE_STEP_IF(table->push_count, &fresh, TRACE_PUSH, round);
         copy_to_boxes(&fresh, table->pushes, table->push_count, longest);
         copy_across(&fresh, table->kept);
@@ -215,11 +240,11 @@ GENERIC void run_staged(struct team *team, ARITHMETIC arithmetic, const struct s
               move_in_rounds(team, arithmetic, arguments, call, direct);
     trace_end(team, ok);
     /* A route that returns still reads its half in the last round, so the next call must begin in the other. */
-    if (!end_launch(team, ok, 1, last_round(work) + (!ON_GPU && work->route.returns)))
+    if (!end_launch(team, ok, 1, last_round(arguments, direct) + (!ON_GPU && work->route.returns)))
         return;
     if (began && arguments->offers)
         withdraw(team);
-    poison(team, &work->signature, work->recv, work->recv_bytes);
+    poison_work(team, work);
 }
 
 #endif

@@ -56,10 +56,9 @@ DEVICE struct span nth_push(const struct team *team, const struct work *work, in
     return span;
 }
 
-DEVICE struct span nth_drain(const struct team *team, const struct work *work, int n, struct piece piece,
-                             struct box box, bool pulls)
+DEVICE struct span nth_drain(const struct team *team, const struct work *work, const struct route *route, int n,
+                             struct piece piece, struct box box, bool pulls)
 {
-    const struct route *route = &work->route;
     int peer = nth_peer(route->drains, n, team->size);
     struct span span = {(pulls ? heap_of(team->context, peer) : team->context->heap) + row_of(box, peer),
                         in_recv(work->recv, route, peer, piece), bytes_in_slice(route, peer, piece), peer};

@@ -46,7 +46,8 @@ DEVICE void copy_buffer(const struct team *team, const struct switched_arguments
         char *row = arguments->rows + slab.row + (first + nth) * arguments->piece + at;
         char *user = (char *)((uintptr_t)(out ? arguments->recv : arguments->send) +
                               nth / program->parts * arguments->slice + in_slice);
-        tutti_copy(out ? user : row, out ? row : user, bytes, team->lane, WARP);
+        if (!out || !arguments->poison.spares_own || (int)(nth / program->parts) != team->rank)
+            tutti_copy(out ? user : row, out ? row : user, bytes, team->lane, WARP);
     }
 }
 
@@ -182,7 +183,7 @@ DEVICE bool switch_in_rounds(const struct team *team, const struct switched_argu
         const struct team fresh = refreshed(team);
         if (is_herald(&fresh))
             tutti_multicast_fence();
-        if (team_any(team, !trial && !meet(&fresh, call, round > 0, team->round + round, false)))
+        if (team_any(team, !trial && !meet(&fresh, call, round > 0, team->round + round)))
             return false;
         run_round(&fresh, arguments, round);
         team_sync(team);
@@ -203,7 +204,7 @@ DEVICE void run_switched(struct team *team, const struct switched_arguments *arg
         return;
     ok = ok && check_signatures(team, call);
     if (end_launch(team, ok, 1, switched_rounds(arguments)))
-        poison(team, &arguments->signature, arguments->recv, arguments->recv_bytes);
+        poison_output(team, arguments->poison, arguments->recv, team->rank, arguments->slice);
     trace_end(team, ok);
 }
 

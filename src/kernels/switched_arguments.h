@@ -11,7 +11,7 @@ struct switched_arguments {
     struct signature signature;
     const char *send;
     char *recv;
-    uint64_t recv_bytes;
+    struct poison poison;
     uint64_t slice, chunk;  /* bytes */
     uint32_t piece, pieces; /* as in struct schedule */
     uint32_t type;          /* a tutti_switch_type */

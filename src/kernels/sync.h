@@ -16,6 +16,9 @@ DEVICE struct signature peek_signature(const struct signature *signature);
 DEVICE void store_release(uint64_t *word, uint64_t value);
 DEVICE uint64_t load_acquire(const uint64_t *word);
 
+/* Both of those orders, around plain accesses. */
+DEVICE void fence(void);
+
 /* Before a wait for one peer's word among `count`: the others' are awaited next. A CPU would miss its cache for them
  * one after another. */
 DEVICE void glance(const void *words, uint32_t stride, int count, int awaited);
@@ -31,6 +34,9 @@ DEVICE bool team_any(const struct team *team, bool value);
 DEVICE bool block_any(bool value);
 
 DEVICE uint64_t nanoseconds(void);
+
+/* Nanoseconds in which the process has run, for timeouts. It lags by up to WAIT_CLOCK_STEP. */
+DEVICE uint64_t wait_clock(const struct state *state);
 
 /* Passes the time between two polls. `since` is when the wait became slow, or 0. True now and then, when it is time to
  * look for trouble. */

@@ -70,18 +70,6 @@ struct folding {
     int type, op;
 };
 
-/* Where a team stands in a flow of messages. */
-struct cursor {
-    uint64_t offset; /* of its next piece in the message */
-    uint64_t step;   /* pieces that have gone through the lane */
-    uint64_t since;  /* as in struct wait */
-    char *heap;      /* the peer's */
-    int message, lane;
-    uint16_t packed; /* bytes of the piece that is moving, if it does so as packets */
-    bool crossed;    /* the peer has been seen in a collective that this rank has yet to begin */
-    bool greeted;    /* the empty piece that begins a wide message has moved (far_lanes.h) */
-};
-
 /* Shared by a team. One thread for each peer fills in addresses; after a team_sync() all threads move the bytes. */
 struct table {
     struct span pushes[MAX_RANKS], drains[MAX_RANKS];

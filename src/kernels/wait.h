@@ -90,14 +90,15 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
     if (signature_field(*call.signature, FIELD_COLLECTIVE) < TUTTI_SEND)
         kind = look_at_ranks(call, alarm ? state->watch->gone : NULL, &blamed);
 
-    const uint64_t now = nanoseconds() | SINCE_BITS;
+    const uint64_t now = wait_clock(state) | SINCE_BITS;
     since = since ? since : now - SAW_GONE;
+    const uint64_t waited = greatest(now - since, WAIT_CLOCK_STEP) - WAIT_CLOCK_STEP; /* at least */
     if (alarm & ALARM_ABORT) {
         kind = FAULT_ABORTED;
     } else if (kind == FAULT_NONE && (since & SAW_GONE)) {
         kind = FAULT_GONE;
         blamed = peer;
-    } else if (kind == FAULT_NONE && now - since > state->timeout) {
+    } else if (kind == FAULT_NONE && waited > state->timeout && !peek(&state->watch->awaits_late)) {
         kind = FAULT_TIMEOUT;
     }
     if (kind != FAULT_NONE) {
@@ -106,7 +107,7 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
     }
     blamed = rank_of(call, blamed);
     show_wait(call, blamed, now - since);
-    if (now - since > state->late_after)
+    if (waited > state->late_after)
         post(&state->watch->late,
              call.sequence << 24 | signature_field(*call.signature, FIELD_COLLECTIVE) << 16 | (blamed + 1));
 

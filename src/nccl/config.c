@@ -42,6 +42,7 @@ static ncclResult_t check(const char *call, const ncclConfig_t *config)
 ncclResult_t front_options(const char *call, const ncclConfig_t *config, tutti_options *options)
 {
     *options = (tutti_options)TUTTI_OPTIONS_INIT;
+    options->flags = TUTTI_AWAIT_LATE_PEERS | TUTTI_MATCH_BYTES;
     if (!config)
         return ncclSuccess;
     ncclConfig_t known = known_fields(config);

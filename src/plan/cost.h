@@ -100,6 +100,6 @@ struct schedule cost_of_batch(const struct domain *domain, int calls, uint32_t b
 struct schedule cost_of_messages(const struct domain *domain, int lanes, uint64_t bytes, uint64_t longest);
 
 /* For a staged call that turns out to be on registered buffers. It keeps the grid. */
-struct schedule cost_of_direct(const struct domain *domain, uint64_t slice, struct schedule staged);
+struct schedule cost_of_direct(const struct domain *domain, const struct route *route, struct schedule staged);
 
 #endif

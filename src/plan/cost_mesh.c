@@ -177,10 +177,14 @@ struct schedule cost_of_messages(const struct domain *domain, int lanes, uint64_
     return schedule;
 }
 
-struct schedule cost_of_direct(const struct domain *domain, uint64_t slice, struct schedule staged)
+/* With two hops, a round's results should stay in the cache until the peers have read them, and must fit a box. */
+struct schedule cost_of_direct(const struct domain *domain, const struct route *route, struct schedule staged)
 {
-    uint64_t share = divide_up(slice, (uint64_t)staged.blocks * staged.teams);
-    staged.pieces = divide_up(share, LONGEST_PIECE);
-    staged.piece = round_up(divide_up(share, staged.pieces), links[domain->link].processor->piece_grain);
+    const uint64_t teams = (uint64_t)staged.blocks * staged.teams, share = divide_up(route->slice, teams);
+    const uint64_t room = least(window_of(domain) / 4, domain->layout.staging_half / domain->size) / teams;
+    const uint64_t longest = route->hops == 1 ? LONGEST_PIECE : room;
+    const uint64_t grain = least(links[domain->link].processor->piece_grain, longest / 16 * 16);
+    staged.pieces = divide_up(share, longest / grain * grain);
+    staged.piece = round_up(divide_up(share, staged.pieces), grain);
     return staged;
 }

@@ -73,7 +73,7 @@ def in_flight(instructions, start):
 
 
 LARGE = ("staged", "quick_staged", "quick_ragged", "quick_traced", "plan", "messages")
-KERNELS = [Kernel(*found) for found in re.findall(r"^(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)]
+KERNELS = [Kernel(*found) for found in re.findall(r"^(?:ncclDevKernel_)?(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)]
 
 
 class Assembly(unittest.TestCase):

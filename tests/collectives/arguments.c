@@ -132,12 +132,6 @@ static void misuse_local_calls(struct team *team, tutti_comm *comm, char *a, cha
     CHECK_FAILS(tutti_send(comm, a, 4, TUTTI_INT32, 0, team->stream), TUTTI_ERROR_USAGE, "group");
 }
 
-static void pass_no_elements(struct team *team, tutti_comm *comm, char *a, char *b)
-{
-    CHECK_OK(tutti_all_reduce(comm, NULL, NULL, 0, TUTTI_INT32, TUTTI_SUM, team->stream));
-    CHECK_OK(tutti_all_gather(comm, a, b, 0, TUTTI_INT32, team->stream));
-}
-
 static void null_pointers_are_named(struct team *team)
 {
     bad_calls(team, pass_null);
@@ -163,9 +157,13 @@ static void bad_local_calls_are_named(struct team *team)
     bad_calls(team, misuse_local_calls);
 }
 
-static void a_count_of_zero_is_no_call(struct team *team)
+static void a_count_of_zero_touches_nothing(struct team *team)
 {
-    bad_calls(team, pass_no_elements);
+    CHECK_OK(tutti_all_reduce(team->comm, NULL, NULL, 0, TUTTI_INT32, TUTTI_SUM, team->stream));
+    for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++)
+        call_check(team,
+                   (struct call){collective, TUTTI_INT32, collective_reduces(collective) ? SCALED_NOW : 0, .count = 0});
+    check_usable(team);
 }
 
 static void check_options(tutti_options options, const char *field)
@@ -215,7 +213,7 @@ const struct test arguments_tests[] = {
     {TEST(misaligned_and_overlapping_buffers_are_named), .ranks = {2}},
     {TEST(bad_scaled_sums_are_named), .ranks = {2}},
     {TEST(bad_local_calls_are_named), .ranks = {2}},
-    {TEST(a_count_of_zero_is_no_call), .ranks = {2}},
+    {TEST(a_count_of_zero_touches_nothing), .ranks = {1, 2}, .hosts = "aab"},
     {TEST(bad_arguments_to_create_are_named), .ranks = {1}, .no_comm = true},
     {0},
 };

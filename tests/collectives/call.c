@@ -383,6 +383,8 @@ void call_verify_poisoned(struct team *team, const struct call *call)
     size_t width = reference_width(call->type);
     struct piece pieces[RANKS_MAX];
     for (int i = list_pieces(team, call, pieces); i-- > 0;) {
+        if (call->in_place && !collective_reduces(call->collective) && pieces[i].from == team->rank)
+            continue;
         for (size_t element = pieces[i].at; element < pieces[i].at + pieces[i].count; element++) {
             size_t at = (size_t)(call->recv - team->memory) + element * width;
             uint64_t value = element_at(got + at, width);

@@ -41,6 +41,8 @@ static void another_count_is_caught(struct team *team)
     check_mismatch(team, call_all_reduce(100), call_all_reduce(101));
     check_mismatch(team, call_all_reduce(900001), call_all_reduce(900000));
     check_mismatch(team, call_all_reduce(1), call_all_reduce(900001));
+    check_mismatch(team, call_all_reduce(4), call_all_reduce(0));
+    check_mismatch(team, (struct call){TUTTI_BROADCAST, .count = 0}, (struct call){TUTTI_BROADCAST, .count = 900001});
 }
 
 static void another_type_is_caught(struct team *team)
@@ -104,12 +106,23 @@ static void a_receive_against_a_collective_is_caught(struct team *team)
     }
 }
 
-static void a_failed_broadcast_spares_the_roots_input(struct team *team)
+/* Rank 2 is never there. */
+static void a_failed_call_in_place_spares_the_input_that_it_keeps(struct team *team)
 {
-    struct call call = {TUTTI_BROADCAST, TUTTI_INT32, .count = 100 + (size_t)team->rank, .in_place = true};
-    call_prepare(team, &call);
-    CHECK_ENDS(team, &call, TUTTI_ERROR_MISMATCH, "rank 1");
-    (team->rank == 0 ? call_verify : call_verify_poisoned)(team, &call);
+    static const tutti_collective kinds[] = {TUTTI_ALL_GATHER, TUTTI_GATHER,    TUTTI_ALL_TO_ALL,    TUTTI_ALL_TO_ALL_V,
+                                             TUTTI_SCATTER,    TUTTI_BROADCAST, TUTTI_REDUCE_SCATTER};
+    for (int i = 0; i < 2 * LENGTH(kinds); i++) {
+        struct call call = {kinds[i / 2], TUTTI_FLOAT32, .root = 1, .count = i % 2 ? 200003 : 101, .in_place = true};
+        team_reconnect(team);
+        team_rewind(team);
+        call_prepare(team, &call);
+        if (team->rank == 2) {
+            CHECK_OK(tutti_comm_revoke(team->comm));
+        } else {
+            CHECK_ENDS(team, &call, TUTTI_ERROR_PEER, "rank 2");
+            call_verify_poisoned(team, &call);
+        }
+    }
 }
 
 static void uneven_counts_must_agree(struct team *team)
@@ -182,6 +195,51 @@ static void a_peer_that_destroys_its_communicator_is_named(struct team *team)
         CHECK_ENDS(team, &call, TUTTI_ERROR_PEER, "rank 1");
         call_verify_poisoned(team, &call);
     }
+}
+
+static void await_loss(struct team *team)
+{
+    int lost[RANKS_MAX];
+    for (int count = 0; !count; rank_sleep(0.005))
+        CHECK_OK(tutti_comm_lost(team->comm, lost, &count));
+    rank_sleep(0.6);
+}
+
+static void check_send_to_nobody(struct team *team, bool replayed)
+{
+    for (size_t count = 4; count <= 40000; count *= 10000) {
+        struct call call = call_send(1, count, 1);
+        team_reconnect(team);
+        call_prepare(team, &call);
+        void *graph = NULL;
+        if (team->rank == 0 && replayed) {
+            graph_begin(team->stream);
+            call_issue(team, &call);
+            graph = graph_end(team->stream);
+        }
+        rank_barrier();
+        if (team->rank == 1) {
+            CHECK_OK(tutti_comm_destroy(team_swap(team, NULL)));
+            continue;
+        }
+        await_loss(team);
+        if (graph)
+            graph_launch(graph, team->stream);
+        CHECK_FAILS(team_outcome(team, graph ? TUTTI_OK : call_try(team, &call, team->stream)), TUTTI_ERROR_PEER,
+                    "rank 1 destroyed its communicator while rank 0 needed it for send");
+        if (graph)
+            graph_destroy(graph);
+    }
+}
+
+static void a_send_to_a_rank_that_is_gone_fails(struct team *team)
+{
+    check_send_to_nobody(team, false);
+}
+
+static void a_replayed_send_to_a_rank_that_is_gone_fails(struct team *team)
+{
+    check_send_to_nobody(team, true);
 }
 
 /* Only rank 0 is impatient. Making the communicator counts too, so a first one has warmed the processes up. */
@@ -311,11 +369,14 @@ const struct test failures_tests[] = {
     {TEST(a_receive_must_agree_with_its_send), .ranks = {2}, .hosts = "ab", .no_comm = true},
     {TEST(a_receive_must_agree_with_its_send), .ranks = {2}, .no_comm = true, .min_blocks = 2},
     {TEST(a_receive_against_a_collective_is_caught), .ranks = {2}, .hosts = "ab", .no_comm = true},
-    {TEST(a_failed_broadcast_spares_the_roots_input), .ranks = {2}, .hosts = "ab"},
+    {TEST(a_failed_call_in_place_spares_the_input_that_it_keeps), .ranks = {3}, .hosts = "aab", .no_comm = true},
     {TEST(uneven_counts_must_agree), .ranks = {2}, .hosts = "ab"},
     {TEST(uneven_counts_must_agree), .ranks = {2}, .min_blocks = 4},
     {TEST(a_failed_uneven_call_poisons_its_output), .ranks = {2}, .no_comm = true, .min_blocks = 4},
     {TEST(a_peer_that_destroys_its_communicator_is_named), .ranks = {3}, .hosts = "abc"},
+    {TEST(a_send_to_a_rank_that_is_gone_fails), .ranks = {2}, .hosts = "ab", .no_comm = true},
+    {TEST(a_replayed_send_to_a_rank_that_is_gone_fails), .ranks = {2}, .hosts = "ab", .no_comm = true,
+     .only = TUTTI_BACKEND_CUDA},
     {TEST(a_late_peer_times_out), .ranks = {3}},
     {TEST(a_peer_that_never_joins_times_out), .ranks = {1}, .no_comm = true},
     {TEST(revoke_stops_running_work_but_not_a_split), .ranks = {2}, .hosts = "ab"},

@@ -107,6 +107,69 @@ static void communicators_of_a_group_run_side_by_side(struct team *team)
     team_close(&other);
 }
 
+/* ---- Calls that use each other's buffers ---- */
+
+enum { WORDS = 1000, BUFFERS = 4 };
+
+static uint32_t *buffer_of(char *memory, size_t number)
+{
+    return (uint32_t *)memory + number * WORDS;
+}
+
+/* Seeded sums from one buffer to another, which the host repeats in order. */
+static void check_chains(struct team *team, tutti_comm *other)
+{
+    for (int round = 0; round < 40; round++) {
+        uint32_t values[BUFFERS];
+        for (size_t i = 0; i < (size_t)BUFFERS * WORDS; i++)
+            ((uint32_t *)team->image)[i] = values[i / WORDS] = (uint32_t)(i / WORDS + 1);
+        stream_copy(team->stream, team->memory, team->image, sizeof(uint32_t[BUFFERS][WORDS]));
+        CHECK_OK(tutti_group_start());
+        for (int i = 0; i < 12; i++) {
+            const size_t from = team_random(team, BUFFERS), to = team_random(team, BUFFERS);
+            CHECK_OK(tutti_all_reduce(other && i < 6 ? other : team->comm, buffer_of(team->memory, from),
+                                      buffer_of(team->memory, to), round % 2 ? WORDS : 4, TUTTI_UINT32, TUTTI_SUM,
+                                      team->stream));
+            values[to] = values[from] * (uint32_t)team->size;
+        }
+        CHECK_OK(tutti_group_end());
+        stream_copy(team->stream, team->download, team->memory, sizeof(uint32_t[BUFFERS][WORDS]));
+        stream_wait(team->stream);
+        for (size_t number = 0; number < BUFFERS; number++)
+            for (int i = 0; i < (round % 2 ? WORDS : 4); i++)
+                CHECK_EQUAL(buffer_of(team->download, number)[i], values[number]);
+    }
+}
+
+static void collectives_that_share_buffers_run_in_order(struct team *team)
+{
+    check_chains(team, NULL);
+}
+
+static void communicators_that_share_buffers_run_in_order(struct team *team)
+{
+    tutti_comm *other;
+    CHECK_OK(tutti_comm_split(team->comm, 0, 0, NULL, &other));
+    check_chains(team, other);
+
+    CHECK_OK(tutti_group_start());
+    for (int i = 0; i < 3; i++)
+        CHECK_OK(tutti_all_reduce(i == 1 ? other : team->comm, team->memory, team->memory, 4, TUTTI_UINT32, TUTTI_SUM,
+                                  team->stream));
+    CHECK_FAILS(tutti_group_end(), TUTTI_ERROR_USAGE, "each use the other's results");
+    rank_barrier();
+    CHECK_OK(tutti_comm_destroy(other));
+}
+
+static void a_collective_on_what_a_message_brings_is_refused(struct team *team)
+{
+    CHECK_OK(tutti_group_start());
+    CHECK_OK(tutti_recv(team->comm, team->memory, 4, TUTTI_UINT32, !team->rank, team->stream));
+    CHECK_OK(tutti_broadcast(team->comm, team->memory, team->memory, 4, TUTTI_UINT32, 0, team->stream));
+    CHECK_FAILS(tutti_group_end(), TUTTI_ERROR_USAGE, "call 2 of the group, broadcast, uses the buffer of an earlier");
+    check_usable(team);
+}
+
 static void a_failure_inside_runs_nothing(struct team *team)
 {
     struct call call = call_all_reduce(100);
@@ -205,6 +268,9 @@ const struct test groups_tests[] = {
     {TEST(ranks_may_group_differently), .ranks = {4}},
     {TEST(ranks_may_group_differently), .ranks = {3}, .min_blocks = 2},
     {TEST(communicators_of_a_group_run_side_by_side), .ranks = {2, 3}, .hosts = "aab"},
+    {TEST(collectives_that_share_buffers_run_in_order), .ranks = {3}, .min_blocks = 2},
+    {TEST(communicators_that_share_buffers_run_in_order), .ranks = {1, 2}},
+    {TEST(a_collective_on_what_a_message_brings_is_refused), .ranks = {2}},
     {TEST(a_failure_inside_runs_nothing), .ranks = {2}},
     {TEST(an_estimate_runs_nothing), .ranks = {2}},
     {TEST(one_thread_drives_several_ranks), .ranks = {1}, .no_comm = true},

@@ -22,6 +22,7 @@
 #else
 #define SUITES(X) \
     X(sweeps)     \
+    X(timeouts)   \
     X(plans)      \
     X(domains)    \
     X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)

@@ -1,4 +1,7 @@
 /* Buffers of every kind and size: registered, at the edge of a mapping, and past 4 GiB. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -135,20 +138,75 @@ static void registering_is_local_and_works_in_a_group(struct team *team)
     CHECK_OK(tutti_free(team->memory));
 }
 
-/* A direct call touches only this rank's slice through this rank's mapping. Staging would fault on the other. */
+static size_t page_bytes;
+
+static void protect_page(const char *inside, int access)
+{
+    CHECK(mprotect((char *)inside - (uintptr_t)inside % page_bytes, page_bytes, access) == 0);
+}
+
+/* A direct call reads only this rank's slice through this rank's mapping. Staging would fault on the other. */
 static void registered_buffers_skip_staging(struct team *team)
 {
     tutti_region *region = use_registered_memory(team);
     struct call call = call_all_reduce(MIB / 2);
     call_prepare(team, &call);
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), other = (size_t)!team->rank * MIB + MIB / 2;
-    for (int round = 0; round < 2; round++) {
-        for (char **side = (char *[]){call.send, call.recv, NULL}; *side; side++)
-            CHECK(mprotect(*side + other - (uintptr_t)(*side + other) % page, page,
-                           round ? PROT_READ | PROT_WRITE : PROT_NONE) == 0);
-        (round ? call_verify : call_issue)(team, &call);
-    }
+    const char *other = call.send + (size_t)!team->rank * MIB + MIB / 2;
+    page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    protect_page(other, PROT_NONE);
+    call_issue(team, &call);
+    protect_page(other, PROT_READ | PROT_WRITE);
+    call_verify(team, &call);
     free_registered_memory(team, region);
+}
+
+static void stall(int signal, siginfo_t *fault, void *context)
+{
+    (void)signal;
+    (void)context;
+    atomic_int *stalls = rank_shared(), *reuses = stalls + 1;
+    for (const int turn = atomic_fetch_add(stalls, 1); atomic_load(reuses) == turn;)
+        rank_sleep(0.001);
+    protect_page(fault->si_addr, PROT_READ | PROT_WRITE);
+}
+
+static void *revoke_once_stalled(void *comm)
+{
+    for (atomic_int *stalls = rank_shared(), *reuses = stalls + 1; atomic_load(stalls) == atomic_load(reuses);)
+        rank_sleep(0.001);
+    tutti_comm_revoke(comm);
+    return NULL;
+}
+
+/* Rank 1 stalls at a page fault in the middle of a call, while rank 0 gives up and uses its memory for other things. */
+static void a_peer_that_wakes_late_neither_writes_nor_succeeds(struct team *team)
+{
+    static const tutti_collective kinds[] = {TUTTI_ALL_REDUCE, TUTTI_ALL_GATHER, TUTTI_BROADCAST, TUTTI_ALL_TO_ALL};
+    page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = stall, .sa_flags = SA_SIGINFO}, NULL) == 0);
+    for (int i = 0; i < LENGTH(kinds); i++) {
+        team_reconnect(team);
+        tutti_region *region = use_registered_memory(team);
+        struct call call = {kinds[i], TUTTI_INT32, .count = MIB / 4};
+        team_rewind(team);
+        call_prepare(team, &call);
+        if (team->rank == 1) {
+            protect_page(call.recv + 5 * MIB / 8, PROT_NONE);
+            CHECK_FAILS(call_try(team, &call, NULL), TUTTI_ERROR_PEER, "rank 0");
+            call_verify_poisoned(team, &call);
+            rank_barrier();
+        } else {
+            pthread_t thread;
+            CHECK_EQUAL(pthread_create(&thread, NULL, revoke_once_stalled, team->comm), 0);
+            CHECK_FAILS(call_try(team, &call, NULL), TUTTI_ERROR_ABORTED, "revoke");
+            pthread_join(thread, NULL);
+            memset(team->memory, 0x11, team->capacity);
+            atomic_store((atomic_int *)rank_shared() + 1, i + 1);
+            rank_barrier();
+            CHECK(team->memory[0] == 0x11 && memcmp(team->memory, team->memory + 1, team->capacity - 1) == 0);
+        }
+        free_registered_memory(team, region);
+    }
 }
 
 /* Rank 0 times out with its buffers on offer, and uses them for something else. Only then does rank 1 come. */
@@ -310,6 +368,8 @@ const struct test memory_tests[] = {
     {TEST(registered_memory_can_be_freed_and_allocated_again), .ranks = {3}, .meshes = true},
     {TEST(registering_is_local_and_works_in_a_group), .ranks = {2}, .meshes = true},
     {TEST(registered_buffers_skip_staging), .ranks = {2}, .meshes = true, .only = TUTTI_BACKEND_CPU},
+    {TEST(a_peer_that_wakes_late_neither_writes_nor_succeeds), .ranks = {2}, .no_comm = true, .meshes = true,
+     .fresh = true, .only = TUTTI_BACKEND_CPU},
     {TEST(a_failed_rank_takes_its_buffers_back), .ranks = {2}, .meshes = true},
     {TEST(registering_ordinary_memory_is_harmless), .ranks = {2}},
     {TEST(any_memory_that_the_gpu_sees_works), .ranks = {2}, .memory = 2 * MIB, .only = TUTTI_BACKEND_CUDA},

@@ -1,5 +1,6 @@
 /* Send, receive and the barrier. */
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "collectives/call.h"
 
@@ -130,6 +131,101 @@ static void hundreds_of_messages_to_all_peers_share_a_group(struct team *team)
     calls_verify(team, calls, 2 * half);
 }
 
+/* Rank 1 replies only once it has everything, and rank 0 receives the reply in the group that sends it all. */
+static void a_reply_may_wait_for_any_number_of_messages(struct team *team)
+{
+    static const int lengths[] = {72, 73, 161, 5000};
+    struct call *calls = calloc(5001, sizeof *calls);
+    CHECK(calls);
+    for (int round = 0; round < LENGTH(lengths); round++) {
+        const int count = lengths[round];
+        for (int i = 0; i < count; i++)
+            calls[i] = one_way(team, i % 1000 == 70 ? 300007 : 16, (uint64_t)i + 1);
+        calls[count] = team->rank ? call_send(0, 1, 1) : call_recv(1, 1, 1);
+        team_rewind(team);
+        calls_prepare(team, calls, count + 1);
+        calls_issue_grouped(team, calls, count + !team->rank);
+        if (team->rank)
+            call_issue(team, &calls[count]);
+        calls_verify(team, calls, count + 1);
+    }
+    free(calls);
+}
+
+/* Rank 0 has one group for all its peers, which take their turns from the last down: each waits for a word from the
+ * one after it, and only then receives a message that is too large for any slot. */
+static void a_group_may_have_any_number_of_peers(struct team *team)
+{
+    const int last = team->size - 1;
+    struct call calls[2 * RANKS_MAX];
+    int count = 0;
+    for (int peer = 1; team->rank == 0 && peer <= last; peer++) {
+        calls[count++] = call_send(peer, 20011, (uint64_t)peer);
+        calls[count++] = call_recv(peer, 20011, (uint64_t)peer);
+    }
+    if (team->rank > 0) {
+        if (team->rank < last)
+            calls[count++] = call_recv(team->rank + 1, 1, 1);
+        calls[count++] = call_recv(0, 20011, (uint64_t)team->rank);
+        calls[count++] = call_send(0, 20011, (uint64_t)team->rank);
+        if (team->rank > 1)
+            calls[count++] = call_send(team->rank - 1, 1, 1);
+    }
+    calls_prepare(team, calls, count);
+    (team->rank == 0 ? calls_issue_grouped : calls_issue)(team, calls, count);
+    calls_verify(team, calls, count);
+}
+
+/* The table of its messages is in the graph, and after the communicator's end the replay only poisons. */
+static void a_graph_replays_any_number_of_messages(struct team *team)
+{
+    struct call calls[600];
+    for (int i = 0; i < LENGTH(calls); i++)
+        calls[i] = (i % 2 ? call_send : call_recv)(!team->rank, 100, (uint64_t)i / 2 + 1);
+    calls_prepare(team, calls, LENGTH(calls));
+    graph_begin(team->stream);
+    calls_issue_grouped(team, calls, LENGTH(calls));
+    void *graph = graph_end(team->stream);
+    for (int replay = 0; replay < 3; replay++) {
+        for (int i = 0; i < LENGTH(calls); i++)
+            call_reload(team, &calls[i], (uint64_t)(i / 2 + replay) + 1);
+        if (replay == 2)
+            team_reconnect(team);
+        graph_launch(graph, team->stream);
+        for (int i = 0; i < LENGTH(calls); i++)
+            (replay == 2 ? call_verify_poisoned : call_verify)(team, &calls[i]);
+    }
+    graph_destroy(graph);
+}
+
+/* With TUTTI_MATCH_BYTES, rank 0 sees bytes where the others see words. */
+static void copies_may_agree_only_in_bytes(struct team *team)
+{
+    team->options.flags = TUTTI_MATCH_BYTES;
+    team_reconnect(team);
+    for (int i = 0; i < 2 * TUTTI_RECV; i++) {
+        struct call call = {i / 2, TUTTI_UINT32, .count = i % 2 ? 100003 : 100, .seed = (uint64_t)i + 1};
+        if (collective_reduces(call.collective) || call.collective == TUTTI_ALL_TO_ALL_V)
+            continue;
+        if (call.collective == TUTTI_SEND) {
+            call.collective = team->rank ? TUTTI_RECV : TUTTI_SEND;
+            call.root = !team->rank;
+        }
+        team_rewind(team);
+        call_prepare(team, &call);
+        struct call seen = call;
+        if (team->rank == 0) {
+            seen.type = TUTTI_INT8;
+            seen.count *= 4;
+        }
+        call_issue(team, &seen);
+        call_verify(team, &call);
+    }
+    CHECK_FAILS(team_outcome(team, tutti_all_gather(team->comm, team->memory, team->memory + KIB, 4,
+                                                    team->rank ? TUTTI_UINT32 : TUTTI_INT8, team->stream)),
+                TUTTI_ERROR_MISMATCH, "all_gather(16 bytes)");
+}
+
 static void a_grouped_hub_serves_ungrouped_peers(struct team *team)
 {
     struct call calls[2 * RANKS_MAX];
@@ -183,6 +279,12 @@ const struct test messages_tests[] = {
     {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {5}, .hosts = "abcab", .memory = 32 * MIB,
      .min_blocks = 2, .max_blocks = 2},
     {TEST(hundreds_of_messages_to_all_peers_share_a_group), .ranks = {72}, .only = TUTTI_BACKEND_CPU, .heavy = true},
+    {TEST(a_reply_may_wait_for_any_number_of_messages), .ranks = {2}, .hosts = "ab", .memory = 16 * MIB},
+    {TEST(a_group_may_have_any_number_of_peers),
+     .hosts = "aabbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbcccccccccccccccccccccccccccccccccccccc", .memory = 16 * MIB,
+     .only = TUTTI_BACKEND_CPU, .min_blocks = 2, .heavy = true},
+    {TEST(a_graph_replays_any_number_of_messages), .ranks = {2}, .only = TUTTI_BACKEND_CUDA},
+    {TEST(copies_may_agree_only_in_bytes), .ranks = {2}, .hosts = "ab", .no_comm = true},
     {TEST(a_grouped_hub_serves_ungrouped_peers), .ranks = {4}, .hosts = "aabc"},
     {TEST(messages_need_nothing_from_other_ranks), .ranks = {4}},
     {TEST(a_barrier_waits_for_every_rank), .ranks = {1, 2, 7}, .hosts = "abcdeab"},

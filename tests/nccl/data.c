@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "job.h"
+#include "tutti.h"
 
 enum { ROOT = 1, SHARE = 5003 };
 
@@ -255,12 +256,35 @@ static void determinism_across_ranks_and_sizes(struct job *job)
     unsetenv("NCCL_ALGO");
 }
 
+/* One rank may view a tensor as bytes. */
+static void copies_agree_in_bytes_and_not_in_type(struct job *job)
+{
+    float *data = job_ramp(job, SMALL, job->rank);
+    CHECK_OK(job->rank ? ncclBcast(data, SMALL, ncclFloat, 0, job->comm, job->stream)
+                       : ncclBcast(data, SMALL * sizeof *data, ncclUint8, 0, job->comm, job->stream));
+    CHECK_RAMP(job, data, SMALL, 0, 1);
+}
+
+static void late_peers_are_awaited_unless_the_timeout_is_set(struct job *job)
+{
+    for (int is_set = 1; is_set >= 0; is_set--) {
+        CHECK((is_set ? setenv("TUTTI_TIMEOUT", "100", 1) : unsetenv("TUTTI_TIMEOUT")) == 0);
+        ncclComm_t comm = job_comm(job, NULL);
+        tutti_comm_info info = TUTTI_COMM_INFO_INIT;
+        CHECK_EQUAL(tutti_comm_query((tutti_comm *)comm, &info), TUTTI_OK);
+        CHECK_EQUAL(info.flags & TUTTI_AWAIT_LATE_PEERS, !is_set);
+        CHECK_OK(ncclCommDestroy(comm));
+    }
+}
+
 const struct test data_tests[] = {
     TEST(null_and_unaligned_buffers, 3),
     TEST(in_place_calls, 3),
     TEST(avg_and_the_other_operators, 3),
     TEST(types_keep_their_numbers, 3),
     TEST(bool_and_odd_types, 2),
+    TEST(copies_agree_in_bytes_and_not_in_type, 2),
+    TEST(late_peers_are_awaited_unless_the_timeout_is_set, 1, FRESH, .no_comm = true),
     TEST(premulsum_copies_a_host_scalar, 3),
     TEST(premulsum_applies_to_one_rank, 1),
     TEST(premulsum_reads_a_device_scalar_late, 3),

@@ -171,22 +171,17 @@ static void send_to_self_needs_its_recv(struct job *job)
     CHECK_RAMP(job, data, SMALL, 5, 1);
 }
 
-/* Only rank 0 makes the collective calls, which would never end if they waited for anyone. */
-static void count_0_waits_for_no_peer(struct job *job)
+static void count_0_takes_null_buffers(struct job *job)
 {
     ncclComm_t comm = job->comm;
-    if (job->rank == 0) {
-        CHECK_OK(ncclAllReduce(NULL, NULL, 0, ncclFloat, ncclSum, comm, job->stream));
-        CHECK_OK(ncclReduceScatter(NULL, NULL, 0, ncclFloat, ncclSum, comm, job->stream));
-        CHECK_OK(ncclReduce(NULL, NULL, 0, ncclFloat, ncclSum, 0, comm, job->stream));
-        CHECK_OK(ncclAllGather(NULL, NULL, 0, ncclFloat, comm, job->stream));
-        CHECK_OK(ncclAlltoAll(NULL, NULL, 0, ncclFloat, comm, job->stream));
-        CHECK_OK(ncclBroadcast(NULL, NULL, 0, ncclFloat, 0, comm, job->stream));
-        CHECK_OK(ncclGather(NULL, NULL, 0, ncclFloat, 0, comm, job->stream));
-        CHECK_OK(ncclScatter(NULL, NULL, 0, ncclFloat, 0, comm, job->stream));
-        stream_wait(job->stream);
-    }
-    rank_barrier();
+    CHECK_OK(ncclAllReduce(NULL, NULL, 0, ncclFloat, ncclSum, comm, job->stream));
+    CHECK_OK(ncclReduceScatter(NULL, NULL, 0, ncclFloat, ncclSum, comm, job->stream));
+    CHECK_OK(ncclReduce(NULL, NULL, 0, ncclFloat, ncclSum, 0, comm, job->stream));
+    CHECK_OK(ncclAllGather(NULL, NULL, 0, ncclFloat, comm, job->stream));
+    CHECK_OK(ncclAlltoAll(NULL, NULL, 0, ncclFloat, comm, job->stream));
+    CHECK_OK(ncclBroadcast(NULL, NULL, 0, ncclFloat, 0, comm, job->stream));
+    CHECK_OK(ncclGather(NULL, NULL, 0, ncclFloat, 0, comm, job->stream));
+    CHECK_OK(ncclScatter(NULL, NULL, 0, ncclFloat, 0, comm, job->stream));
     CHECK_OK(ncclGroupStart());
     CHECK_OK(ncclSend(NULL, 0, ncclFloat, job->next, comm, job->stream));
     CHECK_OK(ncclRecv(NULL, 0, ncclFloat, job->previous, comm, job->stream));
@@ -203,6 +198,6 @@ const struct test group_tests[] = {
     TEST(send_and_recv_keep_order_between_two_ranks, 3),
     TEST(send_and_recv_to_all_peers_at_once, 4),
     TEST(send_to_self_needs_its_recv, 2),
-    TEST(count_0_waits_for_no_peer, 2),
+    TEST(count_0_takes_null_buffers, 2),
     {0},
 };

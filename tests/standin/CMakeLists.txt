@@ -30,6 +30,7 @@ set(stand_ins LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:
 add_test(NAME standin.paths COMMAND test_paths WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME standin.streams COMMAND test_collectives streams)
 add_test(NAME standin.messages COMMAND test_collectives messages -ranks=[5-9])
+add_test(NAME standin.replays COMMAND test_collectives failures a_replayed*)
 add_test(NAME standin.shortages COMMAND test_shortages)
-set_tests_properties(standin.paths standin.streams standin.messages standin.shortages PROPERTIES
+set_tests_properties(standin.paths standin.streams standin.messages standin.replays standin.shortages PROPERTIES
                      ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")

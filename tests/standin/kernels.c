@@ -69,21 +69,23 @@ PLAY(staged, run_staged(team, 0, arguments))
 PLAY(plan, struct window window; window.steps[0].sources = 0; run_plan(team, 0, arguments, &window))
 PLAY(switched, run_switched(team, arguments))
 PLAY(batch, run_batch(team, 0, arguments))
-PLAY(messages, run_messages(team, arguments))
+PLAY(messages, run_messages(team, arguments, arguments->table))
+PLAY(upload, run_upload(team, arguments))
 PLAY(parcels, run_parcels(team, arguments))
 
-#define KERNEL(name, has_teams) {"tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
+#define KERNEL(name, has_teams) {"ncclDevKernel_tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
 static const struct standin_kernel kernels[] = {
     KERNEL(quick_batch, true),
     KERNEL(quick_staged, true),
-    {"tutti_quick_traced", sizeof(struct quick_staged_arguments), true, play_quick_staged},
-    {"tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
+    {"ncclDevKernel_tutti_quick_traced", sizeof(struct quick_staged_arguments), true, play_quick_staged},
+    {"ncclDevKernel_tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
     KERNEL(quick, false),
     KERNEL(packets, false),
     KERNEL(staged, true),
     KERNEL(plan, true),
     KERNEL(batch, false),
     KERNEL(messages, true),
+    KERNEL(upload, false),
     KERNEL(parcels, true),
     KERNEL(switched, true),
     {"tutti_clock", sizeof(uint64_t *), false, NULL},

@@ -80,7 +80,7 @@ static void run_quick_packets(struct team *team, const struct quick_arguments *a
     ok = ok && check_signatures(team, call);
     trace_end(team, ok);
     if (end_launch(team, ok, 1, 0))
-        poison(team, &work->signature, work->recv, work->recv_bytes);
+        poison_output(team, work->poison, work->recv, team->rank, work->slice);
 }
 
 static void run_quick_batch(struct team *team, const struct quick_batch_arguments *arguments)
@@ -96,7 +96,8 @@ static void run_quick_batch(struct team *team, const struct quick_batch_argument
     }
     if (end_launch(team, ok, arguments->count, 0))
         for (uint32_t i = 0; i < arguments->count; i++)
-            poison(team, &arguments->works[i].signature, arguments->works[i].recv, arguments->works[i].recv_bytes);
+            poison_output(team, arguments->works[i].poison, arguments->works[i].recv, team->rank,
+                          arguments->works[i].slice);
 }
 
 static void play_stage(const struct team *team, const struct quick_staged_arguments *arguments, uint32_t round, int hop)
@@ -138,14 +139,14 @@ static void run_quick_staged(struct team *team, const struct quick_staged_argume
         announce_plainly(team, call, team->index == 0);
     }
     for (uint32_t round = 0; ok && round <= arguments->rounds.last; round++) {
-        ok = meet(team, call, round > 0, team->round + round, false);
+        ok = meet(team, call, round > 0, team->round + round);
         for (int hop = quick->work.hops; ok && hop >= 0; hop--)
             play_stage(team, arguments, round, hop);
     }
     ok = ok && check_signatures(team, call);
     trace_end(team, ok);
     if (end_launch(team, ok, 1, arguments->rounds.last))
-        poison(team, &quick->work.signature, quick->work.recv, quick->work.recv_bytes);
+        poison_output(team, quick->work.poison, quick->work.recv, team->rank, quick->work.slice);
 }
 
 #endif

@@ -92,6 +92,19 @@ DEVICE uint64_t nanoseconds(void)
     return tutti_nanoseconds();
 }
 
+enum { WAIT_CLOCK_STEP = 0 };
+
+DEVICE uint64_t wait_clock(const struct state *state)
+{
+    (void)state;
+    return clock_now();
+}
+
+DEVICE void fence(void)
+{
+    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+}
+
 /* Spins, yields, then sleeps. */
 DEVICE bool pause_between_polls(const struct state *state, uint32_t *spins, uint64_t since)
 {
@@ -100,7 +113,7 @@ DEVICE bool pause_between_polls(const struct state *state, uint32_t *spins, uint
         tutti_pause();
         return false;
     }
-    int64_t waited = since ? (int64_t)(nanoseconds() - since) : 0;
+    int64_t waited = since ? (int64_t)(wait_clock(state) - since) : 0;
     tutti_nap(waited > 0 ? (uint64_t)waited : 0);
     return true;
 }

@@ -87,6 +87,12 @@ DEVICE void assume_global(const void *address)
     __builtin_assume(!__builtin_amdgcn_is_shared(address) & !__builtin_amdgcn_is_private(address));
 }
 
+DEVICE void fence(void)
+{
+    __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "");
+    __builtin_amdgcn_s_waitcnt(0);
+}
+
 DEVICE uint64_t exchange(uint64_t *word, uint64_t value)
 {
     return __hip_atomic_exchange((GLOBAL uint64_t *)word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);

@@ -1,4 +1,4 @@
-/* The entry points on a GPU. */
+/* The entry points on a GPU. Profilers' tools take a kernel for communication only if its name begins as NCCL's do. */
 #include "kernels/executor.h"
 #include "kernels/gpu/quick_packets.cuh"
 #include "kernels/gpu/quick_staged.cuh"
@@ -70,34 +70,42 @@ DEVICE struct window *own_window(void)
 enum Hooks { PLAIN, HOOKED };
 
 /* Twins without hooks would take half as long again to compile. */
-#define TYPED_KERNELS(name, Type)                                                                                    \
-    GPU_KERNEL(tutti_packets_##name, packets, MAX_PACKET_THREADS, 1, HOOKED, run_packets(&team, Type(), &arguments)) \
-    GPU_KERNEL(tutti_plan_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,                                        \
-               run_plan(&team, Type(), &arguments, own_window()))                                                    \
-    GPU_KERNEL(tutti_staged_##name, staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, run_staged(&team, Type(), &arguments))
+#define TYPED_KERNELS(name, Type)                                                               \
+    GPU_KERNEL(ncclDevKernel_tutti_packets_##name, packets, MAX_PACKET_THREADS, 1, HOOKED,      \
+               run_packets(&team, Type(), &arguments))                                          \
+    GPU_KERNEL(ncclDevKernel_tutti_plan_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,     \
+               run_plan(&team, Type(), &arguments, own_window()))                               \
+    GPU_KERNEL(ncclDevKernel_tutti_staged_##name, staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
+               run_staged(&team, Type(), &arguments))
 FOR_EACH_ARITHMETIC(TYPED_KERNELS)
 
 /* That of packets has its hooks off the path of a call that is not traced. */
-#define QUICK_KERNELS(name, Type, width)                                                                       \
-    GPU_KERNEL(tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1, HOOKED,                            \
-               (run_quick_packets<Type, width>(&team, &arguments)))                                            \
-    GPU_KERNEL(tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,           \
-               (run_quick_batch<Type, width>(&team, &arguments)))                                              \
-    GPU_KERNEL(tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,         \
-               (run_quick_staged<Type, width, false>(&team, &arguments)))                                      \
-    GPU_KERNEL(tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,         \
-               (run_quick_staged<Type, width, true>(&team, &arguments)))                                       \
-    GPU_KERNEL(tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,        \
-               (run_quick_staged<Type, width, false>(&team, &arguments)))                                      \
-    GPU_KERNEL(tutti_quick_traced_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
-               (run_quick_staged<Type, width, true>(&team, &arguments)))
+#define QUICK_KERNELS(name, Type, width)                                                                              \
+    GPU_KERNEL(ncclDevKernel_tutti_quick_packets_##name##_##width, quick, MAX_THREADS, 1, HOOKED,                     \
+               (run_quick_packets<Type, width>(&team, &arguments)))                                                   \
+    GPU_KERNEL(ncclDevKernel_tutti_quick_batch_##name##_##width, quick_batch, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,    \
+               (run_quick_batch<Type, width>(&team, &arguments)))                                                     \
+    GPU_KERNEL(ncclDevKernel_tutti_quick_staged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,  \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))                                             \
+    GPU_KERNEL(ncclDevKernel_tutti_quick_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,  \
+               (run_quick_staged<Type, width, true>(&team, &arguments)))                                              \
+    GPU_KERNEL(ncclDevKernel_tutti_quick_traced_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
+               (run_quick_staged<Type, width, false>(&team, &arguments)))                                             \
+    GPU_KERNEL(ncclDevKernel_tutti_quick_traced_ragged_##name##_##width, quick_staged, MAX_THREADS, MAX_BLOCK_TEAMS,  \
+               HOOKED, (run_quick_staged<Type, width, true>(&team, &arguments)))
 FOR_EACH_QUICK(QUICK_KERNELS)
 
-GPU_KERNEL(tutti_batch, batch, MAX_PACKET_THREADS, 1, HOOKED, run_batch(&team, AnyType(), &arguments))
-GPU_KERNEL(tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN, run_messages(&team, &arguments))
-GPU_KERNEL(tutti_messages_traced, messages, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, run_messages(&team, &arguments))
-GPU_KERNEL(tutti_parcels, parcels, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN, run_parcels(&team, &arguments))
-GPU_KERNEL(tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, run_switched(&team, &arguments))
+GPU_KERNEL(ncclDevKernel_tutti_batch, batch, MAX_PACKET_THREADS, 1, HOOKED, run_batch(&team, AnyType(), &arguments))
+GPU_KERNEL(ncclDevKernel_tutti_messages, messages, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN,
+           run_messages(&team, &arguments, false))
+GPU_KERNEL(ncclDevKernel_tutti_messages_traced, messages, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,
+           run_messages(&team, &arguments, false))
+GPU_KERNEL(ncclDevKernel_tutti_messages_many, messages, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,
+           run_messages(&team, &arguments, true))
+GPU_KERNEL(ncclDevKernel_tutti_upload, upload, TEAM_THREADS, 1, PLAIN, run_upload(&team, &arguments))
+GPU_KERNEL(ncclDevKernel_tutti_parcels, parcels, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN, run_parcels(&team, &arguments))
+GPU_KERNEL(ncclDevKernel_tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,
+           run_switched(&team, &arguments))
 
 extern "C" __global__ void tutti_clock(uint64_t *word)
 {

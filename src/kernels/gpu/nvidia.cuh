@@ -110,6 +110,11 @@ DEVICE uint64_t exchange(uint64_t *word, uint64_t value)
     return atomicExch((unsigned long long *)word, value);
 }
 
+DEVICE void fence(void)
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
 DEVICE void warp_sync(void)
 {
     __syncwarp();

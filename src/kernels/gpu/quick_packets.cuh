@@ -217,7 +217,7 @@ DEVICE void run_quick_packets(struct team *team, const struct quick_arguments *a
     }
     ok = !block_any(!(ok && at >= (uint32_t)work->slice && check_signatures(team, call)));
     if (end_launch(team, ok, 1, 0))
-        poison(team, &work->signature, work->recv, work->recv_bytes);
+        poison_output(team, work->poison, work->recv, team->rank, work->slice);
     trace_end(team, ok);
 }
 
@@ -236,8 +236,8 @@ DEVICE void run_quick_batch(struct team *team, const struct quick_batch_argument
         ok = !team_any(team, !(at >= (uint32_t)work->slice && check_signatures(team, call)));
     }
     if (end_launch(team, ok, arguments->count, 0))
-        ROLLED for (uint32_t i = 0; i < arguments->count; i++)
-            poison(team, &arguments->works[i].signature, arguments->works[i].recv, arguments->works[i].recv_bytes);
+        ROLLED for (uint32_t i = 0; i < arguments->count; i++) poison_output(
+            team, arguments->works[i].poison, arguments->works[i].recv, team->rank, arguments->works[i].slice);
 }
 
 #endif

@@ -252,7 +252,7 @@ DEVICE void run_quick_staged(struct team *team, const struct quick_staged_argume
     ok = ok && check_signatures(&last, call_of(&last, &quick->work.signature, last.sequence));
     trace_end(&last, ok);
     if (end_launch(&last, ok, 1, arguments->rounds.last))
-        poison(&last, &quick->work.signature, quick->work.recv, quick->work.recv_bytes);
+        poison_output(&last, quick->work.poison, quick->work.recv, last.rank, quick->work.slice);
 }
 
 #endif

@@ -54,6 +54,14 @@ DEVICE uint64_t nanoseconds(void)
     return tutti_nanoseconds();
 }
 
+/* A GPU runs on while its process is suspended, so it goes by the host's clock. */
+enum { WAIT_CLOCK_STEP = 100 * 1000 * 1000 };
+
+DEVICE uint64_t wait_clock(const struct state *state)
+{
+    return peek(&state->watch->clock);
+}
+
 /* A poll takes some 0.3 us, and a look at the host's memory much more. A slow wait also leaves the memory system to
  * whatever else is running. */
 DEVICE bool pause_between_polls(const struct state *, uint32_t *spins, uint64_t since)
@@ -63,7 +71,7 @@ DEVICE bool pause_between_polls(const struct state *, uint32_t *spins, uint64_t 
     return ++*spins % 2048 == 0;
 }
 
-/* ---- What each vendor supplies, beside the barriers and exchange() ---- */
+/* ---- What each vendor supplies, beside the barriers, fence() and exchange() ---- */
 
 /* Yields anything if the pair is not wanted. */
 DEVICE Pair peek_pair_if(bool wanted, const void *words);
