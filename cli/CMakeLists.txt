@@ -11,7 +11,8 @@ add_executable(tutti_cli
     trace/trace.c trace/tracks.c
     explain.c plan.c tune.c words.c
     bench/bench.c bench/collective.c bench/library_nccl.c bench/library_tutti.c bench/measure.c
-    bench/options.c bench/pattern.c bench/plot.c bench/process.c bench/report.c bench/team.c bench/watch.c bench/worker.c)
+    bench/options.c bench/pattern.c bench/plot.c bench/process.c bench/report.c bench/split.c bench/team.c
+    bench/watch.c bench/worker.c)
 # The path that CMake would give the build ends in an empty entry, which stands for the working folder.
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti INSTALL_RPATH "$ORIGIN/../lib" BUILD_WITH_INSTALL_RPATH ON)
 target_include_directories(tutti_cli PRIVATE . ${PROJECT_SOURCE_DIR}/src)

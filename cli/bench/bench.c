@@ -67,8 +67,7 @@ int bench_main(int argc, char **argv)
                                       : choose_processes(&options, gpus.count);
     return launch_run(&(struct launch){
         .processes = processes,
-        .shared_gpus =
-            !gpus.amd && processes * options.threads * options.ranks_per_thread > gpus.count ? gpus.count : 0,
+        .shared_gpus = !gpus.amd && options_share_gpus(&options, processes, gpus.count) ? gpus.count : 0,
         .grace = 3,
         .body = run_launched,
         .argument = &options,

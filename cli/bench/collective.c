@@ -70,7 +70,8 @@ size_t problem_share(const struct problem *problem, int from, int to)
     if (problem->collective->kind != TUTTI_ALL_TO_ALL_V || ranks == 1)
         return problem->count;
     int weight = (problem->in_place ? to + from : to - from + ranks) % ranks;
-    return round_part(problem, 2 * problem->count * (size_t)weight / (size_t)(ranks - 1));
+    const double even = (double)problem->count, weighted = 2 * even * weight / (ranks - 1);
+    return round_part(problem, (size_t)((1 - problem->spread) * even + problem->spread * weighted));
 }
 
 size_t problem_input_at(const struct problem *problem, int rank)

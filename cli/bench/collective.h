@@ -39,8 +39,9 @@ struct problem {
     int op;   /* OP_NONE unless it reduces */
     int root; /* -1 unless it has one */
     bool in_place;
-    size_t count; /* as the call takes it */
-    size_t span;  /* the larger of input and output */
+    double spread; /* of the shares of alltoallv: 0 makes them equal, and 1 proportional to the distance */
+    size_t count;  /* as the call takes it */
+    size_t span;   /* the larger of input and output */
 };
 
 void problem_set_size(struct problem *problem, size_t bytes, bool odd);

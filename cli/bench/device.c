@@ -1,5 +1,6 @@
 #include "bench/device.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -33,6 +34,7 @@ void device_open(struct device *device, tutti_backend backend, int ordinal)
         vendor_of(device)->open(device);
     else if (backend != TUTTI_BACKEND_CPU)
         cli_die(EXIT_FAILURE, "this command was built without CUDA: set TUTTI_DEVICE=cpu");
+    device->own_stream = device->stream;
 }
 
 void device_close(struct device *device)
@@ -41,6 +43,27 @@ void device_close(struct device *device)
     if (gpu)
         gpu->close(device);
     *device = (struct device){0};
+}
+
+void device_use_null_stream(struct device *device)
+{
+    device->stream = NULL;
+}
+
+static size_t resident_bytes(void)
+{
+    char text[128];
+    FILE *file = fopen("/proc/self/statm", "re");
+    if (!file || !fgets(text, sizeof text, file))
+        cli_die(EXIT_FAILURE, "-M (--memory) cannot read /proc/self/statm: %m");
+    fclose(file);
+    return strtoul(text + strcspn(text, " "), NULL, 10) * (size_t)getpagesize();
+}
+
+size_t device_memory_used(const struct device *device)
+{
+    const struct gpu_functions *gpu = enter(device);
+    return gpu ? gpu->memory_used(device) : resident_bytes();
 }
 
 void device_select(const struct device *device)

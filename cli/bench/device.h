@@ -19,11 +19,17 @@ struct device {
     tutti_backend backend;
     struct device_identity identity;
     void *stream;
-    void *context, *staging, *graph, *executable; /* private */
+    void *own_stream, *context, *staging, *graph, *executable; /* private */
 };
 
 void device_open(struct device *device, tutti_backend backend, int ordinal);
 void device_close(struct device *device);
+
+/* From now on, work goes to the GPU's default stream. */
+void device_use_null_stream(struct device *device);
+
+/* The bytes that all processes have taken of a GPU, or the resident memory of this one. */
+size_t device_memory_used(const struct device *device);
 
 /* Makes it this thread's current device, for libraries that ask. */
 void device_select(const struct device *device);

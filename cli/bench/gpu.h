@@ -16,6 +16,7 @@ struct gpu_functions {
     void (*finish)(const struct device *device);
     bool (*is_idle)(const struct device *device);
     void (*graph)(struct device *device, enum graph_action action);
+    size_t (*memory_used)(const struct device *device);
 };
 
 extern const struct gpu_functions gpu_cuda, gpu_hip;

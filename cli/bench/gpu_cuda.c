@@ -51,7 +51,7 @@ static void open_gpu(struct device *device)
 static void close_gpu(const struct device *device)
 {
     require(device, cu.MemFreeHost(device->staging), "free host memory");
-    require(device, cu.StreamDestroy(device->stream), "destroy a stream");
+    require(device, cu.StreamDestroy(device->own_stream), "destroy a stream");
 }
 
 static const char *alloc(size_t bytes, void **memory)
@@ -117,5 +117,12 @@ static void act_on_graph(struct device *device, enum graph_action action)
     device->executable = executable;
 }
 
-const struct gpu_functions gpu_cuda = {open_gpu, select_gpu, close_gpu, alloc,   release,
-                                       copy,     set,        finish,    is_idle, act_on_graph};
+static size_t memory_used(const struct device *device)
+{
+    size_t available, total;
+    require(device, cu.MemGetInfo(&available, &total), "give its free memory");
+    return total - available;
+}
+
+const struct gpu_functions gpu_cuda = {open_gpu, select_gpu, close_gpu, alloc,        release,    copy,
+                                       set,      finish,     is_idle,   act_on_graph, memory_used};

@@ -37,7 +37,7 @@ static void open_gpu(struct device *device)
 static void close_gpu(const struct device *device)
 {
     require(device, hip.HostFree(device->staging), "free host memory");
-    require(device, hip.StreamDestroy(device->stream), "destroy a stream");
+    require(device, hip.StreamDestroy(device->own_stream), "destroy a stream");
 }
 
 static const char *alloc(size_t bytes, void **memory)
@@ -96,5 +96,12 @@ static void act_on_graph(struct device *device, enum graph_action action)
     }
 }
 
-const struct gpu_functions gpu_hip = {open_gpu, select_gpu, close_gpu, alloc,   release,
-                                      copy,     set,        finish,    is_idle, act_on_graph};
+static size_t memory_used(const struct device *device)
+{
+    size_t available, total;
+    require(device, hip.MemGetInfo(&available, &total), "give its free memory");
+    return total - available;
+}
+
+const struct gpu_functions gpu_hip = {open_gpu, select_gpu, close_gpu, alloc,        release,    copy,
+                                      set,      finish,     is_idle,   act_on_graph, memory_used};

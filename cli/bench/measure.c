@@ -24,6 +24,11 @@ struct trial {
     int iterations, launches, warm_ups;
 };
 
+/* Seconds until the work had ended, and until the host had issued it. */
+struct timing {
+    double whole, cpu;
+};
+
 static _Noreturn void give_up(const struct worker *worker, int which)
 {
     watch_last_call();
@@ -38,7 +43,7 @@ static void require_health(const struct worker *worker, int which)
     for (int r = 0; r < worker->setup->options->ranks_per_thread; r++) {
         const char *failure = library->failure(worker->ranks[r].seats[which].comm);
         if (failure) {
-            cli_warn("%s failed on rank %d: %s", library->name, worker->ranks[r].number, failure);
+            cli_warn("%s failed on rank %d: %s", library->name, worker->ranks[r].job_number, failure);
             give_up(worker, which);
         }
     }
@@ -57,7 +62,7 @@ void measure_wait(const struct worker *worker, int which)
                 start = cli_now();
             } else if (options->timeout && cli_now() - start > options->timeout) {
                 cli_warn("%s has not finished on rank %d within the %d s of -T", worker->setup->libraries[which]->name,
-                         worker->ranks[r].number, options->timeout);
+                         worker->ranks[r].job_number, options->timeout);
                 give_up(worker, which);
             }
             sched_yield();
@@ -96,12 +101,14 @@ static char *output_of(const struct trial *trial, const struct rank *rank, size_
     return slot_of(trial, rank, RECV, slot) + problem_output_at(trial->problem, rank->number) * trial->size;
 }
 
-/* Launches go first, since a graph's own cost must stay a small part of its time. */
+/* Launches go first, since a graph's own cost must stay a small part of its time. Groups of unequal size round a size
+ * differently, yet must meet in the same barriers. */
 static void taper(struct trial *trial)
 {
     enum { FEWEST_ITERATIONS = 5 };
     const struct options *options = trial->options;
-    const double share = options->taper ? MIN(1, (double)options->taper / (double)MAX(1, trial->slot_bytes)) : 1;
+    const double bytes = team_spread(&trial->worker->team, (double)trial->slot_bytes).greatest;
+    const double share = options->taper ? MIN(1, (double)options->taper / MAX(1, bytes)) : 1;
     const double calls = share * options->iterations * MAX(1, options->graph_launches);
     trial->launches = (int)MAX(1, calls / options->iterations);
     trial->iterations = (int)MIN(options->iterations, MAX(FEWEST_ITERATIONS, calls));
@@ -227,7 +234,7 @@ static void settle(const struct trial *trial)
     team_line_up(&trial->worker->team);
 }
 
-static double time_graph(const struct trial *trial)
+static struct timing time_graph(const struct trial *trial)
 {
     const struct options *options = trial->options;
     capture(trial, trial->iterations, options->aggregated);
@@ -235,14 +242,15 @@ static double time_graph(const struct trial *trial)
     double start = cli_now();
     for (int i = 0; i < trial->launches; i++)
         each_graph(trial, GRAPH_LAUNCH);
+    double issued = cli_now() - start;
     measure_wait(trial->worker, trial->which);
     double seconds = cli_now() - start;
     settle(trial);
     each_graph(trial, GRAPH_DESTROY);
-    return seconds / trial->launches;
+    return (struct timing){seconds / trial->launches, issued / trial->launches};
 }
 
-static double time_calls(const struct trial *trial)
+static struct timing time_calls(const struct trial *trial)
 {
     const struct options *options = trial->options;
     size_t slot = 0;
@@ -260,14 +268,15 @@ static double time_calls(const struct trial *trial)
             untimed += cli_now() - pause;
         }
     }
+    double issued = cli_now() - start - untimed;
     measure_wait(trial->worker, trial->which);
     double seconds = cli_now() - start - untimed;
     settle(trial);
-    return seconds;
+    return (struct timing){seconds, issued};
 }
 
-/* Seconds for one call. */
-static double time_once(const struct trial *trial)
+/* Of one call. As in nccl-tests, -a does not apply to the host's time, which is this worker's own. */
+static struct timing time_once(const struct trial *trial)
 {
     const struct options *options = trial->options;
     size_t calls = (size_t)trial->iterations * (size_t)options->aggregated;
@@ -286,16 +295,16 @@ static double time_once(const struct trial *trial)
     issue(trial, 0, 1);
     settle(trial);
 
-    double seconds = options->graph_launches ? time_graph(trial) : time_calls(trial);
+    struct timing timing = options->graph_launches ? time_graph(trial) : time_calls(trial);
     const struct team *team = &trial->worker->team;
-    struct spread spread = team_spread(team, seconds / (double)calls);
+    struct spread spread = team_spread(team, timing.whole / (double)calls);
     const double statistics[] = {
         [TIME_OF_RANK_0] = spread.first,
         [TIME_MEAN] = spread.sum / team->size,
         [TIME_MIN] = spread.least,
         [TIME_MAX] = spread.greatest,
     };
-    return statistics[options->statistic];
+    return (struct timing){statistics[options->statistic], timing.cpu / (double)calls};
 }
 
 static void prepare_slot(const struct trial *trial, const struct rank *rank, size_t slot, uint64_t serial)
@@ -324,7 +333,7 @@ static uint64_t count_wrong(const struct trial *trial, struct rank *rank, size_t
         seat->was_wrong = true;
         cli_warn("%s's first wrong result on rank %d (%zu bytes, %s, %s, %s): element %zu is 0x%" PRIx64
                  ", not 0x%" PRIx64,
-                 trial->library->name, rank->number, trial->slot_bytes, options_type_name(problem->type),
+                 trial->library->name, rank->job_number, trial->slot_bytes, options_type_name(problem->type),
                  options_op_name(problem->op), problem->in_place ? "in place" : "out of place",
                  (size_t)(mismatch.first - output) / trial->size, mismatch.found, mismatch.expected);
     }
@@ -394,16 +403,20 @@ void measure(struct worker *worker, const struct problem *problem, struct result
 
     /* The libraries take turns to go first, so that drift favours neither. */
     double *times = cli_alloc(libraries * repeats, sizeof *times);
+    double *cpu_times = cli_alloc(libraries * repeats, sizeof *cpu_times);
     for (size_t repeat = 0; repeat < repeats; repeat++) {
         for (size_t turn = 0; turn < libraries; turn++) {
             size_t which = (turn + repeat) % libraries;
-            times[which * repeats + repeat] = time_once(&trials[which]);
+            const struct timing timing = time_once(&trials[which]);
+            times[which * repeats + repeat] = timing.whole;
+            cpu_times[which * repeats + repeat] = timing.cpu;
         }
     }
 
     for (size_t which = 0; which < libraries; which++) {
         struct result *result = &results[which];
         result->seconds = median(times + which * repeats, repeats);
+        result->cpu_seconds = median(cpu_times + which * repeats, repeats);
         result->checked = options->checks > 0 && has_defined_result(&trials[which]);
         result->wrong = 0;
         for (int i = 0; result->checked && i < options->checks && result->wrong == 0; i++)
@@ -411,4 +424,5 @@ void measure(struct worker *worker, const struct problem *problem, struct result
         trial_destroy(&trials[which]);
     }
     free(times);
+    free(cpu_times);
 }

@@ -17,7 +17,7 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-enum { RANKS = FLAG_LONG_ONLY, HOSTS, ODD, TAPER, VS, REPEATS, JSON, PLOT, FROM };
+enum { RANKS = FLAG_LONG_ONLY, HOSTS, ODD, TAPER, VS, REPEATS, JSON, PLOT, FROM, REPORT_ALGORITHM };
 
 static const struct flag flags[] = {
     {RANKS, "ranks", "N", "start N processes"},
@@ -46,12 +46,22 @@ static const struct flag flags[] = {
     {'u', "unalign", "N", "start the buffers N elements late (0)"},
     {ODD, "odd", NULL, "take one element off each even count"},
     {'R', "local_register", "0..2", "1: register the buffers, 2: as symmetric windows (0)"},
+    {'y', "stream_null", "0|1", "1: run on the GPU's default stream (0)"},
+    {'C', "report_cputime", "0|1", "1: show the time that the host takes to issue a call (0)"},
+    {'S', "report_timestamps", "0|1", "1: add the date and time to each row (0)"},
+    {'M', "memory", "0|1", "1: report the memory that init, the buffers and the calls took (0)"},
+    {REPORT_ALGORITHM, "report_algorithm", NULL, "add the algorithm to each row, as --vs does"},
     {'k', "kernel_num", "NAME", "force an algorithm, by name or number, or a plan's file (auto)"},
     {VS, "vs", "PATH", "run this libnccl.so.2 too, interleaved, and print the speed-up"},
     {JSON, "json", NULL, "print JSON instead of the table"},
     {'J', "output_file", "FILE", "write JSON to this file as well"},
     {PLOT, "plot", "FILE.svg", "draw latency and bus bandwidth against size"},
     {FROM, "from", "FILE", "run nothing, and draw --plot from this JSON of an earlier run"},
+    {'x', "cta_policy", "0", "Tutti has no CTA policies"},
+    {'D', "device_implementation", "0", "the benchmark has no kernels for NCCL's device API"},
+    {'V', "device_cta_count", "16", "it is for the kernels of -D; NCCL_MAX_CTAS limits Tutti's"},
+    {'I', "per_iter_timing", "0", "iterations are not timed singly; TUTTI_TRACE times every call"},
+    {'K', "per_iter_skip", "0", "it is for the timings of -I"},
 };
 
 static const struct syntax syntax = {
@@ -141,6 +151,14 @@ static const char *read_algorithm(const struct flag *flag)
     flag_refuse(flag, accepted);
 }
 
+/* For a flag of nccl-tests that has no counterpart. Its row gives nccl-tests' default, and the reason. */
+static void require_default(const struct flag *flag)
+{
+    if (strcmp(optarg, flag->value) != 0)
+        cli_die(EXIT_USAGE, "-%c (--%s) takes only %s, not '%s': %s", flag->key, flag->name, flag->value, optarg,
+                flag->help);
+}
+
 static void read_flag(struct options *options, const struct flag *flag)
 {
     enum { MANY = 1000000000 };
@@ -177,7 +195,13 @@ static void read_flag(struct options *options, const struct flag *flag)
     case 'k':     options->algorithm = read_algorithm(flag); break;
     case VS:      options->peer_path = optarg; break;
     case 'J':     options->output_file = optarg; break;
-    default:      options->json = true; break;
+    case JSON:    options->json = true; break;
+    case 'y':     options->null_stream = flag_integer(flag, 0, 1); break;
+    case 'C':     options->report_cpu_time = flag_integer(flag, 0, 1); break;
+    case 'S':     options->report_timestamps = flag_integer(flag, 0, 1); break;
+    case 'M':     options->report_memory = flag_integer(flag, 0, 1); break;
+    case REPORT_ALGORITHM: options->report_algorithm = true; break;
+    default:      require_default(flag); break;
     }
     // clang-format on
     options->has_count |= flag->key == RANKS || flag->key == 't' || flag->key == 'g';
@@ -186,16 +210,51 @@ static void read_flag(struct options *options, const struct flag *flag)
     options->has_step |= flag->key == 'i' || flag->key == 'f';
 }
 
-static double read_min_bandwidth(void)
+static bool is_bandwidth(double value)
 {
-    const char *text = getenv("NCCL_TESTS_MIN_BW");
+    return isfinite(value) && value >= 0;
+}
+
+static bool is_gpu_number(double value)
+{
+    return value >= -1 && value <= INT16_MAX && value == floor(value);
+}
+
+static bool is_fraction(double value)
+{
+    return value >= 0 && value <= 1;
+}
+
+static bool is_zero(double value)
+{
+    return value == 0;
+}
+
+static double read_variable(const char *name, double unset, bool (*is_valid)(double), const char *accepted)
+{
+    const char *text = getenv(name);
     if (!text || !*text)
-        return -1;
+        return unset;
     char *end;
     double value = strtod(text, &end);
-    if (*end || !isfinite(value) || value < 0)
-        cli_die(EXIT_USAGE, "NCCL_TESTS_MIN_BW takes a bandwidth in GB/s, not '%s'", text);
+    if (*end || !is_valid(value))
+        cli_die(EXIT_USAGE, "%s takes %s, not '%s'", name, accepted, text);
     return value;
+}
+
+static void read_variables(struct options *options)
+{
+    options->min_bandwidth = read_variable("NCCL_TESTS_MIN_BW", -1, is_bandwidth, "a bandwidth in GB/s");
+    options->first_gpu = (int)read_variable("NCCL_TESTS_DEVICE", -1, is_gpu_number, "the number of a GPU");
+    options->split = split_from_environment();
+    if (options->collective->kind != TUTTI_ALL_TO_ALL_V)
+        return;
+    options->spread = read_variable("NCCL_TESTS_ALLTOALLV_SPREAD", 1, is_fraction, "a number from 0 to 1");
+    read_variable("NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY", 0, is_zero, "only 0, as there are no figures for each rank");
+    static const char *const of_matrix[] = {"NCCL_TESTS_ALLTOALLV_MATRIX_FILE", "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE"};
+    for (int i = 0; i < LENGTH(of_matrix); i++)
+        if (getenv(of_matrix[i]))
+            cli_die(EXIT_USAGE, "%s is set, but the benchmark reads no traffic matrix: unset it", of_matrix[i]);
 }
 
 static void refuse_conflicts(const struct options *options)
@@ -211,6 +270,8 @@ static void refuse_conflicts(const struct options *options)
     const char *ending = options->plot ? strrchr(basename(options->plot), '.') : NULL;
     if (ending && strcasecmp(ending, ".svg") != 0)
         cli_die(EXIT_USAGE, "--plot writes SVG, so its file should not end in '%s'", ending);
+    if (options->null_stream && options->graph_launches)
+        cli_die(EXIT_USAGE, "-G (--cudagraph) cannot capture the default stream of -y (--stream_null)");
     if (options->plot_from && !options->plot)
         cli_die(EXIT_USAGE, "--from only draws: name the picture with --plot");
     if (options->peer_path && access(options->peer_path, R_OK) != 0)
@@ -241,7 +302,8 @@ void options_parse(struct options *options, int argc, char **argv)
     options->collective = collective_find(optind < argc ? argv[optind] : "all_reduce");
     if (options->repeats == 0)
         options->repeats = options->peer_path ? 5 : 1;
-    options->min_bandwidth = read_min_bandwidth();
+    options->report_algorithm |= options->peer_path != NULL;
+    read_variables(options);
     refuse_conflicts(options);
 }
 
@@ -258,6 +320,12 @@ void options_choose_sizes(struct options *options, bool gpu)
     } else if (!options->has_max) {
         options->max_bytes = options->min_bytes > usual ? options->min_bytes : usual;
     }
+}
+
+bool options_share_gpus(const struct options *options, int processes, int gpus)
+{
+    return processes * options->threads * options->ranks_per_thread > gpus ||
+           (options->first_gpu >= 0 && processes > 1);
 }
 
 size_t options_next_size(const struct options *options, size_t bytes)

@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "bench/collective.h"
+#include "bench/split.h"
 
 /* For type, op and root. */
 enum { EVERY = -1 };
@@ -28,7 +29,7 @@ struct options {
     size_t taper; /* or 0 */
     int timeout;  /* seconds, or 0 */
     int unalign;  /* elements */
-    bool odd;
+    bool odd, null_stream;
     enum blocking blocking;
     enum statistic statistic;
     enum registration registration;
@@ -44,7 +45,13 @@ struct options {
     const char *output_file;
     const char *plot, *plot_from;
     bool json;
-    double min_bandwidth; /* $NCCL_TESTS_MIN_BW, or negative */
+    bool report_cpu_time, report_timestamps, report_memory, report_algorithm;
+
+    /* From nccl-tests' variables. */
+    double min_bandwidth; /* or negative */
+    int first_gpu;        /* of every process, or -1 */
+    double spread;        /* as in struct problem */
+    struct split split;
 };
 
 /* Dies on bad input. */
@@ -55,6 +62,9 @@ void options_choose_sizes(struct options *options, bool gpu);
 
 /* The sweep goes from min_bytes while this stays within max_bytes. */
 size_t options_next_size(const struct options *options, size_t bytes);
+
+/* Whether so many processes on a host would put two ranks on one of its GPUs. */
+bool options_share_gpus(const struct options *options, int processes, int gpus);
 
 /* As the flags and the table spell them. */
 const char *options_type_name(tutti_type type);

@@ -212,6 +212,17 @@ static bool has_note(const struct plot *plot, const char *note)
     return false;
 }
 
+/* The rows are for rank 0's group. A file that names no groups has one. */
+static size_t ranks_in_first_group(const struct plot *plot)
+{
+    json_object *ranks = member(plot, plot->results, "ranks", json_type_array);
+    size_t count = 0;
+    for (size_t i = 0; i < json_object_array_length(ranks); i++)
+        count += json_number_in(json_object_array_get_idx(ranks, i), "group") ==
+                 json_number_in(first_of(plot, "ranks"), "group");
+    return count;
+}
+
 /* What the figures do not show stays with the picture. */
 static struct words describe_run(const struct plot *plot)
 {
@@ -223,12 +234,14 @@ static struct words describe_run(const struct plot *plot)
         list_add(&list, "on registered buffers");
     if (json_object_get_int(json_object_object_get(settings, "hosts")) > 1)
         list_add(&list, "on hosts that one machine plays");
+    if (ranks_in_first_group(plot) < json_object_array_length(member(plot, plot->results, "ranks", json_type_array)))
+        list_add(&list, "beside other groups");
     return words("%s.%s", list.text, has_note(plot, NOTE_SHARED_GPU) ? " " NOTE_SHARED_GPU "." : "");
 }
 
 static void draw_heading(const struct plot *plot)
 {
-    const size_t ranks = json_object_array_length(member(plot, plot->results, "ranks", json_type_array));
+    const size_t ranks = ranks_in_first_group(plot);
     text(plot, 24, 32, "title",
          words("%.24s, %zu rank%s on %.48s", text_of(plot, plot->results, "collective"), ranks, ranks == 1 ? "" : "s",
                text_of(plot, first_of(plot, "ranks"), "device_name"))

@@ -17,6 +17,8 @@
 struct process {
     struct options *options;
     struct team team;
+    struct group group;
+    int group_count;
     char host[sizeof((struct whereabouts){0}).host];
     int local_index, local_count; /* among the processes of this host */
     bool gpu;
@@ -57,6 +59,26 @@ static void check_rank_count(const struct process *process, int ranks)
     }
 }
 
+/* Returns the fewest ranks that a group has. Every process checks every group, so that all refuse together. */
+static int form_groups(struct process *process)
+{
+    const struct split *split = &process->options->split;
+    const int processes = process->team.size;
+    int fewest = processes;
+    process->group = split_group(split, process->team.member, processes);
+    struct group *groups = team_gather(&process->team, &process->group, sizeof process->group);
+    for (const struct group *group = groups; group < groups + processes; group++) {
+        process->group_count += group->index == 0;
+        fewest = MIN(fewest, group->size);
+        check_rank_count(process, group->size * process->rank_count);
+    }
+    free(groups);
+    const char *address = getenv("NCCL_COMM_ID");
+    if (process->group_count > 1 && address && *address)
+        refuse(process, "the groups of NCCL_TESTS_SPLIT or its mask cannot all meet at NCCL_COMM_ID: unset that");
+    return fewest * process->rank_count;
+}
+
 /* The first process of each host starts the daemon, which stops when that process has ended. */
 static void meet_neighbours(struct process *process, struct gpus gpus)
 {
@@ -76,7 +98,7 @@ static void meet_neighbours(struct process *process, struct gpus gpus)
     free(all);
 
     if (leader == process->team.member && same_gpus && !gpus.amd && gpus.count > 0 && process->local_count > 1 &&
-        process->local_count * process->rank_count > gpus.count)
+        options_share_gpus(process->options, process->local_count, gpus.count))
         mps_start(mine.mps_folder);
     all = team_gather(&process->team, &mine, sizeof mine);
     mps_join(all[leader].mps_folder, gpus.count);
@@ -94,8 +116,21 @@ static void check_host_memory(const struct process *process)
                 options->max_bytes, needed / 0x1p30, present / 0x1p30);
 }
 
+static void check_gpus(const struct process *process, int gpus)
+{
+    const struct options *options = process->options;
+    if (options->first_gpu >= gpus)
+        cli_die(EXIT_USAGE, "NCCL_TESTS_DEVICE takes the number of a GPU, from 0 to %d, not '%d'", gpus - 1,
+                options->first_gpu);
+    if (options->null_stream && process->rank_count > gpus)
+        cli_die(EXIT_USAGE,
+                "-y (--stream_null) would put ranks on one stream, where they wait for each other for ever: "
+                "lower -t and -g, or use --ranks");
+}
+
 static void open_devices(struct process *process)
 {
+    const struct options *options = process->options;
     /* Streams that share a hardware queue run in turn, so ranks on them would wait for each other for ever. */
     if (process->rank_count > 1 && !getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
         cli_setenv("CUDA_DEVICE_MAX_CONNECTIONS", "%d", MIN(32, MAX(8, 4 * process->rank_count)));
@@ -107,11 +142,18 @@ static void open_devices(struct process *process)
         cli_die(EXIT_FAILURE, "there is no GPU that this build can use; TUTTI_DEVICE=cpu runs without one");
     process->gpu = backend != TUTTI_BACKEND_CPU;
     process->pinned = !process->gpu && machine_cores() >= process->local_count * process->rank_count;
+    if (process->gpu)
+        check_gpus(process, devices);
 
+    const int first = options->first_gpu >= 0 ? options->first_gpu : process->local_index * process->rank_count;
     process->ranks = cli_alloc((size_t)process->rank_count, sizeof *process->ranks);
     for (int i = 0; i < process->rank_count; i++) {
-        process->ranks[i].number = process->team.member * process->rank_count + i;
-        device_open(&process->ranks[i].device, backend, (process->local_index * process->rank_count + i) % devices);
+        struct rank *rank = &process->ranks[i];
+        rank->number = process->group.index * process->rank_count + i;
+        rank->job_number = process->team.member * process->rank_count + i;
+        device_open(&rank->device, backend, (first + i) % devices);
+        if (options->null_stream)
+            device_use_null_stream(&rank->device);
     }
 }
 
@@ -120,6 +162,7 @@ static struct whereabouts *find_all_ranks(const struct process *process)
     struct whereabouts *mine = cli_alloc((size_t)process->rank_count, sizeof *mine);
     for (int i = 0; i < process->rank_count; i++) {
         mine[i].pid = getpid();
+        mine[i].group = process->group.color;
         mine[i].device = process->ranks[i].device.identity;
         memcpy(mine[i].host, process->host, sizeof mine[i].host);
     }
@@ -172,10 +215,19 @@ static void open_report(struct process *process, int out)
 
     if (drop_graphs)
         note(process, "-G has nothing to capture on the CPU: the calls run eagerly");
+    if (options->null_stream && !process->gpu)
+        note(process, "-y has no effect on the CPU, which has no streams");
+    if (options->first_gpu >= 0 && !process->gpu)
+        note(process, "NCCL_TESTS_DEVICE has no effect on the CPU");
+    if (options->split.variable && process->report)
+        report_note(process->report, "%s makes %d group%s of processes; the rows are for the %d ranks of the first",
+                    options->split.variable, process->group_count, process->group_count == 1 ? "" : "s",
+                    process->group.size * process->rank_count);
     if (drop_blocking)
         note(process, "-z is ignored: the calls in a graph cannot be waited for");
     if (options->registration)
-        note(process, "The algorithm column gives the choice for ordinary buffers; registered ones may skip staging");
+        note(process,
+             "The algorithm that is named is the choice for ordinary buffers; registered ones may skip staging");
     if (process->pinned)
         note(process, "Each rank is pinned to a core of its own");
     if (options->hosts > 1 && process->report)
@@ -266,8 +318,14 @@ int process_run(struct options *options, bool arrange_mps)
         .rank_count = options->threads * options->ranks_per_thread,
     };
     gethostname(process.host, sizeof process.host - 1);
-    struct setup setup = {.options = options, .rank_count = process.team.size * process.rank_count};
-    check_rank_count(&process, setup.rank_count);
+    const int fewest_ranks = form_groups(&process);
+    struct setup setup = {
+        .options = options,
+        .process_count = process.team.size,
+        .group = process.group,
+        .rank_count = process.group.size * process.rank_count,
+        .fewest_ranks = fewest_ranks,
+    };
     meet_neighbours(&process, gpus);
     check_hosts(&process);
 

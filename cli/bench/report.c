@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "bench/plot.h"
@@ -18,7 +20,13 @@ struct report {
     double bus_bandwidth_sum;
     uint64_t compared; /* rows that move something */
     double log_speedup_sums[PLACES];
+    bool gpu;
+    char algorithm[256]; /* of the latest row */
+    char timestamp[32];  /* likewise */
+    double memory[MEMORY_STAGES];
 };
+
+#define TIMESTAMP_FORMAT "%Y-%m-%d %H:%M:%S"
 
 static const char *const place_keys[PLACES] = {"out_of_place", "in_place"};
 
@@ -68,9 +76,12 @@ static void describe_settings(const struct report *report)
     json_put_integer(settings, "check", o->checks);
     json_put_integer(settings, "unalign", o->unalign);
     json_put_integer(settings, "local_register", o->registration);
+    json_put_integer(settings, "stream_null", o->null_stream);
     json_put_integer(settings, "taper", (int64_t)o->taper);
     json_put_integer(settings, "odd", o->odd);
     json_put_integer(settings, "hosts", o->hosts);
+    if (o->collective->kind == TUTTI_ALL_TO_ALL_V)
+        json_put_number(settings, "spread", o->spread);
     json_put_text(settings, "kernel_num", o->algorithm ? o->algorithm : tutti_algorithm_name(0));
 }
 
@@ -79,10 +90,11 @@ static void describe_ranks(const struct report *report, const struct whereabouts
     print(report, "#\n# Using devices\n");
     for (int i = 0; i < count; i++) {
         const struct device_identity *device = &ranks[i].device;
-        print(report, "#  Rank %2d Group  0 Pid %6d on %10s device %2d [%s] %s\n", i, ranks[i].pid, ranks[i].host,
-              device->ordinal, device->bus[0] ? device->bus : "host", device->name);
+        print(report, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s\n", i, ranks[i].group, ranks[i].pid,
+              ranks[i].host, device->ordinal, device->bus[0] ? device->bus : "host", device->name);
         json_object *rank = append(report, "ranks", json_object_new_object());
         json_put_text(rank, "host", ranks[i].host);
+        json_put_integer(rank, "group", ranks[i].group);
         json_put_integer(rank, "pid", ranks[i].pid);
         json_put_integer(rank, "device", device->ordinal);
         json_put_text(rank, "device_name", device->name);
@@ -95,6 +107,7 @@ struct report *report_open(const struct options *options, int out, tutti_backend
 {
     struct report *report = cli_alloc(1, sizeof *report);
     *report = (struct report){.options = options, .out = fdopen(out, "w"), .document = json_object_new_object()};
+    report->gpu = backend != TUTTI_BACKEND_CPU;
     if (!report->out)
         cli_die(EXIT_FAILURE, "cannot write to the standard output: %m");
     setvbuf(report->out, NULL, _IOLBF, 0);
@@ -154,23 +167,29 @@ void report_library(struct report *report, const struct library *library, const 
 
 static void print_heading(const struct report *report)
 {
-    static const struct {
-        const char *left, *place[PLACES], *algorithm, *versus[PLACES];
+    const struct options *options = report->options;
+    const bool cpu = options->report_cpu_time;
+    const char *ours = cpu ? "cputime   algbw   busbw  #wrong" : "time   algbw   busbw  #wrong";
+    const char *theirs = cpu ? "cputime  #wrong  speedup" : "time  #wrong  speedup";
+    const struct {
+        const char *left, *place[PLACES], *timestamp, *algorithm, *versus[PLACES];
     } lines[] = {
-        {"", {"out-of-place       ", "in-place         "}, "", {"vs out-of-place    ", "vs in-place      "}},
-        {"size         count      type   redop    root",
-         {"time   algbw   busbw  #wrong", "time   algbw   busbw  #wrong"},
-         "algorithm",
-         {"time  #wrong  speedup", "time  #wrong  speedup"}},
+        {"", {"out-of-place       ", "in-place         "}, "", "", {"vs out-of-place    ", "vs in-place      "}},
+        {"size         count      type   redop    root", {ours, ours}, "timestamp", "algorithm", {theirs, theirs}},
         {"(B)    (elements)                          ",
          {"(us)  (GB/s)  (GB/s)        ", "(us)  (GB/s)  (GB/s)        "},
+         TIMESTAMP_FORMAT,
          "",
          {"(us)                 ", "(us)                 "}},
     };
     print(report, "#\n");
     for (int i = 0; i < LENGTH(lines); i++) {
-        print(report, "#%51s%33s%33s%22s", lines[i].left, lines[i].place[0], lines[i].place[1], lines[i].algorithm);
-        if (report->options->peer_path)
+        print(report, "#%51s%33s%33s", lines[i].left, lines[i].place[0], lines[i].place[1]);
+        if (options->report_timestamps)
+            print(report, "%21s", lines[i].timestamp);
+        if (options->report_algorithm)
+            print(report, "%22s", lines[i].algorithm);
+        if (options->peer_path)
             print(report, "%26s%26s", lines[i].versus[0], lines[i].versus[1]);
         print(report, "\n");
     }
@@ -186,6 +205,11 @@ static void print_figure(const struct report *report, int width, double value)
         print(report, "  %*.*f", width, decimals, value);
     else
         print(report, "  %*.*e", width, width - 6, value);
+}
+
+static void print_time(const struct report *report, const struct result *result)
+{
+    print_figure(report, 7, (report->options->report_cpu_time ? result->cpu_seconds : result->seconds) * 1e6);
 }
 
 static void print_wrong(const struct report *report, const struct result *result)
@@ -206,6 +230,15 @@ static double speedup(const struct row *row, int place)
     return row->results[place][THEIRS].seconds / row->results[place][OURS].seconds;
 }
 
+/* Tools that read nccl-tests' table want 13 fields in a row, and skip comments. */
+static void print_change_of_algorithm(struct report *report, const struct row *row)
+{
+    if (report->options->report_algorithm || strcmp(row->algorithm, report->algorithm) == 0)
+        return;
+    snprintf(report->algorithm, sizeof report->algorithm, "%s", row->algorithm);
+    print(report, "# Algorithm from the next row on (%s): %s\n", options_type_name(row->problem->type), row->algorithm);
+}
+
 static void print_row(const struct report *report, const struct row *row)
 {
     const struct problem *problem = row->problem;
@@ -213,24 +246,30 @@ static void print_row(const struct report *report, const struct row *row)
           options_type_name(problem->type), options_op_name(problem->op), problem->root);
     for (int place = 0; place < PLACES; place++) {
         const struct result *ours = &row->results[place][OURS];
-        print_figure(report, 7, ours->seconds * 1e6);
+        print_time(report, ours);
         print_figure(report, 6, bandwidth(problem_algorithm_bytes(problem), ours));
         print_figure(report, 6, bandwidth(problem_bus_bytes(problem), ours));
         print_wrong(report, ours);
     }
-    print(report, "  %20s", row->algorithm);
+    if (report->options->report_timestamps)
+        print(report, "%21s", report->timestamp);
+    if (report->options->report_algorithm)
+        print(report, "  %20s", row->algorithm);
     for (int place = 0; report->options->peer_path && place < PLACES; place++) {
-        print_figure(report, 7, row->results[place][THEIRS].seconds * 1e6);
+        print_time(report, &row->results[place][THEIRS]);
         print_wrong(report, &row->results[place][THEIRS]);
         print_figure(report, 7, speedup(row, place));
     }
     print(report, "\n");
 }
 
-static json_object *describe_result(const struct problem *problem, const struct result *result)
+static json_object *describe_result(const struct report *report, const struct problem *problem,
+                                    const struct result *result)
 {
     json_object *entry = json_object_new_object();
     json_put_number(entry, "time_us", result->seconds * 1e6);
+    if (report->options->report_cpu_time)
+        json_put_number(entry, "cpu_time_us", result->cpu_seconds * 1e6);
     json_put_number(entry, "algbw", bandwidth(problem_algorithm_bytes(problem), result));
     json_put_number(entry, "busbw", bandwidth(problem_bus_bytes(problem), result));
     json_put(entry, "wrong", result->checked ? json_object_new_int64((int64_t)result->wrong) : NULL);
@@ -247,10 +286,13 @@ static void describe_row(const struct report *report, const struct row *row)
     json_put_text(entry, "op", options_op_name(problem->op));
     json_put_integer(entry, "root", problem->root);
     json_put_text(entry, "algorithm", row->algorithm);
+    if (report->options->report_timestamps)
+        json_put_text(entry, "timestamp", report->timestamp);
     for (int place = 0; place < PLACES; place++) {
-        json_object *ours = json_put(entry, place_keys[place], describe_result(problem, &row->results[place][OURS]));
+        json_object *ours =
+            json_put(entry, place_keys[place], describe_result(report, problem, &row->results[place][OURS]));
         if (report->options->peer_path) {
-            json_put(ours, "vs", describe_result(problem, &row->results[place][THEIRS]));
+            json_put(ours, "vs", describe_result(report, problem, &row->results[place][THEIRS]));
             json_put_number(ours, "speedup", speedup(row, place));
         }
     }
@@ -261,6 +303,9 @@ void report_row(struct report *report, const struct row *row)
     const struct options *options = report->options;
     if (report->rows++ == 0)
         print_heading(report);
+    struct tm local;
+    strftime(report->timestamp, sizeof report->timestamp, TIMESTAMP_FORMAT, localtime_r(&(time_t){time(NULL)}, &local));
+    print_change_of_algorithm(report, row);
     print_row(report, row);
     if (options->json || options->output_file || options->plot)
         describe_row(report, row);
@@ -273,6 +318,42 @@ void report_row(struct report *report, const struct row *row)
         if (compared)
             report->log_speedup_sums[place] += log(speedup(row, place));
     }
+}
+
+void report_memory(struct report *report, const double bytes[MEMORY_STAGES])
+{
+    memcpy(report->memory, bytes, sizeof report->memory);
+}
+
+/* As nccl-tests does: three digits, and units that are powers of 1024. */
+static void print_bytes(const struct report *report, double bytes)
+{
+    static const char *const units[] = {"B", "KB", "MB", "GB"};
+    int unit = 0;
+    for (; bytes >= 1024 && unit < LENGTH(units) - 1; unit++)
+        bytes /= 1024;
+    print(report, "%.*f %s", (bytes < 10) + (bytes < 100), bytes, units[unit]);
+}
+
+static void sum_up_memory(const struct report *report)
+{
+    static const struct {
+        const char *label, *key;
+    } stages[MEMORY_STAGES] = {
+        {"Initialization", "initialization"}, {"User-Allocated", "user_allocated"}, {"Collective", "collective"}};
+    json_object *entry = json_put(report->document, "memory", json_object_new_object());
+    double total = 0;
+    print(report, "# %-20s : ", report->gpu ? "GPU memory usage" : "Host memory usage");
+    for (int stage = 0; stage < MEMORY_STAGES; stage++) {
+        json_put_integer(entry, stages[stage].key, (int64_t)report->memory[stage]);
+        total += report->memory[stage];
+        print(report, "%s ", stages[stage].label);
+        print_bytes(report, report->memory[stage]);
+        print(report, " | ");
+    }
+    print(report, "Total  ");
+    print_bytes(report, total);
+    print(report, "\n");
 }
 
 static void sum_up_speedups(const struct report *report)
@@ -300,6 +381,8 @@ static bool sum_up(const struct report *report)
     if (report->compared)
         sum_up_speedups(report);
     print(report, "#\n# Collective test concluded: %s_perf\n", options->collective->name);
+    if (options->report_memory)
+        sum_up_memory(report);
     json_put(report->document, "ok", json_object_new_boolean(right && fast));
     return right && fast;
 }

@@ -12,8 +12,10 @@ enum { REPORT_VERSION = 1 };
 
 enum { OUT_OF_PLACE, IN_PLACE, PLACES };
 
+enum memory_stage { MEMORY_OF_INIT, MEMORY_OF_BUFFERS, MEMORY_OF_CALLS, MEMORY_STAGES };
+
 struct result {
-    double seconds;
+    double seconds, cpu_seconds;
     bool checked;
     uint64_t wrong; /* elements, on all ranks */
 };
@@ -26,7 +28,7 @@ struct row {
 
 /* Where a rank runs. */
 struct whereabouts {
-    int pid;
+    int pid, group;
     char host[72];
     struct device_identity device;
 };
@@ -45,6 +47,9 @@ void report_library(struct report *report, const struct library *library, const 
                     double memory);
 
 void report_row(struct report *report, const struct row *row);
+
+/* For the footer of -M: the most bytes that each stage took on any device. */
+void report_memory(struct report *report, const double bytes[MEMORY_STAGES]);
 
 /* Frees the report, and returns whether the run passed. */
 bool report_close(struct report *report);

@@ -1,6 +1,7 @@
 #include "bench/worker.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "bench/measure.h"
 #include "cli.h"
@@ -33,17 +34,54 @@ static void force_algorithm(const struct options *options, struct rank *ranks, i
     tutti_plan_destroy(plan);
 }
 
+/* Ranks may share a device, so none moves on until all have looked. */
+static void sample_memory(const struct options *options, const struct team *team, struct rank *ranks, int count,
+                          enum memory_stage next)
+{
+    if (!options->report_memory)
+        return;
+    team_barrier(team);
+    for (int i = 0; i < count; i++)
+        ranks[i].memory_before[next] = device_memory_used(&ranks[i].device);
+    team_barrier(team);
+}
+
+static void sum_up_memory(const struct worker *worker)
+{
+    double most[MEMORY_STAGES] = {0};
+    for (int stage = 0; stage < MEMORY_STAGES; stage++) {
+        for (int r = 0; r < worker->setup->options->ranks_per_thread; r++) {
+            const size_t *before = &worker->ranks[r].memory_before[stage];
+            most[stage] = fmax(most[stage], (double)before[1] - (double)before[0]);
+        }
+        most[stage] = team_spread(&worker->team, most[stage]).greatest;
+    }
+    if (worker->report)
+        report_memory(worker->report, most);
+}
+
+/* The first rank of each group makes one. Every process has equally many members in the team. */
+static tutti_id share_id(const struct setup *setup, const struct team *team, const struct library *library)
+{
+    const int maker = setup->group.first * (team->size / setup->process_count);
+    tutti_id id = {0};
+    if (team->member == maker)
+        library->create_id(&id);
+    tutti_id *all = team_gather(team, &id, sizeof id);
+    id = all[maker];
+    free(all);
+    return id;
+}
+
 void worker_connect(const struct worker *worker, const struct team *team, struct rank *ranks, int count)
 {
     const struct setup *setup = worker->setup;
     const struct options *options = setup->options;
+    sample_memory(options, team, ranks, count, MEMORY_OF_INIT);
     for (int which = 0; which < setup->library_count; which++) {
         const struct library *library = setup->libraries[which];
-        tutti_id id = {0};
         device_select(&ranks[0].device);
-        if (team->member == 0)
-            library->create_id(&id);
-        team_broadcast(team, &id, sizeof id);
+        const tutti_id id = share_id(setup, team, library);
         team_line_up(team);
 
         double start = cli_now();
@@ -60,6 +98,7 @@ void worker_connect(const struct worker *worker, const struct team *team, struct
     }
     if (options->algorithm)
         force_algorithm(options, ranks, count);
+    sample_memory(options, team, ranks, count, MEMORY_OF_BUFFERS);
 }
 
 /* In whole pages, as windows need. */
@@ -193,12 +232,13 @@ static struct range range_of(int choice, int count)
 static void run_all_series(struct worker *worker)
 {
     const struct options *options = worker->setup->options;
-    struct problem problem = {.collective = options->collective, .ranks = worker->setup->rank_count};
+    struct problem problem = {
+        .collective = options->collective, .ranks = worker->setup->rank_count, .spread = options->spread};
     struct range types = range_of(options->type, BENCH_TYPES);
     struct range ops = range_of(problem_has(&problem, REDUCES) ? options->op : OP_NONE, BENCH_OPS);
     struct range roots = {-1, -1};
     if (problem_has(&problem, FROM_ROOT | TO_ROOT))
-        roots = range_of(options->root, problem.ranks);
+        roots = range_of(options->root, worker->setup->fewest_ranks);
     for (int type = types.first; type <= types.last; type++) {
         problem.type = (tutti_type)type;
         for (problem.op = ops.first; problem.op <= ops.last; problem.op++)
@@ -215,7 +255,7 @@ void *worker_run(void *argument)
     if (options->parallel_init)
         worker_connect(worker, &worker->team, worker->ranks, options->ranks_per_thread);
     if (worker->first_core >= 0 && !machine_pin(worker->first_core, options->ranks_per_thread))
-        cli_warn("cannot pin rank %d to a core: %m", worker->ranks[0].number);
+        cli_warn("cannot pin rank %d to a core: %m", worker->ranks[0].job_number);
 
     for (int r = 0; r < options->ranks_per_thread; r++)
         allocate_buffers(worker, &worker->ranks[r]);
@@ -225,7 +265,11 @@ void *worker_run(void *argument)
         register_buffers(worker, which);
     }
 
+    sample_memory(options, &worker->team, worker->ranks, options->ranks_per_thread, MEMORY_OF_CALLS);
     run_all_series(worker);
+    sample_memory(options, &worker->team, worker->ranks, options->ranks_per_thread, MEMORY_STAGES);
+    if (options->report_memory)
+        sum_up_memory(worker);
 
     for (int which = setup->library_count - 1; which >= 0; which--)
         leave_library(worker, which);

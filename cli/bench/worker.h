@@ -22,10 +22,12 @@ struct seat {
 };
 
 struct rank {
-    int number;
+    int number;     /* in its group's communicators */
+    int job_number; /* among the ranks of all groups, as the report and messages give it */
     struct device device;
     struct seat seats[MAX_LIBRARIES];
     struct pattern *pattern;
+    size_t memory_before[MEMORY_STAGES + 1]; /* for -M: what was in use before each stage, and after the last */
 };
 
 /* The same for all workers of a process, and constant while they run. */
@@ -33,7 +35,10 @@ struct setup {
     const struct options *options;
     const struct library *libraries[MAX_LIBRARIES];
     int library_count;
-    int rank_count; /* of all processes */
+    int process_count;
+    struct group group; /* of this process */
+    int rank_count;     /* of that group */
+    int fewest_ranks;   /* of any group */
 };
 
 struct worker {

@@ -1,3 +1,4 @@
+import calendar
 import itertools
 import json
 import math
@@ -5,10 +6,11 @@ import os
 import re
 import shutil
 import signal
+import time
 import unittest
 from xml.etree import ElementTree
 
-from harness import DROP_IN, FAULTY_NCCL, TUTTI, CommandTest, is_running
+from harness import DROP_IN, FAULTY_NCCL, ON_STAND_IN, TUTTI, CommandTest, is_running, needs_stand_in
 
 TYPES = [
     "int8",
@@ -51,11 +53,39 @@ class Table(BenchTest):
         for line, size in zip(rows, (8, 256, 8192, 262144), strict=True):
             self.assertEqual(line[:52], f"{size:12}  {size // 4:12}     float     sum      -1")
             ends = [word.end() for word in re.finditer(r"\S+", line)]
-            self.assertEqual(ends[5:], [61, 69, 77, 85, 94, 102, 110, 118, 140])
+            self.assertEqual(ends[5:], [61, 69, 77, 85, 94, 102, 110, 118])
             self.assertEqual((line.split()[8], line.split()[12]), ("0", "0"))
-        self.assertRegex(out, r"\n# +size +count +type +redop +root( +time +algbw +busbw +#wrong){2} +algorithm\n")
+        self.assertRegex(out, r"\n# +size +count +type +redop +root( +time +algbw +busbw +#wrong){2}\n")
         self.assertRegex(out, r"\n# Out of bounds values : 0 OK\n# Avg bus bandwidth    : [\d.e+-]+ \n")
         self.assertRegex(out, r"\n# Tutti [\d.]+: init [\d.]+ s, [\d.]+ MiB per rank\n")
+
+    def test_a_comment_names_the_algorithm_where_it_changes(self):
+        out = self.tutti("bench", "-g", 2, "-b", 8, "-e", "2M", "-f", 8, *QUICK, "-J", "out.json").stdout
+        chosen = [row["algorithm"] for row in json.loads((self.folder / "out.json").read_text())["results"]]
+        expected = [(name, str(8 * 8**i)) for i, name in enumerate(chosen) if i == 0 or name != chosen[i - 1]]
+        self.assertGreater(len(expected), 1)
+        self.assertEqual(re.findall(r"\n# Algorithm .*\(float\): (\S+)\n +(\d+)", out), expected)
+
+    def test_timestamps(self):
+        start = int(time.time()) - 1  # time() in C reads a coarser clock
+        out = self.tutti("bench", "-t", 1, *SMALL, "-S", 1, "-J", "out.json", TZ="UTC0").stdout
+        stamp = " ".join(table(out)[0][13:])
+        self.assertTrue(start <= calendar.timegm(time.strptime(stamp, "%Y-%m-%d %H:%M:%S")) <= time.time())
+        self.assertEqual(json.loads((self.folder / "out.json").read_text())["results"][0]["timestamp"], stamp)
+        self.assertRegex(out, r"#wrong +timestamp\n")
+
+    def test_cpu_time_replaces_only_the_time(self):
+        out = self.tutti("bench", "-g", 2, *SMALL, "-C", 1, "-J", "out.json").stdout
+        result = json.loads((self.folder / "out.json").read_text())["results"][0]["out_of_place"]
+        self.assertRegex(out, r"root( +cputime +algbw +busbw +#wrong){2}\n")
+        self.assertTrue(0 < result["cpu_time_us"] <= result["time_us"])
+        shown = table(out)[0][5]
+        self.assertAlmostEqual(float(shown), result["cpu_time_us"], delta=0.6 * 0.1 ** len(shown.partition(".")[2]))
+        self.assertAlmostEqual(result["algbw"] * result["time_us"] * 1e3 / 4096, 1, places=3)
+
+    def test_memory_on_the_cpu(self):
+        report = self.bench("--ranks", 2, "-b", 8, "-e", "8M", "-f", 1 << 20, "-c", 0, *QUICK, "-M", 1)
+        self.assertGreater(report["memory"]["user_allocated"], 12 << 20)
 
     def test_sizes(self):
         for flags, sizes in (
@@ -74,7 +104,7 @@ class Table(BenchTest):
         path.write_text("old" * 9999)
         self.tutti("bench", "-t", 1, *SMALL, "-J", path, "--vs", FAULTY_NCCL, status=1, FAULT="error")
         self.assertEqual(path.read_text(), "old" * 9999)
-        out = self.tutti("bench", "--ranks", 2, *SMALL, "--output_file", path).stdout
+        out = self.tutti("bench", "--ranks", 2, *SMALL, "--output_file", path, "--report_algorithm").stdout
         report = json.loads(path.read_text())
         self.assertEqual((report["version"], report["backend"]), (1, "cpu"))
         self.assertGreater(report["libraries"][0]["memory_per_rank"], 0)
@@ -110,6 +140,15 @@ class Collectives(BenchTest):
                 self.assertEqual((row["size"], row["count"], result["vs"]["wrong"]), (size, count, 0))
                 self.assertAlmostEqual(result["algbw"] * result["time_us"] * 1e3 / moved, 1, places=3)
                 self.assertAlmostEqual(result["busbw"] / result["algbw"], factor, places=3)
+
+    def test_the_spread_of_alltoallv(self):
+        # In floats, an even share is 248, and the weighted ones are 0, 165.3, 330.7 and 496.
+        for spread, shares in (0, [248] * 4), (0.5, [124, 204, 288, 372]):
+            report = self.bench(
+                "alltoallv", "-g", 4, "-b", 4000, "-e", 4000, *QUICK, NCCL_TESTS_ALLTOALLV_SPREAD=spread
+            )
+            self.assertEqual(report["results"][0]["size"], 4 * sum(shares))
+            self.assert_right(report, 1)
 
     def test_every_type_and_operator(self):
         report = self.bench("--ranks", 3, "-d", "all", "-o", "all", *SMALL, "--vs", DROP_IN, "--repeats", 1)
@@ -215,6 +254,67 @@ class Processes(BenchTest):
             self.eventually(lambda pids=pids: not any(map(is_running, pids)))
 
 
+class Groups(BenchTest):
+    def test_each_operator_and_the_mask(self):
+        for variables, groups in (
+            ({"NCCL_TESTS_SPLIT": "AND 0x1"}, [0, 1, 0]),
+            ({"NCCL_TESTS_SPLIT": "|0b10"}, [2, 3, 2]),
+            ({"NCCL_TESTS_SPLIT": "mod 3"}, [0, 1, 2]),
+            ({"NCCL_TESTS_SPLIT": "/ 2"}, [0, 0, 1]),
+            ({"NCCL_TESTS_SPLIT_MASK": "a", "NCCL_TESTS_SPLIT": "MOD 2"}, [0, 0, 2]),
+        ):
+            with self.subTest(variables):
+                out = self.tutti("bench", "all_gather", "--ranks", 3, *SMALL, **variables).stdout
+                self.assertEqual([int(group) for group in re.findall(r"Rank +\d Group +(\d) ", out)], groups)
+                self.assertEqual(int(table(out)[0][1]), 1024 // groups.count(groups[0]))
+
+    def test_unequal_groups_of_threads_stay_in_step(self):
+        flags = ("gather", "--ranks", 3, "-t", 2, "-p", 1, "-r", "all", "-z", 1, "-b", 96, "-e", 96, "-n", 12)
+        flags += ("--taper", 48, "--vs", DROP_IN, "--repeats", 1, "--plot", "plot.svg")
+        result = self.tutti("bench", "--json", *flags, NCCL_TESTS_SPLIT="DIV 2", NCCL_DEBUG="INFO")
+        report = json.loads(result.stdout)
+        self.assertEqual([rank["group"] for rank in report["ranks"]], [0, 0, 0, 0, 1, 1])
+        self.assert_right(report, 2)
+        for size in 4, 2:
+            ranks = re.findall(rf"rank (\d) nRanks {size} ", result.stderr)
+            self.assertEqual(sorted(ranks), [str(rank) for rank in range(size) for _ in "ab"])
+        self.assertIn("gather, 4 ranks", (self.folder / "plot.svg").read_text())
+
+    def test_wrong_results_of_every_group_count(self):
+        flags = ("--ranks", 4, *SMALL, "--vs", FAULTY_NCCL, "--repeats", 1)
+        result = self.tutti("bench", *flags, status=1, FAULT="bit", NCCL_TESTS_SPLIT_MASK="0x1")
+        self.assertIn("# Out of bounds values : 4 FAILED", result.stdout)
+        self.assertEqual(sorted(re.findall(r"first wrong result on rank (\d)", result.stderr)), ["2", "3"])
+
+
+@needs_stand_in
+class Gpus(BenchTest):
+    def test_the_first_gpu_the_default_stream_and_memory(self):
+        flags = ("-g", 2, "-b", 8, "-e", "8M", "-i", "8M", *QUICK, "-y", 1, "-M", 1, "-J", "out.json")
+        variables = {"NCCL_TESTS_DEVICE": 3, "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL", **ON_STAND_IN}
+        out = self.tutti("bench", *flags, **variables).stdout
+        report = json.loads((self.folder / "out.json").read_text())
+        self.assert_right(report, 1)
+        self.assertEqual([rank["device"] for rank in report["ranks"]], [3, 4])
+        self.assertEqual(set(re.findall(r"AllReduce: opCount .* stream (\S+)", out)), {"(nil)"})
+        self.assertGreaterEqual(report["memory"]["initialization"], report["libraries"][0]["memory_per_rank"])
+        self.assertRegex(
+            out,
+            r"\n# GPU memory usage     : Initialization [\d.]+ MB \| User-Allocated 16.0 MB \| Collective 0.00 B "
+            r"\| Total  [\d.]+ MB\n",
+        )
+
+    def test_cpu_time_ends_before_the_work(self):
+        report = self.bench("-g", 2, "-b", "1M", "-e", "1M", *QUICK, "-C", 1, "-G", 2, **ON_STAND_IN)
+        result = report["results"][0]["in_place"]
+        self.assertLess(result["cpu_time_us"], result["time_us"])
+
+    def test_refusals(self):
+        message = self.tutti("bench", "-g", 1, status=2, NCCL_TESTS_DEVICE=8, **ON_STAND_IN).stderr
+        self.assertRegex(message, "NCCL_TESTS_DEVICE .* 0 to 7, not '8'")
+        self.assertIn("--stream_null", self.tutti("bench", "-g", 9, "-y", 1, status=2, **ON_STAND_IN).stderr)
+
+
 class Versus(BenchTest):
     def faulty(self, fault, *flags, status=1):
         flags = ("--ranks", 2, *SMALL, "--vs", FAULTY_NCCL, "--repeats", 1, *flags)
@@ -283,6 +383,13 @@ class Plots(BenchTest):
         self.redraw("\ufeff" + json.dumps(self.report, indent=1).replace("\n", "\r\n"))
         self.assertEqual((self.folder / "again.svg").read_text(), (self.folder / "first.svg").read_text())
 
+    def test_it_is_drawn_from_json_that_names_no_groups(self):
+        for rank in self.report["ranks"]:
+            del rank["group"]
+        del self.report["settings"]["stream_null"]
+        self.redraw(json.dumps(self.report))
+        self.assertEqual((self.folder / "again.svg").read_text(), (self.folder / "first.svg").read_text())
+
     def test_points_lie_where_their_figures_say_and_text_stays_text(self):
         self.report["ranks"][0]["device_name"] = "<b>&\x01"
         for n, row in enumerate(self.report["results"][1:6]):
@@ -341,6 +448,12 @@ class Usage(CommandTest):
             ("--from a.json --plot a.json", ("--plot", "SVG", ".json")),
             ("--from a.json", ("--from", "--plot")),
             ("--from absent.json --plot a.svg", ("--from", "absent.json")),
+            ("-x 2", ("--cta_policy", "'2'", "only 0")),
+            ("-D 1", ("--device_implementation", "device API")),
+            ("-V 8", ("--device_cta_count", "NCCL_MAX_CTAS")),
+            ("-I 1", ("--per_iter_timing", "TUTTI_TRACE")),
+            ("-K 3", ("--per_iter_skip", "'3'")),
+            ("-y 1 -G 2", ("--stream_null", "--cudagraph")),
             ("-Q", ("-Q",)),
             ("--quick", ("--quick",)),
             ("--json=1", ("--json=1",)),
@@ -356,6 +469,31 @@ class Usage(CommandTest):
                 self.assertEqual(len(message.splitlines()), 1, message)
                 for word in words:
                     self.assertIn(word, message)
+
+    def test_variables_of_nccl_tests_are_refused_by_name(self):
+        for name, value in (
+            ("SPLIT", "MOD 0"),
+            ("SPLIT", "XOR 1"),
+            ("SPLIT", "AND"),
+            ("SPLIT", "DIV -2"),
+            ("SPLIT_MASK", "0xg"),
+            ("DEVICE", "1.5"),
+            ("MIN_BW", "fast"),
+            ("ALLTOALLV_SPREAD", "2"),
+            ("ALLTOALLV_PRINT_SUMMARY", "1"),
+            ("ALLTOALLV_MATRIX_FILE", "traffic.txt"),
+            ("ALLTOALLV_MATRIX_SCALE", "2"),
+        ):
+            with self.subTest(name=name, value=value):
+                result = self.tutti("bench", "alltoallv", *SMALL, status=2, **{f"NCCL_TESTS_{name}": value})
+                self.assertIn(f"NCCL_TESTS_{name} ", result.stderr)
+
+    def test_every_flag_of_nccl_tests_is_taken_with_its_default(self):
+        defaults = (
+            "-t 1 -g 1 -b 8 -e 8 -i 1M -f 1 -n 20 -m 1 -w 1 -N 1 -p 0 -c 1 -o sum -d float -r 0 -z 0 -y 0 -T 0 -G 0 "
+            "-C 0 -S 0 -J out.json -a 1 -R 0 -x 0 -D 0 -V 16 -M 0 -u 0 -I 0 -K 0"
+        )
+        self.assertEqual([len(row) for row in table(self.tutti("bench", *defaults.split()).stdout)], [13])
 
     def test_help_and_version(self):
         self.assertRegex(self.tutti("--version").stdout, r"^tutti \d+\.\d+\.\d+\n$")
