@@ -1,6 +1,6 @@
 add_layer(comm SOURCES algorithms.c calls.c choice.c chooser.c comm.c connect.c create.c fault.c lost.c flows.c group.c job.c model.c ops.c options.c quick.c
                        heaps.c paths.c paths_sharing.c paths_survey.c programs.c regions.c trial.c trial_kernels.c tuner.c work.c
-                       courier.c docking.c roll.c inquiry.c record.c tracing.c
+                       courier.c docking.c log_lines.c roll.c inquiry.c record.c tracing.c
                        channels.c nvls.c nvls_setup.c symmetric.c
           USES base channel control device kernels plan topo ${CMAKE_DL_LIBS})
 

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/settings.h"
 #include "channel/dock.h"
 #include "comm/docking.h"
 #include "comm/fault.h"
+#include "comm/log_lines.h"
 #include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/tracing.h"
@@ -22,8 +22,20 @@ struct card {
     uint64_t terms[TERMS_OF_CHOICE], plans_hash;
 };
 
+struct timings {
+    uint64_t phase_start;
+    double seconds[INIT_PHASES];
+};
+
+static void end_phase(struct timings *timings, enum init_phase phase)
+{
+    const uint64_t now = clock_now();
+    timings->seconds[phase] += (double)(now - timings->phase_start) / SECOND;
+    timings->phase_start = now;
+}
+
 /* What needs no peer. */
-static tutti_status prepare(tutti_comm *comm, struct card **cards)
+static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timings *timings)
 {
     struct departure *departures = calloc(comm->size, sizeof *departures);
     comm->turns = calloc(2 * (size_t)comm->size, sizeof *comm->turns);
@@ -34,9 +46,11 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
         status = regions_create(comm, &comm->regions);
+    end_phase(timings, INIT_ALLOC);
     if (status == TUTTI_OK)
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
                                                    sizeof(struct watch), &comm->queue);
+    end_phase(timings, INIT_KERNELS);
     pthread_mutex_lock(&comm->lock);
     comm->departures = departures;
     comm->watch = comm->queue ? comm->queue->watch : NULL;
@@ -45,9 +59,10 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards)
 }
 
 /* A rank that could not prepare still joins, to tell the others why. */
-static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **cards, struct deadline deadline)
+static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **cards, struct timings *timings,
+                         struct deadline deadline)
 {
-    tutti_status prepared = prepare(comm, cards);
+    tutti_status prepared = prepare(comm, cards, timings);
     struct control_events events = fault_events(comm);
     char cause[STATUS_TEXT_BYTES];
     strcpy(cause, tutti_last_error());
@@ -120,16 +135,19 @@ static void shape_domains(tutti_comm *comm, const struct card *cards)
                                      .serial = atomic_fetch_add(&serials, 1) + 1};
 }
 
-static tutti_status form_domains(tutti_comm *comm, const struct card *cards, struct deadline deadline)
+static tutti_status form_domains(tutti_comm *comm, const struct card *cards, struct timings *timings,
+                                 struct deadline deadline)
 {
     const struct domain *domain = &comm->chooser.domain;
     tutti_status status = paths_propose(comm, deadline);
+    end_phase(timings, INIT_TOPO);
     for (bool proven = false; status == TUTTI_OK && !proven;) {
         shape_domains(comm, cards);
         proven = comm->size == 1;
         if (!proven)
             status = trial_run(comm, domain, layout_bytes(&domain->layout, comm->context.size), deadline, &proven);
     }
+    end_phase(timings, INIT_CONNECTIONS);
     return status;
 }
 
@@ -169,22 +187,6 @@ static tutti_status write_state(tutti_comm *comm)
     return status;
 }
 
-static void log_domain(const tutti_comm *comm)
-{
-    const struct domain *domain = &comm->chooser.domain;
-    const struct paths *paths = &comm->paths;
-    log_info(LOG_INIT, "comm %p rank %d nRanks %d nNodes %d localRanks %d localRank %d MNNVL %d", (const void *)comm,
-             comm->rank, comm->size, control_host_count(comm->control), paths->member_count, paths->member,
-             paths_own(paths) == PATH_FABRIC);
-    for (const int *peer = paths->neighbours; peer < paths->neighbours + paths->member_count; peer++)
-        if (*peer != comm->rank)
-            log_info(LOG_INIT | LOG_P2P, "Channel 00/0 : %d[%d] -> %d[%d] via %s", comm->rank, comm->device->ordinal,
-                     *peer, paths->places[*peer].ordinal, paths_log_name(comm));
-    log_info(LOG_INIT | LOG_TUNING, "Mesh over %s: %d to %d blocks of %d teams, a heap of %zu MiB",
-             link_name(domain->link), domain->min_blocks, domain->max_blocks, domain->block_teams,
-             comm->heaps.of[paths->member].bytes >> 20);
-}
-
 /* A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on only some. */
 static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline)
 {
@@ -199,38 +201,42 @@ static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline
     return status;
 }
 
-static tutti_status start(tutti_comm *comm, struct deadline deadline)
+static tutti_status start(tutti_comm *comm, struct timings *timings, struct deadline deadline)
 {
     fault_seat(comm);
     tracing_start(comm);
+    end_phase(timings, INIT_REST);
     tutti_status status = comm->chooser.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = write_state(comm);
     if (status == TUTTI_OK)
         status = nvls_start(comm, deadline);
+    end_phase(timings, INIT_CONNECTIONS);
     if (status == TUTTI_OK)
         status = chooser_start(&comm->chooser, comm->device, control_hash(comm->control));
-    return status == TUTTI_OK ? agree_on_advisers(comm, deadline) : control_agree(comm->control, status, deadline);
+    end_phase(timings, INIT_GRAPHS);
+    status = status == TUTTI_OK ? agree_on_advisers(comm, deadline) : control_agree(comm->control, status, deadline);
+    end_phase(timings, INIT_ALLGATHERS);
+    return status;
 }
 
 tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline deadline)
 {
     struct card *cards = NULL;
-    tutti_status status = join(comm, id, &cards, deadline);
-    const double joined = deadline_waited(deadline);
+    struct timings timings = {.phase_start = clock_now()};
+    tutti_status status = join(comm, id, &cards, &timings, deadline);
+    end_phase(&timings, INIT_BOOTSTRAP);
     if (status == TUTTI_OK) {
-        comm_log(comm, comm->made_by, "Init START");
+        log_init_start(comm);
         status = swap_cards(comm, cards, deadline);
+        end_phase(&timings, INIT_ALLGATHERS);
     }
     if (status == TUTTI_OK)
-        status = form_domains(comm, cards, deadline);
+        status = form_domains(comm, cards, &timings, deadline);
     free(cards);
-    if (status != TUTTI_OK || (status = start(comm, deadline)) != TUTTI_OK)
-        return status;
-    log_domain(comm);
-    comm_log(comm, comm->made_by, "Init COMPLETE");
-    log_info(LOG_INIT | LOG_PROFILE,
-             "Init timings - %s: rank %d nranks %d total %.3f (bootstrap %.3f, connections %.3f)", comm->made_by,
-             comm->rank, comm->size, deadline_waited(deadline), joined, deadline_waited(deadline) - joined);
-    return TUTTI_OK;
+    if (status == TUTTI_OK)
+        status = start(comm, &timings, deadline);
+    if (status == TUTTI_OK)
+        log_init_complete(comm, timings.seconds);
+    return status;
 }

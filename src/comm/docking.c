@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "channel/dock.h"
 #include "comm/fault.h"
+#include "comm/log_lines.h"
 
 struct card {
     struct net_card net;
@@ -60,7 +60,9 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
     comm->far.boxes = view->boxes;
     comm->far.queue = view->queue;
     excuse_inboxes(&comm->far);
-    card->megabits = net_traits(dock_lock(comm->dock))->megabits;
+    const struct net_traits *traits = net_traits(dock_lock(comm->dock));
+    card->megabits = traits->megabits;
+    log_network(traits);
     dock_unlock(comm->dock);
     return TUTTI_OK;
 }
@@ -81,8 +83,6 @@ static tutti_status meet_peers(tutti_comm *comm, const struct card *cards)
     domain->network = traits->kind == NET_TCP ? NETWORK_TCP : NETWORK_RDMA;
     if (megabits && (traits->kind == NET_TCP || domain->adapter_rate <= 0))
         domain->adapter_rate = (double)megabits / 8;
-    log_info(LOG_INIT | LOG_NET, "Other domains via NET/%s%s, with a dock of %zu MiB", traits->name,
-             dock_view(comm->dock)->gpu_direct ? "/GDRDMA" : "", dock_view(comm->dock)->bytes >> 20);
     dock_unlock(comm->dock);
     return status;
 }

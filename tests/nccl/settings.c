@@ -92,24 +92,28 @@ static void check_line(const char *log, const char *pattern)
 #define INFO "^" WHO "NCCL INFO "
 #define HEX "(0x)?[0-9a-f]+"
 #define COMM "comm 0x[0-9a-f]+ rank [01] "
+#define INIT "ncclCommInitRank " COMM "nranks 2 cudaDev [0-9]+ nvmlDev [0-9]+ busId " HEX " commId 0x" HEX " - Init "
+#define END COMM "nranks 2 cudaDev [0-9]+ busId " HEX " - "
+#define SECONDS " [0-9]+\\.[0-9]{2}"
 
 static void check_log(const char *log)
 {
     check_line(log, INFO "NCCL version 2\\.28\\.9\\+.*Tutti");
     check_line(log, INFO "NCCL_MAX_CTAS set by environment to 2");
-    check_line(log,
-               INFO ".*" COMM "nranks 2 cudaDev [0-9]+ nvmlDev [0-9]+ busId " HEX " commId 0x" HEX " - Init START$");
-    check_line(log,
-               INFO ".*" COMM "nranks 2 cudaDev [0-9]+ nvmlDev [0-9]+ busId " HEX " commId 0x" HEX " - Init COMPLETE$");
-    check_line(log, INFO "Init timings");
+    check_line(log, INFO INIT "START$");
+    check_line(log, INFO INIT "COMPLETE$");
+    check_line(log, INFO "ncclCommSplit " COMM "nranks 2 .* - Init COMPLETE$");
+    check_line(log, INFO "Init timings - ncclCommInitRank: rank [01] nranks 2 total" SECONDS " \\(kernels" SECONDS
+                         ", alloc" SECONDS ", bootstrap" SECONDS ", allgathers" SECONDS ", topo" SECONDS
+                         ", graphs" SECONDS ", connections" SECONDS ", rest" SECONDS "\\)$");
     check_line(log, INFO COMM "nRanks 2 nNodes 1 localRanks 2 localRank [01] MNNVL 0$");
-    check_line(log, INFO "Channel [0-9]+/[0-9]+ : [01]\\[[0-9]+\\] -> [01]\\[[0-9]+\\] via (P2P|SHM)/");
+    check_line(log, INFO "Channel 00(/0)? : [01]\\[[0-9]+\\] -> [01]\\[[0-9]+\\] via (P2P|SHM)/");
     check_line(log, INFO "AllReduce: opCount " HEX " sendbuff " HEX " recvbuff " HEX
                          " count 1021 datatype 7 op 0 root 0 comm " HEX " \\[nranks=2\\] stream ");
-    check_line(log, INFO "AllReduce: 4084 Bytes -> Algo [^ ]+ proto [^ ]+");
+    check_line(log, INFO "AllReduce: 4084 Bytes -> Algo [A-Z_]+ proto (LL|SIMPLE) channel");
     check_line(log, "^\n\\[[-0-9]+ [:0-9]+\\] " WHO "[^ ]+:[0-9]+ NCCL WARN ncclGetVersion: version is NULL$");
-    check_line(log, INFO ".*" COMM ".* - Destroy COMPLETE$");
-    check_line(log, INFO ".*" COMM ".* - Abort COMPLETE$");
+    check_line(log, INFO END "Destroy COMPLETE$");
+    check_line(log, INFO END "Abort COMPLETE$");
 }
 
 static void log_lines_keep_their_form(struct job *job)
@@ -124,7 +128,8 @@ static void log_lines_keep_their_form(struct job *job)
                                       {"NCCL_MAX_CTAS", "2"},
                                       {0}});
 
-    ncclComm_t destroyed = job_comm(job, NULL), aborted = job_comm(job, NULL);
+    ncclComm_t destroyed = job_comm(job, NULL), aborted;
+    CHECK_OK(ncclCommSplit(destroyed, 0, job->rank, &aborted, NULL));
     job_check_sum(job, destroyed);
     ncclGetVersion(NULL);
     CHECK_OK(ncclCommDestroy(destroyed));
