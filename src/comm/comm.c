@@ -1,17 +1,16 @@
 /* A communicator's handle: who uses it, what it says of itself, and its end. */
 #include "comm/comm.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/thread.h"
 #include "channel/dock.h"
 #include "comm/create.h"
 #include "comm/fault.h"
 #include "comm/inquiry.h"
+#include "comm/log_lines.h"
 #include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/tracing.h"
@@ -108,14 +107,6 @@ tutti_status check_struct(const char *call, const char *name, const void *given,
     if (size < least_size)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: %s.size is %zu; start it from its _INIT macro", call, name, size);
     return TUTTI_OK;
-}
-
-void comm_log(const tutti_comm *comm, const char *call, const char *milestone)
-{
-    log_set_device(comm->device->ordinal);
-    log_info(LOG_INIT, "%s comm %p rank %d nranks %d cudaDev %d nvmlDev %d busId %" PRIx64 " commId 0x%" PRIx64 " - %s",
-             call, (const void *)comm, comm->rank, comm->size, comm->device->ordinal, comm->device->ordinal,
-             comm->device->bus, comm->control ? control_hash(comm->control) : 0, milestone);
 }
 
 /* ---- Queries ---- */
@@ -264,8 +255,7 @@ static void tear_down(tutti_comm *comm, bool aborted)
 {
     await_users(comm);
     drain(comm);
-    comm_log(comm, aborted ? "tutti_comm_abort" : "tutti_comm_destroy",
-             aborted ? "Abort COMPLETE" : "Destroy COMPLETE");
+    log_destroy_complete(comm, aborted);
     comm_release(comm, aborted ? "aborted its communicator" : "destroyed its communicator");
 }
 

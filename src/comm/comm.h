@@ -107,9 +107,6 @@ void comm_release(tutti_comm *comm, const char *how);
 
 void programs_free(tutti_comm *comm);
 
-/* NCCL's line for a milestone in a communicator's life, such as "Init START". */
-void comm_log(const tutti_comm *comm, const char *call, const char *milestone);
-
 /* The rank's number in this one's domain, or -1. */
 static inline int comm_member(const tutti_comm *comm, int rank)
 {

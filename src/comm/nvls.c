@@ -1,9 +1,7 @@
 /* Which calls go through the switch, and the arguments of their kernel. */
 #include "comm/nvls.h"
 
-#include <inttypes.h>
-
-#include "base/log.h"
+#include "comm/log_lines.h"
 #include "comm/request.h"
 
 /* A team's share of a round: enough to hide a meeting, and little enough for all teams' rows to stay in the cache. */
@@ -82,7 +80,5 @@ void nvls_build(const struct request *request, struct kernel_launch *launch)
     launch->kernel = KERNEL_SWITCHED;
     launch->grid = cut_into_pieces(&comm->chooser.domain, arguments);
     launch->microseconds = request->schedule.microseconds;
-    log_info(LOG_TUNING, "%s: %" PRIu64 " Bytes -> Algo NVLS proto SIMPLE channel{Lo..Hi}={0..%d}%s%s",
-             collective_log_name(request->collective), greatest(request->send_bytes, request->recv_bytes),
-             launch->grid.blocks - 1, plan ? ", by the plan " : "", plan ? plan->direct.name : "");
+    log_nvls_choice(request, launch->grid.blocks, plan ? plan->direct.name : NULL);
 }

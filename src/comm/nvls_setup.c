@@ -215,9 +215,6 @@ tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
         return control_agree(comm->control, fail_system("rank %d cannot set up NVLS", comm->rank), deadline);
     tutti_status status = prove(comm, deadline);
     nvls->proven = comm->chooser.has_switch = status == TUTTI_OK;
-    if (nvls->proven)
-        log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is available on dev %d%s", comm->device->ordinal,
-                 nvls->multicast.address ? "" : ", emulated");
     if (status != TUTTI_ERROR_UNSUPPORTED)
         return status;
     snprintf(nvls->reason, sizeof nvls->reason, "%s", tutti_last_error());
@@ -225,8 +222,6 @@ tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
     nvls->rows = NULL;
     if (deserves_warning(comm))
         log_alert("NCCL_NVLS_ENABLE=1 asks for NVLS, but Tutti runs without it: %s", nvls->reason);
-    else
-        log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is not available: %s", nvls->reason);
     return TUTTI_OK;
 }
 

@@ -208,11 +208,3 @@ struct domain paths_shape(const struct paths *paths, int domain, struct domain_w
     shape.adapter_rate = paths->adapter_rate;
     return shape;
 }
-
-const char *paths_log_name(const tutti_comm *comm)
-{
-    const enum path path = paths_own(&comm->paths);
-    return path == PATH_FABRIC                                 ? "P2P/MNNVL"
-           : path == PATH_DIRECT && comm_is_asynchronous(comm) ? "P2P/CUMEM"
-                                                               : "SHM/direct";
-}

@@ -74,9 +74,6 @@ struct tutti_topo_domain;
 struct domain_path paths_of_topology(const struct tutti_topo_domain *domain);
 tutti_status paths_foresee(const struct device *device, int size, struct domain_path *path);
 
-/* As in NCCL's log: "P2P/CUMEM". */
-const char *paths_log_name(const tutti_comm *comm);
-
 /* For struct net_options, with the communicator as the context. */
 struct net_nearness paths_nearness(void *comm, const char *adapter, const char *pci_path);
 

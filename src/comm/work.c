@@ -1,8 +1,7 @@
 /* Turns collectives into the arguments of the mesh's kernels. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "comm/log_lines.h"
 #include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/request.h"
@@ -48,16 +47,6 @@ static void describe_work(const struct request *request, struct work *work)
     /* In place, a root's buffer may be only an input, and the one good copy. */
     if (!work->route.stores && !work->route.keeps && !work->route.drains.count)
         work->recv_bytes = 0;
-}
-
-static void log_choice(const struct request *request, const char *remark)
-{
-    const struct schedule *schedule = &request->schedule;
-    log_info(LOG_TUNING, "%s: %" PRIu64 " Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d} time %.1f%s%s",
-             collective_log_name(request->collective), greatest(request->send_bytes, request->recv_bytes),
-             chooser_way_name(&request->comm->chooser, schedule->way), way_is_staged(schedule->way) ? "SIMPLE" : "LL",
-             schedule->blocks - 1, schedule->microseconds, remark,
-             schedule->passed_over ? ", as the forced choice cannot serve it" : "");
 }
 
 static int build_batch(const struct request *requests, int count, struct kernel_launch *launch)

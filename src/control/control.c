@@ -90,7 +90,8 @@ static tutti_status start_thread(struct control *control)
 static void log_join(const struct control *control, struct deadline deadline)
 {
     char text[ADDRESS_TEXT_BYTES];
-    log_info(LOG_BOOTSTRAP, "Bootstrap: Using %s; rank %d of %d on %d host%s joined commId 0x%" PRIx64 " after %.3f s",
+    log_info(LOG_BOOTSTRAP,
+             "Bootstrap: Listening on %s; rank %d of %d on %d host%s joined commId 0x%" PRIx64 " after %.3f s",
              control->tcp_door ? endpoint_text(&control->roster->entries[control->rank].endpoint, text)
                                : "local sockets",
              control->rank, control->size, control_host_count(control), control->tcp_door ? "s" : "",

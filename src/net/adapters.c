@@ -29,6 +29,8 @@ static int nearer(const void *left, const void *right)
  * get the same adapters, which keeps their traffic on one rail. */
 int adapters_choose(struct net *net, struct adapter *adapters, int count)
 {
+    for (int i = 0; i < count; i++)
+        adapters[i].index = i;
     qsort(adapters, count, sizeof *adapters, nearer);
     int nearest = 1;
     while (nearest < count && adapters[nearest].nearness.distance == adapters[0].nearness.distance &&
@@ -44,6 +46,7 @@ int adapters_choose(struct net *net, struct adapter *adapters, int count)
     const struct device *device = net->options.device;
     traits->gpu_direct = device && device->rdma;
     traits->megabits = 0;
+    traits->adapter = chosen[0].index;
     char names[sizeof traits->name] = "";
     for (int i = 0; i < share; i++) {
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%.24s", i ? "+" : "", chosen[i].name);

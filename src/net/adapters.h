@@ -5,7 +5,8 @@
 #include "net/state.h"
 
 struct adapter {
-    int id; /* the transport's */
+    int id;    /* the transport's */
+    int index; /* in the list that adapters_choose() was given */
     char name[72];
     uint64_t megabits;
     struct net_nearness nearness;

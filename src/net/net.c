@@ -69,6 +69,7 @@ tutti_status net_open(const struct net_options *options, struct net **opened, st
     log_info(LOG_INIT | LOG_NET, "NET: rank %d uses %s%s, and listens at %s", options->rank, net->traits.name,
              net->traits.gpu_direct ? " with GPUDirect" : "", endpoint_text(&own.address, where));
     memcpy(own.network, net->network, sizeof own.network);
+    memcpy(net->traits.network, net->network, sizeof net->traits.network);
     *card = (struct net_card){0};
     memcpy(card, &own, sizeof own);
     *opened = net;

@@ -45,6 +45,13 @@ struct net_traits {
     char name[128];    /* the transport and its adapters, for the log */
     bool gpu_direct;   /* the adapters address NET_DEVICE memory themselves */
     uint64_t megabits; /* a second, that this rank can expect of its adapters together; 0 if unknown */
+
+    /* For the log. */
+    char network[64];   /* as NCCL_NET names it */
+    int adapter;        /* the rank's first, as an index of `ports` or of a plugin's devices */
+    char ports[32][72]; /* of verbs: all that the host's ranks share out, as in "mlx5_0:1" */
+    int port_count;
+    bool roce, relaxed_ordering;
 };
 
 /* Takes the transport that NCCL_NET names, or else the first that has an adapter: a plugin, verbs, TCP. */

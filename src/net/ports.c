@@ -171,6 +171,14 @@ static void read_settings(struct ports *ports)
     };
 }
 
+static void list_ports(struct net_traits *traits, const struct fabric *fabric)
+{
+    traits->port_count = (int)least(fabric->count, sizeof traits->ports / sizeof *traits->ports);
+    for (int i = 0; i < traits->port_count; i++)
+        snprintf(traits->ports[i], sizeof *traits->ports, "%.63s:%d", fabric->adapters[i].name,
+                 (uint8_t)fabric->adapters[i].id);
+}
+
 /* A host may have ports on two fabrics, one of them for storage. The one with more bandwidth is ours. */
 static tutti_status open_best(struct net *net, struct ports *ports, struct ibv_device **devices,
                               char absence[ABSENCE_BYTES])
@@ -184,6 +192,9 @@ static tutti_status open_best(struct net *net, struct ports *ports, struct ibv_d
                  filter ? filter : "");
         status = TUTTI_ERROR_UNSUPPORTED;
     }
+    list_ports(&net->traits, fabric);
+    net->traits.roce = fabric == &fabrics[1];
+    net->traits.relaxed_ordering = ports->relaxed;
     const int share = status == TUTTI_OK ? adapters_choose(net, fabric->adapters, fabric->count) : 0;
     while (status == TUTTI_OK && ports->count < share) {
         const int id = fabric->adapters[ports->count].id;

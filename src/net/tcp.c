@@ -1,7 +1,6 @@
 /* Puts over TCP. A link's socket carries the notices, each followed by its data if that is small. Whatever is queued
  * goes in one system call, straight from the regions, and all but the first few KiB come straight into them. */
 #include <errno.h>
-#include <ifaddrs.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -214,20 +213,12 @@ static int default_threads(const struct net *net)
 static uint64_t interface_speed(void)
 {
     struct endpoint best;
-    struct ifaddrs *all;
-    if (endpoint_of_host(&best) != TUTTI_OK || getifaddrs(&all) != 0)
+    if (endpoint_of_host(&best) != TUTTI_OK)
         return 0;
     union address address;
     endpoint_address(&best, 0, &address);
-    char path[64] = "", speed[16] = "";
-    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-        const union address *own = (const union address *)each->ifa_addr;
-        if (own && own->any.sa_family == address.any.sa_family &&
-            (own->any.sa_family == AF_INET ? own->v4.sin_addr.s_addr == address.v4.sin_addr.s_addr
-                                           : IN6_ARE_ADDR_EQUAL(&own->v6.sin6_addr, &address.v6.sin6_addr)))
-            snprintf(path, sizeof path, "/sys/class/net/%s/speed", each->ifa_name);
-    }
-    freeifaddrs(all);
+    char path[64], name[IF_NAMESIZE], speed[16] = "";
+    snprintf(path, sizeof path, "/sys/class/net/%s/speed", address_interface(&address, name));
     FILE *file = fopen(path, "re");
     const long megabits = file && fgets(speed, sizeof speed, file) ? strtol(speed, NULL, 10) : 0;
     if (file)

@@ -57,6 +57,23 @@ bool address_is_loopback(const union address *address)
     return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+const char *address_interface(const union address *address, char name[IF_NAMESIZE])
+{
+    struct ifaddrs *all;
+    name[0] = '\0';
+    if (getifaddrs(&all) != 0)
+        return name;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        const union address *own = (const union address *)each->ifa_addr;
+        if (own && own->any.sa_family == address->any.sa_family &&
+            (own->any.sa_family == AF_INET ? own->v4.sin_addr.s_addr == address->v4.sin_addr.s_addr
+                                           : IN6_ARE_ADDR_EQUAL(&own->v6.sin6_addr, &address->v6.sin6_addr)))
+            snprintf(name, IF_NAMESIZE, "%s", each->ifa_name);
+    }
+    freeifaddrs(all);
+    return name;
+}
+
 const char *address_text(const union address *address, char text[ADDRESS_TEXT_BYTES])
 {
     char ip[INET6_ADDRSTRLEN] = "";

@@ -4,6 +4,7 @@
 #ifndef TUTTI_SOCK_ENDPOINT_H
 #define TUTTI_SOCK_ENDPOINT_H
 
+#include <net/if.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -39,6 +40,9 @@ void endpoint_add(struct endpoint *endpoint, const union address *address);
 socklen_t endpoint_address(const struct endpoint *endpoint, int index, union address *address);
 
 bool address_is_loopback(const union address *address);
+
+/* The name of this host's interface with that address, or "". Returns `name`. */
+const char *address_interface(const union address *address, char name[IF_NAMESIZE]);
 
 /* "10.0.0.1:4000" or "[fd00::1]:4000". Returns `text`. */
 const char *address_text(const union address *address, char text[ADDRESS_TEXT_BYTES]);

@@ -7,6 +7,10 @@ foreach(name log settings thread)
     add_test(NAME base.${name} COMMAND test_base_${name})
 endforeach()
 
+add_executable(test_log_lines test_log_lines.c)
+target_link_libraries(test_log_lines PRIVATE comm test_capture)
+add_test(NAME base.log_lines COMMAND test_log_lines)
+
 add_executable(write_settings_doc write_settings_doc.c)
 target_link_libraries(write_settings_doc PRIVATE base)
 set(doc ${PROJECT_SOURCE_DIR}/docs/settings.md)

@@ -24,7 +24,7 @@ set_target_properties(faulty_nccl fake_gpus fake_links other_nccl lost_sums PROP
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-set(commands bench run)
+set(commands bench log run)
 # The doctor starts hundreds of processes, which is slow under TSan, and no thread.
 if(NOT TUTTI_SANITIZE STREQUAL "thread")
     list(APPEND commands doctor)

@@ -110,7 +110,7 @@ class PlansTest(CommandTest):
 
     def test_what_the_switch_cannot_do_runs_without_it(self):
         log = self.assert_runs("all_reduce", plan("allreduce", True, (6, 6, 0), "i", in_place), "-o", "max")
-        self.assertIn("Algo nvls.json-", log)
+        self.assertIn(" by nvls.json-", log)
         log = self.assert_runs("all_reduce", plan("allreduce", True, (300, 300, 0), "i", in_many_steps))
         self.assertIn("too large for the switch's kernel", log)
 

@@ -24,8 +24,9 @@ class ChoiceTest(CommandTest):
         """The algorithm of each size, as the log has it. The other sizes there are those of bench's own talk."""
         out = self.tutti("bench", "--ranks", 2, *QUICK, *arguments, **LOG, **variables).stdout
         name = "AllGather" if arguments[0] == "all_gather" else "AllReduce"
-        lines = re.findall(rf"NCCL INFO {name}: (\d+) Bytes -> Algo (\S+) proto (?:LL|SIMPLE) channel", out)
-        return {int(size): algorithm for size, algorithm in lines if int(size) % 256 == 0 and int(size)}, out
+        lines = re.findall(rf"NCCL INFO {name}: (\d+) Bytes -> Algo \w+ proto (?:LL|SIMPLE) .*? by ([^\s,]+)", out)
+        sizes = {int(size) * (2 if name == "AllGather" else 1): algorithm for size, algorithm in lines}
+        return {size: algorithm for size, algorithm in sizes.items() if size % 256 == 0 and size}, out
 
     def test_every_candidate_has_a_time_or_a_reason(self):
         report = self.explain("all_reduce", "--bytes", "1M", "--ranks", 8)

@@ -101,7 +101,7 @@ class FilesTest(CommandTest):
             for root, used in ((2, True), (1, False)):
                 variables = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": log}
                 out = self.tutti("bench", collective, "-k", path, "-r", root, "-t", 3, *SIZES, **variables).stdout
-                self.assertEqual(("Algo chain.xml" in log.read_text(), "chain.xml-staged" in out), (used, used))
+                self.assertEqual((" by chain.xml" in log.read_text(), "chain.xml-staged" in out), (used, used))
             self.assertIn("chain.xml-staged", self.assert_runs(path, collective))
 
     def test_rails_between_unequal_domains_run_from_the_editable_form(self):
