@@ -115,9 +115,6 @@ tutti_status flows_start(tutti_comm *comm);
 uint64_t flows_memory(const tutti_comm *comm);
 void flows_free(tutti_comm *comm);
 
-/* NCCL's line for a milestone in a communicator's life, such as "Init START". */
-void comm_log(const tutti_comm *comm, const char *call, const char *milestone);
-
 /* The rank's number in this one's domain, or -1. */
 static inline int comm_member(const tutti_comm *comm, int rank)
 {

@@ -1,8 +1,7 @@
 /* Turns collectives into the arguments of the mesh's kernels. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "comm/log_lines.h"
 #include "comm/nvls.h"
 #include "comm/regions.h"
 #include "comm/request.h"
@@ -49,16 +48,6 @@ static void describe_work(const struct request *request, struct work *work)
     /* A line that a core has just taken is cheaper still to write. If rows go there and back, all its lines are. */
     work->route.returns = work->route.pulls && work->route.alternates;
     work->route.streams = streams_output(request);
-}
-
-static void log_choice(const struct request *request, const char *remark)
-{
-    const struct schedule *schedule = &request->schedule;
-    log_info(LOG_TUNING, "%s: %" PRIu64 " Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d} time %.1f%s%s",
-             collective_log_name(request->collective), greatest(request->send_bytes, request->recv_bytes),
-             chooser_way_name(&request->comm->chooser, schedule->way), way_is_staged(schedule->way) ? "SIMPLE" : "LL",
-             schedule->blocks - 1, schedule->microseconds, remark,
-             schedule->passed_over ? ", as the forced choice cannot serve it" : "");
 }
 
 /* How many of these calls can share a launch, where they run in any order. */
