@@ -10,6 +10,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "base/global_lock.h"
+
 /* A call that ends by itself within this time keeps its communicator. */
 static const struct timespec GRACE = {.tv_nsec = 200L * 1000 * 1000};
 
@@ -19,7 +21,9 @@ static void (*python_handler)(int);
 static atomic_uint interrupts;
 static sem_t interrupted;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void forget_in_child(void);
+
+static struct global_lock lock = GLOBAL_LOCK_RESET_ON_FORK(forget_in_child);
 static struct wait *current; /* the main thread's */
 static unsigned tolerated;   /* interrupts that one wait survives */
 
@@ -49,10 +53,10 @@ static void *watch(void *unused)
             continue;
         unsigned seen = atomic_load(&interrupts);
         nanosleep(&GRACE, NULL);
-        pthread_mutex_lock(&lock);
+        global_lock_take(&lock);
         if (current && !current->stopped && (int)(seen - current->interrupts) > (int)tolerated)
             stop_pairs(current);
-        pthread_mutex_unlock(&lock);
+        global_lock_drop(&lock);
     }
     return unused;
 }
@@ -80,9 +84,9 @@ static bool choose_tolerance(void)
     PyObject *signals = PyImport_ImportModule("tutti._signals");
     PyObject *answer = signals ? PyObject_CallMethod(signals, "program_may_carry_on", NULL) : NULL;
     const bool found = answer != NULL;
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     tolerated = answer == Py_True;
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
     Py_XDECREF(answer);
     Py_XDECREF(signals);
     return found;
@@ -105,9 +109,9 @@ static bool stand_in_front(void)
 
 static void publish(struct wait *wait)
 {
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     current = wait;
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
 }
 
 static bool begin(struct wait *wait, const struct pair *pairs, size_t count, tutti_status (*stop)(tutti_comm *))
@@ -157,14 +161,13 @@ static void forget_in_child(void)
     main_thread = PyThread_get_thread_ident();
     has_watcher = false;
     current = NULL;
-    pthread_mutex_init(&lock, NULL);
     sem_init(&interrupted, 0, 0);
 }
 
 bool wait_set_up(void)
 {
     sem_init(&interrupted, 0, 0);
-    pthread_atfork(NULL, NULL, forget_in_child);
+    publish(NULL); /* the lock hears of forks once it has been taken */
     PyObject *threading = PyImport_ImportModule("threading");
     PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
     PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;

@@ -4,13 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/global_lock.h"
 #include "base/log.h"
 #include "comm/fault.h"
 #include "comm/group.h"
 #include "device/multicast_object.h"
 
-/* For every communicator's list of buffers. It is taken before a communicator's own. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* For every communicator's list of buffers. It is taken before a communicator's own. A forked child uses none of its
+ * parent's lists. */
+static struct global_lock lock = GLOBAL_LOCK_RESET_ON_FORK(NULL);
 
 /* ---- Setting up with the peers ---- */
 
@@ -28,14 +30,13 @@ static tutti_status begin_set_up(tutti_comm *comm, const char *call, struct dead
 
 tutti_status symmetric_enter(tutti_symmetric *buffer, const char *call, tutti_comm **comm, struct deadline *deadline)
 {
-    /* A fork may have copied the lock held. */
     if (is_inherited(buffer->generation))
         return refuse_inherited(call);
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     *comm = buffer->comm;
     tutti_status status = *comm ? comm_enter(*comm, call)
                                 : fail(TUTTI_ERROR_ABORTED, "%s: the communicator was destroyed or aborted", call);
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
     return status == TUTTI_OK ? begin_set_up(*comm, call, deadline) : status;
 }
 
@@ -125,12 +126,12 @@ tutti_status tutti_symmetric_create(tutti_comm *comm, size_t bytes, tutti_symmet
         return symmetric_leave(comm, status);
     }
     log_info(LOG_ALLOC, "Allocated a symmetric buffer of %zu bytes at %p", bytes, (void *)buffer->data[comm->rank]);
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     buffer->number = ++comm->buffers_made;
     buffer->comm = comm;
     buffer->next = comm->buffers;
     comm->buffers = *made = buffer;
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
     return symmetric_leave(comm, TUTTI_OK);
 }
 
@@ -186,10 +187,10 @@ tutti_status tutti_symmetric_destroy(tutti_symmetric *buffer)
 {
     if (!buffer || is_inherited(buffer->generation))
         return TUTTI_OK;
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     if (buffer->comm)
         part(buffer);
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
     symmetric_free(buffer);
     return TUTTI_OK;
 }
@@ -198,21 +199,21 @@ tutti_status tutti_symmetric_destroy(tutti_symmetric *buffer)
 
 void symmetric_add_set(tutti_symmetric *buffer, struct channel_set *set)
 {
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     set->next = buffer->sets;
     buffer->sets = set;
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
 }
 
 void symmetric_watch(tutti_comm *comm)
 {
     if (!comm->buffers || is_inherited(comm->generation))
         return;
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     for (const tutti_symmetric *buffer = comm->buffers; buffer; buffer = buffer->next)
         for (struct channel_set *set = buffer->sets; set; set = set->next)
             channels_watch(comm, buffer, set);
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
 }
 
 /* A buffer leaves the list as the last thing that it does with its communicator. */
@@ -220,8 +221,8 @@ void symmetric_orphan(tutti_comm *comm)
 {
     if (!comm->buffers)
         return;
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     while (comm->buffers)
         part(comm->buffers);
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
 }

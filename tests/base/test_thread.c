@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -64,6 +65,22 @@ static void a_child_never_finds_a_global_lock_held(void)
     CHECK(!told_of_fork);
 }
 
+static struct global_lock slow_lock = GLOBAL_LOCK_RESET_ON_FORK(note_fork);
+
+/* The holder is the thread that forks, so a fork that waited for the lock would never end. */
+static void a_fork_does_not_wait_for_a_lock_that_it_resets(void)
+{
+    global_lock_take(&slow_lock);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(pthread_mutex_trylock(&slow_lock.mutex) == 0 && told_of_fork ? 0 : 1);
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK_EQUAL(status, 0);
+    CHECK_EQUAL(pthread_mutex_trylock(&slow_lock.mutex), EBUSY);
+    global_lock_drop(&slow_lock);
+}
+
 static void ignore(int signal)
 {
     (void)signal;
@@ -104,6 +121,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ISOLATED_TEST(a_thread_blocks_signals_and_its_starter_does_not),
         ISOLATED_TEST(a_child_never_finds_a_global_lock_held),
+        ISOLATED_TEST(a_fork_does_not_wait_for_a_lock_that_it_resets),
         ISOLATED_TEST(a_signal_does_not_shorten_a_sleep),
         ISOLATED_TEST(a_deadline_saturates),
     };
