@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/sized_struct.h"
 #include "base/thread.h"
 #include "channel/dock.h"
 #include "comm/create.h"
@@ -100,16 +101,6 @@ tutti_status comm_enter(tutti_comm *comm, const char *call)
     return status;
 }
 
-tutti_status check_struct(const char *call, const char *name, const void *given, size_t least_size)
-{
-    if (!given)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: %s is NULL", call, name);
-    size_t size = *(const size_t *)given;
-    if (size < least_size)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: %s.size is %zu; start it from its _INIT macro", call, name, size);
-    return TUTTI_OK;
-}
-
 void comm_log(const tutti_comm *comm, const char *call, const char *milestone)
 {
     log_set_device(comm->device->ordinal);
@@ -147,11 +138,10 @@ tutti_status tutti_comm_status(tutti_comm *comm)
 
 tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
 {
-    tutti_status status = check_struct(__func__, "info", info, sizeof *info);
+    tutti_status status = struct_check(__func__, "info", info);
     if (status != TUTTI_OK || (status = comm_enter(comm, __func__)) != TUTTI_OK)
         return status;
-    *info = (tutti_comm_info){
-        .size = sizeof *info,
+    const tutti_comm_info own = {
         .backend = comm->device->backend->kind,
         .device = comm->device->ordinal,
         .nonblocking = comm->options.nonblocking,
@@ -162,6 +152,7 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
                   (comm->dock ? dock_view(comm->dock)->bytes : 0) + (comm->chooser.has_switch ? SWITCHED_BYTES : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
     };
+    struct_fill(info, &own);
     comm_leave(comm);
     return TUTTI_OK;
 }

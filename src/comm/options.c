@@ -1,7 +1,7 @@
 #include "comm/options.h"
 
 #include "base/settings.h"
-#include "comm/comm.h"
+#include "base/sized_struct.h"
 
 static const double LONGEST_TIMEOUT = 1e9;
 
@@ -36,17 +36,10 @@ static void apply_settings(tutti_options *options)
 
 tutti_status options_resolve(const char *call, const tutti_options *given, tutti_options *options)
 {
-    tutti_status status = given ? check_struct(call, "options", given, sizeof *given) : TUTTI_OK;
-    if (status != TUTTI_OK)
-        return status;
-    /* What a later release adds is 0 unless it is asked for. */
-    for (size_t at = sizeof *given; given && at < given->size; at++)
-        if (((const char *)given)[at])
-            return fail(TUTTI_ERROR_UNSUPPORTED, "%s: options sets a field at byte %zu, which needs a later Tutti",
-                        call, at);
-    *options = given ? *given : (tutti_options)TUTTI_OPTIONS_INIT;
-    options->size = sizeof *options;
-    status = check(call, options);
+    *options = (tutti_options)TUTTI_OPTIONS_INIT;
+    tutti_status status = given ? struct_read(call, "options", given, options) : TUTTI_OK;
+    if (status == TUTTI_OK)
+        status = check(call, options);
     if (status == TUTTI_OK)
         apply_settings(options);
     return status;
