@@ -10,13 +10,13 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_FILE_BYTES = 1 << 20 };
+enum { MAX_FILE_BYTES = 1 << 20, MAX_BAD_LINES = 20 };
 
 static const char blanks[] = " \t";
 static const char name_letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
 
 static struct conf_entry *entries;
-static struct conf_entry **tail = &entries;
+static struct conf_entry **tail;
 
 static void add(const char *path, int line, const char *name, const char *value)
 {
@@ -53,19 +53,19 @@ static char *bare_value(char *value)
     return start;
 }
 
-static void read_line(const char *path, int number, char *line)
+/* False for a line that is neither a setting, a comment nor blank. */
+static bool read_line(const char *path, int number, char *line)
 {
     char *name = line + strspn(line, blanks);
     if (*name == '\0' || *name == '#')
-        return;
+        return true;
     char *end = name + strspn(name, name_letters);
     char *equals = end + strspn(end, blanks);
-    if (end == name || *equals != '=') {
-        add(path, number, NULL, "the line is not NAME=VALUE");
-        return;
-    }
+    if (end == name || *equals != '=')
+        return false;
     *end = '\0';
     add(path, number, name, bare_value(equals + 1));
+    return true;
 }
 
 static void read_lines(const char *path, char *text)
@@ -73,12 +73,19 @@ static void read_lines(const char *path, char *text)
     static const char bom[] = "\xEF\xBB\xBF";
     if (strncmp(text, bom, strlen(bom)) == 0)
         text += strlen(bom);
+    int bad_lines = 0;
     for (int number = 1; *text; number++) {
         char *end = text + strcspn(text, "\r\n");
         char *next = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
         *end = '\0';
-        read_line(path, number, text);
+        if (!read_line(path, number, text) && bad_lines++ < MAX_BAD_LINES)
+            add(path, number, NULL, "the line is not NAME=VALUE");
         text = next;
+    }
+    if (bad_lines > MAX_BAD_LINES) {
+        char summary[64];
+        snprintf(summary, sizeof summary, "%d more lines are not NAME=VALUE", bad_lines - MAX_BAD_LINES);
+        add(path, 0, NULL, summary);
     }
 }
 
@@ -122,8 +129,11 @@ static void read_home_files(void)
     read_file(path, false);
 }
 
+/* glibc runs this again in a child that was forked while it ran. */
 static void read_files(void)
 {
+    entries = NULL;
+    tail = &entries;
     const char *chosen = getenv("NCCL_CONF_FILE");
     if (chosen && *chosen)
         read_file(chosen, true);
@@ -138,4 +148,12 @@ const struct conf_entry *conf_entries(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_files);
     return entries;
+}
+
+const struct conf_entry *conf_find(const char *name)
+{
+    const struct conf_entry *entry = conf_entries();
+    while (entry && !(entry->name && strcmp(entry->name, name) == 0))
+        entry = entry->next;
+    return entry;
 }

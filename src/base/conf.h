@@ -13,4 +13,7 @@ struct conf_entry {
 /* In order of precedence: the first entry with a name is the one that counts. */
 const struct conf_entry *conf_entries(void);
 
+/* That first entry, or NULL. */
+const struct conf_entry *conf_find(const char *name);
+
 #endif
