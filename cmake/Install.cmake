@@ -88,6 +88,6 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The library, its headers, the tutti comman
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libhwloc15, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS ibverbs-providers)
 set(CPACK_STRIP_FILES ON)
 include(CPack)

@@ -14,7 +14,8 @@ extern "C" {
 typedef struct tutti_topo tutti_topo;
 
 /* Reads `count` files of NCCL's or RCCL's topology XML, each as a host of its own. With none, it discovers this
- * machine, starting from $NCCL_TOPO_FILE. The result is also written to $NCCL_TOPO_DUMP_FILE. */
+ * machine, starting from $NCCL_TOPO_FILE unless that is empty or missing. The result is also written to
+ * $NCCL_TOPO_DUMP_FILE. */
 TUTTI_API tutti_status tutti_topo_create(const char *const *files, int count, tutti_topo **topo);
 TUTTI_API void tutti_topo_destroy(tutti_topo *topo);
 
@@ -42,6 +43,7 @@ typedef struct tutti_topo_node {
     const char *clique; /* of multi-node NVLink, as in "UUID.7" */
     double uplink;      /* the rate of the link to its parent */
     double speed;       /* the rate of an adapter's port */
+    int hidden;         /* 1 if sysfs hid the device and no file placed it: its switch and NUMA node are unknown */
 } tutti_topo_node;
 
 /* Nodes are numbered from 0, each before its children. NULL past the last. */

@@ -1,7 +1,8 @@
 /* The report for programs. docs/topology.md lists its keys. */
+#include <string.h>
 
-#include "json.h"
 #include "cli.h"
+#include "json.h"
 #include "topo/view.h"
 
 enum { JSON_VERSION = 1 };
@@ -62,6 +63,7 @@ static void describe_node(const struct view *view, json_object *entry, int index
         return;
     put_text(entry, "bus_id", node->bus_id);
     put_integer(entry, "switch", number_of(view, node->parent, TUTTI_TOPO_SWITCH));
+    json_put(entry, "hidden", json_object_new_boolean(node->hidden));
     put_rate(entry, "uplink_gb_per_s", node->uplink);
     if (node->kind == TUTTI_TOPO_ADAPTER)
         put_rate(entry, "port_gb_per_s", node->speed);
@@ -88,26 +90,43 @@ static void describe_domain(const struct view *view, json_object *entry, int num
     put_rate(entry, "ring_gb_per_s", domain->ring_rate);
 }
 
+/* Takes over the entry. Each is written as soon as it is made, since the paths of all GPUs together grow as a square.
+ */
+static void write_entry(FILE *out, json_object *entry, int number)
+{
+    const char *text = json_format(entry);
+    if (!text)
+        cli_die(1, "out of memory for the JSON");
+    fputs(number ? "," : "", out);
+    for (const char *end; *text; text = end + (*end == '\n')) {
+        end = strchrnul(text, '\n');
+        fputs("\n    ", out);
+        fwrite(text, 1, (size_t)(end - text), out);
+    }
+    json_object_put(entry);
+}
+
 void report_json(const struct view *view, FILE *out)
 {
     static const char *const keys[KINDS] = {
         [TUTTI_TOPO_HOST] = "hosts", [TUTTI_TOPO_CPU] = "cpus",         [TUTTI_TOPO_SWITCH] = "switches",
         [TUTTI_TOPO_GPU] = "gpus",   [TUTTI_TOPO_ADAPTER] = "adapters", [TUTTI_TOPO_OTHER] = "other_devices",
     };
-    json_object *document = json_object_new_object();
-    put_integer(document, "version", JSON_VERSION);
+    fprintf(out, "{\n  \"version\": %d,\n", JSON_VERSION);
     for (int kind = 0; kind < KINDS; kind++) {
-        json_object *list = json_put(document, keys[kind], json_object_new_array());
-        for (int i = 0; i < view->counts[kind]; i++)
-            describe_node(view, json_append(list, json_object_new_object()), view->by_number[kind][i]);
+        fprintf(out, "  \"%s\": [", keys[kind]);
+        for (int i = 0; i < view->counts[kind]; i++) {
+            json_object *entry = json_object_new_object();
+            describe_node(view, entry, view->by_number[kind][i]);
+            write_entry(out, entry, i);
+        }
+        fputs("\n  ],\n", out);
     }
-    json_object *domains = json_put(document, "domains", json_object_new_array());
-    for (int i = 0; i < view->domain_count; i++)
-        describe_domain(view, json_append(domains, json_object_new_object()), i);
-
-    const char *text = json_format(document);
-    if (!text)
-        cli_die(1, "out of memory for the JSON");
-    fprintf(out, "%s\n", text);
-    json_object_put(document);
+    fputs("  \"domains\": [", out);
+    for (int i = 0; i < view->domain_count; i++) {
+        json_object *entry = json_object_new_object();
+        describe_domain(view, entry, i);
+        write_entry(out, entry, i);
+    }
+    fputs("\n  ]\n}\n", out);
 }

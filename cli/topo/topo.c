@@ -49,6 +49,17 @@ static void finish(FILE *out, const char *name)
         cli_die(EXIT_FAILURE, "cannot write to %s: %m", name);
 }
 
+static void warn_of_hidden_devices(const struct view *view)
+{
+    int hidden = 0;
+    for (int i = 0; i < view->node_count; i++)
+        hidden += view_node(view, i)->hidden;
+    if (hidden)
+        cli_warn("/sys/bus/pci/devices hides %d of the devices, so their PCIe paths and NUMA nodes are unknown: mount "
+                 "/sys in the container, or set NCCL_TOPO_FILE",
+                 hidden);
+}
+
 int topo_main(int argc, char **argv)
 {
     bool json = false;
@@ -71,6 +82,7 @@ int topo_main(int argc, char **argv)
         cli_warn("%s", tutti_last_warning());
 
     struct view view = view_open(topo);
+    warn_of_hidden_devices(&view);
     if (svg && !svg_only) {
         FILE *file = fopen(svg, "w");
         if (!file)

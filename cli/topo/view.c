@@ -98,6 +98,8 @@ struct words node_details(const struct view *view, int index)
     add(&list, node->name);
     if (node->kind == TUTTI_TOPO_CPU && *node->cores)
         add(&list, words("cores %s", node->cores).text);
+    if (node->hidden)
+        add(&list, "place unknown");
     if (node->speed > 0)
         add(&list, words("%g Gb/s", node->speed * 8).text);
     if (node->uplink > 0)

@@ -52,7 +52,7 @@ const char *link_legend(tutti_topo_link link);
 
 struct words domain_summary(const tutti_topo_domain *domain);
 
-#define SKELETON_NOTE "The file does not say where NVLink or xGMI leads, so there may be better paths."
+#define SKELETON_NOTE "It is not known where NVLink or xGMI leads, so there may be better paths."
 
 void report_text(const struct view *view, FILE *out);
 void report_json(const struct view *view, FILE *out);

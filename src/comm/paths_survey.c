@@ -212,6 +212,22 @@ tutti_status paths_survey(tutti_comm *comm, struct deadline deadline)
     return status;
 }
 
+static bool has_known_place(const tutti_topo *topo, int node)
+{
+    return node >= 0 && !topo->nodes[node].hidden;
+}
+
+/* A job that loses GPUDirect only runs slower, so nobody would ask why. */
+static void warn_of_unknown_distance(const tutti_comm *comm, const char *adapter)
+{
+    /* Orders nothing: it only picks one thread to speak. */
+    static atomic_bool warned;
+    if (comm->device->rdma && !setting_text(SETTING_GDR_LEVEL) && !atomic_exchange(&warned, true))
+        log_alert("GPUDirect RDMA is off between GPU %d and %.64s, as their places in the PCI tree are unknown: mount "
+                  "/sys in the container, or set NCCL_TOPO_FILE or NCCL_NET_GDR_LEVEL",
+                  comm->device->ordinal, adapter);
+}
+
 struct net_nearness paths_nearness(void *comm, const char *adapter, const char *pci_path)
 {
     const struct paths *paths = &((tutti_comm *)comm)->paths;
@@ -220,6 +236,10 @@ struct net_nearness paths_nearness(void *comm, const char *adapter, const char *
     const int link = node < 0 ? TUTTI_TOPO_CROSS_NUMA : (int)topo_path(paths->topo, paths->gpu, node).link;
     const int usual =
         node >= 0 && topo_is_on_c2c(paths->topo, paths->gpu) ? TUTTI_TOPO_HOST_BRIDGE : TUTTI_TOPO_PCIE_TREE;
+    const bool is_on_a_bus = node < 0 ? *pci_path : *paths->topo->nodes[node].bus_id;
+    if (link > usual && is_on_a_bus &&
+        !(has_known_place(paths->topo, paths->gpu) && has_known_place(paths->topo, node)))
+        warn_of_unknown_distance(comm, adapter);
     return (struct net_nearness){
         .distance = node >= 0 && topo_is_for_management(paths->topo, node) ? TUTTI_TOPO_NETWORK + link : link,
         .gpu_direct = ((tutti_comm *)comm)->device->rdma && link <= read_level(SETTING_GDR_LEVEL, usual),

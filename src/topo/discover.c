@@ -36,16 +36,16 @@ bool discover_has_links(const struct element *gpu)
 }
 
 /* A cloud's file describes the whole machine, of which a container may have a part. */
-static void drop_absent_gpus(struct element *parent)
+static void drop_absent_gpus(struct tree *tree, struct element *parent)
 {
     for (struct element *child = parent->child, *next; child; child = next) {
         next = child->next;
         if (child->tag == TAG_PCI && tree_is_gpu(child) && !child->found) {
             log_info(LOG_GRAPH, "The driver has no GPU at %s, which the topology file lists",
                      tree_text(child, "busid"));
-            tree_remove(child);
+            tree_remove(tree, child);
         } else {
-            drop_absent_gpus(child);
+            drop_absent_gpus(tree, child);
         }
     }
 }
@@ -53,11 +53,14 @@ static void drop_absent_gpus(struct element *parent)
 void discover(struct tree *tree, struct element *host, const char *sysfs)
 {
     struct machine machine = {.tree = tree, .host = host, .sysfs = sysfs};
-    board_open(&machine);
+    board_discover_cpus(&machine);
     nvml_discover(&machine);
     sysfs_discover_gpus(&machine);
-    sysfs_discover_adapters(&machine);
-    board_close(&machine);
     if (machine.gpus)
-        drop_absent_gpus(host);
+        drop_absent_gpus(tree, host);
+    else
+        sysfs_discover_gpus_by_class(&machine);
+    sysfs_discover_adapters(&machine);
+    if (!host->child)
+        board_any_cpu(&machine);
 }

@@ -8,28 +8,38 @@
 struct machine {
     struct tree *tree;
     struct element *host;
-    const char *sysfs;   /* where it is mounted */
-    struct board *board; /* hwloc's view, or NULL */
-    int gpus;            /* that the drivers reported */
+    const char *sysfs;        /* where it is mounted */
+    int numa_nodes;           /* with cores, that sysfs lists */
+    struct element *only_cpu; /* if that is one */
+    int gpus;                 /* that the drivers reported */
 };
 
 /* Runs every source. */
 void discover(struct tree *tree, struct element *host, const char *sysfs);
 
-/* board.c: NUMA nodes and the PCIe tree, from hwloc. */
-void board_open(struct machine *machine);
-void board_close(struct machine *machine);
+/* board.c: NUMA nodes and the PCIe tree. This one runs first. */
+void board_discover_cpus(struct machine *machine);
 
-/* The pci of a device, which is added with its switches if the host lacks it. */
+/* The cpu for a device whose NUMA node is unknown. */
+struct element *board_any_cpu(struct machine *machine);
+
+/* The pci of a device, which is added with its switches if the host lacks it. One that sysfs does not show is
+ * marked as hidden. */
 struct element *board_place(struct machine *machine, int64_t bus);
 
 /* nvml.c: NVIDIA's GPUs, NVLink and cliques. */
 void nvml_discover(struct machine *machine);
 
-/* sysfs.c: AMD's GPUs and xGMI, adapters, and a PCI device's class and link. */
+/* sysfs.c: AMD's GPUs and xGMI, NVIDIA's GPUs by their PCI class alone, and adapters. */
 void sysfs_discover_gpus(struct machine *machine);
+void sysfs_discover_gpus_by_class(struct machine *machine);
 void sysfs_discover_adapters(struct machine *machine);
-void sysfs_describe_pci(struct machine *machine, struct element *pci);
+
+/* The file's text without its last newline, or "". */
+const char *sysfs_read(struct machine *machine, const char *folder, const char *name);
+
+/* The paths in a folder, with mlx5_2 before mlx5_10, and NULL after the last. */
+const char *const *sysfs_list(struct machine *machine, const char *folder, const char *name);
 
 /* For the sources of GPUs: the gpu element of the device at `bus`, marked as found. */
 struct element *discover_gpu(struct machine *machine, int64_t bus, int device);

@@ -33,16 +33,9 @@ static double gpu_link_rate(const struct element *gpu)
     return sm >= 100 ? 40.1 : sm >= 90 ? 20.6 : sm == 86 ? 12 : sm >= 70 ? 20 : 18;
 }
 
-/* From groups of 32 bits, highest first, to a list of ranges. */
-static const char *core_list(struct tree *tree, const char *mask)
+/* `bits` and `list` start as zeros. */
+static const char *write_ranges(const char *mask, int groups, uint32_t *bits, char *list)
 {
-    int groups = 1;
-    for (const char *at = mask; *at; at++)
-        groups += *at == ',';
-    uint32_t *bits = tree_alloc(tree, groups + 1, sizeof *bits);
-    char *list = tree_alloc(tree, groups, 16 * sizeof "1234567,");
-    if (!bits || !list)
-        return "";
     for (int group = groups - 1; group >= 0 && *mask; group--) {
         char *end;
         bits[group] = (uint32_t)strtoul(mask, &end, 16);
@@ -63,6 +56,21 @@ static const char *core_list(struct tree *tree, const char *mask)
     return list;
 }
 
+/* From groups of 32 bits, highest first, to a list of ranges. */
+static const char *core_list(struct tree *tree, const char *mask)
+{
+    int groups = 1;
+    for (const char *at = mask; *at; at++)
+        groups += *at == ',';
+    uint32_t *bits = calloc(groups + 1, sizeof *bits);
+    char *list = calloc(groups, 16 * sizeof "1234567,");
+    tree->exhausted |= !bits || !list;
+    const char *ranges = bits && list ? tree_print(tree, "%s", write_ranges(mask, groups, bits, list)) : "";
+    free(bits);
+    free(list);
+    return ranges;
+}
+
 static tutti_topo_node *add_node(tutti_topo *topo, tutti_topo_kind kind, int parent, const struct element *pci)
 {
     int index = topo->node_count++;
@@ -81,6 +89,7 @@ static tutti_topo_node *add_node(tutti_topo *topo, tutti_topo_kind kind, int par
         .cores = above ? above->cores : "",
         .clique = "",
         .uplink = pci ? pcie_rate(pci) : 0,
+        .hidden = tree_integer(pci, "hidden", 0) != 0,
     };
     return &topo->nodes[index];
 }

@@ -133,7 +133,7 @@ void nvml_discover(struct machine *machine)
 {
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
-        log_info(LOG_GRAPH, "No NVML, so no NVIDIA GPUs: %s", dlerror());
+        log_info(LOG_GRAPH, "No NVML, so NVLink is unknown: %s", dlerror());
         return;
     }
     struct nvml functions, *nvml = &functions;
@@ -141,7 +141,7 @@ void nvml_discover(struct machine *machine)
     NVML_FUNCTIONS(NVML_FIND)
     int result = nvml->Init_v2 && nvml->Shutdown ? nvml->Init_v2() : -1;
     if (result != NVML_OK) {
-        log_info(LOG_GRAPH, "NVML did not start (error %d), so no NVIDIA GPUs", result);
+        log_info(LOG_GRAPH, "NVML did not start (error %d), so NVLink is unknown", result);
         return;
     }
     unsigned count;

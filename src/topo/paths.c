@@ -25,6 +25,32 @@ static int slot(const tutti_topo *topo, int gpu)
     return topo->nodes[gpu].number - topo->wiring[topo->nodes[gpu].host].first_gpu;
 }
 
+/* A pcilink goes round the CPU, from a switch above one node to a switch above the other. */
+static bool find_pcilink(const tutti_topo *topo, int from, int to, double *rate)
+{
+    /* A filter of the chips above `to`, which saves comparing each of them with each above `from`. */
+    enum { WORDS = 256 };
+    uint64_t seen[WORDS] = {0};
+    const tutti_topo_node *nodes = topo->nodes;
+    for (int y = to; nodes[y].kind != TUTTI_TOPO_CPU; y = nodes[y].parent)
+        seen[topo->wiring[y].chip / 64 % WORDS] |= UINT64_C(1) << topo->wiring[y].chip % 64;
+    double up = 0;
+    for (int x = from; nodes[x].kind != TUTTI_TOPO_CPU; x = nodes[x].parent) {
+        const int chip = topo->wiring[x].chip;
+        double down = up = narrower(up, nodes[x].uplink);
+        if (!chip || !(seen[chip / 64 % WORDS] >> chip % 64 & 1))
+            continue;
+        for (int y = to; nodes[y].kind != TUTTI_TOPO_CPU; y = nodes[y].parent) {
+            down = narrower(down, nodes[y].uplink);
+            if (topo->wiring[y].chip == chip) {
+                *rate = down;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static struct topo_path pcie_path(const tutti_topo *topo, int from, int to)
 {
     const tutti_topo_node *nodes = topo->nodes;
@@ -41,16 +67,8 @@ static struct topo_path pcie_path(const tutti_topo *topo, int from, int to)
         return path;
     }
 
-    /* A pcilink goes round the CPU. */
-    double up = 0;
-    for (int x = from; nodes[x].kind != TUTTI_TOPO_CPU; x = nodes[x].parent) {
-        double down = up = narrower(up, nodes[x].uplink);
-        for (int y = to; topo->wiring[x].chip && nodes[y].kind != TUTTI_TOPO_CPU; y = nodes[y].parent) {
-            down = narrower(down, nodes[y].uplink);
-            if (topo->wiring[y].chip == topo->wiring[x].chip)
-                return (struct topo_path){.link = TUTTI_TOPO_PCIE_TREE, .rate = down};
-        }
-    }
+    if (find_pcilink(topo, from, to, &path.rate))
+        return path;
     path.link = nodes[a].kind == TUTTI_TOPO_CPU ? TUTTI_TOPO_HOST_BRIDGE : TUTTI_TOPO_CROSS_NUMA;
     return path;
 }
@@ -90,8 +108,19 @@ struct topo_path topo_path(const tutti_topo *topo, int from, int to)
 static int target_of(const tutti_topo *topo, int node, const struct element *link, tutti_topo_kind kind)
 {
     const struct element *host = topo->wiring[topo->nodes[node].host].element;
-    const struct element *pci = tree_find_pci(host, bus_parse(tree_text(link, "target")));
+    const struct element *pci = tree_find_pci(topo->tree, host, bus_parse(tree_text(link, "target")));
     return pci && topo->nodes[pci->node].kind == kind ? pci->node : -1;
+}
+
+/* Union-find: while switches are being joined, `chip` leads to another of the same set, and at its root to itself. */
+static int find_chip(tutti_topo *topo, int node)
+{
+    struct wiring *wiring = topo->wiring;
+    if (!wiring[node].chip)
+        wiring[node].chip = node;
+    while (wiring[node].chip != node)
+        node = wiring[node].chip = wiring[wiring[node].chip].chip;
+    return node;
 }
 
 static void join_switches(tutti_topo *topo, int node)
@@ -100,12 +129,8 @@ static void join_switches(tutti_topo *topo, int node)
         int other = link->tag == TAG_PCILINK ? target_of(topo, node, link, TUTTI_TOPO_SWITCH) : -1;
         if (other < 0)
             continue;
-        if (!topo->wiring[node].chip)
-            topo->wiring[node].chip = node;
-        int old = topo->wiring[other].chip, chip = topo->wiring[node].chip;
-        for (int i = 0; i < topo->node_count; i++)
-            if (i == other || (old && topo->wiring[i].chip == old))
-                topo->wiring[i].chip = chip;
+        const int chip = find_chip(topo, node);
+        topo->wiring[find_chip(topo, other)].chip = chip;
     }
 }
 
@@ -246,9 +271,12 @@ void paths_build(tutti_topo *topo)
         if (topo->nodes[i].kind == TUTTI_TOPO_GPU)
             read_links(topo, i);
     }
-    for (int i = 0; i < topo->node_count; i++)
+    for (int i = 0; i < topo->node_count; i++) {
+        if (topo->wiring[i].chip)
+            topo->wiring[i].chip = find_chip(topo, i);
         if (topo->nodes[i].kind == TUTTI_TOPO_HOST)
             relay(topo, &topo->wiring[i]);
+    }
     int *users = tree_alloc(topo->tree, topo->adapter_count, sizeof *users);
     for (int i = 0; users && i < topo->adapter_count; i++)
         users[i] = -topo_is_for_management(topo, topo->adapters[i]);

@@ -1,4 +1,4 @@
-/* What the kernel's drivers tell: PCIe links, AMD's GPUs and their xGMI, and network adapters. */
+/* What the kernel's drivers tell: GPUs, AMD's xGMI, and network adapters. */
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,8 +7,7 @@
 
 #include "topo/discover.h"
 
-/* The file's text without its last newline, or "". */
-static const char *read_file(struct machine *machine, const char *folder, const char *name)
+const char *sysfs_read(struct machine *machine, const char *folder, const char *name)
 {
     char text[4096];
     FILE *file = fopen(tree_print(machine->tree, "%s/%s", folder, name), "re");
@@ -24,8 +23,7 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-/* The paths in a folder, with mlx5_2 before mlx5_10, and NULL after the last. */
-static const char *const *list(struct machine *machine, const char *folder, const char *name)
+const char *const *sysfs_list(struct machine *machine, const char *folder, const char *name)
 {
     static const char *const none = NULL;
     const char *path = tree_print(machine->tree, "%s/%s", folder, name);
@@ -41,30 +39,6 @@ static const char *const *list(struct machine *machine, const char *folder, cons
     }
     free(entries);
     return paths ? paths : &none;
-}
-
-/* The most that both the device and its port can do. The current speed would not serve: idle GPUs lower it. */
-static void describe_link(struct machine *machine, struct element *pci, const char *folder, const char *attribute)
-{
-    const char *own = read_file(machine, folder, tree_print(machine->tree, "max_%s", attribute));
-    const char *port = read_file(machine, folder, tree_print(machine->tree, "../max_%s", attribute));
-    long own_value = strtol(own, NULL, 10), port_value = strtol(port, NULL, 10);
-    if (own_value > 0)
-        tree_fill(machine->tree, pci, attribute, "%s", port_value > 0 && port_value < own_value ? port : own);
-}
-
-void sysfs_describe_pci(struct machine *machine, struct element *pci)
-{
-    static const char *const names[] = {"class", "vendor", "device", "subsystem_vendor", "subsystem_device"};
-    const char *folder =
-        tree_print(machine->tree, "%s/bus/pci/devices/%s", machine->sysfs, bus_text(machine->tree, pci->bus));
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        const char *value = read_file(machine, folder, names[i]);
-        if (*value)
-            tree_fill(machine->tree, pci, names[i], "%s", value);
-    }
-    describe_link(machine, pci, folder, "link_speed");
-    describe_link(machine, pci, folder, "link_width");
 }
 
 /* ---- AMD's GPUs, from the kfd driver ---- */
@@ -92,12 +66,12 @@ static void add_xgmi(struct machine *machine, struct element *gpu, const char *n
 {
     /* kfd also lists pairs that have only a path through other GPUs, with the weight of several hops. */
     enum { XGMI = 11, ONE_HOP = 15 };
-    for (const char *const *path = list(machine, node, "io_links"); *path; path++) {
-        const char *link = read_file(machine, *path, "properties");
+    for (const char *const *path = sysfs_list(machine, node, "io_links"); *path; path++) {
+        const char *link = sysfs_read(machine, *path, "properties");
         if (property(link, "type") != XGMI || property(link, "weight") > ONE_HOP)
             continue;
         const char *peer = tree_print(machine->tree, "../%u/properties", property(link, "node_to"));
-        int64_t bus = kfd_bus(read_file(machine, node, peer));
+        int64_t bus = kfd_bus(sysfs_read(machine, node, peer));
         if (bus == NO_BUS)
             continue;
         struct element *xgmi = discover_link(machine, gpu, TAG_XGMI, bus_text(machine->tree, bus));
@@ -108,8 +82,8 @@ static void add_xgmi(struct machine *machine, struct element *gpu, const char *n
 void sysfs_discover_gpus(struct machine *machine)
 {
     int device = 0;
-    for (const char *const *node = list(machine, machine->sysfs, "class/kfd/kfd/topology/nodes"); *node; node++) {
-        const char *properties = read_file(machine, *node, "properties");
+    for (const char *const *node = sysfs_list(machine, machine->sysfs, "class/kfd/kfd/topology/nodes"); *node; node++) {
+        const char *properties = sysfs_read(machine, *node, "properties");
         int64_t bus = kfd_bus(properties);
         struct element *gpu = bus == NO_BUS ? NULL : discover_gpu(machine, bus, device++);
         if (!gpu)
@@ -123,6 +97,17 @@ void sysfs_discover_gpus(struct machine *machine)
         if (!discover_has_links(gpu))
             add_xgmi(machine, gpu, *node);
     }
+}
+
+/* ---- NVIDIA's GPUs without NVML ---- */
+
+/* A container may have CUDA and no NVML. Its GPUs still need their NUMA nodes and their distances to the adapters. */
+void sysfs_discover_gpus_by_class(struct machine *machine)
+{
+    for (const char *const *device = sysfs_list(machine, machine->sysfs, "bus/pci/devices"); *device; device++)
+        if (strtol(sysfs_read(machine, *device, "vendor"), NULL, 16) == VENDOR_NVIDIA &&
+            strtol(sysfs_read(machine, *device, "class"), NULL, 16) >> 16 == CLASS_GPU >> 16)
+            board_place(machine, bus_parse(basename(*device)));
 }
 
 /* ---- Adapters ---- */
@@ -157,7 +142,7 @@ static struct element *add_net(struct machine *machine, const char *folder, int 
     struct element *net = find_net(machine, name, port, &count);
     if (!net) {
         int64_t bus = adapter_bus(machine, folder);
-        struct element *parent = bus == NO_BUS ? machine->host->child : board_place(machine, bus);
+        struct element *parent = bus == NO_BUS ? board_any_cpu(machine) : board_place(machine, bus);
         struct element *nic = tree_child(parent, TAG_NIC);
         net = tree_add(machine->tree, nic ? nic : tree_add(machine->tree, parent, TAG_NIC), TAG_NET);
     }
@@ -172,11 +157,11 @@ static bool add_rdma(struct machine *machine, const char *folder)
 {
     enum { ACTIVE = 4 };
     bool added = false;
-    for (const char *const *port = list(machine, folder, "ports"); *port; port++) {
-        if (strtol(read_file(machine, *port, "state"), NULL, 10) != ACTIVE)
+    for (const char *const *port = sysfs_list(machine, folder, "ports"); *port; port++) {
+        if (strtol(sysfs_read(machine, *port, "state"), NULL, 10) != ACTIVE)
             continue;
         /* As in "400 Gb/sec (4X NDR)". */
-        long gigabits = strtol(read_file(machine, *port, "rate"), NULL, 10);
+        long gigabits = strtol(sysfs_read(machine, *port, "rate"), NULL, 10);
         add_net(machine, folder, (int)strtol(basename(*port), NULL, 10), 1000 * gigabits);
         added = true;
     }
@@ -186,22 +171,22 @@ static bool add_rdma(struct machine *machine, const char *folder)
 /* An interface on a function that already has an adapter is that adapter's other face. */
 static bool add_interface(struct machine *machine, const char *folder, bool virtual_too)
 {
-    const char *state = read_file(machine, folder, "operstate");
+    const char *state = sysfs_read(machine, folder, "operstate");
     int64_t bus = adapter_bus(machine, folder);
     if (strcmp(basename(folder), "lo") == 0 || (strcmp(state, "up") != 0 && strcmp(state, "unknown") != 0) ||
         (bus == NO_BUS && !virtual_too))
         return false;
-    if (bus == NO_BUS || !tree_child(tree_child(tree_find_pci(machine->host, bus), TAG_NIC), TAG_NET))
-        add_net(machine, folder, 0, strtol(read_file(machine, folder, "speed"), NULL, 10));
+    if (bus == NO_BUS || !tree_child(tree_child(tree_find_pci(machine->tree, machine->host, bus), TAG_NIC), TAG_NET))
+        add_net(machine, folder, 0, strtol(sysfs_read(machine, folder, "speed"), NULL, 10));
     return true;
 }
 
 void sysfs_discover_adapters(struct machine *machine)
 {
     bool any = false;
-    for (const char *const *folder = list(machine, machine->sysfs, "class/infiniband"); *folder; folder++)
+    for (const char *const *folder = sysfs_list(machine, machine->sysfs, "class/infiniband"); *folder; folder++)
         any |= add_rdma(machine, *folder);
-    const char *const *interfaces = list(machine, machine->sysfs, "class/net");
+    const char *const *interfaces = sysfs_list(machine, machine->sysfs, "class/net");
     for (const char *const *folder = interfaces; *folder; folder++)
         any |= add_interface(machine, *folder, false);
     /* A container may have only virtual ones. */

@@ -1,11 +1,14 @@
 #include "topo/topo.h"
 
-#include <pthread.h>
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/conf.h"
+#include "base/global_lock.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/status.h"
@@ -46,8 +49,22 @@ tutti_status topo_load(const char *const *files, int count, tutti_topo **topo)
         return out_of_memory();
     tutti_status status = TUTTI_OK;
     for (int i = 0; i < count && status == TUTTI_OK; i++)
-        status = xml_read(tree, files[i]);
+        status = xml_read(tree, files[i], false);
     return build(tree, status, topo);
+}
+
+/* NCCL passes over a file that it cannot open, and reads a folder as an empty file. */
+static bool is_readable(const char *file)
+{
+    struct stat facts;
+    if (access(file, R_OK) != 0 || stat(file, &facts) != 0)
+        log_warn("NCCL_TOPO_FILE=%s %s, so the whole topology is discovered", file,
+                 errno == EACCES ? "may not be read" : "does not exist");
+    else if (S_ISDIR(facts.st_mode))
+        log_warn("NCCL_TOPO_FILE=%s is a folder, so the whole topology is discovered", file);
+    else
+        return true;
+    return false;
 }
 
 tutti_status topo_discover(const char *file, const char *sysfs, tutti_topo **topo)
@@ -55,8 +72,8 @@ tutti_status topo_discover(const char *file, const char *sysfs, tutti_topo **top
     struct tree *tree = tree_create();
     if (!tree)
         return out_of_memory();
-    tutti_status status = file ? xml_read(tree, file) : TUTTI_OK;
-    struct element *host = file ? tree->top.child : tree_add(tree, &tree->top, TAG_SYSTEM);
+    tutti_status status = file && is_readable(file) ? xml_read(tree, file, true) : TUTTI_OK;
+    struct element *host = tree->top.child ? tree->top.child : tree_add(tree, &tree->top, TAG_SYSTEM);
     if (status == TUTTI_OK && host && host->next)
         status = fail(TUTTI_ERROR_USAGE, "%s:%d: a second host_hash begins here, and NCCL_TOPO_FILE is for one host",
                       file, host->next->child ? host->next->child->line : 0);
@@ -79,10 +96,11 @@ static bool is_among(const char *path, const char *const *files, int count)
     return false;
 }
 
+/* As in NCCL, even an empty value takes the place of the default. */
 static const char *starting_file(void)
 {
-    const char *file = setting_text(SETTING_TOPO_FILE);
-    return !file && access(DEFAULT_FILE, F_OK) == 0 ? DEFAULT_FILE : file;
+    const bool is_set = getenv("NCCL_TOPO_FILE") || conf_find("NCCL_TOPO_FILE");
+    return !is_set && access(DEFAULT_FILE, F_OK) == 0 ? DEFAULT_FILE : setting_text(SETTING_TOPO_FILE);
 }
 
 struct known {
@@ -91,13 +109,14 @@ struct known {
     tutti_topo *topo;
 };
 
-static tutti_status learn(const char *file, struct known **list)
+/* An entry is whole before it is listed, so a child that is forked meanwhile may use the list. */
+static _Atomic(struct known *) machines;
+static struct global_lock discovering = GLOBAL_LOCK_RESET_ON_FORK(NULL);
+
+static tutti_status learn(const char *file)
 {
-    const bool is_missing = *file && access(file, F_OK) != 0;
-    if (is_missing)
-        log_warn("NCCL_TOPO_FILE=%s does not exist, so the whole topology is discovered", file);
     tutti_topo *topo = NULL;
-    tutti_status status = topo_discover(*file && !is_missing ? file : NULL, "/sys", &topo);
+    tutti_status status = topo_discover(*file ? file : NULL, "/sys", &topo);
     if (status != TUTTI_OK)
         return status;
     struct known *known = tree_alloc(topo->tree, 1, sizeof *known);
@@ -106,41 +125,24 @@ static tutti_status learn(const char *file, struct known **list)
         tutti_topo_destroy(topo);
         return out_of_memory();
     }
-    *known = (struct known){*list, copy, topo};
-    *list = known;
+    *known = (struct known){machines, copy, topo};
+    machines = known;
     return TUTTI_OK;
-}
-
-static struct known *machines;
-
-/* Not a global_lock, since discovery logs and reads settings, which take one. A fork may copy it held. */
-static pthread_mutex_t discovering = PTHREAD_MUTEX_INITIALIZER;
-
-static void forget_discoverer(void)
-{
-    pthread_mutex_init(&discovering, NULL);
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_discoverer);
 }
 
 tutti_status topo_of_machine(bool dump, const tutti_topo **topo)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     const char *file = starting_file() ? starting_file() : "", *to = dump ? setting_text(SETTING_TOPO_DUMP_FILE) : NULL;
-    pthread_mutex_lock(&discovering);
+    global_lock_take(&discovering);
     struct known *known = machines;
     while (known && strcmp(known->file, file) != 0)
         known = known->next;
-    tutti_status status = known ? TUTTI_OK : learn(file, &machines);
+    tutti_status status = known ? TUTTI_OK : learn(file);
     if (status == TUTTI_OK)
         *topo = (known ? known : machines)->topo;
     if (status == TUTTI_OK && to && !is_among(to, &file, 1))
         (void)xml_write((*topo)->tree, to);
-    pthread_mutex_unlock(&discovering);
+    global_lock_drop(&discovering);
     return status;
 }
 

@@ -22,7 +22,7 @@ struct tutti_topo {
 /* Each file is a host, or several if NCCL dumped it from a multi-node NVLink clique. No setting is read. */
 tutti_status topo_load(const char *const *files, int count, tutti_topo **topo);
 
-/* This machine, starting from `file` unless that is NULL. `sysfs` is "/sys". */
+/* This machine, starting from `file` unless that is NULL, empty or, with a warning, missing. `sysfs` is "/sys". */
 tutti_status topo_discover(const char *file, const char *sysfs, tutti_topo **topo);
 
 /* This machine, from NCCL_TOPO_FILE on. It is discovered once for each value of that, and lasts as long as the process.

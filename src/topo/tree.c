@@ -1,5 +1,6 @@
 #include "topo/tree.h"
 
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,8 +16,14 @@ struct tree *tree_create(void)
     return calloc(1, sizeof(struct tree));
 }
 
+static void keep_element(void *element)
+{
+    (void)element;
+}
+
 void tree_destroy(struct tree *tree)
 {
+    tdestroy(tree->by_bus, keep_element);
     for (struct block *block = tree->blocks, *next; block; block = next) {
         next = block->next;
         free(block);
@@ -64,16 +71,28 @@ struct element *tree_add(struct tree *tree, struct element *parent, enum tag tag
     if (!element)
         return NULL;
     *element = (struct element){.tag = tag, .node = -1, .bus = NO_BUS, .label = "", .parent = parent};
+    element->host = tag == TAG_SYSTEM ? element : parent->host;
     *(parent->last_child ? &parent->last_child->next : &parent->child) = element;
     parent->last_child = element;
     tree->element_count++;
     return element;
 }
 
-void tree_remove(struct element *element)
+static int by_host_and_bus(const void *left, const void *right)
+{
+    const struct element *a = left, *b = right;
+    if (a->host != b->host)
+        return (uintptr_t)a->host < (uintptr_t)b->host ? -1 : 1;
+    return (a->bus > b->bus) - (a->bus < b->bus);
+}
+
+void tree_remove(struct tree *tree, struct element *element)
 {
     if (!element)
         return;
+    for (const struct element *at = element; at; at = tree_next(element, at))
+        if (tree_find_pci(tree, at->host, at->bus) == at)
+            tdelete(at, &tree->by_bus, by_host_and_bus);
     struct element *parent = element->parent, *before = NULL;
     for (struct element *at = parent->child; at != element; at = at->next)
         before = at;
@@ -100,12 +119,18 @@ struct element *tree_child(const struct element *parent, enum tag tag)
     return child;
 }
 
-struct element *tree_find_pci(const struct element *host, int64_t bus)
+void tree_set_bus(struct tree *tree, struct element *pci, int64_t bus)
 {
-    for (struct element *at = tree_next(host, host); at; at = tree_next(host, at))
-        if (at->tag == TAG_PCI && at->bus == bus)
-            return at;
-    return NULL;
+    if (!pci || bus == NO_BUS)
+        return;
+    pci->bus = bus;
+    tree->exhausted |= !tsearch(pci, &tree->by_bus, by_host_and_bus);
+}
+
+struct element *tree_find_pci(const struct tree *tree, const struct element *host, int64_t bus)
+{
+    struct element **found = tfind(&(struct element){.host = host, .bus = bus}, &tree->by_bus, by_host_and_bus);
+    return found ? *found : NULL;
 }
 
 bool tree_is_gpu(const struct element *pci)

@@ -42,6 +42,7 @@ struct element {
     const char *label; /* a system's name */
     struct attribute *attributes;
     struct element *parent, *child, *last_child, *next;
+    const struct element *host; /* the system that it is in, or is */
 };
 
 struct tree {
@@ -49,6 +50,7 @@ struct tree {
     int element_count;
     bool exhausted;
     struct block *blocks;
+    void *by_bus; /* for tsearch(): the first pci with each host and bus id */
 };
 
 struct tree *tree_create(void);
@@ -61,14 +63,17 @@ void *tree_alloc(struct tree *tree, size_t count, size_t size);
 __attribute__((format(printf, 2, 3))) const char *tree_print(struct tree *tree, const char *format, ...);
 
 struct element *tree_add(struct tree *tree, struct element *parent, enum tag tag);
-void tree_remove(struct element *element);
+void tree_remove(struct tree *tree, struct element *element);
 
 /* The element after `at` in document order, among those under `root`. */
 struct element *tree_next(const struct element *root, const struct element *at);
 
 /* The first child with that tag, or NULL. */
 struct element *tree_child(const struct element *parent, enum tag tag);
-struct element *tree_find_pci(const struct element *host, int64_t bus);
+
+/* Gives a pci its bus id, by which tree_find_pci() then finds it, unless an earlier pci of its host has the same. */
+void tree_set_bus(struct tree *tree, struct element *pci, int64_t bus);
+struct element *tree_find_pci(const struct tree *tree, const struct element *host, int64_t bus);
 
 /* Whether a pci holds a GPU or an adapter, or is one by its class. */
 bool tree_is_gpu(const struct element *pci);

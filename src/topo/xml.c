@@ -41,11 +41,17 @@ static const struct {
 struct reader {
     struct tree *tree;
     const char *path;
+    bool may_be_empty;
     XML_Parser parser;
     tutti_status status;
     struct element *at, *first_host;
     int depth, skipped_depth; /* the latter counts levels inside an unknown element */
     int elements;
+    int hashed_hosts;
+    struct {
+        uint64_t hash;
+        struct element *system;
+    } hosts[MAX_EACH];
 };
 
 __attribute__((format(printf, 3, 4))) static void refuse(struct reader *reader, int line, const char *format, ...)
@@ -130,17 +136,22 @@ static struct element *host_of_cpu(struct reader *reader, const char **pairs)
     for (int i = 0; pairs[i]; i += 2)
         if (strcmp(pairs[i], "host_hash") == 0)
             hash = pairs[i + 1];
-    int count = 0;
-    for (struct element *host = reader->first_host; host; host = host->next, count++) {
-        const char *known = tree_text(host->child, "host_hash");
-        if (!*hash || !*known || strtoull(hash, NULL, 16) == strtoull(known, NULL, 16))
-            return host;
-    }
-    if (count == MAX_EACH)
+    if (!*hash || (reader->first_host->child && !reader->hashed_hosts))
+        return reader->first_host;
+    const uint64_t number = strtoull(hash, NULL, 16);
+    const int count = reader->hashed_hosts;
+    for (int i = 0; i < count; i++)
+        if (reader->hosts[i].hash == number)
+            return reader->hosts[i].system;
+    if (count == MAX_EACH) {
         refuse(reader, line_now(reader), "a file may have at most %d hosts", MAX_EACH);
-    struct element *host = tree_add(reader->tree, &reader->tree->top, TAG_SYSTEM);
-    if (host)
+        return NULL;
+    }
+    struct element *host = count ? tree_add(reader->tree, &reader->tree->top, TAG_SYSTEM) : reader->first_host;
+    if (host && count)
         host->label = tree_print(reader->tree, "%s#%d", reader->path, count);
+    reader->hosts[count].hash = number;
+    reader->hosts[reader->hashed_hosts++].system = host;
     return host;
 }
 
@@ -179,7 +190,7 @@ static void on_start(void *data, const char *name, const char **pairs)
     element->line = line;
     read_attributes(reader, element, pairs);
     if (tag == TAG_PCI)
-        element->bus = bus_parse(tree_text(element, "busid"));
+        tree_set_bus(reader->tree, element, bus_parse(tree_text(element, "busid")));
     if (tag == TAG_SYSTEM) {
         element->label = tree_print(reader->tree, "%s", reader->path);
         reader->first_host = element;
@@ -212,8 +223,6 @@ static void parse(struct reader *reader, FILE *file)
     size_t length = text ? fread(text, 1, LIMIT + 1, file) : 0;
     if (!text || ferror(file)) {
         reader->status = fail_system("cannot read %s", reader->path);
-    } else if (!length) {
-        refuse(reader, 1, "the file is empty");
     } else if (length > LIMIT) {
         reader->status = fail(TUTTI_ERROR_ARGUMENT, "%s: larger than the limit of %d MiB", reader->path, MAX_MIB);
     } else {
@@ -221,6 +230,11 @@ static void parse(struct reader *reader, FILE *file)
         if (XML_ParseBuffer(reader->parser, (int)length, XML_TRUE) == XML_STATUS_OK)
             return;
         enum XML_Error error = XML_GetErrorCode(reader->parser);
+        if (error == XML_ERROR_NO_ELEMENTS && !reader->elements) {
+            if (!reader->may_be_empty)
+                refuse(reader, 1, "the file is empty");
+            return;
+        }
         if (reader->depth && !reader->skipped_depth &&
             (error == XML_ERROR_TAG_MISMATCH || error == XML_ERROR_NO_ELEMENTS))
             refuse(reader, line_now(reader), "the <%s> of line %d is not closed", tags[reader->at->tag].name,
@@ -233,7 +247,7 @@ static void parse(struct reader *reader, FILE *file)
 static void finish(struct reader *reader)
 {
     struct element *first = reader->first_host;
-    if (!first->child)
+    if (!first->child && !reader->may_be_empty)
         refuse(reader, first->line, "<system> has no <cpu>");
     /* NCCL puts hosts into one file only if they share a clique, and does not say which. */
     bool one_clique = first->next && !*tree_text(first, "cliques");
@@ -251,7 +265,7 @@ static void finish(struct reader *reader)
             if (gpus > MAX_EACH || adapters > MAX_EACH)
                 refuse(reader, at->line, "a file may have at most %d %s", MAX_EACH,
                        gpus > MAX_EACH ? "GPUs" : "adapters");
-            const struct element *twin = is_gpu ? tree_find_pci(host, at->bus) : NULL;
+            const struct element *twin = is_gpu ? tree_find_pci(reader->tree, host, at->bus) : NULL;
             if (twin && twin != at)
                 refuse(reader, at->line, "this GPU's bus id, %s, is already on line %d", tree_text(at, "busid"),
                        twin->line);
@@ -261,12 +275,13 @@ static void finish(struct reader *reader)
         first->label = tree_print(reader->tree, "%s#0", reader->path);
 }
 
-tutti_status xml_read(struct tree *tree, const char *path)
+tutti_status xml_read(struct tree *tree, const char *path, bool may_be_empty)
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return fail_system("cannot open %s", path);
-    struct reader reader = {.tree = tree, .path = path, .parser = XML_ParserCreate(NULL), .at = &tree->top};
+    struct reader reader = {
+        .tree = tree, .path = path, .may_be_empty = may_be_empty, .parser = XML_ParserCreate(NULL), .at = &tree->top};
     if (reader.parser) {
         XML_SetUserData(reader.parser, &reader);
         XML_SetElementHandler(reader.parser, on_start, on_end);

@@ -13,7 +13,7 @@ fi
 "$root/scripts/install-packages" aarch64 >/dev/null
 
 # An apt with lists of its own leaves the system's architectures as they are.
-packages=(libexpat1-dev libjson-c-dev libhwloc-dev libibverbs-dev libcmocka0 libcmocka-dev)
+packages=(libexpat1-dev libjson-c-dev libibverbs-dev libcmocka0 libcmocka-dev)
 if [ "$(cat "$arm/packages" 2>/dev/null)" != "${packages[*]}" ]; then
     mkdir -p "$arm" lists/partial
     apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch" -o Dir::State::status=/dev/null

@@ -12,7 +12,7 @@ if [ "$(uname -m)" != x86_64 ] || ! command -v micromamba >/dev/null; then
 fi
 cc=$floor/bin/x86_64-conda-linux-gnu-gcc
 [ -x "$cc" ] || quietly micromamba create --yes --prefix "$floor" --channel conda-forge \
-    gcc_impl_linux-64=8 sysroot_linux-64=2.28 kernel-headers_linux-64=4.18 expat=2.2.10 json-c=0.16 libhwloc=2 rdma-core
+    gcc_impl_linux-64=8 sysroot_linux-64=2.28 kernel-headers_linux-64=4.18 expat=2.2.10 json-c=0.16 rdma-core
 
 libc=$(realpath "$("$cc" -print-sysroot)/lib64")
 quietly cmake -S "$root" -B build -G Ninja -DCMAKE_BUILD_TYPE=None -DTUTTI_WERROR=ON -DTUTTI_CUDA=OFF -DTUTTI_HIP=OFF \

@@ -6,6 +6,10 @@ add_executable(test_divide test_divide.c)
 target_link_libraries(test_divide PRIVATE comm cmocka)
 add_test(NAME topo.divide COMMAND test_divide)
 
+add_executable(test_gpu_direct test_gpu_direct.c)
+target_link_libraries(test_gpu_direct PRIVATE comm test_capture)
+add_test(NAME topo.gpu_direct COMMAND test_gpu_direct)
+
 add_executable(discover_at discover_at.c)
 target_link_libraries(discover_at PRIVATE topo)
 

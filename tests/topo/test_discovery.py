@@ -1,66 +1,58 @@
-"""Discovery, on machines made of a stand-in for NVML, a file for hwloc and a folder for sysfs."""
+"""Discovery, on machines made of a stand-in for NVML and a folder for sysfs."""
 
 import json
+import os
+import platform
+import shutil
 import subprocess
+import unittest
+from pathlib import Path
 from xml.etree import ElementTree
 
 from harness import BUILD, PATIENCE, environment
 from hosts import TopoTest, bus, column, cpu, nearest, pci, shapes, system
 
 NVML = BUILD / "tests/topo/nvml"
-
-
-def hwloc_machine():
-    """Two AMD packages of two cores, each with a switch that holds two GPUs and an adapter. One has CXL memory too."""
-
-    def normal(kind, index, cores, nodes, *children):
-        sets = "".join(f' {p}cpuset="{cores:#x}" {p}nodeset="{nodes:#x}"' for p in ("", "complete_"))
-        return f'<object type="{kind}" os_index="{index}"{sets}>\n{"".join(children)}</object>\n'
-
-    def device(number, kind, *children, what='type="PCIDev"'):
-        ids = f'pci_busid="{bus(number)}" pci_type="{kind} [10de:0001] [0000:0000] 00" pci_link_speed="0"'
-        return f"<object {what} {ids}>\n{''.join(children)}</object>\n"
-
-    def bridge(number, *children):
-        return device(
-            number, "0604", *children, what='type="Bridge" bridge_type="1-1" depth="1" bridge_pci="abcd:[00-ff]"'
-        )
-
-    def package(i):
-        cores, base = 3 << 2 * i, 128 + 8 * i
-        leaves = [device(16 + 2 * i, "0302"), device(17 + 2 * i, "0302"), device(64 + i, "0207")]
-        switch = bridge(base + 1, *(bridge(base + 2 + j, leaf) for j, leaf in enumerate(leaves)))
-        facts = {"CPUVendor": "AuthenticAMD", "CPUFamilyNumber": 25, "CPUModelNumber": 1}
-        return normal(
-            "Package",
-            i,
-            cores,
-            [1, 6][i],
-            *(f'<info name="{name}" value="{value}"/>\n' for name, value in facts.items()),
-            *(normal("NUMANode", node, cores, 1 << node) for node in [[0], [1, 2]][i]),
-            *(normal("PU", core, 1 << core, [1, 6][i]) for core in (2 * i, 2 * i + 1)),
-            '<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="abcd:[00-ff]">\n',
-            bridge(base, switch),
-            "</object>\n",
-        )
-
-    machine = normal("Machine", 0, 15, 7, package(0), package(1))
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n<topology version="2.0">\n{machine}</topology>\n'
+BRIDGE, GPU, ADAPTER = "0x060400", "0x030200", "0x020700"
 
 
 class Discovery(TopoTest):
     def setUp(self):
         super().setUp()
-        self.write("hwloc.xml", hwloc_machine())
-        self.write("broken/libhwloc.so.15", "")
+        self.add_sockets()
         self.write("broken/libnvidia-ml.so.1", "")
 
-    def discover(self, dump="dump.xml", *start, hwloc=True, **fake):
+    def add_pci(self, chain, numa, kind, root="pci0000:00", **files):
+        """`chain` has the bridges above the device, and then the device."""
+        folder = "/".join(["devices", root, *map(bus, chain)])
+        cores = {-1: "f", 0: "3", 1: "c"}[numa]
+        self.add_to_sysfs(folder, numa_node=numa, local_cpus=cores, vendor="0x10de", **{"class": kind}, **files)
+        link = self.folder / "sys/bus/pci/devices" / bus(chain[-1])
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(f"../../../{folder}")
+
+    def add_sockets(self):
+        """Two of two cores, each with a switch that holds two GPUs and an adapter. A third NUMA node is only memory."""
+        for numa, cores in enumerate(["3", "c", "0"]):
+            self.add_to_sysfs(f"devices/system/node/node{numa}", cpumap=cores)
+        self.add_to_sysfs("devices/system/node", online="0-2")
+        for numa in range(2):
+            switch = [128 + 8 * numa, 129 + 8 * numa]
+            for depth in 1, 2:
+                self.add_pci(switch[:depth], numa, BRIDGE)
+            for port, leaf in enumerate([16 + 2 * numa, 17 + 2 * numa, 64 + numa], switch[1] + 1):
+                self.add_pci([*switch, port], numa, BRIDGE)
+                self.add_pci([*switch, port, leaf], numa, GPU if leaf < 64 else ADAPTER)
+
+    def hide(self, folder):
+        shutil.rmtree(self.folder / "sys" / folder)
+
+    def discover(self, dump="dump.xml", *start, **fake):
         variables = {f"FAKE_{name.upper()}": value for name, value in fake.items()}
-        path = NVML if hwloc else f"{NVML}:{self.folder}/broken"
         result = subprocess.run(
             [BUILD / "bin/discover_at", "sys", dump, *start],
-            env=environment(LD_LIBRARY_PATH=path, HWLOC_XMLFILE="hwloc.xml", HWLOC_PLUGINS_PATH="none", **variables),
+            env=environment(LD_LIBRARY_PATH=NVML, **variables),
             cwd=self.folder,
             capture_output=True,
             text=True,
@@ -86,14 +78,14 @@ class Discovery(TopoTest):
     def test_a_whole_machine(self):
         self.add_rdma("mlx5_0", 64)
         self.add_rdma("mlx5_1", 65)
+        self.add_pci([70], 0, ADAPTER)
         self.add_rdma("mlx5_2", 66, state="1: DOWN")
         self.add_to_sysfs("class/net/ib0", device=bus(64), operstate="up", speed=200000)
         self.add_to_sysfs("class/net/eth0", device=f"{bus(70)}/virtio1", operstate="up", speed=-1)
         self.add_to_sysfs("class/net/eth1", device=bus(71), operstate="down")
         self.add_to_sysfs("class/net/docker0", operstate="up")
-        self.add_to_sysfs("devices/port", max_link_speed="8.0 GT/s PCIe", max_link_width=16)
-        self.add_to_sysfs("devices/port/gpu", max_link_speed="32.0 GT/s PCIe", max_link_width=8)
-        (self.folder / "sys/bus/pci/devices" / bus(19)).symlink_to(self.folder / "sys/devices/port/gpu")
+        self.add_pci([136, 137, 139], 1, BRIDGE, max_link_speed="8.0 GT/s PCIe", max_link_width=16)
+        self.add_pci([136, 137, 139, 19], 1, GPU, max_link_speed="32.0 GT/s PCIe", max_link_width=8)
 
         report = self.report(self.discover(gpus=4, links="pairs"))
         self.assertEqual(column(report["cpus"], "cores"), ["0-1", "2-3"])
@@ -106,12 +98,80 @@ class Discovery(TopoTest):
         ports = {entry["name"]: (entry["bus_id"], entry["port_gb_per_s"]) for entry in report["adapters"]}
         self.assertEqual(ports, {"mlx5_0": (bus(64), 25), "mlx5_1": (bus(65), 25), "eth0": (bus(70), None)})
         self.assertEqual(nearest(report), ["mlx5_0", "mlx5_0", "mlx5_1", "mlx5_1"])
-        self.assertEqual(ElementTree.parse(self.folder / "dump.xml").find("cpu").get("familyid"), "175")
+        self.assertEqual(column(report["gpus"] + report["adapters"], "hidden"), [False] * 7)
 
-    def test_a_container_without_hwloc_and_with_many_gpus(self):
+    @unittest.skipUnless(platform.machine() == "x86_64", "only x86 has CPUID")
+    def test_the_dump_names_the_cpu_as_nccl_does(self):
+        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+        facts = {name.strip(): value.strip() for name, _, value in lines}
+        family = int(facts["cpu family"])
+        found = ElementTree.parse(self.folder / self.discover()).find("cpu")
+        self.assertEqual(
+            [found.get(name) for name in ("vendor", "familyid", "modelid")],
+            [facts["vendor_id"], str(min(family, 15) + 16 * max(family - 15, 0)), facts["model"]],
+        )
+
+    def test_switches_below_switches_and_devices_on_root_ports(self):
+        self.add_pci([128, 129, 131, 150], 0, BRIDGE)
+        self.add_pci([128, 129, 131, 150, 151, 17], 0, GPU)
+        self.add_pci([160, 18], 0, GPU)
+        self.add_pci([19], 1, GPU, root="LNXSYSTM:00/VMBUS:00/47505500-0001/pciabcd:13")
+        report = self.report(self.discover(gpus=4))
+        self.assertEqual(column(report["switches"], "bus_id"), [bus(129), bus(150)])
+        self.assertEqual(column(report["gpus"][0]["paths"], "link"), ["self", "pcie-tree", "host-bridge", "cross-numa"])
+
+    def test_a_device_without_a_numa_node_is_near_all_cores(self):
+        self.add_pci([16], -1, GPU)
+        self.assertEqual(column(self.report(self.discover(gpus=2))["gpus"], "cores"), ["0-3", "0-1"])
+        self.hide("devices/system/node/node1")
+        self.assertEqual(column(self.report(self.discover(gpus=2))["gpus"], "numa"), [0, 0])
+
+    def test_hidden_numa_nodes_are_known_from_the_devices(self):
+        self.hide("devices/system")
+        self.write("start.xml", system(cpu(1, pci(18, kind=GPU))))
+        self.assertEqual(column(self.report(self.discover(gpus=4))["gpus"], "cores"), ["0-1", "0-1", "2-3", "2-3"])
+        report = self.report(self.discover("dump.xml", "start.xml", gpus=3))
+        self.assertEqual(column(report["gpus"], "cores"), ["0-1", "0-1", "2-3"])
+
+    def test_a_hidden_pci_tree_is_named_unless_a_file_gives_it(self):
+        self.discover("whole.xml", gpus=4)
+        self.hide("bus")
+        result = self.tutti("topo", self.discover(gpus=4))
+        self.assertIn("hides 4 of the devices", result.stderr)
+        self.assertEqual(result.stdout.count("place unknown"), 4)
+        gpus = self.report("dump.xml")["gpus"]
+        self.assertEqual([(entry["hidden"], entry["cores"]) for entry in gpus], [(True, None)] * 4)
+        self.assertEqual(self.report(self.discover("dump.xml", "whole.xml", gpus=4))["gpus"][3]["cores"], "2-3")
+        self.assertEqual(self.tutti("topo", "dump.xml").stderr, "")
+
+    def test_without_nvml_gpus_still_have_their_places(self):
+        self.add_rdma("mlx5_0", 64)
+        self.add_rdma("mlx5_1", 65)
+        report = self.report(self.discover())
+        self.assertEqual(column(report["gpus"], "cores"), ["0-1", "0-1", "2-3", "2-3"])
+        self.assertEqual(nearest(report), ["mlx5_0", "mlx5_0", "mlx5_1", "mlx5_1"])
+        self.assertEqual(column(report["domains"], "assumed"), [True])
+
+    def test_a_file_that_says_nothing_is_as_none(self):
+        expected = self.report(self.discover(gpus=4))
+        texts = ["", "\r\n \t\n", "\ufeff", "<!-- off -->\n", '<?xml version="1.0"?>\n', "<system/>", system()]
+        for name in os.devnull, *(self.write(f"{i}.xml", text) for i, text in enumerate(texts)):
+            self.assertEqual((self.report(self.discover("dump.xml", name, gpus=4)), self.warning), (expected, ""))
+        for name, cause in ("none", "does not exist"), ("0.xml/a", "does not exist"), ("sys", "is a folder"):
+            self.assertEqual(self.report(self.discover("dump.xml", name, gpus=4)), expected)
+            self.assertIn(f"NCCL_TOPO_FILE={name} {cause}", self.warning)
+        self.assertIn("does not exist", self.tutti("topo", NCCL_TOPO_FILE="none").stderr)
+
+    def test_dev_null_turns_off_every_setting_that_names_a_file(self):
+        names = "NCCL_TOPO_FILE NCCL_TOPO_DUMP_FILE NCCL_CONF_FILE NCCL_DEBUG_FILE MSCCL_XML_FILES MSCCL_ALGO_DIR"
+        settings = dict.fromkeys([*names.split(), "TUTTI_TUNING_FILE", "TUTTI_TRACE"], os.devnull)
+        self.assertEqual(self.tutti("bench", "--ranks", 2, "-b", 8, "-e", 8, "-n", 1, **settings).stderr, "")
+
+    def test_a_container_without_a_pci_tree_and_with_many_gpus(self):
+        self.hide("")
         self.add_to_sysfs("class/net/lo", operstate="unknown")
         self.add_to_sysfs("class/net/eth0", operstate="up", speed=10000)
-        report = self.report(self.discover(hwloc=False, gpus=100, links="switch", lost=7))
+        report = self.report(self.discover(gpus=100, links="switch", lost=7))
         self.assertIn("GPU 7", self.warning)
         self.assertEqual(column(report["gpus"], "device"), [i for i in range(100) if i != 7])
         self.assertEqual(shapes(report), [(99, 1, "nvlink", True)])
@@ -174,11 +234,10 @@ class Discovery(TopoTest):
         self.assertIn("GPU 2 has not joined", self.warning)
         self.assertEqual(column(self.report(*files)["domains"], "gpus"), [[0, 1, 2, 3, 4, 5, 7], [6]])
 
-    def test_the_command_runs_without_either_library_and_keeps_the_log_out_of_its_json(self):
+    def test_the_command_runs_without_nvml_and_keeps_the_log_out_of_its_json(self):
         log = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "GRAPH"}
         result = self.tutti("topo", "--json", LD_LIBRARY_PATH=self.folder / "broken", **log)
-        self.assertEqual(len(json.loads(result.stdout)["cpus"]), 1)
-        self.assertIn("No hwloc", result.stderr)
+        self.assertEqual(len(json.loads(result.stdout)["hosts"]), 1)
         self.assertIn("No NVML", result.stderr)
 
     def test_the_command_follows_both_settings(self):
