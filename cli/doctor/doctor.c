@@ -26,6 +26,7 @@ static const struct check {
     {"settings", check_settings},
     {"limits", check_limits},
     {"transfers", check_transfers},
+    {"pci-tree", check_pci_tree},
     {"iommu", check_iommu},
     {"acs", check_acs},
     {"bar", check_bar},

@@ -36,6 +36,7 @@ void check_nccl(void);
 void check_settings(void);
 void check_limits(void);
 void check_transfers(void);
+void check_pci_tree(void);
 void check_iommu(void);
 void check_acs(void);
 void check_bar(void);
@@ -73,6 +74,9 @@ enum vendor { ANY_VENDOR = 0, AMD = 0x1002, NVIDIA = 0x10de };
 
 /* Those on the PCI bus, whether or not this process may use them. */
 int gpus_on_bus(enum vendor vendor);
+
+/* Says so if it cannot. */
+bool can_read_bus(void);
 
 /* ---- network.c ---- */
 

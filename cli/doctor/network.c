@@ -126,6 +126,8 @@ bool has_adapters(void)
 void check_gpudirect(void)
 {
     struct words driver = file_text("/proc/driver/nvidia/version");
+    if (has_adapters() && !can_read_bus())
+        return;
     if (!has_adapters() || !gpus_on_bus(NVIDIA))
         found(LEVEL_OK, NULL, "Does not matter without both an NVIDIA GPU and an RDMA adapter");
     else if (file_allows(F_OK, "/sys/module/nvidia_peermem") || file_allows(F_OK, "/sys/module/nv_peer_mem"))

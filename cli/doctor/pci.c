@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "doctor/doctor.h"
+#include "machine.h"
+#include "tutti_topo.h"
 
 #define DEVICES "/sys/bus/pci/devices"
 #define UNLESS_LINKED " NVLink is not affected; the transfers check shows whether data arrives."
@@ -40,16 +42,74 @@ int gpus_on_bus(enum vendor vendor)
     return count;
 }
 
+bool can_read_bus(void)
+{
+    int devices = 0;
+    for (struct folder folder = folder_open(DEVICES); folder_next(&folder);)
+        devices++;
+    if (!devices)
+        found(LEVEL_UNCHECKED, "Run this outside the container, or mount /sys in it.",
+              "Cannot see any device in " DEVICES);
+    return devices > 0;
+}
+
 /* Says so if it has not. */
 static bool has_several_gpus(void)
 {
     int gpus = gpus_on_bus(ANY_VENDOR);
-    if (!file_allows(R_OK, DEVICES))
-        found(LEVEL_UNCHECKED, "Run this outside the container, or mount /sys in it.", "Cannot read " DEVICES);
-    else if (gpus < 2)
+    if (can_read_bus() && gpus < 2)
         found(LEVEL_OK, NULL, "Does not matter with %s on the PCI bus", gpus ? "one GPU" : "no GPU");
     return gpus >= 2;
 }
+
+/* ---- What the library knows of the tree ---- */
+
+static bool has_gpus_joined_by_pcie(const tutti_topo *topo)
+{
+    const tutti_topo_domain *domain = tutti_topo_get_domain(topo, 0);
+    return domain && domain->link > TUTTI_TOPO_XGMI;
+}
+
+void check_pci_tree(void)
+{
+    const int usable = machine_gpus().count;
+    tutti_topo *topo;
+    setenv("NCCL_TOPO_DUMP_FILE", "/dev/null", 1); /* the doctor changes nothing */
+    if (tutti_topo_create(NULL, 0, &topo) != TUTTI_OK) {
+        found(LEVEL_PROBLEM, "Correct NCCL_TOPO_FILE, or unset it.", "%s", tutti_last_error());
+        return;
+    }
+    const bool may_open_adapters = file_allows(F_OK, "/dev/infiniband"), has_rdma = may_open_adapters || has_adapters();
+    struct words unknown = {""};
+    int gpus = 0, hidden_gpus = 0;
+    const tutti_topo_node *node;
+    for (int i = 0; (node = tutti_topo_get_node(topo, i)); i++) {
+        const bool is_gpu = node->kind == TUTTI_TOPO_GPU;
+        gpus += is_gpu;
+        hidden_gpus += is_gpu && node->hidden;
+        if (node->hidden && (is_gpu || has_rdma))
+            list_add(&unknown, node->bus_id);
+    }
+    if (usable && !gpus)
+        list_add(&unknown, "the GPUs");
+    if (may_open_adapters && !has_adapters())
+        list_add(&unknown, "the RDMA adapters");
+    const bool needs_paths = gpus ? hidden_gpus && has_gpus_joined_by_pcie(topo) : usable > 1;
+    if (!gpus && !usable)
+        found(LEVEL_OK, NULL, "Does not matter without a GPU");
+    else if (!*unknown.text)
+        found(LEVEL_OK, NULL, "The PCIe switch and the NUMA node of every GPU and RDMA adapter are known");
+    else
+        found(has_rdma || needs_paths ? LEVEL_PROBLEM : LEVEL_NOTE,
+              "Mount /sys in the container, or set NCCL_TOPO_FILE to a dump of `tutti topo` from outside it.",
+              "/sys does not show where these are in the PCI tree: %s. So %s%sthreads and pinned memory may be on "
+              "the wrong NUMA node",
+              unknown.text, has_rdma ? "GPUDirect RDMA is off for them, " : "",
+              needs_paths ? "the paths between GPUs are guessed, " : "");
+    tutti_topo_destroy(topo);
+}
+
+/* ---- The IOMMU ---- */
 
 void check_iommu(void)
 {

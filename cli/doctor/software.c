@@ -138,14 +138,15 @@ void check_nccl(void)
 
 void check_limits(void)
 {
-    /* Linux's default, which has room for 72 ranks and for the program's own files. */
+    /* Linux's default, which has room for 72 ranks and for the program's own files. Init raises the soft limit
+     * to the hard one. */
     enum { USUAL_DESCRIPTORS = 1024 };
     struct rlimit files, locked;
     getrlimit(RLIMIT_NOFILE, &files);
     getrlimit(RLIMIT_MEMLOCK, &locked);
-    bool few = files.rlim_cur < USUAL_DESCRIPTORS;
-    found(few ? LEVEL_WARNING : LEVEL_OK, few ? "Raise it with `ulimit -n 1024` or more." : NULL,
-          "A process may open %llu files", (unsigned long long)files.rlim_cur);
+    bool few = files.rlim_max < USUAL_DESCRIPTORS;
+    found(few ? LEVEL_WARNING : LEVEL_OK, few ? "Raise the hard limit, `ulimit -Hn`, to 1024 or more." : NULL,
+          "A process may open %llu files", (unsigned long long)files.rlim_max);
     if (locked.rlim_cur == RLIM_INFINITY)
         found(LEVEL_OK, NULL, "Locked memory has no limit");
     else

@@ -3,19 +3,18 @@
 import json
 import os
 import re
-import resource
 import shutil
 import struct
 import unittest
 from pathlib import Path
 
-from harness import BUILD, DROP_IN, CommandTest
+from harness import BUILD, DROP_IN, TUTTI, CommandTest
 
 FAKE_LINKS = BUILD / "tests/cli/libfake_links.so"
 LOST_SUMS = BUILD / "tests/cli/liblost_sums.so"
 STAND_IN, STAND_IN_HIP = BUILD / "lib/standin", BUILD / "lib/standin_hip"
 OTHER_NCCL = BUILD / "tests/cli/libother_nccl.so"
-CHECKS = "versions nccl settings limits transfers iommu acs bar fine-grain gpudirect imex interfaces adapters"
+CHECKS = "versions nccl settings limits transfers pci-tree iommu acs bar fine-grain gpudirect imex interfaces adapters"
 NVIDIA, AMD = 0x10DE, 0x1002
 ROOT_PORT, SWITCH_PORT, GPUS = "0000:00:01.0", "0000:01:00.0", ("0000:02:00.0", "0000:02:01.0")
 
@@ -113,9 +112,30 @@ class Doctor(CommandTest):
         self.add_gpus(count=1)
         self.set_bar(GPUS[0], 256 << 20)
         self.expect("bar", "ok", "one GPU")
-        shutil.rmtree(self.root / "sys")
-        for check in "iommu", "acs", "bar":
-            self.expect(check, "unchecked", "/sys/bus/pci/devices")
+        self.add_adapter("mlx5_0")
+        shutil.rmtree(self.root / "sys/bus")
+        for _ in "absent", "empty":
+            for check in "iommu", "acs", "bar", "gpudirect":
+                self.expect(check, "unchecked", "/sys/bus/pci/devices")
+            (self.root / "sys/bus/pci/devices").mkdir(parents=True, exist_ok=True)
+
+    def test_a_pci_tree_that_is_unknown_is_a_problem_where_it_matters(self):
+        """The stand-in for NVML has its GPUs at bus ids that no machine's sysfs shows."""
+        gpus = {"LD_LIBRARY_PATH": BUILD / "tests/topo/nvml", "FAKE_GPUS": 2}
+        self.expect("pci-tree", "note", "abcd:10:00.0, abcd:11:00.0", "NUMA", FAKE_LINKS="switch", **gpus)
+        self.expect("pci-tree", "problem", "paths between GPUs", "NCCL_TOPO_FILE", **gpus)
+        self.add_adapter("mlx5_0")
+        self.expect("pci-tree", "problem", "GPUDirect RDMA is off", FAKE_LINKS="switch", **gpus)
+        devices = '<pci busid="abcd:10:00.0"/><pci busid="abcd:11:00.0"/>'
+        self.write("host.xml", f'<system><cpu numaid="0">{devices}</cpu></system>')
+        gpus.update(NCCL_TOPO_FILE=self.root / "host.xml", NCCL_TOPO_DUMP_FILE="dump.xml")
+        self.expect("pci-tree", "ok", "are known", **gpus)
+        self.assertFalse((self.folder / "dump.xml").exists())
+        self.write("dev/infiniband/uverbs0")
+        shutil.rmtree(self.root / "sys/class")
+        self.expect("pci-tree", "problem", "the RDMA adapters", **gpus)
+        self.write("host.xml", "<system>")
+        self.expect("pci-tree", "problem", "host.xml:2", **gpus)
 
     def test_iommu(self):
         self.add_gpus()
@@ -214,10 +234,9 @@ class Doctor(CommandTest):
         self.expect("adapters", "note", "Not active: mlx5_1:1")
 
     def test_limits(self):
-        for limit, soft in (resource.RLIMIT_NOFILE, 200), (resource.RLIMIT_MEMLOCK, 32768):
-            before = resource.getrlimit(limit)
-            self.addCleanup(resource.setrlimit, limit, before)
-            resource.setrlimit(limit, (soft, before[1]))
+        self.program = self.folder / "limited"
+        self.program.write_text(f'#!/bin/bash\nulimit -n 200 && ulimit -Sn 100 -l 32 && exec "{TUTTI}" "$@"\n')
+        self.program.chmod(0o755)
         files, locked = self.findings("limits")
         self.assertEqual((files["level"], files["text"]), ("warning", "A process may open 200 files"))
         self.assertIn("32 KiB", locked["text"])
