@@ -1,5 +1,6 @@
 /* Puts all ranks on one clock. A GPU's clock is tied to its host's by the readings in the files. The hosts' are tied to
  * each other by the time of day, and then by their calls: an all-reduce ends on no rank before it has begun on all. */
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,18 +8,48 @@
 #include "cli.h"
 #include "trace/trace.h"
 
-static bool share_a_host(const struct rank *a, const struct rank *b)
+static int compare_hosts(const struct rank *a, const struct rank *b)
 {
-    return strcmp(a->header.host_clock, b->header.host_clock) == 0;
+    return strcmp(a->header.host_clock, b->header.host_clock);
+}
+
+static int compare_devices(const struct rank *a, const struct rank *b)
+{
+    const int hosts = compare_hosts(a, b);
+    return hosts ? hosts : strcmp(a->header.device_clock, b->header.device_clock);
+}
+
+static int by_clock(const void *first, const void *second, void *by_device)
+{
+    const struct rank *a = *(struct rank *const *)first, *b = *(struct rank *const *)second;
+    const int clocks = *(bool *)by_device ? compare_devices(a, b) : compare_hosts(a, b);
+    return clocks ? clocks : (a > b) - (a < b);
+}
+
+/* Fills in every rank's `on_device`, or `on_host`. */
+static void link_peers(struct job *job, bool by_device)
+{
+    struct rank **sorted = cli_alloc((size_t)job->count, sizeof(struct rank *));
+    for (int i = 0; i < job->count; i++)
+        sorted[i] = &job->ranks[i];
+    qsort_r(sorted, (size_t)job->count, sizeof(struct rank *), by_clock, &by_device);
+    struct peers *before = NULL;
+    for (int i = 0; i < job->count; i++) {
+        struct peers *peers = by_device ? &sorted[i]->on_device : &sorted[i]->on_host;
+        const bool shares = before && (by_device ? compare_devices : compare_hosts)(sorted[i], before->first) == 0;
+        *peers = (struct peers){shares ? before->first : sorted[i], NULL};
+        if (shares)
+            before->next = sorted[i];
+        before = peers;
+    }
+    free(sorted);
 }
 
 static void start_by_time_of_day(struct job *job)
 {
     const struct trace_header *first = &job->ranks->header;
     for (struct rank *rank = job->ranks; rank < job->ranks + job->count; rank++) {
-        const struct rank *neighbour = job->ranks;
-        while (!share_a_host(neighbour, rank))
-            neighbour++;
+        const struct rank *neighbour = rank->on_host.first;
         rank->opened = (double)(int64_t)(neighbour->header.opened_by_wall - first->opened_by_wall) +
                        (double)(int64_t)(rank->header.opened - neighbour->header.opened);
     }
@@ -58,11 +89,9 @@ static void tie_to_host(struct job *job, struct rank *first)
 {
     struct device_clock *clock = cli_alloc(1, sizeof *clock);
     struct readings readings = {clock, 0};
-    for (struct rank *rank = first; rank < job->ranks + job->count; rank++) {
-        if (share_a_host(rank, first) && strcmp(rank->header.device_clock, first->header.device_clock) == 0) {
-            rank->clock = clock;
-            track_read_clock(rank, add_reading, &readings);
-        }
+    for (struct rank *rank = first; rank; rank = rank->on_device.next) {
+        rank->clock = clock;
+        track_read_clock(rank, add_reading, &readings);
     }
     if (!clock->count) {
         job_lacks(job, "The clock of GPU %d on %s was never read, so its kernels are placed by the time of day",
@@ -88,19 +117,30 @@ static void move_rank(struct rank *rank, double by)
     }
 }
 
-/* `placed` has a flag for each rank. */
-static void place_host(struct job *job, const struct rank *on_it, double by, bool *placed)
+/* A breadth-first search over hosts, which communicators join. Ranks are given by their index in the job. */
+struct placing {
+    struct job *job;
+    struct {
+        bool placed;
+        int leader; /* the first rank of its communicator */
+        int known;  /* a leader's: the rank that its communicator's others were last compared with, or INT_MAX */
+    } *ranks;
+    int *queue; /* the placed ranks, in that order */
+    int head, tail;
+};
+
+static void place_host(struct placing *placing, const struct rank *on_it, double by)
 {
-    for (int i = 0; i < job->count; i++) {
-        if (share_a_host(&job->ranks[i], on_it)) {
-            move_rank(&job->ranks[i], by);
-            placed[i] = true;
-        }
+    for (struct rank *rank = on_it->on_host.first; rank; rank = rank->on_host.next) {
+        const int index = (int)(rank - placing->job->ranks);
+        move_rank(rank, by);
+        placing->ranks[index].placed = true;
+        placing->queue[placing->tail++] = index;
     }
 }
 
-/* False if the two have finished no such call together. */
-static bool place_by_calls(struct job *job, const struct rank *rank, const struct rank *known, bool *placed)
+/* It does nothing if the two have finished no such call together. */
+static void place_by_calls(struct placing *placing, const struct rank *rank, const struct rank *known)
 {
     double least_move = -INFINITY, most_move = INFINITY;
     for (size_t i = 0; i < rank->calls.count; i++) {
@@ -111,53 +151,65 @@ static bool place_by_calls(struct job *job, const struct rank *rank, const struc
         }
     }
     if (isinf(most_move))
-        return false;
+        return;
     const double by = least_move <= 0 && most_move >= 0 ? 0 : round((least_move + most_move) / 2);
     const double doubt = fmax(fabs(most_move - by), fabs(by - least_move));
-    json_append(job->clocks,
+    json_append(placing->job->clocks,
                 json_text(words("The clock of %s is moved %s %s, and is right within %s", rank->header.host,
                                 by < 0 ? "back" : "on", word_time(fabs(by)).text, word_time(doubt).text)
                               .text));
-    place_host(job, rank, by, placed);
-    return true;
+    place_host(placing, rank, by);
 }
 
-/* Returns whether it placed a host. */
-static bool spread_placing(struct job *job, bool *placed)
+/* Compares the ranks that are not placed with the first of their communicator that is. */
+static void spread_placing(struct placing *placing)
 {
-    bool any = false;
-    for (const struct rank *first = job->ranks, *end; first < job->ranks + job->count; first = end) {
-        end = communicator_end(job, first);
-        const struct rank *known = first;
-        while (known < end && !placed[known - job->ranks])
-            known++;
-        for (const struct rank *rank = first; known < end && rank < end; rank++)
-            any |= !placed[rank - job->ranks] && place_by_calls(job, rank, known, placed);
+    const struct job *job = placing->job;
+    while (placing->head < placing->tail) {
+        const int known = placing->queue[placing->head++], leader = placing->ranks[known].leader;
+        if (known > placing->ranks[leader].known)
+            continue;
+        placing->ranks[leader].known = known;
+        for (int i = leader; i < job->count && placing->ranks[i].leader == leader; i++)
+            if (!placing->ranks[i].placed)
+                place_by_calls(placing, &job->ranks[i], &job->ranks[known]);
     }
-    return any;
+}
+
+static void place_hosts(struct job *job)
+{
+    struct placing placing = {job, cli_alloc((size_t)job->count, sizeof *placing.ranks),
+                              .queue = cli_alloc((size_t)job->count, sizeof *placing.queue)};
+    for (int i = 0; i < job->count; i++) {
+        const bool leads = !i || job->ranks[i].header.communicator != job->ranks[i - 1].header.communicator;
+        placing.ranks[i].leader = leads ? i : placing.ranks[i - 1].leader;
+        placing.ranks[i].known = INT_MAX;
+    }
+    for (int i = 0; i < job->count; i++) {
+        if (placing.ranks[i].placed)
+            continue;
+        if (i)
+            job_lacks(job, "No finished collective ties the clock of %s to that of %s, so it goes by the time of day",
+                      job->ranks[i].header.host, job->ranks->header.host);
+        place_host(&placing, &job->ranks[i], 0);
+        spread_placing(&placing);
+    }
+    free(placing.ranks);
+    free(placing.queue);
 }
 
 void job_align(struct job *job)
 {
     struct rank *end = job->ranks + job->count;
+    link_peers(job, false);
+    link_peers(job, true);
     start_by_time_of_day(job);
     for (struct rank *rank = job->ranks; rank < end; rank++) {
         if (!rank->clock && strcmp(rank->header.device_clock, rank->header.host_clock) != 0)
             tie_to_host(job, rank);
         rank_merge_calls(rank);
     }
-    bool *placed = cli_alloc((size_t)job->count, sizeof *placed);
-    for (int i = 0; i < job->count; i++) {
-        if (placed[i])
-            continue;
-        if (i)
-            job_lacks(job, "No finished collective ties the clock of %s to that of %s, so it goes by the time of day",
-                      job->ranks[i].header.host, job->ranks->header.host);
-        place_host(job, &job->ranks[i], 0, placed);
-        while (spread_placing(job, placed))
-            continue;
-    }
-    free(placed);
+    place_hosts(job);
 
     double earliest = INFINITY;
     for (const struct rank *rank = job->ranks; rank < end; rank++)

@@ -1,5 +1,6 @@
 /* Writes the spans in Chrome's trace format, as they are read: there may be millions. A rank is a process there, and a
  * track a thread. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -125,9 +126,11 @@ static void walk_rank(struct writer *writer, const struct rank *rank, int teams,
     }
 }
 
-void job_write_chrome(const struct job *job, const char *path, int teams)
+void job_write_chrome(const struct job *job, const char *path, bool must_be_new, int teams)
 {
-    struct writer writer = {.out = fopen(path, "we"), .separator = ""};
+    /* It tells what the ranks' files do, which only their owner may read. */
+    const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | (must_be_new ? O_EXCL : O_TRUNC), 0600);
+    struct writer writer = {.out = fd < 0 ? NULL : fdopen(fd, "w"), .separator = ""};
     if (!writer.out)
         cli_die(EXIT_FAILURE, "cannot write '%s': %m; -o names another file", path);
     for (int i = 0; i < job->count; i++)

@@ -132,9 +132,7 @@ struct job job_open(const char *folder)
 void job_close(struct job *job)
 {
     for (struct rank *rank = job->ranks; rank < job->ranks + job->count; rank++) {
-        struct device_clock *clock = rank->clock;
-        for (struct rank *sharer = rank; clock && sharer < job->ranks + job->count; sharer++)
-            sharer->clock = sharer->clock == clock ? NULL : sharer->clock;
+        struct device_clock *clock = rank->on_device.first == rank ? rank->clock : NULL;
         if (clock)
             free(clock->knots);
         free(clock);

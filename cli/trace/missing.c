@@ -16,6 +16,14 @@ static void list_rank(struct rank_list *list, int rank)
         list_add(&list->text, words("rank %d", rank).text);
 }
 
+/* Up to `end`, without it. */
+static void list_ranks(struct rank_list *list, int first, int end)
+{
+    for (; first < end && list->count < MOST_LISTED; first++)
+        list_rank(list, first);
+    list->count += first < end ? end - first : 0;
+}
+
 static struct words word_ranks(const struct rank_list *list)
 {
     return list->count > MOST_LISTED ? words("%s and %d more", list->text.text, list->count - MOST_LISTED) : list->text;
@@ -54,17 +62,18 @@ static void note_gaps(const struct communicator *communicator)
     const char *title = communicator->title.text;
     struct rank_list fileless = {0}, open = {0};
     uint64_t dropped = 0;
-    const struct rank *rank = communicator->first, *failed = NULL;
-    for (int number = 0; number < communicator->first->header.size; number++) {
-        if (rank == communicator->end || rank->header.rank != number) {
-            list_rank(&fileless, number);
-            continue;
-        }
+    const struct rank *failed = NULL;
+    const int size = communicator->first->header.size;
+    int next = 0;
+    for (const struct rank *rank = communicator->first; rank < communicator->end && rank->header.rank < size; rank++) {
+        list_ranks(&fileless, next, rank->header.rank);
+        next = rank->header.rank + 1;
         if (!rank->header.closed)
-            list_rank(&open, number);
+            list_rank(&open, rank->header.rank);
         failed = !failed && *rank->header.failure ? rank : failed;
-        dropped += standing_of(communicator, rank++)->losses.dropped;
+        dropped += standing_of(communicator, rank)->losses.dropped;
     }
+    list_ranks(&fileless, next, size);
     if (fileless.count)
         job_lacks(job, "In %s, there is no trace of %s", title, word_ranks(&fileless).text);
     if (open.count)

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 #include "flags.h"
@@ -152,7 +153,10 @@ int trace_main(int argc, char **argv)
         cli_die(EXIT_USAGE, "-o (--output) would write JSON over a rank's trace, '%s'", output);
 
     job_align(&job);
-    job_write_chrome(&job, output, teams);
+    /* In a folder that others may write to, what has the usual name may be their file, or a link to one of ours. */
+    if (output == usual)
+        unlink(usual);
+    job_write_chrome(&job, output, output == usual, teams);
     json_object *summary = job_sum_up(&job);
     json_put_text(summary, "output", output);
     if (json)

@@ -55,9 +55,12 @@ struct rank {
     size_t size;
     double opened;              /* the header's */
     struct device_clock *clock; /* NULL on the CPU */
-    struct spans calls;         /* its collectives in order, each from its first team's start to its last one's end */
-    struct gaps gaps;           /* in order, what a cut or damage may have touched; `calls` has none of these */
-    uint64_t oldest_kept;       /* the rings may have dropped the collectives before this one */
+    struct peers {
+        struct rank *first, *next; /* in the job's order; `next` is NULL for the last */
+    } on_host, on_device;          /* the ranks that share that clock. The first on a device owns `clock` */
+    struct spans calls;   /* its collectives in order, each from its first team's start to its last one's end */
+    struct gaps gaps;     /* in order, what a cut or damage may have touched; `calls` has none of these */
+    uint64_t oldest_kept; /* the rings may have dropped the collectives before this one */
 };
 
 /* The ranks are in order of their communicators and numbers. */
@@ -127,7 +130,7 @@ bool rank_has_gap_at(const struct rank *rank, uint64_t number);
 void job_align(struct job *job);
 
 /* Shows that many teams of each rank. Dies if it cannot write. */
-void job_write_chrome(const struct job *job, const char *path, int teams);
+void job_write_chrome(const struct job *job, const char *path, bool must_be_new, int teams);
 
 /* docs/tracing.md lists the keys. */
 json_object *job_sum_up(struct job *job);

@@ -101,6 +101,15 @@ static void count_damage(struct reader *reader, uint64_t records)
     reader->losses.ends_in_damage = true;
 }
 
+/* How many records from `n` on are lost together if that one is. A cut takes all the rest of the ring. */
+static uint64_t lost_with(const struct reader *reader, uint64_t n)
+{
+    const uint64_t ring = UINT64_C(1) << reader->bank.shift;
+    const bool is_cut_off =
+        !holds(reader->rank, trace_place(reader->bank, reader->track, n), sizeof(struct trace_record));
+    return is_cut_off ? least(ring - n % ring, reader->end - n) : 1;
+}
+
 /* For a record past the end: whether the counter is too low, which shows once the rank has stopped writing. */
 static bool is_uncounted(const struct reader *reader, uint64_t n)
 {
@@ -287,7 +296,9 @@ struct losses track_walk(const struct rank *rank, uint32_t track, visit_span *vi
         const struct record record = record_at(&reader, reader.next++), more = record_at(&reader, reader.next);
         const bool is_work = record.kind >= TRACE_PROXY_SEND && record.kind <= TRACE_PROXY_COPY;
         if (more.kind != TRACE_MORE || (track == TRACK_PROXY ? !is_work : record.kind != TRACE_CALL)) {
-            count_damage(&reader, 1);
+            const uint64_t lost = lost_with(&reader, reader.next - 1);
+            count_damage(&reader, lost);
+            reader.next += lost - 1;
             reader.last_number = NO_NUMBER;
             continue;
         }
@@ -331,7 +342,9 @@ struct losses track_read_clock(const struct rank *rank, visit_reading *visit, vo
                 visit(user, record_at(&reader, n + 1).wide, record_at(&reader, n).wide);
             n++;
         } else if (n + 1 < reader.end || record_at(&reader, n).kind != TRACE_END) {
-            count_damage(&reader, 1);
+            const uint64_t lost = lost_with(&reader, n);
+            count_damage(&reader, lost);
+            n += lost - 1;
         }
     }
     return close_track(&reader);

@@ -60,7 +60,7 @@ static tutti_status map_file(const char *path, uint64_t bytes, char **memory)
                     "%s needs %" PRIu64 " bytes, and a file may have %" PRIu64
                     ": raise ulimit -f, or lower TUTTI_TRACE_EVENTS",
                     path, bytes, (uint64_t)limit.rlim_cur);
-    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail_system("cannot create %s", path);
     errno = posix_fallocate(fd, 0, (off_t)bytes);

@@ -1,5 +1,6 @@
 """What real jobs record."""
 
+import os
 import resource
 import signal
 import unittest
@@ -71,6 +72,16 @@ class Traces(JobTest):
         self.assertEqual(pick(spans, "name", "captured", rank=0, cat="call"), [("all_reduce", True), ("barrier", True)])
         self.assertEqual(pick(spans, "name", rank=0, cat="kernel", track="team 0"), ["all_reduce", "barrier"] * 3)
         self.assertRegex(" ".join(summary["missing"]), "rank 0, rank 1 never closed the trace")
+
+    def test_only_their_owner_may_read_the_files_whatever_the_umask(self):
+        self.addCleanup(os.umask, os.umask(0))
+        precious = self.folder / "precious"
+        precious.write_text("mine")
+        (self.folder / "trace").mkdir()
+        (self.folder / "trace/trace.json").symlink_to(precious)
+        self.traced(2, "*:sum:1")
+        self.assertEqual([path.lstat().st_mode & 0o777 for path in (self.folder / "trace").iterdir()], [0o600] * 3)
+        self.assertEqual(precious.read_text(), "mine")
 
     def test_a_plan(self):
         _, spans = self.traced(3, "*:sum:200000", NCCL_ALGO="ring", NCCL_PROTO="simple")

@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 import unittest
+from pathlib import Path
 
 from acting import ACTOR, GPU, JobTest, needs_gpu
 from harness import TUTTI
@@ -87,6 +88,28 @@ class Status(JobTest):
         self.assertEqual(report["silent"], [{"pid": self.pids[1], "summary": "is stopped"}])
         self.assertIn("rank 1 is stopped", ranks_of(report)[0]["summary"])
         os.kill(self.pids[1], signal.SIGCONT)
+        self.release()
+        self.finish(job)
+
+    @unittest.skipUnless(os.geteuid() == 0, "only root can play another user")
+    def test_another_user_gets_no_answer(self):
+        job = self.act(2, "*:sum:1 *:hold")
+        self.await_states(["idle", "idle"])
+        prefix = f"@tutti-status/0/{self.pids[0]}/"
+        name = next(word for word in Path("/proc/net/unix").read_text().split() if word.startswith(prefix))
+        answers = []
+        for user in 0, 12345:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+                os.seteuid(user)
+                try:
+                    connection.connect("\0" + name[1:])
+                    connection.send((1).to_bytes(16, "little"))
+                    answers.append(bool(connection.recv(4096)))
+                except (BrokenPipeError, ConnectionResetError):
+                    answers.append(False)
+                finally:
+                    os.seteuid(0)
+        self.assertEqual(answers, [True, False])
         self.release()
         self.finish(job)
 
