@@ -14,7 +14,6 @@ endfunction()
 set(missing "")
 need(libexpat1-dev expat.h libexpat.a)
 need(libjson-c-dev json-c/json.h libjson-c.a)
-need(libhwloc-dev hwloc.h)
 need(libibverbs-dev infiniband/verbs.h)
 if(missing)
     message(FATAL_ERROR "Install these packages (the names are Debian's), or put the prefix that holds their files in "

@@ -9,7 +9,7 @@
  * at once with the first cause, and touch nothing.
  *
  * Structs that begin with `size` may grow: start them from their _INIT macro. Where Tutti fills one, `size` comes back
- * as the bytes that it knew. Enums may gain values. */
+ * as the bytes that it filled. Enums may gain values. */
 #ifndef TUTTI_H
 #define TUTTI_H
 

@@ -278,8 +278,14 @@ void plot_draw(json_object *results, const char *source, const char *svg_path)
 void plot_redraw(const char *json_path, const char *svg_path)
 {
     FILE *file = fopen(json_path, "re");
-    char *content = cli_alloc(MOST_JSON_BYTES + 1, 1);
-    const size_t bytes = file ? fread(content, 1, MOST_JSON_BYTES, file) : 0;
+    char *content = NULL;
+    size_t bytes = 0;
+    for (size_t capacity = 0; file && bytes < MOST_JSON_BYTES; bytes++) {
+        const int letter = getc_unlocked(file);
+        content = cli_grow(content, bytes, &capacity, 1);
+        if (!(content[bytes] = letter == EOF ? '\0' : (char)letter))
+            break;
+    }
     if (!file || ferror(file))
         cli_die(EXIT_USAGE, "--from: cannot read '%s': %m", json_path);
     fclose(file);

@@ -54,10 +54,8 @@ static struct value *find_in_files(const char *name)
 {
     if (!name || getenv(name))
         return NULL;
-    for (const struct conf_entry *entry = conf_entries(); entry; entry = entry->next)
-        if (entry->name && strcmp(entry->name, name) == 0)
-            return keep(name, entry->value, entry->place);
-    return NULL;
+    const struct conf_entry *entry = conf_find(name);
+    return entry ? keep(name, entry->value, entry->place) : NULL;
 }
 
 static struct value *find_in_environment(const char *name)
@@ -81,6 +79,12 @@ const char *setting_text(enum setting setting)
 {
     const struct value *value = find(setting);
     return value ? value->text : NULL;
+}
+
+const char *setting_path(enum setting setting)
+{
+    const char *path = setting_text(setting);
+    return path && strcmp(path, "/dev/null") == 0 ? NULL : path;
 }
 
 bool setting_cite(enum setting setting, char *text, size_t bytes)

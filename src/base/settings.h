@@ -77,6 +77,9 @@ enum setting {
 /* The value without the white space around it, or NULL when it is unset or empty. It is never freed. */
 const char *setting_text(enum setting setting);
 
+/* The same for one that names a file or a folder, which /dev/null turns off. */
+const char *setting_path(enum setting setting);
+
 /* Writes "NAME=value (place)", where the place is the environment or a conf file's line. False if it is unset. */
 bool setting_cite(enum setting setting, char *text, size_t bytes);
 

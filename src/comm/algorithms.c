@@ -1,6 +1,7 @@
 /* The calls of tutti.h that name, force, add and explain a communicator's algorithms. */
 #include <strings.h>
 
+#include "base/sized_struct.h"
 #include "comm/nvls.h"
 #include "comm/request.h"
 
@@ -73,7 +74,7 @@ static tutti_status check_question(tutti_collective collective, size_t count, tu
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_explain: type is %d, which is no tutti_type", (int)type);
     if (count > MAX_BUFFER_BYTES / tutti_type_size(type))
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_explain: count is %zu, which is more than any buffer holds", count);
-    return check_struct("tutti_explain", "choice", choice, sizeof *choice);
+    return struct_check("tutti_explain", "choice", choice);
 }
 
 tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t count, tutti_type type, tutti_op op,
@@ -99,11 +100,13 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
                     : *chooser_pick(&comm->chooser, (struct question){collective, bytes, root});
     if (as_messages)
         schedule.microseconds += cost_of_network(domain, 1, bytes * divide_up(messages, 2));
-    *choice = (tutti_choice){sizeof *choice, chooser_way_name(&comm->chooser, schedule.way), schedule.microseconds,
-                             schedule.blocks, 0};
+    tutti_choice own = {.algorithm = chooser_way_name(&comm->chooser, schedule.way),
+                        .microseconds = schedule.microseconds,
+                        .blocks = schedule.blocks};
     if (!as_messages && schedule.way < FIRST_LOADED_WAY &&
         nvls_takes(&(struct request){comm, collective, .type = type, .op = op, .schedule = schedule}))
-        choice->algorithm = way_name(NVLS_WAY);
+        own.algorithm = way_name(NVLS_WAY);
+    struct_fill(choice, &own);
     comm_leave(comm);
     return TUTTI_OK;
 }

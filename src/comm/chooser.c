@@ -300,7 +300,7 @@ static void list_terms(struct chooser *chooser)
         {"NCCL_ALGO", algorithms},
         {"NCCL_PROTO", protocols},
         {"NCCL_TUNER_PLUGIN", tuner},
-        {"TUTTI_TUNING_FILE", setting_text(SETTING_TUNING_FILE) != NULL},
+        {"TUTTI_TUNING_FILE", setting_path(SETTING_TUNING_FILE) != NULL},
         {"TUTTI_REPRODUCIBLE", chooser->one_order},
         {"RCCL_MSCCL_FORCE_ENABLE", chooser->plans_first},
         {"RCCL_MSCCLPP_ENABLE", chooser->mesh_is_off},
@@ -313,8 +313,8 @@ static void list_terms(struct chooser *chooser)
 tutti_status chooser_read_settings(struct chooser *chooser, int ranks)
 {
     const int64_t threshold = setting_integer(SETTING_MSCCLPP_THRESHOLD);
-    const char *files = setting_text(SETTING_MSCCL_FILES), *folder = setting_text(SETTING_MSCCL_DIR);
-    const char *table = setting_text(SETTING_TUNING_FILE);
+    const char *files = setting_path(SETTING_MSCCL_FILES), *folder = setting_path(SETTING_MSCCL_DIR);
+    const char *table = setting_path(SETTING_TUNING_FILE);
     const bool loads = ranks > 1 && setting_integer(SETTING_MSCCL_ENABLE);
     chooser->mesh_limit = threshold < 0 ? UINT64_MAX : (uint64_t)threshold;
     chooser->mesh_is_off = !setting_integer(SETTING_MSCCLPP_ENABLE);

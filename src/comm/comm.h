@@ -122,7 +122,4 @@ static inline bool comm_is_asynchronous(const tutti_comm *comm)
     return comm->device->backend->streams;
 }
 
-/* Refuses a struct whose `size` is less than it was in the first release. */
-tutti_status check_struct(const char *call, const char *name, const void *given, size_t least_size);
-
 #endif

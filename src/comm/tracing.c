@@ -96,7 +96,7 @@ static void set_trace(tutti_comm *comm, struct trace *trace)
 
 void tracing_start(tutti_comm *comm)
 {
-    const char *folder = setting_text(SETTING_TRACE);
+    const char *folder = setting_path(SETTING_TRACE);
     struct trace *trace = NULL;
     tutti_status status = folder ? trace_open(folder, describe(comm), &trace) : TUTTI_OK;
     if (trace)

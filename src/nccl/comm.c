@@ -1,8 +1,8 @@
 /* A communicator's life after init: children, queries and the ways to end. */
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "base/global_lock.h"
 #include "front.h"
 
 /* NCCL has two states that tutti.h lacks, and only calls near a communicator's end ask about them. They are kept in a
@@ -16,15 +16,15 @@ struct mark {
 };
 
 static struct mark *marks;
-static pthread_mutex_t marks_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct global_lock marks_lock = GLOBAL_LOCK_INIT(NULL);
 
 static bool is_marked(ncclComm_t comm, unsigned endings)
 {
-    pthread_mutex_lock(&marks_lock);
+    global_lock_take(&marks_lock);
     struct mark *mark = marks;
     while (mark && !(mark->comm == comm && (mark->ending & endings)))
         mark = mark->next;
-    pthread_mutex_unlock(&marks_lock);
+    global_lock_drop(&marks_lock);
     return mark != NULL;
 }
 
@@ -33,16 +33,16 @@ static ncclResult_t add_mark(const char *call, ncclComm_t comm, enum ending endi
     struct mark *mark = malloc(sizeof *mark);
     if (!mark)
         return front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", call);
-    pthread_mutex_lock(&marks_lock);
+    global_lock_take(&marks_lock);
     *mark = (struct mark){marks, comm, ending};
     marks = mark;
-    pthread_mutex_unlock(&marks_lock);
+    global_lock_drop(&marks_lock);
     return ncclSuccess;
 }
 
 static void remove_marks(ncclComm_t comm)
 {
-    pthread_mutex_lock(&marks_lock);
+    global_lock_take(&marks_lock);
     for (struct mark **link = &marks; *link;) {
         struct mark *mark = *link;
         if (mark->comm == comm) {
@@ -52,7 +52,7 @@ static void remove_marks(ncclComm_t comm)
             link = &mark->next;
         }
     }
-    pthread_mutex_unlock(&marks_lock);
+    global_lock_drop(&marks_lock);
 }
 
 static ncclResult_t check_ready(const char *call, ncclComm_t comm)

@@ -1,7 +1,7 @@
 /* RCCL's calls for MSCCL algorithms. A handle is a place in a list of plans, and is not given out again. */
-#include <pthread.h>
 #include <stdlib.h>
 
+#include "base/global_lock.h"
 #include "front.h"
 
 /* A run may wait for a rank whose thread is yet to load, so it counts as a user and does not hold the lock. */
@@ -11,29 +11,42 @@ struct entry {
     bool loaded; /* which counts as one */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
 static struct entry *entries;
 static int entry_count;
 
 /* NULL unless it is loaded. One who unloads it takes over that use. */
 static tutti_plan *take(mscclAlgoHandle_t handle, bool unloads)
 {
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     tutti_plan *plan = handle >= 0 && handle < entry_count && entries[handle].loaded ? entries[handle].plan : NULL;
     if (plan) {
         entries[handle].users += !unloads;
         entries[handle].loaded = !unloads;
     }
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
     return plan;
 }
 
 static void let_go(mscclAlgoHandle_t handle)
 {
-    pthread_mutex_lock(&lock);
+    global_lock_take(&lock);
     tutti_plan *unused = --entries[handle].users ? NULL : entries[handle].plan;
-    pthread_mutex_unlock(&lock);
+    global_lock_drop(&lock);
     tutti_plan_destroy(unused);
+}
+
+static bool add_entry(tutti_plan *plan, mscclAlgoHandle_t *handle)
+{
+    global_lock_take(&lock);
+    struct entry *longer = reallocarray(entries, (size_t)entry_count + 1, sizeof *entries);
+    if (longer) {
+        entries = longer;
+        *handle = entry_count++;
+        entries[*handle] = (struct entry){plan, 1, true};
+    }
+    global_lock_drop(&lock);
+    return longer;
 }
 
 static ncclResult_t refuse_handle(const char *call, mscclAlgoHandle_t handle)
@@ -51,19 +64,13 @@ ncclResult_t mscclLoadAlgo(const char *path, mscclAlgoHandle_t *handle, int rank
     if (result != ncclSuccess)
         return result;
     tutti_plan_query(plan, &info);
-    pthread_mutex_lock(&lock);
-    struct entry *longer = reallocarray(entries, (size_t)entry_count + 1, sizeof *entries);
-    entries = longer ? longer : entries;
-    if (!longer)
-        result = front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", __func__);
-    else if (info.declined)
+    if (info.declined)
         result = front_fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", info.name, info.declined);
     else if (rank < 0 || rank >= info.ranks)
         result = front_fail(TUTTI_ERROR_ARGUMENT, "%s: rank is %d, but %s is for %d ranks", __func__, rank, info.name,
                             info.ranks);
-    else
-        entries[ *handle = entry_count++] = (struct entry){plan, 1, true};
-    pthread_mutex_unlock(&lock);
+    else if (!add_entry(plan, handle))
+        result = front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", __func__);
     if (result != ncclSuccess)
         tutti_plan_destroy(plan);
     return result;

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/settings.h"
+#include "base/sized_struct.h"
 #include "plan/generate.h"
 #include "plan/lower.h"
 #include "plan/read.h"
@@ -96,21 +97,22 @@ void tutti_plan_destroy(tutti_plan *plan)
 
 tutti_status tutti_plan_query(const tutti_plan *plan, tutti_plan_info *info)
 {
-    if (!plan || !info || info->size < sizeof *info)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: it needs a plan, and an info that starts from its _INIT macro",
-                    __func__);
+    const tutti_status status =
+        plan ? struct_check(__func__, "info", info) : fail(TUTTI_ERROR_ARGUMENT, "%s: plan is NULL", __func__);
+    if (status != TUTTI_OK)
+        return status;
     const struct plan *p = &plan->plan;
-    *info = (tutti_plan_info){.size = sizeof *info,
-                              .name = p->name,
-                              .declined = plan->declined,
-                              .collective = p->collective,
-                              .ranks = p->ranks,
-                              .root = p->root,
-                              .chunks = (int)p->chunks,
-                              .blocks = (int)p->block_count,
-                              .steps = (int)p->step_count,
-                              .min_bytes = p->min_bytes,
-                              .max_bytes = p->max_bytes};
+    const tutti_plan_info own = {.name = p->name,
+                                 .declined = plan->declined,
+                                 .collective = p->collective,
+                                 .ranks = p->ranks,
+                                 .root = p->root,
+                                 .chunks = (int)p->chunks,
+                                 .blocks = (int)p->block_count,
+                                 .steps = (int)p->step_count,
+                                 .min_bytes = p->min_bytes,
+                                 .max_bytes = p->max_bytes};
+    struct_fill(info, &own);
     return TUTTI_OK;
 }
 
