@@ -158,10 +158,10 @@ tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struc
 tutti_status memory_file(size_t bytes, int *fd);
 
 /* `bytes` is rounded up, and starts as zeros. Unless `fd` is NULL, it gets a descriptor for pinned_import() in any
- * process of the host, which the caller closes. Like create(), these three may wait for the device's kernels. */
+ * process of the host, which the caller closes. Like create(), these two may wait for the device's kernels. */
 tutti_status pinned_create(struct device *device, size_t bytes, struct pinned *pinned, int *fd);
 tutti_status pinned_import(struct device *device, int fd, size_t bytes, struct pinned *pinned);
-/* Undoes either. One of zeros is allowed. */
+/* Undoes either, and waits for no kernel: beside one, the memory comes back later. One of zeros is allowed. */
 void pinned_free(struct device *device, struct pinned pinned);
 
 #endif

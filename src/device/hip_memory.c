@@ -7,14 +7,12 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/clock.h"
 #include "base/thread.h"
 #include "device/hip_device.h"
+#include "device/sweeper.h"
 
 /* The runtime cuts smaller allocations out of shared blocks. */
 #define GRAIN (2 * MIB)
-
-#define SWEEP_PATIENCE (100 * MILLISECOND)
 
 struct ticket {
     uint64_t process; /* random, since two containers may have the same process id */
@@ -182,30 +180,12 @@ tutti_status hip_import(struct device *device, int fd, size_t bytes, struct mapp
     return status;
 }
 
-static void *sweep(void *argument)
+static void release(void *argument)
 {
-    struct view *view = argument;
+    const struct view *view = argument;
     struct visit visit = hip_enter(view->device, true);
     hip_result(view->opened ? hip.IpcCloseMemHandle(view->address) : hip.Free(view->address));
     hip_leave(visit, TUTTI_OK);
-    free(view);
-    return NULL;
-}
-
-/* Freeing memory and closing a handle wait for all of the GPU's streams, where a kernel may be waiting for the caller.
- * So another thread does it, and the caller waits only for as long as an idle GPU should take. */
-static void discard(struct view *view)
-{
-    pthread_t sweeper;
-    if (thread_start(&sweeper, "tutti-sweeper", sweep, view) != TUTTI_OK) {
-        sweep(view);
-        return;
-    }
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const struct timespec until = clock_timespec(now.tv_sec * SECOND + now.tv_nsec + SWEEP_PATIENCE);
-    if (pthread_timedjoin_np(sweeper, NULL, &until) != 0)
-        pthread_detach(sweeper);
 }
 
 /* The oldest view goes first: a user's memory may have been freed under it, and its address given to us. */
@@ -223,9 +203,8 @@ void hip_unmap(struct device *device, struct mapping mapping)
     global_lock_drop(&lock);
 
     if (was_last || (view && view->opened))
-        discard(view);
-    else
-        free(view);
+        sweeper_run(release, view, sizeof *view);
+    free(view);
 }
 
 void hip_open_to_peers(struct device *device, struct mapping mapping)

@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "device/device.h"
+#include "device/sweeper.h"
 
 /* The kernel would kill us for either excess: for the first only later, since a file is sparse. */
 tutti_status memory_file(size_t bytes, int *fd)
@@ -79,11 +80,23 @@ tutti_status pinned_import(struct device *device, int fd, size_t bytes, struct p
     return status;
 }
 
+struct pinned_on {
+    struct device *device;
+    struct pinned pinned;
+};
+
+static void release(void *argument)
+{
+    const struct pinned_on *memory = argument;
+    memory->device->backend->unpin(memory->device, memory->pinned.host);
+    munmap(memory->pinned.host, memory->pinned.bytes);
+}
+
 void pinned_free(struct device *device, struct pinned pinned)
 {
     if (pinned.host && device->backend->pin) {
-        device->backend->unpin(device, pinned.host);
-        munmap(pinned.host, pinned.bytes);
+        struct pinned_on memory = {device, pinned};
+        sweeper_run(release, &memory, sizeof memory);
     } else if (pinned.host) {
         device->backend->unmap(device, (struct mapping){pinned.host, pinned.bytes});
     }

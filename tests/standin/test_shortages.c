@@ -130,7 +130,9 @@ static void play(const void *setting)
             tally->failed += status != TUTTI_OK;
             CHECK(status == TUTTI_OK || !tally->past_the_end);
         }
-        CHECK_EQUAL(ranges(), before);
+        for (const double start = rank_clock(); ranges() > before && rank_clock() - start < 20;)
+            rank_sleep(0.001); /* a thread unpins host memory */
+        CHECK(ranges() <= before);
         rank_barrier();
     }
     CHECK(tally->failed > 0);
