@@ -8,8 +8,15 @@
 
 #include "base/thread.h"
 
-static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
 static struct hip_device *devices;
+
+/* The fork may have copied a device's own lock held. */
+static void forget_devices(void)
+{
+    devices = NULL;
+}
+
+static struct global_lock lock = GLOBAL_LOCK_INIT(forget_devices);
 
 struct visit hip_enter(struct device *device, bool relaxed)
 {

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/thread.h"
 
 /* ---- Loading ---- */
 
@@ -19,28 +19,49 @@ static int ignore_event(void **event, int type, void *parent, int64_t plugin, vo
     return 0;
 }
 
+enum { STARTING = -1 };
+
+static struct start {
+    struct start *next;
+    const struct abi_plugin *calls;
+    int result; /* of its init, or STARTING */
+} *starts;
+
+/* The thread that was in a plugin's init is not in the child, and has left the plugin in no known state. */
+static void fail_starts_in_child(void)
+{
+    for (struct start *start = starts; start; start = start->next)
+        if (start->result == STARTING)
+            start->result = TUTTI_ERROR_SYSTEM;
+}
+
+/* It is not held during an init, which may log, fork, or take seconds. */
+static struct global_lock starts_lock = GLOBAL_LOCK_INIT(fail_starts_in_child);
+
 /* Before version 11, a plugin is started once in a process. */
 static int start_once(const struct binding *binding)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct start {
-        struct start *next;
-        const struct abi_plugin *calls;
-        int result;
-    } *starts;
-
-    pthread_mutex_lock(&lock);
+    global_lock_take(&starts_lock);
     struct start *start = starts;
     while (start && start->calls != binding->calls)
         start = start->next;
     if (!start && (start = malloc(sizeof *start))) {
-        *start = (struct start){starts, binding->calls,
-                                binding->version == 10 ? binding->calls->init.v10(log_relay, ignore_event)
-                                                       : binding->calls->init.v8(log_relay)};
+        *start = (struct start){starts, binding->calls, STARTING};
         starts = start;
+        global_lock_drop(&starts_lock);
+        const int result = binding->version == 10 ? binding->calls->init.v10(log_relay, ignore_event)
+                                                  : binding->calls->init.v8(log_relay);
+        global_lock_take(&starts_lock);
+        start->result = result == STARTING ? TUTTI_ERROR_SYSTEM : result;
     }
-    pthread_mutex_unlock(&lock);
-    return start ? start->result : TUTTI_ERROR_SYSTEM;
+    while (start && start->result == STARTING) {
+        global_lock_drop(&starts_lock);
+        clock_sleep(MILLISECOND);
+        global_lock_take(&starts_lock);
+    }
+    const int result = start ? start->result : TUTTI_ERROR_SYSTEM;
+    global_lock_drop(&starts_lock);
+    return result;
 }
 
 /* The library stays loaded: it may have left threads or handlers behind. */
