@@ -1,5 +1,5 @@
-/* A carrier is the host's end of a set of port channels (tutti_device.h). The proxy takes the kernels' requests from
- * its ring, and hands each to the copy engine if the peer is mapped, or else to the network. */
+/* A carrier is the host's end of a set of port channels (tutti_device.h). The proxy's copy thread takes the kernels'
+ * requests from its ring, and hands each to the copy engine if the peer is mapped, or else to the network thread. */
 #ifndef TUTTI_CHANNEL_CARRIER_H
 #define TUTTI_CHANNEL_CARRIER_H
 
@@ -27,7 +27,8 @@ struct carrier_options {
 tutti_status carrier_open(const struct carrier_options *options, tutti_route *routes, struct carrier **opened,
                           tutti_queue *queue);
 
-/* Afterwards no request is served, and the dock and the trace are not used. Kernels may still be running. */
+/* Afterwards no request is served, and the dock and the trace are not used. Kernels may still be running. It
+ * does not wait for the driver. */
 void carrier_stop(struct carrier *carrier);
 
 /* They may not be any more. For both, NULL is allowed. */
@@ -35,6 +36,9 @@ void carrier_close(struct carrier *carrier);
 
 /* The route of the oldest request, if that is waiting for the network; or -1. Any thread. */
 int carrier_held_up_by(struct carrier *carrier);
+
+/* Whether data has come over the network that kernels cannot see yet. Any thread; NULL is allowed. */
+bool carrier_is_receiving(struct carrier *carrier);
 
 /* TUTTI_OK, or why a request was lost. Any thread. */
 tutti_status carrier_failure(struct carrier *carrier, const char **cause);

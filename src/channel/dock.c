@@ -128,15 +128,17 @@ static struct proxy_rest rest(void *user)
 static bool place_boxes_on_gpu(struct dock *dock, size_t bytes)
 {
     const struct backend *backend = dock->device->backend;
-    if (!net_traits(dock->net)->gpu_direct || !dock->device->rdma ||
-        backend->create(dock->device, MEMORY_FOR_HEAP, bytes, &dock->device_boxes) != TUTTI_OK)
+    if (!net_traits(dock->net)->gpu_direct)
         return false;
-    if (net_register(dock->net, REGION_BOXES, dock->device_boxes.address, dock->device_boxes.bytes, NET_DEVICE) ==
-        TUTTI_OK)
+    struct mapping boxes = {0};
+    if (backend->create(dock->device, MEMORY_FOR_HEAP, bytes, &boxes) == TUTTI_OK &&
+        net_register(dock->net, REGION_BOXES, boxes.address, boxes.bytes, NET_DEVICE) == TUTTI_OK) {
+        dock->device_boxes = boxes;
         return true;
+    }
     log_info(LOG_INIT | LOG_NET, "GPUDirect RDMA is off, so data passes through host memory: %s", tutti_last_error());
-    backend->unmap(dock->device, dock->device_boxes);
-    dock->device_boxes = (struct mapping){0};
+    if (boxes.address)
+        backend->unmap(dock->device, boxes);
     return false;
 }
 
@@ -222,6 +224,17 @@ void dock_unlock(struct dock *dock)
     pthread_mutex_unlock(&dock->lock);
 }
 
+tutti_status dock_register(struct dock *dock, uint32_t number, struct net_region wanted)
+{
+    struct region *region = NULL;
+    tutti_status status = net_pin(dock->net, wanted, &region);
+    if (status == TUTTI_OK) {
+        status = net_publish(dock_lock(dock), number, region);
+        dock_unlock(dock);
+    }
+    return status;
+}
+
 void dock_expect(struct dock *dock, uint64_t launches, bool captured)
 {
     if (captured)
@@ -273,4 +286,11 @@ int dock_failure(struct dock *dock, char *cause, size_t bytes)
         snprintf(cause, bytes, "%s", dock->refused >= 0 ? dock->refusal : net_failure(dock->net, lost));
     pthread_mutex_unlock(&dock->lock);
     return lost;
+}
+
+tutti_status dock_failure_status(struct dock *dock, int peer)
+{
+    const tutti_status status = net_failure_status(dock_lock(dock), peer);
+    dock_unlock(dock);
+    return status;
 }

@@ -44,9 +44,12 @@ void dock_close(struct dock *dock);
 const struct dock_view *dock_view(const struct dock *dock);
 
 /* The endpoint is the caller's until it unlocks. If it is not the proxy's thread and has queued puts, it calls
- * dock_drive() next. */
+ * dock_drive() next. It must not call the GPU's driver meanwhile. */
 struct net *dock_lock(struct dock *dock);
 void dock_unlock(struct dock *dock);
+
+/* Like net_register(), without the lock: the proxy goes on while this calls the driver. */
+tutti_status dock_register(struct dock *dock, uint32_t number, struct net_region wanted);
 
 /* Before a GPU's launch: the proxy polls until so many have ended, or for good if this one goes into a graph. */
 void dock_expect(struct dock *dock, uint64_t launches, bool captured);
@@ -69,5 +72,8 @@ void dock_write_off(struct dock *dock, int peer);
 
 /* The first peer that is not written off, but to which a transfer was lost; or -1. */
 int dock_failure(struct dock *dock, char *cause, size_t bytes);
+
+/* As net_failure_status(), for that peer. */
+tutti_status dock_failure_status(struct dock *dock, int peer);
 
 #endif

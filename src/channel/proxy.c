@@ -22,6 +22,7 @@
 struct proxy {
     struct proxy *next;
     struct device *device;
+    bool calls_driver;
     int users; /* under the list's lock */
     pthread_t thread;
     int bell; /* an eventfd */
@@ -161,15 +162,16 @@ static void free_proxy(struct proxy *proxy)
 }
 
 /* With the list's lock held. */
-static tutti_status start(struct device *device, struct proxy **started)
+static tutti_status start(struct device *device, bool calls_driver, struct proxy **started)
 {
     struct proxy *proxy = malloc(sizeof *proxy);
     if (!proxy)
         return fail_system("cannot allocate a proxy");
-    *proxy = (struct proxy){proxies, device, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    *proxy = (struct proxy){proxies, device, calls_driver, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     pthread_mutex_init(&proxy->lock, NULL);
-    const tutti_status status = proxy->bell < 0 ? fail_system("cannot make a descriptor for the proxy")
-                                                : thread_start(&proxy->thread, "tutti-proxy", run, proxy);
+    const tutti_status status =
+        proxy->bell < 0 ? fail_system("cannot make a descriptor for the proxy")
+                        : thread_start(&proxy->thread, calls_driver ? "tutti-copy" : "tutti-proxy", run, proxy);
     if (status == TUTTI_OK)
         *started = proxies = proxy;
     else
@@ -181,9 +183,9 @@ tutti_status proxy_join(struct device *device, struct proxy_client *client)
 {
     global_lock_take(&list_lock);
     struct proxy *proxy = proxies;
-    while (proxy && proxy->device != device)
+    while (proxy && (proxy->device != device || proxy->calls_driver != client->calls_driver))
         proxy = proxy->next;
-    const tutti_status status = proxy ? TUTTI_OK : start(device, &proxy);
+    const tutti_status status = proxy ? TUTTI_OK : start(device, client->calls_driver, &proxy);
     if (proxy)
         proxy->users++;
     global_lock_drop(&list_lock);

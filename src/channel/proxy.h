@@ -1,10 +1,11 @@
-/* The proxy: one thread for each device of a process, which does for kernels what they cannot do themselves. It runs
- * while it has a client.
+/* The proxy does for kernels what they cannot do themselves. Each device of a process has up to two threads for that,
+ * which run while they have a client. The network thread's clients never wait, and never call the GPU's driver: such a
+ * call could queue behind a kernel that waits for the network. The copy thread makes those calls for port channels, and
+ * no collective depends on it.
  *
- * A kernel cannot wake a thread. So while some client says that kernels may post work, the proxy polls: at first
+ * A kernel cannot wake a thread. So while some client says that kernels may post work, its thread polls: at first
  * without a pause, and then between naps that are a small part of the time for which it has been idle. Otherwise it
- * sleeps. No client may wait, or call the driver on behalf of a collective: that call could queue behind the kernel
- * that waits for it. */
+ * sleeps. */
 #ifndef TUTTI_CHANNEL_PROXY_H
 #define TUTTI_CHANNEL_PROXY_H
 
@@ -19,9 +20,10 @@ struct proxy_rest {
     uint64_t nanoseconds; /* pass; may be UINT64_MAX */
 };
 
-/* Its functions are called on the proxy's thread. */
+/* Its functions are called on one of the proxy's threads. */
 struct proxy_client {
     void *user;
+    bool calls_driver;                     /* so it gets the copy thread */
     bool (*progress)(void *user);          /* returns whether anything moved */
     struct proxy_rest (*rest)(void *user); /* asked before the proxy sleeps; NULL for one that always polls */
 
@@ -33,7 +35,8 @@ struct proxy_client {
 /* The client stays the caller's, and must not move until it has left. */
 tutti_status proxy_join(struct device *device, struct proxy_client *client);
 
-/* Afterwards its functions are not called. One that has not joined is allowed. Not from the proxy's thread. */
+/* Afterwards its functions are not called. It waits for the thread's present pass, and so on the copy thread for
+ * the driver. One that has not joined is allowed. Not from the proxy's threads. */
 void proxy_leave(struct proxy_client *client);
 
 pthread_t proxy_thread(const struct proxy_client *client);

@@ -232,7 +232,8 @@ static void report_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct
     fault_raise(comm, status, cause);
 }
 
-/* The stores pair with the loads in tutti_keep_waiting(). */
+/* The stores pair with the loads in tutti_keep_waiting(). Kernels hear that a rank is gone only after its last signal.
+ */
 void channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set)
 {
     tutti_monitor *monitor = (tutti_monitor *)set->monitor.host;
@@ -241,7 +242,8 @@ void channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct chan
     if (atomic_load(&comm->status) != TUTTI_OK)
         __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
     for (int peer = 0; peer < comm->size; peer++)
-        if (__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE))
+        if (__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE) &&
+            (buffer->data[peer] || !carrier_is_receiving(set->carrier)))
             __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
     const uint64_t late = __atomic_load_n(&monitor->late, __ATOMIC_RELAXED);
     if (late && clock_now() > set->quiet_until) {

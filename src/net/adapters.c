@@ -44,13 +44,14 @@ int adapters_choose(struct net *net, struct adapter *adapters, int count)
     const struct device *device = net->options.device;
     traits->gpu_direct = device && device->rdma;
     traits->megabits = 0;
+    net->flushes = (device && !device->rdma_orders) || setting_integer(SETTING_NET_FORCE_FLUSH);
     char names[sizeof traits->name] = "";
     for (int i = 0; i < share; i++) {
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%.24s", i ? "+" : "", chosen[i].name);
         traits->gpu_direct &= chosen[i].nearness.gpu_direct;
         traits->megabits += chosen[i].megabits;
+        net->flushes |= chosen[i].nearness.needs_flush;
     }
     snprintf(traits->name, sizeof traits->name, "%.26s %.100s", net->network, names);
-    net->flushes = (device && !device->rdma_orders) || setting_integer(SETTING_NET_FORCE_FLUSH);
     return share;
 }

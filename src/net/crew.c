@@ -62,7 +62,7 @@ static bool serve(struct hand *hand, struct lane *lane)
     const size_t left = piece->notice.bytes - piece->moved;
     const ssize_t moved = lane->outgoing ? send(lane->socket, data, left, MSG_DONTWAIT | MSG_NOSIGNAL)
                                          : recv(lane->socket, data, left, MSG_DONTWAIT);
-    const int error = moved > 0 ? 0 : moved == 0 ? ECONNRESET : errno;
+    const int error = moved > 0 ? 0 : moved == 0 ? LANE_CLOSED : errno;
     pthread_mutex_lock(&hand->lock);
     hand->held = NULL;
     pthread_cond_signal(&hand->released);
@@ -123,13 +123,15 @@ static void unlock_with_news(struct hand *hand)
 static bool start(struct hand *hand)
 {
     hand->poller = epoll_create1(EPOLL_CLOEXEC);
-    hand->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    hand->started =
-        watch(hand->poller, hand->bell, EPOLLIN) && thread_start(&hand->thread, "tutti-socket", work, hand) == TUTTI_OK;
-    if (!hand->started) {
+    hand->bell = hand->poller < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    hand->started = hand->bell >= 0 && watch(hand->poller, hand->bell, EPOLLIN) &&
+                    thread_start(&hand->thread, "tutti-socket", work, hand) == TUTTI_OK;
+    const int error = errno;
+    if (!hand->started && hand->poller >= 0)
         close(hand->poller);
+    if (!hand->started && hand->bell >= 0)
         close(hand->bell);
-    }
+    errno = error;
     return hand->started;
 }
 

@@ -18,7 +18,7 @@ void crew_close(struct crew *crew);
 /* Makes the bell ring when the next piece is finished or a lane fails. */
 void crew_rest(struct crew *crew);
 
-/* NULL if memory or threads ran out. */
+/* NULL, with errno, if memory, descriptors or threads ran out. */
 struct lane *lane_open(struct crew *crew, bool outgoing);
 
 /* The lane owns the socket. False if it has one already. */
@@ -29,7 +29,8 @@ bool lane_is_attached(const struct lane *lane);
 /* Its pieces are moved in order, once it has a socket, and marked as finished. */
 void lane_add(struct lane *lane, struct piece *piece);
 
-/* 0, or the errno that stopped it. */
+/* 0, or the errno that stopped it, or LANE_CLOSED if its connection ended in order. */
+enum { LANE_CLOSED = -1 };
 int lane_error(const struct lane *lane);
 
 /* Afterwards none of its pieces is touched. NULL is allowed. */

@@ -44,7 +44,7 @@ void link_watch(struct link *link, uint32_t events)
     if (epoll_ctl(link->net->poller, change, link->socket, &event) == 0)
         link->events = events;
     else
-        link_fail(link, "cannot watch the connection: %m");
+        link_fail_system(link, "cannot watch the connection", errno);
 }
 
 static void drop_first(struct link *link)
@@ -77,7 +77,7 @@ void link_destroy(struct link *link)
 
 /* ---- Faults ---- */
 
-void peer_fail(struct net *net, int peer, bool outgoing, const char *cause)
+static void peer_fail(struct net *net, int peer, bool outgoing, const char *cause)
 {
     struct peer *failed = &net->peers[peer];
     if (failed->failed)
@@ -102,11 +102,48 @@ bool link_fail(struct link *link, const char *format, ...)
     return false;
 }
 
+bool link_fail_system(struct link *link, const char *what, int error)
+{
+    struct peer *peer = &link->net->peers[link->peer];
+    const bool descriptors = error == EMFILE || error == ENFILE;
+    if (!link->over && !peer->failed)
+        peer->ran_out = descriptors || error == ENOMEM || error == EAGAIN || error == ENOBUFS || error == ENOSPC;
+    if (descriptors)
+        return link_fail(link, "%s: rank %d has run out of file descriptors (see ulimit -n)", what,
+                         link->net->options.rank);
+    return link_fail(link, "%s: %s", what, strerror(error));
+}
+
+static const char *word_end(int error)
+{
+    if (error == ECONNRESET || error == EPIPE)
+        return "the connection was reset";
+    return error ? strerror(error) : "the connection was closed";
+}
+
+bool link_fail_connection(struct link *link, int error)
+{
+    return link_fail(link, "%s%s", word_end(error), link->first || !error ? " in the middle of a transfer" : "");
+}
+
+void peer_refuse_put(struct net *net, int peer)
+{
+    struct peer *other = &net->peers[peer];
+    const bool has_ended = other->out || other->ended[true];
+    if (!other->failed)
+        other->ran_out = !has_ended;
+    peer_fail(net, peer, true, has_ended ? word_end(other->send_error) : "out of memory");
+}
+
 void link_end(struct link *link, bool cut_short)
 {
+    if (!link->error && link->socket >= 0)
+        getsockopt(link->socket, SOL_SOCKET, SO_ERROR, &link->error, &(socklen_t){sizeof link->error});
+    if (link->outgoing)
+        link->net->peers[link->peer].send_error = link->error;
     link_settle(link);
     if (link->first || cut_short)
-        link_fail(link, "it closed the connection in the middle of a transfer");
+        link_fail_connection(link, link->error);
     link->over = true;
 }
 
@@ -180,7 +217,7 @@ struct piece *link_expect(struct link *link, const struct notice *notice)
         return NULL;
     struct piece *piece = link_append(link);
     if (!piece) {
-        link_fail(link, "out of memory");
+        link_fail_system(link, "cannot queue a put", ENOMEM);
         return NULL;
     }
     piece->notice = *notice;
@@ -193,15 +230,16 @@ struct piece *link_expect(struct link *link, const struct notice *notice)
 static bool land(struct link *link, const struct piece *piece)
 {
     const struct notice *notice = &piece->notice;
-    struct device *device = link->net->options.device;
-    if (piece->region && piece->region->staged &&
-        device->backend->copy(device, piece->region->staged + notice->to.offset, piece->data, notice->bytes) !=
-            TUTTI_OK)
-        return link_fail(link, "%s", tutti_last_error());
-    /* Pairs with the acquire of whoever waits for the signal. */
-    if (piece->signal_region)
-        atomic_store_explicit((_Atomic uint64_t *)(piece->signal_region->address + notice->signal.offset),
-                              notice->value, memory_order_release);
+    const struct region *data = piece->region && piece->region->handler ? piece->region : NULL;
+    const struct region *words = piece->signal_region, *handled = data ? data : words;
+    const struct net_arrival arrival = {.offset = data ? notice->to.offset : 0,
+                                        .bytes = data ? notice->bytes : 0,
+                                        .signal =
+                                            words ? (_Atomic uint64_t *)(words->address + notice->signal.offset) : NULL,
+                                        .value = notice->value};
+    if (handled && handled->handler)
+        return handled->handler(handled->user, arrival) || link_fail_system(link, "cannot queue a put", ENOMEM);
+    net_store_signal(arrival);
     return true;
 }
 
@@ -224,15 +262,18 @@ bool link_settle(struct link *link)
 bool link_say(struct link *link, const void *message, size_t bytes)
 {
     const ssize_t sent = send(link->socket, message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
-    return sent == (ssize_t)bytes ||
-           link_fail(link, "%s", sent < 0 ? strerror(errno) : "it does not read its connection");
+    if (sent < 0 && errno != EAGAIN)
+        return link_fail_connection(link, errno);
+    return sent == (ssize_t)bytes || link_fail(link, "it does not read its connection");
 }
 
 bool link_hear(struct link *link, void *message, size_t bytes)
 {
     if (!link->readable)
         return false;
-    link->readable = recv(link->socket, message, bytes, MSG_DONTWAIT | MSG_PEEK) == (ssize_t)bytes &&
-                     recv(link->socket, message, bytes, MSG_DONTWAIT) == (ssize_t)bytes;
+    const ssize_t waiting = recv(link->socket, message, bytes, MSG_DONTWAIT | MSG_PEEK);
+    if (waiting < 0 && errno != EAGAIN)
+        link->error = errno;
+    link->readable = waiting == (ssize_t)bytes && recv(link->socket, message, bytes, MSG_DONTWAIT) == (ssize_t)bytes;
     return link->readable;
 }

@@ -1,4 +1,5 @@
 /* The endpoint: choosing a transport, cutting puts into pieces, and the pass that moves them. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,8 +67,8 @@ tutti_status net_open(const struct net_options *options, struct net **opened, st
         return status;
     }
     char where[ADDRESS_TEXT_BYTES];
-    log_info(LOG_INIT | LOG_NET, "NET: rank %d uses %s%s, and listens at %s", options->rank, net->traits.name,
-             net->traits.gpu_direct ? " with GPUDirect" : "", endpoint_text(&own.address, where));
+    log_info(LOG_INIT | LOG_NET, "NET: rank %d uses %s, and listens at %s", options->rank, net->traits.name,
+             endpoint_text(&own.address, where));
     memcpy(own.network, net->network, sizeof own.network);
     *card = (struct net_card){0};
     memcpy(card, &own, sizeof own);
@@ -127,8 +128,6 @@ static struct link *link_to(struct net *net, int peer)
     struct link *link = net->peers[peer].ended[true] ? NULL : link_create(net, peer, true);
     if (link)
         porter_dial(link, 0);
-    else
-        peer_fail(net, peer, true, net->peers[peer].ended[true] ? "it has closed the connection" : "out of memory");
     return link;
 }
 
@@ -142,7 +141,7 @@ static void cut(struct link *link, const struct net_put *put, struct region *sou
     do {
         struct piece *piece = link_append(link);
         if (!piece) {
-            link_fail(link, "out of memory");
+            link_fail_system(link, "cannot queue a put", ENOMEM);
             return;
         }
         const uint64_t bytes = least(least(share, net->most_piece), put->bytes - at);
@@ -170,20 +169,13 @@ tutti_status net_put(struct net *net, int peer, const struct net_put *put)
         return fail(TUTTI_ERROR_ARGUMENT,
                     "rank %d puts %" PRIu64 " bytes from offset %" PRIu64 " of its region %" PRIu32 ", which has %zu",
                     net->options.rank, put->bytes, put->from.offset, put->from.region, source ? source->bytes : 0);
-    if (source && source->staged) {
-        struct device *device = net->options.device;
-        const tutti_status status = device->backend->copy(device, source->address + put->from.offset,
-                                                          source->staged + put->from.offset, put->bytes);
-        if (status != TUTTI_OK)
-            return status;
-    }
     net->peers[peer].queued++;
     net->stirred = true;
     struct link *link = link_to(net, peer);
     if (link && !link->over)
         cut(link, put, source);
-    else if (link)
-        peer_fail(net, peer, true, "it has closed the connection");
+    else
+        peer_refuse_put(net, peer);
     return TUTTI_OK;
 }
 
@@ -267,4 +259,9 @@ const char *net_failure(const struct net *net, int peer)
 {
     const struct peer *other = &net->peers[peer];
     return other->failure ? other->failure : other->failed ? "the network failed, and memory ran out" : NULL;
+}
+
+tutti_status net_failure_status(const struct net *net, int peer)
+{
+    return net->peers[peer].ran_out ? TUTTI_ERROR_SYSTEM : TUTTI_ERROR_PEER;
 }

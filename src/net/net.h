@@ -2,10 +2,12 @@
  *
  * A rank of a communicator has one endpoint. It opens it, registers its regions, and only then hands out its card. One
  * thread uses an endpoint at a time. Nothing moves, in either direction, unless that thread calls net_progress(). No
- * call waits for a peer. A connection is made by the first put that needs it. */
+ * call waits for a peer, and only opening, registering and closing call the GPU's driver. A connection is made by the
+ * first put that needs it. */
 #ifndef TUTTI_NET_NET_H
 #define TUTTI_NET_NET_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,8 +19,9 @@ struct net;
 
 /* How an adapter lies to the rank's device. */
 struct net_nearness {
-    int distance;    /* less is nearer */
-    bool gpu_direct; /* near enough to address the GPU's memory */
+    int distance;     /* less is nearer */
+    bool gpu_direct;  /* near enough to address the GPU's memory */
+    bool needs_flush; /* a signal in host memory may overtake its writes there, as when only the signal crosses C2C */
 };
 
 struct net_options {
@@ -61,14 +64,43 @@ tutti_status net_meet(struct net *net, int peer, const struct net_card *card);
 
 /* ---- Regions ---- */
 
-/* NET_DEVICE memory that the adapters cannot address is staged through a copy in host memory, by the back end's copy()
- * inside net_put() and net_progress(). That serves users' buffers. What must not depend on such a call belongs in
- * NET_HOST memory unless the traits say gpu_direct. */
+/* Registering NET_DEVICE memory fails unless the adapters address it. They may refuse it although the traits say
+ * gpu_direct, as when the GPU's BAR is full. */
 enum net_memory { NET_HOST, NET_DEVICE };
+
+/* A put, or part of one, that is in place, and its signal or NULL. */
+struct net_arrival {
+    uint64_t offset, bytes;
+    _Atomic uint64_t *signal;
+    uint64_t value;
+};
+
+/* Pairs with the acquire of whoever waits for the signal. */
+static inline void net_store_signal(struct net_arrival arrival)
+{
+    if (arrival.signal)
+        atomic_store_explicit(arrival.signal, arrival.value, memory_order_release);
+}
+
+struct net_region {
+    void *address;
+    size_t bytes;
+    enum net_memory memory;
+    /* May be NULL. It is told, in each link's order, of what writes or signals here, and takes over storing the signal.
+     * It must not wait, and returns false if memory ran out. */
+    bool (*handler)(void *user, struct net_arrival arrival);
+    void *user;
+};
 
 /* The owner picks the number, and peers need nothing else to put there. A number serves once in an endpoint's life. A
  * put that finds no such region, or does not fit it, writes nothing and fails the link. */
 tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory);
+
+/* The same in two steps. The first is slow and may call the GPU's driver, so it may run while another thread uses the
+ * endpoint. The second takes over its result. */
+struct region;
+tutti_status net_pin(struct net *net, struct net_region wanted, struct region **pinned);
+tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned);
 
 /* Afterwards the memory is not touched. A link that is in the middle of a put from or to it fails. */
 void net_deregister(struct net *net, uint32_t number);
@@ -119,5 +151,8 @@ int net_descriptor(const struct net *net);
  * cause. */
 int net_failures(const struct net *net);
 const char *net_failure(const struct net *net, int peer);
+
+/* Of a peer that has failed: TUTTI_ERROR_SYSTEM if this process ran out of something, or else TUTTI_ERROR_PEER. */
+tutti_status net_failure_status(const struct net *net, int peer);
 
 #endif

@@ -4,16 +4,17 @@
  * holds a notice, and the data if that is small. Other data goes over one more connection for each adapter, straight
  * into the region, where the receiver posts for it on reading the notice. At the end the sender fills the posted
  * receives with farewells, because a plugin has no way to cancel one. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "net/adapters.h"
 #include "net/atlas.h"
 #include "net/binding.h"
+#include "net/gpu_region.h"
 
 /* Older plugins take no more than 8 requests on a connection. */
 enum { DEPTH = 8, ENVELOPE_BYTES = 12 * 1024, MAX_CHANNELS = 1 + MAX_ADAPTERS };
@@ -63,8 +64,8 @@ struct channel {
 };
 
 struct fault {
-    const char *call; /* NULL if there has been none */
-    int result;
+    const char *call;  /* NULL if there has been none */
+    int result, error; /* the plugin's, and errno */
     uint64_t time;
 };
 
@@ -90,7 +91,7 @@ static bool succeeded(struct link *link, struct channel *channel, const char *ca
 {
     struct hookup *hookup = link->state;
     if (result != 0 && !hookup->fault.call)
-        hookup->fault = (struct fault){call, result, clock_now()};
+        hookup->fault = (struct fault){call, result, errno, clock_now()};
     channel->broken |= result != 0;
     return result == 0;
 }
@@ -102,6 +103,8 @@ static void judge_fault(struct link *link, const struct hookup *hookup)
             return;
     if (link->hung_up)
         link_end(link, false);
+    else if (!hookup->ready && (hookup->fault.error == EMFILE || hookup->fault.error == ENFILE))
+        link_fail_system(link, "the plugin cannot connect", hookup->fault.error);
     else if (clock_now() - hookup->fault.time > HANG_UP_WITHIN)
         link_fail(link, "the plugin's %s failed with %d; NCCL_DEBUG=WARN shows its own words", hookup->fault.call,
                   hookup->fault.result);
@@ -137,6 +140,7 @@ static bool hook_up(struct link *link, struct hookup *hookup)
     struct binding *binding = binding_of(link);
     if (link_is_overdue(link))
         return false;
+    errno = 0; /* for succeeded() */
     if (!hookup->offer.channels)
         return link->outgoing ? take_offer(link, &hookup->offer) : make_offer(link, hookup);
     bool all = true;
@@ -154,24 +158,16 @@ static bool hook_up(struct link *link, struct hookup *hookup)
         return false;
     hookup->post.bytes = DEPTH * ENVELOPE_BYTES;
     hookup->post.address = aligned_alloc(4096, hookup->post.bytes);
-    return hookup->ready = hookup->post.address || link_fail(link, "out of memory");
+    return hookup->ready = hookup->post.address || link_fail_system(link, "cannot set up the link", ENOMEM);
 }
 
 /* ---- Memory ---- */
 
 static int register_region(const struct link *link, void *comm, const struct region *region, void **handle)
 {
-    const struct plugin *plugin = link->net->state;
-    const struct abi_plugin *calls = plugin->binding.calls;
-    struct dma_buf buffer;
-    if (plugin->memories & ABI_DMA_BUF && calls->pin_dma_buf && region_export(link->net, region, &buffer)) {
-        const int result = calls->pin_dma_buf(comm, buffer.pages.address, buffer.pages.bytes, ABI_GPU, buffer.offset,
-                                              buffer.fd, handle);
-        close(buffer.fd);
-        if (result == 0)
-            return 0;
-    }
-    return calls->pin(comm, region->address, region->bytes, region->on_device ? ABI_GPU : ABI_HOST, handle);
+    if (region->on_device)
+        return gpu_region_register(region->pins[0], comm, handle);
+    return binding_of(link)->calls->pin(comm, region->address, region->bytes, ABI_HOST, handle);
 }
 
 static const struct pin *find_pin(struct link *link, struct channel *channel, const struct region *region)
@@ -211,10 +207,23 @@ static void drop_pins(const struct link *link, const struct region *region)
     }
 }
 
+static tutti_status pin(struct net *net, struct region *region)
+{
+    struct plugin *plugin = net->state;
+    if (!region->on_device)
+        return TUTTI_OK;
+    struct gpu_region *opened = NULL;
+    const tutti_status status =
+        gpu_region_open(net, &plugin->binding, plugin->devices, plugin->memories, region, &opened);
+    region->pins[0] = opened;
+    return status;
+}
+
 static void unpin(struct net *net, struct region *region)
 {
     for (const struct link *link = net->links; link; link = link->next)
         drop_pins(link, region);
+    gpu_region_close(region->pins[0]);
 }
 
 /* ---- Requests ---- */
@@ -525,6 +534,7 @@ static tutti_status open_plugin(struct net *net, const char *wanted, char absenc
 const struct transport plugin_transport = {
     .open = open_plugin,
     .close = close_plugin,
+    .pin = pin,
     .unpin = unpin,
     .take_leave = take_leave,
     .link_bytes = sizeof(struct hookup),

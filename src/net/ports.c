@@ -148,6 +148,7 @@ static tutti_status open_port(struct net *net, struct port *port, struct ibv_dev
         .mtu = attributes.active_mtu,
         .reads = least(least(adapter.max_qp_rd_atom, adapter.max_qp_init_rd_atom), MAX_READS),
         .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+        .needs_grh = attributes.flags & IBV_QPF_GRH_REQUIRED,
     };
     const tutti_status status = choose_gid(port, attributes.gid_tbl_len);
     if (status == TUTTI_OK)
@@ -230,13 +231,14 @@ void ports_close(struct ports *ports)
 /* ---- Memory ---- */
 
 /* The adapter writes a completion in strict order, so that passes none of the relaxed writes before it. Only a flush
- * reads. */
+ * reads, and only its own target. */
 static struct ibv_mr *pin(const struct ports *ports, const struct port *port, const struct region *region,
                           const struct dma_buf *buffer)
 {
-    const bool relaxed = ports->relaxed;
+    const bool relaxed = ports->relaxed && !region->strictly_ordered;
     const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-                       (region->on_device ? IBV_ACCESS_REMOTE_READ : 0) | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+                       (region->strictly_ordered ? IBV_ACCESS_REMOTE_READ : 0) |
+                       (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     struct ibv_mr *made = buffer ? ibv.reg_dmabuf_mr(port->domain, buffer->offset, buffer->pages.bytes,
                                                      (uintptr_t)buffer->pages.address, buffer->fd, access)
                                  : NULL;
@@ -298,7 +300,7 @@ struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, s
     attributes.qp_state = IBV_QPS_INIT;
     attributes.port_num = port->number;
     attributes.qp_access_flags = role == PAIR_RECEIVES  ? IBV_ACCESS_REMOTE_WRITE
-                                 : role == PAIR_FLUSHES ? IBV_ACCESS_REMOTE_READ
+                                 : role == PAIR_FLUSHES ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ
                                                         : 0;
     const int error =
         pair ? ibv.modify_qp(pair, &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
@@ -321,7 +323,8 @@ int pair_connect(const struct ports *ports, const struct port *port, struct ibv_
     attributes.max_rd_atomic = attributes.max_dest_rd_atomic = least(own->reads, peer->reads);
     attributes.ah_attr.port_num = port->number;
     attributes.ah_attr.dlid = peer->lid;
-    attributes.ah_attr.is_global = own->ethernet || own->gid.global.subnet_prefix != peer->gid.global.subnet_prefix;
+    attributes.ah_attr.is_global = own->ethernet || own->needs_grh || peer->needs_grh ||
+                                   own->gid.global.subnet_prefix != peer->gid.global.subnet_prefix;
     attributes.ah_attr.grh.dgid = peer->gid;
     attributes.ah_attr.grh.sgid_index = port->gid_index;
     const int error = ibv.modify_qp(pair, &attributes,

@@ -46,7 +46,8 @@ struct pair_address {
     uint32_t number;
     uint16_t lid;
     uint8_t mtu, reads; /* `reads` may be under way at once */
-    uint64_t ethernet;
+    uint32_t ethernet;
+    uint32_t needs_grh; /* InfiniBand reaches it only with a global route header, as some virtual functions */
 };
 
 struct port {
@@ -63,6 +64,7 @@ struct ports {
     int count;
     struct port at[MAX_ADAPTERS];
     bool relaxed;
+    struct region flush_target;  /* a little of the GPU's memory, if receives there need a flush */
     struct ibv_qp_attr settings; /* what NCCL_IB_* say of a pair */
 };
 

@@ -1,7 +1,6 @@
 /* The memory that puts read and write. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/settings.h"
@@ -19,7 +18,7 @@ struct extent region_extent(const struct region *region)
 {
     if (!region)
         return (struct extent){0};
-    return (struct extent){(uintptr_t)region->address, region->bytes, true, region->on_device || region->staged};
+    return (struct extent){(uintptr_t)region->address, region->bytes, true, region->on_device};
 }
 
 bool region_export(const struct net *net, const struct region *region, struct dma_buf *buffer)
@@ -31,53 +30,55 @@ bool region_export(const struct net *net, const struct region *region, struct dm
            device->backend->export_dma_buf(device, buffer->pages, &buffer->fd, &buffer->offset);
 }
 
-static tutti_status pin(struct net *net, struct region *region)
+tutti_status net_pin(struct net *net, struct net_region wanted, struct region **pinned)
 {
-    return net->transport->pin ? net->transport->pin(net, region) : TUTTI_OK;
+    if (!wanted.address || !wanted.bytes)
+        return fail(TUTTI_ERROR_INTERNAL, "a region of the network is empty");
+    if (wanted.memory == NET_DEVICE && !net->traits.gpu_direct)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s cannot register the GPU's memory", net->traits.name);
+    struct region *region = malloc(sizeof *region);
+    if (!region)
+        return fail_system("cannot register memory for the network");
+    *region = (struct region){.bytes = wanted.bytes,
+                              .address = wanted.address,
+                              .on_device = wanted.memory == NET_DEVICE,
+                              .handler = wanted.handler,
+                              .user = wanted.user};
+    const tutti_status status = net->transport->pin ? net->transport->pin(net, region) : TUTTI_OK;
+    if (status == TUTTI_OK)
+        *pinned = region;
+    else
+        free(region);
+    return status;
 }
 
-static tutti_status stage(struct net *net, struct region *region)
+static void release(struct net *net, struct region *region)
 {
-    char *copy = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (copy == MAP_FAILED)
-        return fail_system("cannot get %zu bytes of host memory to stage a buffer for the network", region->bytes);
-    region->staged = region->address;
-    region->address = copy;
-    region->on_device = false;
-    return pin(net, region);
-}
-
-static void release(struct region *region)
-{
-    if (region->staged)
-        munmap(region->address, region->bytes);
+    if (net->transport->unpin)
+        net->transport->unpin(net, region);
     free(region);
 }
 
-tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory)
+tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned)
 {
-    if (!address || !bytes || region_find(net, number) || (memory == NET_DEVICE && !net->options.device))
-        return fail(TUTTI_ERROR_INTERNAL, "region %" PRIu32 " of the network is empty, is taken, or has no device",
-                    number);
-    struct region *region = calloc(1, sizeof *region);
-    if (!region)
-        return fail_system("cannot register memory for the network");
-    *region = (struct region){.number = number, .bytes = bytes, .address = address, .on_device = memory == NET_DEVICE};
-
-    /* An adapter that addresses the device may still refuse one buffer, as when the device's window is full. */
-    tutti_status status = region->on_device && !net->traits.gpu_direct ? TUTTI_ERROR_SYSTEM : pin(net, region);
-    if (status != TUTTI_OK && region->on_device)
-        status = stage(net, region);
-    if (status != TUTTI_OK) {
-        release(region);
-        return status;
+    if (region_find(net, number)) {
+        release(net, pinned);
+        return fail(TUTTI_ERROR_INTERNAL, "region %" PRIu32 " of the network is taken", number);
     }
     /* The first regions are the busiest, so they stay in front. */
     struct region **end = &net->regions;
     while (*end)
         end = &(*end)->next;
-    *end = region;
+    pinned->number = number;
+    *end = pinned;
     return TUTTI_OK;
+}
+
+tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory)
+{
+    struct region *region = NULL;
+    const tutti_status status = net_pin(net, (struct net_region){address, bytes, .memory = memory}, &region);
+    return status == TUTTI_OK ? net_publish(net, number, region) : status;
 }
 
 static bool link_uses(const struct link *link, const struct region *region)
@@ -104,8 +105,6 @@ void net_deregister(struct net *net, uint32_t number)
             link_destroy(link);
         }
     }
-    if (net->transport->unpin)
-        net->transport->unpin(net, region);
     *place = region->next;
-    release(region);
+    release(net, region);
 }

@@ -18,9 +18,11 @@ struct region {
     struct region *next;
     uint32_t number;
     size_t bytes;
-    char *address;  /* what the transport reads and writes */
-    char *staged;   /* the device's memory of which that is a copy, or NULL */
-    bool on_device; /* `address` is the device's */
+    char *address;
+    bool on_device;
+    bool strictly_ordered; /* PCIe's relaxed ordering is not for it */
+    bool (*handler)(void *user, struct net_arrival arrival);
+    void *user;
     void *pins[MAX_ADAPTERS];
     uint32_t keys[MAX_ADAPTERS]; /* by which peers write here */
 };
@@ -74,6 +76,7 @@ struct link {
     int socket;      /* -1 until it is connected */
     uint32_t events; /* what it is watched for */
     bool readable, hung_up;
+    int error;            /* the errno with which the socket ended, once it has been read; or 0 */
     uint64_t attached;    /* when the socket was connected */
     uint64_t quiet_since; /* after a hang-up: when, and for how many passes, nothing has moved */
     int quiet_passes;
@@ -87,7 +90,9 @@ struct link {
 struct peer {
     struct endpoint address;
     bool met, failed;
-    bool ended[2]; /* by `outgoing`: a link is made only once */
+    bool ended[2];  /* by `outgoing`: a link is made only once */
+    bool ran_out;   /* the failure is a shortage of this process's */
+    int send_error; /* the errno with which the outgoing link ended, or 0 */
     struct link *out, *in;
     uint64_t queued, done;
     char *failure;
@@ -100,7 +105,7 @@ struct transport {
     tutti_status (*open)(struct net *net, const char *wanted, char absence[ABSENCE_BYTES]);
     void (*close)(struct net *net);
     /* These four may be NULL. */
-    tutti_status (*pin)(struct net *net, struct region *region);
+    tutti_status (*pin)(struct net *net, struct region *region); /* beside the thread that uses the endpoint */
     void (*unpin)(struct net *net, struct region *region);
     bool (*poll)(struct net *net);       /* before the links advance; returns whether anything moved */
     void (*take_leave)(struct net *net); /* before the links are stopped for good */
@@ -154,7 +159,15 @@ void link_destroy(struct link *link);
 
 /* The text follows words such as "rank 1 cannot send to rank 2 over TCP: ". Returns false. */
 __attribute__((cold, format(printf, 2, 3))) bool link_fail(struct link *link, const char *format, ...);
-void peer_fail(struct net *net, int peer, bool outgoing, const char *cause);
+
+/* The same for a call of this process's own that failed with that errno. */
+bool link_fail_system(struct link *link, const char *what, int error);
+
+/* The same for a connection that has ended with that errno, or with 0 in order. Neither shows that the peer is gone. */
+bool link_fail_connection(struct link *link, int error);
+
+/* For a put to a peer to which there is no link, and can be none. */
+void peer_refuse_put(struct net *net, int peer);
 
 /* The other end has closed. That is a failure only if pieces are under way, or more are put. */
 void link_end(struct link *link, bool cut_short);
@@ -198,7 +211,7 @@ struct dma_buf {
     uint64_t offset;      /* of the pages in it */
 };
 
-/* False for host memory, and where the driver or NCCL_DMABUF_ENABLE allows none. */
+/* Calls the driver. False for host memory, and where the driver or NCCL_DMABUF_ENABLE allows none. */
 bool region_export(const struct net *net, const struct region *region, struct dma_buf *buffer);
 
 static inline bool range_fits(uint64_t offset, uint64_t bytes, uint64_t room)

@@ -35,7 +35,7 @@ static struct lane *find_lane(struct link *link, int number)
     if (*lane)
         return *lane;
     if (!(*lane = lane_open(link->net->state, link->outgoing)))
-        link_fail(link, "cannot start a thread for a further connection");
+        link_fail_system(link, "cannot start a thread for a further connection", errno);
     else if (link->outgoing)
         porter_dial(link, number);
     return *lane;
@@ -84,7 +84,7 @@ static bool send_some(struct link *link)
     const struct msghdr message = {.msg_iov = parts, .msg_iovlen = gather(link->unsent, parts)};
     ssize_t sent = sendmsg(link->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
-        return errno != EAGAIN && link_fail(link, "%m");
+        return errno != EAGAIN && link_fail_connection(link, errno);
     while (sent && link->unsent) {
         struct piece *piece = link->unsent;
         const uint64_t left = sizeof piece->notice + data_on_socket(piece) - piece->moved, part = least(left, sent);
@@ -139,7 +139,7 @@ static bool receive_some(struct link *link, struct stream *stream)
         recvmsg(link->socket, &(struct msghdr){.msg_iov = parts + !piece, .msg_iovlen = 2 - !piece}, MSG_DONTWAIT);
     link->readable = got == (ssize_t)(wanted + parts[1].iov_len);
     if (got < 0)
-        return errno != EAGAIN && link_fail(link, "%m");
+        return errno != EAGAIN && link_fail_connection(link, errno);
     if (got == 0) {
         stream->drained = true;
         return true;
@@ -168,7 +168,7 @@ static bool advance(struct link *link)
     if (ended)
         link_watch(link, 0);
     if (lane && lane_error(lane))
-        link_fail(link, "%s", strerror(lane_error(lane)));
+        link_fail_connection(link, lane_error(lane) == LANE_CLOSED ? 0 : lane_error(lane));
     else if (ended && !(lane && lane_is_attached(lane)))
         link_end(link, stream->end > 0);
     return moved;

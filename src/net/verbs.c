@@ -2,8 +2,11 @@
  *
  * The receiver stores the signal, once it has the notices of all earlier pieces. A signal that the sender wrote would
  * be quicker, but nothing orders writes across adapters, and under adaptive routing not even on one pair. Only the
- * completion of a receive shows that what came before it is in place. For a GPU that needs a flush, the receiver then
- * reads a byte of the piece through the same adapter, over a pair that is connected to itself. */
+ * completion of a receive shows that what came before it is in place.
+ *
+ * For a GPU that needs a flush, the receiver then writes a word of that GPU's memory and reads it back, through the
+ * same adapter, over a pair that is connected to itself. The word is strictly ordered, so its write passes none of the
+ * piece's relaxed ones. A read of the piece alone does not do that on AMD's GPUs. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,7 +35,7 @@ struct pair {
     uint32_t inline_bytes;
     uint64_t posted, reaped;
     struct piece *pieces[DEPTH];  /* of sends and flushes */
-    struct notice notices[DEPTH]; /* of sends and receives; a flush reads into the first */
+    struct notice notices[DEPTH]; /* of sends and receives; a flush writes from and reads into the first */
 };
 
 struct circuit {
@@ -98,9 +101,9 @@ static bool make_pair(struct link *link, struct circuit *circuit, struct pair *p
     struct ibv_cq **queue = &circuit->queues[index];
     pair->port = index;
     /* After a fault, requests that asked for no completion get one too. */
+    const int pairs = (int)divide_up(count_all_pairs(link), ports->count);
     if (!*queue)
-        *queue = ibv.create_cq(port->context, 2 * DEPTH * (int)divide_up(circuit->count, ports->count), NULL,
-                               port->channel, 0);
+        *queue = ibv.create_cq(port->context, 2 * DEPTH * pairs, NULL, port->channel, 0);
     if (!*queue || !(pair->verbs = pair_create(ports, port, *queue, role, DEPTH, &pair->inline_bytes)))
         return link_fail(link, "cannot make a queue pair on %s (see ulimit -l and NCCL_IB_PKEY): %m", port->name);
     *address = port->address;
@@ -125,7 +128,7 @@ static bool make_pairs(struct link *link, struct circuit *circuit, int count, st
     circuit->count = count;
     circuit->desk.bytes = round_up(count_all_pairs(link) * sizeof *circuit->pairs, 4096);
     if (!(circuit->pairs = aligned_alloc(4096, circuit->desk.bytes)))
-        return link_fail(link, "out of memory");
+        return link_fail_system(link, "cannot set up the link", ENOMEM);
     circuit->desk.address = memset(circuit->pairs, 0, circuit->desk.bytes);
     if (!ports_pin(link->net, ports, &circuit->desk))
         return link_fail(link, "cannot register memory (see ulimit -l): %m");
@@ -212,12 +215,14 @@ static bool flush(struct link *link, struct circuit *circuit, int port, struct p
     struct pair_address own = {0};
     if (!pair->verbs && !(make_pair(link, circuit, pair, port, PAIR_FLUSHES, &own) && join_pair(link, pair, &own)))
         return false;
-    struct ibv_sge sink = span(pair, &circuit->desk, pair->notices, 1);
+    const struct region *target = &ports_of(link)->flush_target;
+    struct ibv_sge word = span(pair, &circuit->desk, pair->notices, sizeof(uint32_t));
     struct ibv_send_wr read = {
-        .sg_list = &sink,
-        .opcode = IBV_WR_RDMA_READ,
-        .wr.rdma = {(uintptr_t)piece->data + piece->notice.bytes - 1, piece->region->keys[port]}};
-    return post(link, pair, piece, &read);
+        .sg_list = &word, .opcode = IBV_WR_RDMA_READ, .wr.rdma = {(uintptr_t)target->address, target->keys[port]}};
+    struct ibv_send_wr write = read;
+    write.next = &read;
+    write.opcode = IBV_WR_RDMA_WRITE;
+    return post(link, pair, piece, &write);
 }
 
 /* A pair's notices are in order, so the next of the link is the oldest of some pair, or has yet to come. */
@@ -348,26 +353,38 @@ static void unpin(struct net *net, struct region *region)
     ports_unpin(region);
 }
 
-/* Whether there is a dma-buf or a peer-memory module that these adapters take shows only by trying. */
-static bool reaches_gpu(struct net *net)
+static void drop_flush_target(struct net *net, struct region *target)
 {
     struct device *device = net->options.device;
-    struct mapping trial;
-    if (device->backend->create(device, MEMORY_FOR_HEAP, 64 * KIB, &trial) != TUTTI_OK)
+    ports_unpin(target);
+    if (target->address)
+        device->backend->unmap(device, (struct mapping){target->address, target->bytes});
+    *target = (struct region){0};
+}
+
+/* Whether there is a dma-buf or a peer-memory module that these adapters take shows only by trying. */
+static bool reaches_gpu(struct net *net, struct ports *ports)
+{
+    struct device *device = net->options.device;
+    struct mapping memory;
+    if (device->backend->create(device, MEMORY_FOR_HEAP, 64 * KIB, &memory) != TUTTI_OK)
         return false;
-    struct region region = {.address = trial.address, .bytes = trial.bytes, .on_device = true};
-    const bool reaches = ports_pin(net, net->state, &region);
+    ports->flush_target =
+        (struct region){.address = memory.address, .bytes = memory.bytes, .on_device = true, .strictly_ordered = true};
+    const bool reaches = ports_pin(net, ports, &ports->flush_target);
     if (!reaches)
         log_info(LOG_INIT | LOG_NET, "NET/IB: no GPUDirect, by dma-buf or by a module such as nvidia_peermem: %m");
-    ports_unpin(&region);
-    device->backend->unmap(device, trial);
+    if (!reaches || !net->flushes)
+        drop_flush_target(net, &ports->flush_target);
     return reaches;
 }
 
 static void close_verbs(struct net *net)
 {
-    ports_close(net->state);
-    free(net->state);
+    struct ports *ports = net->state;
+    drop_flush_target(net, &ports->flush_target);
+    ports_close(ports);
+    free(ports);
 }
 
 static tutti_status open_verbs(struct net *net, const char *wanted, char absence[ABSENCE_BYTES])
@@ -387,7 +404,7 @@ static tutti_status open_verbs(struct net *net, const char *wanted, char absence
         return status;
     }
     net->traits.kind = NET_VERBS;
-    net->traits.gpu_direct = net->traits.gpu_direct && reaches_gpu(net);
+    net->traits.gpu_direct = net->traits.gpu_direct && reaches_gpu(net, ports);
     net->lanes =
         (int)least(ports->count * setting_integer(SETTING_IB_QUEUE_PAIRS), MAX_LANES / ports->count * ports->count);
     net->lane_from = 128 * KIB;

@@ -42,3 +42,20 @@ if(HAVE_CUDA)
     add_test(NAME net.gpu_direct COMMAND test_collectives hosts=aab -resources -groups -streams)
     set_tests_properties(net.gpu_direct PROPERTIES ENVIRONMENT "${stand_in};${awkward};NCCL_NET_GDR_LEVEL=SYS")
 endif()
+
+# It looks inside communicators, so it links the library's own objects.
+add_executable(test_driver_calls test_driver_calls.c ../standin/scene.c)
+target_compile_definitions(test_driver_calls PRIVATE PLUGIN_FILE="$<TARGET_FILE:nccl-net-v12>")
+target_link_libraries(test_driver_calls PRIVATE comm test_support ${CMAKE_DL_LIBS})
+add_dependencies(test_driver_calls nccl-net-v12 fake_nvml)
+if(HAVE_CUDA)
+    add_test(NAME net.driver_calls COMMAND test_driver_calls)
+    set_property(TEST net.driver_calls PROPERTY ENVIRONMENT TUTTI_DEVICE=cuda
+                 LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:fake_nvml>)
+endif()
+if(HIP_TARGETS)
+    list(GET HIP_TARGETS 0 first)
+    add_test(NAME net.driver_calls_on_hip COMMAND test_driver_calls)
+    set_property(TEST net.driver_calls_on_hip PROPERTY ENVIRONMENT TUTTI_DEVICE=hip STANDIN_GFX=${first}
+                 LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_hip>)
+endif()

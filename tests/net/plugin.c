@@ -3,9 +3,12 @@
  * its caller breaks a rule.
  *
  * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
- * accepts, `tidy` allows no close under a request, and `orders` needs no flush. */
+ * accepts, `tidy` allows no close under a request, `orders` needs no flush, `unasked` needs one
+ * but does not say so, `full` refuses a GPU's memory, and
+ * `slow` stays in init until the file `go` exists, having made `in-init`. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -74,6 +77,10 @@ static int start(abi_logger *log)
 {
     if (is("broken"))
         log(WARN, ~0UL, __FILE__, __LINE__, "the test plugin is %s", "broken");
+    if (is("slow"))
+        close(creat("in-init", 0600));
+    while (is("slow") && access("go", F_OK) != 0)
+        usleep(1000);
     const int earlier = contexts++;
     REQUIRE(VERSION >= 11 || earlier == 0);
     return is("broken") ? SYSTEM_ERROR : 0;
@@ -104,7 +111,7 @@ static int properties(int device, union abi_properties *all)
     own->max_comms = 65536;
     own->max_receives = 1;
 #if VERSION >= 9
-    own->force_flush = !is("orders");
+    own->force_flush = !is("orders") && !is("unasked");
     own->max_message_bytes = MAX_BYTES;
 #endif
     return 0;
@@ -126,7 +133,8 @@ static int listen_on(int device, void *opaque, void **listener)
     struct handle handle = {{.sun_family = AF_UNIX}, 0};
     snprintf(handle.address.sun_path + 1, 64, "tutti-test-plugin-%d-%d", getpid(), count++);
     const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    REQUIRE(fd >= 0);
+    if (fd < 0)
+        return SYSTEM_ERROR;
     REQUIRE(bind(fd, (struct sockaddr *)&handle.address, sizeof handle.address) == 0 && listen(fd, 1) == 0);
     memcpy(opaque, &handle, sizeof handle);
     *listener = make_comm(fd, false);
@@ -184,6 +192,8 @@ static int close_comm(void *opaque)
 static int pin(void *comm, void *data, size_t bytes, int memory, void **made)
 {
     REQUIRE(memory == ABI_HOST || memory == ABI_GPU);
+    if (memory == ABI_GPU && is("full"))
+        return SYSTEM_ERROR;
     struct pin *pin = malloc(sizeof *pin);
     *pin = (struct pin){comm, data, bytes, memory, 0};
     pin->comm->pins++;

@@ -1,16 +1,19 @@
 #include "rig.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 
 struct node nodes[RIG_MAX_NODES];
 struct net_options rig_options = {.secret = {{7, 11}}, .device = &rig_gpu, .patience = 60 * SECOND};
-int rig_copies;
+int rig_driver_calls;
+struct mapping rig_last_created;
 
 static char **settings;
 static bool idle;
@@ -19,6 +22,8 @@ static tutti_status create(struct device *device, enum memory_use use, size_t by
 {
     (void)device, (void)use;
     *mapping = (struct mapping){aligned_alloc(4096, round_up(bytes, 4096)), bytes};
+    memset(mapping->address, 0xff, bytes);
+    rig_last_created = *mapping;
     return TUTTI_OK;
 }
 
@@ -31,7 +36,7 @@ static void unmap(struct device *device, struct mapping mapping)
 static tutti_status copy(struct device *device, void *to, const void *from, size_t bytes)
 {
     (void)device;
-    rig_copies++;
+    rig_driver_calls++;
     memcpy(to, from, bytes);
     return TUTTI_OK;
 }
@@ -40,6 +45,7 @@ static tutti_status copy(struct device *device, void *to, const void *from, size
 static bool export_dma_buf(struct device *device, struct mapping range, int *fd, uint64_t *offset)
 {
     (void)device;
+    rig_driver_calls++;
     CHECK((uintptr_t)range.address % 4096 == 0 && range.bytes % 4096 == 0);
     *fd = memfd_create("dma-buf", 0);
     *offset = 0;
@@ -53,7 +59,7 @@ struct device rig_gpu = {.backend = &backend};
 struct net_nearness rig_nearness(void *context, const char *adapter, const char *pci_path)
 {
     (void)context, (void)adapter, (void)pci_path;
-    return (struct net_nearness){0, true};
+    return (struct net_nearness){.gpu_direct = true};
 }
 
 void rig_arguments(char **arguments)
@@ -164,6 +170,18 @@ int rig_run_for(double seconds)
     for (uint64_t now = clock_now(), end = now + (uint64_t)(seconds * SECOND); now < end; now = clock_now(), steps++)
         step_within(end - now);
     return steps;
+}
+
+void rig_leave_descriptors(int count)
+{
+    static struct rlimit usual;
+    if (!usual.rlim_cur)
+        CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &usual), 0);
+    struct rlimit limit = usual;
+    if (count >= 0)
+        for (limit.rlim_cur = 0; fcntl((int)limit.rlim_cur, F_GETFD) >= 0 || count--;)
+            limit.rlim_cur++;
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
 void rig_check_no_failure(void)

@@ -26,9 +26,10 @@ extern struct node nodes[RIG_MAX_NODES];
 /* What every node is opened with. Tests may change it first. */
 extern struct net_options rig_options;
 
-/* A GPU that host memory plays. `rig_copies` counts the calls of its copy(). */
+/* A GPU that host memory plays. `rig_driver_calls` counts its copies and exports. What it creates starts as 0xff. */
 extern struct device rig_gpu;
-extern int rig_copies;
+extern int rig_driver_calls;
+extern struct mapping rig_last_created;
 
 /* The program's arguments are NAME=value pairs, which rig_settings() puts into the environment unless the name is
  * there. */
@@ -61,6 +62,9 @@ void rig_step(void);
 
 /* Drives them for this long. Returns how many steps that took. */
 int rig_run_for(double seconds);
+
+/* The process can then open only so many more; with -1, as many as at first. */
+void rig_leave_descriptors(int count);
 
 void rig_check_no_failure(void);
 

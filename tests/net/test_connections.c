@@ -182,6 +182,32 @@ static void a_full_lane_is_waited_for_asleep(void)
     a_full_socket_is_waited_for_asleep();
 }
 
+static void check_shortage(int rank, int peer, const char *what)
+{
+    RIG_UNTIL(net_failure(nodes[rank].net, peer));
+    rig_leave_descriptors(-1);
+    CHECK_CONTAINS(net_failure(nodes[rank].net, peer), what);
+    CHECK_MATCHES(net_failure(nodes[rank].net, peer), "rank 0 has run out of file descriptors \\(see ulimit -n\\)$");
+    CHECK_EQUAL(net_failure_status(nodes[rank].net, peer), TUTTI_ERROR_SYSTEM);
+    rig_close();
+}
+
+static void running_out_of_descriptors_blames_no_peer(void)
+{
+    setenv("NCCL_SOCKET_NTHREADS", "2", 1);
+    for (int left = 0; left < 2; left++) {
+        rig_open(2, MIB);
+        pass_a_put(0, 1, 1);
+        rig_leave_descriptors(left);
+        rig_put(0, 1, 0, 0, 256 * KIB, 2);
+        check_shortage(0, 1, "cannot start a thread");
+    }
+    rig_open(2, MIB);
+    rig_leave_descriptors(0);
+    rig_put(0, 1, 0, 0, 1000, 1);
+    check_shortage(0, 1, "cannot make a socket");
+}
+
 static void ipv6_carries_puts(void)
 {
     struct endpoint endpoint;
@@ -210,6 +236,7 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_put_may_come_a_byte_at_a_time),
         ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
         ISOLATED_TEST(a_full_lane_is_waited_for_asleep),
+        ISOLATED_TEST(running_out_of_descriptors_blames_no_peer),
         ISOLATED_TEST(ipv6_carries_puts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,9 @@
 /* Finding, starting and leaving plugins, and sharing out adapters. The loader's path holds the plugins of plugin.c. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -144,6 +146,58 @@ static void a_plugin_that_never_connects_fails_the_link(void)
     rig_close();
 }
 
+/* The two that are left are the ends of the link's own socket. */
+static void a_plugin_that_runs_out_of_descriptors_blames_no_peer(void)
+{
+    rig_open(2, 8);
+    rig_leave_descriptors(2);
+    rig_put(0, 1, 0, 0, 8, 1);
+    RIG_UNTIL(net_failure(nodes[1].net, 0));
+    rig_leave_descriptors(-1);
+    CHECK_CONTAINS(net_failure(nodes[1].net, 0), "the plugin cannot connect: rank 1 has run out of file descriptors");
+    rig_close();
+}
+
+static void *open_and_close(void *kind)
+{
+    struct net *net;
+    struct net_card card;
+    CHECK_EQUAL(net_open(&rig_options, &net, &card), TUTTI_OK);
+    *(enum net_kind *)kind = net_traits(net)->kind;
+    net_close(net);
+    return NULL;
+}
+
+/* The child does without a plugin whose init it has only half of. */
+static void a_fork_during_a_plugins_init_hangs_no_child(void)
+{
+    setenv("NCCL_NET_PLUGIN", "v9", 1);
+    setenv("TUTTI_TEST_PLUGIN", "slow", 1);
+    rig_settings();
+    rig_options.ranks = 1;
+    pthread_t threads[2];
+    enum net_kind kinds[2];
+    CHECK_EQUAL(pthread_create(&threads[0], NULL, open_and_close, &kinds[0]), 0);
+    while (access("in-init", F_OK) != 0)
+        rank_sleep(0.001);
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(30);
+        open_and_close(kinds);
+        _exit(kinds[0] != NET_TCP);
+    }
+    int status = -1;
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    CHECK_EQUAL(status, 0);
+    /* Another thread of the parent waits for that init. */
+    CHECK_EQUAL(pthread_create(&threads[1], NULL, open_and_close, &kinds[1]), 0);
+    rank_sleep(0.02);
+    CHECK_EQUAL(rename("in-init", "go"), 0);
+    for (int i = 0; i < 2; i++)
+        CHECK(pthread_join(threads[i], NULL) == 0 && kinds[i] == NET_PLUGIN);
+    unlink("go");
+}
+
 /* The links of an endpoint to itself show both ends of the farewell, with no wait for another thread. */
 static void no_request_is_left_at_the_end(void)
 {
@@ -179,7 +233,8 @@ static struct net_nearness in_pairs(void *context, const char *adapter, const ch
 {
     (void)context;
     CHECK_EQUAL(*pci_path == '\0', strcmp(adapter, "test0") == 0);
-    return (struct net_nearness){(adapter[4] - '0') / 2 != 2 * rig_options.slot / rig_options.slots, true};
+    return (struct net_nearness){(adapter[4] - '0') / 2 != 2 * rig_options.slot / rig_options.slots,
+                                 .gpu_direct = true};
 }
 
 static void ranks_share_out_the_nearest_adapters(void)
@@ -218,6 +273,8 @@ int main(int count, char **arguments)
         ISOLATED_TEST(ranks_must_agree_on_a_network_that_exists),
         ISOLATED_TEST(a_plugins_fault_fails_the_link),
         ISOLATED_TEST(a_plugin_that_never_connects_fails_the_link),
+        ISOLATED_TEST(a_plugin_that_runs_out_of_descriptors_blames_no_peer),
+        ISOLATED_TEST(a_fork_during_a_plugins_init_hangs_no_child),
         ISOLATED_TEST(no_request_is_left_at_the_end),
         ISOLATED_TEST(what_is_done_arrives_after_its_sender_has_exited),
         ISOLATED_TEST(ranks_share_out_the_nearest_adapters),

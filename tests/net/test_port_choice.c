@@ -3,6 +3,7 @@
 
 #include "base/capture.h"
 #include "net/port_choice.h"
+#include "net/ports.h"
 
 static void the_list_of_adapters_reads_as_in_nccl(void)
 {
@@ -78,12 +79,33 @@ static void a_range_that_is_no_subnet_is_refused(void)
     }
 }
 
+static bool was_global;
+
+static int note_route(struct ibv_qp *pair, struct ibv_qp_attr *attributes, int mask)
+{
+    (void)pair;
+    if (mask & IBV_QP_AV)
+        was_global = attributes->ah_attr.is_global;
+    return 0;
+}
+
+static void infiniband_has_a_global_route_header_only_where_a_port_needs_it(void)
+{
+    ibv.modify_qp = note_route;
+    for (uint32_t needs = 0; needs < 4; needs++) {
+        const struct port own = {.address.needs_grh = needs & 1};
+        CHECK_EQUAL(pair_connect(&(struct ports){0}, &own, NULL, &(struct pair_address){.needs_grh = needs >> 1}), 0);
+        CHECK_EQUAL(was_global, needs != 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ISOLATED_TEST(the_list_of_adapters_reads_as_in_nccl),
         ISOLATED_TEST(the_settings_pick_a_gid),
         ISOLATED_TEST(a_range_that_is_no_subnet_is_refused),
+        ISOLATED_TEST(infiniband_has_a_global_route_header_only_where_a_port_needs_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

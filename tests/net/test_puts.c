@@ -2,7 +2,9 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
+#include "net/state.h"
 #include "rig.h"
 
 static uint64_t draw(void)
@@ -79,13 +81,14 @@ static void all_ranks_put_to_all_at_once(void)
     rig_close();
 }
 
-static void pass_between_gpus(bool direct)
+static void pass_between_gpus(void)
 {
     enum { BYTES = 400000, GPU = FIRST_FREE_REGION };
     rig_open(2, BYTES);
-    CHECK_EQUAL(net_traits(nodes[0].net)->gpu_direct, direct);
+    CHECK(net_traits(nodes[0].net)->gpu_direct);
     CHECK_EQUAL(net_register(nodes[0].net, GPU, nodes[0].source, BYTES, NET_DEVICE), TUTTI_OK);
     CHECK_EQUAL(net_register(nodes[1].net, GPU, nodes[1].target, BYTES, NET_DEVICE), TUTTI_OK);
+    rig_driver_calls = 0;
     const struct net_put puts[] = {
         {{GPU, 1}, {GPU, 2}, 50, true, {WORDS, 0}, 1},
         {{GPU, 51}, {GPU, 52}, BYTES - 60, false, {0}, 0},
@@ -96,27 +99,79 @@ static void pass_between_gpus(bool direct)
     RIG_UNTIL(nodes[1].words[0] == 2);
     CHECK(rig_holds(nodes[1].target + 2, 0, 1, BYTES - 10));
     CHECK(rig_is_blank(nodes[1].target, 2) && rig_is_blank(nodes[1].target + BYTES - 8, 8));
-    CHECK_EQUAL(rig_copies == 0, direct);
+    CHECK_EQUAL(rig_driver_calls, 0);
     rig_check_no_failure();
     rig_close();
 }
 
-static void a_gpu_out_of_reach_is_staged(void)
+static void a_gpu_out_of_reach_is_refused(void)
 {
-    pass_between_gpus(false);
+    rig_open(1, 1000);
+    CHECK(net_register(nodes[0].net, FIRST_FREE_REGION, nodes[0].source, 1000, NET_DEVICE) != TUTTI_OK);
+    CHECK_CONTAINS(tutti_last_error(), "cannot register the GPU's memory");
+    rig_close();
 }
 
+static struct net_nearness beside_c2c(void *context, const char *adapter, const char *pci_path)
+{
+    struct net_nearness nearness = rig_nearness(context, adapter, pci_path);
+    nearness.needs_flush = true;
+    return nearness;
+}
+
+/* Unless it `orders`, the plugin shows no data without a flush. */
 static void a_near_gpu_is_addressed_directly(void)
 {
     rig_settings();
     rig_options.nearness = rig_nearness;
     rig_gpu.rdma = true;
-    const bool direct = strcmp(getenv("NCCL_NET"), "Socket") != 0;
-    pass_between_gpus(direct);
+    if (strcmp(getenv("NCCL_NET"), "Socket") == 0) {
+        a_gpu_out_of_reach_is_refused();
+        return;
+    }
+    pass_between_gpus();
     rig_gpu.rdma_orders = true;
+    setenv("TUTTI_TEST_PLUGIN", "unasked", 1);
+    rig_options.nearness = beside_c2c;
+    pass_between_gpus();
+    rig_options.nearness = rig_nearness;
     setenv("TUTTI_TEST_PLUGIN", "orders", 1);
     setenv("NCCL_DMABUF_ENABLE", "0", 1);
-    pass_between_gpus(direct);
+    pass_between_gpus();
+}
+
+static bool follow_arrival(void *user, struct net_arrival arrival)
+{
+    struct net_arrival *all = user;
+    CHECK(!all->signal && (!arrival.bytes || arrival.offset == all->bytes));
+    CHECK(rig_holds(nodes[1].target + arrival.offset, 0, arrival.offset, arrival.bytes));
+    *all = (struct net_arrival){0, all->bytes + arrival.bytes, arrival.signal, arrival.value};
+    return true;
+}
+
+/* The signals of other regions do not wait for it. */
+static void a_handler_gets_the_arrivals_in_order(void)
+{
+    enum { DATA = FIRST_FREE_REGION, SIGNALS };
+    struct net_arrival all = {0};
+    uint64_t word = 0;
+    rig_open(2, MIB);
+    const struct net_region wanted[] = {{nodes[1].target, MIB, NET_HOST, follow_arrival, &all},
+                                        {&word, sizeof word, NET_HOST, follow_arrival, &all}};
+    for (int i = 0; i < 2; i++) {
+        struct region *region = NULL;
+        CHECK_EQUAL(net_pin(nodes[1].net, wanted[i], &region), TUTTI_OK);
+        CHECK_EQUAL(net_publish(nodes[1].net, DATA + i, region), TUTTI_OK);
+    }
+    const struct net_put puts[] = {{{SOURCE, 0}, {DATA, 0}, .bytes = MIB - 10},
+                                   {{SOURCE, MIB - 10}, {DATA, MIB - 10}, .bytes = 10},
+                                   {.signals = true, .signal = {SIGNALS, 0}, .value = 7}};
+    for (int i = 0; i < 3; i++)
+        CHECK_EQUAL(net_put(nodes[0].net, 1, &puts[i]), TUTTI_OK);
+    rig_put(0, 1, 0, 0, 0, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    CHECK(all.bytes == MIB && (void *)all.signal == &word && all.value == 7 && word == 0);
+    rig_close();
 }
 
 static const char *failure_between(int sender, int receiver)
@@ -215,6 +270,21 @@ static void a_peer_that_has_closed_fails_only_later_puts(void)
     rig_close();
 }
 
+/* The receiver lives on. Connecting a socket to no address resets its connection, as a firewall might. */
+static void a_reset_connection_is_called_that(void)
+{
+    rig_open(2, 1000);
+    rig_put(0, 1, 0, 0, 1000, 1);
+    RIG_UNTIL(nodes[1].words[0] && net_done(nodes[0].net, 1) == 1);
+    const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    CHECK_EQUAL(connect(nodes[1].net->peers[0].in->socket, &nowhere, sizeof nowhere), 0);
+    while (nodes[0].net->peers[1].out)
+        rig_run_for(0.01);
+    rig_put(0, 1, 0, 0, 1000, 2);
+    CHECK_MATCHES(net_failure(nodes[0].net, 1), "^rank 0 cannot send to rank 1 over .*: the connection was reset$");
+    rig_close();
+}
+
 static int count_entries(const char *path)
 {
     int count = 0;
@@ -250,13 +320,15 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_signal_follows_all_earlier_puts),
         ISOLATED_TEST(a_source_may_change_once_its_put_is_done),
         ISOLATED_TEST(all_ranks_put_to_all_at_once),
-        ISOLATED_TEST(a_gpu_out_of_reach_is_staged),
+        ISOLATED_TEST(a_gpu_out_of_reach_is_refused),
+        ISOLATED_TEST(a_handler_gets_the_arrivals_in_order),
         ISOLATED_TEST(a_near_gpu_is_addressed_directly),
         ISOLATED_TEST(a_bad_destination_fails_that_link_and_writes_nothing),
         ISOLATED_TEST(a_bad_source_is_refused_at_once),
         ISOLATED_TEST(regions_come_and_go_while_a_link_lives),
         ISOLATED_TEST(what_is_done_arrives_after_its_sender_has_closed),
         ISOLATED_TEST(a_peer_that_has_closed_fails_only_later_puts),
+        ISOLATED_TEST(a_reset_connection_is_called_that),
         ISOLATED_TEST(connections_come_when_needed_and_go_at_the_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "net/ports.h"
 #include "rig.h"
 
 static void exchange(void)
@@ -30,7 +31,7 @@ static void a_lone_rank_takes_both_adapters_unasked(void)
 static struct net_nearness by_rank(void *context, const char *adapter, const char *pci_path)
 {
     (void)context, (void)pci_path;
-    return (struct net_nearness){adapter[3] - '0' != rig_options.rank, false};
+    return (struct net_nearness){adapter[3] - '0' != rig_options.rank, .gpu_direct = false};
 }
 
 static void each_rank_takes_its_nearest_adapter(void)
@@ -45,7 +46,7 @@ static void each_rank_takes_its_nearest_adapter(void)
 
 static struct net_nearness one_for_rank_1(void *context, const char *adapter, const char *pci_path)
 {
-    return rig_options.rank ? by_rank(context, adapter, pci_path) : (struct net_nearness){0, false};
+    return rig_options.rank ? by_rank(context, adapter, pci_path) : (struct net_nearness){0};
 }
 
 static void ranks_may_differ_in_their_count_of_adapters(void)
@@ -78,8 +79,39 @@ static void the_adapter_guards_a_region_that_is_gone(void)
     net_deregister(nodes[1].net, TARGET);
     rig_put(0, 1, 8, 8, 992, 2);
     RIG_UNTIL(net_failure(nodes[0].net, 1));
-    CHECK_MATCHES(net_failure(nodes[0].net, 1), "remote access error.*no longer registered|closed the connection");
+    CHECK_MATCHES(net_failure(nodes[0].net, 1), "remote access error.*no longer registered|the connection was");
     CHECK(nodes[1].words[0] == 1 && rig_is_blank(nodes[1].target + 8, 992));
+    rig_close();
+}
+
+static struct verbs_calls real;
+
+static struct ibv_mr *register_relaxed(struct ibv_pd *domain, void *address, size_t bytes, uint64_t iova,
+                                       unsigned access)
+{
+    CHECK(address != rig_last_created.address || !(access & IBV_ACCESS_RELAXED_ORDERING));
+    return real.reg_mr_iova2(domain, address, bytes, iova, access);
+}
+
+/* Rank 1 is opened last, so the GPU's latest memory is the target of its flushes. */
+static void a_flush_writes_a_strictly_ordered_word_before_the_signal(void)
+{
+    rig_open(1, 8);
+    rig_close();
+    real = ibv;
+    ibv.reg_mr_iova2 = register_relaxed;
+    rig_options.nearness = rig_nearness;
+    rig_gpu.rdma = true;
+    rig_open(2, 1000);
+    const volatile uint32_t *word = (uint32_t *)rig_last_created.address;
+    CHECK_EQUAL(net_register(nodes[1].net, FIRST_FREE_REGION, nodes[1].target, 1000, NET_DEVICE), TUTTI_OK);
+    rig_put(0, 1, 0, 0, 8, 1);
+    RIG_UNTIL(nodes[1].words[0] == 1);
+    CHECK_EQUAL(*word, UINT32_MAX);
+    const struct net_put put = {{SOURCE, 0}, {FIRST_FREE_REGION, 0}, 1000, true, {WORDS, 0}, 2};
+    CHECK_EQUAL(net_put(nodes[0].net, 1, &put), TUTTI_OK);
+    RIG_UNTIL(nodes[1].words[0] == 2);
+    CHECK(*word == 0 && rig_holds(nodes[1].target, 0, 0, 1000));
     rig_close();
 }
 
@@ -107,9 +139,13 @@ int main(int count, char **arguments)
     (void)count;
     rig_arguments(arguments);
     const struct CMUnitTest tests[] = {
-        ISOLATED_TEST(a_lone_rank_takes_both_adapters_unasked),     ISOLATED_TEST(each_rank_takes_its_nearest_adapter),
-        ISOLATED_TEST(ranks_may_differ_in_their_count_of_adapters), ISOLATED_TEST(data_needs_no_thread_at_the_receiver),
-        ISOLATED_TEST(the_adapter_guards_a_region_that_is_gone),    ISOLATED_TEST(settings_that_fit_no_port_are_named),
+        ISOLATED_TEST(a_lone_rank_takes_both_adapters_unasked),
+        ISOLATED_TEST(each_rank_takes_its_nearest_adapter),
+        ISOLATED_TEST(ranks_may_differ_in_their_count_of_adapters),
+        ISOLATED_TEST(data_needs_no_thread_at_the_receiver),
+        ISOLATED_TEST(the_adapter_guards_a_region_that_is_gone),
+        ISOLATED_TEST(a_flush_writes_a_strictly_ordered_word_before_the_signal),
+        ISOLATED_TEST(settings_that_fit_no_port_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@
  *   STANDIN_BUSES       their bus ids, with commas between; GPU i is at abcd:(16 + i):00.0, as in the stand-in NVML
  *   STANDIN_PROCESSORS  of each; 2. A launch takes two to four threads for each
  *   STANDIN_ARCH        as in 90
- *   STANDIN_DRIVER      its version, as in 13000
+ *   STANDIN_DRIVER      its version, as in 13000. It refuses the functions and attributes of later ones
  *   STANDIN_ISLAND      peer access works within each group of this many GPUs; all
  *   STANDIN_MIG         1: they are instances of one GPU, with one bus id and no peer access
  *   STANDIN_FABRIC      the number of the host's IMEX domain. Unset, fabric handles are claimed but refused
@@ -148,6 +148,11 @@ int standin_create_event(struct standin_event **event);
 int standin_record(struct standin_event *event, struct standin_stream *stream);
 int standin_wait(struct standin_stream *stream, struct standin_event *event, bool external);
 int standin_await_event(struct standin_event *event, bool only_ask);
+
+/* For tests, as standin_refuse() is. While copies are blocked, standin_copy() does not return on any other thread than
+ * the one that blocked them, as when a driver's call queues behind a kernel. */
+__attribute__((visibility("default"))) void standin_block_copies(bool blocks);
+__attribute__((visibility("default"))) int standin_blocked_copies(void);
 
 /* A copy to or from pageable memory is done when it returns. */
 int standin_copy(struct standin_stream *stream, void *to, const void *from, size_t bytes);

@@ -155,9 +155,32 @@ int standin_await_event(struct standin_event *event, bool only_ask)
 
 /* ---- Work ---- */
 
+static pthread_cond_t unblocked = PTHREAD_COND_INITIALIZER;
+static bool copies_block;
+static pthread_t blocker;
+static int blocked_copies;
+
+void standin_block_copies(bool blocks)
+{
+    LOCKED;
+    copies_block = blocks;
+    blocker = pthread_self();
+    pthread_cond_broadcast(&unblocked);
+}
+
+int standin_blocked_copies(void)
+{
+    LOCKED;
+    return blocked_copies;
+}
+
 int standin_copy(struct standin_stream *stream, void *to, const void *from, size_t bytes)
 {
     LOCKED;
+    blocked_copies++;
+    while (copies_block && !pthread_equal(blocker, pthread_self()))
+        pthread_cond_wait(&unblocked, &core_lock);
+    blocked_copies--;
     int result = resolve(&stream);
     if (result || !bytes)
         return result;
