@@ -1,5 +1,7 @@
 # `shell` has the tools to work on Tutti. The last stage has Tutti installed, and runs the doctor and the benchmark.
-FROM nvidia/cuda:13.0.0-devel-ubuntu24.04 AS shell
+# A driver before 580 needs a release of CUDA 12, such as 12.9.1.
+ARG CUDA_RELEASE=13.0.0
+FROM nvidia/cuda:${CUDA_RELEASE}-devel-ubuntu24.04 AS shell
 COPY scripts/install-packages /tmp/
 # The base image fixes the distribution's release, which keeps only its packages' latest versions.
 # hadolint ignore=DL3008

@@ -1,15 +1,24 @@
 /* CUDA's devices and their contexts. */
 #include "device/cuda_device.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/thread.h"
 #include "device/engine.h"
 #include "device/multicast_object.h"
 
-static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
 static struct cuda_device *devices;
+
+/* The fork may have copied a device's own lock held. */
+static void forget_devices(void)
+{
+    devices = NULL;
+}
+
+static struct global_lock lock = GLOBAL_LOCK_INIT(forget_devices);
 
 struct visit cuda_enter(struct device *device, bool relaxed)
 {
@@ -52,6 +61,18 @@ static int attribute(const struct cuda_device *gpu, CUdevice_attribute which)
     return value;
 }
 
+/* Only a driver for CUDA 12.3 or later tells. A client finds the daemon by its control pipe. */
+static bool is_under_mps(const struct cuda_device *gpu)
+{
+    int enabled = 0;
+    if (cu.DeviceGetAttribute(&enabled, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->handle) == CUDA_SUCCESS)
+        return enabled;
+    const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/control", folder ? folder : "/tmp/nvidia-mps");
+    return access(path, F_OK) == 0;
+}
+
 static tutti_status describe(struct cuda_device *gpu)
 {
     struct device *device = &gpu->device;
@@ -59,9 +80,11 @@ static tutti_status describe(struct cuda_device *gpu)
     gpu->architecture = 10 * attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                         attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     device->processors = attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    device->time_sliced = !attribute(gpu, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+    device->time_sliced = !is_under_mps(gpu);
     device->rdma = attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    /* NCCL flushes before Hopper, whatever the driver says. */
     device->rdma_orders =
+        gpu->architecture >= 90 &&
         attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     /* The driver has no query for it. It documents the default of 8; under MPS, 2 were counted. */
     const char *channels = getenv("CUDA_DEVICE_MAX_CONNECTIONS");

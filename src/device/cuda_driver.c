@@ -9,7 +9,7 @@ struct cuda_driver cu;
 static char problem[256];
 static bool too_old;
 
-/* Returns the first that is missing, or NULL. */
+/* Returns the first that is needed and missing, or NULL. */
 static const char *find_functions(void *library)
 {
     PFN_cuGetProcAddress_v12000 find = (PFN_cuGetProcAddress_v12000)dlsym(library, "cuGetProcAddress_v2");
@@ -19,12 +19,13 @@ static const char *find_functions(void *library)
         const char *name;
         int version;
         void **field;
-    } functions[] = {CUDA_DRIVER_FUNCTIONS(CUDA_DRIVER_ROW)};
+    } functions[] = {{"cuStreamGetCaptureInfo", 12030, (void **)&cu.StreamGetCaptureInfoWithEdges},
+                     CUDA_DRIVER_FUNCTIONS(CUDA_DRIVER_ROW)};
 
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-        if (find)
+        if (find && functions[i].version <= cu.version)
             find(functions[i].name, functions[i].field, functions[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
-        if (!*functions[i].field)
+        if (!*functions[i].field && functions[i].version <= CUDA_OLDEST_DRIVER)
             return functions[i].name;
     }
     return NULL;
@@ -45,15 +46,14 @@ static void load(void)
         snprintf(problem, sizeof problem, "the CUDA driver did not start: %s", cuda_driver_error(result));
         return;
     }
-    int version = 0;
-    cu.DriverGetVersion(&version);
+    cu.DriverGetVersion(&cu.version);
     const char *missing = find_functions(library);
     too_old = missing;
     if (missing)
         snprintf(
             problem, sizeof problem,
-            "the CUDA driver lacks %s: it is for CUDA %d.%d; install one for 12.3 or later, or set TUTTI_DEVICE=cpu",
-            missing, version / 1000, version % 1000 / 10);
+            "the CUDA driver lacks %s: it is for CUDA %d.%d; install one for 12.0 or later, or set TUTTI_DEVICE=cpu",
+            missing, cu.version / 1000, cu.version % 1000 / 10);
 }
 
 bool cuda_driver_is_too_old(void)

@@ -8,7 +8,10 @@
 
 #include "device/cuda_newer.h"
 
-/* X(name, version): cu<name>, with the prototype that it has had since that CUDA version. */
+enum { CUDA_OLDEST_DRIVER = 12000 };
+
+/* X(name, version): cu<name>, with the prototype that it got in that CUDA version, which later drivers still serve. One
+ * that is newer than CUDA_OLDEST_DRIVER is NULL under a driver that lacks it. */
 #define CUDA_DRIVER_FUNCTIONS(X)              \
     X(Init, 2000)                             \
     X(DriverGetVersion, 2020)                 \
@@ -69,8 +72,8 @@
     X(StreamGetId, 12000)                     \
     X(StreamBeginCapture, 10010)              \
     X(StreamEndCapture, 10000)                \
-    X(StreamGetCaptureInfo, 12030)            \
-    X(StreamUpdateCaptureDependencies, 12030) \
+    X(StreamGetCaptureInfo, 11030)            \
+    X(StreamUpdateCaptureDependencies, 11030) \
     X(ThreadExchangeStreamCaptureMode, 10010) \
     X(EventCreate, 2000)                      \
     X(EventDestroy, 4000)                     \
@@ -81,12 +84,14 @@
     X(GraphExecDestroy, 10000)                \
     X(GraphDestroy, 10000)                    \
     X(GraphAddEventRecordNode, 11010)         \
-    X(GraphAddDependencies, 12030)            \
-    X(GraphRemoveDependencies, 12030)
+    X(GraphAddDependencies, 10000)            \
+    X(GraphRemoveDependencies, 10000)
 
 #define CUDA_DRIVER_FIELD(name, version) PFN_cu##name##_v##version name;
 struct cuda_driver {
     CUDA_DRIVER_FUNCTIONS(CUDA_DRIVER_FIELD)
+    PFN_cuStreamGetCaptureInfo_v12030 StreamGetCaptureInfoWithEdges; /* may be NULL */
+    int version;                                                     /* as in 12020 */
 };
 
 /* Filled by cuda_driver_open(): cu.MemAlloc(...) is cuMemAlloc(...). */

@@ -16,6 +16,8 @@ static const char *obstacle(struct device *device)
 {
     int supported = 0;
     cu.DeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, cuda_device_of(device)->handle);
+    if (!cu.MulticastCreate)
+        return "its driver has no multicast, which needs one for CUDA 12.1 or later";
     return supported ? NULL : "its GPU has no multicast, which needs Hopper or later and an NVSwitch";
 }
 

@@ -1,4 +1,4 @@
-/* What Tutti uses of the driver for CUDA 12.3, for toolkits from 11.8 on whose headers lack it. */
+/* What Tutti uses of newer drivers, for toolkits from 11.8 on whose headers lack it. */
 #ifndef TUTTI_DEVICE_CUDA_NEWER_H
 #define TUTTI_DEVICE_CUDA_NEWER_H
 
@@ -17,13 +17,8 @@ typedef struct {
 } CUmemFabricHandle;
 
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
-typedef CUresult (*PFN_cuGraphAddDependencies_v12030)(CUgraph, const CUgraphNode *, const CUgraphNode *,
-                                                      const CUgraphEdgeData *, size_t);
-typedef PFN_cuGraphAddDependencies_v12030 PFN_cuGraphRemoveDependencies_v12030;
 typedef CUresult (*PFN_cuStreamGetCaptureInfo_v12030)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
                                                       const CUgraphNode **, const CUgraphEdgeData **, size_t *);
-typedef CUresult (*PFN_cuStreamUpdateCaptureDependencies_v12030)(CUstream, CUgraphNode *, const CUgraphEdgeData *,
-                                                                 size_t, unsigned);
 #endif
 
 #if CUDA_VERSION < 12010

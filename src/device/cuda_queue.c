@@ -75,20 +75,26 @@ static tutti_status query_event(void *event)
 
 static tutti_status find_capture(void *stream, enum capturing *capturing, uint64_t *id)
 {
-    return CUDA_CALL(StreamGetCaptureInfo, stream, (CUstreamCaptureStatus *)capturing, id, NULL, NULL, NULL, NULL);
+    return CUDA_CALL(StreamGetCaptureInfo, stream, (CUstreamCaptureStatus *)capturing, id, NULL, NULL, NULL);
 }
 
+/* From CUDA 12.3 on, edges may carry data, and a query that leaves it out is then refused as lossy. */
 static tutti_status find_frontier(void *stream, struct frontier *frontier)
 {
     CUstreamCaptureStatus capturing;
     const CUgraphEdgeData *edges;
-    return CUDA_CALL(StreamGetCaptureInfo, stream, &capturing, NULL, (CUgraph *)&frontier->graph,
-                     (const CUgraphNode **)&frontier->ends, &edges, &frontier->count);
+    CUgraph *graph = (CUgraph *)&frontier->graph;
+    const CUgraphNode **ends = (const CUgraphNode **)&frontier->ends;
+    return cuda_check(
+        cu.StreamGetCaptureInfoWithEdges
+            ? cu.StreamGetCaptureInfoWithEdges(stream, &capturing, NULL, graph, ends, &edges, &frontier->count)
+            : cu.StreamGetCaptureInfo(stream, &capturing, NULL, graph, ends, &frontier->count),
+        "cuStreamGetCaptureInfo");
 }
 
 static tutti_status widen_frontier(void *stream, void *node)
 {
-    return CUDA_CALL(StreamUpdateCaptureDependencies, stream, &(CUgraphNode){node}, NULL, 1,
+    return CUDA_CALL(StreamUpdateCaptureDependencies, stream, &(CUgraphNode){node}, 1,
                      CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
 }
 
@@ -105,8 +111,8 @@ static tutti_status add_record(void *graph, void *after, void *event, void **nod
 static tutti_status move_node(void *graph, void *node, void *was_after, void *now_after)
 {
     CUgraphNode moved = node;
-    tutti_status status = CUDA_CALL(GraphRemoveDependencies, graph, &(CUgraphNode){was_after}, &moved, NULL, 1);
-    return CUDA_TRY(status, GraphAddDependencies, graph, &(CUgraphNode){now_after}, &moved, NULL, 1);
+    tutti_status status = CUDA_CALL(GraphRemoveDependencies, graph, &(CUgraphNode){was_after}, &moved, 1);
+    return CUDA_TRY(status, GraphAddDependencies, graph, &(CUgraphNode){now_after}, &moved, 1);
 }
 
 const struct stream_functions cuda_streams = {capture_of, begin, end, link_streams, side_stream, poll_queue};
@@ -115,11 +121,15 @@ const struct stream_functions cuda_streams = {capture_of, begin, end, link_strea
 
 static tutti_status refuse_gpu(const struct cuda_device *gpu, const struct image *image, CUresult result)
 {
-    int driver = 0;
-    cu.DriverGetVersion(&driver);
-    char remedy[160];
+    const int driver = cu.version;
+    char remedy[200];
     if (gpu->architecture < 80)
         snprintf(remedy, sizeof remedy, "Tutti needs sm_80 or later; TUTTI_DEVICE=cpu runs without a GPU");
+    else if (driver / 1000 < CUDA_VERSION / 1000)
+        snprintf(remedy, sizeof remedy,
+                 "A driver loads no code of a later major release: build Tutti with a toolkit of CUDA %d (CUDA_HOME "
+                 "names it), or install a driver for CUDA %d",
+                 driver / 1000, CUDA_VERSION / 1000);
     else if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION || result == CUDA_ERROR_INVALID_IMAGE)
         snprintf(remedy, sizeof remedy, "Install a newer driver, or build with the driver's toolkit and CUDA_ARCHS=%d",
                  gpu->architecture);
@@ -170,13 +180,15 @@ void cuda_close_queue(struct queue *queue)
     let_go(queue);
 }
 
-/* From Hopper on, a kernel may be set up while the one before it drains. Ours begin by waiting for that one's end. */
+/* From Hopper on, a kernel may be set up while the one before it drains. Ours begin by waiting for that one's end.
+ * Graphs can express that only from CUDA 12.3 on, and NCCL too launches plainly under older drivers. */
 tutti_status cuda_launch(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments)
 {
     const struct cuda_device *gpu = cuda_device_of(queue->device);
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig launch = {grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream, &early, gpu->launches_early};
+    CUlaunchConfig launch = {grid.blocks, 1, 1,      grid.threads, 1,
+                             1,           0, stream, &early,       gpu->launches_early && cu.version >= 12030};
     struct visit visit = cuda_enter(queue->device, false);
     tutti_status status = TUTTI_OK;
     CUDA_TRY(status, LaunchKernelEx, &launch, gpu->kernels[kernel], (void **)&arguments, NULL);

@@ -58,6 +58,11 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute attribute, CUd
 {
     if (check(device))
         return check(device);
+    if ((attribute == CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED && standin.driver < 12010) ||
+        ((attribute == CU_DEVICE_ATTRIBUTE_MPS_ENABLED ||
+          attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) &&
+         standin.driver < 12030))
+        return CUDA_ERROR_INVALID_VALUE;
     const struct standin_gpu *gpu = &standin.gpus[device];
     const int values[256] = {
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = standin.architecture / 10,
@@ -175,7 +180,8 @@ static CUresult LaunchKernelEx(const CUlaunchConfig *launch, CUfunction handle, 
     if (multicast_strikes("does_nothing") && function->kernel == standin_kernel_named("tutti_switched"))
         return CUDA_SUCCESS;
     for (unsigned i = 0; i < launch->numAttrs; i++)
-        if (launch->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && standin.architecture < 90)
+        if (launch->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+            (standin.architecture < 90 || standin.driver < 12030))
             return CUDA_ERROR_NOT_SUPPORTED;
     return extra ? CUDA_ERROR_NOT_SUPPORTED
                  : standin_launch(STREAM(launch->hStream), function->kernel, function->context, (int)launch->gridDimX,

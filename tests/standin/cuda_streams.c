@@ -77,8 +77,8 @@ static CUresult StreamEndCapture(CUstream stream, CUgraph *graph)
     return standin_end_capture(STREAM(stream), (struct standin_graph **)graph);
 }
 
-static CUresult StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
-                                     const CUgraphNode **ends, const CUgraphEdgeData **edges, size_t *count)
+static CUresult describe_capture(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                 const CUgraphNode **ends, const CUgraphEdgeData **edges, size_t *count)
 {
     struct standin_capture capture;
     CUresult result = standin_look_at_capture(STREAM(stream), &capture);
@@ -96,10 +96,17 @@ static CUresult StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *sta
     return result;
 }
 
-static CUresult StreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, const CUgraphEdgeData *edges,
-                                                size_t count, unsigned flags)
+/* Under a driver whose edges can carry data, it acts as if they did. */
+static CUresult StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                     const CUgraphNode **ends, size_t *count)
 {
-    (void)edges;
+    enum { LOSSY_QUERY = 402 };
+    return ends && standin.driver >= 12030 ? (CUresult)LOSSY_QUERY
+                                           : describe_capture(stream, status, id, graph, ends, NULL, count);
+}
+
+static CUresult StreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, size_t count, unsigned flags)
+{
     return standin_add_ends(STREAM(stream), NODES(nodes), count, flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }
 
@@ -141,39 +148,39 @@ static CUresult GraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const 
     return standin_add_event_node(GRAPH(graph), NODES(after), count, EVENT(event), true, (struct standin_node **)node);
 }
 
-static CUresult GraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
-                                     const CUgraphEdgeData *edges, size_t count)
+static CUresult GraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, size_t count)
 {
-    return !graph || edges || count != 1 ? CUDA_ERROR_NOT_SUPPORTED : standin_add_edge(*NODES(from), *NODES(to));
+    return !graph || count != 1 ? CUDA_ERROR_NOT_SUPPORTED : standin_add_edge(*NODES(from), *NODES(to));
 }
 
-static CUresult GraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
-                                        const CUgraphEdgeData *edges, size_t count)
+static CUresult GraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, size_t count)
 {
-    return !graph || edges || count != 1 ? CUDA_ERROR_NOT_SUPPORTED : standin_remove_edge(*NODES(from), *NODES(to));
+    return !graph || count != 1 ? CUDA_ERROR_NOT_SUPPORTED : standin_remove_edge(*NODES(from), *NODES(to));
 }
 
-const struct entry stream_entries[] = {ENTRY(MemcpyAsync, 4000),
-                                       ENTRY(MemsetD8Async, 3020),
-                                       ENTRY(StreamCreate, 2000),
-                                       ENTRY(StreamDestroy, 4000),
-                                       ENTRY(StreamQuery, 2000),
-                                       ENTRY(StreamSynchronize, 2000),
-                                       ENTRY(StreamWaitEvent, 3020),
-                                       ENTRY(StreamGetId, 12000),
-                                       ENTRY(StreamBeginCapture, 10010),
-                                       ENTRY(StreamEndCapture, 10000),
-                                       ENTRY(StreamGetCaptureInfo, 12030),
-                                       ENTRY(StreamUpdateCaptureDependencies, 12030),
-                                       ENTRY(ThreadExchangeStreamCaptureMode, 10010),
-                                       ENTRY(EventCreate, 2000),
-                                       ENTRY(EventRecord, 2000),
-                                       ENTRY(EventQuery, 2000),
-                                       ENTRY(GraphInstantiateWithFlags, 11040),
-                                       ENTRY(GraphLaunch, 10000),
-                                       ENTRY(GraphExecDestroy, 10000),
-                                       ENTRY(GraphDestroy, 10000),
-                                       ENTRY(GraphAddEventRecordNode, 11010),
-                                       ENTRY(GraphAddDependencies, 12030),
-                                       ENTRY(GraphRemoveDependencies, 12030),
-                                       {0}};
+const struct entry stream_entries[] = {
+    ENTRY(MemcpyAsync, 4000),
+    ENTRY(MemsetD8Async, 3020),
+    ENTRY(StreamCreate, 2000),
+    ENTRY(StreamDestroy, 4000),
+    ENTRY(StreamQuery, 2000),
+    ENTRY(StreamSynchronize, 2000),
+    ENTRY(StreamWaitEvent, 3020),
+    ENTRY(StreamGetId, 12000),
+    ENTRY(StreamBeginCapture, 10010),
+    ENTRY(StreamEndCapture, 10000),
+    ENTRY(StreamGetCaptureInfo, 11030),
+    {"cuStreamGetCaptureInfo", 12030, _Generic(&describe_capture, PFN_cuStreamGetCaptureInfo_v12030: describe_capture)},
+    ENTRY(StreamUpdateCaptureDependencies, 11030),
+    ENTRY(ThreadExchangeStreamCaptureMode, 10010),
+    ENTRY(EventCreate, 2000),
+    ENTRY(EventRecord, 2000),
+    ENTRY(EventQuery, 2000),
+    ENTRY(GraphInstantiateWithFlags, 11040),
+    ENTRY(GraphLaunch, 10000),
+    ENTRY(GraphExecDestroy, 10000),
+    ENTRY(GraphDestroy, 10000),
+    ENTRY(GraphAddEventRecordNode, 11010),
+    ENTRY(GraphAddDependencies, 10000),
+    ENTRY(GraphRemoveDependencies, 10000),
+    {0}};

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -175,14 +176,47 @@ TEST(what_the_binary_cannot_serve_is_named)
     PLAY(2, .settings = "STANDIN_FAULT=no_binary STANDIN_ARCH=86",
          .error = "Stand-in GPU, sm_86...CUDA 13.0...Build with CUDA_ARCHS=86");
     PLAY(1, .settings = "STANDIN_FAULT=no_binary STANDIN_ARCH=75", .error = "sm_75...needs sm_80");
-    PLAY(1, .settings = "STANDIN_FAULT=new_ptx STANDIN_ARCH=103 STANDIN_DRIVER=12040",
-         .error = "sm_103...CUDA 12.4...newer driver...CUDA_ARCHS=103");
-    PLAY(1, .settings = "STANDIN_DRIVER=12020", .arrange = choose_no_device, .error = "CUDA 12.2...12.3 or later");
+    PLAY(1, .settings = "STANDIN_FAULT=new_ptx STANDIN_ARCH=103", .error = "sm_103...newer driver...CUDA_ARCHS=103");
+    PLAY(1, .settings = "STANDIN_DRIVER=11080", .arrange = choose_no_device, .error = "CUDA 11.8...12.0 or later");
+    if (CUDA_VERSION >= 13000)
+        PLAY(1, .settings = "STANDIN_FAULT=no_binary STANDIN_DRIVER=12020",
+             .error = "driver for CUDA 12.2...made by cuda13...a toolkit of CUDA 12...a driver for CUDA 13");
+}
+
+/* Two calls in a graph take each of the functions that add and move its nodes. */
+static void check_graph(tutti_comm *comm)
+{
+    uint32_t word = 0, *buffer = memory_alloc(MEMORY_DEVICE, sizeof word);
+    void *stream = stream_create();
+    graph_begin(stream);
+    for (int i = 0; i < 2; i++) {
+        stream_fill(stream, buffer, i + 1, sizeof word);
+        CHECK_OK(tutti_all_reduce(comm, buffer, buffer, 1, TUTTI_UINT32, TUTTI_SUM, stream));
+    }
+    void *graph = graph_end(stream);
+    graph_launch(graph, stream);
+    stream_copy(stream, &word, buffer, sizeof word);
+    CHECK_EQUAL(word, 0x04040404);
+    graph_destroy(graph);
+    stream_destroy(stream);
+    memory_free(MEMORY_DEVICE, buffer, sizeof word);
+}
+
+TEST(every_driver_from_cuda_12_serves)
+{
+    PLAY(2, .settings = "STANDIN_DRIVER=12000", DIRECT, .check = check_graph);
+    PLAY(2, .settings = "STANDIN_DRIVER=12020", DIRECT, .check = check_graph);
+    PLAY(2, .settings = "STANDIN_DRIVER=12030", DIRECT, .check = check_graph);
+}
+
+static void check_flush_before_hopper(tutti_comm *comm)
+{
+    CHECK(!comm->device->rdma_orders);
 }
 
 TEST(gpus_before_hopper_launch_plainly)
 {
-    PLAY(2, .settings = "STANDIN_ARCH=80", DIRECT);
+    PLAY(2, .settings = "STANDIN_ARCH=80", DIRECT, .check = check_flush_before_hopper);
 }
 
 /* ---- One thread ---- */
@@ -322,6 +356,9 @@ static void check_ring_of_four(tutti_comm *comm)
     CHECK(slow.distance > first.distance && slow.distance > second.distance);
     CHECK_EQUAL(first.gpu_direct, rank_self() < 2);
     CHECK_EQUAL(second.gpu_direct, rank_self() == 3 || (rank_self() == 2 && getenv("NCCL_NET_GDR_LEVEL")));
+    /* GPU 3 has C2C. One adapter reaches it through the CPU, as signals do, and one through its PCIe switch. */
+    CHECK(!first.needs_flush && !second.needs_flush);
+    CHECK_EQUAL(slow.needs_flush, rank_self() == 3);
 
     pthread_t thread;
     void *settled = NULL;
@@ -333,6 +370,22 @@ TEST(rings_adapters_and_threads_follow_the_file)
     write_file(ring_of_four);
     PLAY(4, .settings = with_file(""), DIRECT, .check = check_ring_of_four);
     PLAY(4, .per_process = 4, .settings = with_file("NCCL_NET_GDR_LEVEL=phb"), DIRECT, .check = check_ring_of_four);
+}
+
+static void check_mps(tutti_comm *comm)
+{
+    CHECK_EQUAL(comm->device->time_sliced, access(settings, F_OK) != 0);
+}
+
+TEST(an_older_driver_shows_mps_by_its_pipe)
+{
+    char older[128];
+    snprintf(older, sizeof older, "STANDIN_DRIVER=12020 CUDA_MPS_PIPE_DIRECTORY=%s", folder);
+    snprintf(settings, sizeof settings, "%s/control", folder);
+    PLAY(1, .settings = older, ALONE, .check = check_mps);
+    assert_int_equal(mkfifo(settings, 0600), 0);
+    PLAY(1, .settings = older, ALONE, .check = check_mps);
+    unlink(settings);
 }
 
 static int reversed_on_host_1(int rank)
@@ -531,9 +584,11 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_last_path_is_the_network),
         cmocka_unit_test(a_want_of_locked_pages_is_an_error),
         cmocka_unit_test(what_the_binary_cannot_serve_is_named),
+        cmocka_unit_test(every_driver_from_cuda_12_serves),
         cmocka_unit_test(gpus_before_hopper_launch_plainly),
         cmocka_unit_test(one_thread_drives_several_gpus),
         cmocka_unit_test(rings_adapters_and_threads_follow_the_file),
+        cmocka_unit_test(an_older_driver_shows_mps_by_its_pipe),
         cmocka_unit_test(a_rail_joins_the_same_gpu_of_each_host),
         cmocka_unit_test(the_link_is_that_of_the_gpus_in_use),
         cmocka_unit_test(a_bad_file_fails_init_and_a_missing_one_warns),
