@@ -21,7 +21,7 @@ static const char *driver_remedy(const char *problem)
         return "Start nvidia-fabricmanager, of the same release as the driver.";
     if (strstr(problem, "NO_DEVICE"))
         return "Check CUDA_VISIBLE_DEVICES, and the GPUs that the container or the scheduler gives this process.";
-    return "Install NVIDIA's driver for CUDA 12.3 or later, and start a container with access to the GPUs.";
+    return "Install NVIDIA's driver for CUDA 12.0 or later, and start a container with access to the GPUs.";
 }
 
 static void check_cuda(int on_bus)

@@ -223,6 +223,7 @@ struct net_nearness paths_nearness(void *comm, const char *adapter, const char *
     return (struct net_nearness){
         .distance = node >= 0 && topo_is_for_management(paths->topo, node) ? TUTTI_TOPO_NETWORK + link : link,
         .gpu_direct = ((tutti_comm *)comm)->device->rdma && link <= read_level(SETTING_GDR_LEVEL, usual),
+        .needs_flush = node < 0 || (topo_is_on_c2c(paths->topo, paths->gpu) && link <= TUTTI_TOPO_PCIE_TREE),
     };
 }
 

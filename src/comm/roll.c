@@ -224,9 +224,10 @@ static void see_off(tutti_comm *comm)
 static void check_links(tutti_comm *comm)
 {
     char cause[STATUS_TEXT_BYTES];
-    comm->roll.broken_ticks = dock_failure(comm->dock, cause, sizeof cause) < 0 ? 0 : comm->roll.broken_ticks + 1;
+    const int peer = dock_failure(comm->dock, cause, sizeof cause);
+    comm->roll.broken_ticks = peer < 0 ? 0 : comm->roll.broken_ticks + 1;
     if (comm->roll.broken_ticks == BROKEN_TICKS)
-        fault_raise(comm, TUTTI_ERROR_PEER, cause);
+        fault_raise(comm, dock_failure_status(comm->dock, peer), cause);
 }
 
 /* ---- Slow launches ---- */

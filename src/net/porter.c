@@ -1,5 +1,6 @@
 #include "net/porter.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -105,7 +106,10 @@ void porter_dial(struct link *link, int lane)
 static bool step_call(struct net *net, struct call *call)
 {
     int socket = -1;
+    errno = 0;
     const enum sock_result result = tcp_dial_step(call->dial, &socket);
+    if (result == SOCK_ERROR && (errno == EMFILE || errno == ENFILE))
+        return link_fail_system(call->link, "cannot make a socket", errno);
     if (result == SOCK_OK) {
         hand_over(call->link, call->lane, socket);
         return false;
