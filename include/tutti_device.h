@@ -190,7 +190,7 @@ TUTTI_INLINE tutti_port_channel tutti_port_channel_to(tutti_channels channels, i
 
 TUTTI_INLINE bool tutti_await_proxy_(tutti_port_channel channel, tutti_u64 ticket)
 {
-    for (tutti_patience patience = {0, 0, false, true}; !tutti_queue_has_done(channel.queue_, ticket);)
+    for (tutti_patience patience = {0, 0, 0, false, true}; !tutti_queue_has_done(channel.queue_, ticket);)
         if (!tutti_keep_waiting(channel.link, &patience))
             return false;
     return true;

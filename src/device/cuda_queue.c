@@ -148,8 +148,8 @@ static tutti_status load(struct cuda_device *gpu, const struct image *image)
     CUmodule module = NULL;
     CUresult result = cu.ModuleLoadData(&module, image->cuda_fatbin);
     if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
-        result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
-        result == CUDA_ERROR_JIT_COMPILATION_DISABLED)
+        result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_INVALID_PTX ||
+        result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND || result == CUDA_ERROR_JIT_COMPILATION_DISABLED)
         return refuse_gpu(gpu, image, result);
     tutti_status status = cuda_check(result, "cuModuleLoadData");
     for (int i = 0; i < image->count; i++)

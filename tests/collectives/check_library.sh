@@ -16,3 +16,10 @@ if objdump -p "$1" | grep NEEDED | grep -Ev ' (libc|libpthread|libdl|ld-linux[-a
     echo "The library needs more than libc"
     exit 1
 fi
+
+# Profilers' tools count a kernel as communication only if its name matches this.
+if strings -a "$1" | grep -E 'tutti_(packets|staged|quick|plan)_[a-z_]*float32' | grep -v 'nccl.*Kernel' ||
+    ! strings -a "$1" | grep -q '^nccl.*Kernel'; then
+    echo "Some kernels are not named as NCCL's are"
+    exit 1
+fi

@@ -48,6 +48,44 @@ static void check_registration(tutti_comm *comm)
     CHECK_OK(tutti_free(memory));
 }
 
+static tutti_status refuse_copy(struct device *device, void *to, const void *from, size_t bytes)
+{
+    (void)device, (void)to, (void)from, (void)bytes;
+    return status_repeat(TUTTI_ERROR_DEVICE, "the driver refused");
+}
+
+/* The graph would go on offering the buffer. */
+static void check_failed_deregistration(tutti_comm *parent)
+{
+    tutti_comm *comm;
+    tutti_region *region;
+    void *memory, *stream = stream_create();
+    CHECK_OK(tutti_comm_split(parent, 0, 0, NULL, &comm));
+    CHECK_OK(tutti_alloc(TUTTI_BACKEND_CUDA, comm->device->ordinal, 8 * MIB, &memory));
+    CHECK_OK(tutti_register(comm, memory, 8 * MIB, &region));
+    graph_begin(stream);
+    CHECK_OK(tutti_all_reduce(comm, memory, memory, 2 * MIB, TUTTI_INT32, TUTTI_SUM, stream));
+    graph_destroy(graph_end(stream));
+    static struct backend broken;
+    const struct backend *whole = comm->device->backend;
+    broken = *whole;
+    broken.copy = refuse_copy;
+    comm->device->backend = &broken;
+    tutti_deregister(comm, region);
+    comm->device->backend = whole;
+    CHECK_EQUAL(tutti_comm_status(comm), TUTTI_ERROR_DEVICE);
+    CHECK_CONTAINS(tutti_last_error(), "deregistered buffer out of its graphs: the driver refused");
+    rank_barrier();
+    CHECK_OK(tutti_comm_destroy(comm));
+    CHECK_OK(tutti_free(memory));
+    stream_destroy(stream);
+}
+
+TEST(a_buffer_that_cannot_be_taken_out_of_a_graph_fails_the_communicator)
+{
+    PLAY(2, DIRECT, .check = check_failed_deregistration);
+}
+
 static void check_no_discovery(tutti_comm *comm)
 {
     CHECK(!comm->paths.topo);
@@ -596,6 +634,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(rings_follow_the_links_of_amd_samples),
         cmocka_unit_test(two_cliques_are_two_domains),
         cmocka_unit_test(a_rack_of_18_hosts_is_one_domain),
+        cmocka_unit_test(a_buffer_that_cannot_be_taken_out_of_a_graph_fails_the_communicator),
         cmocka_unit_test(a_refused_fabric_falls_to_the_network),
         cmocka_unit_test(only_a_clique_that_spans_hosts_is_fused),
     };
