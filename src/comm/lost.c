@@ -26,9 +26,9 @@ tutti_status tutti_comm_lost(tutti_comm *comm, int *ranks, int *count)
     tutti_status status = enter(__func__, comm, ranks, count);
     if (status != TUTTI_OK)
         return status;
-    *count = control_list_lost(comm->control, counts_the_silent(comm), ranks);
+    status = control_list_lost(comm->control, counts_the_silent(comm), ranks, count);
     comm_leave(comm);
-    return TUTTI_OK;
+    return status;
 }
 
 tutti_status tutti_comm_agree_lost(tutti_comm *comm, int *ranks, int *count)

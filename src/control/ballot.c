@@ -5,21 +5,25 @@
  * them has decided; it then casts no more. So of two ranks that decide differently, one has voted the other out: a
  * larger set would need a ballot from the rank that has stopped casting.
  *
- * That can happen only where both sides of a cut network carry on. So the smaller side does not decide. */
+ * To keep both from carrying on, a rank casts no ballot without a quorum. The ranks that it keeps must outnumber its
+ * rivals: the listed ranks that may be, or may have been, in another set of survivors. Only a rank that is gone, and is
+ * known to have joined no other set, is none. Of two disjoint sets, each counts all of the other as rivals, so at most
+ * one has a quorum. Ranks that a decision has voted out can never have one, and count no more. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "control/state.h"
 
-enum standing { KEPT, LOST, CUT_OFF };
+/* A ballot may list a dead rank before this rank has the proof. */
+#define QUORUM_WITHIN (2 * SECOND)
 
 struct vote {
     struct control *control;
-    uint64_t number; /* of the agreement */
-    unsigned char *standings;
-    int *lost, count; /* in order */
-    bool silent_too, warned;
+    uint64_t number;  /* of the agreement */
+    bool *is_listed;  /* for each rank; the peers' standings follow once there is a quorum */
+    int *lost, count; /* the same, in order */
+    bool silent_too, waits, warned;
 };
 
 /* Ballots of one rank grow in this order: by the agreement, by being a decision, by their count. */
@@ -51,6 +55,14 @@ static bool is_sound(const struct control *control, const struct letter *ballot)
     return sound;
 }
 
+static bool lists(const struct letter *ballot, int rank)
+{
+    for (size_t i = 0; i < ballot->bytes / sizeof(int); i++)
+        if (listed(ballot, i) == rank)
+            return true;
+    return false;
+}
+
 void ballot_note(struct control *control, int rank, uint64_t version, const void *body, size_t bytes)
 {
     /* No rank is two agreements ahead of one that it has not voted out. */
@@ -65,6 +77,7 @@ void ballot_note(struct control *control, int rank, uint64_t version, const void
     } else {
         letter_free(*kept);
         *kept = ballot;
+        control->peers[rank].accuses |= lists(ballot, control->rank);
         news_publish(control, frame_of(ballot), ballot->body, true);
         pthread_cond_broadcast(&control->news);
     }
@@ -80,7 +93,8 @@ void ballot_repeat(struct control *control, int rank, struct link *link)
 }
 
 /* With the lock, which it drops for a while. Those that are lost get one try, in case they wake. Across hosts ballots
- * are news; but a rank may leave once it has decided, so a decision also takes the way that its goodbye will. */
+ * are news; but news of this rank's exit must not overtake its decision, nor what it holds of the lost, so those also
+ * go to the doors of this host. */
 static tutti_status cast(const struct vote *vote, bool decided, struct deadline deadline)
 {
     struct control *control = vote->control;
@@ -88,16 +102,17 @@ static tutti_status cast(const struct vote *vote, bool decided, struct deadline 
     size_t bytes = (size_t)vote->count * sizeof(int);
     ballot_note(control, control->rank, head.round, vote->lost, bytes);
     links_flush(control);
-    if (control->tcp_door && (!decided || bytes > CONTROL_MAX_MAIL))
+    if (control->tcp_door && bytes > CONTROL_MAX_MAIL)
         return TUTTI_OK;
     if (bytes > CONTROL_MAX_MAIL)
         return fail(TUTTI_ERROR_UNSUPPORTED, "ranks of one host cannot agree on %d lost ranks", vote->count);
     pthread_mutex_unlock(&control->lock);
     tutti_status status = TUTTI_OK;
     for (int rank = 0; rank < control->size && status == TUTTI_OK; rank++) {
-        if (rank == control->rank || !is_local(control, rank))
+        if (rank == control->rank || !is_local(control, rank) ||
+            (control->tcp_door && !decided && !vote->is_listed[rank]))
             continue;
-        bool is_needed = vote->standings[rank] == KEPT && !control->tcp_door;
+        bool is_needed = !vote->is_listed[rank] && !control->tcp_door && vote->waits;
         enum sock_result result =
             mail_post(control, rank, head, vote->lost, bytes, -1, is_needed ? deadline : deadline_after(0, NULL));
         if (is_needed && result != SOCK_OK && result != SOCK_CLOSED)
@@ -110,54 +125,106 @@ static tutti_status cast(const struct vote *vote, bool decided, struct deadline 
 static const struct letter *ballot_of(const struct vote *vote, int rank)
 {
     const struct letter *ballot = vote->control->peers[rank].ballots[vote->number & 1];
-    return ballot && ballot->head.round >> 32 == vote->number && vote->standings[rank] == KEPT ? ballot : NULL;
+    return ballot && ballot->head.round >> 32 == vote->number && !vote->is_listed[rank] ? ballot : NULL;
 }
 
-static bool is_lost(const struct control *control, int rank, bool silent_too)
+static bool is_silent(const struct control *control, int rank)
 {
-    return control->peers[rank].gone || control->peers[rank].voted_out ||
-           (silent_too && control_health(control, rank) != CONTROL_RUNNING);
+    return !control->peers[rank].parting && control_health(control, rank) != CONTROL_RUNNING;
 }
 
-static void vote_out(struct vote *vote, int rank)
+bool ballot_has_accused(const struct control *control)
 {
-    bool is_cut_off =
-        !vote->control->peers[rank].voted_out && vote->control->peers[rank].health % HEALTHS == CONTROL_UNREACHABLE;
-    if (vote->standings[rank] == KEPT)
-        vote->standings[rank] = is_cut_off ? CUT_OFF : LOST;
+    for (int rank = 0; rank < control->size; rank++)
+        if (!control->peers[rank].parting && control->peers[rank].standing != KEPT)
+            return true;
+    return false;
 }
 
-/* Takes in the others' ballots and what this rank knows. Returns a rank that has voted this one out, or -1. */
-static int widen(struct vote *vote)
+bool ballot_has_silent_peers(const struct control *control)
 {
-    struct control *control = vote->control;
+    for (int rank = 0; rank < control->size; rank++)
+        if (is_silent(control, rank))
+            return true;
+    return ballot_has_accused(control);
+}
+
+/* Goes back to what this rank has committed itself to. Fails if a rank that it keeps has listed it. */
+static tutti_status restart(struct vote *vote)
+{
+    const struct control *control = vote->control;
     for (int rank = 0; rank < control->size; rank++) {
-        const struct letter *ballot = ballot_of(vote, rank);
-        for (size_t i = 0; ballot && i < ballot->bytes / sizeof(int); i++) {
-            if (listed(ballot, i) == control->rank)
-                return rank;
-            vote_out(vote, listed(ballot, i));
-        }
+        vote->is_listed[rank] = control->peers[rank].standing != KEPT;
+        if (control->peers[rank].accuses && !vote->is_listed[rank])
+            return fail(TUTTI_ERROR_PEER, "rank %d did not answer for too long, so rank %d counts it as lost",
+                        control->rank, rank);
     }
+    return TUTTI_OK;
+}
+
+static void merge_ballots(struct vote *vote)
+{
+    for (int rank = 0; rank < vote->control->size; rank++) {
+        const struct letter *ballot = ballot_of(vote, rank);
+        for (size_t i = 0; ballot && i < ballot->bytes / sizeof(int); i++)
+            vote->is_listed[listed(ballot, i)] = true;
+    }
+}
+
+/* Adds what this rank knows, and writes the list. */
+static void widen(struct vote *vote)
+{
+    const struct control *control = vote->control;
     vote->count = 0;
     for (int rank = 0; rank < control->size; rank++) {
-        if (rank != control->rank && is_lost(control, rank, vote->silent_too))
-            vote_out(vote, rank);
-        if (vote->standings[rank] != KEPT)
+        if (rank != control->rank && (control->peers[rank].gone || (vote->silent_too && is_silent(control, rank))))
+            vote->is_listed[rank] = true;
+        if (vote->is_listed[rank])
             vote->lost[vote->count++] = rank;
     }
-    return -1;
 }
 
-/* True if some rank has decided, on a set that leaves this one in. */
+/* Of two equal sides, that with the lowest rank has it. */
+static bool has_quorum(const struct vote *vote, struct rank_list *rivals)
+{
+    struct rank_list kept = {0};
+    *rivals = (struct rank_list){0};
+    for (int rank = 0; rank < vote->control->size; rank++) {
+        const struct peer *peer = &vote->control->peers[rank];
+        if (!vote->is_listed[rank])
+            rank_list_add(&kept, rank);
+        else if (peer->standing != VOTED_OUT && (!peer->parting || peer->may_continue || peer->accuses))
+            rank_list_add(rivals, rank);
+    }
+    return kept.count > rivals->count || (kept.count == rivals->count && kept.first[0] < rivals->first[0]);
+}
+
+static tutti_status word_no_quorum(const struct vote *vote, const struct rank_list *rivals)
+{
+    char text[RANK_LIST_BYTES], stopped[CONTROL_STOPPED_BYTES];
+    return fail(TUTTI_ERROR_PEER, "rank %d has no quorum among the survivors: %s may have carried on without it%s",
+                vote->control->rank, word_ranks(rivals, text), control_word_stopped(vote->control, stopped));
+}
+
+/* Returns whether that lists a rank anew which is not gone. */
+static bool commit(const struct vote *vote, enum standing standing)
+{
+    bool accuses = false;
+    for (int i = 0; i < vote->count; i++) {
+        struct peer *peer = &vote->control->peers[vote->lost[i]];
+        accuses |= peer->standing == KEPT && !peer->parting;
+        if (peer->standing < standing)
+            peer->standing = standing;
+    }
+    return accuses;
+}
+
+/* True if some rank has decided. */
 static bool adopt(struct vote *vote)
 {
     for (int rank = 0; rank < vote->control->size; rank++) {
         const struct letter *ballot = ballot_of(vote, rank);
-        bool serves = ballot && ballot->head.round & DECIDED;
-        for (size_t i = 0; serves && i < ballot->bytes / sizeof(int); i++)
-            serves = listed(ballot, i) != vote->control->rank;
-        if (serves) {
+        if (ballot && ballot->head.round & DECIDED) {
             vote->count = (int)(ballot->bytes / sizeof(int));
             memcpy(vote->lost, ballot->body, ballot->bytes);
             return true;
@@ -166,89 +233,105 @@ static bool adopt(struct vote *vote)
     return false;
 }
 
+static tutti_status decide(const struct vote *vote, struct deadline deadline)
+{
+    commit(vote, VOTED_OUT);
+    vote->control->agreements = vote->number;
+    return cast(vote, true, deadline);
+}
+
 static struct rank_list list_dissent(const struct vote *vote)
 {
     struct rank_list awaited = {0};
     for (int rank = 0; rank < vote->control->size; rank++) {
         const struct letter *ballot = ballot_of(vote, rank);
-        if (vote->standings[rank] == KEPT && (!ballot || ballot->head.round != version_of(vote, false) ||
-                                              memcmp(ballot->body, vote->lost, ballot->bytes) != 0))
+        if (!vote->is_listed[rank] && (!ballot || ballot->head.round != version_of(vote, false) ||
+                                       memcmp(ballot->body, vote->lost, ballot->bytes) != 0))
             rank_list_add(&awaited, rank);
     }
     return awaited;
 }
 
-/* Of two equal sides, that with the lowest rank carries on. */
-static tutti_status check_majority(const struct vote *vote)
+static tutti_status await_quorum(struct vote *vote, const struct rank_list *rivals, struct deadline patience)
 {
-    struct rank_list kept = {0}, cut_off = {0};
-    for (int rank = 0; rank < vote->control->size; rank++)
-        if (vote->standings[rank] != LOST)
-            rank_list_add(vote->standings[rank] == KEPT ? &kept : &cut_off, rank);
-    if (kept.count > cut_off.count || (kept.count == cut_off.count && kept.first[0] < cut_off.first[0]))
-        return TUTTI_OK;
-    char text[RANK_LIST_BYTES];
-    return fail(TUTTI_ERROR_PEER,
-                "rank %d is on the smaller side of a cut network, and %s may be carrying on without it",
-                vote->control->rank, word_ranks(&cut_off, text));
+    if (deadline_passed(patience))
+        return word_no_quorum(vote, rivals);
+    /* Without an end, which would be worded as a timeout. */
+    return mail_wait(vote->control, rivals, deadline_after(UINT64_MAX, patience.abort), &vote->warned);
 }
 
-static tutti_status run(struct vote *vote, struct deadline deadline)
+static tutti_status agree(struct vote *vote, struct deadline deadline)
 {
-    struct control *control = vote->control;
-    for (int cast_count = -1;;) {
+    struct deadline patience = deadline_after(QUORUM_WITHIN, deadline.abort);
+    tutti_status status = TUTTI_OK;
+    for (int cast_count = -1; status == TUTTI_OK && (status = restart(vote)) == TUTTI_OK;) {
         if (adopt(vote))
-            return cast(vote, true, deadline);
-        int accuser = widen(vote);
-        if (accuser >= 0)
-            return fail(TUTTI_ERROR_PEER, "rank %d did not answer for too long, so rank %d counts it as lost",
-                        control->rank, accuser);
-        tutti_status status = TUTTI_OK;
-        struct rank_list awaited = list_dissent(vote);
+            return decide(vote, deadline);
+        merge_ballots(vote);
+        widen(vote);
+        struct rank_list rivals, awaited = list_dissent(vote);
+        if (!has_quorum(vote, &rivals)) {
+            status = await_quorum(vote, &rivals, patience);
+            continue;
+        }
         if (vote->count != cast_count) {
             cast_count = vote->count;
+            commit(vote, LISTED);
             status = cast(vote, false, deadline);
         } else if (!awaited.count) {
-            return (status = check_majority(vote)) == TUTTI_OK ? cast(vote, true, deadline) : status;
+            return decide(vote, deadline);
         } else if (!vote->silent_too && deadline_passed(deadline)) {
             vote->silent_too = true;
             deadline = deadline_after(deadline.end - deadline.start, deadline.abort);
         } else {
-            status = mail_wait(control, &awaited, deadline, &vote->warned);
+            status = mail_wait(vote->control, &awaited, deadline, &vote->warned);
         }
-        if (status != TUTTI_OK)
-            return status;
+        patience = deadline_after(QUORUM_WITHIN, deadline.abort);
     }
+    return status;
+}
+
+/* The caller may shrink by this list without an agreement, so the list binds this rank as a ballot does. */
+static tutti_status list_alone(struct vote *vote, struct deadline deadline)
+{
+    tutti_status status = restart(vote);
+    if (status != TUTTI_OK)
+        return status;
+    widen(vote);
+    struct rank_list rivals;
+    if (!has_quorum(vote, &rivals))
+        return word_no_quorum(vote, &rivals);
+    return rivals.count && commit(vote, LISTED) ? cast(vote, false, deadline) : TUTTI_OK;
+}
+
+/* An agreement that fails keeps its number, so a rank that tries again meets the others. */
+static tutti_status run(struct vote vote, int *lost, int *count, struct deadline deadline)
+{
+    struct control *control = vote.control;
+    *count = 0;
+    tutti_status status = control_check_owner(control);
+    if (status != TUTTI_OK)
+        return status;
+    vote.lost = lost;
+    vote.is_listed = calloc((size_t)control->size, sizeof *vote.is_listed);
+    if (!vote.is_listed)
+        return fail_system("rank %d cannot allocate %d bytes to find who is lost", control->rank, control->size);
+    pthread_mutex_lock(&control->lock);
+    vote.number = control->agreements + 1;
+    status = vote.waits ? agree(&vote, deadline) : list_alone(&vote, deadline);
+    pthread_mutex_unlock(&control->lock);
+    free(vote.is_listed);
+    *count = status == TUTTI_OK ? vote.count : 0;
+    return status;
 }
 
 tutti_status control_agree_lost(struct control *control, bool silent_too, int *lost, int *count,
                                 struct deadline deadline)
 {
-    tutti_status status = control_check_owner(control);
-    if (status != TUTTI_OK)
-        return status;
-    struct vote vote = {control, .standings = calloc((size_t)control->size, 1), .silent_too = silent_too};
-    if (!vote.standings)
-        return fail_system("rank %d cannot allocate %d bytes to agree on who is lost", control->rank, control->size);
-    vote.lost = lost;
-    pthread_mutex_lock(&control->lock);
-    vote.number = ++control->agreements;
-    status = run(&vote, deadline);
-    for (int i = 0; i < vote.count && status == TUTTI_OK; i++)
-        control->peers[lost[i]].voted_out = true;
-    pthread_mutex_unlock(&control->lock);
-    free(vote.standings);
-    *count = status == TUTTI_OK ? vote.count : 0;
-    return status;
+    return run((struct vote){control, .silent_too = silent_too, .waits = true}, lost, count, deadline);
 }
 
-int control_list_lost(struct control *control, bool silent_too, int *lost)
+tutti_status control_list_lost(struct control *control, bool silent_too, int *lost, int *count)
 {
-    int count = 0;
-    pthread_mutex_lock(&control->lock);
-    for (int rank = 0; rank < control->size; rank++)
-        if (rank != control->rank && is_lost(control, rank, silent_too))
-            lost[count++] = rank;
-    pthread_mutex_unlock(&control->lock);
-    return count;
+    return run((struct vote){control, .silent_too = silent_too}, lost, count, deadline_after(0, NULL));
 }

@@ -4,11 +4,22 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/thread.h"
 #include "control/state.h"
+
+void control_raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= limit.rlim_max)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    /* If this is forbidden, whoever runs out says so. */
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 static void destroy(struct control *control)
 {
@@ -43,11 +54,11 @@ static void say_goodbye(struct control *control, const char *how)
     watch_pay_debts(control);
     /* A peer that has no room for this finds our door shut. */
     struct deadline brief = deadline_after(20 * MILLISECOND, NULL);
+    const struct letter_head head = {.kind = LETTER_LEAVE, .number = control->leaves_for_another};
     for (int step = 1; step < control->size; step++) {
         int peer = (control->rank + step) % control->size;
         if (is_local(control, peer))
-            mail_post(control, peer, (struct letter_head){.kind = LETTER_LEAVE}, how, strnlen(how, HOW_BYTES - 1), -1,
-                      brief);
+            mail_post(control, peer, head, how, strnlen(how, HOW_BYTES - 1), -1, brief);
     }
 }
 
@@ -70,12 +81,14 @@ static struct control *create(const struct joiner *joiner, const struct control_
 
 static void stop(struct control *control, const char *how, bool has_thread)
 {
+    lineage_leave(control);
     say_goodbye(control, how);
     atomic_store(&control->leaving, true); /* pairs with the load in watch_run() */
     door_shut(control->door);
     if (has_thread)
         pthread_join(control->thread, NULL);
     links_close(control, how);
+    lineage_release(control);
 }
 
 static tutti_status start_thread(struct control *control)
@@ -84,6 +97,7 @@ static tutti_status start_thread(struct control *control)
         return fail_system("rank %d cannot open a descriptor for its control's thread", control->rank);
     if (control->tcp_door)
         news_find_neighbours(control);
+    news_note_running(control);
     return thread_start(&control->thread, "tutti-control", watch_run, control);
 }
 
@@ -179,8 +193,7 @@ void control_announce_failure(struct control *control, tutti_status status, cons
     if (control->failure == TUTTI_OK) {
         control->failure = word_status(status);
         snprintf(control->cause, sizeof control->cause, "%s", cause);
-        for (int rank = 0; rank < control->size; rank++)
-            control->peers[rank].owed = rank != control->rank && is_local(control, rank);
+        watch_owe(control, LETTER_FAILURE);
         struct frame frame = {FRAME_FAILED, (uint32_t)control->rank, control->failure, strlen(control->cause)};
         for (struct link *link = control->links; link; link = link->next)
             link_put(control, link, frame, control->cause, true);
@@ -209,6 +222,15 @@ void control_spread(struct control *control, uint64_t key, const void *notice)
 uint64_t control_hash(const struct control *control)
 {
     return control->session;
+}
+
+enum control_departure control_departure(struct control *control, int rank)
+{
+    pthread_mutex_lock(&control->lock);
+    const enum control_departure departure =
+        control->peers[rank].gone ? control->peers[rank].departure : CONTROL_PRESENT;
+    pthread_mutex_unlock(&control->lock);
+    return departure;
 }
 
 enum control_health control_health(const struct control *control, int rank)

@@ -39,6 +39,9 @@ struct control_events {
     void (*heard)(void *user, uint64_t key, const void *notice);
 };
 
+/* Raises the process's soft limit of descriptors to its hard limit. */
+void control_raise_descriptor_limit(void);
+
 /* The first call starts a thread that listens for other hosts, and lasts. The process must live until all have joined.
  */
 tutti_status control_create_id(tutti_id *id);
@@ -65,6 +68,10 @@ tutti_status control_decline(const tutti_id *id, int rank, int size, tutti_statu
 tutti_status control_derive_id(struct control *parent, const int *members, int count, struct deadline deadline,
                                tutti_id *id);
 
+/* To be called when the init of `child`, which a shrink of `parent` made, has ended with `status`, and before the child
+ * is used. Returns `status`, or a failure of its own. */
+tutti_status control_note_shrink(struct control *parent, struct control *child, tutti_status status);
+
 /* Tells the peers that this rank is gone, without waiting for them, and frees the control. `how` is as in `gone`.
  * Not from an event. NULL is allowed, and in a forked child it does nothing. */
 void control_leave(struct control *control, const char *how);
@@ -80,6 +87,15 @@ struct secret control_secret(const struct control *control);
 int control_host_count(const struct control *control);
 int control_host(const struct control *control, int rank);
 const char *control_host_name(const struct control *control, int rank);
+
+/* How a rank went. A later one is the likelier cause of the others' going. */
+enum control_departure {
+    CONTROL_PRESENT,
+    CONTROL_LEFT,        /* it said goodbye */
+    CONTROL_PORT_CLOSED, /* it has left or died */
+    CONTROL_DIED,
+};
+enum control_departure control_departure(struct control *control, int rank);
 
 /* Across hosts, a rank counts as running until it has been silent for 1.5 s. It takes no lock of the control's, and may
  * read /proc. */
@@ -99,12 +115,12 @@ tutti_status control_all_gather(struct control *control, const void *mine, size_
  * may be brought where the others call control_all_gather(), which then fails in the same way. */
 tutti_status control_agree(struct control *control, tutti_status mine, struct deadline deadline);
 
-/* Writes in order the ranks that are gone or were agreed to be lost, and perhaps those that are silent now. Returns how
- * many. `lost` has room for all ranks. */
-int control_list_lost(struct control *control, bool silent_too, int *lost);
+/* Writes in order the ranks that are gone or were listed before, and perhaps those that are silent now. `lost` has room
+ * for all ranks. Fails if this rank has been counted as lost, or if the rest have no quorum. Does not block. */
+tutti_status control_list_lost(struct control *control, bool silent_too, int *lost, int *count);
 
-/* Collective among the ranks that are not lost, which all get the same list. The silent count from the deadline on in
- * any case, and then the others get as long again. */
+/* Collective among the ranks that are not lost, which all get the same list. It fails as the above does. The silent
+ * count from the deadline on in any case, and then the others get as long again. */
 tutti_status control_agree_lost(struct control *control, bool silent_too, int *lost, int *count,
                                 struct deadline deadline);
 

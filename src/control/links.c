@@ -1,11 +1,8 @@
-/* The TCP connections of a control that spans hosts. Unless both ends have retired it, a link's end is news. */
+/* The links of a control that spans hosts. A link lasts until both ends have retired it, or its peer is gone. */
 #include <errno.h>
-#include <netinet/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include "control/state.h"
 
@@ -14,20 +11,19 @@
 /* Links that carry only mail are retired when they have been idle for this long, or are this many. */
 enum { IDLE_TICKS = 20, MOST_MAIL_LINKS = 64 };
 
-/* Most links are idle for hours, and firewalls forget such connections. */
-static void keep_alive(int connection)
+static void put_goodbye(struct control *control, struct link *link)
 {
-    setsockopt(connection, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(connection, IPPROTO_TCP, TCP_KEEPIDLE, &(int){120}, sizeof(int));
-    setsockopt(connection, IPPROTO_TCP, TCP_KEEPINTVL, &(int){120}, sizeof(int));
+    link_put(control, link, news_gone_frame(control->rank, control->goodbye, CONTROL_LEFT, control->leaves_for_another),
+             control->goodbye, true);
 }
 
-static struct link *add_link(struct control *control, int peer, int connection)
+struct link *link_add(struct control *control, int peer, uint64_t id, bool is_opener)
 {
     struct link *link = malloc(sizeof *link);
     if (!link)
         return NULL;
-    *link = (struct link){control->links, peer, .line.connection = connection};
+    *link = (struct link){
+        control->links, peer, .line.connection = -1, .id = id, .is_opener = is_opener, .unacknowledged.connection = -1};
     control->links = link;
     if (!control->peers[peer].link)
         control->peers[peer].link = link;
@@ -36,19 +32,21 @@ static struct link *add_link(struct control *control, int peer, int connection)
         link_put(control, link,
                  (struct frame){FRAME_FAILED, (uint32_t)control->rank, control->failure, strlen(control->cause)},
                  control->cause, true);
+    if (control->goodbye)
+        put_goodbye(control, link);
     return link;
 }
 
 struct link *link_to(struct control *control, int peer)
 {
-    if (!control->peers[peer].link && add_link(control, peer, -1))
+    if (!control->peers[peer].link && link_add(control, peer, ++control->links_opened, true))
         eventfd_write(control->bell, 1);
     return control->peers[peer].link;
 }
 
 void link_put(struct control *control, struct link *link, struct frame frame, const void *body, bool urgent)
 {
-    if (!link->retiring && !line_put(&link->line, frame, body))
+    if (!link->retiring && !link_send(link, frame, body))
         control->deaf_error = ENOMEM;
     link->urgent |= urgent;
 }
@@ -76,8 +74,11 @@ void links_flush(struct control *control)
 
 bool links_are_open(const struct control *control, int peer)
 {
+    /* A rank that leaves goes on for a moment to repair its links. */
+    const bool has_left = control->peers[peer].departure == CONTROL_LEFT;
     for (const struct link *link = control->links; link; link = link->next)
-        if (link->peer == peer && link->line.connection >= 0)
+        if (link->peer == peer &&
+            (link->line.connection >= 0 || (has_left && link->is_established && !link->is_refused)))
             return true;
     return false;
 }
@@ -101,7 +102,7 @@ tutti_status links_await(struct control *control, struct deadline deadline)
         struct rank_list awaited = {0};
         const struct link *worst = NULL;
         for (const struct link *link = control->links; link; link = link->next) {
-            if (link->line.connection >= 0 || link->redial == UINT64_MAX || control->peers[link->peer].parting)
+            if (link->is_established || link->is_refused || control->peers[link->peer].parting)
                 continue;
             rank_list_add(&awaited, link->peer);
             if (link->dial && !tcp_dial_has_reached(link->dial) && (!worst || link->failures > worst->failures))
@@ -109,65 +110,13 @@ tutti_status links_await(struct control *control, struct deadline deadline)
         }
         if (!awaited.count)
             break;
-        if (worst && (worst->failures >= JOIN_MOST_DIALS || deadline_passed(deadline)))
+        if (worst && !links_shortage(control) && (worst->failures >= JOIN_MOST_DIALS || deadline_passed(deadline)))
             status = word_no_way(control, worst, deadline_passed(deadline) ? TUTTI_ERROR_TIMEOUT : TUTTI_ERROR_SYSTEM);
         else
             status = mail_wait(control, &awaited, deadline, &warned);
     }
     pthread_mutex_unlock(&control->lock);
     return status;
-}
-
-/* With the lock. */
-static void step_dial(struct control *control, struct link *link)
-{
-    if (link->redial && clock_now() < link->redial)
-        return;
-    if (link->redial || !link->dial) {
-        tcp_dial_end(link->dial);
-        link->redial = 0;
-        link->dial = tcp_dial_start(&control->roster->entries[link->peer].endpoint,
-                                    tcp_key(join_door_secret(control->secret, link->peer), TICKET_LINK), TICKET_LINK,
-                                    control->rank);
-        if (!link->dial)
-            return;
-        tcp_dial_note(link->dial, &control->session, sizeof control->session);
-    }
-    enum sock_result result = tcp_dial_step(link->dial, &link->line.connection);
-    if (result == SOCK_AGAIN)
-        return;
-    bool is_here = control->roster->entries[link->peer].machine == control->roster->entries[control->rank].machine;
-    if (result == SOCK_OK) {
-        keep_alive(link->line.connection);
-        tcp_dial_end(link->dial);
-        link->dial = NULL;
-    } else if (result == SOCK_CLOSED && (is_here || !tcp_dial_stayed_home(link->dial))) {
-        news_doubt(control, link->peer);
-        link->redial = UINT64_MAX;
-    } else {
-        link->redial = clock_now() + (++link->failures < 10 ? link->failures : 10) * TICK;
-    }
-    pthread_cond_broadcast(&control->news);
-}
-
-static void admit(struct control *control, const struct tcp_caller *caller)
-{
-    if (caller->ticket != TICKET_LINK) {
-        registry_admit(&control->registry, caller);
-        return;
-    }
-    pthread_mutex_lock(&control->lock);
-    struct link *link = NULL;
-    /* An id may serve again, and its ranks may get the same ports. */
-    if (caller->connection >= 0 && caller->sender >= 0 && caller->sender < control->size &&
-        memcmp(caller->note, &control->session, sizeof control->session) == 0 &&
-        !(link = add_link(control, caller->sender, caller->connection)))
-        control->deaf_error = ENOMEM;
-    if (link)
-        link->accepted_unheard = true;
-    else
-        tcp_close(caller->connection);
-    pthread_mutex_unlock(&control->lock);
 }
 
 /* ---- The thread's turn ---- */
@@ -177,42 +126,54 @@ void links_polls(struct control *control)
     struct pollfd some[TCP_DOOR_MAX_POLLS] = {{.fd = control->bell, .events = POLLIN}};
     polls_add(&control->polls, some, 1);
     /* With no descriptor for a caller, the listener would be ready all the time. The tick tries again. */
-    control->tcp_door_polls = control->tcp_door_starved ? 0 : tcp_door_polls(control->tcp_door, some);
+    control->tcp_door_polls = control->tcp_door_error ? 0 : tcp_door_polls(control->tcp_door, some);
     polls_add(&control->polls, some, control->tcp_door_polls);
     pthread_mutex_lock(&control->lock);
     for (struct link *link = control->links; link; link = link->next) {
         link->polled_for_room = link->urgent;
         some[0] = (struct pollfd){.fd = link->line.connection, .events = link->urgent ? POLLIN | POLLOUT : POLLIN};
-        link->poll_count = link->dial && !link->redial ? tcp_dial_polls(link->dial, some) : link->line.connection >= 0;
+        link->poll_count = link_is_dialling(link) ? tcp_dial_polls(link->dial, some) : link->line.connection >= 0;
         link->place = polls_add(&control->polls, some, link->poll_count);
     }
     pthread_mutex_unlock(&control->lock);
     registry_polls(&control->registry, &control->polls);
 }
 
+static bool has_caller(const struct control *control)
+{
+    struct pollfd polls[TCP_DOOR_MAX_POLLS];
+    return poll(polls, (nfds_t)tcp_door_polls(control->tcp_door, polls), 0) > 0;
+}
+
+static void admit_callers(struct control *control, bool is_tick)
+{
+    struct tcp_caller caller;
+    enum sock_result result = SOCK_OK;
+    while ((result = tcp_door_next(control->tcp_door, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
+        if (caller.ticket != TICKET_LINK) {
+            registry_admit(&control->registry, &caller);
+            continue;
+        }
+        pthread_mutex_lock(&control->lock);
+        links_accept(control, &caller);
+        pthread_mutex_unlock(&control->lock);
+    }
+    const int error = result == SOCK_ERROR ? errno : 0;
+    pthread_mutex_lock(&control->lock);
+    control->tcp_door_error = error;
+    control->starved_ticks = error && has_caller(control) ? control->starved_ticks + is_tick : 0;
+    pthread_mutex_unlock(&control->lock);
+}
+
 static void read_link(struct control *control, struct link *link)
 {
     size_t most = (size_t)control->size * CONTROL_MAX_MAIL;
-    for (const struct frame *frame; (frame = line_next(&link->line, most));) {
-        link->accepted_unheard = false;
-        news_hear(control, link, frame);
-    }
-}
-
-/* With the lock. */
-static void note_end(struct control *control, const struct link *link)
-{
-    char how[HOW_BYTES], error[48];
-    if (link->line.error == ENOMEM)
-        control->deaf_error = ENOMEM;
-    if (link->line.error) {
-        snprintf(how, sizeof how, "lost its connection to rank %d (%.48s)", control->rank,
-                 strerror_r(link->line.error, error, sizeof error));
-        news_parting(control, link->peer, how, false);
-    } else if (link->accepted_unheard) {
-        news_doubt(control, link->peer);
-    } else {
-        news_parting(control, link->peer, news_word_death(control, link->peer, how), false);
+    for (const struct frame *frame; (frame = link_receive(link, most));) {
+        link->is_closed |= frame->kind == FRAME_GONE && frame->number == (uint32_t)link->peer;
+        if (!control->goodbye)
+            news_hear(control, link, frame);
+        else
+            link->retired |= frame->kind == FRAME_RETIRE;
     }
 }
 
@@ -220,7 +181,15 @@ static void free_link(struct link *link)
 {
     tcp_dial_end(link->dial);
     line_close(&link->line);
+    line_close(&link->unacknowledged);
     free(link);
+}
+
+static bool is_spent(const struct control *control, const struct link *link)
+{
+    const bool all_arrived = link->released == link->sent;
+    return link->is_closed || control->peers[link->peer].gone || (link->retired && all_arrived) ||
+           (control->goodbye && (all_arrived || link->is_refused));
 }
 
 /* With the lock. */
@@ -230,23 +199,28 @@ static void sweep(struct control *control, bool is_tick)
     for (struct link **at = &control->links; *at;) {
         struct link *link = *at;
         struct peer *peer = &control->peers[link->peer];
-        bool is_spent = link->retired && !line_backlog(&link->line);
-        if (link->line.ended && !link->retired)
-            note_end(control, link);
-        if (!link->line.ended && !peer->gone && !is_spent) {
-            /* The newest come first in the list, and stay. */
-            if (!link->gets_news && link->line.connection >= 0 &&
-                ((link->idle_ticks += is_tick) >= IDLE_TICKS || ++mail_links > MOST_MAIL_LINKS))
-                link_retire(control, link);
-            link->urgent |= is_tick && line_backlog(&link->line);
-            at = &link->next;
+        link_acknowledge(link, is_tick || link->retired || link->is_closed || control->goodbye);
+        if (is_spent(control, link)) {
+            line_flush(&link->line);
+            *at = link->next;
+            if (peer->link == link)
+                peer->link = NULL;
+            free_link(link);
+            pthread_cond_broadcast(&control->news);
             continue;
         }
-        *at = link->next;
-        if (peer->link == link)
-            peer->link = NULL;
-        free_link(link);
-        pthread_cond_broadcast(&control->news);
+        if (link->line.ended)
+            link_detach(control, link);
+        const bool is_connected = link->line.connection >= 0;
+        /* The newest come first in the list, and stay. */
+        if (!link->gets_news && is_connected && !control->goodbye &&
+            ((link->idle_ticks += is_tick) >= IDLE_TICKS || ++mail_links > MOST_MAIL_LINKS))
+            link_retire(control, link);
+        if (is_tick && is_connected)
+            link->failures = link->broken_ticks = 0;
+        link->broken_ticks += is_tick && link->is_established && !is_connected;
+        link->urgent |= is_tick && line_backlog(&link->line);
+        at = &link->next;
     }
 }
 
@@ -256,13 +230,8 @@ void links_serve(struct control *control, bool is_tick)
     eventfd_t rings;
     if (polls_ready(polls, 0, 1))
         eventfd_read(control->bell, &rings);
-    if (is_tick || polls_ready(polls, 1, control->tcp_door_polls)) {
-        struct tcp_caller caller;
-        enum sock_result result = SOCK_OK;
-        while ((result = tcp_door_next(control->tcp_door, &caller)) == SOCK_OK || result == SOCK_STRANGER)
-            admit(control, &caller);
-        control->tcp_door_starved = result == SOCK_ERROR;
-    }
+    if (is_tick || polls_ready(polls, 1, control->tcp_door_polls))
+        admit_callers(control, is_tick);
     registry_serve(&control->registry, polls);
 
     pthread_mutex_lock(&control->lock);
@@ -270,7 +239,7 @@ void links_serve(struct control *control, bool is_tick)
         bool ready = link->poll_count && polls_ready(polls, link->place, link->poll_count);
         if (link->line.connection < 0) {
             if (ready || is_tick || !link->dial)
-                step_dial(control, link);
+                link_dial(control, link);
         } else if (ready) {
             pthread_mutex_unlock(&control->lock);
             read_link(control, link);
@@ -284,40 +253,37 @@ void links_serve(struct control *control, bool is_tick)
 
 /* ---- Leaving ---- */
 
-/* False once the other end has closed too, and so has read everything. */
-static bool see_off(struct line *line)
+static bool awaits_running_peer(struct control *control)
 {
-    if (line->connection < 0)
-        return false;
-    line_flush(line);
-    if (!line_backlog(line))
-        line_finish(line);
-    while (line_next(line, SIZE_MAX / 2))
-        continue;
-    return !line->ended;
+    pthread_mutex_lock(&control->lock);
+    const struct link *link = control->links;
+    while (link && (link->is_refused || control_health(control, link->peer) != CONTROL_RUNNING))
+        link = link->next;
+    pthread_mutex_unlock(&control->lock);
+    return link != NULL;
 }
 
 void links_close(struct control *control, const char *how)
 {
-    struct frame goodbye = {FRAME_GONE, (uint32_t)control->rank, true, strnlen(how, HOW_BYTES - 1)};
+    pthread_mutex_lock(&control->lock);
+    control->goodbye = how;
     for (struct link *link = control->links; link; link = link->next)
-        link_put(control, link, goodbye, how, true);
-    for (struct deadline soon = deadline_after(GOODBYE_WITHIN, NULL); !deadline_passed(soon);) {
+        put_goodbye(control, link);
+    links_flush(control);
+    pthread_mutex_unlock(&control->lock);
+    for (struct deadline soon = deadline_after(GOODBYE_WITHIN, NULL);
+         !deadline_passed(soon) && awaits_running_peer(control);) {
         polls_clear(&control->polls);
-        for (struct link *link = control->links; link; link = link->next) {
-            if (!see_off(&link->line))
-                line_close(&link->line);
-            else if (control_health(control, link->peer) == CONTROL_RUNNING)
-                polls_add(&control->polls, (struct pollfd[]){line_poll(&link->line)}, 1);
-        }
-        if (!control->polls.count)
-            break;
+        links_polls(control);
         polls_wait(&control->polls, deadline_slice(soon));
+        links_serve(control, true);
     }
+    pthread_mutex_lock(&control->lock);
     while (control->links) {
         struct link *link = control->links;
         control->links = link->next;
         free_link(link);
     }
+    pthread_mutex_unlock(&control->lock);
     registry_close(&control->registry);
 }

@@ -55,7 +55,7 @@ static enum sock_result post_far(struct control *control, int peer, struct frame
         struct link *link = may_dial ? link_to(control, peer) : control->peers[peer].link;
         bool has_room =
             link && link->line.connection >= 0 && !link->retiring && line_backlog(&link->line) < MOST_QUEUED;
-        if ((!link && may_dial) || (has_room && !line_put(&link->line, frame, body)))
+        if ((!link && may_dial) || (has_room && !link_send(link, frame, body)))
             return SOCK_ERROR;
         if (has_room) {
             link->urgent = true;
@@ -99,7 +99,7 @@ tutti_status mail_peer_gone(struct control *control, int peer)
     struct rank_list dead = {0};
     for (int rank = 0; rank < control->size; rank++) {
         const struct peer *other = &control->peers[rank];
-        if (rank != peer && !other->said_goodbye && (other->parting || process_has_ended(other->process)))
+        if (rank != peer && other->departure != CONTROL_LEFT && (other->parting || process_has_ended(other->process)))
             rank_list_add(&dead, rank);
     }
     char text[RANK_LIST_BYTES];
@@ -121,6 +121,8 @@ tutti_status mail_wait(struct control *control, const struct rank_list *ranks, s
         errno = control->deaf_error;
         return fail_system("rank %d cannot take in messages from its peers", control->rank);
     }
+    if ((errno = links_shortage(control)))
+        return fail_system("rank %d cannot open a connection to its peers", control->rank);
     if (passed)
         return fail(TUTTI_ERROR_TIMEOUT, "rank %d waited %.1f s for %s in vain (TUTTI_TIMEOUT sets the limit)%s",
                     control->rank, deadline_waited(deadline), awaited, control_word_stopped(control, stopped));

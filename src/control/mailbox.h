@@ -7,13 +7,14 @@
 #include <stdint.h>
 
 enum letter_kind {
-    LETTER_MAIL,    /* number: the tag */
-    LETTER_GATHER,  /* body: the rank's bytes */
-    LETTER_AGREE,   /* number: a status; body: its cause */
-    LETTER_FAILURE, /* number: a status; body: its cause */
-    LETTER_NOTICE,  /* round: the key; body: the notice */
-    LETTER_BALLOT,  /* round: its version; body: the lost */
-    LETTER_LEAVE,   /* body: how */
+    LETTER_MAIL,      /* number: the tag */
+    LETTER_GATHER,    /* body: the rank's bytes */
+    LETTER_AGREE,     /* number: a status; body: its cause */
+    LETTER_FAILURE,   /* number: a status; body: its cause */
+    LETTER_NOTICE,    /* round: the key; body: the notice */
+    LETTER_BALLOT,    /* round: its version; body: the lost */
+    LETTER_SUCCESSOR, /* the sender has shrunk to another communicator */
+    LETTER_LEAVE,     /* number: whether the sender may continue in another; body: how */
 };
 
 /* The head of every message after init. */

@@ -4,7 +4,10 @@
  * no particular rank. A neighbour that is gone or silent is replaced by the next rank, which is told all that is known.
  *
  * Each rank pings its first neighbour, its ward. If that one falls silent, its kernel tells the cases apart: that of a
- * stopped process still acknowledges. A rank that hears itself called silent says that it is not. */
+ * stopped process still acknowledges. A rank that hears itself called silent says that it is not.
+ *
+ * A rank that is paused or cut off has an outage, in which the others may carry on without it, finish and exit. So a
+ * death that it finds during an outage, or just after one, is passed on as that of a rank that may have continued. */
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +22,9 @@
 
 enum { TICKS_PER_PING = 3, SILENT_AFTER_TICKS = 15, UNACKNOWLEDGED_MILLISECONDS = 1000 };
 
+/* An outage must show sooner than the silence that it causes, and outlast the finding of the deaths within it. */
+enum { OUTAGE_AFTER_TICKS = 11, OUTAGE_LASTS_TICKS = 20 };
+
 /* A rank that finds more hosts than this silent in a row is itself the one that is cut off. */
 enum { MOST_HOSTS_PASSED = 4 };
 
@@ -28,7 +34,7 @@ enum { MOST_BACKLOG = 1 << 20 };
 void news_publish(struct control *control, struct frame frame, const void *body, bool urgent)
 {
     for (struct link *link = control->links; link; link = link->next)
-        if (link->gets_news && (frame.kind != FRAME_NOTICE || line_backlog(&link->line) < MOST_BACKLOG))
+        if (link->gets_news && (frame.kind != FRAME_NOTICE || line_backlog(&link->unacknowledged) < MOST_BACKLOG))
             link_put(control, link, frame, body, urgent);
 }
 
@@ -37,9 +43,20 @@ static uint64_t next_health(uint64_t health, enum control_health state)
     return (health / HEALTHS + 1) * HEALTHS + state;
 }
 
+struct frame news_gone_frame(int rank, const char *how, enum control_departure departure, bool may_continue)
+{
+    return (struct frame){FRAME_GONE, (uint32_t)rank, 2 * (uint64_t)departure + may_continue,
+                          strnlen(how, HOW_BYTES - 1)};
+}
+
 static struct frame gone_frame(const struct peer *peer, int rank)
 {
-    return (struct frame){FRAME_GONE, (uint32_t)rank, peer->said_goodbye, strlen(peer->how)};
+    return news_gone_frame(rank, peer->how, peer->departure, peer->may_continue);
+}
+
+static struct frame successor_frame(int rank)
+{
+    return (struct frame){.kind = FRAME_SUCCESSOR, .number = (uint32_t)rank};
 }
 
 static struct frame failed_frame(const struct peer *peer, int rank)
@@ -68,6 +85,8 @@ void news_subscribe(struct control *control, struct link *link)
         if (peer->cause)
             link_put(control, link, failed_frame(peer, rank), peer->cause, true);
         ballot_repeat(control, rank, link);
+        if (peer->may_continue && !peer->parting)
+            link_put(control, link, successor_frame(rank), NULL, true);
         if (peer->parting)
             link_put(control, link, gone_frame(peer, rank), peer->how, true);
         else if (peer->health)
@@ -85,12 +104,20 @@ void news_subscribe(struct control *control, struct link *link)
 
 /* ---- Who is gone ---- */
 
-const char *news_word_death(const struct control *control, int rank, char how[HOW_BYTES])
+void news_note_running(struct control *control)
 {
-    bool far = control->tcp_door;
-    snprintf(how, HOW_BYTES, "exited or was killed (process %d%s%s)", control->roster->entries[rank].process.pid,
-             far ? " on " : "", far ? control_host_name(control, rank) : "");
-    return how;
+    struct timespec time;
+    clock_gettime(CLOCK_BOOTTIME, &time);
+    const uint64_t now = (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+    if (control->last_ran && now - control->last_ran >= OUTAGE_AFTER_TICKS * TICK)
+        control->outage_ticks = OUTAGE_LASTS_TICKS;
+    control->last_ran = now;
+}
+
+static bool had_outage(struct control *control)
+{
+    news_note_running(control);
+    return control->outage_ticks > 0;
 }
 
 static void set_due(struct control *control, struct peer *peer, uint64_t due)
@@ -107,17 +134,39 @@ void news_doubt(struct control *control, int rank)
         set_due(control, peer, clock_now() + GOODBYE_TRAILS);
 }
 
-void news_parting(struct control *control, int rank, const char *how, bool said_goodbye)
+void news_successor(struct control *control, int rank)
+{
+    if (!control->peers[rank].may_continue)
+        news_publish(control, successor_frame(rank), NULL, true);
+    control->peers[rank].may_continue = true;
+}
+
+void news_parting(struct control *control, int rank, const char *how, enum control_departure departure,
+                  bool may_continue)
 {
     struct peer *peer = &control->peers[rank];
-    if (rank == control->rank || peer->gone || (peer->parting && (peer->said_goodbye || !said_goodbye)))
+    const bool said_goodbye = departure == CONTROL_LEFT;
+    peer->may_continue |= may_continue && (said_goodbye || !peer->parting);
+    if (rank == control->rank || peer->gone || (peer->parting && (peer->departure == CONTROL_LEFT || !said_goodbye)))
         return;
+    /* Each death that was missed leads to the next, as the neighbours are replaced. */
+    if (may_continue && !said_goodbye)
+        control->outage_ticks = OUTAGE_LASTS_TICKS;
     peer->parting = true;
-    peer->said_goodbye = said_goodbye;
+    peer->departure = departure;
     snprintf(peer->how, sizeof peer->how, "%s", how);
     set_due(control, peer, clock_now() + LETTERS_TRAIL);
     /* At a job's end all say goodbye at once, and those travel better together. */
     news_publish(control, gone_frame(peer, rank), peer->how, !said_goodbye);
+}
+
+void news_death(struct control *control, int rank)
+{
+    char how[HOW_BYTES];
+    const bool far = control->tcp_door;
+    snprintf(how, sizeof how, "exited or was killed (process %d%s%s)", control->roster->entries[rank].process.pid,
+             far ? " on " : "", far ? control_host_name(control, rank) : "");
+    news_parting(control, rank, how, CONTROL_DIED, had_outage(control));
 }
 
 /* Whether the rank's parting is over. */
@@ -127,7 +176,7 @@ static bool is_decided(struct control *control, int rank)
     char how[HOW_BYTES];
     if (peer->due && !peer->parting && clock_now() >= peer->due) {
         snprintf(how, sizeof how, "has left or exited (its port on %s is closed)", control_host_name(control, rank));
-        news_parting(control, rank, how, false);
+        news_parting(control, rank, how, CONTROL_PORT_CLOSED, had_outage(control));
     }
     return peer->due && peer->parting && (!links_are_open(control, rank) || clock_now() >= peer->due);
 }
@@ -145,9 +194,7 @@ void news_settle(struct control *control)
             watch_drain(control);
         pthread_mutex_lock(&control->lock);
         peer->gone = true;
-        /* One whose connection timed out may be alive behind the cut. */
-        if (peer->health % HEALTHS == CONTROL_STOPPED || peer->said_goodbye)
-            peer->health = next_health(peer->health, CONTROL_RUNNING);
+        peer->health = next_health(peer->health, CONTROL_RUNNING);
         set_due(control, peer, 0);
         pthread_mutex_unlock(&control->lock);
         if (control->events.gone)
@@ -281,12 +328,28 @@ static void report_silence(struct control *control, const struct link *link)
             note_health(control, rank, next_health(control->peers[rank].health, CONTROL_UNREACHABLE));
 }
 
+/* `link` is the ward's, or NULL. */
+static bool is_cut_off(const struct control *control, const struct link *link)
+{
+    if (link && control->silent_ticks >= OUTAGE_AFTER_TICKS && !host_answers(link))
+        return true;
+    for (link = control->links; link; link = link->next)
+        if (link->broken_ticks >= OUTAGE_AFTER_TICKS && control->peers[link->peer].standing != VOTED_OUT)
+            return true;
+    for (const struct peer *peer = control->peers; peer < control->peers + control->size; peer++)
+        if (peer->health % HEALTHS == CONTROL_UNREACHABLE && peer->standing != VOTED_OUT)
+            return true;
+    return false;
+}
+
 /* Silence is counted in ticks, which stand still while this process does. */
 void news_tick(struct control *control)
 {
     pthread_mutex_lock(&control->lock);
     news_find_neighbours(control);
     struct link *link = control->ward < 0 ? NULL : control->peers[control->ward].link;
+    if (is_cut_off(control, link))
+        control->outage_ticks = OUTAGE_LASTS_TICKS;
     if (link && ++control->silent_ticks >= SILENT_AFTER_TICKS) {
         control->silent_ticks = 0;
         report_silence(control, link);
@@ -321,8 +384,11 @@ static void note_frame(struct control *control, struct link *link, const struct 
         link_put(control, link, (struct frame){.kind = FRAME_PONG}, NULL, true);
     } else if (frame->kind == FRAME_DOOM) {
         news_doom(control, frame->value, word_status(frame->number), text);
-    } else if (frame->kind == FRAME_GONE && is_rank) {
-        news_parting(control, rank, text, frame->value);
+    } else if (frame->kind == FRAME_GONE && is_rank && frame->value / 2 >= CONTROL_LEFT &&
+               frame->value / 2 <= CONTROL_DIED) {
+        news_parting(control, rank, text, (enum control_departure)(frame->value / 2), frame->value % 2);
+    } else if (frame->kind == FRAME_SUCCESSOR && is_rank) {
+        news_successor(control, rank);
     } else if (frame->kind == FRAME_HEALTH && is_rank) {
         note_health(control, rank, frame->value);
     } else if (frame->kind == FRAME_BALLOT && is_rank) {

@@ -116,7 +116,7 @@ static tutti_status send_step(const struct relay *relay, int distance)
         return TUTTI_OK;
     struct link *link = link_to(control, peer);
     struct frame frame = {relay->kind, 0, relay->round, ranks_in_step(control, distance) * relay->bytes};
-    if (!link || !line_put(&link->line, frame, relay->held))
+    if (!link || !link_send(link, frame, relay->held))
         return doom(relay,
                     fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a letter to rank %d", control->rank, peer));
     link->urgent = true;

@@ -27,16 +27,23 @@ enum { TICKET_LINK = 0 };
 /* A rank's health is a count of changes times HEALTHS plus its enum control_health, so the greater is the newer. */
 enum { HEALTHS = 4 };
 
+/* In the agreement on who is lost. It only moves forward. */
+enum standing { KEPT, LISTED /* in this rank's ballot */, VOTED_OUT /* by a decision */ };
+
 struct peer {
     struct process *process; /* NULL on other hosts */
     atomic_uint_fast64_t health;
     /* Under the lock. */
     struct link *link; /* the one that our letters take, or NULL */
     bool refused;      /* its door on this host was found shut */
-    bool owed;         /* our failure has yet to reach that door */
+    unsigned owed;     /* a bit for each kind of letter that has yet to reach that door */
+    int known_address; /* 1 + the index of one at which its host has been reached, or 0 */
     bool parting;      /* it is known to be gone, but its last letters may be on their way */
-    bool gone, said_goodbye;
-    bool voted_out;
+    bool gone;
+    enum control_departure departure;
+    bool may_continue; /* it may have carried on in another communicator, even if it is gone from this one */
+    bool accuses;      /* some ballot of its has listed this rank */
+    enum standing standing;
     struct letter *ballots[2]; /* its latest, by the agreement's parity; the round is the version */
     uint64_t last_round;       /* in which its letter was read */
     int held_by;               /* the rank that it is waiting for in */
@@ -52,13 +59,32 @@ struct link {
     struct link *next;
     int peer;
     struct line line;
-    struct tcp_dial *dial; /* the latest, until there is a connection */
+    uint64_t id; /* among those of the rank that opened it */
+    bool is_opener;
+    struct tcp_dial *dial; /* the latest, while there is no connection */
     uint64_t redial;       /* when, if that one has failed; or 0 */
+    bool dials_known_address;
     int failures;
+    int shortage;        /* errno, if the latest dial found no descriptor */
+    bool is_established; /* it has had a connection */
+    int broken_ticks;    /* since then without one */
+    bool is_refused;     /* the peer's port is closed, or another's now */
+
+    /* Frames are numbered from 0 in each direction. */
+    struct line unacknowledged; /* those from `released` to `sent` */
+    uint64_t released, sent;
+
+    /* Only the thread uses these. */
+    uint64_t delivered;          /* as the other end has acknowledged */
+    uint64_t received, reported; /* to the other end, on this connection */
+    uint64_t next_incoming;      /* the number of this connection's next frame, which may be a repeat */
+    bool was_heard;
+    bool met_stranger; /* another communicator's rank has the peer's port */
+    bool is_closed;    /* the other end has said goodbye on it, or has freed it */
+
     int place, poll_count; /* among the thread's polls */
     bool gets_news;
-    bool accepted_unheard; /* the other end may have left before it knew of this link */
-    bool urgent;           /* its backlog must not wait for the tick */
+    bool urgent; /* its backlog must not wait for the tick */
     bool polled_for_room;
     bool retiring, retired; /* we will write no more; nor will the other end */
     atomic_int idle_ticks;  /* since its last letter */
@@ -94,12 +120,15 @@ struct control {
     int bell;                  /* an eventfd that wakes the thread, or -1 */
     pthread_t thread;
     atomic_bool leaving;
+    struct lineage *lineage;         /* or NULL; set once */
+    struct control *next_in_lineage; /* under the lineage's lock */
+    bool leaves_for_another;         /* only the thread that leaves uses it */
 
     /* Only the thread uses these. */
     struct registry registry; /* for the children of which this is rank 0 */
     struct polls polls;
     int tcp_door_polls;
-    bool tcp_door_starved;
+    const char *goodbye; /* once links_close() has begun */
     uint64_t ticks;
     uint64_t starved_since; /* or 0 */
     int ward;               /* the rank whose health this one minds, or -1 */
@@ -109,8 +138,12 @@ struct control {
     pthread_cond_t news;
     struct mailbox mail[CONTROL_TAGS], collective_mail;
     struct link *links;
-    int undecided; /* peers with a time that is `due` */
-    uint64_t round, agreements;
+    uint64_t links_opened;
+    int tcp_door_error, starved_ticks; /* errno while nothing can be accepted; and for how long a caller has waited */
+    uint64_t last_ran;                 /* when the thread did, by a clock that counts pauses */
+    int outage_ticks;                  /* not 0: this rank may have missed news lately */
+    int undecided;                     /* peers with a time that is `due` */
+    uint64_t round, agreements;        /* the latter counts decisions */
     struct derivation *derivations;
     tutti_status failure; /* ours, once announced; it and the cause never change after that */
     char cause[STATUS_TEXT_BYTES];
@@ -132,13 +165,24 @@ enum frame_kind {
     FRAME_PING,
     FRAME_PONG,
     /* News. Whoever learns something passes it to all its neighbours. */
-    FRAME_GONE,   /* number: the rank; value: whether it said goodbye; body: how */
-    FRAME_FAILED, /* number: the rank; value: a status; body: the cause */
-    FRAME_HEALTH, /* number: the rank; value: its health */
-    FRAME_NOTICE, /* value: the key */
-    FRAME_BALLOT, /* number: the rank; value: the version; body: the lost */
-    FRAME_DOOM,   /* number: a status; value: the round; body: the cause */
+    FRAME_GONE,      /* number: the rank; value: 2 * its departure + whether it may continue; body: how */
+    FRAME_SUCCESSOR, /* number: a rank that has shrunk to another communicator */
+    FRAME_FAILED,    /* number: the rank; value: a status; body: the cause */
+    FRAME_HEALTH,    /* number: the rank; value: its health */
+    FRAME_NOTICE,    /* value: the key */
+    FRAME_BALLOT,    /* number: the rank; value: the version; body: the lost */
+    FRAME_DOOM,      /* number: a status; value: the round; body: the cause */
+    /* These concern one connection, and are neither numbered nor repeated. */
+    FRAME_RESUME,     /* the first; value: the number of the next frame */
+    FRAME_ACK,        /* value: how many frames the sender has received */
+    FRAME_NO_LINK,    /* the sender has read the link to its end, and freed it */
+    FRAME_NO_SESSION, /* the sender is a rank of another communicator */
 };
+
+static inline bool link_is_dialling(const struct link *link)
+{
+    return link->dial && !link->redial && !link->is_refused;
+}
 
 static inline bool is_local(const struct control *control, int rank)
 {
@@ -151,7 +195,7 @@ static inline bool is_local(const struct control *control, int rank)
 bool control_is_ours(const struct control *control);
 tutti_status control_check_owner(const struct control *control);
 
-/* ---- watch.c: the thread. None of this with the lock. ---- */
+/* ---- watch.c: the thread. Only watch_owe() with the lock. ---- */
 
 void *watch_run(void *argument);
 
@@ -161,7 +205,10 @@ void watch_file(struct control *control, struct letter *letter);
 /* Takes in all that waits at the door of this host. */
 void watch_drain(struct control *control);
 
-/* Tries once to bring our failure to each door of this host that has yet to get it. Any thread. */
+/* Notes that each peer of this host must get a LETTER_FAILURE or a LETTER_SUCCESSOR. */
+void watch_owe(struct control *control, enum letter_kind kind);
+
+/* Tries once to bring those to each door that has yet to get them. Any thread. */
 void watch_pay_debts(struct control *control);
 
 /* ---- mail.c ---- */
@@ -186,6 +233,9 @@ tutti_status mail_wait(struct control *control, const struct rank_list *ranks, s
 
 /* ---- links.c ---- */
 
+/* With the lock. NULL if there is no memory. */
+struct link *link_add(struct control *control, int peer, uint64_t id, bool is_opener);
+
 /* With the lock. The link to that rank, which may have only begun to connect; NULL if there is no memory. */
 struct link *link_to(struct control *control, int peer);
 
@@ -209,6 +259,33 @@ void links_serve(struct control *control, bool is_tick);
 /* Once the thread has ended: says goodbye on every link, waits briefly for that to arrive, and frees them. */
 void links_close(struct control *control, const char *how);
 
+/* ---- reconnect.c, with the lock ---- */
+
+/* Queues a frame, which arrives once and in order however often the connection breaks. False if there is no memory. */
+bool link_send(struct link *link, struct frame frame, const void *body);
+
+/* errno, if links have lacked descriptors for some time; or 0. */
+int links_shortage(const struct control *control);
+
+/* The rest is for the thread. This one needs no lock, and is as line_next(). */
+const struct frame *link_receive(struct link *link, size_t most);
+
+/* Frees the frames that were delivered, and with `at_once` tells the other end what has been received. */
+void link_acknowledge(struct link *link, bool at_once);
+
+/* The first closes a connection that has ended, and the second takes a step towards a new one. */
+void link_detach(struct control *control, struct link *link);
+void link_dial(struct control *control, struct link *link);
+
+/* Takes over the caller's connection. */
+void links_accept(struct control *control, const struct tcp_caller *caller);
+
+/* ---- lineage.c, without the lock ---- */
+
+/* Before the goodbye, and once the links are closed. The second may take the TCP door. */
+void lineage_leave(struct control *control);
+void lineage_release(struct control *control);
+
 /* ---- news.c ---- */
 
 /* With the lock: for every neighbour. */
@@ -216,11 +293,17 @@ void news_publish(struct control *control, struct frame frame, const void *body,
 
 /* With the lock. A doubt becomes a parting unless a goodbye comes first. */
 void news_doubt(struct control *control, int rank);
-void news_parting(struct control *control, int rank, const char *how, bool said_goodbye);
+void news_death(struct control *control, int rank);
+void news_parting(struct control *control, int rank, const char *how, enum control_departure departure,
+                  bool may_continue);
+void news_successor(struct control *control, int rank);
 void news_doom(struct control *control, uint64_t round, tutti_status status, const char *cause);
 
-/* With the lock: how a rank went that said no goodbye. Returns `how`. */
-const char *news_word_death(const struct control *control, int rank, char how[HOW_BYTES]);
+/* The frame that tells how a rank went. */
+struct frame news_gone_frame(int rank, const char *how, enum control_departure departure, bool may_continue);
+
+/* With the lock, on the thread: notes that it runs, and so finds pauses. */
+void news_note_running(struct control *control);
 
 /* With the lock: makes this a neighbour's link, and tells it all that we know. */
 void news_subscribe(struct control *control, struct link *link);
@@ -242,6 +325,10 @@ bool news_has_heard(const struct control *control, uint64_t key);
 /* ---- ballot.c, with the lock ---- */
 
 void ballot_note(struct control *control, int rank, uint64_t version, const void *body, size_t bytes);
+
+/* Whether this rank has listed a peer that is not gone; and whether it has, or some peer does not answer. */
+bool ballot_has_accused(const struct control *control);
+bool ballot_has_silent_peers(const struct control *control);
 
 /* For a new neighbour. */
 void ballot_repeat(struct control *control, int rank, struct link *link);

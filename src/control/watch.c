@@ -69,7 +69,11 @@ static void take_in(struct control *control, const struct sock_message *message)
         pthread_mutex_unlock(&control->lock);
     } else if (head.kind == LETTER_LEAVE) {
         pthread_mutex_lock(&control->lock);
-        news_parting(control, sender, text, true);
+        news_parting(control, sender, text, CONTROL_LEFT, head.number);
+        pthread_mutex_unlock(&control->lock);
+    } else if (head.kind == LETTER_SUCCESSOR) {
+        pthread_mutex_lock(&control->lock);
+        news_successor(control, sender);
         pthread_mutex_unlock(&control->lock);
     } else {
         struct letter *letter = letter_create(&head, sender, body, bytes, message->fd);
@@ -137,24 +141,37 @@ static void look_for_lost_peers(struct control *control)
             continue;
         /* Its goodbye may be at our door. */
         watch_drain(control);
-        char how[HOW_BYTES];
         pthread_mutex_lock(&control->lock);
-        news_parting(control, rank, news_word_death(control, rank, how), false);
+        news_death(control, rank);
         pthread_mutex_unlock(&control->lock);
     }
+}
+
+void watch_owe(struct control *control, enum letter_kind kind)
+{
+    for (int rank = 0; rank < control->size; rank++)
+        if (rank != control->rank && is_local(control, rank))
+            control->peers[rank].owed |= 1U << kind;
+}
+
+/* With the lock, which it drops for a while. */
+static void pay(struct control *control, int rank, struct letter_head head, const char *text)
+{
+    if (!(control->peers[rank].owed & 1U << head.kind))
+        return;
+    pthread_mutex_unlock(&control->lock);
+    enum sock_result result = mail_try(control, rank, head, text, strlen(text), -1);
+    pthread_mutex_lock(&control->lock);
+    if (result != SOCK_AGAIN && result != SOCK_ERROR)
+        control->peers[rank].owed &= ~(1U << head.kind);
 }
 
 void watch_pay_debts(struct control *control)
 {
     pthread_mutex_lock(&control->lock);
-    for (int rank = 0; rank < control->size && control->failure != TUTTI_OK; rank++) {
-        if (!control->peers[rank].owed)
-            continue;
-        pthread_mutex_unlock(&control->lock);
-        struct letter_head head = {.kind = LETTER_FAILURE, .number = control->failure};
-        enum sock_result result = mail_try(control, rank, head, control->cause, strlen(control->cause), -1);
-        pthread_mutex_lock(&control->lock);
-        control->peers[rank].owed &= result == SOCK_AGAIN || result == SOCK_ERROR;
+    for (int rank = 0; rank < control->size; rank++) {
+        pay(control, rank, (struct letter_head){.kind = LETTER_FAILURE, .number = control->failure}, control->cause);
+        pay(control, rank, (struct letter_head){.kind = LETTER_SUCCESSOR}, "");
     }
     pthread_mutex_unlock(&control->lock);
 }
@@ -162,6 +179,10 @@ void watch_pay_debts(struct control *control)
 static void tick(struct control *control)
 {
     control->ticks++;
+    pthread_mutex_lock(&control->lock);
+    control->outage_ticks -= control->outage_ticks > 0;
+    news_note_running(control);
+    pthread_mutex_unlock(&control->lock);
     look_for_lost_peers(control);
     news_settle(control);
     watch_pay_debts(control);

@@ -65,6 +65,23 @@ bool line_put_text(struct line *line, struct frame frame, const char *text)
     return line_put(line, frame, text);
 }
 
+bool line_put_backlog(struct line *line, const struct line *queue)
+{
+    size_t bytes = line_backlog(queue);
+    if (!make_room(&line->out, bytes))
+        return false;
+    if (bytes)
+        memcpy(line->out.data + line->out.end, queue->out.data + queue->out.start, bytes);
+    line->out.end += bytes;
+    return true;
+}
+
+void line_drop_first(struct line *queue)
+{
+    queue->out.start += length_of((const struct frame *)(queue->out.data + queue->out.start));
+    tidy(&queue->out);
+}
+
 void line_flush(struct line *line)
 {
     if (line->connection < 0 || !line_backlog(line))

@@ -30,6 +30,11 @@ struct line {
 bool line_put(struct line *line, struct frame frame, const void *body);
 bool line_put_text(struct line *line, struct frame frame, const char *text);
 
+/* For a line that is never connected, and so serves as a queue: the first copies all its frames to another, and the
+ * second drops its oldest. */
+bool line_put_backlog(struct line *line, const struct line *queue);
+void line_drop_first(struct line *queue);
+
 /* Sends what the kernel has room for. If the connection is broken, it drops the rest; reading then finds the end. */
 void line_flush(struct line *line);
 

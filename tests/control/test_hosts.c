@@ -214,7 +214,7 @@ static void strangers_disturb_nothing(void)
     pester(&invitation.endpoint);
     struct control *control = NULL;
     CHECK_OK(control_join(&id, rank_self(), rank_count(), NULL, ample(), &control));
-    int next = (rank_self() + 1) % rank_count(), connection = -1, lost[3];
+    int next = (rank_self() + 1) % rank_count(), connection = -1, lost[3], count = -1;
     pester(&control->roster->entries[next].endpoint);
     /* A rank of an earlier communicator with this id has the key, but not the session. */
     struct tcp_dial *dial =
@@ -224,10 +224,12 @@ static void strangers_disturb_nothing(void)
         rank_sleep(0.001);
     tcp_dial_end(dial);
     CHECK(connection >= 0 && poll(&(struct pollfd){connection, POLLIN, 0}, 1, -1) == 1);
-    CHECK_EQUAL(read(connection, lost, 1), 0);
+    struct frame answer;
+    CHECK(read(connection, &answer, sizeof answer) == sizeof answer && answer.kind == FRAME_NO_SESSION);
     tcp_close(connection);
     party_check_gather(control, rank_self(), rank_count());
-    CHECK_EQUAL(control_list_lost(control, false, lost), 0);
+    CHECK_OK(control_list_lost(control, false, lost, &count));
+    CHECK_EQUAL(count, 0);
     leave_together(control);
 }
 
@@ -337,6 +339,78 @@ static void a_link_for_mail_is_closed_when_idle_and_made_again(void)
     leave_together(control);
 }
 
+/* With the lock, no link's connection is closed meanwhile. */
+static int reset_links(struct control *control)
+{
+    int count = 0;
+    pthread_mutex_lock(&control->lock);
+    for (const struct link *link = control->links; link; link = link->next)
+        count +=
+            connect(link->line.connection, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
+    pthread_mutex_unlock(&control->lock);
+    return count;
+}
+
+/* Each rank writes to all, and resets its links while letters are on the way. */
+static void resets_lose_and_double_no_mail(void)
+{
+    enum { LETTERS = 300, RESET_EVERY = 71 };
+    static struct {
+        int number;
+        char filling[2000];
+    } letter;
+    struct control *control = party_join(NULL);
+    int resets = 0, lost[8], count = -1;
+    for (int i = 0; i < LETTERS; i++) {
+        letter.number = i;
+        for (int peer = 0; peer < rank_count(); peer++)
+            CHECK_OK(control_send(control, peer, 0, &letter, sizeof letter, -1, ample()));
+        if ((i + 13 * rank_self()) % RESET_EVERY == 0)
+            resets += reset_links(control);
+    }
+    for (int peer = 0; peer < rank_count(); peer++) {
+        for (int i = 0; i < LETTERS; i++) {
+            CHECK_OK(control_receive(control, &peer, 0, &letter, sizeof letter, NULL, ample()));
+            CHECK_EQUAL(letter.number, i);
+        }
+    }
+    CHECK(resets + reset_links(control) > 0);
+    party_check_gather(control, rank_self(), rank_count());
+    reset_links(control);
+    CHECK_OK(control_agree_lost(control, false, lost, &count, ample()));
+    CHECK_EQUAL(count, 0);
+    CHECK_FAILS(
+        control_receive(control, &(int){CONTROL_ANY_RANK}, 0, &letter, sizeof letter, NULL, deadline_after(0, NULL)),
+        TUTTI_ERROR_TIMEOUT, "in vain");
+    leave_together(control);
+}
+
+/* The join of a rank that is only stopped can still go on, so the maker of the id keeps its connection. */
+static void a_join_holds_a_descriptor_of_the_ids_maker_until_it_ends(void)
+{
+    tutti_id id = party_id();
+    const int before = party_count_descriptors();
+    int pid = getpid();
+    rank_broadcast(&pid, sizeof pid, victim = 1);
+    if (rank_self() == victim) {
+        pthread_t thread;
+        capture_start(STDERR_FILENO);
+        CHECK_EQUAL(pthread_create(&thread, NULL, warn_and_join, &id), 0);
+        while (!strstr(tutti_last_warning(), "to join"))
+            rank_sleep(0.002);
+        rank_barrier();
+        rank_barrier();
+        rank_die(SIGKILL);
+    }
+    rank_barrier();
+    party_stop(pid);
+    CHECK_FAILS(try_join(&id, 0, 3, deadline_after(0, NULL)), TUTTI_ERROR_TIMEOUT, "rank 1 does not answer");
+    CHECK_EQUAL(party_count_descriptors(), before + 1);
+    kill(pid, SIGCONT);
+    rank_barrier();
+    party_await_descriptors(before);
+}
+
 /* Rank 0 is dead from the start, and ranks 3 and 4 die at some moment of the first agreement. */
 static void survivors_agree_while_more_die(void)
 {
@@ -424,6 +498,9 @@ int main(void)
         HOSTS_TEST(a_gather_names_the_late_rank_and_not_those_it_holds_up, "aabbccdd"),
         HOSTS_TEST(a_stopped_rank_is_told_from_a_running_one, "abccddee"),
         HOSTS_TEST(a_link_for_mail_is_closed_when_idle_and_made_again, "abcdefgh"),
+        HOSTS_TEST(resets_lose_and_double_no_mail, "ab"),
+        HOSTS_TEST(resets_lose_and_double_no_mail, "aabcdefg"),
+        HOSTS_TEST(a_join_holds_a_descriptor_of_the_ids_maker_until_it_ends, "aa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aaaaaaa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aabbccdd"),
         HOSTS_TEST(a_goodbye_cannot_overtake_a_decision, "aabb"),

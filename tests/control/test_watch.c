@@ -150,6 +150,23 @@ static void a_killed_rank_is_heard_out(void)
                      "^rank 1 exited or was killed .*first$");
 }
 
+static void a_goodbye_is_told_from_a_death_whatever_it_says(void)
+{
+    struct control *control = party_join(NULL);
+    rank_barrier();
+    if (rank_self() == 1) {
+        control_leave(control, "exited or was killed");
+        return;
+    }
+    if (rank_self() == 2)
+        rank_die(SIGKILL);
+    while (!control_departure(control, 1) || !control_departure(control, 2))
+        rank_sleep(0.005);
+    CHECK_EQUAL(control_departure(control, 1), CONTROL_LEFT);
+    CHECK_EQUAL(control_departure(control, 2), CONTROL_DIED);
+    control_leave(control, "left");
+}
+
 static void a_death_shows_without_pidfd(void)
 {
     lack_pidfd();
@@ -257,6 +274,7 @@ int main(void)
         PARTY_TEST(a_rank_that_leaves_is_heard_out, 3, 1),
         PARTY_TEST(a_rank_that_leaves_is_heard_out, 3, 3),
         PARTY_TEST(a_killed_rank_is_heard_out, 3, 1),
+        PARTY_TEST(a_goodbye_is_told_from_a_death_whatever_it_says, 3, 1),
         PARTY_TEST(a_death_shows_without_pidfd, 3, 1),
         PARTY_TEST(a_death_shows_across_pid_namespaces, 3, 1),
         PARTY_TEST(a_zombie_has_ended_and_a_stopped_process_has_not, 1, 1),

@@ -6,6 +6,7 @@ The third host is behind a rate limit. All have a container bridge at the same a
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -137,7 +138,20 @@ class Partitions(ClusterTest):
             output = self.finish(rank)
             self.assertRegex(output, r"failed: .*rank 0 is unreachable \(node0 does not answer at ")
             self.assertIn("carried on with 4", output)
-        self.assertRegex(self.finish(ranks[0]), r"(?s)failed: .*is unreachable.*gave up: rank 0 is on the smaller side")
+        self.assertRegex(self.finish(ranks[0]), r"(?s)failed: .*is unreachable.*gave up: rank 0 has no quorum")
+
+    def test_a_cut_that_heals_after_the_larger_side_has_exited_starts_no_second_job(self):
+        ranks = self.start_ranks([0, 1, 2], BIN / "endure", TUTTI_TIMEOUT=4)
+        for rank in ranks:
+            self.assertEqual(rank.stdout.readline(), "started with 3\n")
+        self.addCleanup(ranks[0].send_signal, signal.SIGCONT)
+        ranks[0].send_signal(signal.SIGSTOP)
+        self.cut_off(0)
+        for rank in ranks[1:]:
+            self.assertIn("carried on with 2", self.finish(rank))
+        shell("ip link set port0 master hub")
+        ranks[0].send_signal(signal.SIGCONT)
+        self.assertRegex(self.finish(ranks[0]), "gave up: rank 0 (has no quorum|did not answer)")
 
     def test_a_cut_that_heals_in_time_is_only_a_delay(self):
         ranks = self.start_ranks([0, 1, 2], BIN / "endure")
