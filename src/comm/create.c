@@ -85,10 +85,16 @@ static int lost_member(const struct making *making)
     if (!atomic_load(&making->comm->placed) || atomic_load(&making->comm->has_had_mail))
         return -1;
     int lost = -1;
-    for (int i = making->member_count - 1; i >= 0; i--) {
-        const char *how = making->parent->departures[making->members[i]].how;
-        if (*how && (lost < 0 || strstr(how, "killed")))
-            lost = making->members[i];
+    enum control_departure worst = CONTROL_PRESENT;
+    for (int i = 0; i < making->member_count; i++) {
+        const int member = making->members[i];
+        const enum control_departure departure = *making->parent->departures[member].how
+                                                     ? control_departure(making->parent->control, member)
+                                                     : CONTROL_PRESENT;
+        if (departure > worst) {
+            worst = departure;
+            lost = member;
+        }
     }
     return lost;
 }
@@ -238,6 +244,8 @@ static tutti_status make(struct making *making)
         inquiry_add(comm, &making->id);
         status = connect_ranks(comm, &making->id, deadline);
     }
+    if (making->parent && !making->splits && comm->control)
+        status = control_note_shrink(making->parent->control, comm->control, status);
     if (making->parent)
         status = blame_lost_member(making, status);
     end_making(making, status);
@@ -348,7 +356,8 @@ static tutti_status set_about(const char *call, struct making recipe, struct dev
     comm->options.name = options.name ? strdup(options.name) : NULL;
     if (!recipe.parent)
         place_rank(comm, rank, size);
-    recipe.nonblocking = options.nonblocking;
+    const bool follows_parent = recipe.parent && options.flags & TUTTI_BLOCK_AS_PARENT;
+    recipe.nonblocking = follows_parent ? recipe.parent->options.nonblocking : options.nonblocking;
     *making = recipe;
 
     if (!group_is_open())
@@ -368,6 +377,7 @@ static tutti_status set_about(const char *call, struct making recipe, struct dev
 
 tutti_status tutti_id_create(tutti_id *id)
 {
+    control_raise_descriptor_limit();
     return group_note(id ? control_create_id(id) : fail(TUTTI_ERROR_ARGUMENT, "tutti_id_create: id is NULL"));
 }
 
@@ -397,18 +407,20 @@ static tutti_status create(const char *call, const struct launch *launch, const 
     return set_about(call, (struct making){.id = launch->id}, device, options, launch->rank, launch->size, comm);
 }
 
-static tutti_status clear_handle(const char *call, const char *name, tutti_comm **handle)
+/* What every call that makes a communicator does first. */
+static tutti_status begin_call(const char *call, const char *name, tutti_comm **handle)
 {
     if (!handle)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: %s is NULL", call, name);
     *handle = NULL;
+    control_raise_descriptor_limit();
     return TUTTI_OK;
 }
 
 tutti_status tutti_comm_create(const tutti_id *id, int rank, int size, const tutti_options *options, tutti_comm **comm)
 {
     struct launch launch = {id ? *id : (tutti_id){{0}}, rank, size, 0};
-    tutti_status status = clear_handle(__func__, "comm", comm);
+    tutti_status status = begin_call(__func__, "comm", comm);
     if (status == TUTTI_OK && !id && size > 1)
         status = fail(TUTTI_ERROR_ARGUMENT, "%s: id is NULL, which only one rank may do without", __func__);
     return group_note(status == TUTTI_OK ? create(__func__, &launch, options, comm) : status);
@@ -417,7 +429,7 @@ tutti_status tutti_comm_create(const tutti_id *id, int rank, int size, const tut
 tutti_status tutti_comm_create_from_env(const tutti_options *options, tutti_comm **comm)
 {
     struct launch launch;
-    tutti_status status = clear_handle(__func__, "comm", comm);
+    tutti_status status = begin_call(__func__, "comm", comm);
     if (status == TUTTI_OK)
         status = control_from_environment(&launch);
     return group_note(status == TUTTI_OK ? create(__func__, &launch, options, comm) : status);
@@ -449,7 +461,7 @@ static tutti_status create_child(const char *call, struct making recipe, const i
                                  const tutti_options *given, tutti_comm **child)
 {
     tutti_comm *parent = recipe.parent;
-    tutti_status status = clear_handle(call, "child", child);
+    tutti_status status = begin_call(call, "child", child);
     if (status != TUTTI_OK || (status = comm_enter(parent, call)) != TUTTI_OK)
         return status;
     tutti_options options;

@@ -79,7 +79,11 @@ static ncclResult_t prepare_child(const char *call, ncclComm_t comm, ncclComm_t 
     if (!child)
         return front_null(call, "child");
     *child = NULL;
-    return comm ? front_options(call, config, options) : front_null(call, "comm");
+    if (!comm)
+        return front_null(call, "comm");
+    ncclResult_t result = front_options(call, config, options);
+    options->flags |= TUTTI_BLOCK_AS_PARENT;
+    return result;
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *child, ncclConfig_t *config)

@@ -1,6 +1,6 @@
 # The library's own objects are linked in, so that the linker can send their calls through refuse.c.
-add_executable(test_faults main.c arguments.c call.c cases.c cycles.c deaths.c forks.c player.c refuse.c shortages.c
-                           usage.c)
+add_executable(test_faults main.c arguments.c call.c cases.c cycles.c deaths.c descriptors.c forks.c player.c refuse.c
+                           shortages.c usage.c)
 target_compile_definitions(test_faults PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_faults PRIVATE comm test_support)
 foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap memfd_create ftruncate fstat fcntl getrandom
@@ -14,8 +14,16 @@ target_link_libraries(test_survival PRIVATE comm test_support)
 add_backend_test(survival test_survival)
 set_tests_properties(survival.cpu PROPERTIES DISABLED ON) # it runs among these:
 
+add_executable(test_partitions partitions.c arguments.c call.c network.c)
+target_link_libraries(test_partitions PRIVATE comm test_support)
+target_link_options(test_partitions PRIVATE LINKER:--wrap=connect,--wrap=listen,--wrap=clock_gettime)
+
 set(commands $<TARGET_FILE:test_faults> -*hosts* -- $<TARGET_FILE:test_faults> *hosts* -- $<TARGET_FILE:test_survival>
              -- $<TARGET_FILE:test_control_hosts>)
+# These sleep most of the time.
+foreach(pattern resets_* a_paused_host_* a_*rank_* one_set_*)
+    list(APPEND commands -- $<TARGET_FILE:test_partitions> ${pattern})
+endforeach()
 # Open MPI and PMIx are not built with the sanitizers, which would report on them.
 if(NOT TUTTI_SANITIZE)
     find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)

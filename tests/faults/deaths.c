@@ -142,12 +142,16 @@ static void survive(const struct trial *trial, struct player player)
     if (trial->shrinks)
         carry_on(trial, &player);
     CHECK_EQUAL(tutti_comm_destroy(player.comm), TUTTI_OK);
-    usage_check(before);
-    if (++board->survivors_done < MOST_PLAYERS - 1 || trial->signal != SIGSTOP)
-        return;
-    while (!board->victim_process)
+    /* Rank 0 made the ids. A stopped rank's join can still go on, so its connection lasts for as long as it does. */
+    struct usage meanwhile = before;
+    meanwhile.descriptors += player.rank == 0 && trial->signal == SIGSTOP && trial->step == STEP_CREATE;
+    usage_check(meanwhile);
+    const bool is_last = ++board->survivors_done == MOST_PLAYERS - 1;
+    while (trial->signal == SIGSTOP && (!board->victim_process || board->survivors_done < MOST_PLAYERS - 1))
         rank_sleep(0.001);
-    kill(board->victim_process, SIGKILL);
+    if (is_last && trial->signal == SIGSTOP)
+        kill(board->victim_process, SIGKILL);
+    usage_check(before);
 }
 
 static void play(const void *argument)

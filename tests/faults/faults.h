@@ -18,6 +18,8 @@ void a_rank_is_killed_at_any_moment(void **state);
 void a_rank_is_stopped_at_any_moment(void **state);
 void one_request_is_refused(void **state);
 void all_requests_are_refused_from_one_on(void **state);
+void init_raises_the_soft_limit_of_descriptors(void **state);
+void a_lack_of_descriptors_is_no_death(void **state);
 void communicators_come_and_go(void **state);
 void a_member_dies_before_it_joins_a_child(void **state);
 void a_member_may_leave_once_it_has_made_a_child(void **state);

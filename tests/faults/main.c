@@ -14,6 +14,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_rank_is_stopped_at_any_moment),
         cmocka_unit_test(one_request_is_refused),
         cmocka_unit_test(all_requests_are_refused_from_one_on),
+        cmocka_unit_test(a_lack_of_descriptors_is_no_death),
         cmocka_unit_test(communicators_come_and_go),
         cmocka_unit_test(a_member_dies_before_it_joins_a_child),
         cmocka_unit_test(a_member_may_leave_once_it_has_made_a_child),
@@ -28,6 +29,8 @@ int main(int argc, char **argv)
         ACROSS(a_rank_is_stopped_at_any_moment, "abbc"),
         ACROSS(one_request_is_refused, "aba"),
         ACROSS(all_requests_are_refused_from_one_on, "aba"),
+        ACROSS(init_raises_the_soft_limit_of_descriptors, "aba"),
+        ACROSS(a_lack_of_descriptors_is_no_death, "aba"),
         ACROSS(communicators_come_and_go, "abbc"),
         ACROSS(all_hear_of_a_rank_that_has_no_device, "abc"),
     };

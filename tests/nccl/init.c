@@ -205,6 +205,31 @@ static void nonblocking_split_is_polled_on_the_parent(struct job *job)
     CHECK_OK(ncclCommDestroy(child));
 }
 
+static ncclResult_t make_child(const struct job *job, ncclComm_t parent, bool shrinks, int blocking, ncclComm_t *child)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = blocking;
+    return shrinks ? ncclCommShrink(parent, (int[]){job->size - 1}, 1, child, &config, NCCL_SHRINK_DEFAULT)
+                   : ncclCommSplit(parent, 0, 0, child, &config);
+}
+
+/* The child's own config holds from its first call on. */
+static void split_and_shrink_block_by_the_parents_config(struct job *job)
+{
+    for (int shrinks = 0; shrinks < 2 && !(shrinks && job->rank == job->size - 1); shrinks++) {
+        ncclComm_t child, grandchild, last;
+        CHECK_OK(make_child(job, job->comm, shrinks, 0, &child));
+        job_check_sum(job, child);
+        CHECK_RESULT(make_child(job, child, false, 1, &grandchild), ncclInProgress);
+        CHECK_OK(job_settle(child));
+        CHECK_OK(ncclCommSplit(grandchild, 0, 0, &last, NULL));
+        job_check_sum(job, last);
+        CHECK_OK(ncclCommDestroy(last));
+        CHECK_OK(ncclCommDestroy(grandchild));
+        CHECK_OK(ncclCommDestroy(child));
+    }
+}
+
 static void split_orders_by_key(struct job *job)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -332,6 +357,7 @@ const struct test init_tests[] = {
     TEST(nonblocking_init_can_be_aborted, 1, .no_comm = true),
     TEST(nonblocking_and_blocking_do_not_share_a_group, 2),
     TEST(nonblocking_split_is_polled_on_the_parent, 3, .no_comm = true),
+    TEST(split_and_shrink_block_by_the_parents_config, 3),
     TEST(split_orders_by_key, 4),
     TEST(split_without_colour_gives_null, 3),
     TEST(shrink_closes_up_the_ranks, 4),
