@@ -139,12 +139,6 @@ void links_polls(struct control *control)
     registry_polls(&control->registry, &control->polls);
 }
 
-static bool has_caller(const struct control *control)
-{
-    struct pollfd polls[TCP_DOOR_MAX_POLLS];
-    return poll(polls, (nfds_t)tcp_door_polls(control->tcp_door, polls), 0) > 0;
-}
-
 static void admit_callers(struct control *control, bool is_tick)
 {
     struct tcp_caller caller;
@@ -161,7 +155,7 @@ static void admit_callers(struct control *control, bool is_tick)
     const int error = result == SOCK_ERROR ? errno : 0;
     pthread_mutex_lock(&control->lock);
     control->tcp_door_error = error;
-    control->starved_ticks = error && has_caller(control) ? control->starved_ticks + is_tick : 0;
+    control->starved_ticks = error ? control->starved_ticks + is_tick : 0;
     pthread_mutex_unlock(&control->lock);
 }
 

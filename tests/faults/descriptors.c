@@ -1,11 +1,13 @@
 /* The limit of open descriptors. */
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "faults/faults.h"
+
+/* A rank with too few descriptors to say hello is only found missing, at the timeout. */
+enum { SHORT_TIMEOUT = 1, LONG_TIMEOUT = 20 };
 
 enum { RANKS = 3, HARD_LIMIT = 256, COMMUNICATORS = 6 };
 
@@ -46,9 +48,9 @@ static void run_short(const void *hosts)
 {
     play_hosts(hosts);
     struct {
-        atomic_int named, last_failure;
+        atomic_int named, last_failure, last_timeout;
     } *board = rank_shared();
-    struct player player = player_open(2);
+    struct player player = player_open(SHORT_TIMEOUT);
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){HARD_LIMIT, HARD_LIMIT}), 0);
     const int stride = run_in_full ? 1 : 5;
     for (int spare = 1 + (int)(first_seed % (uint64_t)stride), held[HARD_LIMIT]; spare < HARD_LIMIT / 4;
@@ -63,10 +65,10 @@ static void run_short(const void *hosts)
         if (strstr(error, "exited") || strstr(error, "killed"))
             rank_error("nobody died, but: %s", error);
         /* On a busy machine, the short timeout may pass first. */
-        if (player.rank == 1 && status != TUTTI_OK && status != TUTTI_ERROR_TIMEOUT)
+        if (player.rank == 1 && status != TUTTI_OK && player.options.timeout == LONG_TIMEOUT)
             CHECK_CONTAINS(error, "Too many open files (raise ulimit -n)");
-        if (run_in_full && status != TUTTI_OK)
-            printf("%d to spare, rank %d: %s\n", spare, player.rank, error);
+        if (status == TUTTI_ERROR_TIMEOUT)
+            board->last_timeout = spare;
         board->named += player.rank == 1 && strstr(error, "ulimit -n");
         if (status != TUTTI_OK)
             board->last_failure = spare;
@@ -75,6 +77,7 @@ static void run_short(const void *hosts)
         while (count)
             close(held[--count]);
         const bool is_enough = board->last_failure != spare;
+        player.options.timeout = board->last_timeout == spare ? SHORT_TIMEOUT : LONG_TIMEOUT;
         player_renew_ids(&player);
         if (is_enough)
             break;

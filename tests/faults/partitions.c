@@ -87,6 +87,8 @@ static tutti_comm *recover(const struct trial *trial, tutti_comm *comm)
 {
     tutti_comm *child = NULL;
     for (int tries = 0, lost[MOST_RANKS], count = 0; tries < 3 && !child; tries++) {
+        /* With no agreement, only time brings the ranks to the same list. */
+        rank_sleep(trial->skips_agreement ? 0.7 : 0);
         if ((trial->skips_agreement ? tutti_comm_lost : tutti_comm_agree_lost)(comm, lost, &count) != TUTTI_OK)
             break;
         tutti_comm_shrink(comm, lost, count, NULL, &child);
