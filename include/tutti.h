@@ -127,10 +127,13 @@ typedef struct tutti_options {
     int nonblocking;  /* not 0: create, split and shrink return TUTTI_IN_PROGRESS; poll tutti_comm_status() */
     int min_blocks;   /* GPU blocks or CPU threads that a call should use at least; 0 for no bound */
     int max_blocks;   /* and at most */
-    int reserved;     /* 0 */
+    int flags;        /* 0, or TUTTI_BLOCK_AS_PARENT */
     double timeout;   /* seconds to wait for a peer; 0 for $TUTTI_TIMEOUT */
     const char *name; /* for the log; copied */
 } tutti_options;
+
+/* A split or shrink blocks unless the parent is non-blocking. `nonblocking` then holds only for the child's calls. */
+#define TUTTI_BLOCK_AS_PARENT 1
 
 #define TUTTI_OPTIONS_INIT {sizeof(tutti_options), TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, 0, 0, 0, 0, 0.0, NULL}
 
@@ -157,12 +160,13 @@ TUTTI_API tutti_status tutti_comm_split(tutti_comm *comm, int color, int key, co
 
 /* The ranks that this one knows to be lost, in order: those that have exited, were killed, or have destroyed or aborted
  * `comm`; and once a call has timed out, those that are stopped or unreachable. `ranks` has room for the size of
- * `comm`, which may have failed. It does not wait, so another rank may know more. */
+ * `comm`, which may have failed. It does not wait, so another rank may know more. A rank that it has listed stays lost.
+ * It fails where tutti_comm_agree_lost() would, so its list too is safe to shrink by. */
 TUTTI_API tutti_status tutti_comm_lost(tutti_comm *comm, int *ranks, int *count);
 
 /* Collective among the survivors, which all get the same list, to give to tutti_comm_shrink(). It needs nothing from
  * the lost, and more may die meanwhile. A rank that is silent until the timeout is lost too. It fails on a rank that
- * the others have counted as lost, and on the smaller side of a cut network. */
+ * the others have counted as lost, and where the survivors have no quorum, so at most one set of them carries on. */
 TUTTI_API tutti_status tutti_comm_agree_lost(tutti_comm *comm, int *ranks, int *count);
 
 /* A communicator without the `excluded` ranks, which do not call and may be dead. `comm` may have failed. */

@@ -7,8 +7,9 @@ static const double LONGEST_TIMEOUT = 1e9;
 
 static tutti_status check(const char *call, const tutti_options *options)
 {
-    if (options->reserved)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: options.reserved is %d; it must be 0", call, options->reserved);
+    if (options->flags & ~TUTTI_BLOCK_AS_PARENT)
+        return fail(TUTTI_ERROR_ARGUMENT, "%s: options.flags is %d; it must be 0 or TUTTI_BLOCK_AS_PARENT", call,
+                    options->flags);
     if (options->min_blocks < 0)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: options.min_blocks is %d", call, options->min_blocks);
     if (options->max_blocks < 0 || (options->max_blocks && options->max_blocks < options->min_blocks))

@@ -1,12 +1,14 @@
 #include "net/porter.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "base/log.h"
 #include "sock/tcp.h"
 
 #define STEP_EVERY (100 * MILLISECOND)
+#define STARVED_AFTER SECOND
 
 struct call {
     struct call *next;
@@ -20,7 +22,7 @@ struct porter {
     struct tcp_door *door;
     struct call *calls;
     uint64_t due;
-    bool complained;
+    uint64_t starved_since; /* or 0 */
 };
 
 static struct secret door_secret(const struct net *net, int rank)
@@ -60,6 +62,19 @@ static struct link *link_for(struct net *net, const struct tcp_caller *caller)
     return peer->in || peer->ended[false] ? NULL : link_create(net, caller->sender, false);
 }
 
+/* The caller is unknown, so the failure stands under this rank's own number. */
+static void fail_to_accept(struct net *net)
+{
+    struct peer *self = &net->peers[net->options.rank];
+    if (self->failed)
+        return;
+    self->failed = true;
+    net->failures++;
+    if (asprintf(&self->failure, "rank %d cannot accept a connection: %m%s", net->options.rank,
+                 errno == EMFILE ? " (raise ulimit -n)" : "") < 0)
+        self->failure = NULL;
+}
+
 /* Returns whether it needs another step soon. */
 static bool answer_door(struct net *net)
 {
@@ -73,9 +88,12 @@ static bool answer_door(struct net *net)
         else
             tcp_close(caller.connection);
     }
-    if (result == SOCK_ERROR && !porter->complained)
-        log_alert("rank %d cannot accept a connection, and keeps trying: %m", net->options.rank);
-    porter->complained |= result == SOCK_ERROR;
+    if (result != SOCK_ERROR)
+        porter->starved_since = 0;
+    else if (!porter->starved_since)
+        porter->starved_since = clock_now();
+    else if (clock_now() - porter->starved_since >= STARVED_AFTER)
+        fail_to_accept(net);
     struct pollfd polls[TCP_DOOR_MAX_POLLS];
     const int count = tcp_door_polls(porter->door, polls), starved = result == SOCK_ERROR;
     arm(net, polls + starved, count - starved);
@@ -116,6 +134,9 @@ static bool step_call(struct net *net, struct call *call)
         arm(net, polls, tcp_dial_polls(call->dial, polls));
         return true;
     }
+    errno = tcp_dial_error(call->dial);
+    if (errno == EMFILE || errno == ENFILE)
+        return link_fail(call->link, "it cannot open a socket: %m (raise ulimit -n)");
     char tried[TCP_TRIED_BYTES];
     tcp_dial_tried(call->dial, tried);
     if (result == SOCK_AGAIN)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -85,9 +86,19 @@ enum sock_result sock_listen(const struct sock_address *address, int *listener)
     return settle(done ? SOCK_OK : result_of_errno(), fd, listener);
 }
 
+bool sock_has_caller(int listener)
+{
+    int error = errno;
+    bool has_caller = poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) != 0;
+    errno = error;
+    return has_caller;
+}
+
 enum sock_result sock_accept(int listener, int *connection)
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0 && errno == EMFILE && !sock_has_caller(listener))
+        return SOCK_AGAIN;
     return settle(fd >= 0 ? check_user(fd) : result_of_errno(), fd, connection);
 }
 

@@ -57,6 +57,9 @@ enum sock_result sock_listen(const struct sock_address *address, int *listener);
 enum sock_result sock_accept(int listener, int *connection);
 enum sock_result sock_connect(const struct sock_address *address, int *connection);
 
+/* accept() reports a lack of descriptors even if nobody calls. Keeps errno. */
+bool sock_has_caller(int listener);
+
 /* The pid at the other end, or that of the listener if it has yet to accept; 0 if unknown. */
 int sock_peer_process(int connection);
 

@@ -78,6 +78,10 @@ bool tcp_dial_has_reached(const struct tcp_dial *dial);
 /* Whether every address was this host's own. If the door is on another host, SOCK_CLOSED then says nothing of it. */
 bool tcp_dial_stayed_home(const struct tcp_dial *dial);
 
+/* After a failure. ECONNREFUSED: at every address nothing listens, or something without the key does. EMFILE or ENFILE:
+ * there was no descriptor for some address. Otherwise 0. */
+int tcp_dial_error(const struct tcp_dial *dial);
+
 /* For messages: "10.0.0.1:4000 (Connection refused), [fd00::1]:4000 (no answer)". Returns `text`. */
 const char *tcp_dial_tried(const struct tcp_dial *dial, char text[TCP_TRIED_BYTES]);
 

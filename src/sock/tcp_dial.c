@@ -209,6 +209,17 @@ bool tcp_dial_stayed_home(const struct tcp_dial *dial)
     return true;
 }
 
+int tcp_dial_error(const struct tcp_dial *dial)
+{
+    bool refused = dial->count > 0;
+    for (const struct attempt *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++) {
+        if (attempt->stage == FAILED && (attempt->error == EMFILE || attempt->error == ENFILE))
+            return attempt->error;
+        refused &= was_turned_away(attempt) && attempt->stage != HUNG_UP;
+    }
+    return refused ? ECONNREFUSED : 0;
+}
+
 const char *tcp_dial_tried(const struct tcp_dial *dial, char text[TCP_TRIED_BYTES])
 {
     static const char *const words[] = {[UNTRIED] = "not tried yet",

@@ -194,7 +194,7 @@ enum sock_result tcp_door_next(struct tcp_door *door, struct tcp_caller *caller)
     /* accept() also reports the errors of connections that have ended already. */
     bool starved = error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
     errno = error;
-    return result == SOCK_AGAIN && starved ? SOCK_ERROR : result;
+    return result == SOCK_AGAIN && starved && sock_has_caller(door->listener) ? SOCK_ERROR : result;
 }
 
 int tcp_door_polls(const struct tcp_door *door, struct pollfd polls[TCP_DOOR_MAX_POLLS])

@@ -196,7 +196,7 @@ static void bad_arguments_to_create_are_named(struct team *team)
     check_options((tutti_options){size, .min_blocks = -1}, "min_blocks");
     check_options((tutti_options){size, .min_blocks = 4, .max_blocks = 2}, "max_blocks");
     check_options((tutti_options){size, .timeout = -1}, "timeout");
-    check_options((tutti_options){size, .reserved = 77}, "reserved");
+    check_options((tutti_options){size, .flags = 77}, "flags");
 
     struct {
         tutti_options known;
