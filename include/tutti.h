@@ -121,12 +121,14 @@ typedef struct tutti_id {
     unsigned char bytes[128];
 } tutti_id;
 
-/* What NCCL lets pass; the drop-in sets both. */
+/* NCCL's behaviour where it differs. The drop-in sets all of these. */
 enum {
     /* Unless $TUTTI_TIMEOUT is set, a call waits as long as all peers are running, and repeats its warning. */
     TUTTI_AWAIT_LATE_PEERS = 1,
     /* Calls that only copy must agree in bytes, and not in count and type. All ranks set it, or none. */
     TUTTI_MATCH_BYTES = 2,
+    /* A split or shrink blocks unless the parent is non-blocking. `nonblocking` holds only for the child's calls. */
+    TUTTI_BLOCK_AS_PARENT = 4,
 };
 
 typedef struct tutti_options {
@@ -168,12 +170,13 @@ TUTTI_API tutti_status tutti_comm_split(tutti_comm *comm, int color, int key, co
 
 /* The ranks that this one knows to be lost, in order: those that have exited, were killed, or have destroyed or aborted
  * `comm`; and once a call has timed out, those that are stopped or unreachable. `ranks` has room for the size of
- * `comm`, which may have failed. It does not wait, so another rank may know more. */
+ * `comm`, which may have failed. It does not wait, so another rank may know more. A rank that it has listed stays lost.
+ * It fails where tutti_comm_agree_lost() would, so its list too is safe to shrink by. */
 TUTTI_API tutti_status tutti_comm_lost(tutti_comm *comm, int *ranks, int *count);
 
 /* Collective among the survivors, which all get the same list, to give to tutti_comm_shrink(). It needs nothing from
  * the lost, and more may die meanwhile. A rank that is silent until the timeout is lost too. It fails on a rank that
- * the others have counted as lost, and on the smaller side of a cut network. */
+ * the others have counted as lost, and where the survivors have no quorum, so at most one set of them carries on. */
 TUTTI_API tutti_status tutti_comm_agree_lost(tutti_comm *comm, int *ranks, int *count);
 
 /* A communicator without the `excluded` ranks, which do not call and may be dead. `comm` may have failed. */

@@ -14,7 +14,7 @@ static tutti_status check(const char *call, const tutti_options *options)
     if (options->max_blocks < 0 || (options->max_blocks && options->max_blocks < options->min_blocks))
         return fail(TUTTI_ERROR_ARGUMENT, "%s: options.max_blocks is %d; it must be 0, or at least min_blocks, %d",
                     call, options->max_blocks, options->min_blocks);
-    if (options->flags & ~(uint64_t)(TUTTI_AWAIT_LATE_PEERS | TUTTI_MATCH_BYTES))
+    if (options->flags & ~(uint64_t)(TUTTI_AWAIT_LATE_PEERS | TUTTI_MATCH_BYTES | TUTTI_BLOCK_AS_PARENT))
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: options.flags is %#llx, which needs a later Tutti", call,
                     (unsigned long long)options->flags);
     if (!(options->timeout >= 0))

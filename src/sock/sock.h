@@ -11,7 +11,7 @@
 #include "sock/secret.h"
 
 /* WIRE_VERSION covers everything that ranks say to each other. */
-enum { WIRE_VERSION = 1, SOCK_MAX_BYTES = 4096 + 64 };
+enum { WIRE_VERSION = 2, SOCK_MAX_BYTES = 4096 + 64 };
 
 enum sock_result {
     SOCK_OK,
@@ -56,6 +56,9 @@ struct sock_address sock_address(struct secret secret, int number);
 enum sock_result sock_listen(const struct sock_address *address, int *listener);
 enum sock_result sock_accept(int listener, int *connection);
 enum sock_result sock_connect(const struct sock_address *address, int *connection);
+
+/* accept() reports a lack of descriptors even if nobody calls. Keeps errno. */
+bool sock_has_caller(int listener);
 
 /* The pid at the other end, or that of the listener if it has yet to accept; 0 if unknown. */
 int sock_peer_process(int connection);
