@@ -36,18 +36,34 @@ socklen_t endpoint_address(const struct endpoint *endpoint, int index, union add
     return sizeof address->v6;
 }
 
-void endpoint_add(struct endpoint *endpoint, const union address *address)
+static const void *ip_of(const union address *address, size_t *bytes)
 {
     bool wide = address->any.sa_family == AF_INET6;
-    const void *ip = wide ? (const void *)&address->v6.sin6_addr : (const void *)&address->v4.sin_addr;
-    size_t at = 0, bytes = wide ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+    *bytes = wide ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+    return wide ? (const void *)&address->v6.sin6_addr : (const void *)&address->v4.sin_addr;
+}
+
+static bool has_address(const struct endpoint *endpoint, const union address *address)
+{
+    size_t at = 0, bytes = 0;
+    const void *ip = ip_of(address, &bytes);
     for (int i = 0; i < endpoint->count; at += width(endpoint, i++))
         if (width(endpoint, i) == bytes && memcmp(endpoint->packed + at, ip, bytes) == 0)
-            return;
-    if (endpoint->count == ENDPOINT_MAX_ADDRESSES || at + bytes > sizeof endpoint->packed)
+            return true;
+    return false;
+}
+
+void endpoint_add(struct endpoint *endpoint, const union address *address)
+{
+    size_t at = 0, bytes = 0;
+    const void *ip = ip_of(address, &bytes);
+    for (int i = 0; i < endpoint->count; i++)
+        at += width(endpoint, i);
+    if (has_address(endpoint, address) || endpoint->count == ENDPOINT_MAX_ADDRESSES ||
+        at + bytes > sizeof endpoint->packed)
         return;
     memcpy(endpoint->packed + at, ip, bytes);
-    endpoint->wide |= (uint8_t)(wide << endpoint->count++);
+    endpoint->wide |= (uint8_t)((bytes == sizeof(struct in6_addr)) << endpoint->count++);
 }
 
 bool address_is_loopback(const union address *address)
@@ -165,8 +181,36 @@ tutti_status endpoint_resolve(const char *origin, const char *host, int port, st
         getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = wanted_family(), .ai_socktype = SOCK_STREAM}, &all);
     if (error)
         return fail(TUTTI_ERROR_USAGE, "%s: cannot find the host '%.255s': %s", origin, host, gai_strerror(error));
-    for (const struct addrinfo *one = all; one; one = one->ai_next)
-        endpoint_add(endpoint, (const union address *)one->ai_addr);
+    for (const struct addrinfo *one = all; one; one = one->ai_next) {
+        /* To a caller the wildcard address means the loopback, and nobody is to listen at it. */
+        union address address = {.v6 = {0}};
+        memcpy(&address, one->ai_addr, one->ai_addrlen);
+        if (one->ai_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&address.v6.sin6_addr))
+            address.v6.sin6_addr = in6addr_loopback;
+        if (one->ai_family == AF_INET && address.v4.sin_addr.s_addr == htonl(INADDR_ANY))
+            address.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+        endpoint_add(endpoint, &address);
+    }
     freeaddrinfo(all);
     return TUTTI_OK;
+}
+
+tutti_status endpoint_add_outward(struct endpoint *endpoint)
+{
+    struct ifaddrs *all = NULL;
+    if (getifaddrs(&all) != 0)
+        return fail_system("cannot list the network interfaces");
+    bool is_outward = false;
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        const union address *address = (const union address *)one->ifa_addr;
+        is_outward |= (is_usable(one, AF_INET) || is_usable(one, AF_INET6)) && !address_is_loopback(address) &&
+                      has_address(endpoint, address);
+    }
+    freeifaddrs(all);
+    struct endpoint own = {0};
+    tutti_status status = is_outward ? TUTTI_OK : endpoint_of_host(&own);
+    union address address;
+    for (int i = 0; endpoint_address(&own, i, &address); i++)
+        endpoint_add(endpoint, &address);
+    return status;
 }

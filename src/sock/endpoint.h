@@ -32,6 +32,11 @@ tutti_status endpoint_of_host(struct endpoint *endpoint);
 /* Looks up a name or a numeric address. `origin` says in a failure where it came from. */
 tutti_status endpoint_resolve(const char *origin, const char *host, int port, struct endpoint *endpoint);
 
+/* Where to listen for callers who look this host up by a name, given what the name means here. Many hosts find their
+ * own name on the loopback, or behind a NAT: unless one address is an outward interface's, endpoint_of_host() is added.
+ */
+tutti_status endpoint_add_outward(struct endpoint *endpoint);
+
 /* Leaves out an address that is there already, or for which there is no room. */
 void endpoint_add(struct endpoint *endpoint, const union address *address);
 

@@ -39,8 +39,9 @@ enum sock_result opening_read(int connection, void *data, size_t bytes, size_t *
 /* A new connection has room for these few bytes. */
 bool opening_write(int connection, const void *data, size_t bytes);
 
-/* As socket() and accept(), for tcp_close(). */
+/* As socket(), accept() and epoll_create(), for tcp_close(). */
 int tcp_socket(int family);
 int tcp_accept(int listener);
+int tcp_epoll(void);
 
 #endif

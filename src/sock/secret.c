@@ -46,9 +46,16 @@ static void absorb(uint64_t v[4], uint64_t word)
     v[0] ^= word;
 }
 
-uint64_t secret_hash(struct secret secret, const void *data, size_t bytes)
+static uint64_t squeeze(uint64_t v[4])
 {
-    uint64_t v[4] = {secret.words[0] ^ 0x736f6d6570736575, secret.words[1] ^ 0x646f72616e646f6d,
+    stir(v, 4);
+    return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+/* SipHash-2-4. Its 128-bit form starts and ends with other constants, so the two forms are independent functions. */
+static struct secret siphash(struct secret secret, const void *data, size_t bytes, bool wide)
+{
+    uint64_t v[4] = {secret.words[0] ^ 0x736f6d6570736575, secret.words[1] ^ 0x646f72616e646f6d ^ (wide ? 0xee : 0),
                      secret.words[0] ^ 0x6c7967656e657261, secret.words[1] ^ 0x7465646279746573};
     uint64_t word = 0;
     for (size_t i = 0; i < bytes; i++) {
@@ -59,16 +66,23 @@ uint64_t secret_hash(struct secret secret, const void *data, size_t bytes)
         }
     }
     absorb(v, word | (uint64_t)bytes << 56);
-    v[2] ^= 0xff;
-    stir(v, 4);
-    return v[0] ^ v[1] ^ v[2] ^ v[3];
+    v[2] ^= wide ? 0xee : 0xff;
+    struct secret result = {{squeeze(v)}};
+    if (wide) {
+        v[1] ^= 0xdd;
+        result.words[1] = squeeze(v);
+    }
+    return result;
+}
+
+uint64_t secret_hash(struct secret secret, const void *data, size_t bytes)
+{
+    return siphash(secret, data, bytes, false).words[0];
 }
 
 struct secret secret_derive(struct secret secret, const void *data, size_t bytes)
 {
-    struct secret halves = {{secret_hash(secret, "0", 1), secret_hash(secret, "1", 1)}};
-    struct secret other = {{halves.words[1], ~halves.words[0]}};
-    return (struct secret){{secret_hash(halves, data, bytes), secret_hash(other, data, bytes)}};
+    return siphash(secret, data, bytes, true);
 }
 
 struct secret secret_derive_text(struct secret secret, const char *text)

@@ -20,7 +20,7 @@ bool secret_equals(struct secret a, struct secret b);
 /* SipHash-2-4 of the data under the secret: the result tells nothing about the secret. */
 uint64_t secret_hash(struct secret secret, const void *data, size_t bytes);
 
-/* A new secret that depends on the old one and the data, and reveals neither. */
+/* The same with SipHash's 128-bit output: a new secret, which tells nothing about the old one or its hashes. */
 struct secret secret_derive(struct secret secret, const void *data, size_t bytes);
 struct secret secret_derive_text(struct secret secret, const char *text);
 

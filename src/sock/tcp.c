@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -60,6 +61,12 @@ int tcp_accept(int listener)
 {
     global_lock_take(&lock);
     return adopt(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+int tcp_epoll(void)
+{
+    global_lock_take(&lock);
+    return adopt(epoll_create1(EPOLL_CLOEXEC));
 }
 
 void tcp_close(int connection)

@@ -38,8 +38,12 @@ struct tcp_caller {
  * how a dial knows that it has found the right one. */
 tutti_status tcp_door_open(struct secret secret, struct endpoint *endpoint, struct tcp_door **door);
 
-/* Listens at the endpoint's address if it has exactly one, and otherwise at all of this host's. Port 0 is filled in. */
+/* Listens at those of the endpoint's addresses that are this host's, and takes the others out. Port 0 is filled in. */
 tutti_status tcp_door_open_at(struct secret secret, struct endpoint *endpoint, struct tcp_door **door);
+
+/* Stops listening, but keeps the port from others until tcp_door_resume(). Meanwhile the door can only be closed. */
+void tcp_door_pause(struct tcp_door *door);
+tutti_status tcp_door_resume(struct tcp_door *door);
 
 /* SOCK_OK: the next caller. SOCK_AGAIN: none yet. SOCK_STRANGER: one with the key but of another wire version, and no
  * connection; ask again. SOCK_ERROR: see errno; no caller is lost. */
@@ -74,6 +78,9 @@ int tcp_dial_polls(const struct tcp_dial *dial, struct pollfd polls[TCP_DIAL_MAX
 
 /* Whether some address has taken the connection, as the kernel of a stopped process does. */
 bool tcp_dial_has_reached(const struct tcp_dial *dial);
+
+/* Whether some address has answered, but without proof of the secret. */
+bool tcp_dial_met_other_secret(const struct tcp_dial *dial);
 
 /* Whether every address was this host's own. If the door is on another host, SOCK_CLOSED then says nothing of it. */
 bool tcp_dial_stayed_home(const struct tcp_dial *dial);

@@ -201,6 +201,14 @@ bool tcp_dial_has_reached(const struct tcp_dial *dial)
     return false;
 }
 
+bool tcp_dial_met_other_secret(const struct tcp_dial *dial)
+{
+    for (int i = 0; i < dial->count; i++)
+        if (dial->attempts[i].stage == NOT_OURS)
+            return true;
+    return false;
+}
+
 bool tcp_dial_stayed_home(const struct tcp_dial *dial)
 {
     for (int i = 0; i < dial->count; i++)

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -9,6 +10,9 @@
 #include "sock/opening.h"
 
 enum { MAX_GUESTS = TCP_DOOR_MAX_POLLS - 1 };
+
+/* The port that the kernel picks for the first address may be taken at another. */
+enum { KERNEL_PORT_TRIES = 64 };
 
 /* A caller that is merely slow loses nothing by these limits: it connects again. */
 #define PROVE_WITHIN (5 * SECOND)
@@ -25,7 +29,9 @@ struct guest {
 struct tcp_door {
     struct secret secret, challenges;
     uint64_t answers;
-    int listener;
+    struct endpoint endpoint;
+    int listener_count, listeners[ENDPOINT_MAX_ADDRESSES];
+    int epoll; /* stands for the listeners if there are several; or -1 */
     int guest_count;
     struct guest guests[MAX_GUESTS];
 };
@@ -44,28 +50,68 @@ static bool read_port_range(long *first, long *last)
     return !*end && *first >= 1 && *first <= *last && *last <= UINT16_MAX;
 }
 
-/* Returns the listener, or -1 with errno set. */
-static int listen_at(const struct endpoint *endpoint, uint16_t port)
+/* Returns the socket, or -1 with errno set. Port 0 is filled in. */
+static int bind_address(struct endpoint *endpoint, int index, bool listens)
 {
-    struct endpoint anywhere = {.count = 1, .wide = endpoint->wide || !endpoint->count};
-    struct endpoint at = endpoint->count == 1 ? *endpoint : anywhere;
-    at.port = port;
-    int fd = tcp_socket(at.wide ? AF_INET6 : AF_INET);
-    if (fd < 0 && errno == EAFNOSUPPORT && !endpoint->count) {
-        at.wide = 0;
-        fd = tcp_socket(AF_INET);
-    }
+    union address address;
+    socklen_t length = endpoint_address(endpoint, index, &address);
+    int fd = tcp_socket(address.any.sa_family);
     if (fd < 0)
         return -1;
-    union address address;
-    socklen_t length = endpoint_address(&at, 0, &address);
+    /* SO_REUSEADDR gets past the port's old connections. A socket that does not listen holds the port only without it.
+     */
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (at.wide)
-        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    if (bind(fd, &address.any, length) == 0 && listen(fd, SOMAXCONN) == 0)
-        return fd;
-    tcp_close(fd);
-    return -1;
+    if (bind(fd, &address.any, length) != 0 || getsockname(fd, &address.any, &length) != 0 ||
+        (listens ? listen(fd, SOMAXCONN) : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){0}, sizeof(int))) != 0) {
+        tcp_close(fd);
+        return -1;
+    }
+    endpoint->port = ntohs(address.any.sa_family == AF_INET6 ? address.v6.sin6_port : address.v4.sin_port);
+    return fd;
+}
+
+static void close_sockets(struct tcp_door *door)
+{
+    while (door->guest_count)
+        tcp_close(door->guests[--door->guest_count].connection);
+    while (door->listener_count)
+        tcp_close(door->listeners[--door->listener_count]);
+    tcp_close(door->epoll);
+    door->epoll = -1;
+}
+
+static bool watch_listeners(struct tcp_door *door)
+{
+    bool done = (door->epoll = tcp_epoll()) >= 0;
+    for (int i = 0; done && i < door->listener_count; i++)
+        done = epoll_ctl(door->epoll, EPOLL_CTL_ADD, door->listeners[i], &(struct epoll_event){.events = EPOLLIN}) == 0;
+    return done;
+}
+
+/* Binds a socket for each address, all on one port, in place of those that the door had. False, with errno set. */
+static bool bind_port(struct tcp_door *door, uint16_t port, bool listens)
+{
+    close_sockets(door);
+    struct endpoint wanted = door->endpoint, bound = {0};
+    wanted.port = port;
+    union address address;
+    bool done = true;
+    errno = EADDRNOTAVAIL;
+    for (int i = 0; done && endpoint_address(&wanted, i, &address); i++) {
+        int fd = bind_address(&wanted, i, listens);
+        if (fd >= 0) {
+            door->listeners[door->listener_count++] = fd;
+            endpoint_add(&bound, &address);
+        }
+        done = fd >= 0 || errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
+    }
+    if (!done || !bound.count || (listens && bound.count > 1 && !watch_listeners(door))) {
+        close_sockets(door);
+        return false;
+    }
+    bound.port = wanted.port;
+    door->endpoint = bound;
+    return true;
 }
 
 static tutti_status start_listening(struct tcp_door *door, struct endpoint *endpoint)
@@ -76,14 +122,14 @@ static tutti_status start_listening(struct tcp_door *door, struct endpoint *endp
                     setting_text(SETTING_PORT_RANGE));
     /* Ranks that start together begin at different ports. */
     uint64_t count = (uint64_t)(last - first + 1), start = secret_hash(door->challenges, "port", 4) % count;
-    for (uint64_t i = 0; i < count && door->listener < 0 && (i == 0 || errno == EADDRINUSE); i++)
-        door->listener = listen_at(endpoint, (uint16_t)((uint64_t)first + (start + i) % count));
-    if (door->listener < 0 && first && !endpoint->port)
+    bool done = false;
+    for (uint64_t i = 0; i < (first ? count : KERNEL_PORT_TRIES) && !done && (i == 0 || errno == EADDRINUSE); i++)
+        done = bind_port(door, (uint16_t)((uint64_t)first + (start + i) % count), true);
+    if (!done && first && !endpoint->port)
         return fail_system("cannot listen on any port of TUTTI_PORT_RANGE=%ld-%ld", first, last);
-    union address bound = {.v6 = {0}};
-    if (door->listener < 0 || getsockname(door->listener, &bound.any, &(socklen_t){sizeof bound}) != 0)
+    if (!done)
         return first ? fail_system("cannot listen on TCP port %ld", first) : fail_system("cannot listen on a TCP port");
-    endpoint->port = ntohs(bound.any.sa_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
+    *endpoint = door->endpoint;
     return TUTTI_OK;
 }
 
@@ -94,7 +140,9 @@ tutti_status tcp_door_open_at(struct secret secret, struct endpoint *endpoint, s
         return fail_system("cannot allocate %zu bytes for a TCP listener", sizeof *made);
     made->secret = secret;
     made->answers = 0;
-    made->listener = -1;
+    made->endpoint = *endpoint;
+    made->listener_count = 0;
+    made->epoll = -1;
     made->guest_count = 0;
     tutti_status status = secret_create(&made->challenges);
     if (status == TUTTI_OK)
@@ -112,13 +160,23 @@ tutti_status tcp_door_open(struct secret secret, struct endpoint *endpoint, stru
     return status == TUTTI_OK ? tcp_door_open_at(secret, endpoint, door) : status;
 }
 
+void tcp_door_pause(struct tcp_door *door)
+{
+    /* If the port is lost here, tcp_door_resume() says so. */
+    (void)bind_port(door, door->endpoint.port, false);
+}
+
+tutti_status tcp_door_resume(struct tcp_door *door)
+{
+    struct endpoint same = door->endpoint;
+    return start_listening(door, &same);
+}
+
 void tcp_door_close(struct tcp_door *door)
 {
     if (!door)
         return;
-    for (int i = 0; i < door->guest_count; i++)
-        tcp_close(door->guests[i].connection);
-    tcp_close(door->listener);
+    close_sockets(door);
     free(door);
 }
 
@@ -182,24 +240,25 @@ static enum sock_result hear_guests(struct tcp_door *door, struct tcp_caller *ca
 
 enum sock_result tcp_door_next(struct tcp_door *door, struct tcp_caller *caller)
 {
-    int error = 0;
-    while (door->guest_count < MAX_GUESTS && !error) {
-        int connection = tcp_accept(door->listener);
+    int shortage = 0;
+    for (int i = 0; i < door->listener_count && door->guest_count < MAX_GUESTS && !shortage;) {
+        int connection = tcp_accept(door->listeners[i]);
         if (connection >= 0)
             door->guests[door->guest_count++] = (struct guest){.connection = connection, .since = clock_now()};
-        else
-            error = errno;
+        else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
+            shortage = errno;
+        else /* accept() also reports the errors of connections that have ended already */
+            i++;
     }
     enum sock_result result = hear_guests(door, caller);
-    /* accept() also reports the errors of connections that have ended already. */
-    bool starved = error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
-    errno = error;
-    return result == SOCK_AGAIN && starved ? SOCK_ERROR : result;
+    errno = shortage;
+    return result == SOCK_AGAIN && shortage ? SOCK_ERROR : result;
 }
 
 int tcp_door_polls(const struct tcp_door *door, struct pollfd polls[TCP_DOOR_MAX_POLLS])
 {
-    polls[0] = (struct pollfd){.fd = door->listener, .events = door->guest_count < MAX_GUESTS ? POLLIN : 0};
+    int listener = door->epoll >= 0 ? door->epoll : door->listeners[0];
+    polls[0] = (struct pollfd){.fd = listener, .events = door->guest_count < MAX_GUESTS ? POLLIN : 0};
     for (int i = 0; i < door->guest_count; i++)
         polls[1 + i] = (struct pollfd){.fd = door->guests[i].connection, .events = POLLIN};
     return 1 + door->guest_count;

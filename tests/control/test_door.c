@@ -53,6 +53,9 @@ static void the_hash_is_siphash(void)
     const unsigned char data[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14};
     CHECK(secret_hash(key, data, 0) == 0x726fdb47dd0e0e31);
     CHECK(secret_hash(key, data, 15) == 0xa129ca6149be45e5);
+    /* And these of its 128-bit form, from OpenSSL. */
+    CHECK(secret_equals(secret_derive(key, data, 0), (struct secret){{0xe6a825ba047f81a3, 0x930255c71472f66d}}));
+    CHECK(secret_equals(secret_derive(key, data, 15), (struct secret){{0x11a8b03399e99354, 0xd9c3cf970fec087e}}));
 }
 
 static bool ends_early;
