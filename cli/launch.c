@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "control/launchers.h"
 #include "mps.h"
 
 /* Each rank leads a process group, so that a signal reaches what it has started too. */
@@ -33,26 +34,14 @@ struct job {
     double kill_at; /* set by the first failure */
 };
 
-static int size_in(const char *rank_name, const char *size_name)
-{
-    const char *rank = getenv(rank_name), *size = getenv(size_name);
-    long count = rank && *rank && size ? strtol(size, NULL, 10) : 0;
-    return count > 0 && count <= INT_MAX ? (int)count : 0;
-}
-
 int launch_inherited_size(void)
 {
-    /* Innermost first, as tutti_comm_create_from_env() takes them. */
-    int size = size_in("LOCAL_RANK", "WORLD_SIZE");
-    if (size == 0)
-        size = size_in("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
-    if (size == 0)
-        size = size_in("RANK", "WORLD_SIZE");
-    /* Slurm's own steps, such as the shell of salloc, have numbers at the top of 32 bits. */
-    const char *step = getenv("SLURM_STEP_ID");
-    if (size == 0 && step && strtoull(step, NULL, 10) <= INT_MAX)
-        size = size_in("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
-    return size;
+    const struct launcher *launcher = launcher_find();
+    if (!launcher)
+        return 0;
+    /* Where the size is missing or bad, tutti_comm_create_from_env() says so. */
+    long size = launcher->size ? strtol(launcher_variable(launcher->size), NULL, 10) : 1;
+    return size > 0 && size <= INT_MAX ? (int)size : 1;
 }
 
 /* Returns the socket, or -1. While it is open the kernel gives the port to nobody, but a rank can listen there. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "control/job_secret.h"
 #include "control/uplink.h"
 
 /* After a fault, the hub stays this long to tell the ranks that are still on their way. A child's ranks learn
@@ -26,7 +27,7 @@ struct seat {
 struct hub {
     const struct meeting *meeting;
     const struct joiner *joiner;
-    struct door *door;
+    struct door *door, *mark;
     struct uplink uplink;
     struct roster *roster;
     int arrived, expected; /* with the hub itself, and with ranks that were turned away */
@@ -109,7 +110,11 @@ static void say_who_is_missing(struct hub *hub)
         condemn(hub, TUTTI_ERROR_TIMEOUT,
                 "%s did not join a communicator of %d ranks within the %.1f s that rank %d waited%s", missing,
                 joiner->size, hub->its_wait, hub->impatient,
-                *trouble ? trouble : ": check that every rank starts, with the same id, or raise TUTTI_TIMEOUT");
+                *trouble ? trouble
+                : joiner->invitation.venue == VENUE_FIXED
+                    ? ": check that every rank starts, with the same TUTTI_JOB or " JOB_KEY_FILE
+                      ", or raise TUTTI_TIMEOUT"
+                    : ": check that every rank starts, with the same id, or raise TUTTI_TIMEOUT");
 }
 
 /* ---- Members ---- */
@@ -317,7 +322,7 @@ static void linger(struct hub *hub)
 }
 
 /* The registry ends the line once it has told the other hosts. */
-static void deliver_verdict(struct hub *hub)
+static void await_registry(struct hub *hub)
 {
     for (struct deadline soon = deadline_after(PATIENCE, NULL);
          uplink_has_hope(&hub->uplink) && !deadline_passed(soon);)
@@ -338,6 +343,7 @@ static tutti_status run(struct hub *hub)
     *hub->roster = (struct roster){session.words[0], .host_count = 1};
     hub->roster->entries[joiner->rank] = joiner->self;
     gather(hub);
+    door_close(hub->mark);
     if (hub->uplink.roster)
         memcpy(hub->roster, hub->uplink.roster, roster_bytes(joiner->size));
 
@@ -351,14 +357,16 @@ static tutti_status run(struct hub *hub)
         linger(hub);
     door_close(hub->door);
     hub->door = NULL;
+    /* A maker of the id that is none of the ranks listens until its registry has heard the outcome. */
+    bool maker_waits = joiner->invitation.venue == VENUE_MAKER && !hub->uplink.has_maker && !hub->uplink.roster;
+    if (maker_waits || (hub->verdict != TUTTI_OK && hub->arrived < hub->expected))
+        await_registry(hub);
     if (hub->verdict == TUTTI_OK)
         return TUTTI_OK;
-    if (hub->arrived < hub->expected)
-        deliver_verdict(hub);
     return fail(deadline_aborted(joiner->deadline) ? TUTTI_ERROR_ABORTED : hub->verdict, "%s", hub->cause);
 }
 
-tutti_status hub_run(const struct meeting *meeting, struct door *door, struct roster **roster)
+tutti_status hub_run(const struct meeting *meeting, struct door *door, struct door *mark, struct roster **roster)
 {
     const struct joiner *joiner = meeting->joiner;
     struct hub *hub = malloc(sizeof *hub + (size_t)joiner->size * sizeof(struct seat));
@@ -366,7 +374,7 @@ tutti_status hub_run(const struct meeting *meeting, struct door *door, struct ro
     *roster = calloc(1, roster_bytes(joiner->size));
     tutti_status status = TUTTI_OK;
     if (hub && present && *roster) {
-        *hub = (struct hub){meeting, joiner, door, .roster = *roster, .expected = joiner->size, .impatient = -1};
+        *hub = (struct hub){meeting, joiner, door, mark, .roster = *roster, .expected = joiner->size, .impatient = -1};
         hub->arrived = !is_twin(&meeting->me);
         hub->present = present;
         present[joiner->rank] = true;
@@ -375,6 +383,7 @@ tutti_status hub_run(const struct meeting *meeting, struct door *door, struct ro
         uplink_close(&hub->uplink);
         polls_free(&hub->polls);
     } else {
+        door_close(mark);
         door_close(door);
         status = fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for an init of %d ranks", joiner->rank, joiner->size);
     }

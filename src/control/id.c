@@ -12,10 +12,11 @@
 #include "base/settings.h"
 #include "base/status.h"
 #include "control/control.h"
+#include "control/job_secret.h"
 #include "control/porter.h"
 #include "sock/tcp.h"
 
-enum { ID_VERSION = 2 };
+enum { ID_VERSION = 3 };
 
 /* The magic, the version and the checksum keep their places in every version. */
 struct id {
@@ -66,16 +67,17 @@ bool id_names_loopback(const char *host)
     return strcmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 || strncmp(host, "127.", 4) == 0;
 }
 
-tutti_status id_fix_venue(const char *origin, const char *host, int port, struct invitation *invitation)
+tutti_status id_fix_venue(const char *origin, const char *host, int port, struct secret job,
+                          struct invitation *invitation)
 {
-    *invitation = (struct invitation){
-        .venue = VENUE_FIXED, .on_loopback = id_names_loopback(host), .guessable = !setting_text(SETTING_JOB)};
+    *invitation = (struct invitation){secret_derive(secret_derive_text(job, "port"), &port, sizeof port),
+                                      .venue = VENUE_FIXED, .on_loopback = id_names_loopback(host)};
     return endpoint_resolve(origin, host, port, &invitation->endpoint);
 }
 
 tutti_status id_from_settings(struct invitation *invitation)
 {
-    const char *text = setting_text(SETTING_COMM_ID), *job = setting_text(SETTING_JOB);
+    const char *text = setting_text(SETTING_COMM_ID);
     const char *colon = strrchr(text, ':');
     int bracket = *text == '[';
     long length = colon ? colon - text - 2L * bracket : 0;
@@ -87,9 +89,9 @@ tutti_status id_from_settings(struct invitation *invitation)
                     "NCCL_COMM_ID=%.200s: it must be host:port or [IPv6 address]:port, with a port from 1 to 65535",
                     text);
     snprintf(host, sizeof host, "%.*s", (int)length, text + bracket);
-    tutti_status status = id_fix_venue("NCCL_COMM_ID", host, (int)port, invitation);
-    invitation->key = secret_derive_text(secret_derive(no_secret, &port, sizeof port), job ? job : "");
-    return status;
+    struct secret job;
+    tutti_status status = job_secret(&job);
+    return status == TUTTI_OK ? id_fix_venue("NCCL_COMM_ID", host, (int)port, job, invitation) : status;
 }
 
 tutti_status control_create_id(tutti_id *id)
@@ -109,6 +111,15 @@ tutti_status control_create_id(tutti_id *id)
     if (status == TUTTI_OK)
         id_write(&invitation, id);
     return status;
+}
+
+void id_discard(const tutti_id *id)
+{
+    struct id given = {0};
+    if (id)
+        memcpy(&given, id, sizeof given);
+    if (given.checksum == checksum(&given) && given.invitation.venue == VENUE_MAKER)
+        porter_release(&given.invitation, false);
 }
 
 tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation)

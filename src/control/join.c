@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "control/job_secret.h"
 #include "control/porter.h"
 #include "control/wording.h"
 
@@ -31,12 +32,32 @@ static uint64_t hash_of_hostid(struct secret secret)
     return host ? secret_hash(secret, host, strlen(host)) : 0;
 }
 
-/* With no registry, played hosts come to one meeting, to be told that it cannot work. */
+/* The user as the host knows it: in rootless containers, different users are all root. */
+static uint64_t outer_user(void)
+{
+    uint64_t user = geteuid();
+    FILE *map = fopen("/proc/self/uid_map", "re");
+    for (char line[128], *at = NULL; map && fgets(line, sizeof line, map);) {
+        uint64_t inside = strtoull(line, &at, 10), outside = strtoull(at, &at, 10);
+        if (user - inside < strtoull(at, NULL, 10)) {
+            user += outside - inside;
+            break;
+        }
+    }
+    if (map)
+        fclose(map);
+    return user;
+}
+
+/* Local sockets admit one user, so each user's ranks meet apart, and count as a host. With no registry, users and
+ * played hosts come to one meeting, to be told that it cannot work. */
 struct sock_address meeting_address(const struct invitation *invitation)
 {
     struct secret secret = id_secret(invitation);
-    uint64_t host = invitation->venue == VENUE_NONE ? 0 : hash_of_hostid(secret);
-    return sock_address(host ? secret_derive(secret, &host, sizeof host) : secret, -1);
+    if (invitation->venue == VENUE_NONE)
+        return sock_address(secret, -1);
+    const uint64_t host[] = {hash_of_hostid(secret), outer_user()};
+    return sock_address(secret_derive(secret, host, sizeof host), -1);
 }
 
 struct secret join_door_secret(struct secret secret, int rank)
@@ -115,7 +136,9 @@ static tutti_status claim(const struct joiner *joiner, const struct sock_address
             return fail_system("rank %d cannot open a socket for init", joiner->rank);
         if (result == SOCK_STRANGER)
             return fail(TUTTI_ERROR_USAGE,
-                        "rank %d finds its id in use by another user: all ranks must run as one user", joiner->rank);
+                        "rank %d finds its id in use by another user. Ranks of two users meet over TCP: give each its "
+                        "own number, and set NCCL_COMM_ID to rank 0's host:port",
+                        joiner->rank);
         if (deadline_aborted(joiner->deadline))
             return aborted(joiner);
         if (deadline_passed(joiner->deadline))
@@ -255,8 +278,28 @@ static tutti_status follow_hub(struct member *member, struct roster **roster)
     return status;
 }
 
+/* Ranks of one launched job that read different key files, as in containers, would wait at two hubs. So a hub also
+ * takes an address that follows from the job's name alone, where it hears nobody; the second hub finds it taken. */
+static tutti_status be_only_hub(struct meeting *meeting, struct door *door, struct roster **roster)
+{
+    const struct joiner *joiner = meeting->joiner;
+    struct door *mark = NULL;
+    if (joiner->invitation.venue == VENUE_NONE && joiner->invitation.ticket && meeting->me.status == TUTTI_OK) {
+        struct sock_address address = sock_address((struct secret){{joiner->invitation.ticket, outer_user()}}, -1);
+        int connection = -1;
+        if (door_open(&address, &mark) == SOCK_AGAIN && sock_connect(&address, &connection) == SOCK_OK) {
+            meeting->me.status = TUTTI_ERROR_USAGE;
+            snprintf(meeting->fault, sizeof meeting->fault,
+                     "rank %d has another secret than process %d of its job: " JOB_SECRET_REMEDY, joiner->rank,
+                     sock_peer_process(connection));
+        }
+        sock_close(connection);
+    }
+    return hub_run(meeting, door, mark, roster);
+}
+
 /* TUTTI_IN_PROGRESS: the hub closed before it had heard this rank. */
-static tutti_status meet(const struct meeting *meeting, struct roster **roster)
+static tutti_status meet(struct meeting *meeting, struct roster **roster)
 {
     struct member member = {.meeting = meeting, .connection = -1, .hub = -1};
     struct door *door = NULL;
@@ -264,7 +307,7 @@ static tutti_status meet(const struct meeting *meeting, struct roster **roster)
     if (status != TUTTI_OK)
         return status;
     if (door)
-        return hub_run(meeting, door, roster);
+        return be_only_hub(meeting, door, roster);
     status = follow_hub(&member, roster);
     process_release(member.process);
     sock_close(member.connection);
@@ -287,11 +330,6 @@ static tutti_status open_own_door(const struct joiner *joiner, struct door **doo
 
 static tutti_status open_venue(const struct joiner *joiner)
 {
-    if (joiner->rank != 0 || joiner->invitation.venue != VENUE_FIXED)
-        return TUTTI_OK;
-    if (joiner->invitation.guessable && !joiner->invitation.on_loopback)
-        log_warn("TUTTI_JOB is not set, so whoever can reach port %d of rank 0 may be able to join this job",
-                 joiner->invitation.endpoint.port);
     if (porter_serve(&joiner->invitation) == TUTTI_OK)
         return TUTTI_OK;
     char cause[STATUS_TEXT_BYTES];
@@ -345,7 +383,8 @@ tutti_status join(struct joiner *joiner, struct joined *joined)
 
     /* A rank that cannot join still comes to the meeting, to tell the others. */
     tutti_status fault = open_own_door(joiner, &joined->door);
-    if (fault == TUTTI_OK)
+    bool keeps_venue = fault == TUTTI_OK && joiner->rank == 0 && joiner->invitation.venue == VENUE_FIXED;
+    if (keeps_venue)
         fault = open_venue(joiner);
     if (fault == TUTTI_OK && joiner->excuse)
         fault = fail(TUTTI_ERROR_PEER, "rank %d failed: %.990s", joiner->rank, joiner->excuse);
@@ -356,6 +395,8 @@ tutti_status join(struct joiner *joiner, struct joined *joined)
     tutti_status status = TUTTI_IN_PROGRESS;
     while (status == TUTTI_IN_PROGRESS)
         status = meet(&meeting, &joined->roster);
+    if (keeps_venue || joiner->invitation.venue == VENUE_MAKER)
+        porter_release(&joiner->invitation, status != TUTTI_OK);
     if (fault != TUTTI_OK)
         return status_repeat(fault, meeting.fault);
     if (status == TUTTI_OK)

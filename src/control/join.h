@@ -1,7 +1,7 @@
-/* The rendezvous. On each host, whichever rank comes first takes the id's meeting address and is the hub; the others
- * connect to it and say who they are. So no rank waits for a listener to appear. A hub that gets all the ranks needs
- * nobody else; until then it reports them to the registry, which knows who is missing on all hosts. The hub gives up
- * the address, then tells its ranks the roster, or the same verdict on why there is none. */
+/* The rendezvous. On each host, for each user, whichever rank comes first takes the id's meeting address and is the
+ * hub; the others connect to it and say who they are. So no rank waits for a listener to appear. A hub that gets all
+ * the ranks needs nobody else; until then it reports them to the registry, which knows who is missing on all hosts. The
+ * hub gives up the address, then tells its ranks the roster, or the same verdict on why there is none. */
 #ifndef TUTTI_CONTROL_JOIN_H
 #define TUTTI_CONTROL_JOIN_H
 
@@ -82,7 +82,7 @@ bool meeting_unwrap(struct sock_message *message, struct remark *remark);
 
 void meeting_word_versions(char text[STATUS_TEXT_BYTES], int rank, const struct sock_opening *other);
 
-/* Plays the hub, and closes the door. */
-tutti_status hub_run(const struct meeting *meeting, struct door *door, struct roster **roster);
+/* Plays the hub, and closes the door. `mark`, which may be NULL, is closed before the next hub can come. */
+tutti_status hub_run(const struct meeting *meeting, struct door *door, struct door *mark, struct roster **roster);
 
 #endif

@@ -1,17 +1,14 @@
 #include "control/pmix.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/settings.h"
 #include "base/status.h"
 #include "control/pmix_abi.h"
-#include "control/porter.h"
 
 #define KEY "tutti.invitation"
 #define OTHER_WAYS "NCCL_COMM_ID lets the hosts meet without PMIx"
@@ -23,8 +20,6 @@ static struct {
     PX_FUNCTIONS(DECLARE)
 } px;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct invitation known;
 static pid_t client; /* the process that has called PMIx_Init, or 0 */
 
 /* PMIx's thread may answer after we have given up, so these outlast the call. */
@@ -55,10 +50,8 @@ static tutti_status check(int rank, const char *call, int result)
 
 static tutti_status publish(struct invitation *invitation)
 {
-    tutti_status status = porter_fix_venue(invitation);
     struct px_value value = {PX_BYTE_OBJECT, .data.object = {(char *)invitation, sizeof *invitation}};
-    if (status == TUTTI_OK)
-        status = check(0, "Put", px.Put(PX_GLOBAL, KEY, &value));
+    tutti_status status = check(0, "Put", px.Put(PX_GLOBAL, KEY, &value));
     return status == TUTTI_OK ? check(0, "Commit", px.Commit()) : status;
 }
 
@@ -75,10 +68,9 @@ static void note_answer(int status, struct px_value *value, void *unused)
 
 /* With no fence, a rank waits for rank 0 alone, and the registry can then name the others that are missing. What PMIx
  * has cached of rank 0, as it has after MPI_Init, may be older than the invitation. */
-static tutti_status fetch(int rank, struct invitation *invitation)
+static tutti_status fetch(int rank, struct invitation *invitation, struct deadline deadline)
 {
     static const struct px_info afresh = {PX_REFRESH_CACHE, .value = {PX_BOOL, .data.flag = true}};
-    struct deadline deadline = deadline_after((uint64_t)(setting_number(SETTING_TIMEOUT) * SECOND), NULL);
     bool warned = false;
     int result = PX_NOT_FOUND;
     for (int tries = 0; result == UNANSWERED || result == PX_NOT_FOUND || result == PX_TIMEOUT;) {
@@ -125,21 +117,13 @@ static tutti_status become_client(int rank)
     return status;
 }
 
-static tutti_status ask(int rank, struct invitation *invitation)
+tutti_status pmix_broadcast(int rank, struct invitation *invitation, struct deadline deadline)
 {
+    /* A child has PMIx's locks as they were, and not its thread. */
+    if (client && client != getpid())
+        return fail(TUTTI_ERROR_USAGE, "a forked child of rank %d cannot use its parent's PMIx; " OTHER_WAYS, rank);
     tutti_status status = client ? TUTTI_OK : become_client(rank);
     if (status != TUTTI_OK)
         return status;
-    return rank == 0 ? publish(invitation) : fetch(rank, invitation);
-}
-
-tutti_status pmix_invitation(int rank, struct invitation *invitation)
-{
-    pthread_mutex_lock(&lock);
-    *invitation = known;
-    tutti_status status = known.venue == VENUE_NONE ? ask(rank, invitation) : TUTTI_OK;
-    if (status == TUTTI_OK)
-        known = *invitation;
-    pthread_mutex_unlock(&lock);
-    return status;
+    return rank == 0 ? publish(invitation) : fetch(rank, invitation, deadline);
 }

@@ -3,9 +3,10 @@
 #ifndef TUTTI_CONTROL_PMIX_H
 #define TUTTI_CONTROL_PMIX_H
 
+#include "base/clock.h"
 #include "control/id.h"
 
-/* A fixed venue at the porter of rank 0. The first call in a process asks PMIx, and later ones give the same. */
-tutti_status pmix_invitation(int rank, struct invitation *invitation);
+/* One thread at a time, and never again after it has succeeded. */
+tutti_status pmix_broadcast(int rank, struct invitation *invitation, struct deadline deadline);
 
 #endif

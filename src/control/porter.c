@@ -1,51 +1,142 @@
 #include "control/porter.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/thread.h"
 #include "control/registry.h"
 
+/* A rank may hear of a failure before its hub has told the registry, which keeps it for the other hosts. */
+#define AWAIT_VERDICT (3 * SECOND)
+
+/* An init whose ranks may yet come. */
+struct pending {
+    struct pending *next;
+    uint64_t ticket;
+};
+
 struct porter {
+    struct registry registry; /* first, for note_end(); only the thread uses it, and the polls */
+    struct polls polls;
     struct porter *next;
-    bool fixed;
+    bool fixed, keeps_port;
     struct secret secret;
     struct endpoint endpoint;
     struct tcp_door *door;
-    /* Only the thread uses these. */
-    struct registry registry;
-    struct polls polls;
+    int bell; /* an eventfd that wakes the thread */
+    bool running;
+    struct pending *pending;
+    uint64_t stay_until;
 };
 
-/* Porters are added with this held, which a global lock cannot be while a socket is opened. */
-static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+/* Guards the porters. It is held while sockets are opened, which a global lock cannot be; the list changes under both.
+ */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct porter *porters, *inherited;
 
 /* A child has neither the threads nor the sockets. It keeps the memory, which a thread may have been changing. */
 static void forget_in_child(void)
 {
-    pthread_mutex_init(&starting, NULL);
-    struct porter **end = &inherited;
-    while (*end)
-        end = &(*end)->next;
-    *end = porters;
-    porters = NULL;
+    pthread_mutex_init(&mutex, NULL);
+    while (porters) {
+        struct porter *porter = porters;
+        porters = porter->next;
+        close(porter->bell);
+        porter->next = inherited;
+        inherited = porter;
+    }
 }
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(forget_in_child);
+
+static void lock_porters(void)
+{
+    /* From here on, a forked child gets the mutex free. */
+    global_lock_take(&lock);
+    global_lock_drop(&lock);
+    pthread_mutex_lock(&mutex);
+}
+
+/* ---- With the mutex ---- */
+
+static bool drop_pending(struct porter *porter, uint64_t ticket)
+{
+    struct pending **link = &porter->pending;
+    while (*link && (*link)->ticket != ticket)
+        link = &(*link)->next;
+    struct pending *found = *link;
+    if (!found)
+        return false;
+    *link = found->next;
+    free(found);
+    return true;
+}
+
+static void destroy(struct porter *porter)
+{
+    tcp_door_close(porter->door);
+    if (porter->bell >= 0)
+        close(porter->bell);
+    free(porter);
+}
+
+static void stop_listening(struct porter *porter)
+{
+    porter->running = false;
+    polls_free(&porter->polls);
+    if (porter->keeps_port) {
+        tcp_door_pause(porter->door);
+        return;
+    }
+    global_lock_take(&lock);
+    struct porter **link = &porters;
+    while (*link != porter)
+        link = &(*link)->next;
+    *link = porter->next;
+    global_lock_drop(&lock);
+    destroy(porter);
+}
+
+/* ---- The thread ---- */
+
+/* The ranks that use an id may all be in other processes. */
+static void note_end(struct registry *registry, uint64_t ticket)
+{
+    pthread_mutex_lock(&mutex);
+    drop_pending((struct porter *)registry, ticket);
+    pthread_mutex_unlock(&mutex);
+}
+
+/* How long the thread may sleep, or 0 if it has stopped listening and must not touch the porter again. */
+static uint64_t time_to_sleep(struct porter *porter, bool has_callers)
+{
+    pthread_mutex_lock(&mutex);
+    bool is_busy = porter->registry.delegates || porter->registry.gatherings || clock_now() < porter->stay_until;
+    bool stays = is_busy || porter->pending;
+    if (!stays)
+        stop_listening(porter);
+    pthread_mutex_unlock(&mutex);
+    return !stays ? 0 : is_busy || has_callers ? 250 * MILLISECOND : 600 * SECOND;
+}
 
 static void *keep_registry(void *argument)
 {
     struct porter *porter = argument;
     for (;;) {
         struct pollfd door[TCP_DOOR_MAX_POLLS];
-        polls_clear(&porter->polls);
         int count = tcp_door_polls(porter->door, door);
+        uint64_t sleep = time_to_sleep(porter, count > 1);
+        if (!sleep)
+            return NULL;
+        polls_clear(&porter->polls);
+        polls_add(&porter->polls, &(struct pollfd){.fd = porter->bell, .events = POLLIN}, 1);
         polls_add(&porter->polls, door, count);
         registry_polls(&porter->registry, &porter->polls);
-        polls_wait(&porter->polls, count > 1 || porter->registry.delegates ? 250 * MILLISECOND : 600 * SECOND);
+        polls_wait(&porter->polls, sleep);
+        eventfd_read(porter->bell, &(eventfd_t){0});
         registry_serve(&porter->registry, &porter->polls);
         struct tcp_caller caller;
         enum sock_result result = SOCK_OK;
@@ -54,95 +145,138 @@ static void *keep_registry(void *argument)
         if (result == SOCK_ERROR)
             clock_sleep(5 * MILLISECOND);
     }
-    return NULL;
 }
+
+/* ---- Starting, with the mutex. `fixed` is NULL for the porter of this process's ids. ---- */
 
 static tutti_status open_door(struct porter *porter, const struct invitation *fixed)
 {
-    if (!fixed) {
+    if (!fixed || !fixed->endpoint.port) {
         tutti_status status = secret_create(&porter->secret);
         return status == TUTTI_OK ? tcp_door_open(porter->secret, &porter->endpoint, &porter->door) : status;
     }
-    porter->fixed = true;
     porter->secret = fixed->key;
-    porter->endpoint = (struct endpoint){.port = fixed->endpoint.port};
-    if (!fixed->endpoint.port)
-        return tcp_door_open(porter->secret, &porter->endpoint, &porter->door);
-    union address first;
-    if (fixed->on_loopback && endpoint_address(&fixed->endpoint, 0, &first))
-        endpoint_add(&porter->endpoint, &first);
-    return tcp_door_open_at(porter->secret, &porter->endpoint, &porter->door);
+    porter->endpoint = fixed->endpoint;
+    porter->keeps_port = fixed->keeps_port;
+    tutti_status status = fixed->on_loopback ? TUTTI_OK : endpoint_add_outward(&porter->endpoint);
+    return status == TUTTI_OK ? tcp_door_open_at(porter->secret, &porter->endpoint, &porter->door) : status;
 }
 
-static tutti_status start(const struct invitation *fixed, const struct porter **started)
+static tutti_status create(const struct invitation *fixed, struct porter **made)
 {
-    struct porter *porter = calloc(1, sizeof *porter);
+    struct porter *porter = malloc(sizeof *porter);
     if (!porter)
         return fail_system("cannot allocate %zu bytes to listen for other hosts", sizeof *porter);
+    *porter = (struct porter){
+        .registry.ended = fixed ? NULL : note_end, .fixed = fixed, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    tutti_status status =
+        porter->bell < 0 ? fail_system("cannot open a descriptor to listen for other hosts") : open_door(porter, fixed);
+    if (status != TUTTI_OK) {
+        destroy(porter);
+        return status;
+    }
+    global_lock_take(&lock);
+    porter->next = porters;
+    *made = porters = porter;
+    global_lock_drop(&lock);
+    return TUTTI_OK;
+}
+
+static struct porter *find(const struct invitation *fixed)
+{
+    struct porter *porter = porters;
+    while (porter &&
+           (fixed ? porter->endpoint.port != fixed->endpoint.port || !secret_equals(porter->secret, fixed->key)
+                  : porter->fixed))
+        porter = porter->next;
+    return porter;
+}
+
+static tutti_status start_thread(struct porter *porter, bool was_paused)
+{
     pthread_t thread;
-    tutti_status status = open_door(porter, fixed);
+    tutti_status status = was_paused ? tcp_door_resume(porter->door) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = thread_start(&thread, "tutti-porter", keep_registry, porter);
     if (status != TUTTI_OK) {
-        tcp_door_close(porter->door);
-        free(porter);
+        stop_listening(porter);
         return status;
     }
     pthread_detach(thread);
-    global_lock_take(&lock);
-    porter->next = porters;
-    *started = porters = porter;
-    global_lock_drop(&lock);
+    porter->running = true;
     return TUTTI_OK;
 }
 
-static bool serves(const struct porter *porter, const struct invitation *fixed)
+static tutti_status listen_for(const struct invitation *fixed, uint64_t ticket, struct porter **found)
 {
-    if (!fixed)
-        return !porter->fixed;
-    return porter->endpoint.port == fixed->endpoint.port && secret_equals(porter->secret, fixed->key);
+    struct pending *pending = malloc(sizeof *pending);
+    if (!pending)
+        return fail_system("cannot allocate %zu bytes to listen for other hosts", sizeof *pending);
+    struct porter *porter = find(fixed);
+    bool is_old = porter;
+    tutti_status status = is_old ? TUTTI_OK : create(fixed, &porter);
+    if (status == TUTTI_OK && !porter->running)
+        status = start_thread(porter, is_old);
+    if (status != TUTTI_OK) {
+        free(pending);
+        return status;
+    }
+    *pending = (struct pending){porter->pending, ticket};
+    porter->pending = pending;
+    *found = porter;
+    return TUTTI_OK;
 }
 
-static tutti_status find_or_start(const struct invitation *fixed, const struct porter **found)
-{
-    /* From here on, a forked child gets `starting` free. */
-    global_lock_take(&lock);
-    global_lock_drop(&lock);
-    pthread_mutex_lock(&starting);
-    *found = porters;
-    while (*found && !serves(*found, fixed))
-        *found = (*found)->next;
-    tutti_status status = *found ? TUTTI_OK : start(fixed, found);
-    pthread_mutex_unlock(&starting);
-    return status;
-}
+/* ---- From outside ---- */
 
 tutti_status porter_invite(struct invitation *invitation)
 {
-    const struct porter *porter = NULL;
-    tutti_status status = find_or_start(NULL, &porter);
-    if (status != TUTTI_OK)
-        return status;
-    /* Orders nothing: it only counts. */
-    static atomic_uint_fast64_t tickets;
-    invitation->ticket = atomic_fetch_add(&tickets, 1);
-    invitation->key = tcp_key(porter->secret, invitation->ticket);
-    invitation->endpoint = porter->endpoint;
-    return TUTTI_OK;
+    static uint64_t tickets;
+    struct porter *porter = NULL;
+    lock_porters();
+    invitation->ticket = tickets++;
+    tutti_status status = listen_for(NULL, invitation->ticket, &porter);
+    if (status == TUTTI_OK) {
+        invitation->key = tcp_key(porter->secret, invitation->ticket);
+        invitation->endpoint = porter->endpoint;
+    }
+    pthread_mutex_unlock(&mutex);
+    return status;
 }
 
 tutti_status porter_fix_venue(struct invitation *invitation)
 {
-    const struct porter *porter = NULL;
-    *invitation = (struct invitation){.venue = VENUE_FIXED};
-    tutti_status status = secret_create(&invitation->key);
-    if (status == TUTTI_OK && (status = find_or_start(invitation, &porter)) == TUTTI_OK)
-        invitation->endpoint = porter->endpoint;
+    struct porter *porter = NULL;
+    lock_porters();
+    tutti_status status = create(&(struct invitation){.venue = VENUE_FIXED}, &porter);
+    if (status == TUTTI_OK) {
+        *invitation = (struct invitation){porter->secret, .endpoint = porter->endpoint, .venue = VENUE_FIXED};
+        invitation->keeps_port = porter->keeps_port = true;
+        stop_listening(porter);
+    }
+    pthread_mutex_unlock(&mutex);
     return status;
 }
 
 tutti_status porter_serve(const struct invitation *invitation)
 {
-    const struct porter *porter = NULL;
-    return find_or_start(invitation, &porter);
+    struct porter *porter = NULL;
+    lock_porters();
+    tutti_status status = listen_for(invitation, invitation->ticket, &porter);
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
+void porter_release(const struct invitation *invitation, bool has_failed)
+{
+    bool is_fixed = invitation->venue == VENUE_FIXED;
+    lock_porters();
+    struct porter *porter = find(is_fixed ? invitation : NULL);
+    if (porter && (is_fixed || secret_equals(invitation->key, tcp_key(porter->secret, invitation->ticket))) &&
+        drop_pending(porter, invitation->ticket)) {
+        if (has_failed)
+            porter->stay_until = clock_now() + AWAIT_VERDICT;
+        eventfd_write(porter->bell, 1);
+    }
+    pthread_mutex_unlock(&mutex);
 }

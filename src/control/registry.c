@@ -59,6 +59,8 @@ static void forget(struct registry *registry, struct gathering *gathering)
     while (*link != gathering)
         link = &(*link)->next;
     *link = gathering->next;
+    if (registry->ended)
+        registry->ended(registry, gathering->ticket);
     free(gathering->present);
     free(gathering->roster);
     free(gathering);

@@ -11,6 +11,7 @@
 struct registry {
     struct delegate *delegates;
     struct gathering *gatherings;
+    void (*ended)(struct registry *registry, uint64_t ticket); /* may be NULL; that init is over, well or not */
 };
 
 /* Takes over what tcp_door_next() gave, a caller of another wire version too. */

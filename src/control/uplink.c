@@ -5,10 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "control/job_secret.h"
 #include "control/registry.h"
 
 /* Ranks of one host that are all on their way can still meet after the maker of their id has exited. */
 #define GRACE_WITHOUT_MAKER (500 * MILLISECOND)
+
+/* An earlier job may be about to give up a fixed port. */
+#define GRACE_FOR_OTHER_SECRET SECOND
 
 void uplink_open(struct uplink *uplink, const struct joiner *joiner)
 {
@@ -35,6 +39,7 @@ void uplink_report(struct uplink *uplink, int rank, int size, const struct entry
     const struct process_id *maker = &uplink->joiner->invitation.maker;
     struct arrival arrival = {*entry, size, uplink->is_near && memcmp(&entry->process, maker, sizeof *maker) == 0,
                               is_twin};
+    uplink->has_maker |= arrival.is_maker;
     say(uplink, (struct frame){REPORT_ARRIVAL, (uint32_t)rank, .bytes = sizeof arrival}, &arrival);
 }
 
@@ -76,7 +81,7 @@ static void note_failed_dial(struct uplink *uplink, enum sock_result result)
              result == SOCK_ERROR ? "reach" : "join", keeper(uplink),
              result == SOCK_ERROR      ? " (see NCCL_SOCKET_IFNAME there)"
              : result == SOCK_STRANGER ? ", which has another wire version"
-                                       : ", which has exited or is behind a firewall",
+                                       : ", which has exited, is behind a firewall, or has seen this id used",
              uplink->tried);
     uplink->failures++;
     uplink->next_dial = clock_now() + (uplink->failures < 25 ? uplink->failures : 25) * (10 * MILLISECOND);
@@ -85,6 +90,19 @@ static void note_failed_dial(struct uplink *uplink, enum sock_result result)
         conclude(uplink, TUTTI_ERROR_MISMATCH, cause);
     else if (!may_come && (result == SOCK_CLOSED || uplink->failures >= JOIN_MOST_DIALS))
         conclude(uplink, result == SOCK_CLOSED ? TUTTI_ERROR_PEER : TUTTI_ERROR_SYSTEM, cause);
+}
+
+static void note_secret(struct uplink *uplink, bool is_other)
+{
+    if (!is_other || !uplink->other_secret_since)
+        uplink->other_secret_since = is_other ? clock_now() : 0;
+    if (!is_other || clock_now() - uplink->other_secret_since < GRACE_FOR_OTHER_SECRET)
+        return;
+    char cause[STATUS_TEXT_BYTES];
+    snprintf(cause, sizeof cause,
+             "rank %d cannot join rank 0: it tried %s. Unless another job has that port, " JOB_SECRET_REMEDY,
+             uplink->joiner->rank, uplink->tried);
+    conclude(uplink, TUTTI_ERROR_USAGE, cause);
 }
 
 static void dial(struct uplink *uplink)
@@ -99,6 +117,8 @@ static void dial(struct uplink *uplink)
     if (result == SOCK_CLOSED && joiner->invitation.machine && !uplink->is_near && tcp_dial_stayed_home(uplink->dial))
         result = SOCK_ERROR;
     tcp_dial_tried(uplink->dial, uplink->tried);
+    if (result != SOCK_OK && joiner->invitation.venue == VENUE_FIXED)
+        note_secret(uplink, tcp_dial_met_other_secret(uplink->dial));
     tcp_dial_end(uplink->dial);
     uplink->dial = NULL;
     if (result != SOCK_OK)

@@ -15,10 +15,12 @@ struct uplink {
     struct tcp_dial *dial;
     struct line line;
     bool is_near;          /* the id was made on this machine */
+    bool has_maker;        /* and by one of this hub's ranks */
     struct process *maker; /* NULL unless it can be watched */
     int maker_rank;        /* or -1 */
     int failures;
     uint64_t next_dial, maker_ended; /* when, or 0 */
+    uint64_t other_secret_since;     /* or 0, unless the last dial met one */
     char tried[TCP_TRIED_BYTES];
 
     /* What the registry has said. */

@@ -1,7 +1,7 @@
-add_library(test_control_support STATIC party.c)
+add_library(test_control_support STATIC launched.c party.c)
 target_link_libraries(test_control_support PUBLIC control test_capture)
 
-foreach(name door hosts join launch mail tcp watch)
+foreach(name door hosts join launch listen mail secret servers tcp watch)
     add_executable(test_control_${name} test_${name}.c)
     target_link_libraries(test_control_${name} PRIVATE test_control_support)
     if(NOT name STREQUAL "hosts") # which is a part of the test `faults`

@@ -312,7 +312,6 @@ int main(void)
         PARTY_TEST(ranks_meet, 48, 24),
         HOSTS_TEST(ranks_meet, "ab"),
         HOSTS_TEST(ranks_meet, "abacabdaeee"),
-        HOSTS_TEST(an_id_serves_again_at_once_and_nothing_is_left, "abbc"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

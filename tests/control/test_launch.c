@@ -4,24 +4,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "party.h"
+#include "launched.h"
 
-#include "sock/secret.h"
+#include "control/id.h"
 
 #define TORCHRUN "RANK=2 WORLD_SIZE=4 LOCAL_RANK=1 MASTER_ADDR=localhost MASTER_PORT=29500 "
 #define MPIRUN "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_RANK=1 PMIX_NAMESPACE=77 "
 #define SLURM_JOB "SLURM_JOB_ID=9 SLURM_PROCID=4 SLURM_LOCALID=4 SLURM_NTASKS=8 "
 #define SRUN SLURM_JOB "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=5 SLURM_STEP_NUM_NODES=1 "
 
-/* Makes these, where the later of two wins, the whole environment. */
+#define HYDRA "PMI_RANK=2 PMI_SIZE=3 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=3 "
+
+/* Makes these, where the later of two wins, the whole environment, with the test's folder as the home. */
 static void set_environment(const char *variables)
 {
     rank_case("%s", variables);
     clearenv();
-    char name[64];
-    char value[64];
-    for (int used = 0; sscanf(variables, " %63[^=]=%63s%n", name, value, &used) == 2; variables += used)
-        setenv(name, value, 1);
+    launched_set("HOME=. %s", variables);
 }
 
 static void check_launch(const char *variables, int rank, int size, int local_rank)
@@ -47,6 +46,12 @@ static void the_innermost_launcher_counts(void)
     check_launch(SRUN MPIRUN, 1, 3, 1);
     check_launch(SRUN MPIRUN TORCHRUN, 2, 4, 1);
     check_launch("RANK=0 WORLD_SIZE=1 " MPIRUN, 1, 3, 1);
+    check_launch("RANK=0 WORLD_SIZE=1 TUTTI_JOB=x " SRUN HYDRA, 2, 3, 1);
+    check_launch(HYDRA TORCHRUN, 2, 4, 1);
+    check_launch(SRUN "PMI_RANK=4 PMI_SIZE=5", 4, 5, 4);
+    check_launch("PMI_RANK=3 PMI_SIZE=4 PMI_LOCAL_RANK=2 TUTTI_JOB=x", 3, 4, 2);
+    check_launch("FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 FLUX_TASK_LOCAL_ID=2 TUTTI_JOB=x", 3, 4, 2);
+    check_launch("PMIX_RANK=0", 0, 1, 0);
 }
 
 static void check_refusal(const char *variables, tutti_status status, const char *pattern)
@@ -62,6 +67,20 @@ static void bad_variables_are_named(void)
     check_refusal(TORCHRUN "WORLD_SIZE=four", TUTTI_ERROR_USAGE, "^WORLD_SIZE=four");
     check_refusal(TORCHRUN "WORLD_SIZE=0", TUTTI_ERROR_USAGE, "^WORLD_SIZE=0");
     check_refusal("RANK=0 WORLD_SIZE=2", TUTTI_ERROR_USAGE, "neither MASTER_PORT nor TUTTI_JOB");
+}
+
+static void no_launched_rank_runs_alone(void)
+{
+    check_refusal(HYDRA, TUTTI_ERROR_USAGE, "^PMI_RANK and PMI_SIZE .*PMI_FD nor TUTTI_JOB");
+    check_refusal(HYDRA "PMI_FD=1000 MPI_LOCALNRANKS=2", TUTTI_ERROR_USAGE, "PMI_FD.*NCCL_COMM_ID");
+    check_refusal("PMI_PORT=a:1 PMI_ID=0 MPI_LOCALNRANKS=2", TUTTI_ERROR_USAGE, "^PMI_ID=0 .*-pmi-port");
+    check_refusal(SRUN "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMI_ID=1", TUTTI_ERROR_USAGE, "^PMI_ID=1 ");
+    const char *const ranks[] = {"PMI_RANK=1", "PMIX_RANK=1", "PALS_RANKID=1", "ALPS_APP_PE=1",
+                                 "MV2_COMM_WORLD_RANK=1"};
+    for (size_t i = 0; i < sizeof ranks / sizeof *ranks; i++) {
+        check_refusal(ranks[i], TUTTI_ERROR_USAGE, "set RANK, WORLD_SIZE");
+        CHECK_CONTAINS(tutti_last_error(), ranks[i]);
+    }
 }
 
 static void several_hosts_need_a_place_to_meet(void)
@@ -117,15 +136,39 @@ static void each_job_has_its_own_id(void)
     CHECK(memcmp(&other_rank, &ids[0], sizeof *ids) == 0);
 }
 
+/* All that the launcher says can be guessed. */
+static void each_id_depends_on_the_key_file(void)
+{
+    const char *const jobs[] = {TORCHRUN,
+                                TORCHRUN "LOCAL_WORLD_SIZE=2",
+                                TORCHRUN "NCCL_COMM_ID=127.0.0.1:80",
+                                TORCHRUN "LOCAL_WORLD_SIZE=2 TUTTI_JOB=123456789012345",
+                                MPIRUN,
+                                SRUN,
+                                HYDRA "TUTTI_JOB=1"};
+    for (size_t i = 0; i < sizeof jobs / sizeof *jobs; i++) {
+        struct invitation first, second;
+        tutti_id id = first_id(jobs[i]);
+        CHECK_OK(id_read(&id, 0, &first));
+        CHECK_EQUAL(unlink(".tutti_key"), 0);
+        id = first_id(jobs[i]);
+        CHECK_OK(id_read(&id, 0, &second));
+        CHECK(!secret_equals(first.key, second.key));
+    }
+}
+
+/* Each host's torchrun has its own count. */
+static void hosts_may_differ_in_their_restarts(void)
+{
+    tutti_id ids[] = {first_id(TORCHRUN "LOCAL_WORLD_SIZE=2 TORCHELASTIC_RESTART_COUNT=0"),
+                      first_id(TORCHRUN "LOCAL_WORLD_SIZE=2 TORCHELASTIC_RESTART_COUNT=1")};
+    CHECK(memcmp(&ids[0], &ids[1], sizeof *ids) == 0);
+}
+
 static void launched_ranks_make_several_communicators(void)
 {
-    struct secret token;
-    CHECK_OK(secret_create(&token));
-    rank_broadcast(&token, sizeof token, 0);
-    char variables[128];
-    snprintf(variables, sizeof variables, "RANK=%d WORLD_SIZE=%d TUTTI_JOB=%llx", rank_self(), rank_count(),
-             (unsigned long long)token.words[0]);
-    set_environment(variables);
+    launched_clear();
+    launched_set("RANK=%d WORLD_SIZE=%d TUTTI_JOB=%s", rank_self(), rank_count(), launched_secret());
     struct control *controls[2];
     for (int i = 0; i < 2; i++) {
         struct launch launch;
@@ -143,8 +186,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ISOLATED_TEST(the_innermost_launcher_counts),
         ISOLATED_TEST(bad_variables_are_named),
+        ISOLATED_TEST(no_launched_rank_runs_alone),
         ISOLATED_TEST(several_hosts_need_a_place_to_meet),
         ISOLATED_TEST(each_job_has_its_own_id),
+        ISOLATED_TEST(each_id_depends_on_the_key_file),
+        ISOLATED_TEST(hosts_may_differ_in_their_restarts),
         PARTY_TEST(launched_ranks_make_several_communicators, 3, 1),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -264,6 +264,67 @@ static void the_address_that_answers_as_the_peer_is_used(void)
     tcp_door_close(door);
 }
 
+static bool is_refused(const char *address)
+{
+    int connection = -1;
+    return call(endpoint_at(address, endpoint.port), tcp_key(secret, TICKET), NULL, &connection) == SOCK_CLOSED &&
+           strstr(tried, "refused");
+}
+
+static void a_door_listens_at_its_own_addresses_alone(void)
+{
+    make_network();
+    open_door("127.0.0.2 10.7.0.1 127.0.0.3");
+    struct endpoint own = endpoint_at("127.0.0.2 127.0.0.3", endpoint.port);
+    CHECK(memcmp(&endpoint, &own, sizeof own) == 0);
+    CHECK(is_refused("127.0.0.1") && is_refused("::1"));
+    /* The last address wakes the owner as the first does. */
+    endpoint = endpoint_at("127.0.0.3", endpoint.port);
+    struct pollfd polls[TCP_DOOR_MAX_POLLS];
+    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(door, polls), 0), 0);
+    connect_plainly();
+    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(door, polls), -1), 1);
+    check_call_works(endpoint, NULL);
+    tcp_door_close(door);
+}
+
+static void a_paused_door_refuses_callers_and_keeps_its_port(void)
+{
+    make_network();
+    open_door("127.0.0.1 ::1");
+    check_call_works(endpoint, NULL);
+    tcp_door_pause(door);
+    union address address;
+    socklen_t length = endpoint_address(&endpoint, 0, &address);
+    CHECK(connect(socket(AF_INET, SOCK_STREAM, 0), &address.any, length) != 0 && errno == ECONNREFUSED);
+    struct tcp_door *other = NULL;
+    struct endpoint same = endpoint;
+    CHECK_FAILS(tcp_door_open_at(secret, &same, &other), TUTTI_ERROR_SYSTEM, "in use");
+    CHECK_OK(tcp_door_resume(door));
+    check_call_works(endpoint, NULL);
+    tcp_door_close(door);
+}
+
+static void check_outward(const char *named, const char *addresses)
+{
+    rank_case("a name that means %s", named);
+    struct endpoint got = endpoint_at(named, 0), expected = endpoint_at(addresses, 0);
+    CHECK_OK(endpoint_add_outward(&got));
+    CHECK(memcmp(&got, &expected, sizeof got) == 0);
+}
+
+static void a_name_that_means_no_interface_here_gets_the_chosen_ones(void)
+{
+    make_network();
+    add_interface("eth0", "10.1.0.1/24");
+    add_interface("ib0", "10.2.0.1/24");
+    setenv("NCCL_SOCKET_IFNAME", "ib0", 1);
+    check_outward("10.1.0.1", "10.1.0.1");
+    check_outward("127.0.1.1", "127.0.1.1 10.2.0.1");
+    check_outward("10.7.0.1", "10.7.0.1 10.2.0.1");
+    check_outward("0.0.0.0 ::", "127.0.0.1 ::1 10.2.0.1");
+}
+
 static void ports_come_from_the_range(void)
 {
     make_network();
@@ -298,6 +359,9 @@ int main(void)
     const struct CMUnitTest in_networks[] = {
         PARTY_TEST(interfaces_are_chosen_as_the_settings_say, 1, 1),
         PARTY_TEST(the_address_that_answers_as_the_peer_is_used, 1, 1),
+        PARTY_TEST(a_door_listens_at_its_own_addresses_alone, 1, 1),
+        PARTY_TEST(a_paused_door_refuses_callers_and_keeps_its_port, 1, 1),
+        PARTY_TEST(a_name_that_means_no_interface_here_gets_the_chosen_ones, 1, 1),
         PARTY_TEST(ports_come_from_the_range, 1, 1),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
