@@ -80,6 +80,9 @@ static void preload_drop_in(void)
         cli_setenv("LD_PRELOAD", "%s:%s", path, others);
     else
         cli_setenv("LD_PRELOAD", "%s:%s", others, path);
+
+    /* DeepEP refuses to be imported beside any libnccl but the one that it was built with. */
+    setenv("EP_SUPPRESS_NCCL_CHECK", "1", 0);
 }
 
 static int execute(void *argument)

@@ -1,9 +1,10 @@
 import os
+import shutil
 import signal
 import unittest
 from pathlib import Path
 
-from harness import FAKE_GPUS, CommandTest, is_running
+from harness import FAKE_GPUS, TUTTI, CommandTest, is_running
 
 # Records each call, and makes a pipe as the daemon does.
 MOCK_CONTROL = """#!/bin/sh
@@ -52,6 +53,12 @@ class Preload(RunTest):
         other.symlink_to(FAKE_GPUS)
         self.assertEqual(self.tutti(*show, LD_PRELOAD=other).stdout, f"{self.drop_in}:{other}\n")
 
+    def test_deepep_is_told_to_accept_the_drop_in(self):
+        show = ("printenv", "EP_SUPPRESS_NCCL_CHECK")
+        self.assertEqual(self.tutti("run", *show).stdout, "1\n")
+        self.assertEqual(self.tutti("run", "-n", 2, *show).stdout, "1\n1\n")
+        self.assertEqual(self.tutti("run", *show, EP_SUPPRESS_NCCL_CHECK=0).stdout, "0\n")
+
     def test_a_prefix_that_ld_preload_cannot_spell(self):
         drop_in = self.use_plain_drop_in("my files: 2")
         for flags in ((), ("-n", 2)):
@@ -99,6 +106,23 @@ class Ranks(RunTest):
         process.send_signal(signal.SIGTERM)
         self.finish(process, 143)
         self.assertFalse(any(map(is_running, pids)))
+
+
+class Pmi(CommandTest):
+    BENCH = ("bench", "-e", "1K", "-g", 1, "-n", 1)
+
+    def test_bench_is_one_job_or_says_why_not(self):
+        job = {"PMI_SIZE": 2, "MPI_LOCALNRANKS": 2, "HOME": self.folder}
+        self.assertIn("PMI_FD", self.tutti(*self.BENCH, PMI_RANK=0, MPI_LOCALRANKID=0, **job, status=1).stderr)
+        ranks = [self.start(*self.BENCH, PMI_RANK=i, MPI_LOCALRANKID=i, TUTTI_JOB="x", **job) for i in range(2)]
+        self.assertEqual([self.finish(rank).stdout.count("#  Rank ") for rank in ranks], [2, 0])
+
+    @unittest.skipUnless(shutil.which("mpiexec.hydra"), "MPICH is not installed")
+    def test_bench_under_hydra(self):
+        self.program = "mpiexec.hydra"
+        for hosts in ("", "export NCCL_SOCKET_IFNAME=lo NCCL_HOSTID=h$((PMI_RANK / 2)); "):
+            out = self.tutti("-n", 3, "sh", "-c", hosts + 'exec "$@"', "sh", TUTTI, *self.BENCH, HOME=self.folder).stdout
+            self.assertEqual(out.count("#  Rank "), 3)
 
 
 @unittest.skipIf(os.path.exists("/tmp/nvidia-mps/control"), "this machine runs MPS already")
@@ -154,7 +178,7 @@ class Mps(RunTest):
         self.assert_started_and_stopped()
 
     def test_bench_under_a_launcher_without_mps(self):
-        job = {"WORLD_SIZE": 2, "TUTTI_JOB": self.folder, **self.mock}
+        job = {"WORLD_SIZE": 2, "TUTTI_JOB": self.folder, "HOME": self.folder, **self.mock}
         ranks = [self.start("bench", "-e", "1K", "-n", 1, RANK=rank, **job) for rank in range(2)]
         for rank in ranks:
             self.finish(rank)
