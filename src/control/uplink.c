@@ -194,8 +194,8 @@ const char *uplink_word_trouble(const struct uplink *uplink, char text[TROUBLE_B
         snprintf(text, TROUBLE_BYTES, "; ranks of other hosts may have come, but %s does not answer at %s",
                  keeper(uplink), endpoint_text(&uplink->joiner->invitation.endpoint, tried));
     else
-        snprintf(text, TROUBLE_BYTES, "; ranks of other hosts may have come, but %s does not answer: tried %s",
-                 keeper(uplink),
+        snprintf(text, TROUBLE_BYTES, "; ranks of other hosts may have come, but %s does not answer%s: tried %s",
+                 keeper(uplink), uplink->joiner->invitation.venue == VENUE_MAKER ? " (an id serves one init)" : "",
                  uplink->dial && !uplink->failures ? tcp_dial_tried(uplink->dial, tried) : uplink->tried);
     return text;
 }

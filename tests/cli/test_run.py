@@ -121,7 +121,9 @@ class Pmi(CommandTest):
     def test_bench_under_hydra(self):
         self.program = "mpiexec.hydra"
         for hosts in ("", "export NCCL_SOCKET_IFNAME=lo NCCL_HOSTID=h$((PMI_RANK / 2)); "):
-            out = self.tutti("-n", 3, "sh", "-c", hosts + 'exec "$@"', "sh", TUTTI, *self.BENCH, HOME=self.folder).stdout
+            out = self.tutti(
+                "-n", 3, "sh", "-c", hosts + 'exec "$@"', "sh", TUTTI, *self.BENCH, HOME=self.folder
+            ).stdout
             self.assertEqual(out.count("#  Rank "), 3)
 
 
