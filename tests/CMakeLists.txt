@@ -19,6 +19,16 @@ function(add_backend_test name program)
     set_tests_properties(${name}.cuda ${name}.hip PROPERTIES RESOURCE_LOCK gpu)
 endfunction()
 
+# Launched jobs make a key file in the home folder, so the tests get a home of their own.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/home)
+file(CONFIGURE OUTPUT home.cmake @ONLY CONTENT [[
+if(NOT DEFINED ENV{PYTHONUSERBASE})
+    set(ENV{PYTHONUSERBASE} "$ENV{HOME}/.local")
+endif()
+set(ENV{HOME} "@CMAKE_CURRENT_BINARY_DIR@/home")
+]])
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/home.cmake)
+
 add_subdirectory(support)
 add_subdirectory(base)
 add_subdirectory(control)

@@ -31,8 +31,8 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .name = "TUTTI_JOB",
             .accepted = "any text",
             .help =
-                "A secret that the ranks of a launched job share, and that keeps it apart from other jobs. `tutti run` "
-                "sets a random one.",
+                "Keeps a launched job apart from others. With 16 characters or more it is also the job's secret, in "
+                "place of `~/.tutti_key`. `tutti run` sets a random one.",
         },
     [SETTING_ALGO] =
         {
@@ -184,7 +184,7 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
         {
             .name = "NCCL_COMM_ID",
             .accepted = "host:port, or [IPv6 address]:port",
-            .help = "Where rank 0 listens for the others, so that no id need be copied. Set `TUTTI_JOB` with it.",
+            .help = "Where rank 0 listens for the others, so that no id need be copied.",
         },
     [SETTING_P2P_DISABLE] =
         {

@@ -136,6 +136,8 @@ tutti_status control_join(const tutti_id *id, int rank, int size, const struct c
     tutti_status status = size == 1 ? secret_create(&joiner.invitation.key) : id_read(id, rank, &joiner.invitation);
     if (status != TUTTI_OK)
         return status;
+    if (size == 1)
+        id_discard(id);
     joiner.secret = id_secret(&joiner.invitation);
     struct control *made = create(&joiner, events);
     if (!made)

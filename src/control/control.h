@@ -39,8 +39,7 @@ struct control_events {
     void (*heard)(void *user, uint64_t key, const void *notice);
 };
 
-/* The first call starts a thread that listens for other hosts, and lasts. The process must live until all have joined.
- */
+/* A thread listens for other hosts until the id has been used. The process must live until all have joined. */
 tutti_status control_create_id(tutti_id *id);
 
 /* What the launcher (tutti run, torchrun, mpirun, srun) says; with none, one rank. Every rank's k-th call gives the

@@ -218,6 +218,7 @@ static void the_environment_can_name_the_ranks(struct team *team)
     int port = free_port();
     rank_broadcast(&port, sizeof port, 0);
     setenv("MASTER_ADDR", "127.0.0.1", 1);
+    setenv("TUTTI_JOB", "a secret in place of the key file", 1);
     set_number("MASTER_PORT", port);
     set_number("WORLD_SIZE", team->size);
     set_number("LOCAL_WORLD_SIZE", team->size);

@@ -28,6 +28,7 @@ static void play(const void *hosts)
             CHECK_EQUAL((draw(&own, 2) ? tutti_comm_abort : tutti_comm_destroy)(player.comm), TUTTI_OK);
         }
         usage_check(before);
+        player_renew_ids(&player);
         rank_barrier();
     }
 }
