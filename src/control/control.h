@@ -42,8 +42,7 @@ struct control_events {
 /* Raises the process's soft limit of descriptors to its hard limit. */
 void control_raise_descriptor_limit(void);
 
-/* The first call starts a thread that listens for other hosts, and lasts. The process must live until all have joined.
- */
+/* A thread listens for other hosts until the id has been used. The process must live until all have joined. */
 tutti_status control_create_id(tutti_id *id);
 
 /* What the launcher (tutti run, torchrun, mpirun, srun) says; with none, one rank. Every rank's k-th call gives the
