@@ -3,44 +3,41 @@
 #ifndef TUTTI_PLAN_DOCUMENT_H
 #define TUTTI_PLAN_DOCUMENT_H
 
-#include <json-c/json.h>
-
-#include "plan/plan.h"
+#include "plan/json.h"
 
 struct document {
     const struct plan *plan; /* names the file */
-    json_object *root;       /* an object; the caller puts it */
-    const char *end;         /* of the text, which must outlast the reading */
+    struct json_tree tree;   /* the caller frees it */
+    const struct json *root; /* NULL if the text is faulty */
     tutti_status status;
 };
-
-/* Its length, or 0 if the text has none. */
-size_t byte_order_mark(const char *text, size_t bytes);
 
 void document_parse(struct document *document, const char *text, size_t bytes);
 
 /* Where an object or an array begins. */
-uint32_t line_of(json_object *container);
+uint32_t line_of(const struct json *container);
 
 /* At the line of the object's key, or without one, of the container. */
-__attribute__((cold, format(printf, 4, 5))) void document_fail_at(struct document *document, json_object *container,
-                                                                  const char *key, const char *format, ...);
+__attribute__((cold, format(printf, 4, 5))) void
+document_fail_at(struct document *document, const struct json *container, const char *key, const char *format, ...);
 #define document_fail(document, container, ...) document_fail_at(document, container, NULL, __VA_ARGS__)
 
-bool has_key(json_object *object, const char *key);
+bool has_key(const struct json *object, const char *key);
 
 /* Each requires the key. An absent array is NULL, and has no items. */
-json_object *get_value(struct document *document, json_object *object, const char *key, json_type type);
-const char *get_text(struct document *document, json_object *object, const char *key);
-uint64_t get_number(struct document *document, json_object *object, const char *key, uint64_t low, uint64_t high);
+const struct json *get_value(struct document *document, const struct json *object, const char *key, json_type type);
+const char *get_text(struct document *document, const struct json *object, const char *key);
+bool get_boolean(struct document *document, const struct json *object, const char *key);
+uint64_t get_number(struct document *document, const struct json *object, const char *key, uint64_t low, uint64_t high);
 
 /* These do not. */
-json_object *get_array_if_any(struct document *document, json_object *object, const char *key);
-uint64_t get_number_or(struct document *document, json_object *object, const char *key, uint64_t high, uint64_t absent);
+const struct json *get_array_if_any(struct document *document, const struct json *object, const char *key);
+uint64_t get_number_or(struct document *document, const struct json *object, const char *key, uint64_t high,
+                       uint64_t absent);
 
 /* 0 after a fault, which so ends every loop. */
-size_t count_items(const struct document *document, json_object *array);
-json_object *get_item(struct document *document, json_object *array, size_t index, json_type type);
-uint32_t get_index(struct document *document, json_object *array, size_t index, uint64_t bound, const char *what);
+size_t count_items(const struct document *document, const struct json *array);
+const struct json *get_item(struct document *document, const struct json *array, size_t index, json_type type);
+uint32_t get_index(struct document *document, const struct json *array, size_t index, uint64_t bound, const char *what);
 
 #endif

@@ -44,11 +44,24 @@ struct semaphore {
     bool is_shared; /* several blocks signal it, or several wait */
 };
 
+/* The edge at which the latest search for a goal ended. A run of steps in one block mostly relies on one wait, which
+ * each would otherwise have to walk back to. */
+struct proof {
+    uint32_t step, edge; /* the first is where the search began, plus 1; or 0 */
+    bool data;
+};
+
 /* Of a block. */
 struct runner {
     uint32_t step, edge, source; /* how far it has come */
     uint32_t next;               /* in a list of blocks */
     uint32_t search, reached;    /* that search has looked at its steps below this one */
+    struct proof proof;          /* that one of its steps precedes another block's */
+};
+
+struct rank_order {
+    uint32_t first_block, blocks;
+    struct proof start, end; /* that a step follows its start, and that one precedes its end */
 };
 
 static const struct plan_block *block_at(const struct order *order, uint32_t step)
@@ -333,7 +346,7 @@ static bool meets(const struct order *order, struct goal goal, struct edge edge)
 }
 
 /* From the first `count` steps of the queue. With `loose`, the first is not yet ordered with its block's waits. */
-static bool search(struct order *order, uint32_t count, struct goal goal, bool loose)
+static bool search(struct order *order, uint32_t count, struct goal goal, bool loose, struct proof *proof)
 {
     const uint32_t earliest = goal.step == NONE ? 0 : order->moments[goal.step].time;
     order->search++;
@@ -350,8 +363,10 @@ static bool search(struct order *order, uint32_t count, struct goal goal, bool l
                 if (!goal.any_wait && (edge.kind == EDGE_ROOM || (edge.kind == EDGE_RELAXED && goal.data) ||
                                        (edge.kind != EDGE_DATA && loose)))
                     continue;
-                if (meets(order, goal, edge))
+                if (meets(order, goal, edge)) {
+                    *proof = (struct proof){order->queue[0] + 1, at, goal.data};
                     return true;
+                }
                 order->queue[count++] = edge.from;
             }
         }
@@ -360,37 +375,54 @@ static bool search(struct order *order, uint32_t count, struct goal goal, bool l
     return false;
 }
 
-static bool search_from(struct order *order, uint32_t step, struct goal goal)
+static bool is_loose(const struct order *order, uint32_t step)
 {
+    return order->plan->steps[step].flags & STEP_LOOSE;
+}
+
+/* What precedes a step precedes the later ones of its block, unless they are loose and it is not. */
+static bool search_from(struct order *order, uint32_t step, struct goal goal, struct proof *proof)
+{
+    const uint32_t earlier = proof->step - 1;
+    if (earlier <= step && order->block_of[earlier] == order->block_of[step] && proof->data >= goal.data &&
+        is_loose(order, earlier) >= is_loose(order, step) && meets(order, goal, order->edges[proof->edge]))
+        return true;
     order->queue[0] = step;
-    return search(order, 1, goal, order->plan->steps[step].flags & STEP_LOOSE);
+    return search(order, 1, goal, is_loose(order, step), proof);
 }
 
 bool order_precedes(struct order *order, uint32_t a, uint32_t b, bool data)
 {
-    return order->block_of[a] == order->block_of[b] ? a <= b : search_from(order, b, (struct goal){a, .data = data});
+    return order->block_of[a] == order->block_of[b]
+               ? a <= b
+               : search_from(order, b, (struct goal){a, .data = data}, &order->runners[order->block_of[a]].proof);
 }
 
 static bool depends_on(struct order *order, uint32_t b, uint32_t a)
 {
-    return order->block_of[a] == order->block_of[b] ? a <= b
-                                                    : search_from(order, b, (struct goal){a, .any_wait = true});
+    return order->block_of[a] == order->block_of[b]
+               ? a <= b
+               : search_from(order, b, (struct goal){a, .any_wait = true}, &(struct proof){0});
 }
 
 bool order_follows_start(struct order *order, uint32_t step, int rank)
 {
-    return search_from(order, step, (struct goal){NONE, .rank = rank});
+    return search_from(order, step, (struct goal){NONE, .rank = rank}, &order->ranks[rank].start);
 }
 
 bool order_precedes_end(struct order *order, uint32_t step, int rank)
 {
-    const struct plan *plan = order->plan;
+    struct rank_order *own = &order->ranks[rank];
+    const struct goal goal = {.step = step};
+    if (own->end.step && meets(order, goal, order->edges[own->end.edge]))
+        return true;
+    const struct plan_block *blocks = order->plan->blocks + own->first_block;
     uint32_t count = 0;
-    for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++)
-        if (block->rank == rank && block->count)
+    for (const struct plan_block *block = blocks; block < blocks + own->blocks; block++)
+        if (block->count)
             order->queue[count++] = block->first + block->count - 1;
-    order->visits += plan->block_count;
-    return search(order, count, (struct goal){.step = step}, false);
+    order->visits += own->blocks;
+    return search(order, count, goal, false, &own->end);
 }
 
 uint32_t order_next_cause(const struct order *order, uint32_t step, uint32_t *cursor)
@@ -484,6 +516,8 @@ static void note_blocks(struct order *order)
 {
     const struct plan *plan = order->plan;
     for (uint32_t block = 0; block < plan->block_count; block++) {
+        struct rank_order *rank = &order->ranks[plan->blocks[block].rank];
+        rank->first_block = block - rank->blocks++;
         uint32_t sync = NONE;
         for (uint32_t step = plan->blocks[block].first + plan->blocks[block].count;
              step-- > plan->blocks[block].first;) {
@@ -511,11 +545,12 @@ tutti_status order_build(const struct plan *plan, struct order *order)
         .ends = calloc(plan->operand_count + 1, sizeof(struct end)),
         .semaphores = calloc(plan->operand_count + 1, sizeof(struct semaphore)),
         .runners = calloc(plan->block_count, sizeof(struct runner)),
+        .ranks = calloc(plan->ranks, sizeof(struct rank_order)),
         .queue = calloc(edges + plan->block_count, sizeof(uint32_t)),
     };
     uint32_t *writers = calloc((size_t)plan->ranks * plan->scratch + 1, sizeof *writers);
     if (!order->sequence || !order->partner || !order->block_of || !order->moments || !order->edges || !order->ends ||
-        !order->semaphores || !order->runners || !order->queue || !writers) {
+        !order->semaphores || !order->runners || !order->ranks || !order->queue || !writers) {
         free(writers);
         return fail_system("cannot allocate the memory to check %s", plan->name);
     }
@@ -530,7 +565,7 @@ tutti_status order_build(const struct plan *plan, struct order *order)
 void order_free(struct order *order)
 {
     void *const arrays[] = {order->sequence, order->partner,    order->block_of, order->moments, order->edges,
-                            order->ends,     order->semaphores, order->runners,  order->queue};
+                            order->ends,     order->semaphores, order->runners,  order->ranks,   order->queue};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
 }

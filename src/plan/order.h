@@ -20,6 +20,7 @@ struct order {
     struct end *ends;
     struct semaphore *semaphores;
     struct runner *runners;
+    struct rank_order *ranks;
     uint32_t *queue;
     uint32_t edge_count, end_count, semaphore_count, search;
     uint64_t visits;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "plan/document.h"
 
@@ -38,7 +39,7 @@ static tutti_status read_json(const char *text, size_t bytes, struct plan *plan)
         document_fail(&document, document.root, "it is no plan: it has neither \"tutti_plan\" nor MSCCL++'s \"gpus\"");
     if (document.status == TUTTI_OK)
         (has_key(document.root, "tutti_plan") ? read_own_form : read_mscclpp)(&document, plan);
-    json_object_put(document.root);
+    json_free(&document.tree);
     return document.status;
 }
 
@@ -49,6 +50,7 @@ tutti_status plan_read(const char *path, const char *text, size_t bytes, struct 
     plan->root = UNKNOWN_ROOT;
     plan->max_bytes = UINT64_MAX;
     plan->slots = CHANNEL_SLOTS;
+    plan->file_bytes = bytes;
     if (!(plan->path = strdup(path)))
         return fail_system("cannot read %.400s", path);
     size_t first = byte_order_mark(text, bytes);
@@ -65,12 +67,29 @@ tutti_status plan_read(const char *path, const char *text, size_t bytes, struct 
     return status == TUTTI_OK ? plan_finish(plan) : status;
 }
 
+/* Stops a byte past the limit. A pipe does not tell its size, so `room` may have to grow. */
+static bool read_stream(FILE *file, size_t room, char **text, size_t *bytes)
+{
+    for (*bytes = 0;; room = least(2 * room + 64 * KIB, PLAN_MAX_FILE_BYTES + 1)) {
+        char *larger = realloc(*text, room);
+        if (!larger)
+            return false;
+        *text = larger;
+        *bytes += fread(larger + *bytes, 1, room - *bytes, file);
+        if (feof(file) || ferror(file) || *bytes > PLAN_MAX_FILE_BYTES)
+            return !ferror(file);
+    }
+}
+
 tutti_status read_whole_file(const char *path, char **text, size_t *bytes)
 {
     FILE *file = fopen(path, "re");
-    *text = file ? malloc(PLAN_MAX_FILE_BYTES + 1) : NULL;
-    *bytes = *text ? fread(*text, 1, PLAN_MAX_FILE_BYTES + 1, file) : 0;
-    tutti_status status = *text && !ferror(file) ? TUTTI_OK : fail_system("cannot read %.400s", path);
+    struct stat about = {0};
+    bool ok = file && fstat(fileno(file), &about) == 0;
+    *text = NULL;
+    *bytes = about.st_size;
+    ok = ok && (*bytes > PLAN_MAX_FILE_BYTES || read_stream(file, *bytes + 1, text, bytes));
+    const tutti_status status = ok ? TUTTI_OK : fail_system("cannot read %.400s", path);
     if (file)
         fclose(file);
     if (status == TUTTI_OK && *bytes > PLAN_MAX_FILE_BYTES)

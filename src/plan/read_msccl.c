@@ -10,6 +10,8 @@
 /* The messages that one of NCCL's connections holds. */
 enum { CONNECTION_SLOTS = 8 };
 
+enum { MAX_TAG_BYTES = 64 << 10 };
+
 enum { READS_SOURCE = 1, READS_TARGET = 2, RECEIVES = 4, STORES = 8, SENDS = 16 };
 
 static const struct {
@@ -239,6 +241,28 @@ static tutti_status check_dependencies(struct reader *r)
     return TUTTI_OK;
 }
 
+/* Expat takes in all of a tag before it reports any of it, and one of millions of attributes takes it seconds. No tag
+ * holds a '<', so only a long stretch without one can be too long. */
+static tutti_status check_tag_lengths(const struct plan *plan, const char *xml, size_t bytes)
+{
+    const char *end = xml + bytes;
+    for (const char *tag = memchr(xml, '<', bytes), *next; tag && end - tag > MAX_TAG_BYTES; tag = next) {
+        if ((next = memchr(tag + 1, '<', end - tag - 1)) && next - tag <= MAX_TAG_BYTES)
+            continue;
+        const char *at = tag;
+        for (char quote = 0; at < tag + MAX_TAG_BYTES && (quote || *at != '>'); at++)
+            if (*at == '"' || *at == '\'')
+                quote = (char)(!quote ? *at : quote == *at ? 0 : quote);
+        if (at < tag + MAX_TAG_BYTES)
+            continue;
+        uint32_t number = 1;
+        for (at = xml; at < tag; at++)
+            number += *at == '\n';
+        return plan_fail(plan, number, "a tag is past the limit of %d KiB", MAX_TAG_BYTES >> 10);
+    }
+    return TUTTI_OK;
+}
+
 static tutti_status parse(struct reader *r, const char *xml, size_t bytes)
 {
     XML_SetUserData(r->parser, r);
@@ -248,6 +272,8 @@ static tutti_status parse(struct reader *r, const char *xml, size_t bytes)
     if (!copy)
         return fail_system("cannot allocate the memory to read %s", r->plan->name);
     xml_blank_comments(memcpy(copy, xml, bytes), bytes);
+    if ((r->status = check_tag_lengths(r->plan, copy, bytes)) != TUTTI_OK)
+        return r->status;
     if (XML_ParseBuffer(r->parser, (int)bytes, XML_TRUE) != XML_STATUS_OK) {
         const enum XML_Error error = XML_GetErrorCode(r->parser);
         const bool cut = r->depth && (error == XML_ERROR_NO_ELEMENTS || error == XML_ERROR_UNCLOSED_TOKEN);

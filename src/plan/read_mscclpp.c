@@ -60,8 +60,8 @@ static const struct operation {
 
 struct channel {
     int peer;
-    uint32_t number;            /* among the rank's of its type to that peer, which pairs it with the peer's */
-    json_object *entry, *ranks; /* of a switch channel */
+    uint32_t number;                  /* among the rank's of its type to that peer, which pairs it with the peer's */
+    const struct json *entry, *ranks; /* of a switch channel */
 };
 
 struct barrier {
@@ -81,7 +81,7 @@ struct reader {
     uint32_t fineness;
     int rank;
     uint32_t block, number;
-    json_object *remote_buffers, *threadblock;
+    const struct json *remote_buffers, *threadblock;
     struct channel channels[NO_CHANNEL][MAX_TABLE];
     uint32_t channel_counts[NO_CHANNEL];
     uint32_t semaphore_count;
@@ -94,7 +94,7 @@ static bool is_ok(const struct reader *r)
     return r->document->status == TUTTI_OK;
 }
 
-static int choose(struct reader *r, json_object *object, const char *key, const char *const *words, int count)
+static int choose(struct reader *r, const struct json *object, const char *key, const char *const *words, int count)
 {
     const char *word = get_text(r->document, object, key);
     for (int i = 0; i < count; i++)
@@ -105,27 +105,27 @@ static int choose(struct reader *r, json_object *object, const char *key, const 
     return 0;
 }
 
-static enum channel_type channel_type(struct reader *r, json_object *object, const char *key)
+static enum channel_type channel_type(struct reader *r, const struct json *object, const char *key)
 {
     static const char *const names[CHANNEL_TYPES] = {"memory", "port", "switch", "none"};
     return has_key(object, key) ? choose(r, object, key, names, CHANNEL_TYPES) : NO_CHANNEL;
 }
 
-static enum plan_place buffer_type(struct reader *r, json_object *object, const char *key)
+static enum plan_place buffer_type(struct reader *r, const struct json *object, const char *key)
 {
     static const char *const names[] = {[PLACE_INPUT] = "i", [PLACE_OUTPUT] = "o", [PLACE_SCRATCH] = "s"};
     return choose(r, object, key, names, 3);
 }
 
 /* An operation's ids count along its block's lists, whose entries count along the rank's tables. */
-static uint32_t through_block(struct reader *r, json_object *op, const char *const keys[3], enum channel_type type,
-                              uint64_t id, uint64_t bound)
+static uint32_t through_block(struct reader *r, const struct json *op, const char *const keys[3],
+                              enum channel_type type, uint64_t id, uint64_t bound)
 {
     struct document *d = r->document;
-    json_object *lists = get_array_if_any(d, r->threadblock, keys[0]);
+    const struct json *lists = get_array_if_any(d, r->threadblock, keys[0]);
     for (size_t i = 0, passed = 0; i < least(count_items(d, lists), MAX_BARRIERS); i++) {
-        json_object *list = get_item(d, lists, i, json_type_object),
-                    *ids = get_value(d, list, keys[2], json_type_array);
+        const struct json *list = get_item(d, lists, i, json_type_object),
+                          *ids = get_value(d, list, keys[2], json_type_array);
         if (channel_type(r, list, keys[1]) != type)
             continue;
         if (id - passed < count_items(d, ids))
@@ -137,14 +137,14 @@ static uint32_t through_block(struct reader *r, json_object *op, const char *con
     return 0;
 }
 
-static const struct channel *channel_of(struct reader *r, json_object *op, enum channel_type type, uint64_t id)
+static const struct channel *channel_of(struct reader *r, const struct json *op, enum channel_type type, uint64_t id)
 {
     static const char *const keys[] = {"channels", "channel_type", "channel_ids"};
     type = type == NO_CHANNEL ? MEMORY : type;
     return &r->channels[type][through_block(r, op, keys, type, id, r->channel_counts[type])];
 }
 
-static void begin(struct reader *r, json_object *op, uint32_t count, uint32_t flags)
+static void begin(struct reader *r, const struct json *op, uint32_t count, uint32_t flags)
 {
     plan_add_step(r->plan,
                   (struct plan_step){.count = count, .number = r->number, .line = line_of(op), .flags = flags});
@@ -165,10 +165,10 @@ struct share {
     uint64_t size, skipped, count;
 };
 
-static struct share share_of(struct reader *r, json_object *op, json_object *operand)
+static struct share share_of(struct reader *r, const struct json *op, const struct json *operand)
 {
     struct document *d = r->document;
-    json_object *group = has_key(op, "tbg_info") ? get_value(d, op, "tbg_info", json_type_object) : NULL;
+    const struct json *group = has_key(op, "tbg_info") ? get_value(d, op, "tbg_info", json_type_object) : NULL;
     const uint64_t size = get_number(d, operand, "size", 0, PLAN_MAX_CHUNKS / r->fineness);
     const uint64_t blocks = group ? get_number(d, group, "tbg_size", 1, MAX_FINENESS) : 1;
     const uint64_t count = size * r->fineness / blocks;
@@ -179,16 +179,17 @@ static struct share share_of(struct reader *r, json_object *op, json_object *ope
 static bool is_first_source(const struct plan *plan, struct operand operand)
 {
     const struct plan_step *step = &plan->steps[plan->step_count - 1];
-    return step->sources && memcmp(&plan->operands[step->first], &operand, sizeof operand) == 0;
+    const struct operand *first = step->sources ? &plan->operands[step->first] : NULL;
+    return first && first->place == operand.place && first->rank == operand.rank && first->index == operand.index;
 }
 
-static void add_operand(struct reader *r, json_object *op, json_object *operand, struct share share, bool is_source,
-                        bool packets)
+static void add_operand(struct reader *r, const struct json *op, const struct json *operand, struct share share,
+                        bool is_source, bool packets)
 {
     static const char *const keys[] = {"remote_buffer_refs", "access_channel_type", "remote_buffer_ids"};
     struct document *d = r->document;
     const uint64_t index = get_number(d, operand, "index", 0, PLAN_MAX_CHUNKS / r->fineness);
-    json_object *ranks = NULL;
+    const struct json *ranks = NULL;
     enum plan_place place;
     int rank = r->rank;
     if (has_key(operand, "switch_channel_id")) {
@@ -202,7 +203,7 @@ static void add_operand(struct reader *r, json_object *op, json_object *operand,
         uint32_t entry =
             through_block(r, op, keys, channel_type(r, op, "channel_type"),
                           get_number(d, operand, "buffer_id", 0, MAX_TABLE), count_items(d, r->remote_buffers));
-        json_object *buffer = get_item(d, r->remote_buffers, entry, json_type_object);
+        const struct json *buffer = get_item(d, r->remote_buffers, entry, json_type_object);
         place = buffer_type(r, buffer, "type");
         rank = (int)get_number(d, buffer, "rank", 0, r->plan->ranks - 1);
     } else {
@@ -215,16 +216,16 @@ static void add_operand(struct reader *r, json_object *op, json_object *operand,
     for (size_t i = 0; i < (ranks ? count_items(d, ranks) : is_ok(r)) && !r->plan->overflowed; i++) {
         const struct operand next = {packets ? PLACE_PACKETS : place,
                                      ranks ? (int)get_index(d, ranks, i, r->plan->ranks, "rank") : rank,
-                                     index * r->fineness + share.skipped};
+                                     .index = index * r->fineness + share.skipped};
         if (is_source || !packets || !is_first_source(r->plan, next))
             add(r, is_source, next.place, next.rank, next.index);
     }
 }
 
-static void add_signals(struct reader *r, json_object *op, bool waits)
+static void add_signals(struct reader *r, const struct json *op, bool waits)
 {
     const enum channel_type type = channel_type(r, op, "channel_type");
-    json_object *ids = get_value(r->document, op, "channel_ids", json_type_array);
+    const struct json *ids = get_value(r->document, op, "channel_ids", json_type_array);
     for (size_t i = 0; type <= PORT && i < count_items(r->document, ids); i++) {
         const struct channel *channel = channel_of(r, op, type, get_index(r->document, ids, i, MAX_TABLE, "channel"));
         add(r, waits, PLACE_SIGNAL, channel->peer, channel->number * SIGNAL_KINDS + type);
@@ -232,11 +233,11 @@ static void add_signals(struct reader *r, json_object *op, bool waits)
 }
 
 /* On a port channel, the threads that signal are those that put, and packets are sent as they lie. */
-static void read_move(struct reader *r, json_object *op, struct operation operation)
+static void read_move(struct reader *r, const struct json *op, struct operation operation)
 {
     struct document *d = r->document;
-    json_object *sources = get_value(d, op, "src_buff", json_type_array);
-    json_object *targets = get_value(d, op, "dst_buff", json_type_array);
+    const struct json *sources = get_value(d, op, "src_buff", json_type_array);
+    const struct json *targets = get_value(d, op, "dst_buff", json_type_array);
     const bool each = operation.action == MOVES_EACH, port = channel_type(r, op, "channel_type") == PORT;
     const size_t source_count = count_items(d, sources), target_count = count_items(d, targets);
     if (!source_count || !target_count || (each && source_count != target_count && source_count != 1))
@@ -261,9 +262,9 @@ static void read_move(struct reader *r, json_object *op, struct operation operat
 
 /* ---- Ordering within a rank ---- */
 
-static void add_semaphores(struct reader *r, json_object *op, bool acquires)
+static void add_semaphores(struct reader *r, const struct json *op, bool acquires)
 {
-    json_object *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
+    const struct json *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ids); i++) {
         const uint32_t id = get_index(r->document, ids, i, r->semaphore_count, "semaphore");
         if (acquires && r->semaphores[id].spare)
@@ -273,11 +274,11 @@ static void add_semaphores(struct reader *r, json_object *op, bool acquires)
     }
 }
 
-static void note_acquires(struct reader *r, json_object *op)
+static void note_acquires(struct reader *r, const struct json *op)
 {
     if (strcmp(get_text(r->document, op, "name"), "sem_acquire") != 0)
         return;
-    json_object *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
+    const struct json *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ids); i++) {
         struct semaphore *semaphore = &r->semaphores[get_index(r->document, ids, i, r->semaphore_count, "semaphore")];
         semaphore->is_shared |= semaphore->acquires++ && semaphore->block != r->block;
@@ -300,7 +301,7 @@ static void signal_first_values(struct reader *r)
 }
 
 /* The barrier's first block waits for the others, and then lets them go. */
-static void read_barrier(struct reader *r, json_object *op)
+static void read_barrier(struct reader *r, const struct json *op)
 {
     const uint32_t id = get_number(r->document, op, "barrier_id", 0, MAX_BARRIERS - 1);
     const uint32_t count = get_number(r->document, op, "num_threadblocks", 1, MAX_BARRIER_BLOCKS);
@@ -321,7 +322,7 @@ static void read_barrier(struct reader *r, json_object *op)
 
 /* ---- Blocks ---- */
 
-static void read_op(struct reader *r, json_object *op)
+static void read_op(struct reader *r, const struct json *op)
 {
     const char *name = get_text(r->document, op, "name");
     const struct operation *operation = operations, *end = operations + sizeof operations / sizeof *operations;
@@ -344,7 +345,7 @@ static void read_op(struct reader *r, json_object *op)
     r->number++;
 }
 
-static void note_barrier(struct reader *r, json_object *op)
+static void note_barrier(struct reader *r, const struct json *op)
 {
     if (!has_key(op, "barrier_id"))
         return;
@@ -353,11 +354,11 @@ static void note_barrier(struct reader *r, json_object *op)
         barrier->blocks[barrier->count++] = r->block;
 }
 
-static void note_fineness(struct reader *r, json_object *op)
+static void note_fineness(struct reader *r, const struct json *op)
 {
     if (!has_key(op, "tbg_info"))
         return;
-    json_object *group = get_value(r->document, op, "tbg_info", json_type_object);
+    const struct json *group = get_value(r->document, op, "tbg_info", json_type_object);
     const uint32_t blocks = get_number(r->document, group, "tbg_size", 1, MAX_FINENESS), before = r->fineness;
     while (r->fineness % blocks && r->fineness + before <= MAX_FINENESS)
         r->fineness += before;
@@ -365,20 +366,22 @@ static void note_fineness(struct reader *r, json_object *op)
         document_fail(r->document, op, "its groups of blocks cut a chunk into more than %d parts", MAX_FINENESS);
 }
 
-static void visit_ops(struct reader *r, json_object *holder, void (*visit)(struct reader *r, json_object *op))
+static void visit_ops(struct reader *r, const struct json *holder,
+                      void (*visit)(struct reader *r, const struct json *op))
 {
-    json_object *ops = get_value(r->document, holder, "ops", json_type_array);
+    const struct json *ops = get_value(r->document, holder, "ops", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ops); i++) {
-        json_object *op = get_item(r->document, ops, i, json_type_object);
+        const struct json *op = get_item(r->document, ops, i, json_type_object);
         visit(r, op);
         if (strcmp(get_text(r->document, op, "name"), "pipeline") == 0)
             visit_ops(r, op, visit);
     }
 }
 
-static void visit_blocks(struct reader *r, json_object *gpu, void (*visit)(struct reader *r, json_object *op))
+static void visit_blocks(struct reader *r, const struct json *gpu,
+                         void (*visit)(struct reader *r, const struct json *op))
 {
-    json_object *blocks = get_value(r->document, gpu, "threadblocks", json_type_array);
+    const struct json *blocks = get_value(r->document, gpu, "threadblocks", json_type_array);
     for (size_t i = 0; i < count_items(r->document, blocks); i++) {
         r->threadblock = get_item(r->document, blocks, i, json_type_object);
         r->block = get_number(r->document, r->threadblock, "id", 0, PLAN_MAX_STEPS);
@@ -393,15 +396,15 @@ static void visit_blocks(struct reader *r, json_object *gpu, void (*visit)(struc
 
 /* ---- Ranks ---- */
 
-static void read_channels(struct reader *r, json_object *entries)
+static void read_channels(struct reader *r, const struct json *entries)
 {
     struct document *d = r->document;
     uint16_t to_peer[SWITCH][PLAN_MAX_RANKS] = {0};
     memset(r->channel_counts, 0, sizeof r->channel_counts);
     for (size_t i = 0; i < count_items(d, entries); i++) {
-        json_object *entry = get_item(d, entries, i, json_type_object);
+        const struct json *entry = get_item(d, entries, i, json_type_object);
         const enum channel_type type = channel_type(r, entry, "channel_type");
-        json_object *list = get_value(d, entry, type == SWITCH ? "rank_groups" : "connected_to", json_type_array);
+        const struct json *list = get_value(d, entry, type == SWITCH ? "rank_groups" : "connected_to", json_type_array);
         for (size_t k = 0; type != NO_CHANNEL && k < count_items(d, list); k++) {
             struct channel channel = {.entry = entry};
             if (type == SWITCH) {
@@ -418,7 +421,7 @@ static void read_channels(struct reader *r, json_object *entries)
     }
 }
 
-static void read_chunk_counts(struct reader *r, json_object *gpu)
+static void read_chunk_counts(struct reader *r, const struct json *gpu)
 {
     struct plan *plan = r->plan;
     if (has_key(gpu, "inputChunks"))
@@ -442,14 +445,14 @@ static void read_chunk_counts(struct reader *r, json_object *gpu)
                       r->rank, tutti_collective_name(plan->collective), plan->ranks);
 }
 
-static void read_gpu(struct reader *r, json_object *gpu)
+static void read_gpu(struct reader *r, const struct json *gpu)
 {
     struct document *d = r->document;
     get_number(d, gpu, "id", r->rank, r->rank);
     read_chunk_counts(r, gpu);
     read_channels(r, get_array_if_any(d, gpu, "channels"));
     r->remote_buffers = get_array_if_any(d, gpu, "remote_buffers");
-    json_object *semaphores = get_array_if_any(d, gpu, "semaphores");
+    const struct json *semaphores = get_array_if_any(d, gpu, "semaphores");
     r->semaphore_count = least(count_items(d, semaphores), MAX_TABLE);
     for (uint32_t id = 0; id < r->semaphore_count; id++)
         r->semaphores[id] = (struct semaphore){
@@ -463,10 +466,10 @@ static void read_gpu(struct reader *r, json_object *gpu)
 
 void read_mscclpp(struct document *document, struct plan *plan)
 {
-    json_object *root = document->root, *gpus = get_value(document, root, "gpus", json_type_array);
+    const struct json *root = document->root, *gpus = get_value(document, root, "gpus", json_type_array);
     plan_name_collective(plan, get_text(document, root, "collective"));
     plan->packets = strcmp(get_text(document, root, "protocol"), "LL") == 0;
-    plan->in_place = json_object_get_boolean(get_value(document, root, "inplace", json_type_boolean));
+    plan->in_place = get_boolean(document, root, "inplace");
     plan->out_of_place = !plan->in_place;
     plan->min_bytes = get_number_or(document, root, "min_message_size", UINT64_MAX, 0);
     plan->max_bytes = get_number_or(document, root, "max_message_size", UINT64_MAX, UINT64_MAX);

@@ -7,21 +7,20 @@
 #include "plan/read.h"
 
 /* A misspelt key would otherwise drop part of a step without a word. */
-static void allow_keys(struct document *d, json_object *object, const char *keys)
+static void allow_keys(struct document *d, const struct json *object, const char *keys)
 {
-    for (struct lh_entry *entry = object ? lh_table_head(json_object_get_object(object)) : NULL; entry;
-         entry = lh_entry_next(entry)) {
+    for (uint32_t i = 0; object && i < object->count; i += 2) {
+        const char *key = object->items[i].text;
         char word[32];
-        snprintf(word, sizeof word, " %s ", (const char *)lh_entry_k(entry));
+        snprintf(word, sizeof word, " %s ", key);
         if (!strstr(keys, word))
-            document_fail_at(d, object, lh_entry_k(entry), "\"%.40s\" is unknown; the keys here are:%s",
-                             (const char *)lh_entry_k(entry), keys);
+            document_fail_at(d, object, key, "\"%.40s\" is unknown; the keys here are:%s", key, keys);
     }
 }
 
-static bool get_flag(struct document *d, json_object *object, const char *key, bool absent)
+static bool get_flag(struct document *d, const struct json *object, const char *key, bool absent)
 {
-    return has_key(object, key) ? json_object_get_boolean(get_value(d, object, key, json_type_boolean)) : absent;
+    return has_key(object, key) ? get_boolean(d, object, key) : absent;
 }
 
 /* "place[index]", and then "@rank" unless that is the step's own. */
@@ -46,11 +45,12 @@ static bool parse_operand(const char *text, struct operand *operand)
     return end != digits && !*end && number <= INT32_MAX;
 }
 
-static void read_operands(struct document *d, struct plan *plan, json_object *step, int rank, bool sources)
+static void read_operands(struct document *d, struct plan *plan, const struct json *step, int rank, bool sources)
 {
-    json_object *list = get_array_if_any(d, step, sources ? "from" : "to");
+    const struct json *list = get_array_if_any(d, step, sources ? "from" : "to");
     for (size_t i = 0; i < count_items(d, list); i++) {
-        const char *text = json_object_get_string(get_item(d, list, i, json_type_string));
+        const struct json *item = get_item(d, list, i, json_type_string);
+        const char *text = item ? item->text : NULL;
         struct operand operand = {.rank = rank};
         if (text && parse_operand(text, &operand))
             (sources ? plan_from : plan_to)(plan, operand.place, operand.rank, operand.index);
@@ -59,14 +59,14 @@ static void read_operands(struct document *d, struct plan *plan, json_object *st
     }
 }
 
-static void read_block(struct document *d, struct plan *plan, json_object *block)
+static void read_block(struct document *d, struct plan *plan, const struct json *block)
 {
     allow_keys(d, block, " rank id steps comment ");
     const int rank = (int)get_number(d, block, "rank", 0, plan->ranks - 1);
     plan_add_block(plan, rank, (int)get_number_or(d, block, "id", PLAN_MAX_STEPS, 0));
-    json_object *steps = get_value(d, block, "steps", json_type_array);
+    const struct json *steps = get_value(d, block, "steps", json_type_array);
     for (size_t i = 0; i < count_items(d, steps); i++) {
-        json_object *step = get_item(d, steps, i, json_type_object);
+        const struct json *step = get_item(d, steps, i, json_type_object);
         allow_keys(d, step, " from to count relaxed loose syncs comment ");
         plan_add_step(plan, (struct plan_step){.count = get_number_or(d, step, "count", PLAN_MAX_CHUNKS, 1),
                                                .number = i,
@@ -81,7 +81,7 @@ static void read_block(struct document *d, struct plan *plan, json_object *block
 
 void read_own_form(struct document *d, struct plan *plan)
 {
-    json_object *root = d->root;
+    const struct json *root = d->root;
     const uint64_t version = get_number(d, root, "tutti_plan", 1, INT32_MAX);
     if (version > PLAN_FORM_VERSION)
         document_fail_at(d, root, "tutti_plan", "it has version %d of the form, and this release reads up to %d",
@@ -104,7 +104,7 @@ void read_own_form(struct document *d, struct plan *plan)
     plan->needs_switch = get_flag(d, root, "needs_switch", false);
     plan->min_bytes = get_number_or(d, root, "min_bytes", UINT64_MAX, 0);
     plan->max_bytes = get_number_or(d, root, "max_bytes", UINT64_MAX, UINT64_MAX);
-    json_object *blocks = get_value(d, root, "blocks", json_type_array);
+    const struct json *blocks = get_value(d, root, "blocks", json_type_array);
     for (size_t i = 0; i < count_items(d, blocks); i++)
         read_block(d, plan, get_item(d, blocks, i, json_type_object));
 }

@@ -15,11 +15,11 @@ static void read_rows(struct document *d, struct tuning_table *table)
         document_fail(d, d->root, "it has version %d, and this release reads up to %d", (int)version, TUNING_VERSION);
     snprintf(table->hardware, sizeof table->hardware, "%s", get_text(d, d->root, "hardware"));
     table->ranks = (int)get_number(d, d->root, "ranks", 1, MAX_CLUSTER_RANKS);
-    json_object *choices = get_value(d, d->root, "choices", json_type_array);
+    const struct json *choices = get_value(d, d->root, "choices", json_type_array);
     if (!(table->rows = calloc(count_items(d, choices) + 1, sizeof *table->rows)))
         d->status = fail_system("cannot allocate a tuning table");
     for (; table->rows && table->count < count_items(d, choices); table->count++) {
-        json_object *choice = get_item(d, choices, table->count, json_type_object);
+        const struct json *choice = get_item(d, choices, table->count, json_type_object);
         const unsigned ways = ways_named(get_text(d, choice, "algorithm"));
         table->rows[table->count] = (struct tuning_row){get_number_or(d, choice, "min_bytes", UINT64_MAX, 0),
                                                         get_number(d, choice, "max_bytes", 0, UINT64_MAX),
@@ -38,7 +38,7 @@ tutti_status table_read(const char *path, struct tuning_table *table)
         document_parse(&document, text, bytes);
     if (document.status == TUTTI_OK)
         read_rows(&document, table);
-    json_object_put(document.root);
+    json_free(&document.tree);
     free(text);
     return document.status;
 }

@@ -127,6 +127,10 @@ class FilesTest(CommandTest):
             b"\xef\xbb\xbf" + plan.replace("\n", "\r\n").encode(),
             b'\n<?xml version="1.0"?><!-- gen.py --ngpus 2, by Ren\xe9 ---->' + xml.encode(),
             plan + " // the end",
+            plan.replace('"size": 1', '"size": 1.0').replace("{", '{"max_message_size": 1e6,', 1),
+            plan.replace('"ops"', "/* a ] \n */ 'o\\u0070s'").replace(
+                '"id": 0', '"id": 7, "x": [-1.5e3, null,], "id": 0'
+            ),
             "// a { comment\n\n" + plan + "\n\n",
         ]
         spellings.append(msccl("allreduce", 1, [[(-1, -1, [step("nop")])]], in_place=1))
@@ -234,6 +238,8 @@ class FilesTest(CommandTest):
                 (plan.replace("input_chunks", "inputChunks"), r":\d+: it has the layout of msccl-tools"),
                 (plan.replace('"allreduce"', '"alreduce"'), ': .*its collective, "alreduce", has no definition'),
                 (own.replace('"slots": 2', '"slots": 0'), ':7: "slots" is 0'),
+                (own.replace('"slots": 2', '"slots": 2.5'), ':7: "slots" has the type double'),
+                (own.replace('"slots": 2', '"slots": 2x'), ":7: bad JSON"),
                 (plan.replace('"rres"', '"fuse"'), f':{line}: rank 0, block 0, step 3: there is no operation "fuse"'),
                 (plan.replace('"index": 0', '"index": -1'), r':\d+: "index" is -1'),
                 (own.replace('"tutti_plan": 1', '"tutti_plan": 2'), ":2: it has version 2"),
