@@ -5,15 +5,7 @@
 #include "comm/fault.h"
 #include "comm/request.h"
 #include "plan/lower.h"
-
-/* Longer than a cache line, so that a GPU holds nothing stale of a new program. */
-enum { PROGRAM_ALIGNMENT = 256 };
-
-struct installed {
-    struct installed *next;
-    uint64_t key;
-    struct program program;
-};
+#include "plan/store.h"
 
 static int member_of(const void *comm, int rank)
 {
@@ -33,7 +25,7 @@ static tutti_status compile(const struct request *request, struct program *progr
 {
     const tutti_comm *comm = request->comm;
     const int way = request->schedule.way;
-    struct seating seating = {request->collective, NULL, member_of, comm};
+    struct seating seating = {request->collective, request->root, NULL, member_of, comm};
     struct plan own = {0};
     tutti_status status = TUTTI_OK;
     int place = comm->rank;
@@ -50,26 +42,27 @@ static tutti_status compile(const struct request *request, struct program *progr
         status = plan_compile(way < FIRST_LOADED_WAY ? &own : &chooser_loaded(&comm->chooser, way)->direct, place,
                               program, code);
     if (status == TUTTI_OK)
-        plan_seat(&seating, *program, *code);
+        *program = plan_seat(&seating, *program, *code);
     plan_clear(&own);
     return status;
 }
 
-static tutti_status install(const struct request *request, struct program *program)
+static tutti_status install(const struct request *request, uint64_t key)
 {
     tutti_comm *comm = request->comm;
-    const struct program *last = comm->programs ? &comm->programs->program : NULL;
-    const struct layout *layout = &comm->context.layout;
+    struct program program;
     void *code = NULL;
-    tutti_status status = compile(request, program, &code);
-    program->offset = last ? last->offset + round_up(program_bytes(*last), PROGRAM_ALIGNMENT)
-                           : layout_programs(layout, comm->context.size);
-    if (status == TUTTI_OK && program->offset + program_bytes(*program) > layout_bytes(layout, comm->context.size))
-        status = fail(TUTTI_ERROR_UNSUPPORTED, "rank %d cannot run %s: the plans in use need more than %d MiB",
-                      comm->rank, chooser_way_name(&comm->chooser, request->schedule.way), PROGRAM_BYTES >> 20);
+    bool is_new = false;
+    tutti_status status = comm->programs ? TUTTI_OK
+                                         : store_create(layout_programs(&comm->context.layout, comm->context.size),
+                                                        chooser_program_room(&comm->chooser), &comm->programs);
     if (status == TUTTI_OK)
-        status = comm->device->backend->copy(comm->device, comm->context.heap + program->offset, code,
-                                             program_bytes(*program));
+        status = compile(request, &program, &code);
+    if (status == TUTTI_OK)
+        status = store_add(comm->programs, key, request->schedule.way >= FIRST_LOADED_WAY, &program, code, &is_new);
+    if (status == TUTTI_OK && is_new)
+        status = comm->device->backend->copy(comm->device, comm->context.heap + program.offset, code,
+                                             program_bytes(program));
     free(code);
     return status;
 }
@@ -84,47 +77,20 @@ tutti_status programs_prepare(struct request *request)
         return TUTTI_OK;
     }
     const uint64_t key = (uint64_t)request->schedule.way / 2 << 32 | (uint64_t)request->root << 8 | request->collective;
-    struct installed *found = comm->programs;
-    while (found && found->key != key)
-        found = found->next;
-    if (!found) {
-        found = malloc(sizeof *found);
-        tutti_status status = found ? install(request, &found->program) : fail_system("cannot allocate a program");
-        if (status != TUTTI_OK) {
-            free(found);
-            fault_record(comm, status, tutti_last_error());
-            return status;
-        }
-        found->key = key;
-        found->next = comm->programs;
-        comm->programs = found;
-    }
-    request->program = &found->program;
-    return TUTTI_OK;
+    if (comm->programs && (request->program = store_find(comm->programs, key)))
+        return TUTTI_OK;
+    const tutti_status status = install(request, key);
+    if (status == TUTTI_OK)
+        request->program = store_find(comm->programs, key);
+    else
+        fault_record(comm, status, tutti_last_error());
+    return status;
 }
 
 void programs_free(tutti_comm *comm)
 {
-    for (struct installed *next; comm->programs; comm->programs = next) {
-        next = comm->programs->next;
-        free(comm->programs);
-    }
-}
-
-/* The element nearest to 1 / n; for an integer, 1. */
-static uint64_t reciprocal(tutti_type type, uint64_t n)
-{
-    static const int fraction_bits[TYPE_COUNT] = {
-        [TUTTI_FLOAT16] = 10,    [TUTTI_FLOAT32] = 23,    [TUTTI_FLOAT64] = 52,         [TUTTI_BFLOAT16] = 7,
-        [TUTTI_FLOAT8_E4M3] = 3, [TUTTI_FLOAT8_E5M2] = 2, [TUTTI_FLOAT8_E4M3_FNUZ] = 3, [TUTTI_FLOAT8_E5M2_FNUZ] = 2};
-    const int fraction = fraction_bits[type];
-    if (!fraction)
-        return 1;
-    const uint64_t bias = (UINT64_C(1) << (8 * tutti_type_size(type) - fraction - 2)) - (type < TUTTI_FLOAT8_E4M3_FNUZ);
-    uint64_t halvings = 0;
-    while (UINT64_C(1) << halvings < n && halvings < bias - 1)
-        halvings++;
-    return ((bias - halvings - 1) << fraction) + ((UINT64_C(1) << (fraction + halvings)) + n / 2) / n;
+    store_destroy(comm->programs);
+    comm->programs = NULL;
 }
 
 /* Ranks must agree on the way, and on which plan it is; or, where a tuner plugin has a say, on its lanes. */
@@ -141,16 +107,18 @@ static struct signature plan_signature(const struct request *request)
     return signature;
 }
 
-/* Partial sums travel in the buffer's type, where a floating sum could overflow. So such an average is scaled first. */
 static void describe_arithmetic(const struct request *request, struct plan_arguments *plan)
 {
     const bool reduces = collective_reduces(request->collective);
-    const bool scales_first = reduces && request->op == TUTTI_AVG && request->type >= TUTTI_FLOAT16;
     plan->type = reduces ? request->type : TUTTI_UINT32;
-    plan->op = !reduces ? OP_COPY : scales_first ? OP_SCALED_SUM : request->op;
-    plan->scale = scales_first ? reciprocal(request->type, request->comm->size) : request->scale;
+    plan->op = reduces ? request->op : OP_COPY;
+    plan->scale = request->scale;
     plan->scale_is_address = request->scale_is_address;
-    plan->one = reciprocal(request->type, 1);
+    if (plan->op == TUTTI_AVG && plan->type >= TUTTI_FLOAT16) {
+        const uint32_t ranks = request->comm->size;
+        plan->op = OP_FLOAT_AVG;
+        plan->divisor = (float)ranks / (float)(1U << average_exponent(ranks));
+    }
 }
 
 void programs_build(const struct request *request, struct kernel_launch *launch)

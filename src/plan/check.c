@@ -16,6 +16,11 @@ struct reader {
     uint32_t step, offset, next;
 };
 
+/* In chunks: what the steps read and write, and the most of each kind of record that this can take. */
+struct demand {
+    uint64_t work, copies, sums, addends, reads, sent;
+};
+
 struct checker {
     struct plan *plan;
     struct order *order;
@@ -42,7 +47,7 @@ static bool holds_data(enum plan_place place)
               __VA_ARGS__)
 
 static tutti_status check_step(const struct plan *plan, const struct plan_block *block, const struct plan_step *step,
-                               uint64_t *work)
+                               struct demand *demand)
 {
     uint32_t moved[2] = {0, 0};
     for (uint32_t k = 0; k < step->sources + step->targets; k++) {
@@ -58,7 +63,11 @@ static tutti_status check_step(const struct plan *plan, const struct plan_block 
         if (!holds_data(operand.place))
             continue;
         moved[k >= step->sources]++;
-        *work += step->count;
+        const bool is_source = k < step->sources, is_channel = operand.place == PLACE_CHANNEL;
+        demand->work += step->count;
+        demand->copies += (is_channel ? is_source : operand.rank != block->rank) ? step->count : 0;
+        demand->reads += is_source && !is_channel ? step->count : 0;
+        demand->sent += !is_source && is_channel ? step->count : 0;
         const uint64_t chunks = plan_buffer_chunks(plan, operand.place), end = (uint64_t)operand.index + step->count;
         if (operand.place != PLACE_CHANNEL && end > chunks)
             return FAIL_AT(plan, block, step, "out of bounds: it %s %s[%" PRIu64 "], but there are %" PRIu64 " chunks",
@@ -68,10 +77,14 @@ static tutti_status check_step(const struct plan *plan, const struct plan_block 
         return FAIL_AT(plan, block, step, "it has no %s for its data", moved[0] ? "target" : "source");
     if (moved[0] && !step->count)
         return FAIL_AT(plan, block, step, "it moves %u chunks", step->count);
+    if (moved[0] > 1) {
+        demand->sums += step->count;
+        demand->addends += (uint64_t)moved[0] * step->count;
+    }
     return TUTTI_OK;
 }
 
-static tutti_status check_bounds(const struct plan *plan, uint64_t row, uint64_t *work)
+static tutti_status check_bounds(const struct plan *plan, uint64_t row, struct demand *demand)
 {
     if (plan->ranks > PLAN_MAX_RANKS || row * plan->ranks > PLAN_MAX_CHUNKS)
         return plan_fail(plan, 0, "it is past the limit of %d ranks, or of %d chunks in all their buffers",
@@ -79,10 +92,17 @@ static tutti_status check_bounds(const struct plan *plan, uint64_t row, uint64_t
     tutti_status status = TUTTI_OK;
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++)
         for (uint32_t i = 0; i < block->count && status == TUTTI_OK; i++)
-            status = check_step(plan, block, &plan->steps[block->first + i], work);
-    if (status == TUTTI_OK && *work > PLAN_MAX_WORK)
-        return plan_fail(plan, 0, "its steps read and write %" PRIu64 " chunks, past the limit of %d", *work,
+            status = check_step(plan, block, &plan->steps[block->first + i], demand);
+    if (status == TUTTI_OK && demand->work > PLAN_MAX_WORK)
+        return plan_fail(plan, 0, "its steps read and write %" PRIu64 " chunks, past the limit of %d", demand->work,
                          PLAN_MAX_WORK);
+    const uint64_t chunks = greatest(greatest(row * plan->ranks, demand->work), plan->operand_count);
+    const uint64_t most = greatest(PLAN_FEW_CHUNKS, PLAN_CHUNKS_PER_BYTE * plan->file_bytes);
+    if (status == TUTTI_OK && plan->file_bytes && chunks > most)
+        return plan_fail(plan, 0,
+                         "its buffers or its steps name %" PRIu64 " chunks or signals, past the limit of %" PRIu64
+                         " for a file of its size: use fewer and larger chunks",
+                         chunks, most);
     return status;
 }
 
@@ -223,12 +243,19 @@ static tutti_status check_visit(struct checker *c, uint32_t step, struct operand
 /* ---- Steps ---- */
 
 /* What the executor takes on trust. */
-static tutti_status check_marks(const struct checker *c, uint32_t number, const struct value *result, uint32_t sources)
+static tutti_status check_marks(const struct checker *c, uint32_t number, const struct value *result,
+                                const uint32_t *numbers, uint32_t sources)
 {
     const struct plan_step *step = &c->plan->steps[number];
+    if (!c->plan->direct)
+        return TUTTI_OK;
     const bool completes = sources > 1 && result->members == c->plan->ranks;
-    if (c->plan->direct &&
-        (result->chunk % c->plan->chunks != step->part || completes != !!(step->flags & STEP_COMPLETES)))
+    bool right = result->chunk % c->plan->chunks == step->part && completes == !!(step->flags & STEP_COMPLETES);
+    for (uint32_t i = 0; sources > 1 && i < sources; i++) {
+        const uint32_t marked = c->plan->operands[step->first + i].ranks, held = c->graph.values[numbers[i]].members;
+        right &= step->ranks ? marked >= held : marked == held;
+    }
+    if (!right)
         return order_fail(c->order, number, "it is marked as another part or stage of the result than it holds");
     return TUTTI_OK;
 }
@@ -255,7 +282,7 @@ static tutti_status move_chunk(struct checker *c, uint32_t number, uint32_t offs
     if (status == TUTTI_OK && count > 1)
         status = reduce(c, number, numbers, count, &result);
     if (status == TUTTI_OK)
-        status = check_marks(c, number, &c->graph.values[result], count);
+        status = check_marks(c, number, &c->graph.values[result], numbers, count);
     for (uint32_t i = 0, k = step->first + step->sources; i < step->targets && status == TUTTI_OK; i++, k++) {
         struct operand at = c->plan->operands[k];
         at.index += offset;
@@ -278,7 +305,7 @@ static tutti_status run_step(struct checker *c, uint32_t number, uint32_t *numbe
         moves |= holds_data(at.place);
         if (at.place <= PLACE_OUTPUT && at.rank != rank)
             status = check_visit(c, number, at);
-        if (at.place == PLACE_CHANNEL) {
+        if (at.place == PLACE_CHANNEL && k >= step->first + step->sources) {
             c->cargo_at[k] = c->cargo_count;
             c->cargo_count += step->count;
         }
@@ -385,18 +412,17 @@ static tutti_status execute(struct checker *c, uint32_t *numbers)
     return status == TUTTI_OK ? check_results(c) : status;
 }
 
-/* The arrays are as large as they could need to be. Only what is used takes memory. */
-static tutti_status check_placement(struct checker c, uint64_t work, struct flow_graph *graph)
+static tutti_status check_placement(struct checker c, struct demand demand, struct flow_graph *graph)
 {
     const struct plan *plan = c.plan;
     c.set_words = divide_up(plan->ranks, 64);
-    c.graph.values = calloc(1 + plan->ranks * c.inputs + 2 * work, sizeof *c.graph.values);
-    c.graph.sources = calloc(2 * work + 1, sizeof *c.graph.sources);
+    c.graph.values = calloc(1 + plan->ranks * c.inputs + demand.copies + demand.sums, sizeof *c.graph.values);
+    c.graph.sources = calloc(demand.copies + demand.addends + 1, sizeof *c.graph.sources);
     c.graph.outputs = calloc(plan->ranks * c.outputs, sizeof *c.graph.outputs);
     c.cells = calloc(plan->ranks * c.row, sizeof *c.cells);
-    c.readers = calloc(work + 1, sizeof *c.readers);
-    c.sets = calloc((work / 3 + 1) * c.set_words, sizeof *c.sets);
-    c.cargo = calloc(work + 1, sizeof *c.cargo);
+    c.readers = calloc(demand.reads + 1, sizeof *c.readers);
+    c.sets = calloc((demand.sums + 1) * c.set_words, sizeof *c.sets);
+    c.cargo = calloc(demand.sent + 1, sizeof *c.cargo);
     c.cargo_at = calloc(plan->operand_count + 1, sizeof *c.cargo_at);
     c.proven = calloc(plan->step_count, sizeof *c.proven);
     uint32_t *numbers = calloc(plan->operand_count + 1, sizeof *numbers);
@@ -420,17 +446,17 @@ tutti_status plan_check(struct plan *plan, struct flow_graph *graph)
     struct checker c = {plan, &order, .inputs = plan_buffer_chunks(plan, PLACE_INPUT),
                         .outputs = plan_buffer_chunks(plan, PLACE_OUTPUT)};
     c.row = c.inputs + c.outputs + 2 * (uint64_t)plan->scratch;
-    uint64_t work = 0;
-    tutti_status status = check_bounds(plan, c.row, &work);
+    struct demand demand = {0};
+    tutti_status status = check_bounds(plan, c.row, &demand);
     if (status == TUTTI_OK && !plan->in_place && !plan->out_of_place)
         status = plan_fail(plan, 0, "it serves neither calls in place nor others");
     if (status == TUTTI_OK)
         status = order_build(plan, &order);
     if (status == TUTTI_OK && plan->out_of_place)
-        status = check_placement(c, work, plan->in_place ? NULL : graph);
+        status = check_placement(c, demand, plan->in_place ? NULL : graph);
     c.in_place = true;
     if (status == TUTTI_OK && plan->in_place)
-        status = check_placement(c, work, graph);
+        status = check_placement(c, demand, graph);
     order_free(&order);
     return status;
 }

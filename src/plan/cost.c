@@ -186,7 +186,7 @@ const char *cost_of_plan(const struct domain *domain, const struct outline *outl
     const uint64_t row = staged ? piece : piece / processor->packet_payload * processor->packet_bytes;
     if (!staged && (row > domain->layout.packet_half / (lanes * boxes) || piece > room))
         return "its packets do not fit the heap";
-    if (pieces * outline->depth > UINT32_MAX)
+    if (pieces * outline->depth >> MESSAGE_COUNT_BITS)
         return "it would take too many rounds";
 
     *schedule = (struct schedule){.piece = piece, .pieces = pieces, .row = row, .lanes = lanes};

@@ -45,7 +45,10 @@ bool generator_minds_places(enum generator generator);
  * outline lacks its traffic. */
 tutti_status generate(const struct recipe *recipe, int first, int end, struct plan *plan);
 
-/* The whole outline, from the parts of a few ranks. It does not depend on the root. */
+/* Bytes that hold the different programs of any one rank, for all roots. 0 if one would be too large to build. */
+uint64_t generate_room(struct recipe recipe);
+
+/* The whole outline, from the parts of a few ranks. It does not depend on the root. It fails where there is no room. */
 tutti_status generate_outline(struct recipe recipe, struct outline *outline);
 
 #endif

@@ -27,7 +27,6 @@ enum {
     PACKET_SLOT = 2 * MESSAGE_GRAIN, /* holds a grain as packets */
 
     HEAP_HEADER_BYTES = 7 << 18,
-    PROGRAM_BYTES = 2 << 20, /* at the heap's end, for the programs of plans */
 
     /* A packet is a payload with its own flag, so that it needs no fence. */
     GPU_PACKET_BYTES = 16,
@@ -76,14 +75,10 @@ SHARED_FUNCTION uint32_t layout_lane_slot(const struct layout *layout, int sende
     return layout_staging_half(layout, 0) + 2 * layout->staging_half + slot * layout->lane_slot;
 }
 
+/* The heap ends with the store of programs (plan/store.h). */
 SHARED_FUNCTION uint32_t layout_programs(const struct layout *layout, int size)
 {
     return layout_lane_slot(layout, size, 0, 0);
-}
-
-SHARED_FUNCTION uint32_t layout_bytes(const struct layout *layout, int size)
-{
-    return layout_programs(layout, size) + PROGRAM_BYTES;
 }
 
 /* The boxes through which a rank trades with other domains. First come two halves that peers fill, by the call's

@@ -113,24 +113,28 @@ static uint32_t deal_families(struct lowering *l, uint32_t blocks)
     return greatest(least(families, blocks), 1);
 }
 
-/* Gives each copy the first channel that is free at both ends. Returns how many a block needs, or 0 for too many. */
-static uint32_t assign_channels(struct lowering *l, uint32_t blocks, uint8_t *used)
+/* Gives each copy the first channel that is free at both ends. Returns how many a block needs, or 0 for too many.
+ * `used` has a bit for each channel of each block, rank and direction. */
+static uint32_t assign_channels(struct lowering *l, uint32_t blocks, uint64_t *used)
 {
-    const uint32_t most = MAX_CHANNELS / blocks;
+    const size_t most = MAX_CHANNELS / blocks, words = divide_up(most, 64);
     uint32_t channels = 1;
-    memset(used, 0, (size_t)MAX_CHANNELS * l->plan->ranks);
+    memset(used, 0, 2 * words * blocks * l->plan->ranks * sizeof *used);
     for (uint32_t value = 1; value < l->graph->count; value++) {
         struct node *node = &l->nodes[value];
         if (!node->live || l->graph->values[value].sources != 1)
             continue;
-        uint8_t *in = used + l->graph->values[value].rank * MAX_CHANNELS + node->block * most;
-        uint8_t *out = used + l->graph->values[source_of(l, value, 0)].rank * MAX_CHANNELS + node->block * most;
-        for (node->channel = 0; node->channel < most && ((in[node->channel] & 1) || (out[node->channel] & 2));)
-            node->channel++;
-        if (node->channel == most)
+        uint64_t *in = used + 2 * words * (l->graph->values[value].rank * blocks + node->block);
+        uint64_t *out =
+            used + 2 * words * (l->graph->values[source_of(l, value, 0)].rank * blocks + node->block) + words;
+        size_t word = 0;
+        while (word < words && (in[word] | out[word]) == UINT64_MAX)
+            word++;
+        node->channel = 64 * word + (word < words ? __builtin_ctzll(~(in[word] | out[word])) : 0);
+        if (node->channel >= most)
             return 0;
-        in[node->channel] |= 1;
-        out[node->channel] |= 2;
+        in[word] |= UINT64_C(1) << node->channel % 64;
+        out[word] |= UINT64_C(1) << node->channel % 64;
         channels = greatest(channels, node->channel + 1);
     }
     return channels;
@@ -147,23 +151,39 @@ static int compare_steps(const void *left, const void *right, void *lowering)
     return l->nodes[a].level != l->nodes[b].level ? (int)l->nodes[a].level - (int)l->nodes[b].level : (int)a - (int)b;
 }
 
-/* Files each source under its lowest rank, so that ranks that reduce the same values get the same bits. */
-static void gather_sources(const struct lowering *l, const struct plan *direct, uint32_t number, bool own_step,
-                           struct operand by_rank[PLAN_MAX_RANKS])
+struct source {
+    int lowest; /* of its ranks. Sources go in this order, so that ranks that reduce the same values get the same bits
+                 */
+    struct operand operand;
+};
+
+static int compare_sources(const void *left, const void *right)
+{
+    return ((const struct source *)left)->lowest - ((const struct source *)right)->lowest;
+}
+
+/* Returns the end of the list. */
+static struct source *list_sources(const struct lowering *l, const struct plan *direct, uint32_t number, bool own_step,
+                                   struct source *end)
 {
     const struct value *value = &l->graph->values[number];
     const struct node *node = &l->nodes[number];
     const uint32_t blocks = direct->outline.blocks;
-    if (!own_step && !is_folded_in(node))
-        by_rank[value->lowest] = (struct operand){PLACE_SCRATCH, value->rank, node->scratch * blocks + node->block};
-    else if (value->sources == 0)
-        by_rank[value->lowest] = (struct operand){PLACE_INPUT, value->rank, value->chunk};
-    else if (value->sources == 1)
-        by_rank[value->lowest] = (struct operand){PLACE_CHANNEL, l->graph->values[source_of(l, number, 0)].rank,
-                                                  node->channel * blocks + node->block};
-    else
+    struct operand operand = {PLACE_INPUT, value->rank, value->chunk, value->members};
+    if (!own_step && !is_folded_in(node)) {
+        operand.place = PLACE_SCRATCH;
+        operand.index = node->scratch * blocks + node->block;
+    } else if (value->sources == 1) {
+        operand.place = PLACE_CHANNEL;
+        operand.rank = l->graph->values[source_of(l, number, 0)].rank;
+        operand.index = node->channel * blocks + node->block;
+    } else if (value->sources > 1) {
         for (uint32_t i = 0; i < value->sources; i++)
-            gather_sources(l, direct, source_of(l, number, i), false, by_rank);
+            end = list_sources(l, direct, source_of(l, number, i), false, end);
+        return end;
+    }
+    *end = (struct source){value->lowest, operand};
+    return end + 1;
 }
 
 static void add_step(struct lowering *l, struct plan *direct, uint32_t number, uint32_t *scratch)
@@ -174,13 +194,13 @@ static void add_step(struct lowering *l, struct plan *direct, uint32_t number, u
     plan_add_step(
         direct,
         (struct plan_step){.count = 1, .part = value->chunk % direct->chunks, .flags = completes ? STEP_COMPLETES : 0});
-    struct operand sources[PLAN_MAX_RANKS];
-    for (int rank = 0; rank < direct->ranks; rank++)
-        sources[rank].place = PLACE_COUNT;
-    gather_sources(l, direct, number, true, sources);
-    for (int rank = 0; rank < direct->ranks; rank++)
-        if (sources[rank].place != PLACE_COUNT)
-            plan_from(direct, sources[rank].place, sources[rank].rank, sources[rank].index);
+    struct source sources[PLAN_MAX_RANKS];
+    const struct source *end = list_sources(l, direct, number, true, sources);
+    qsort(sources, end - sources, sizeof *sources, compare_sources);
+    for (const struct source *source = sources; source < end; source++) {
+        plan_from(direct, source->operand.place, source->operand.rank, source->operand.index);
+        plan_holding(direct, source->operand.ranks);
+    }
 
     const uint32_t blocks = direct->outline.blocks;
     for (uint32_t copy = value->copies; copy; copy = values[copy].next)
@@ -218,9 +238,9 @@ static tutti_status verify(struct plan *direct)
     return status;
 }
 
-static_assert(MAX_CHANNELS == 4096 && MAX_TERMS == 146, "the obstacles name them");
+static_assert(MAX_CHANNELS == 4096 && MAX_TERMS == 148, "the obstacles name them");
 
-static tutti_status build(struct lowering *l, uint32_t most_blocks, uint8_t *used, struct plan *direct)
+static tutti_status build(struct lowering *l, uint32_t most_blocks, uint64_t *used, struct plan *direct)
 {
     struct outline *outline = &direct->outline;
     mark_outputs(l);
@@ -247,7 +267,7 @@ static tutti_status build(struct lowering *l, uint32_t most_blocks, uint8_t *use
     tutti_status status = plan_finish(direct);
     for (uint32_t i = 0; status == TUTTI_OK && i < direct->step_count; i++)
         if (direct->steps[i].sources + direct->steps[i].targets > MAX_TERMS)
-            l->obstacle = "one of its steps has more than 146 sources and targets";
+            l->obstacle = "one of its steps has more than 148 sources and targets";
     return status;
 }
 
@@ -269,7 +289,7 @@ static tutti_status lower(const struct plan *plan, const struct flow_graph *grap
     memcpy(direct->name, plan->name, sizeof plan->name);
     struct lowering l = {plan, graph, calloc(graph->count, sizeof *l.nodes), calloc(graph->count, sizeof *l.steps),
                          0,    NULL};
-    uint8_t *used = malloc((size_t)MAX_CHANNELS * plan->ranks);
+    uint64_t *used = calloc(2 * (MAX_CHANNELS / 64 + (size_t)most_blocks) * plan->ranks, sizeof *used);
     tutti_status status = l.nodes && l.steps && used ? build(&l, most_blocks, used, direct)
                                                      : fail_system("cannot allocate the memory to load %s", plan->name);
     free(l.nodes);
@@ -328,6 +348,20 @@ static bool make_term(const struct plan *plan, const struct plan_step *step, uin
     return same_peer && count->messages <= outline->depth;
 }
 
+/* See average_exponent(). A plain copy leaves its data as it is, however many ranks that holds. */
+static void set_halvings(const struct plan *plan, const struct plan_step *step, struct instruction *instruction,
+                         struct term *terms)
+{
+    const struct operand *sources = &plan->operands[step->first];
+    uint32_t ranks = step->ranks;
+    for (uint32_t k = 0; !step->ranks && k < step->sources; k++)
+        ranks += sources[k].ranks;
+    for (uint32_t k = 0; k < step->sources; k++) {
+        terms[k].halvings = average_exponent(ranks) - average_exponent(sources[k].ranks);
+        instruction->halves |= terms[k].halvings > 0;
+    }
+}
+
 static bool compile_block(const struct plan *plan, const struct plan_block *block, struct instruction *instructions,
                           struct term *terms)
 {
@@ -344,6 +378,7 @@ static bool compile_block(const struct plan *plan, const struct plan_block *bloc
                 return false;
             instructions[i].reads_input |= terms[count].place == PLACE_INPUT;
         }
+        set_halvings(plan, step, &instructions[i], &terms[instructions[i].first]);
     }
     instructions[block->count].first = count;
     for (struct term *term = terms; term < terms + count; term++)
@@ -384,7 +419,8 @@ static void seat_term(const struct seating *seating, struct instruction *step, s
         return;
     const int rank = seating->ranks ? seating->ranks[term->peer] : term->peer;
     const int member = seating->member(seating->context, rank);
-    term->peer = member >= 0 ? member : rank;
+    term->is_root = member < 0 && collective_has_root(seating->collective) && rank == seating->root;
+    term->peer = member >= 0 ? member : term->is_root ? 0 : rank;
     if (member < 0) {
         term->place = PLACE_FAR;
         step->far_sources |= !term->is_target;
@@ -392,7 +428,7 @@ static void seat_term(const struct seating *seating, struct instruction *step, s
     }
 }
 
-void plan_seat(const struct seating *seating, struct program program, void *code)
+struct program plan_seat(const struct seating *seating, struct program program, void *code)
 {
     struct instruction *instructions = code;
     struct term *terms = (struct term *)(instructions + program.blocks * program.instructions);
@@ -400,4 +436,6 @@ void plan_seat(const struct seating *seating, struct program program, void *code
         for (struct instruction *step = instructions + block * program.instructions; step->sources; step++)
             for (int k = 0; k < step->sources + step->targets; k++)
                 seat_term(seating, step, &terms[block * program.terms + step->first + k]);
+    program.root = seating->root;
+    return program;
 }

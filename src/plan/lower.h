@@ -19,13 +19,15 @@ tutti_status plan_compile(const struct plan *direct, int rank, struct program *p
 /* How a plan's ranks lie in a communicator, as one of them sees it. */
 struct seating {
     tutti_collective collective;
+    int root;         /* the communicator's rank, or 0 */
     const int *ranks; /* the communicator's, for each of the plan's; NULL if they are the same */
     int (*member)(const void *context, int rank); /* a rank's number in this one's domain, or -1 */
     const void *context;
 };
 
 /* Gives the slices of a compiled program to their ranks. A peer in the domain gets its number there. One outside keeps
- * its rank, and its channel becomes PLACE_FAR. With `ranks`, no step may take several slices. */
-void plan_seat(const struct seating *seating, struct program program, void *code);
+ * its rank, unless it is the root, and its channel becomes PLACE_FAR. With `ranks`, no step may take several slices.
+ * Returns the program with its root. */
+struct program plan_seat(const struct seating *seating, struct program program, void *code);
 
 #endif

@@ -46,13 +46,19 @@ static bool add_operand(struct plan *plan, struct operand operand)
 
 void plan_from(struct plan *plan, enum plan_place place, int rank, uint32_t index)
 {
-    if (add_operand(plan, (struct operand){place, rank, index}))
+    if (add_operand(plan, (struct operand){place, rank, index, 1}))
         plan->steps[plan->step_count - 1].sources++;
+}
+
+void plan_holding(struct plan *plan, uint32_t ranks)
+{
+    if (!plan->overflowed)
+        plan->operands[plan->operand_count - 1].ranks = ranks;
 }
 
 void plan_to(struct plan *plan, enum plan_place place, int rank, uint32_t index)
 {
-    if (add_operand(plan, (struct operand){place, rank, index}))
+    if (add_operand(plan, (struct operand){place, rank, index, 0}))
         plan->steps[plan->step_count - 1].targets++;
 }
 

@@ -19,6 +19,11 @@ enum {
     PLAN_MAX_CHUNKS = 1 << 23, /* in all buffers of all ranks */
     PLAN_MAX_WORK = 1 << 24,   /* chunks that all steps read and write */
     PLAN_NAME_BYTES = 256,
+
+    /* A few digits can name millions of chunks, and the checker follows each. So a file's chunks are also limited to so
+     * many for each of its bytes, unless they are few. Bruck's reduce-scatter on 1024 ranks has 3. */
+    PLAN_CHUNKS_PER_BYTE = 4,
+    PLAN_FEW_CHUNKS = 1 << 20,
 };
 
 /* `rank` is the owner of a buffer, or the other end of a channel or a signal. PLACE_STEP has a block's id there. */
@@ -26,6 +31,7 @@ struct operand {
     enum plan_place place;
     int rank;
     uint32_t index;
+    uint32_t ranks; /* of a source that a direct plan reduces: how many ranks' inputs it holds */
 };
 
 enum step_flag {
@@ -39,6 +45,8 @@ struct plan_step {
     uint32_t first, sources, targets; /* in `operands`; the targets follow the sources */
     uint32_t count;                   /* consecutive chunks */
     uint32_t part;                    /* in a direct plan: which chunk of its slice the data is */
+    uint32_t ranks;                   /* in a direct plan: if not 0, its result counts as this many ranks' inputs, and
+                                       * that and its sources' numbers are only upper bounds */
     uint32_t number, line;            /* as its file has them */
     uint32_t flags;
 };
@@ -52,10 +60,11 @@ enum { NO_COLLECTIVE = -1, UNKNOWN_ROOT = -1 };
 
 struct plan {
     char name[PLAN_NAME_BYTES];
-    char *path;       /* for messages, or NULL */
-    int collective;   /* a tutti_collective, or NO_COLLECTIVE for a file whose own has no definition */
-    char unknown[44]; /* then its name */
-    uint32_t line;    /* of its file's heading, for faults of the whole */
+    char *path;        /* for messages, or NULL */
+    int collective;    /* a tutti_collective, or NO_COLLECTIVE for a file whose own has no definition */
+    char unknown[44];  /* then its name */
+    uint32_t line;     /* of its file's heading, for faults of the whole */
+    size_t file_bytes; /* 0 if it has no file */
     int ranks, root;
     uint32_t chunks;   /* in a call's count; a buffer with a slice for each rank has `ranks` times as many */
     uint32_t scratch;  /* chunks */
@@ -81,6 +90,9 @@ void plan_add_block(struct plan *plan, int rank, int id);
 void plan_add_step(struct plan *plan, struct plan_step step);
 void plan_from(struct plan *plan, enum plan_place place, int rank, uint32_t index);
 void plan_to(struct plan *plan, enum plan_place place, int rank, uint32_t index);
+
+/* The latest source holds so many ranks' inputs, and not one rank's. */
+void plan_holding(struct plan *plan, uint32_t ranks);
 
 /* Orders the blocks by rank and id, and refuses a plan that overflowed. */
 tutti_status plan_finish(struct plan *plan);

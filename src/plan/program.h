@@ -23,8 +23,10 @@ enum plan_place {
 
 enum {
     CHANNEL_SLOTS = 2,
-    MAX_CHANNELS = 4096, /* of all of a launch's teams together */
-    MAX_TERMS = 2 * MAX_RANKS + 2,
+    MAX_CHANNELS = 4096,           /* of all of a launch's teams together */
+    MAX_TERMS = 2 * MAX_RANKS + 4, /* the top of a tree takes from, and gives to, its domain and two children */
+    MESSAGE_COUNT_BITS = 28,       /* hold the number of a call's messages on one channel */
+    PROGRAM_ALIGNMENT = 256,       /* longer than a cache line, so that a GPU holds nothing stale of a new program */
 };
 
 /* What the cost model and the executor need to know of a direct plan. It is the same on all ranks. */
@@ -43,7 +45,10 @@ struct term {
     uint32_t part;
     uint16_t message, messages; /* on a channel: its place among those of one round, and their number */
     uint16_t peer;              /* a rank of the plan; once the program is seated, as plan_seat() says */
-    uint8_t place, is_target;
+    uint8_t place;
+    uint8_t is_target : 1;
+    uint8_t is_root : 1;  /* the peer is the program's `root`, so that calls with different roots can share the code */
+    uint8_t halvings : 4; /* a floating average divides this source by 2 so many times */
 };
 
 /* One with no sources ends its block. */
@@ -51,7 +56,7 @@ struct instruction {
     alignas(16) uint32_t first; /* among its block's terms */
     uint32_t part, count;
     uint8_t sources, targets;
-    uint8_t reads_input : 1, completes : 1;
+    uint8_t reads_input : 1, completes : 1, halves : 1;
     uint8_t far_sources : 1, far_targets : 1;
 };
 
@@ -59,7 +64,18 @@ struct instruction {
 struct program {
     uint32_t offset; /* in the heap */
     uint32_t blocks, instructions, terms;
+    uint32_t root;
 };
+
+/* In a floating average, a partial result is its inputs' sum divided by the least power of two at or above their
+ * number. So it is about as large as they are, and has the bits that a sum would have. This gives the exponent. */
+SHARED_FUNCTION uint32_t average_exponent(uint32_t ranks)
+{
+    uint32_t exponent = 0;
+    while (1U << exponent < ranks)
+        exponent++;
+    return exponent;
+}
 
 SHARED_FUNCTION uint64_t program_bytes(struct program program)
 {

@@ -45,6 +45,20 @@ static void along_edge(const struct view *v, struct node node, int other, bool s
                                       TREE_CHANNELS * node.tree + 2 * (sends != to_parent) + side);
 }
 
+/* Adds the children's partial results to the step, and sends its result to the parent, if there is one. */
+static void pass_up(const struct view *v, struct node node)
+{
+    for (int side = 0; side < 2; side++) {
+        const int child = node.children[side], reach = child & -child;
+        if (!child)
+            continue;
+        along_edge(v, node, child, false);
+        plan_holding(v->plan, ranks_in(v, child - reach - shift_of(v, node.tree),
+                                       (int)least(2 * reach - 1, v->groups - child + reach)));
+    }
+    node.parent ? along_edge(v, node, node.parent, true) : complete(v);
+}
+
 static void pass_down(const struct view *v, struct node node)
 {
     along_edge(v, node, node.children[0], true);
@@ -61,13 +75,9 @@ static void tree_all_reduce(const struct view *v)
         struct node node = node_of(v, i ^ lower);
         if (!reduce_in_group(v, node.tree, 0))
             continue;
-        along_edge(v, node, node.children[0], false);
-        along_edge(v, node, node.children[1], false);
-        along_edge(v, node, node.parent, true);
-        if (!node.parent) {
-            complete(v);
+        pass_up(v, node);
+        if (!node.parent)
             pass_down(v, node);
-        }
     }
     for (int i = trees - 1; i >= 0; i--) {
         struct node node = node_of(v, i ^ lower);
@@ -80,49 +90,91 @@ static void tree_all_reduce(const struct view *v)
     }
 }
 
-/* Chunks go up the first tree, in the order that an all-reduce has there, and from its top straight to the rank that
- * wants them, each on a channel of its own. So the top never waits for room. */
-static void reduce_for(const struct view *v, int owner, int group, int lap, int channel)
+/* A reduce and a reduce-scatter send their chunks up the first tree, in the order that an all-reduce has there. True at
+ * its top, where the step is left without targets. */
+static bool reduce_to_top(const struct view *v, int group, int lap)
 {
     const struct node node = node_of(v, 0);
     if (!reduce_in_group(v, group, lap))
-        return;
-    along_edge(v, node, node.children[0], false);
-    along_edge(v, node, node.children[1], false);
-    along_edge(v, node, node.parent, true);
-    if (node.parent)
-        return;
-    complete(v);
-    if (owner == v->rank)
-        store(v, PLACE_OUTPUT, v->recipe->collective == TUTTI_REDUCE ? v->member : 0);
-    else
-        send(v, owner, v->widest - 1 + TREE_CHANNELS + channel);
+        return false;
+    pass_up(v, node);
+    return !node.parent;
 }
 
-static void collect_from_top(const struct view *v, int rail, int chunk, int channel)
+/* A result's last hop. Each has a channel of its own, so the sender never waits for room. */
+struct delivery {
+    int from, to, channel, chunk;
+};
+
+static void deliver(const struct view *v, struct delivery delivery)
 {
-    const int top = rank_at(v, top_of(v) - 1, rail);
-    if (top == v->rank)
+    if (delivery.to == v->rank)
+        store(v, PLACE_OUTPUT, delivery.chunk);
+    else
+        send(v, delivery.to, v->widest - 1 + TREE_CHANNELS + delivery.channel);
+}
+
+static void take_delivery(const struct view *v, struct delivery delivery)
+{
+    if (delivery.from == v->rank)
         return;
-    begin(v, chunk, 1);
-    receive(v, top, v->widest - 1 + TREE_CHANNELS + channel);
-    store(v, PLACE_OUTPUT, chunk);
+    begin(v, delivery.chunk, 1);
+    receive(v, delivery.from, v->widest - 1 + TREE_CHANNELS + delivery.channel);
+    store(v, PLACE_OUTPUT, delivery.chunk);
 }
 
 static void tree_reduce(const struct view *v)
 {
-    reduce_for(v, v->recipe->root, 0, 0, v->member);
-    for (int rail = 0; rail < v->rails && v->rank == v->recipe->root; rail++)
-        collect_from_top(v, rail, rail, rail);
+    const int root = v->recipe->root;
+    if (reduce_to_top(v, 0, 0))
+        deliver(v, (struct delivery){v->rank, root, v->member, v->member});
+    for (int rail = 0; rail < v->rails && v->rank == root; rail++)
+        take_delivery(v, (struct delivery){rank_at(v, top_of(v) - 1, rail), root, rail, rail});
 }
 
+/* With more slices than this, their channels at the top would leave each too small a box, and in the end none. The top
+ * then deals the results out to relays, which are the first groups. */
+enum { MOST_DIRECT_SLICES = 16 };
+
+static int relays_of(const struct view *v)
+{
+    return v->slices > MOST_DIRECT_SLICES ? (int)least(square_root_up(v->slices), v->groups) : 0;
+}
+
+static void relay(const struct view *v, struct delivery delivery)
+{
+    if (delivery.from != v->rank)
+        return;
+    begin(v, 0, 1);
+    from_rail(v, top_of(v) - 1, TREE_CHANNELS + v->group);
+    deliver(v, delivery);
+}
+
+/* A relay passes a result on just before it adds to its next one. By then the result has had time to come, and the top
+ * still never waits for room. */
 static void tree_reduce_scatter(const struct view *v)
 {
-    const int laps = laps_of(v);
-    for (int group = 0; group < v->groups; group++)
-        for (int lap = 0; lap < laps; lap++)
-            reduce_for(v, rank_at(v, group, lap * v->rails + v->member), group, lap, group * laps + lap);
-    collect_from_top(v, v->member % v->rails, 0, v->group * laps + v->member / v->rails);
+    const int relays = relays_of(v), rail = v->member % v->rails, top = rank_at(v, top_of(v) - 1, rail);
+    struct delivery own = {0}, waiting = {.from = -1};
+    for (int group = 0, slice = 0; group < v->groups; group++) {
+        for (int lap = 0; lap * v->rails < members(v, group); lap++, slice++) {
+            const int owner = rank_at(v, group, lap * v->rails + rail);
+            const struct delivery delivery = {relays && owner != top ? rank_at(v, slice % relays, rail) : top, owner,
+                                              relays ? relays + slice / relays : slice, 0};
+            const bool exists = chunk_of(v, group, rail, lap) != NO_CHUNK;
+            if (exists && owner == v->rank)
+                own = delivery;
+            if (exists && delivery.from == v->rank && v->rank != top) {
+                relay(v, waiting);
+                waiting = delivery;
+            }
+            if (reduce_to_top(v, group, lap))
+                delivery.from == top ? deliver(v, delivery)
+                                     : to_rail(v, slice % relays, TREE_CHANNELS + slice % relays);
+        }
+    }
+    relay(v, waiting);
+    take_delivery(v, own);
 }
 
 /* The root gives its own group every chunk, and each rail takes one of them down. */
@@ -176,16 +228,41 @@ struct outline tree_outline(const struct view *v)
         outline.far_hops = height;
     } else {
         const bool sliced = collective == TUTTI_REDUCE_SCATTER;
-        outline.depth = sliced ? v->groups * laps_of(v) : 1;
+        const int relays = sliced ? relays_of(v) : 0;
+        outline.depth = sliced ? v->slices : 1;
         outline.chunks = sliced ? 1 : v->rails;
-        outline.channels += sliced ? outline.depth : outline.chunks;
-        outline.hops = height + meshes + outline.depth;
-        outline.far_hops = domains > 1 ? height + outline.depth : 0;
+        outline.channels += sliced ? relays + divide_up(v->slices, greatest(relays, 1)) : outline.chunks;
+        outline.hops = height + meshes + outline.depth + (relays > 0);
+        outline.far_hops = domains > 1 ? outline.hops - meshes : 0;
     }
     return outline;
 }
 
+/* A rank's program depends on the root only if that is in its group or its neighbour in the tree; but a broadcast has a
+ * tree for each group. The root's own is longer. */
+uint64_t tree_room(const struct view *v)
+{
+    const uint64_t node = entries_in_group(v) + 4;
+    switch (v->recipe->collective) {
+    case TUTTI_ALL_REDUCE:
+        return room_for(v, 4 * node);
+    case TUTTI_REDUCE_SCATTER:
+        return room_for(v, (v->slices + 1) * node);
+    case TUTTI_REDUCE:
+        return (v->widest + 4) * room_for(v, node) + room_for(v, 2 * node);
+    default:
+        return (v->groups + v->widest + 2) * room_for(v, node) + room_for(v, (uint64_t)v->rails * (v->widest + 2) + 2);
+    }
+}
+
 /* ---- Recursive doubling ---- */
+
+/* How many ranks' inputs a group holds before that stage. */
+static int ranks_before(const struct view *v, int group, int stage)
+{
+    const int first = group >> stage << stage, extra = (int)least(first + (1 << log2_down(v->groups)), v->groups);
+    return ranks_in(v, first, 1 << stage) + ranks_in(v, extra, (int)least(1 << stage, v->groups - extra));
+}
 
 /* In stage s, the groups whose numbers differ in bit s trade all that they have, and both add the lower's to the
  * higher's: so both get the same bits. The groups past the last power of two hand theirs in first, and get the result
@@ -200,14 +277,18 @@ void doubling_steps(const struct view *v)
             from_rail(v, v->group - core, stages);
         } else if (v->group + core < v->groups) {
             from_rail(v, v->group + core, stages);
+            plan_holding(v->plan, members(v, v->group + core));
         }
         for (int stage = 0; stage < stages && v->group < core; stage++) {
             const int other = v->group ^ 1 << stage;
             to_rail(v, other, stage);
             store(v, PLACE_SCRATCH, 0);
             begin(v, chunk, 1);
-            for (int higher = 0; higher < 2; higher++)
-                (other > v->group) == higher ? from_rail(v, other, stage) : take(v, PLACE_SCRATCH, 0);
+            for (int higher = 0; higher < 2; higher++) {
+                const int group = (other > v->group) == higher ? other : v->group;
+                group == other ? from_rail(v, other, stage) : take(v, PLACE_SCRATCH, 0);
+                plan_holding(v->plan, ranks_before(v, group, stage));
+            }
         }
         complete(v);
         if (v->group + core < v->groups)
@@ -215,6 +296,11 @@ void doubling_steps(const struct view *v)
         share_in_group(v, chunk);
     }
     collect_in_group(v, 0, 0);
+}
+
+uint64_t doubling_room(const struct view *v)
+{
+    return room_for(v, 2 * entries_in_group(v) + 5 * ((uint64_t)log2_down(v->groups) + 1));
 }
 
 struct outline doubling_outline(const struct view *v)

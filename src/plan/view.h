@@ -4,6 +4,8 @@
 #ifndef TUTTI_PLAN_VIEW_H
 #define TUTTI_PLAN_VIEW_H
 
+#include <assert.h>
+
 #include "plan/generate.h"
 
 /* One block of one rank, while it is built. */
@@ -12,6 +14,7 @@ struct view {
     const struct recipe *recipe;
     bool flat;
     int groups, rails, widest; /* the smallest group has `rails` members, and the largest `widest` */
+    int slices;                /* that the first rail carries, where each rank has one */
     int rank, group, member;
     int block, blocks;
 };
@@ -48,6 +51,15 @@ static inline int members(const struct view *v, int group)
     return v->flat ? 1 : firsts[1] - firsts[0];
 }
 
+/* Of `count` groups from `first` on, which may wrap. */
+static inline int ranks_in(const struct view *v, int first, int count)
+{
+    const int *firsts = v->recipe->cluster.firsts, start = wrap(first, v->groups), end = start + count;
+    if (v->flat)
+        return count;
+    return (end > v->groups ? firsts[v->groups] + firsts[end - v->groups] : firsts[end]) - firsts[start];
+}
+
 static inline int laps_of(const struct view *v)
 {
     return (int)divide_up(v->widest, v->rails);
@@ -61,6 +73,28 @@ static inline uint32_t log2_down(int value)
 static inline uint32_t log2_up(int value)
 {
     return log2_down(2 * value - 1);
+}
+
+static inline int square_root_up(int value)
+{
+    int root = 1;
+    while (root * root < value)
+        root++;
+    return root;
+}
+
+/* ---- Room for programs. An entry is a step or one of its operands. ---- */
+
+static inline uint64_t room_for(const struct view *v, uint64_t entries_in_block)
+{
+    static_assert(sizeof(struct instruction) == sizeof(struct term), "both are entries");
+    return round_up(v->blocks * (entries_in_block + 1) * sizeof(struct term), PROGRAM_ALIGNMENT);
+}
+
+/* The most entries with which a group reduces a chunk on each rail and sends it on, or receives one and shares it. */
+static inline uint64_t entries_in_group(const struct view *v)
+{
+    return 3 * (uint64_t)v->rails + v->widest;
 }
 
 /* ---- Steps ---- */
@@ -178,7 +212,9 @@ static inline void collect_in_group(const struct view *v, int group, int lap)
 
 void tree_steps(const struct view *v);
 struct outline tree_outline(const struct view *v);
+uint64_t tree_room(const struct view *v);
 void doubling_steps(const struct view *v);
 struct outline doubling_outline(const struct view *v);
+uint64_t doubling_room(const struct view *v);
 
 #endif

@@ -1,8 +1,11 @@
 add_executable(test_plan test_plan.c interpreter.c fuzz.c)
 target_link_libraries(test_plan PRIVATE plan cmocka)
-# It has one thread.
+add_executable(test_store test_store.c interpreter.c)
+target_link_libraries(test_store PRIVATE plan cmocka)
+# They have one thread.
 if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME plan.checker COMMAND test_plan)
+    add_test(NAME plan.store COMMAND test_store)
 endif()
 
 add_executable(test_credits test_credits.c)
@@ -18,7 +21,7 @@ foreach(version 2 3 4 5 6)
 endforeach()
 
 find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
-foreach(name files choice)
+foreach(name files choice limits)
     add_test(NAME plan.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_property(TEST plan.${name} PROPERTY ENVIRONMENT TEST_BUILD=${PROJECT_BINARY_DIR}

@@ -189,7 +189,7 @@ static void a_step_too_wide_for_the_executor_is_declined(void **state)
     (void)state;
     REQUIRE(lower_a_flat_broadcast(MAX_TERMS - 1));
     assert_int_equal(lower_a_flat_broadcast(MAX_TERMS), TUTTI_ERROR_UNSUPPORTED);
-    assert_non_null(strstr(tutti_last_error(), "146 sources and targets"));
+    assert_non_null(strstr(tutti_last_error(), "148 sources and targets"));
 }
 
 /* ---- Our own form ---- */
