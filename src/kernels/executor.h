@@ -40,9 +40,9 @@ DEVICE struct port open_port(const struct team *team, const struct plan_argument
 {
     const struct layout *layout = &team->context->layout;
     const uint32_t staging = layout_staging_half(layout, team->round);
-    struct port port = {NULL, round * term.messages + term.message, 0, 0, 0, 0, 0};
+    struct port port = {NULL, round * term.messages + term.message, term.halvings, 0, 0, 0, 0, 0};
     port.channel = team->index * arguments->channels + term.index;
-    port.peer = term.peer;
+    port.peer = term.is_root ? arguments->program.root : term.peer;
     port.place = term.place;
     port.is_target = term.is_target;
     if (term.place <= PLACE_OUTPUT) {
@@ -64,7 +64,7 @@ DEVICE struct port open_port(const struct team *team, const struct plan_argument
         /* A lane may have no piece in the last round. A credit that nobody awaits could land in a later call. */
         const uint32_t rounds =
             arguments->rounds - (offset_in_chunk(team, arguments, arguments->rounds - 1) >= arguments->chunk);
-        port.is_reused = !arguments->packets && port.message + CHANNEL_SLOTS < rounds * term.messages;
+        port.is_reused = !arguments->packets && (uint32_t)port.message + CHANNEL_SLOTS < rounds * term.messages;
     }
     return port;
 }
@@ -85,11 +85,13 @@ DEVICE void fill_window(const struct team *team, const struct plan_arguments *ar
                 i += team->threads) window->steps[i] = instructions[block * program->instructions + at.step + i];
 }
 
-/* An integer average is a sum until its last step. A floating one comes here as a scaled sum. */
+/* An integer average is a sum until its last step. */
 DEVICE int op_of(const struct plan_arguments *arguments, const struct instruction *step)
 {
     if (arguments->op == OP_SCALED_SUM && step->reads_input)
         return OP_SCALED_SUM;
+    if (arguments->op == OP_FLOAT_AVG && step->halves)
+        return step->completes ? OP_FLOAT_AVG : OP_PARTIAL_AVG;
     if (step->sources == 1)
         return OP_COPY;
     return arguments->op == OP_SCALED_SUM || (arguments->op == TUTTI_AVG && !step->completes) ? TUTTI_SUM

@@ -26,21 +26,28 @@ static tutti_plan *generated(const char *name, const int *sizes, int domains)
     return plan;
 }
 
-/* Each rank gives float16's greatest power of two, so any two would overflow. */
-static void a_floating_average_is_scaled_first(struct team *team)
+/* All ranks give the same values. Any two of the type's greatest power of two would overflow, and eight times its least
+ * value leaves no room to scale the inputs first. */
+static void a_floating_average_neither_overflows_nor_underflows(struct team *team)
 {
-    enum { COUNT = 3001, LARGE = 0x7800 };
-    uint16_t *host = (uint16_t *)team->image;
+    static const uint64_t greatest[NO_TYPE] = {
+        [TUTTI_FLOAT16] = 0x7800,        [TUTTI_FLOAT32] = 0x7f000000,   [TUTTI_FLOAT64] = UINT64_C(0x7fe) << 52,
+        [TUTTI_BFLOAT16] = 0x7f00,       [TUTTI_FLOAT8_E4M3] = 0x78,     [TUTTI_FLOAT8_E5M2] = 0x78,
+        [TUTTI_FLOAT8_E4M3_FNUZ] = 0x78, [TUTTI_FLOAT8_E5M2_FNUZ] = 0x7c};
+    enum { COUNT = 1001 };
     for (int i = 0; i < LENGTH(reducing); i++) {
         call_force(team, reducing[i]);
-        for (int k = 0; k < COUNT; k++)
-            host[k] = LARGE;
-        stream_copy(team->stream, team->memory, host, COUNT * sizeof *host);
-        CHECK_OK(
-            tutti_all_reduce(team->comm, team->memory, team->memory, COUNT, TUTTI_FLOAT16, TUTTI_AVG, team->stream));
-        stream_copy(team->stream, team->download, team->memory, COUNT * sizeof *host);
-        stream_wait(team->stream);
-        CHECK(memcmp(team->download, host, COUNT * sizeof *host) == 0);
+        for (tutti_type type = TUTTI_FLOAT16; (int)type < NO_TYPE; type++) {
+            const size_t width = tutti_type_size(type);
+            rank_case("%s by %s", tutti_type_name(type), reducing[i]);
+            for (size_t k = 0; k < COUNT; k++)
+                memcpy(team->image + k * width, k % 2 ? &greatest[type] : &(uint64_t){8}, width);
+            stream_copy(team->stream, team->memory, team->image, COUNT * width);
+            CHECK_OK(tutti_all_reduce(team->comm, team->memory, team->memory, COUNT, type, TUTTI_AVG, team->stream));
+            stream_copy(team->stream, team->download, team->memory, COUNT * width);
+            stream_wait(team->stream);
+            CHECK(memcmp(team->download, team->image, COUNT * width) == 0);
+        }
     }
 }
 
@@ -158,7 +165,7 @@ static void different_loaded_plans_are_a_mismatch(struct team *team)
 }
 
 const struct test plans_tests[] = {
-    {TEST(a_floating_average_is_scaled_first), .ranks = {4}, .hosts = "aabb"},
+    {TEST(a_floating_average_neither_overflows_nor_underflows), .hosts = "aabbbcc"},
     {TEST(ranks_get_the_same_inexact_sums), .ranks = {5}, .hosts = "abcab"},
     {TEST(every_plan_runs_with_both_protocols), .ranks = {2, 8}},
     {TEST(every_plan_runs_with_both_protocols), .hosts = "aabbbcc", .heavy = true},

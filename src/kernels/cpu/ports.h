@@ -4,6 +4,28 @@
 
 #include "kernels/channel.h"
 
+/* The input's products go through a buffer that stays in the cache. */
+DEVICE void fold_scaled(const struct team *team, int type, struct move move, char *const *addresses, uint32_t bytes,
+                        const uint64_t *scale)
+{
+    alignas(64) char products[8 * KIB];
+    const enum fold_isa isa = team->context->state->isa;
+    for (uint32_t at = 0; at < bytes; at += sizeof products) {
+        const size_t part = least(bytes - at, sizeof products);
+        void *moved[MAX_TERMS];
+        for (int i = 0; i < move.sources + move.targets; i++) {
+            moved[i] = addresses[i] + at;
+            if (move.ports[i].place != PLACE_INPUT)
+                continue;
+            const void *input = moved[i];
+            moved[i] = products;
+            fold_select(isa, type, OP_SCALED_SUM)(&(struct fold){&input, 1, &moved[i], 1, scale, .bytes = part});
+        }
+        fold_select(isa, type, TUTTI_SUM)(&(struct fold){(const void *const *)moved, move.sources, moved + move.sources,
+                                                         move.targets, .bytes = part});
+    }
+}
+
 /* `addresses` has one for each port. */
 DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arguments, struct move move,
                        char *const *addresses, uint32_t bytes, const uint64_t *scale)
@@ -14,17 +36,24 @@ DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arg
                 memcpy(addresses[i], addresses[0], bytes);
         return;
     }
-    uint64_t scales[MAX_TERMS];
-    for (int i = 0; move.op == OP_SCALED_SUM && i < move.sources; i++)
-        scales[i] = scale_of(arguments, &move.ports[i], *scale);
+    if (move.op == OP_SCALED_SUM && move.sources > 1) {
+        fold_scaled(team, arguments->type, move, addresses, bytes, scale);
+        return;
+    }
+    const bool halves = move.op >= OP_FLOAT_AVG;
+    double weights[MAX_TERMS];
+    for (int i = 0; halves && i < move.sources; i++)
+        weights[i] = 1.0 / (1 << move.ports[i].halvings);
+    weights[move.sources] = move.op == OP_FLOAT_AVG ? arguments->divisor : 1;
     struct fold fold = {(const void *const *)addresses,
                         move.sources,
                         (void *const *)addresses + move.sources,
                         move.targets,
-                        scales,
+                        scale,
                         bytes,
-                        (int)arguments->far.layout.ranks};
-    fold_select(team->context->state->isa, arguments->type, move.op)(&fold);
+                        (int)arguments->far.layout.ranks,
+                        halves ? weights : NULL};
+    fold_select(team->context->state->isa, arguments->type, halves ? TUTTI_AVG : move.op)(&fold);
 }
 
 GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,

@@ -23,18 +23,64 @@ DEVICE char *address_of(const struct plan_arguments *arguments, const struct por
     return RARELY(chunk) ? port->address + chunk * stride_of(arguments, port) : port->address;
 }
 
+/* For a scaled sum or a floating average. */
+template <class Type>
+DEVICE void add_product(typename Type::Value (&sums)[Type::LANES], uint64_t word, int type, const struct move &move,
+                        const struct port *port, const uint64_t *scale)
+{
+    using Value = typename Type::Value;
+    const bool scales = move.op == OP_SCALED_SUM && port->place == PLACE_INPUT;
+    Value x[Type::LANES];
+    Type::widen(*scale, type, x);
+    const Value factor =
+        scales ? x[0] : (Value)float_of((move.op == OP_SCALED_SUM ? 127U : 127U - port->halvings) << 23);
+    Type::widen(word, type, x);
+#pragma unroll
+    for (int lane = 0; lane < Type::LANES; lane++)
+        x[lane] = Type::multiply(x[lane], factor);
+    if (Type::LANES > 2 && scales) /* a wider type has rounded already */
+        Type::widen(Type::narrow(x, type), type, x);
+#pragma unroll
+    for (int lane = 0; lane < Type::LANES; lane++)
+        sums[lane] = Type::add(sums[lane], x[lane]);
+}
+
 /* Folds in the sources from `first` on. */
 template <class Type, int WORDS, int SOURCES>
 DEVICE void take_ports(Accumulator<Type, WORDS> &accumulator, const uint64_t (&words)[SOURCES][WORDS],
                        const struct plan_arguments *arguments, const struct move &move, int first,
                        const uint64_t *scale)
 {
-    uint64_t scales[SOURCES] = {};
+    if (!RARELY(move.op == OP_SCALED_SUM || move.op >= OP_FLOAT_AVG)) {
+        const uint64_t no_scales[SOURCES] = {};
+        accumulator.take(words, move.sources - first, no_scales);
+        return;
+    }
 #pragma unroll
     for (int i = 0; i < SOURCES; i++)
-        if (RARELY(move.op == OP_SCALED_SUM) && first + i < move.sources)
-            scales[i] = scale_of(arguments, &move.ports[first + i], *scale);
-    accumulator.take(words, move.sources - first, scales);
+#pragma unroll
+        for (int word = 0; word < WORDS; word++)
+            if (first + i < move.sources)
+                add_product<Type>(accumulator.values[word], words[i][word], arguments->type, move,
+                                  &move.ports[first + i], scale);
+}
+
+template <class Type, int WORDS>
+DEVICE void finish_ports(Accumulator<Type, WORDS> &accumulator, const struct plan_arguments *arguments,
+                         const struct move &move, uint64_t (&result)[WORDS])
+{
+    using Value = typename Type::Value;
+    constexpr bool is_float = (Value)0.5 > 0;
+    if constexpr (is_float) {
+        if (RARELY(move.op == OP_FLOAT_AVG) && arguments->divisor != 1) {
+#pragma unroll
+            for (int i = 0; i < WORDS * Type::LANES; i++) {
+                Value &value = accumulator.values[i / Type::LANES][i % Type::LANES];
+                value = quotient_of(value, (Value)arguments->divisor);
+            }
+        }
+    }
+    accumulator.finish((int)arguments->far.layout.ranks, result);
 }
 
 /* ---- Staged ---- */
@@ -131,7 +177,7 @@ DEVICE void fold_runs(const struct team *team, const struct plan_arguments *argu
                 }
                 take_ports(accumulator, words, arguments, move, first, scale);
             }
-            accumulator.finish((int)arguments->far.layout.ranks, result);
+            finish_ports(accumulator, arguments, move, result);
         }
 #pragma unroll 1
         for (int i = move.sources; i < move.sources + move.targets; i++)
@@ -217,7 +263,7 @@ GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const s
                 take_ports(accumulator, words, arguments, move, first, scale);
         } while ((first += PORTS_AT_ONCE) < move.sources);
         if (move.op != OP_COPY)
-            accumulator.finish((int)arguments->far.layout.ranks, result);
+            finish_ports(accumulator, arguments, move, result);
 #pragma unroll 1
         for (const struct port *port = move.ports + move.sources; port < move.ports + move.sources + move.targets;
              port++) {
