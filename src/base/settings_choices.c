@@ -35,17 +35,26 @@ static struct span span_take(struct span *rest, char separator)
 }
 
 /* Letter case and underscores aside, so that NCCL's AllReduce is our all_reduce. */
-static bool span_is(struct span span, const char *name)
+static bool spans_match(struct span a, struct span b)
 {
-    for (;; span.start++, name++) {
-        while (span.start < span.end && *span.start == '_')
-            span.start++;
-        name += strspn(name, "_");
-        if (span.start == span.end || !*name)
-            return span.start == span.end && !*name;
-        if (strncasecmp(span.start, name, 1) != 0)
+    for (;; a.start++, b.start++) {
+        while (a.start < a.end && *a.start == '_')
+            a.start++;
+        while (b.start < b.end && *b.start == '_')
+            b.start++;
+        if (a.start == a.end || b.start == b.end)
+            return a.start == a.end && b.start == b.end;
+        if (strncasecmp(a.start, b.start, 1) != 0)
             return false;
     }
+}
+
+static bool span_is_among(struct span span, const char *names)
+{
+    for (struct span rest = {names, names + strlen(names)}; rest.start < rest.end;)
+        if (spans_match(span, span_take(&rest, ',')))
+            return true;
+    return false;
 }
 
 static uint32_t all_of(int count)
@@ -63,9 +72,9 @@ static uint32_t read_words(struct span list, const char *const *names, int count
     uint32_t bits = 0;
     while (list.start < list.end) {
         struct span word = span_take(&list, ',');
-        uint32_t found = all_is_a_word && span_is(word, "all") ? all_of(count) : 0;
+        uint32_t found = all_is_a_word && span_is_among(word, "all") ? all_of(count) : 0;
         for (int i = 0; i < count; i++)
-            found |= (uint32_t)span_is(word, names[i]) << i;
+            found |= (uint32_t)span_is_among(word, names[i]) << i;
         if (!found && span_length(word))
             *unknown = word;
         bits |= found;
@@ -83,14 +92,25 @@ bool setting_list(enum setting setting, const char *const *names, int count, uin
     return !unknown.start;
 }
 
-/* Sets a bit for each of our collectives that the name stands for. NCCL has some that stand for none. */
+/* Sets a bit for each of our collectives that the name stands for. NCCL and RCCL have some that stand for none. */
 static bool read_collective(struct span name, uint32_t *collectives)
 {
-    *collectives = span_is(name, "SendRecv") ? 1U << TUTTI_SEND | 1U << TUTTI_RECV : 0;
+    *collectives = span_is_among(name, "SendRecv") ? 1U << TUTTI_SEND | 1U << TUTTI_RECV : 0;
     for (tutti_collective collective = 0; (int)collective < COLLECTIVE_COUNT; collective++)
-        *collectives |= (uint32_t)span_is(name, tutti_collective_name(collective)) << collective;
-    return *collectives || span_is(name, "AllGatherV") || span_is(name, "PutSignal") || span_is(name, "Signal") ||
-           span_is(name, "WaitSignal");
+        *collectives |= (uint32_t)span_is_among(name, tutti_collective_name(collective)) << collective;
+    return *collectives || span_is_among(name, "AllGatherV, PutSignal, Signal, WaitSignal, AllToAllPivot");
+}
+
+bool setting_names_collective(enum setting setting, tutti_collective collective)
+{
+    const char *text = setting_text(setting);
+    for (struct span rest = {text, text ? text + strlen(text) : NULL}; rest.start != rest.end;) {
+        struct span entry = span_take(&rest, ';');
+        uint32_t collectives;
+        if (read_collective(span_take(&entry, ':'), &collectives) && (collectives >> collective & 1))
+            return true;
+    }
+    return false;
 }
 
 static tutti_status refuse_word(const char *name, const char *text, struct span word, const char *const *names,

@@ -6,6 +6,10 @@
 #include "comm/tuner.h"
 #include "plan/switched.h"
 
+/* Up to here a box for every peer is still large enough. The model does not know what forwarding costs a real network.
+ */
+enum { FEW_RANKS = 128 };
+
 const char *chooser_way_name(const struct chooser *chooser, int way)
 {
     return way < FIRST_LOADED_WAY ? way_name(way) : chooser_loaded(chooser, way)->way_names[way_is_staged(way)];
@@ -50,7 +54,30 @@ static const char *try_mesh(const struct chooser *chooser, struct question quest
 /* In one domain these would only repeat what others do. */
 static bool has_only_far_steps(enum generator generator, tutti_collective collective)
 {
-    return generator == GENERATOR_RAIL_DOUBLING || (generator == GENERATOR_RAIL_TREE && collective != TUTTI_ALL_REDUCE);
+    return generator == GENERATOR_RAIL_DOUBLING ||
+           (generator == GENERATOR_RAIL_TREE && collective != TUTTI_ALL_REDUCE) ||
+           (generator == GENERATOR_BRUCK && generator_serves(GENERATOR_PAIRWISE, collective));
+}
+
+uint64_t chooser_program_room(const struct chooser *chooser)
+{
+    uint64_t bytes = 0;
+    for (enum generator generator = 0; generator < GENERATOR_COUNT; generator++)
+        for (tutti_collective collective = 0; (int)collective < CHOSEN_COLLECTIVES; collective++)
+            if (generator_serves(generator, collective) &&
+                (chooser->cluster.domains > 1 || !has_only_far_steps(generator, collective)))
+                bytes += generate_room(chooser_recipe(chooser, generator, (struct question){.collective = collective}));
+    return bytes;
+}
+
+/* One algorithm fixes the order of a communicator's reductions: the mesh in one domain, and a single tree across
+ * several. Each serves every size. Every source of a choice comes through here, so none can override it. */
+static const char *check_reproducible(const struct chooser *chooser, tutti_collective collective, int way)
+{
+    const bool keeps_order = way < FIRST_PLAN_WAY || (way < FIRST_LOADED_WAY && chooser->cluster.domains > 1 &&
+                                                      way_generator(way) == GENERATOR_RAIL_TREE);
+    return chooser->one_order && collective_reduces(collective) && !keeps_order ? "its sums would not be reproducible"
+                                                                                : NULL;
 }
 
 /* Between domains a barrier is a plan with no steps: the executor's meeting does it all. */
@@ -79,18 +106,15 @@ const char *chooser_try(struct chooser *chooser, struct question question, int w
         return "one rank has nothing to send";
     if (chooser->cluster.domains == 1 && !loaded && has_only_far_steps(way_generator(way), question.collective))
         return "it is for several domains";
+    const char *obstacle = check_reproducible(chooser, question.collective, way);
+    if (obstacle)
+        return obstacle;
     const struct outline *outline = chooser_outline(chooser, question.collective, way);
     if (!outline)
         return "it has too many steps";
-    const char *obstacle = cost_of_plan(&chooser->domain, outline, question.bytes, way_is_staged(way), schedule);
+    obstacle = cost_of_plan(&chooser->domain, outline, question.bytes, way_is_staged(way), schedule);
     schedule->way = way;
     return obstacle;
-}
-
-static bool keeps_one_order(const struct chooser *chooser, int way)
-{
-    return way < FIRST_PLAN_WAY ||
-           (chooser->cluster.domains > 1 && way < FIRST_LOADED_WAY && way_generator(way) == GENERATOR_RAIL_TREE);
 }
 
 static const char *object_to_loaded(const struct chooser *chooser, struct question question, int way)
@@ -101,7 +125,7 @@ static const char *object_to_loaded(const struct chooser *chooser, struct questi
         return "it runs only when it is asked for";
     if (bytes < loaded->direct.min_bytes || bytes > loaded->direct.max_bytes)
         return "the size is outside its file's range";
-    if (chooser->algorithms[question.collective] != BUILT_IN_WAYS && !chooser->plans_first)
+    if (!(chooser->plans_allowed >> question.collective & 1) && !chooser->plans_first)
         return "NCCL_ALGO leaves it out";
     return NULL;
 }
@@ -115,10 +139,12 @@ const char *chooser_objection(const struct chooser *chooser, struct question que
         return "NCCL_ALGO leaves it out";
     if (way < FIRST_PLAN_WAY && (chooser->mesh_is_off || larger_buffer(chooser, question) > chooser->mesh_limit))
         return chooser->mesh_is_off ? "RCCL_MSCCLPP_ENABLE is 0" : "the size is above RCCL_MSCCLPP_THRESHOLD";
-    if (chooser->one_order && collective_reduces(question.collective) && !keeps_one_order(chooser, way) &&
-        (way >= FIRST_LOADED_WAY || (algorithms & MESH_WAYS)))
-        return "its sums would not be reproducible";
-    return way >= FIRST_LOADED_WAY ? object_to_loaded(chooser, question, way) : NULL;
+    if (way >= FIRST_LOADED_WAY)
+        return object_to_loaded(chooser, question, way);
+    if ((ways_of(GENERATOR_BRUCK) >> way & 1) && generator_serves(GENERATOR_PAIRWISE, question.collective) &&
+        (algorithms & ways_of(GENERATOR_PAIRWISE)) && chooser_ranks(chooser) <= FEW_RANKS)
+        return "with so few ranks pairwise goes first, as it sends each slice only once";
+    return NULL;
 }
 
 const char *chooser_objection_to_switch(const struct chooser *chooser, tutti_collective collective,
@@ -128,16 +154,15 @@ const char *chooser_objection_to_switch(const struct chooser *chooser, tutti_col
         return "it needs one domain of GPUs with multicast";
     if (!switched_serves(collective))
         return "it has no form for this collective";
-    if (chooser->forces_nvls)
-        return NULL;
+    const char *obstacle = check_reproducible(chooser, collective, NVLS_WAY);
+    if (obstacle || chooser->forces_nvls)
+        return obstacle;
     if (schedule->reason > BY_SETTINGS || chooser->forced.end)
         return "a plan, a tuner or a table has chosen";
     if (!(chooser->nvls_allowed >> collective & 1))
         return "NCCL_ALGO leaves it out";
     if (!chooser->algorithms[collective])
         return NULL;
-    if (chooser->one_order && collective_reduces(collective))
-        return "its sums would not be reproducible";
     return way_is_staged(schedule->way) ? NULL : "packets are quicker at this size";
 }
 

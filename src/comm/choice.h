@@ -1,5 +1,6 @@
 /* Which way runs a call. The first of these that can serve it decides, and the cost model picks among what it leaves:
  * what the program forced; a loaded plan; a tuner plugin; a tuning table; the settings; and last, anything at all.
+ * Where reductions must be reproducible, a way with an order of its own cannot serve them, whoever asks for it.
  * A chooser needs no peer and no hardware, so one can also stand for a cluster that is not there. */
 #ifndef TUTTI_COMM_CHOICE_H
 #define TUTTI_COMM_CHOICE_H
@@ -47,7 +48,7 @@ struct chooser {
     bool mesh_is_off;
     bool one_order, plans_first;
     enum nvls_wish nvls;
-    uint16_t nvls_allowed; /* a bit for each collective */
+    uint16_t nvls_allowed, plans_allowed; /* by NCCL_ALGO: a bit for each collective */
     struct term_of_choice terms[TERMS_OF_CHOICE];
     uint64_t plans_hash;
 
@@ -121,6 +122,10 @@ const char *chooser_objection(const struct chooser *chooser, struct question que
 
 const char *chooser_way_name(const struct chooser *chooser, int way);
 struct recipe chooser_recipe(const struct chooser *chooser, enum generator generator, struct question question);
+
+/* Bytes that hold all the programs that a rank could need for the built-in plans, in any calls with any roots. It needs
+ * only the settings, `domain` and `cluster`. */
+uint64_t chooser_program_room(const struct chooser *chooser);
 
 /* Of a plan's way. NULL if it is too large to build. */
 const struct outline *chooser_outline(struct chooser *chooser, tutti_collective collective, int way);

@@ -18,30 +18,43 @@
 
 /* ---- Lists of words ---- */
 
-/* The ways come first, and then the names for several. */
+/* The ways come first, then the generators, and then the other words of NCCL, RCCL and MSCCL. */
+enum { WORD_MESH = FIRST_LOADED_WAY + GENERATOR_COUNT, WORD_PAT, WORD_NVLS, WORD_MSCCL, WORD_UNUSED, WORD_COUNT };
+static_assert(WORD_COUNT <= 32, "each has a bit");
+
+static unsigned ways_of_word(const char *const *words, int word, tutti_collective collective)
+{
+    if (word != WORD_PAT)
+        return ways_named(words[word]);
+    return collective == TUTTI_ALL_GATHER || collective == TUTTI_REDUCE_SCATTER ? ways_of(GENERATOR_BRUCK) : 0;
+}
+
 static tutti_status read_algorithms(struct chooser *chooser)
 {
-    const char *words[32] = {
-        [FIRST_LOADED_WAY + GENERATOR_COUNT] = "mesh", "PAT", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree"};
-    const int count = FIRST_LOADED_WAY + GENERATOR_COUNT + 6, pat = FIRST_LOADED_WAY + GENERATOR_COUNT + 1;
-    for (int i = 0; i < FIRST_LOADED_WAY + GENERATOR_COUNT; i++)
+    const char *words[WORD_COUNT] = {[WORD_MESH] = "mesh",
+                                     [WORD_PAT] = "PAT",
+                                     [WORD_NVLS] = "NVLS",
+                                     [WORD_MSCCL] = "MSCCL",
+                                     [WORD_UNUSED] = "NVLSTree, CollNet, CollNetDirect, CollNetChain"};
+    for (int i = 0; i < WORD_MESH; i++)
         words[i] = i < FIRST_LOADED_WAY ? way_name(i) : generator_name(i - FIRST_LOADED_WAY);
     uint32_t allowed[COLLECTIVE_COUNT];
-    tutti_status status = setting_choices(SETTING_ALGO, words, count, allowed);
+    tutti_status status = setting_choices(SETTING_ALGO, words, WORD_COUNT, allowed);
     for (int collective = 0; status == TUTTI_OK && collective < COLLECTIVE_COUNT; collective++) {
         /* After a ^, the words that were written are those that are missing. */
-        const bool inverted = __builtin_popcount(allowed[collective]) > count / 2;
+        const bool inverted = __builtin_popcount(allowed[collective]) > WORD_COUNT / 2;
         unsigned named = 0;
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < WORD_COUNT; i++)
             if ((allowed[collective] >> i & 1) != inverted)
-                named |= i == pat ? ways_of(GENERATOR_BRUCK) : ways_named(words[i]);
-        chooser->nvls_allowed |= (allowed[collective] >> (count - 2) & 1) << collective;
+                named |= ways_of_word(words, i, collective);
+        chooser->nvls_allowed |= (allowed[collective] >> WORD_NVLS & 1) << collective;
+        chooser->plans_allowed |= (allowed[collective] >> WORD_MSCCL & 1) << collective;
         chooser->algorithms[collective] = inverted ? BUILT_IN_WAYS & ~named : named;
     }
 
     /* Inference servers set allreduce:tree to get sums that do not depend on the size. */
-    const uint32_t tree = 1U << (FIRST_LOADED_WAY + GENERATOR_TREE);
-    if (status == TUTTI_OK && allowed[TUTTI_ALL_REDUCE] == tree && allowed[TUTTI_BARRIER] != tree) {
+    if (status == TUTTI_OK && allowed[TUTTI_ALL_REDUCE] == 1U << (FIRST_LOADED_WAY + GENERATOR_TREE) &&
+        setting_names_collective(SETTING_ALGO, TUTTI_ALL_REDUCE)) {
         chooser->algorithms[TUTTI_ALL_REDUCE] = BUILT_IN_WAYS;
         chooser->one_order = true;
     }
@@ -287,7 +300,8 @@ static void match_table(struct chooser *chooser, const struct device *device)
 
 static void list_terms(struct chooser *chooser)
 {
-    uint64_t algorithms = chooser->nvls ? chooser->nvls_allowed : 0, protocols = 0, tuner = 0;
+    uint64_t algorithms = hash_mix(chooser->nvls ? chooser->nvls_allowed : 0, (uint64_t)chooser->plans_allowed << 16);
+    uint64_t protocols = 0, tuner = 0;
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         algorithms = hash_mix(algorithms, chooser->algorithms[collective]);
         protocols = hash_mix(protocols, chooser->protocols[collective]);

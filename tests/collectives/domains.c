@@ -59,33 +59,124 @@ static const float *reduce_columns(struct team *team, tutti_collective collectiv
     return (const float *)team->download;
 }
 
-/* Whether a column gives the same bits at every size and offset, and in every collective. */
-static bool has_one_order(struct team *team, tutti_op op)
+/* The FNUZ types borrow the values of the other 8-bit floats. */
+static tutti_type type_of_values(tutti_type type)
 {
-    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
-    static const size_t counts[] = {1, 700, 50021};
-    float expected[COLUMNS];
-    size_t first = 0;
-    memcpy(expected, reduce_columns(team, TUTTI_ALL_REDUCE, COLUMNS, op, &first), sizeof expected);
-    bool same = true;
-    for (int i = 0; i < LENGTH(collectives) * LENGTH(counts); i++) {
-        const size_t count = counts[i % LENGTH(counts)];
-        first = (size_t)i * 7;
-        const float *got = reduce_columns(team, collectives[i / LENGTH(counts)], count, op, &first);
-        for (size_t k = 0; k < count; k++)
-            same &= got[k] == expected[(first + k) % COLUMNS];
-    }
-    return same;
+    return (int)type < TYPE_COUNT ? type : type - 2;
 }
 
-static void reproducible_sums_have_one_order(struct team *team)
+/* Element i of the send buffer is in column `*first` + i. Returns what this rank got, and sets its first column. */
+static const char *reduce_values(struct team *team, const struct call *call, size_t *first)
 {
-    CHECK(!has_one_order(team, TUTTI_SUM));
-    setenv("TUTTI_REPRODUCIBLE", "1", 1);
-    team_reconnect(team);
-    CHECK(has_one_order(team, TUTTI_SUM));
-    CHECK(has_one_order(team, TUTTI_AVG));
-    unsetenv("TUTTI_REPRODUCIBLE");
+    const tutti_type values = type_of_values(call->type);
+    const size_t width = reference_width(values), bytes = call->count * width;
+    const size_t spread = collective_spread(team, call->collective), own = spread > 1 ? (size_t)team->rank : 0;
+    char *send = team->memory + (call->misaligned ? width * (size_t)(1 + team->rank) : 0);
+    char *recv = send + (call->in_place ? own : spread) * bytes;
+    write_values(team, team->image, values, team->rank, *first, call->count * spread);
+    stream_copy(team->stream, send, team->image, bytes * spread);
+    tutti_op op = call->op;
+    const uint64_t scale = reference_scale(values, team->rank);
+    if (call->op == SCALED_NOW)
+        CHECK_OK(tutti_op_create_scaled_sum(team->comm, &scale, call->type, TUTTI_SCALE_NOW, &op));
+    if (call->collective == TUTTI_REDUCE)
+        CHECK_OK(tutti_reduce(team->comm, send, recv, call->count, call->type, op, call->root, team->stream));
+    else
+        CHECK_OK((call->collective == TUTTI_ALL_REDUCE ? tutti_all_reduce : tutti_reduce_scatter)(
+            team->comm, send, recv, call->count, call->type, op, team->stream));
+    stream_copy(team->stream, team->download, recv, bytes);
+    stream_wait(team->stream);
+    if (call->op == SCALED_NOW)
+        CHECK_OK(tutti_op_destroy(team->comm, op));
+    *first += own * call->count;
+    return team->download;
+}
+
+/* Draws all but the type and the operator, and tries to force an algorithm. `expected` has each column's result. */
+static void check_drawn_reduction(struct team *team, struct call call, const char *expected, const char *settings)
+{
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
+    static const char *const algorithms[] = {"auto",
+                                             "auto",
+                                             "ring",
+                                             "tree",
+                                             "bruck",
+                                             "rail-ring",
+                                             "rail-tree-staged",
+                                             "rail-doubling",
+                                             "mesh-twoshot-staged",
+                                             "nvls"};
+    const size_t width = tutti_type_size(call.type), bytes = (size_t)8 << 2 * team_random(team, 9);
+    call.collective = collectives[team_random(team, LENGTH(collectives))];
+    call.count = 1 + (bytes + team_random(team, bytes)) / width / collective_spread(team, call.collective);
+    call.root = (int)team_random(team, (size_t)team->size);
+    call.in_place = team_random(team, 2);
+    call.misaligned = team_random(team, 2);
+    call.algorithm = algorithms[team_random(team, LENGTH(algorithms))];
+    size_t first = team_random(team, PERIOD), wrong = 0;
+    rank_case("%s: %s %s %s, count %zu, root %d, from column %zu, as %s", settings,
+              tutti_collective_name(call.collective), tutti_type_name(call.type), reference_op_name(call.op),
+              call.count, call.root, first, call.algorithm);
+    call_force(team, call.algorithm);
+    /* The emulated switch adds in rank order, so its results would not give it away. */
+    CHECK(strcmp(explained(team, call.collective, call.count), "nvls") != 0);
+    const char *got = reduce_values(team, &call, &first);
+    for (size_t i = 0; i < call.count && (call.collective != TUTTI_REDUCE || team->rank == call.root); i++)
+        wrong += memcmp(got + i * width, expected + (first + i) % PERIOD * width, width) != 0;
+    CHECK_EQUAL(wrong, 0);
+}
+
+/* A column's result has the same bits in every call, whatever else is asked for. Where the order does not matter, or in
+ * one domain, they are the reference's. */
+static void reproducible_results_depend_only_on_the_values(struct team *team)
+{
+    static const char *const settings[][4][2] = {
+        {{"TUTTI_REPRODUCIBLE", "1"}, {"NCCL_PROTO", "LL"}},
+        {{"NCCL_ALGO", "tree;allreduce:tree"}, {"RCCL_MSCCL_FORCE_ENABLE", "1"}},
+        {{"TUTTI_REPRODUCIBLE", "1"}, {"NCCL_ALGO", "Ring,NVLS"}, {"NCCL_NVLS_ENABLE", "1"}, {"TUTTI_TEST_NVLS", "1"}},
+    };
+    enum { OPS = SCALED_NOW + 1, ROW = PERIOD * sizeof(uint64_t) };
+    char *expected = malloc((size_t)NO_TYPE * OPS * ROW);
+    CHECK(expected);
+    for (int turn = 0; turn < LENGTH(settings); turn++) {
+        for (int i = 0; i < LENGTH(*settings) && settings[turn][i][0]; i++)
+            setenv(settings[turn][i][0], settings[turn][i][1], 1);
+        team_reconnect(team);
+        tutti_plan *plan;
+        CHECK_OK(tutti_plan_generate("ring", TUTTI_ALL_REDUCE, &team->size, 1, 0, &plan));
+        CHECK_OK(tutti_comm_add_plan(team->comm, plan));
+        tutti_plan_destroy(plan);
+        for (int i = 0; i < NO_TYPE * OPS; i++) {
+            const struct call call = {TUTTI_ALL_REDUCE, i / OPS, i % OPS, .count = PERIOD};
+            const bool exact = call.type < TUTTI_FLOAT16 || call.op == TUTTI_MIN || call.op == TUTTI_MAX;
+            char *row = expected + (size_t)i * ROW;
+            if (turn == 0 && (int)call.type < TYPE_COUNT && (exact || !team->across_hosts))
+                write_results(team, row, call.type, call.op, 0, PERIOD);
+            else if (turn == 0)
+                memcpy(row, reduce_values(team, &call, &(size_t){0}), PERIOD * tutti_type_size(call.type));
+            if (!exact || i % LENGTH(settings) == turn)
+                check_drawn_reduction(team, call, row, settings[turn][1][0]);
+        }
+        for (int i = 0; i < LENGTH(*settings) && settings[turn][i][0]; i++)
+            unsetenv(settings[turn][i][0]);
+    }
+    free(expected);
+}
+
+/* It has the bits of the same algorithm's sum, divided once. */
+static void an_average_is_the_sum_over_the_rank_count(struct team *team)
+{
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
+    for (int i = 0; tutti_algorithm_name(i / LENGTH(collectives)); i++) {
+        const tutti_collective collective = collectives[i % LENGTH(collectives)];
+        call_force(team, tutti_algorithm_name(i / LENGTH(collectives)));
+        rank_case("%s by %s", tutti_collective_name(collective), tutti_algorithm_name(i / LENGTH(collectives)));
+        float sums[COLUMNS];
+        memcpy(sums, reduce_columns(team, collective, COLUMNS, TUTTI_SUM, &(size_t){0}), sizeof sums);
+        const float *averages = reduce_columns(team, collective, COLUMNS, TUTTI_AVG, &(size_t){0});
+        for (int k = 0; k < COLUMNS; k++)
+            CHECK(averages[k] == sums[k] / (float)team->size);
+    }
 }
 
 /* Each input is scaled once, by its own rank's factor, however many hops it takes. */
@@ -256,6 +347,30 @@ static void check_sum_of_ranks(tutti_comm *comm)
         CHECK_EQUAL(values[i], size * (size - 1) / 2 + size * i);
 }
 
+/* Calls share a program where only the root differs. With so many slices on one rail, a tree's reduce-scatter goes
+ * through relays. */
+static void every_root_and_relay_is_reached(struct team *team)
+{
+    static const struct call calls[] = {
+        {TUTTI_BROADCAST, .algorithm = "ring"},      {TUTTI_REDUCE, .algorithm = "ring"},
+        {TUTTI_BROADCAST, .algorithm = "rail-tree"}, {TUTTI_REDUCE, .algorithm = "rail-tree"},
+        {TUTTI_GATHER, .algorithm = "pairwise"},     {TUTTI_SCATTER, .algorithm = "pairwise"},
+        {TUTTI_GATHER, .algorithm = "bruck"},        {TUTTI_SCATTER, .algorithm = "bruck"},
+    };
+    for (int i = 0; i < LENGTH(calls) * team->size; i++) {
+        const struct call *call = &calls[i / team->size];
+        call_check(team, (struct call){call->collective, TUTTI_INT32, .root = i % team->size, .count = 301,
+                                       .in_place = i % 2, .algorithm = call->algorithm});
+    }
+    for (int large = 0; large < 2; large++) {
+        const size_t count = large ? 50021 : 301;
+        call_check(team, (struct call){TUTTI_REDUCE_SCATTER, TUTTI_INT32, TUTTI_AVG, .count = count, .in_place = large,
+                                       .algorithm = "rail-tree"});
+        call_check(team, (struct call){TUTTI_ALL_TO_ALL, TUTTI_INT32, .count = count, .in_place = large,
+                                       .algorithm = "bruck"});
+    }
+}
+
 /* The last root needs more than a byte. */
 static void hundreds_of_ranks_reduce_and_split(struct team *team)
 {
@@ -275,7 +390,9 @@ static void hundreds_of_ranks_reduce_and_split(struct team *team)
 
 const struct test domains_tests[] = {
     {TEST(played_hosts_are_domains), .hosts = "abab"},
-    {TEST(reproducible_sums_have_one_order), .hosts = "abcdeabcdea", .heavy = true},
+    {TEST(reproducible_results_depend_only_on_the_values), .ranks = {3}, .hosts = "aabbcc"},
+    {TEST(reproducible_results_depend_only_on_the_values), .hosts = "abcdeabcaaa", .heavy = true},
+    {TEST(an_average_is_the_sum_over_the_rank_count), .hosts = "aabbbcc"},
     {TEST(floating_scaled_sums_are_right), .hosts = "aabbbcc"},
     {TEST(wide_messages_share_the_boxes), .hosts = "abcd", .memory = 24 * MIB, .min_blocks = 4},
     {TEST(a_mismatch_needs_no_rank_between), .hosts = "abcd"},
@@ -283,6 +400,7 @@ const struct test domains_tests[] = {
     {TEST(an_idle_proxy_sleeps), .hosts = "ab"},
     {TEST(a_death_ends_a_call_that_waits_for_another), .hosts = "abcde", .deaths = true, .only = TUTTI_BACKEND_CPU},
     {TEST(a_rank_that_did_its_part_may_exit), .hosts = "abc", .deaths = true},
+    {TEST(every_root_and_relay_is_reached), .hosts = "abbbbbcccccddddde", .heavy = true},
     {TEST(more_ranks_than_a_domain_holds), .hosts = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", .per_process = 2, LARGE},
     {TEST(hundreds_of_ranks_reduce_and_split), .hosts = "abcdefghijklmnopqrstuvwxyzABCDEFG", .per_process = 8, LARGE},
     {0},

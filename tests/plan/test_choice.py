@@ -73,6 +73,7 @@ class ChoiceTest(CommandTest):
             ({"NCCL_ALGO": "Ring", "NCCL_PROTO": "LL"}, "broadcast", "ring-packets"),
             ({"NCCL_ALGO": "PAT"}, "all_gather", "bruck"),
             ({"NCCL_ALGO": "^Ring"}, "all_reduce", "mesh"),
+            ({"NCCL_ALGO": "MSCCL,CollNet,CollnetChain,NVLSTree,Tree;AllToAllPivot:Ring"}, "all_reduce", "tree"),
             ({"NCCL_ALGO": "^mesh,ring,rail-ring,rail-tree"}, "all_reduce", "tree"),
             ({"NCCL_ALGO": "ring;allgather:bruck"}, "all_gather", "bruck"),
             ({"NCCL_ALGO": "allreduce:tree"}, "all_reduce", "mesh"),
@@ -107,6 +108,38 @@ class ChoiceTest(CommandTest):
         self.assertRegex(self.winner("4G", "all_reduce", "--hosts", 4, TUTTI_REPRODUCIBLE=1), "rail-tree")
         self.assertRegex(self.winner("1K", "reduce_scatter", "--hosts", 3, TUTTI_REPRODUCIBLE=1), "rail-tree")
 
+    def test_every_collective_has_an_algorithm_at_the_rank_limit(self):
+        others = "all_gather", "broadcast", "gather", "scatter", "all_to_all"
+        for hosts in 456, 4097, 32768:
+            cluster = "--ranks", 32768, "--hosts", hosts
+            for collective in "all_reduce", "reduce_scatter", "reduce", *(others if hosts == 4097 else ()):
+                with self.subTest(collective, hosts=hosts):
+                    winner = self.winner("64G", collective, *cluster, TUTTI_REPRODUCIBLE=1)
+                    self.assertRegex(winner, "staged" if collective in others else "^rail-tree-staged")
+
+    def test_nothing_overrides_reproducible_sums(self):
+        (self.folder / "a.xml").write_text(writers.ring_all_reduce(4))
+        rivals = [
+            {"NCCL_PROTO": "LL"},
+            {"NCCL_ALGO": "Ring"},
+            {"NCCL_ALGO": "^mesh,rail-tree"},
+            {"RCCL_MSCCLPP_ENABLE": 0},
+            {"RCCL_MSCCLPP_THRESHOLD": 8},
+            {"NCCL_ALGO": "MSCCL", "MSCCL_XML_FILES": "a.xml", "RCCL_MSCCL_FORCE_ENABLE": 1},
+            {"NCCL_ALGO": "NVLS", "NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1},
+            {"NCCL_ALGO": "Ring,Tree", "NCCL_TUNER_PLUGIN": PLUGINS / "libnccl-tuner-v6.so"},
+        ]
+        for rival in rivals:
+            by_word = f"{rival.get('NCCL_ALGO', '')};allreduce:tree"
+            for hosts, winner in (1, "^mesh"), (2, "^rail-tree"):
+                for collective, asks in (
+                    ("all_reduce", {"TUTTI_REPRODUCIBLE": 1}),
+                    ("reduce_scatter", {"NCCL_ALGO": by_word}),
+                ):
+                    with self.subTest(rival, hosts=hosts, collective=collective):
+                        for each in self.explain(collective, "-n", 4, "--hosts", hosts, **{**rival, **asks})["ranges"]:
+                            self.assertRegex(each["algorithm"], winner)
+
     def test_between_two_sockets_a_ring_wins_at_large_sizes(self):
         link = 'link_speed="16 GT/s" link_width="16"'
         gpus = [
@@ -135,6 +168,8 @@ class ChoiceTest(CommandTest):
             ({"RCCL_MSCCL_ENABLE": 0}, "mesh"),
             ({"TUTTI_REPRODUCIBLE": 1}, "mesh"),
             ({"NCCL_ALGO": "tree"}, "tree"),
+            ({"NCCL_ALGO": "MSCCL,RING,TREE"}, "a.xml"),
+            ({"NCCL_ALGO": "^MSCCL"}, "mesh"),
             ({"NCCL_ALGO": "tree", "RCCL_MSCCL_FORCE_ENABLE": 1}, "a.xml"),
             ({"NCCL_PROTO": "Simple"}, "a.xml-staged"),
         ]
