@@ -95,8 +95,12 @@ void setting_complain(enum setting setting);
 void settings_review(void);
 
 /* Reads a setting in the syntax of NCCL_ALGO, `[^]a,b[;collective:[^]a,b]...`, where the words are `names`. Bit i of
- * allowed[c] tells whether names[i] is allowed for tutti_collective c. Unset, all are. An unknown word is an error. */
+ * allowed[c] tells whether names[i] is allowed for tutti_collective c. Unset, all are. An unknown word is an error.
+ * A name may list several words, with commas, which then share its bit. */
 tutti_status setting_choices(enum setting setting, const char *const *names, int count,
                              uint32_t allowed[COLLECTIVE_COUNT]);
+
+/* Whether such a setting has an entry that begins with that collective. */
+bool setting_names_collective(enum setting setting, tutti_collective collective);
 
 #endif

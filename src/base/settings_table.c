@@ -24,7 +24,9 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
             .kind = KIND_INTEGER,
             .fallback = "0",
             .max = 1,
-            .help = "1 asks for sums that do not depend on a call's size or offset. In the mesh they never do.",
+            .help =
+                "1 makes every reduction depend only on the values and on where the ranks lie, whatever else is set or "
+                "forced. In the mesh it always does.",
         },
     [SETTING_JOB] =
         {
@@ -42,8 +44,8 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
                 "The algorithms that may be used: `mesh`, `ring`, `tree`, `bruck` (or `PAT`), `pairwise`, `rail-ring`, "
                 "`rail-tree`, `rail-doubling`, or any built-in name that `tutti explain` lists. `allreduce:tree` means "
                 "`TUTTI_REPRODUCIBLE=1`, "
-                "and leaves the mesh in use. `NVLS` needs `NCCL_NVLS_ENABLE=1`. CollNetDirect, CollNetChain and "
-                "NVLSTree stand for none.",
+                "and leaves the mesh in use. `MSCCL` stands for the loaded plans. `NVLS` needs `NCCL_NVLS_ENABLE=1`. "
+                "CollNet, CollNetDirect, CollNetChain and NVLSTree stand for none.",
         },
     [SETTING_PROTO] =
         {

@@ -66,7 +66,7 @@ struct tutti_comm {
     unsigned buffers_made, channel_sets; /* of the device API, so far */
     int *turns;                          /* zeros between calls, for each direction and rank */
     struct history history;
-    struct installed *programs; /* the latest first */
+    struct program_store *programs; /* NULL until a plan has run */
 
     atomic_int status;                         /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
     _Atomic(struct tutti_symmetric *) buffers; /* symmetric.c changes the list */

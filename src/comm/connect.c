@@ -14,6 +14,7 @@
 #include "comm/trial.h"
 #include "kernels/cpu/fold.h"
 #include "kernels/image.h"
+#include "plan/store.h"
 
 /* What each rank tells the others. */
 struct card {
@@ -127,8 +128,10 @@ static tutti_status form_domains(tutti_comm *comm, const struct card *cards, str
     for (bool proven = false; status == TUTTI_OK && !proven;) {
         shape_domains(comm, cards);
         proven = comm->size == 1;
+        const size_t heap_bytes =
+            layout_programs(&domain->layout, comm->context.size) + store_bytes(chooser_program_room(&comm->chooser));
         if (!proven)
-            status = trial_run(comm, domain, layout_bytes(&domain->layout, comm->context.size), deadline, &proven);
+            status = trial_run(comm, domain, heap_bytes, deadline, &proven);
     }
     return status;
 }

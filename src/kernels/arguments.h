@@ -83,6 +83,9 @@ struct context {
 /* For a collective that only moves bytes. */
 enum { OP_COPY = OP_COUNT };
 
+/* A plan's floating average, whose sources are halved as its program says; and a step of it that does not divide. */
+enum { OP_FLOAT_AVG = OP_COPY + 1, OP_PARTIAL_AVG };
+
 struct work {
     struct signature signature;
     const char *send;
@@ -137,7 +140,7 @@ struct plan_arguments {
     const char *send;
     char *recv;
     uint64_t recv_bytes;
-    uint64_t scale, one;   /* this rank's factor or its address, and 1 in the type */
+    uint64_t scale;        /* this rank's factor, or its address */
     uint64_t slice, chunk; /* bytes */
     struct program program;
     uint32_t lanes;             /* teams that run each of its blocks */
@@ -146,6 +149,7 @@ struct plan_arguments {
     uint32_t channels, scratch; /* of each team */
     uint32_t slots, box, row;   /* boxes of a channel, bytes in a box, and in each of its pieces */
     uint32_t scratch_offset;    /* in the staging half */
+    float divisor;              /* of a floating average's last step */
     uint8_t type, op;
     uint8_t packets, scale_is_address;
     uint8_t aligned; /* every piece of the user's buffers begins at a multiple of 16 */

@@ -12,8 +12,9 @@
 /* A term (plan/program.h), for one team and one round. */
 struct port {
     char *address;
-    uint32_t message;      /* this and the next two are a channel's. It is counted from the start of the call */
-    uint32_t channel : 12; /* among all of the launch's */
+    uint32_t message : MESSAGE_COUNT_BITS; /* a channel's, from the start of the call */
+    uint32_t halvings : 4;                 /* as in struct term */
+    uint32_t channel : 12;                 /* among all of the launch's */
     uint32_t peer : 15;
     uint32_t place : 3;
     uint32_t is_target : 1;
@@ -90,13 +91,9 @@ DEVICE uint64_t stride_of(const struct plan_arguments *arguments, const struct p
                                           : arguments->piece;
 }
 
-/* In a scaled sum, only what comes from the input is yet to be scaled. */
-DEVICE uint64_t scale_of(const struct plan_arguments *arguments, const struct port *port, uint64_t scale)
-{
-    return port->place == PLACE_INPUT ? scale : arguments->one;
-}
-
-/* Each device supplies these two, for a whole team. In the second, the boxes in the heaps hold packets. */
+/* Each device supplies these two, for a whole team. In the second, the boxes in the heaps hold packets. A scaled sum
+ * scales only the input, and rounds that product to the type, as it would to send it: so it does not matter which rank
+ * adds it. */
 GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
                       struct move move, const uint64_t *scale);
 GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,

@@ -157,7 +157,8 @@ static void check_isa(const struct trial *trial, enum fold_isa isa, const uint8_
                         1 + trial->extra_destinations,
                         trial->op == OP_SCALED_SUM ? trial->scales : NULL,
                         bytes,
-                        trial->source_count};
+                        trial->source_count,
+                        NULL};
     for (int s = 0; s < fold.source_count; s++)
         sources[s] = trial->sources[s];
     for (int d = 0; d < fold.destination_count; d++)

@@ -19,7 +19,7 @@ static void blend_column(const struct quick_work *work, int size, struct stage s
     char result[COLUMN_BYTES];
     for (int rank = 0; rank < size; rank++)
         sources[rank] = registers[rank];
-    const struct fold fold = {sources, size, (void *[]){result}, 1, NULL, bytes, size};
+    const struct fold fold = {sources, size, (void *[]){result}, 1, NULL, bytes, size, NULL};
     if (stage.blend == BLEND_SUM)
         fold_select(FOLD_PORTABLE, work->type, work->averages ? TUTTI_AVG : TUTTI_SUM)(&fold);
     else

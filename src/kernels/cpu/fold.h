@@ -18,6 +18,7 @@ struct fold {
     const uint64_t *scales;     /* for OP_SCALED_SUM: for each source, one element of the type in the low bytes */
     size_t bytes;               /* a multiple of the element's size */
     int divisor;                /* of an average */
+    const double *weights;      /* NULL; or for a floating average, each source's factor and then a divisor to use */
 };
 
 typedef void fold_function(const struct fold *fold);

@@ -194,11 +194,17 @@ static __attribute__((noinline)) vector divide_integers(tutti_type type, vector 
     }
 }
 
-INLINE vector divide(tutti_type type, vector sum, int count)
+INLINE vector divide(tutti_type type, vector sum, const struct fold *fold)
 {
     if (!is_float(type))
-        return divide_integers(type, sum, count);
-    return type == TUTTI_FLOAT64 ? (vector)((f64s)sum / (double)count) : (vector)((f32s)sum / (float)count);
+        return divide_integers(type, sum, fold->divisor);
+    const double divisor = fold->weights ? fold->weights[fold->source_count] : fold->divisor;
+    return type == TUTTI_FLOAT64 ? (vector)((f64s)sum / divisor) : (vector)((f32s)sum / (float)divisor);
+}
+
+INLINE vector weigh(tutti_type type, vector value, double weight)
+{
+    return type == TUTTI_FLOAT64 ? (vector)((f64s)value * weight) : (vector)((f32s)value * (float)weight);
 }
 
 /* A bfloat16 NaN gets no low bits, which would round it up to -0. */
@@ -229,6 +235,8 @@ INLINE void load_block(tutti_type type, size_t size, int op, const struct fold *
         block[i] = widen(type, elements[i / parts_of(type)], i % parts_of(type));
         if (op == OP_SCALED_SUM)
             block[i] = multiply(type, block[i], widen_scale(type, size, fold->scales[source]));
+        if (op == TUTTI_AVG && is_float(type) && fold->weights)
+            block[i] = weigh(type, block[i], fold->weights[source]);
     }
 }
 
@@ -265,7 +273,7 @@ INLINE void fold_block(tutti_type type, size_t size, int op, const struct fold *
     if (op == TUTTI_AVG) {
         UNROLLED
         for (int i = 0; i < ACCUMULATORS; i++)
-            total[i] = divide(type, total[i], fold->divisor);
+            total[i] = divide(type, total[i], fold);
     }
     store_block(type, fold, offset, total);
 }
@@ -275,7 +283,7 @@ INLINE void fold_all(tutti_type type, size_t size, int op, const struct fold *ca
     /* A copy stays in registers: for all the compiler knows, any store could change the original. */
     const struct fold fold = *call;
     size_t block_bytes = sizeof(vector) * ACCUMULATORS / parts_of(type);
-    if (op != OP_SCALED_SUM && fold.source_count < 2)
+    if (op != OP_SCALED_SUM && fold.source_count < 2 && !fold.weights)
         fold_one_source(call);
     else if (is_float(type) && !float_mode_is_default())
         fold_in_default_mode(call, self);

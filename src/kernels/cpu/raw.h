@@ -95,7 +95,7 @@ DEVICE void fold_bytes(const struct team *team, struct folding folding, const ch
         return;
     }
     struct fold fold = {(const void *const *)sources, folding.sources, (void *const *)targets, count,
-                        team->table->scales,          folding.bytes,   folding.sources};
+                        team->table->scales,          folding.bytes,   folding.sources,        NULL};
     fold_select(team->context->state->isa, folding.type, folding.op)(&fold);
 }
 
