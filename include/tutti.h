@@ -76,8 +76,12 @@ typedef enum tutti_type {
     TUTTI_FLOAT8_E5M2_FNUZ = 13,
 } tutti_type;
 
-/* A reduction folds the ranks' values in rank order, so its result depends on nothing else. Floats narrower than 32
- * bits accumulate in float32 and round once, to nearest even; 8-bit floats saturate at their largest finite value.
+/* Among ranks that all have equal, direct links, a reduction folds their values in rank order, so its result depends on
+ * nothing else. Floats narrower than 32 bits accumulate in float32 and round once, to nearest even. Elsewhere, or if
+ * another algorithm is forced or loaded, partial results round to the buffer's type, in an order that may depend on the
+ * call's size; but with TUTTI_REPRODUCIBLE=1 a result always depends only on the values and on where the ranks lie.
+ *
+ * 8-bit floats saturate at their largest finite value.
  * Integers wrap. An average divides once, at the end (integers toward zero). Min and max ignore a NaN operand, and put
  * -0 below +0. A NaN result has every bit set but the sign, except in FNUZ. With one rank, all but a scaled sum are
  * copies. */
@@ -343,8 +347,8 @@ TUTTI_API const char *tutti_algorithm_name(int number);
 
 /* Forces an algorithm, named in any letter case, on later calls; all ranks must force the same one. A call that it
  * cannot serve runs on the automatic choice. It also takes a loaded plan's name, and any that tutti_explain() gives.
- * Outside the mesh, an algorithm reduces in its own order, its partial results travel in the buffer's type, and a
- * floating average is scaled first. */
+ * Outside the mesh, an algorithm reduces in its own order, and its partial results travel in the buffer's type. So
+ * under TUTTI_REPRODUCIBLE=1 reductions pass it over. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm *comm, const char *name);
 
 typedef struct tutti_choice {
