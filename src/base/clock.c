@@ -1,7 +1,8 @@
 #include "base/clock.h"
 
-#include <errno.h>
 #include <time.h>
+
+#include "base/arithmetic.h"
 
 /* A waiting thread reads the clock at least ten times a second. If no thread has for SUSPENDED_AFTER, the process was
  * suspended or idle, and the gap counts as RESOLUTION. */
@@ -47,9 +48,10 @@ struct timespec clock_in(uint64_t nanoseconds)
 
 void clock_sleep(uint64_t nanoseconds)
 {
-    const struct timespec end = clock_in(nanoseconds);
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR)
-        continue;
+    for (uint64_t start = clock_now(), slept = 0; slept < nanoseconds; slept = clock_now() - start) {
+        const struct timespec nap = clock_timespec(least(nanoseconds - slept, SUSPENDED_AFTER / 5));
+        nanosleep(&nap, NULL);
+    }
 }
 
 struct deadline deadline_after(uint64_t nanoseconds, const atomic_bool *abort)

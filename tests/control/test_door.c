@@ -102,7 +102,7 @@ static void a_connection_has_a_deadline_to_speak(void)
     open_door();
     int slow = connect_to_door();
     check_nothing_comes();
-    rank_sleep(1.05);
+    clock_sleep(1050 * MILLISECOND);
     check_nothing_comes();
     struct sock_parts parts = from(1);
     CHECK_EQUAL(sock_send(slow, &address, &parts), SOCK_CLOSED);

@@ -187,8 +187,8 @@ static void all_hear_of_another_wire_version(void)
 {
     versions_ahead = rank_self() == 3;
     CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_MISMATCH,
-                rank_self() == 3 ? "^rank 0 has wire version 0, but rank 3 has 1"
-                                 : "^rank 3 has wire version 2, but rank 0 has 1");
+                rank_self() == 3 ? "^rank 0 has wire version 1, but rank 3 has 2"
+                                 : "^rank 3 has wire version 3, but rank 0 has 2");
 }
 
 static void an_id_made_without_a_network_serves_one_host(void)
