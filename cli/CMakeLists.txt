@@ -16,5 +16,4 @@ add_executable(tutti_cli
 # The path that CMake would give the build ends in an empty entry, which stands for the working folder.
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti INSTALL_RPATH "$ORIGIN/../lib" BUILD_WITH_INSTALL_RPATH ON)
 target_include_directories(tutti_cli PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_include_directories(tutti_cli SYSTEM PRIVATE ${TUTTI_JSON_C_INCLUDE})
-target_link_libraries(tutti_cli PRIVATE bench_device ${TUTTI_JSON_C} Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(tutti_cli PRIVATE bench_device ${TUTTI_ARCHIVE_libjson-c-dev} Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -13,8 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bootstrap/launchers.h"
 #include "cli.h"
-#include "control/launchers.h"
 #include "mps.h"
 
 /* Each rank leads a process group, so that a signal reaches what it has started too. */

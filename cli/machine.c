@@ -10,7 +10,7 @@
 
 #include "cli.h"
 #if HAVE_CUDA
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 #endif
 
 static struct gpus find_gpus(void)

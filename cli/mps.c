@@ -17,7 +17,7 @@
 #define CONTROL "nvidia-cuda-mps-control"
 #define PIPE_VARIABLE "CUDA_MPS_PIPE_DIRECTORY"
 
-enum { CONTROL_SECONDS = 20 };
+enum { BOOTSTRAP_SECONDS = 20 };
 
 static pid_t keeper;
 static int lifeline = -1; /* the keeper acts when this is closed */
@@ -51,7 +51,7 @@ static int spawn_control(char *flag, int input, pid_t *child)
 static const char *await_control(pid_t child)
 {
     int status = 0;
-    for (double end = cli_now() + CONTROL_SECONDS; waitpid(child, &status, WNOHANG) == 0; usleep(5000)) {
+    for (double end = cli_now() + BOOTSTRAP_SECONDS; waitpid(child, &status, WNOHANG) == 0; usleep(5000)) {
         if (cli_now() > end) {
             kill(child, SIGKILL);
             return "it does not answer";
@@ -61,7 +61,7 @@ static const char *await_control(pid_t child)
 }
 
 /* Returns NULL, or what went wrong. */
-static const char *control(char *flag, const char *command)
+static const char *bootstrap(char *flag, const char *command)
 {
     int input[2];
     if (pipe2(input, O_CLOEXEC) != 0 || write(input[1], command, strlen(command)) < 0)
@@ -90,7 +90,7 @@ static _Noreturn void keep(const char *folder, int line)
     cli_setenv(PIPE_VARIABLE, "%s", folder);
     cli_setenv("CUDA_MPS_LOG_DIRECTORY", "%s", folder);
 
-    const char *problem = control("-d", "");
+    const char *problem = bootstrap("-d", "");
     if (problem) {
         cli_warn("cannot start " CONTROL " (%s): processes that share a GPU will take turns on it, which is slow",
                  problem);
@@ -99,7 +99,7 @@ static _Noreturn void keep(const char *folder, int line)
         if (write(line, &byte, 1) == 1)
             while (read(line, &byte, 1) > 0)
                 continue;
-        problem = control(NULL, "quit -t 5\n");
+        problem = bootstrap(NULL, "quit -t 5\n");
         if (problem)
             cli_die(EXIT_FAILURE, "cannot stop the MPS daemon (%s); try: echo quit | " PIPE_VARIABLE "=%s " CONTROL,
                     problem, folder);

@@ -1,4 +1,4 @@
-/* tutti status: asks this user's processes what their ranks are doing (base/inquiry_format.h). */
+/* tutti status: asks this user's processes what their ranks are doing (health/status_format.h). */
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -10,9 +10,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/inquiry_format.h"
 #include "cli.h"
 #include "flags.h"
+#include "health/status_format.h"
 #include "json.h"
 #include "text.h"
 

@@ -1,4 +1,4 @@
-# Finds nvcc. The target `cuda_driver` gives whoever links it device/cuda_driver.h, and defines HAVE_CUDA as 1 or 0.
+# Finds nvcc. The target `cuda_driver` gives whoever links it device/cuda/driver.h, and defines HAVE_CUDA as 1 or 0.
 add_library(cuda_driver INTERFACE)
 if(TUTTI_CUDA)
     find_program(TUTTI_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin PATHS /usr/local/cuda)
@@ -14,7 +14,7 @@ set(HAVE_CUDA ON)
 get_filename_component(cuda_root ${TUTTI_NVCC}/../.. ABSOLUTE)
 find_path(TUTTI_CUDA_INCLUDE cudaTypedefs.h HINTS ${cuda_root}/include ${cuda_root}/targets/x86_64-linux/include REQUIRED)
 
-add_library(cuda_loader STATIC src/device/cuda_driver.c)
+add_library(cuda_loader STATIC src/device/cuda/driver.c)
 target_include_directories(cuda_loader PUBLIC src)
 target_include_directories(cuda_loader SYSTEM PUBLIC ${TUTTI_CUDA_INCLUDE})
 target_link_libraries(cuda_loader PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

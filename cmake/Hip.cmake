@@ -1,6 +1,6 @@
 # Finds a clang for AMD's GPUs, and sets HIP_TARGETS to those that it builds for. The host's side needs no ROCm and is
-# always built: the target `hip_runtime` gives whoever links it device/hip_runtime.h.
-add_library(hip_runtime STATIC src/device/hip_runtime.c)
+# always built: the target `hip_runtime` gives whoever links it device/hip/runtime.h.
+add_library(hip_runtime STATIC src/device/hip/runtime.c)
 target_include_directories(hip_runtime PUBLIC src)
 target_link_libraries(hip_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -6,31 +6,11 @@ set(staging ${PROJECT_BINARY_DIR}/packaging)
 
 # ---- The static library ----
 
-# Lists the object files and archives that a target links, in `objects` and `archives`.
-function(list_parts target)
-    get_property(libraries TARGET ${target} PROPERTY LINK_LIBRARIES)
-    foreach(library ${libraries})
-        if(library MATCHES "\\.a$")
-            list(APPEND archives ${library})
-        elseif(TARGET ${library})
-            get_target_property(type ${library} TYPE)
-            if(type STREQUAL OBJECT_LIBRARY)
-                list(APPEND objects $<TARGET_OBJECTS:${library}>)
-            endif()
-            list_parts(${library})
-        endif()
-    endforeach()
-    set(objects ${objects} PARENT_SCOPE)
-    set(archives ${archives} PARENT_SCOPE)
-endfunction()
-
-list_parts(tutti)
-list(APPEND archives $<TARGET_FILE:hip_runtime>)
+set(objects $<TARGET_OBJECTS:tutti_objects>)
+set(archives ${TUTTI_ARCHIVE_libexpat1-dev} ${TUTTI_ARCHIVE_libjson-c-dev} $<TARGET_FILE:hip_runtime>)
 if(HAVE_CUDA)
     list(APPEND archives $<TARGET_FILE:cuda_loader>)
 endif()
-list(REMOVE_DUPLICATES objects)
-list(REMOVE_DUPLICATES archives)
 
 # It is one object in which only tutti_* is global, so neither our own names nor the parsers' clash with a program's.
 add_custom_command(

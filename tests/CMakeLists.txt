@@ -31,7 +31,7 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY
 
 add_subdirectory(support)
 add_subdirectory(base)
-add_subdirectory(control)
+add_subdirectory(bootstrap)
 add_subdirectory(topo)
 add_subdirectory(fold)
 add_subdirectory(plan)

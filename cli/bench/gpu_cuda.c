@@ -4,7 +4,7 @@
 
 #include "bench/gpu.h"
 #include "cli.h"
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 
 static void require(const struct device *device, CUresult result, const char *action)
 {

@@ -3,7 +3,7 @@
 
 #include "bench/gpu.h"
 #include "cli.h"
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 
 static void require(const struct device *device, int error, const char *action)
 {

@@ -155,8 +155,8 @@ static enum acs read_acs(const char *bridge)
     for (size_t steps = 0; at >= PCI_CFG_SPACE_SIZE && at + 8 <= bytes && steps < bytes / 4; steps++) {
         uint32_t header = le32toh(config[at / 4]);
         if (PCI_EXT_CAP_ID(header) == PCI_EXT_CAP_ID_ACS) {
-            uint32_t control = le32toh(config[(at + PCI_ACS_CTRL) / 4]) >> 16;
-            return control & (PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_EC) ? ACS_REDIRECTS : ACS_DIRECT;
+            uint32_t bootstrap = le32toh(config[(at + PCI_ACS_CTRL) / 4]) >> 16;
+            return bootstrap & (PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_EC) ? ACS_REDIRECTS : ACS_DIRECT;
         }
         at = PCI_EXT_CAP_NEXT(header);
     }

@@ -5,10 +5,10 @@
 #include <sys/resource.h>
 
 #include "cli.h"
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 #include "doctor/doctor.h"
 #if HAVE_CUDA
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 #endif
 
 #if HAVE_CUDA

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/error.h"
 #include "base/settings_table.h"
-#include "base/status.h"
 
 struct span {
     const char *start, *end;

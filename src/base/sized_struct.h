@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "base/status.h"
+#include "base/error.h"
 
 /* A new struct gets a line here. These numbers never change. */
 #define FIRST_RELEASE_SIZE(pointer) \

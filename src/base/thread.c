@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "base/status.h"
+#include "base/error.h"
 
 tutti_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {

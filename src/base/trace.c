@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/status.h"
+#include "base/error.h"
 
 static uint64_t file_bytes(const struct trace *trace)
 {

@@ -5,14 +5,14 @@
 #include <strings.h>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "base/status.h"
 #include "base/thread.h"
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 
 #if HAVE_CUDA
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 #endif
 
 /* NULL for one that the build lacks. */

@@ -16,7 +16,7 @@
 #include <sys/mman.h>
 
 #include "base/arithmetic.h"
-#include "base/status.h"
+#include "base/error.h"
 #include "device/device.h"
 
 enum { QUEUES_AT_ONCE = 16, OPEN_CAPTURES = 4 };

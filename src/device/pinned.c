@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/status.h"
+#include "base/error.h"
 #include "device/device.h"
 #include "device/sweeper.h"
 

@@ -1,11 +1,11 @@
 #include "kernels/image.h"
 
-#include "kernels/executor.h"
-#include "kernels/messages.h"
-#include "kernels/packets.h"
-#include "kernels/parcels.h"
-#include "kernels/staged.h"
-#include "kernels/switched.h"
+#include "kernels/mesh/packets.h"
+#include "kernels/mesh/staged.h"
+#include "kernels/p2p/messages.h"
+#include "kernels/p2p/parcels.h"
+#include "kernels/plan/executor.h"
+#include "kernels/plan/switched.h"
 
 static inline struct team form_team(const struct context *context, struct table *table, int index, int blocks)
 {

@@ -8,7 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "base/status.h"
+#include "base/error.h"
 #include "net/net.h"
 #include "sock/endpoint.h"
 

@@ -41,7 +41,7 @@ struct pair {
 struct circuit {
     struct region desk; /* the memory of the pairs */
     struct pair *pairs; /* `count` to the peer; at the receiver, then one for each port's flushes */
-    int count, far_ports;
+    int count, remote_ports;
     struct ibv_cq *queues[MAX_ADAPTERS];
     struct atlas atlas;
     uint16_t sequence; /* of the next notice */
@@ -111,12 +111,12 @@ static bool make_pair(struct link *link, struct circuit *circuit, struct pair *p
     return true;
 }
 
-static bool join_pair(struct link *link, const struct pair *pair, const struct pair_address *far)
+static bool join_pair(struct link *link, const struct pair *pair, const struct pair_address *remote)
 {
     const struct port *port = &ports_of(link)->at[pair->port];
-    if (port->address.ethernet != far->ethernet)
+    if (port->address.ethernet != remote->ethernet)
         return link_fail(link, "one of them is on InfiniBand and the other on RoCE; NCCL_IB_HCA picks the ports");
-    const int error = pair_connect(ports_of(link), port, pair->verbs, far);
+    const int error = pair_connect(ports_of(link), port, pair->verbs, remote);
     return !error ||
            link_fail(link, "%s finds no path to its port with GID %d (see NCCL_IB_HCA and NCCL_IB_GID_INDEX): %s",
                      port->name, port->gid_index, strerror(error));
@@ -143,32 +143,32 @@ static bool make_pairs(struct link *link, struct circuit *circuit, int count, st
     return !link->over;
 }
 
-static bool join_pairs(struct link *link, struct circuit *circuit, const struct greeting *far)
+static bool join_pairs(struct link *link, struct circuit *circuit, const struct greeting *remote)
 {
     for (int i = 0; i < circuit->count; i++)
-        if (!join_pair(link, &circuit->pairs[i], &far->addresses[i]))
+        if (!join_pair(link, &circuit->pairs[i], &remote->addresses[i]))
             return false;
-    circuit->far_ports = (int)far->ports;
+    circuit->remote_ports = (int)remote->ports;
     return circuit->ready = true;
 }
 
 static bool connect_pairs(struct link *link, struct circuit *circuit)
 {
-    struct greeting own, far = {0};
+    struct greeting own, remote = {0};
     if (link->outgoing && !circuit->count)
         return make_pairs(link, circuit, link->net->lanes, &own) && link_say(link, &own, sizeof own);
-    if (!link_hear(link, &far, sizeof far)) {
+    if (!link_hear(link, &remote, sizeof remote)) {
         if (link->hung_up)
             link_end(link, false);
         link_is_overdue(link);
         return false;
     }
-    if (!far.pairs || far.pairs > MAX_LANES || !far.ports || far.ports > MAX_ADAPTERS ||
-        (link->outgoing && (int)far.pairs != circuit->count))
+    if (!remote.pairs || remote.pairs > MAX_LANES || !remote.ports || remote.ports > MAX_ADAPTERS ||
+        (link->outgoing && (int)remote.pairs != circuit->count))
         return link_fail(link, "it sent a garbled message");
     if (link->outgoing)
-        return join_pairs(link, circuit, &far);
-    return make_pairs(link, circuit, (int)far.pairs, &own) && join_pairs(link, circuit, &far) &&
+        return join_pairs(link, circuit, &remote);
+    return make_pairs(link, circuit, (int)remote.pairs, &own) && join_pairs(link, circuit, &remote) &&
            link_say(link, &own, sizeof own);
 }
 
@@ -202,7 +202,7 @@ static bool send_piece(struct link *link, struct circuit *circuit)
         .sg_list = &data,
         .opcode = IBV_WR_RDMA_WRITE,
         .send_flags = piece->region->on_device ? 0 : inline_flag(pair, notice->bytes),
-        .wr.rdma = {to->extent.address + notice->to.offset, to->keys[index % circuit->far_ports]},
+        .wr.rdma = {to->extent.address + notice->to.offset, to->keys[index % circuit->remote_ports]},
     };
     return post(link, pair, piece, &write);
 }

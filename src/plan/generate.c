@@ -105,7 +105,7 @@ static struct outline ring_outline(const struct view *v)
         .channels = v->widest,
         .depth = collective_has_root(v->recipe->collective) ? 1 : passes * (v->groups - !meshes) + meshes,
         .hops = passes * (v->groups - 1 + meshes),
-        .far_hops = passes * (domains - 1),
+        .remote_hops = passes * (domains - 1),
     };
 }
 
@@ -263,7 +263,7 @@ static struct outline bruck_outline(const struct view *v)
                                 .channels = 4 * radix,
                                 .depth = radix,
                                 .hops = hops,
-                                .far_hops = v->recipe->cluster.domains > 1 ? hops : 0};
+                                .remote_hops = v->recipe->cluster.domains > 1 ? hops : 0};
     }
     return (struct outline){
         .chunks = 1,
@@ -272,7 +272,7 @@ static struct outline bruck_outline(const struct view *v)
         .depth = 2,
         .width = v->groups / 2,
         .hops = log2_up(v->groups),
-        .far_hops = v->recipe->cluster.domains > 1 ? log2_up(v->groups) : 0,
+        .remote_hops = v->recipe->cluster.domains > 1 ? log2_up(v->groups) : 0,
     };
 }
 
@@ -311,9 +311,10 @@ static void pairwise(const struct view *v)
 
 static struct outline pairwise_outline(const struct view *v)
 {
-    const bool trades = v->recipe->collective == TUTTI_ALL_TO_ALL, far = v->recipe->cluster.domains > 1;
+    const bool trades = v->recipe->collective == TUTTI_ALL_TO_ALL, remote = v->recipe->cluster.domains > 1;
     const uint32_t hops = trades ? divide_up(v->groups - 1, turns_at_once(v)) : 1;
-    return (struct outline){.chunks = 1, .channels = v->groups, .depth = 1, .hops = hops, .far_hops = far ? hops : 0};
+    return (struct outline){
+        .chunks = 1, .channels = v->groups, .depth = 1, .hops = hops, .remote_hops = remote ? hops : 0};
 }
 
 /* A root is this rank, another of its domain, or any other. */
@@ -443,12 +444,12 @@ tutti_status generate_outline(struct recipe recipe, struct outline *outline)
 
     /* The first ranks may lie too deep in their domain to see these. */
     if (recipe.cluster.domains > 1 && recipe.generator == GENERATOR_RING)
-        outline->far_sent = greatest(outline->far_sent, outline->sent / outline->blocks);
+        outline->remote_sent = greatest(outline->remote_sent, outline->sent / outline->blocks);
     if (recipe.cluster.domains > 1 && (recipe.generator == GENERATOR_TREE || recipe.generator == GENERATOR_RAIL_TREE) &&
         recipe.collective == TUTTI_ALL_REDUCE)
-        outline->far_sent = greatest(outline->far_sent, least(recipe.cluster.domains, recipe.one_order ? 3 : 4));
+        outline->remote_sent = greatest(outline->remote_sent, least(recipe.cluster.domains, recipe.one_order ? 3 : 4));
     else if (recipe.cluster.domains > 2 && recipe.generator == GENERATOR_RAIL_TREE &&
              recipe.collective != TUTTI_BROADCAST)
-        outline->far_sent *= 2; /* an inner node takes in twice what a leaf sends */
+        outline->remote_sent *= 2; /* an inner node takes in twice what a leaf sends */
     return status;
 }

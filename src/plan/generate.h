@@ -3,6 +3,7 @@
 #define TUTTI_PLAN_GENERATE_H
 
 #include "plan/plan.h"
+#include "topo/placement.h"
 
 // clang-format off
 #define FOR_EACH_GENERATOR(X)           \
@@ -19,12 +20,6 @@
 enum generator { FOR_EACH_GENERATOR(GENERATOR_CONSTANT) GENERATOR_COUNT };
 
 enum { MAX_CLUSTER_RANKS = 1 << 16, MAX_RINGS = 8 };
-
-/* Domain d has the ranks from firsts[d] up to firsts[d + 1]. */
-struct cluster {
-    int domains;
-    const int *firsts;
-};
 
 struct recipe {
     enum generator generator;

@@ -422,9 +422,9 @@ static void seat_term(const struct seating *seating, struct instruction *step, s
     term->is_root = member < 0 && collective_has_root(seating->collective) && rank == seating->root;
     term->peer = member >= 0 ? member : term->is_root ? 0 : rank;
     if (member < 0) {
-        term->place = PLACE_FAR;
-        step->far_sources |= !term->is_target;
-        step->far_targets |= term->is_target;
+        term->place = PLACE_REMOTE;
+        step->remote_sources |= !term->is_target;
+        step->remote_targets |= term->is_target;
     }
 }
 

@@ -26,7 +26,7 @@ struct seating {
 };
 
 /* Gives the slices of a compiled program to their ranks. A peer in the domain gets its number there. One outside keeps
- * its rank, unless it is the root, and its channel becomes PLACE_FAR. With `ranks`, no step may take several slices.
+ * its rank, unless it is the root, and its channel becomes PLACE_REMOTE. With `ranks`, no step may take several slices.
  * Returns the program with its root. */
 struct program plan_seat(const struct seating *seating, struct program program, void *code);
 

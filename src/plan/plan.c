@@ -108,21 +108,21 @@ uint64_t plan_buffer_chunks(const struct plan *plan, enum plan_place place)
 
 void plan_measure(const struct plan *plan, int near, int near_end, struct outline *outline)
 {
-    uint32_t sent = 0, far_sent = 0, stored = 0;
+    uint32_t sent = 0, remote_sent = 0, stored = 0;
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         if (block > plan->blocks && block->rank != block[-1].rank)
-            sent = far_sent = stored = 0;
+            sent = remote_sent = stored = 0;
         for (uint32_t i = block->first; i < block->first + block->count; i++) {
             const struct plan_step *step = &plan->steps[i];
             for (uint32_t k = 0; k < step->targets; k++) {
                 struct operand target = plan->operands[step->first + step->sources + k];
-                bool far = target.rank < near || target.rank >= near_end;
-                *(target.place != PLACE_CHANNEL ? &stored : far ? &far_sent : &sent) += step->count;
+                bool remote = target.rank < near || target.rank >= near_end;
+                *(target.place != PLACE_CHANNEL ? &stored : remote ? &remote_sent : &sent) += step->count;
             }
         }
         outline->steps = greatest(outline->steps, block->count);
         outline->sent = greatest(outline->sent, sent);
-        outline->far_sent = greatest(outline->far_sent, far_sent);
+        outline->remote_sent = greatest(outline->remote_sent, remote_sent);
         outline->stored = greatest(outline->stored, stored);
     }
 }

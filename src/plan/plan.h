@@ -7,8 +7,8 @@
 #ifndef TUTTI_PLAN_PLAN_H
 #define TUTTI_PLAN_PLAN_H
 
-#include "base/status.h"
-#include "plan/program.h"
+#include "abi/program.h"
+#include "base/error.h"
 
 enum {
     PLAN_MAX_FILE_BYTES = 64 << 20,

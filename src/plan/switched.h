@@ -6,7 +6,7 @@
 #ifndef TUTTI_PLAN_SWITCHED_H
 #define TUTTI_PLAN_SWITCHED_H
 
-#include "plan/program.h"
+#include "abi/program.h"
 
 enum {
     SWITCHED_STEPS = 96,

@@ -220,12 +220,12 @@ struct outline tree_outline(const struct view *v)
         outline.depth = meshes ? 2 * trees : 1;
         outline.hops = 2 * (height + meshes);
         /* A flat tree also leaves a domain once among that domain's own ranks. */
-        outline.far_hops = 2 * (log2_down(domains) + (domains > 1 && v->groups > domains));
-        outline.hops = greatest(outline.hops, outline.far_hops);
+        outline.remote_hops = 2 * (log2_down(domains) + (domains > 1 && v->groups > domains));
+        outline.hops = greatest(outline.hops, outline.remote_hops);
     } else if (collective == TUTTI_BROADCAST) {
         outline.depth = v->rails;
         outline.hops = height + 2 * meshes;
-        outline.far_hops = height;
+        outline.remote_hops = height;
     } else {
         const bool sliced = collective == TUTTI_REDUCE_SCATTER;
         const int relays = sliced ? relays_of(v) : 0;
@@ -233,7 +233,7 @@ struct outline tree_outline(const struct view *v)
         outline.chunks = sliced ? 1 : v->rails;
         outline.channels += sliced ? relays + divide_up(v->slices, greatest(relays, 1)) : outline.chunks;
         outline.hops = height + meshes + outline.depth + (relays > 0);
-        outline.far_hops = domains > 1 ? outline.hops - meshes : 0;
+        outline.remote_hops = domains > 1 ? outline.hops - meshes : 0;
     }
     return outline;
 }
@@ -312,6 +312,6 @@ struct outline doubling_outline(const struct view *v)
         .channels = v->widest - 1 + stages + extra,
         .depth = 1 + meshes,
         .hops = stages + 2 * (extra + meshes),
-        .far_hops = stages + 2 * extra,
+        .remote_hops = stages + 2 * extra,
     };
 }

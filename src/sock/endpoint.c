@@ -8,8 +8,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/error.h"
 #include "base/settings.h"
-#include "base/status.h"
 
 static size_t width(const struct endpoint *endpoint, int index)
 {

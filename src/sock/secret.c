@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "base/status.h"
+#include "base/error.h"
 
 tutti_status secret_create(struct secret *secret)
 {

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/settings.h"
-#include "base/status.h"
 #include "sock/opening.h"
 
 enum { MAX_GUESTS = TCP_DOOR_MAX_POLLS - 1 };

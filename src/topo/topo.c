@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "base/conf.h"
+#include "base/error.h"
 #include "base/global_lock.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "base/status.h"
 #include "topo/build.h"
 #include "topo/discover.h"
 #include "topo/xml.h"

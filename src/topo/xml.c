@@ -7,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/status.h"
+#include "base/error.h"
 #include "base/xml_text.h"
 
 enum { MAX_MIB = 4, MAX_ELEMENTS = 16384, MAX_EACH = 1024, MAX_DEPTH = 64, MAX_ATTRIBUTES = 32, MAX_VALUE = 4096 };

@@ -7,7 +7,7 @@ set_target_properties(standin_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7 LI
 
 # It looks inside communicators, so it links the library's own objects.
 add_executable(test_hip test_hip.c ../standin/scene.c)
-target_link_libraries(test_hip PRIVATE comm test_support)
+target_link_libraries(test_hip PRIVATE tutti_internal test_support)
 
 # The stand-in loads the real code objects, so it plays only GPUs that the library has code for.
 function(add_standin_test name target)

@@ -1,4 +1,4 @@
-/* Compiles only if what device/hip_runtime.h declares agrees with the headers of an installed ROCm. */
+/* Compiles only if what device/hip/runtime.h declares agrees with the headers of an installed ROCm. */
 #define __HIP_DISABLE_CPP_FUNCTIONS__ /* overloads, which would hide the functions' own types */
 #include <cstddef>
 
@@ -10,7 +10,7 @@ void pArgs(const T &, void *);
 
 #include <type_traits>
 
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 
 #define SAME_VALUE(ours, theirs, value) static_assert((long)ours == (long)theirs, #theirs);
 HIP_CONSTANTS(SAME_VALUE)

@@ -6,7 +6,7 @@
 #ifndef TUTTI_TESTS_AMD_STANDIN_HIP_H
 #define TUTTI_TESTS_AMD_STANDIN_HIP_H
 
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 #include "standin/standin.h"
 
 #define HIP_EXPORT(name, parameters) __attribute__((visibility("default"))) int hip##name parameters;

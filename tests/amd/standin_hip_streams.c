@@ -2,8 +2,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "abi/arguments.h"
 #include "amd/standin_hip.h"
-#include "kernels/arguments.h"
 
 #define NODES(nodes) ((struct standin_node *const *)(nodes))
 

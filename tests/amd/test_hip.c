@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #undef fail /* the library has its own */
 
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 #include "standin/scene.h"
 #include "support/backend.h"
 

@@ -1,6 +1,6 @@
 add_executable(test_sized_structs test_sized_structs.c)
 target_include_directories(test_sized_structs PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_sized_structs PRIVATE comm cmocka)
+target_link_libraries(test_sized_structs PRIVATE tutti_internal cmocka)
 add_test(NAME api.sized_structs COMMAND test_sized_structs)
 
 # The sanitizers have locks of their own that a fork copies held, and need more address space than any cap allows.

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#undef fail /* base/status.h has its own */
+#undef fail /* base/error.h has its own */
 #include "base/sized_struct.h"
 
 /* As they were in the first release. These never change. */

@@ -11,7 +11,7 @@
 
 #include "support/ranks.h"
 
-/* base/status.h has its own. */
+/* base/error.h has its own. */
 #undef fail
 
 /* A test whose body runs in a new process, with an empty folder as its home and working directory, and no other

@@ -7,8 +7,8 @@
 
 #include "capture.h"
 
+#include "base/error.h"
 #include "base/log.h"
-#include "base/status.h"
 #include "base/thread.h"
 
 enum { OUT = STDOUT_FILENO, ERR = STDERR_FILENO };

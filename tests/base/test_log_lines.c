@@ -4,7 +4,7 @@
 
 #include "capture.h"
 
-#include "comm/log_lines.h"
+#include "init/log_lines.h"
 
 static void verbs_lists_the_hosts_ports(void)
 {

@@ -2,7 +2,7 @@
 add_executable(test_faults main.c arguments.c call.c cases.c cycles.c deaths.c descriptors.c forks.c player.c refuse.c
                            shortages.c usage.c)
 target_compile_definitions(test_faults PRIVATE SANITIZED=${SANITIZED})
-target_link_libraries(test_faults PRIVATE comm test_support)
+target_link_libraries(test_faults PRIVATE tutti_internal test_support)
 foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap memfd_create ftruncate fstat fcntl getrandom
                  pthread_create socket bind listen accept4 connect getsockopt sendmsg recvmsg stat syscall)
     target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
@@ -10,16 +10,16 @@ endforeach()
 
 add_executable(test_survival survival.c arguments.c call.c rig.c soak.c usage.c)
 target_compile_definitions(test_survival PRIVATE SANITIZED=${SANITIZED})
-target_link_libraries(test_survival PRIVATE comm test_support)
+target_link_libraries(test_survival PRIVATE tutti_internal test_support)
 add_backend_test(survival test_survival)
 set_tests_properties(survival.cpu PROPERTIES DISABLED ON) # it runs among these:
 
 add_executable(test_partitions partitions.c arguments.c call.c network.c)
-target_link_libraries(test_partitions PRIVATE comm test_support)
+target_link_libraries(test_partitions PRIVATE tutti_internal test_support)
 target_link_options(test_partitions PRIVATE LINKER:--wrap=connect,--wrap=listen,--wrap=clock_gettime)
 
 set(commands $<TARGET_FILE:test_faults> -*hosts* -- $<TARGET_FILE:test_faults> *hosts* -- $<TARGET_FILE:test_survival>
-             -- $<TARGET_FILE:test_control_hosts>)
+             -- $<TARGET_FILE:test_bootstrap_hosts>)
 # These sleep most of the time.
 foreach(pattern resets_* a_paused_host_* a_*rank_* one_set_*)
     list(APPEND commands -- $<TARGET_FILE:test_partitions> ${pattern})

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/comm.h"
 #include "faults/faults.h"
+#include "init/comm.h"
 
 /* A test that needed the timeout would miss its deadline. */
 enum { DEADLINE = 60, TIMEOUT = 2 * DEADLINE };

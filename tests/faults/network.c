@@ -59,12 +59,12 @@ unsigned network_connections(void)
 }
 
 /* 0 unless it is a TCP socket. */
-static int port_of(int fd, bool far_end)
+static int port_of(int fd, bool remote_end)
 {
     struct sockaddr_in address = {0};
     socklen_t bytes = sizeof address;
-    const int result = far_end ? getpeername(fd, (struct sockaddr *)&address, &bytes)
-                               : getsockname(fd, (struct sockaddr *)&address, &bytes);
+    const int result = remote_end ? getpeername(fd, (struct sockaddr *)&address, &bytes)
+                                  : getsockname(fd, (struct sockaddr *)&address, &bytes);
     return result == 0 && address.sin_family == AF_INET ? ntohs(address.sin_port) : 0;
 }
 

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "comm/comm.h"
 #include "faults/rig.h"
+#include "init/comm.h"
 
 #include <cmocka.h>
 
@@ -189,7 +189,7 @@ static void stoppage(const void *hosts)
         CHECK_EQUAL(tutti_comm_agree_lost(rig.comm, lost, &count), TUTTI_ERROR_PEER);
         CHECK_CONTAINS(tutti_last_error(), "rank 2 did not answer for too long");
     } else {
-        while (control_health(rig.comm->control, 2) != CONTROL_STOPPED)
+        while (bootstrap_health(rig.comm->bootstrap, 2) != BOOTSTRAP_STOPPED)
             rank_sleep(0.005);
         CHECK_OK(tutti_comm_lost(rig.comm, lost, &count));
         CHECK_EQUAL(count, 0);

@@ -1,4 +1,4 @@
-/* kernels/floats.h, which GPUs run, against the formats' definitions. */
+/* kernels/prims/floats.h, which GPUs run, against the formats' definitions. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/floats.h"
+#include "kernels/prims/floats.h"
 #include "reference.h"
 
 static struct float8_format format_of(tutti_type type)

@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/cpu/fold_internal.h"
+#include "kernels/prims/cpu/fold_internal.h"
 #include "reference.h"
 
 enum { MAX_SOURCES = 72, MAX_DESTINATIONS = 3, MAX_BYTES = 1 << 17, GUARD_BYTES = 256, GUARD = 0xa5 };

@@ -4,7 +4,7 @@
 #include "job.h"
 
 #if HAVE_CUDA
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 #endif
 
 static ncclResult_t sum_on(struct job *job, void *stream, const float *send, float *recv, size_t count)

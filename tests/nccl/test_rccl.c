@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 #include "fold/reference.h"
 #include "job.h"
 

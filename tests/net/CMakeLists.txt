@@ -1,5 +1,5 @@
 add_library(test_net_rig STATIC rig.c)
-target_link_libraries(test_net_rig PUBLIC net test_capture)
+target_link_libraries(test_net_rig PUBLIC tutti_internal test_capture)
 
 # soft_roce.sh runs the last of these.
 foreach(name connections plugins port_choice puts verbs)
@@ -46,7 +46,7 @@ endif()
 # It looks inside communicators, so it links the library's own objects.
 add_executable(test_driver_calls test_driver_calls.c ../standin/scene.c)
 target_compile_definitions(test_driver_calls PRIVATE PLUGIN_FILE="$<TARGET_FILE:nccl-net-v12>")
-target_link_libraries(test_driver_calls PRIVATE comm test_support ${CMAKE_DL_LIBS})
+target_link_libraries(test_driver_calls PRIVATE tutti_internal test_support ${CMAKE_DL_LIBS})
 add_dependencies(test_driver_calls nccl-net-v12 fake_nvml)
 if(HAVE_CUDA)
     add_test(NAME net.driver_calls COMMAND test_driver_calls)

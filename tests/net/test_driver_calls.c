@@ -9,7 +9,7 @@
 #include <cmocka.h>
 #undef fail /* the library has its own */
 
-#include "channel/dock.h"
+#include "proxy/dock.h"
 #include "standin/scene.h"
 #include "standin/standin.h"
 #include "support/backend.h"

@@ -34,7 +34,7 @@ quietly cmake -S "$root" -B "$arm/build" -G Ninja -DCMAKE_SYSTEM_NAME=Linux -DCM
 quietly cmake --build "$arm/build" --target product test_collectives
 if [ -e /usr/local/cuda/include/cuda.h ]; then
     quietly $cc -fsyntax-only -Wall -Wextra -Werror -D_GNU_SOURCE -DHAVE_CUDA=1 -I"$root"/{src,include} \
-        -isystem /usr/local/cuda/include "$root"/src/device/cuda_*.c
+        -isystem /usr/local/cuda/include "$root"/src/device/cuda/*.c
 fi
 passed "built for aarch64"
 

@@ -1,7 +1,7 @@
 add_executable(test_plan test_plan.c interpreter.c fuzz.c)
-target_link_libraries(test_plan PRIVATE plan cmocka)
+target_link_libraries(test_plan PRIVATE tutti_internal cmocka)
 add_executable(test_store test_store.c interpreter.c)
-target_link_libraries(test_store PRIVATE plan cmocka)
+target_link_libraries(test_store PRIVATE tutti_internal cmocka)
 # They have one thread.
 if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME plan.checker COMMAND test_plan)
@@ -9,7 +9,7 @@ if(NOT TUTTI_SANITIZE STREQUAL thread)
 endif()
 
 add_executable(test_credits test_credits.c)
-target_link_libraries(test_credits PRIVATE fold base cmocka)
+target_link_libraries(test_credits PRIVATE tutti_internal cmocka)
 add_test(NAME plan.credits COMMAND test_credits)
 
 # One plugin for each version of NCCL's tuner interface.
@@ -31,6 +31,6 @@ endforeach()
 # See docs/plans.md.
 if(TUTTI_SANITIZE MATCHES fuzzer-no-link)
     add_executable(fuzz_plan fuzz.c)
-    target_link_libraries(fuzz_plan PRIVATE plan)
+    target_link_libraries(fuzz_plan PRIVATE tutti_internal)
     target_link_options(fuzz_plan PRIVATE -fsanitize=fuzzer)
 endif()

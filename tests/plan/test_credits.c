@@ -6,14 +6,14 @@
 
 #include <cmocka.h>
 
-#include "kernels/executor.h"
+#include "kernels/plan/executor.h"
 
 enum { LANES = 3, PIECE = 16 };
 
 static void check_lane(const struct plan_arguments *arguments, int lane, uint16_t messages)
 {
     const struct team team = {.context = &arguments->context, .index = lane};
-    struct term term = {.messages = messages, .place = PLACE_FAR};
+    struct term term = {.messages = messages, .place = PLACE_REMOTE};
     uint32_t given = 0, awaited = 0;
     for (uint32_t round = 0; offset_in_chunk(&team, arguments, round) < arguments->chunk; round++) {
         for (term.message = 0; term.message < messages; term.message++) {
@@ -29,7 +29,7 @@ static void every_credit_is_awaited(void **state)
 {
     (void)state;
     static char boxes[CHANNEL_SLOTS];
-    struct plan_arguments arguments = {.lanes = LANES, .piece = PIECE, .far.boxes = boxes};
+    struct plan_arguments arguments = {.lanes = LANES, .piece = PIECE, .remote.boxes = boxes};
     for (arguments.chunk = 1; arguments.chunk <= 5 * LANES * PIECE; arguments.chunk++) {
         arguments.rounds = divide_up(arguments.chunk, LANES * PIECE);
         for (int lane = 0; lane < LANES; lane++)

@@ -1,6 +1,6 @@
 add_library(standin_core STATIC graphs.c kernels.c machine.c memory.c streams.c tasks.c)
 target_include_directories(standin_core PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(standin_core PRIVATE device fold)
+target_link_libraries(standin_core PRIVATE tutti_internal)
 # Speed does not matter here, and the kernels take long to optimise.
 set_property(SOURCE kernels.c PROPERTY COMPILE_OPTIONS -O1 -g1)
 
@@ -19,7 +19,7 @@ set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 # It looks inside communicators, so it links the library's own objects.
 add_executable(test_paths scene.c test_paths.c)
 target_compile_definitions(test_paths PRIVATE SANITIZED=${SANITIZED})
-target_link_libraries(test_paths PRIVATE comm test_support)
+target_link_libraries(test_paths PRIVATE tutti_internal test_support)
 add_dependencies(test_paths standin_cuda fake_nvml)
 
 add_executable(test_shortages test_shortages.c)

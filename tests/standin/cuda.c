@@ -1,4 +1,4 @@
-/* Stands in for libcuda.so.1. It exports only what device/cuda_driver.c needs to find the rest. */
+/* Stands in for libcuda.so.1. It exports only what device/cuda/driver.c needs to find the rest. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "device/cuda_newer.h"
+#include "device/cuda/newer.h"
 #include "standin/standin.h"
 
 #define STREAM(stream) ((struct standin_stream *)(stream))

@@ -2,14 +2,14 @@
  * packets of a GPU's size: 8 bytes of flag, and then 8 of payload. */
 #include <string.h>
 
-#include "device/crew.h"
-#include "plan/layout.h"
+#include "abi/layout.h"
+#include "device/cpu/thread_pool.h"
 #include "standin/core.h"
 
 #define CPU_PACKET_BYTES GPU_PACKET_BYTES
 #define CPU_PACKET_PAYLOAD GPU_PACKET_PAYLOAD
 
-#include "kernels/moves.h"
+#include "kernels/prims/moves.h"
 
 /* On the CPU a block is one thread, and here it is several. */
 struct block {
@@ -40,12 +40,12 @@ static void fill_by_first(char *memory, uint8_t value, uint64_t bytes, int threa
 #define block_any any_in_block
 #define fill fill_by_first
 
-#include "kernels/executor.h"
-#include "kernels/messages.h"
-#include "kernels/packets.h"
-#include "kernels/parcels.h"
-#include "kernels/staged.h"
-#include "kernels/switched.h"
+#include "kernels/mesh/packets.h"
+#include "kernels/mesh/staged.h"
+#include "kernels/p2p/messages.h"
+#include "kernels/p2p/parcels.h"
+#include "kernels/plan/executor.h"
+#include "kernels/plan/switched.h"
 #include "standin/quick.h"
 
 struct standin_kernel {
@@ -160,7 +160,7 @@ bool kernel_run(const struct job *job)
         pthread_barrier_init(&blocks[i].barrier, NULL, teams);
         blocks[i].teams = teams;
     }
-    const bool ran = crew_run(play_team, &(struct launch){job, blocks}, job->blocks * teams) == TUTTI_OK;
+    const bool ran = thread_pool_run(play_team, &(struct launch){job, blocks}, job->blocks * teams) == TUTTI_OK;
     for (int i = 0; i < job->blocks; i++)
         pthread_barrier_destroy(&blocks[i].barrier);
     return ran;

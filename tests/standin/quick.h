@@ -1,10 +1,10 @@
-/* What a GPU's quick kernels do with their arguments (kernels/quick_arguments.h), for kernels.c, where one thread plays
+/* What a GPU's quick kernels do with their arguments (abi/quick_arguments.h), for kernels.c, where one thread plays
  * a team. */
 #ifndef TUTTI_TESTS_STANDIN_QUICK_H
 #define TUTTI_TESTS_STANDIN_QUICK_H
 
-#include "kernels/quick_arguments.h"
-#include "kernels/staged.h"
+#include "abi/quick_arguments.h"
+#include "kernels/mesh/staged.h"
 
 #define FOR_EACH_IN(mask, rank)                        \
     for (int rank = 0; rank < MAX_QUICK_RANKS; rank++) \

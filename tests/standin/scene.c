@@ -102,9 +102,9 @@ static void play_rank(const void *argument)
         return;
     }
     CHECK_OK(tutti_comm_create(&id, rank, scene->ranks, &options, &comm));
-    CHECK_EQUAL(comm->paths.cluster.domains, scene->domains ? scene->domains : 1);
-    CHECK_EQUAL(paths_own(&comm->paths), scene->path);
-    CHECK_EQUAL(comm->paths.domains[comm->paths.domain].link, scene->link);
+    CHECK_EQUAL(comm->paths.placement.cluster.domains, scene->domains ? scene->domains : 1);
+    CHECK_EQUAL(comm->paths.placement.path, scene->path);
+    CHECK_EQUAL(comm->paths.domains[comm->paths.placement.domain].link, scene->link);
     check_warners(scene, leads_process);
     backend_enter(options.device);
     if (scene->check)

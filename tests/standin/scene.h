@@ -2,7 +2,7 @@
 #ifndef TUTTI_TESTS_STANDIN_SCENE_H
 #define TUTTI_TESTS_STANDIN_SCENE_H
 
-#include "comm/comm.h"
+#include "init/comm.h"
 #include "support/ranks.h"
 
 struct scene {

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 #undef fail /* the library has its own */
 
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 #include "standin/scene.h"
 #include "support/backend.h"
 #include "tutti_topo.h"
@@ -43,7 +43,7 @@ static void check_registration(tutti_comm *comm)
     tutti_region *region;
     CHECK_OK(tutti_alloc(TUTTI_BACKEND_CUDA, comm->device->ordinal, MIB, &memory));
     CHECK_OK(tutti_register(comm, memory, MIB, &region));
-    CHECK_EQUAL(region != NULL, paths_own(&comm->paths) == PATH_DIRECT);
+    CHECK_EQUAL(region != NULL, comm->paths.placement.path == PATH_DIRECT);
     CHECK_OK(tutti_deregister(comm, region));
     CHECK_OK(tutti_free(memory));
 }
@@ -129,7 +129,7 @@ static void rotate_gpus(int rank)
 
 static void check_not_shared(tutti_comm *comm)
 {
-    CHECK_EQUAL(comm->paths.ranks_on_device, 1);
+    CHECK_EQUAL(comm->paths.placement.ranks_on_device, 1);
     CHECK_EQUAL(comm->paths.slot, rank_self());
 }
 
@@ -382,7 +382,7 @@ static void *report_cores(void *comm)
 static void check_ring_of_four(tutti_comm *comm)
 {
     const struct paths *paths = &comm->paths;
-    CHECK(memcmp(paths->ring, (int[]){0, 2, 1, 3}, sizeof(int[4])) == 0);
+    CHECK(memcmp(paths->placement.ring, (int[]){0, 2, 1, 3}, sizeof(int[4])) == 0);
     CHECK(comm->chooser.domain.uneven);
     check_foreseen(comm);
     CHECK_EQUAL(comm->chooser.domain.port_rate, 40e3);
@@ -433,7 +433,7 @@ static int reversed_on_host_1(int rank)
 
 static void check_rails(tutti_comm *comm)
 {
-    CHECK(memcmp(comm->paths.ring, (int[]){0, 2, 1, 3, 7, 5, 6, 4}, sizeof(int[8])) == 0);
+    CHECK(memcmp(comm->paths.placement.ring, (int[]){0, 2, 1, 3, 7, 5, 6, 4}, sizeof(int[8])) == 0);
     CHECK_EQUAL(comm->paths.slot, comm->device->ordinal);
 }
 
@@ -496,7 +496,7 @@ static void check_xgmi_ring(tutti_comm *comm)
 {
     int in_rank_order = 0;
     for (int i = 0; i < 8; i++) {
-        CHECK(are_linked(comm->paths.ring[i], comm->paths.ring[(i + 1) % 8]));
+        CHECK(are_linked(comm->paths.placement.ring[i], comm->paths.placement.ring[(i + 1) % 8]));
         in_rank_order += are_linked(i, (i + 1) % 8);
     }
     CHECK_EQUAL(comm->chooser.domain.uneven, in_rank_order < 8);
@@ -552,8 +552,8 @@ static void name_cliques(int rank)
 
 static void check_cliques(tutti_comm *comm)
 {
-    CHECK(memcmp(comm->paths.members, (int[]){0, 1, 4, 5, 2, 3, 6, 7}, sizeof(int[8])) == 0);
-    CHECK_EQUAL(comm->paths.ranks_on_device, 1);
+    CHECK(memcmp(comm->paths.placement.members, (int[]){0, 1, 4, 5, 2, 3, 6, 7}, sizeof(int[8])) == 0);
+    CHECK_EQUAL(comm->paths.placement.ranks_on_device, 1);
 }
 
 TEST(two_cliques_are_two_domains)

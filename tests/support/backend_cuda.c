@@ -1,6 +1,6 @@
 #include <stdint.h>
 
-#include "device/cuda_driver.h"
+#include "device/cuda/driver.h"
 #include "support/backend_ops.h"
 #include "support/ranks.h"
 

@@ -1,4 +1,4 @@
-#include "device/hip_runtime.h"
+#include "device/hip/runtime.h"
 #include "support/backend_ops.h"
 #include "support/ranks.h"
 

@@ -3,15 +3,15 @@ target_link_libraries(test_topo_api PRIVATE tutti cmocka)
 add_test(NAME topo.api COMMAND test_topo_api)
 
 add_executable(test_divide test_divide.c)
-target_link_libraries(test_divide PRIVATE comm cmocka)
+target_link_libraries(test_divide PRIVATE tutti_internal cmocka)
 add_test(NAME topo.divide COMMAND test_divide)
 
 add_executable(test_gpu_direct test_gpu_direct.c)
-target_link_libraries(test_gpu_direct PRIVATE comm test_capture)
+target_link_libraries(test_gpu_direct PRIVATE tutti_internal test_capture)
 add_test(NAME topo.gpu_direct COMMAND test_gpu_direct)
 
 add_executable(discover_at discover_at.c)
-target_link_libraries(discover_at PRIVATE topo)
+target_link_libraries(discover_at PRIVATE tutti_internal)
 
 add_library(fake_nvml SHARED fake_nvml.c)
 target_include_directories(fake_nvml PRIVATE ${PROJECT_SOURCE_DIR}/src)

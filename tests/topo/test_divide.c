@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "comm/paths_card.h"
+#include "init/peer_info.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
@@ -29,8 +29,10 @@ static void begin(int size)
     memset(&job, 0, sizeof job);
     job.comm.device = &device;
     job.comm.size = size;
-    *paths = (struct paths){{0, job.firsts},    job.members,           job.ring, job.domains, job.places,
-                            .cards = job.cards, .surveys = job.surveys};
+    *paths = (struct paths){{{0, job.firsts}, job.members, job.ring, .places = job.places},
+                            job.domains,
+                            .cards = job.cards,
+                            .surveys = job.surveys};
 }
 
 static int size_of(int domain)
@@ -47,7 +49,7 @@ static void too_many_ranks_are_cut_into_equal_parts(void **state)
             job.cards[rank].open_paths = 1 << PATH_DIRECT;
         paths_divide(&job.comm);
         const int parts = (size + MAX_RANKS - 1) / MAX_RANKS;
-        assert_int_equal(paths->cluster.domains, parts);
+        assert_int_equal(paths->placement.cluster.domains, parts);
         for (int domain = 0; domain < parts; domain++)
             assert_in_range(size_of(domain), size / parts, (size + parts - 1) / parts);
     }
@@ -86,14 +88,14 @@ static void every_failure_leads_to_a_sound_division_and_the_last_to_lone_ranks(v
             job.cards[rank].open_paths = rand_r(&seed) % 8 ? ALL_PATHS : rand_r(&seed) & ALL_PATHS;
             job.surveys[rank] = (struct survey){.clique = job.cards[rank].host % 3, .seat = rand_r(&seed) % 8};
         }
-        for (int round = 0; paths->cluster.domains < size; round++) {
+        for (int round = 0; paths->placement.cluster.domains < size; round++) {
             assert_in_range(round, 0, PATH_COUNT * size);
             for (int rank = 0; rank < size && round; rank++)
                 if (size_of(job.places[rank].domain) > 1)
                     paths_give_up(paths, rank);
             paths_divide(&job.comm);
-            assert_int_equal(job.firsts[paths->cluster.domains], size);
-            for (int domain = 0; domain < paths->cluster.domains; domain++)
+            assert_int_equal(job.firsts[paths->placement.cluster.domains], size);
+            for (int domain = 0; domain < paths->placement.cluster.domains; domain++)
                 check_domain(domain);
         }
     }

@@ -5,7 +5,7 @@
 
 #include "base/capture.h"
 
-#include "comm/comm.h"
+#include "init/comm.h"
 #include "topo/topo.h"
 
 #define GPU(more) "<pci busid='0000:03:00.0' class='0x030200' " more "/>"

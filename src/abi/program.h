@@ -1,0 +1,92 @@
+/* One rank's part of a direct plan, as the executor reads it. The devices include this header too. */
+#ifndef TUTTI_ABI_PROGRAM_H
+#define TUTTI_ABI_PROGRAM_H
+
+#include <stdalign.h>
+#include <stdbool.h>
+
+#include "abi/layout.h"
+#include "base/types.h"
+
+/* What a step's source or target is. A direct plan has only the first four. */
+enum plan_place {
+    PLACE_INPUT,
+    PLACE_OUTPUT,
+    PLACE_SCRATCH,
+    PLACE_CHANNEL, /* the next message from or to a rank */
+    PLACE_PACKETS, /* scratch that is written once, and whose readers wait for that */
+    PLACE_SIGNAL,  /* a counting semaphore: no data */
+    PLACE_STEP,    /* as a source, the end of a step of the same rank: no data */
+    PLACE_COUNT,
+    PLACE_REMOTE = PLACE_COUNT, /* only in a program: a channel from or to another domain */
+};
+
+enum {
+    CHANNEL_SLOTS = 2,
+    MAX_CHANNELS = 4096,           /* of all of a launch's teams together */
+    MAX_TERMS = 2 * MAX_RANKS + 4, /* the top of a tree takes from, and gives to, its domain and two children */
+    MESSAGE_COUNT_BITS = 28,       /* hold the number of a call's messages on one channel */
+    PROGRAM_ALIGNMENT = 256,       /* longer than a cache line, so that a GPU holds nothing stale of a new program */
+};
+
+/* What the cost model and the executor need to know of a direct plan. It is the same on all ranks. */
+struct outline {
+    uint32_t blocks, chunks, scratch;
+    uint32_t channels;                  /* of a block. On each, a rank has at most one sender and one receiver */
+    uint32_t depth, width;              /* the most messages on a channel, and the most chunks in one */
+    uint32_t hops, remote_hops;         /* on the longest path: all, and those between domains */
+    uint32_t steps;                     /* of a block. This and the rest are those of a busy rank */
+    uint32_t sent, remote_sent, stored; /* chunks */
+    bool spreads;                       /* a rank sends to many of its domain, not only to neighbours */
+};
+
+struct term {
+    alignas(16) uint32_t index; /* a slice of a user's buffer, a chunk of scratch, or a channel */
+    uint32_t part;
+    uint16_t message, messages; /* on a channel: its place among those of one round, and their number */
+    uint16_t peer;              /* a rank of the plan; once the program is seated, as plan_seat() says */
+    uint8_t place;
+    uint8_t is_target : 1;
+    uint8_t is_root : 1;  /* the peer is the program's `root`, so that calls with different roots can share the code */
+    uint8_t halvings : 4; /* a floating average divides this source by 2 so many times */
+};
+
+/* One with no sources ends its block. */
+struct instruction {
+    alignas(16) uint32_t first; /* among its block's terms */
+    uint32_t part, count;
+    uint8_t sources, targets;
+    uint8_t reads_input : 1, completes : 1, halves : 1;
+    uint8_t remote_sources : 1, remote_targets : 1;
+};
+
+/* Every block has room for as many instructions, and as many terms, as the longest. All instructions come first. */
+struct program {
+    uint32_t offset; /* in the heap */
+    uint32_t blocks, instructions, terms;
+    uint32_t root;
+};
+
+/* In a floating average, a partial result is its inputs' sum divided by the least power of two at or above their
+ * number. So it is about as large as they are, and has the bits that a sum would have. This gives the exponent. */
+SHARED_FUNCTION uint32_t average_exponent(uint32_t ranks)
+{
+    uint32_t exponent = 0;
+    while (1U << exponent < ranks)
+        exponent++;
+    return exponent;
+}
+
+SHARED_FUNCTION uint64_t program_bytes(struct program program)
+{
+    return program.blocks * (program.instructions * sizeof(struct instruction) + program.terms * sizeof(struct term));
+}
+
+/* Chunks begin on a cache line, or on a vector if they are small. So the last ones of a slice may be short or empty. */
+SHARED_FUNCTION uint64_t chunk_bytes(uint64_t slice, uint32_t chunks)
+{
+    uint64_t bytes = divide_up(slice, chunks);
+    return round_up(bytes, bytes > 2 * KIB ? 128 : 16);
+}
+
+#endif

@@ -1,0 +1,245 @@
+#include "api/group.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/group_order.h"
+#include "base/log.h"
+#include "health/fault.h"
+
+struct list {
+    void *items;
+    int count, capacity;
+};
+
+struct group {
+    int depth;
+    tutti_status status;
+    bool has_kind[2]; /* of blocking communicators, and of non-blocking ones */
+    struct list requests, makings;
+    struct list sorted, jobs; /* for the end */
+    char cause[STATUS_TEXT_BYTES];
+};
+
+/* A thread keeps its lists from one group to the next. */
+static _Thread_local struct group group;
+static pthread_key_t cleanup;
+
+static void free_lists(void *ended)
+{
+    struct group *own = ended;
+    free(own->requests.items);
+    free(own->makings.items);
+    free(own->sorted.items);
+    free(own->jobs.items);
+    *own = (struct group){0};
+}
+
+static void create_cleanup(void)
+{
+    pthread_key_create(&cleanup, free_lists);
+}
+
+static tutti_status reserve(struct list *list, int count, size_t item_bytes)
+{
+    if (count <= list->capacity)
+        return TUTTI_OK;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_cleanup);
+    pthread_setspecific(cleanup, &group);
+    void *items = count < INT32_MAX / 2 ? reallocarray(list->items, 2 * (size_t)count, item_bytes) : NULL;
+    if (!items)
+        return fail(TUTTI_ERROR_SYSTEM, "there is no memory for a group of %d calls", count);
+    list->items = items;
+    list->capacity = 2 * count;
+    return TUTTI_OK;
+}
+
+bool group_is_open(void)
+{
+    return group.depth > 0;
+}
+
+tutti_status group_note(tutti_status status)
+{
+    if (status != TUTTI_OK && status != TUTTI_IN_PROGRESS && group.depth > 0 && group.status == TUTTI_OK) {
+        group.status = status;
+        snprintf(group.cause, sizeof group.cause, "%s", tutti_last_error());
+    }
+    return status;
+}
+
+tutti_status tutti_report(tutti_status status, const char *message)
+{
+    message = message ? message : tutti_status_text(status);
+    if (status != TUTTI_OK)
+        return group_note(fail(status, "%s", message));
+    log_warn("%s", message);
+    return TUTTI_OK;
+}
+
+/* ---- Noting ---- */
+
+static tutti_status note_kind(bool nonblocking)
+{
+    group.has_kind[nonblocking] = true;
+    if (group.has_kind[!nonblocking])
+        return fail(TUTTI_ERROR_ARGUMENT, "blocking and non-blocking communicators cannot share a group");
+    return TUTTI_OK;
+}
+
+/* One block holds all four arrays, and begins with the first. */
+static tutti_status copy_shares(struct request *request)
+{
+    const size_t size = (size_t)request->comm->size;
+    size_t *copy = malloc(4 * size * sizeof *copy);
+    if (!copy)
+        return fail_system("cannot note an all_to_all_v");
+    const size_t **arrays[] = {&request->sent.counts, &request->sent.offsets, &request->received.counts,
+                               &request->received.offsets};
+    for (int i = 0; i < 4; i++)
+        *arrays[i] = memcpy(copy + i * size, *arrays[i], size * sizeof *copy);
+    return TUTTI_OK;
+}
+
+tutti_status group_add_request(const struct request *request)
+{
+    struct list *list = &group.requests;
+    tutti_status status = note_kind(request->comm->options.nonblocking);
+    if (status != TUTTI_OK || (status = reserve(list, list->count + 1, sizeof *request)) != TUTTI_OK)
+        return status;
+    struct request *noted = (struct request *)list->items + list->count;
+    *noted = *request;
+    noted->position = list->count;
+    if (request->collective == TUTTI_ALL_TO_ALL_V)
+        status = copy_shares(noted);
+    list->count += status == TUTTI_OK;
+    return status;
+}
+
+tutti_status group_add_making(struct making *making, bool nonblocking)
+{
+    struct list *list = &group.makings;
+    tutti_status status = note_kind(nonblocking);
+    if (status == TUTTI_OK && (status = reserve(list, list->count + 1, sizeof making)) == TUTTI_OK)
+        ((struct making **)list->items)[list->count++] = making;
+    return status;
+}
+
+/* ---- Ending ---- */
+
+static struct job *job_of(struct job *jobs, int *count, tutti_comm *comm)
+{
+    for (int i = *count - 1; i >= 0; i--)
+        if (jobs[i].comm == comm)
+            return &jobs[i];
+    jobs[*count] = (struct job){.comm = comm};
+    return &jobs[(*count)++];
+}
+
+/* Makes a job of each communicator's requests. Returns their number. */
+static int sort_into_jobs(const struct request *requests, int count, struct request *sorted, struct job *jobs)
+{
+    int job_count = 0;
+    for (int i = 0; i < count; i++)
+        job_of(jobs, &job_count, requests[i].comm)->count++;
+    for (struct job *job = jobs; job < jobs + job_count; job++) {
+        job->requests = sorted;
+        sorted += job->count;
+        job->count = 0;
+    }
+    for (int messages = 0; messages < 2; messages++) {
+        for (int i = 0; i < count; i++) {
+            if (request_is_message(&requests[i]) != messages)
+                continue;
+            struct job *job = job_of(jobs, &job_count, requests[i].comm);
+            ((struct request *)job->requests)[job->count++] = requests[i];
+            job->collectives += !messages;
+        }
+    }
+    return job_count;
+}
+
+static tutti_status run_in_turns(struct job *jobs, int count, double *estimate)
+{
+    tutti_status status = group_order(jobs, count);
+    for (int first = 0, end = 0; status == TUTTI_OK && first < count; first = end) {
+        while (end < count && jobs[end].turn == jobs[first].turn)
+            end++;
+        double part = 0;
+        status = estimate ? jobs_estimate(jobs + first, end - first, &part) : jobs_run(jobs + first, end - first);
+        if (estimate)
+            *estimate += part;
+    }
+    return status;
+}
+
+static tutti_status run_requests(struct group *own, double *estimate)
+{
+    int count = own->requests.count;
+    tutti_status status = reserve(&own->sorted, count, sizeof(struct request));
+    if (status != TUTTI_OK || (status = reserve(&own->jobs, count, sizeof(struct job))) != TUTTI_OK || count == 0)
+        return status;
+    struct job *jobs = own->jobs.items;
+    int job_count = sort_into_jobs(own->requests.items, count, own->sorted.items, jobs), entered = 0;
+    while (status == TUTTI_OK && entered < job_count &&
+           (status = comm_enter(jobs[entered].comm, "tutti_group_end")) == TUTTI_OK)
+        status = fault_status(jobs[entered++].comm);
+    if (status == TUTTI_OK)
+        status = run_in_turns(jobs, job_count, estimate);
+    while (entered > 0)
+        comm_leave(jobs[--entered].comm);
+    return status;
+}
+
+static tutti_status end(const char *call, double *estimate)
+{
+    struct group *own = &group;
+    if (own->depth == 0)
+        return fail(TUTTI_ERROR_USAGE, "%s: this thread has no open group", call);
+    if (--own->depth > 0)
+        return TUTTI_OK;
+
+    tutti_status status = own->status, making = TUTTI_OK;
+    if (status != TUTTI_OK)
+        makings_cancel(own->makings.items, own->makings.count, status_repeat(status, own->cause), own->cause);
+    else if (estimate)
+        makings_cancel(own->makings.items, own->makings.count, TUTTI_ERROR_USAGE, "its group was only estimated");
+    else if (own->makings.count)
+        making = makings_run(own->makings.items, own->makings.count);
+    if (status == TUTTI_OK)
+        status = making == TUTTI_OK || making == TUTTI_IN_PROGRESS ? run_requests(own, estimate) : making;
+
+    for (int i = 0; i < own->requests.count; i++)
+        free((void *)((struct request *)own->requests.items)[i].sent.counts);
+    own->requests.count = own->makings.count = 0;
+    own->has_kind[0] = own->has_kind[1] = false;
+    own->status = TUTTI_OK;
+    return status == TUTTI_OK ? making : status;
+}
+
+tutti_status tutti_group_start(void)
+{
+    group.depth++;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_group_end(void)
+{
+    return end(__func__, NULL);
+}
+
+tutti_status tutti_group_estimate(double *microseconds)
+{
+    double estimate = 0;
+    if (!microseconds)
+        group_note(fail(TUTTI_ERROR_ARGUMENT, "%s: microseconds is NULL", __func__));
+    else if (group.depth > 1)
+        group_note(fail(TUTTI_ERROR_USAGE, "%s: only the outermost group can be estimated", __func__));
+    tutti_status refusal = group.depth > 1 ? status_repeat(group.status, group.cause) : TUTTI_OK;
+    tutti_status status = end(__func__, &estimate);
+    if (status == TUTTI_OK && refusal == TUTTI_OK && microseconds)
+        *microseconds = estimate;
+    return status == TUTTI_OK ? refusal : status;
+}

@@ -1,0 +1,67 @@
+#include "api/group_order.h"
+
+#include <stdlib.h>
+
+/* A collective of `later`, or any call of it if the other is a collective, that needs a call of `earlier` to be over.
+ * Messages never wait for each other, since they may need each other to move. */
+static const struct request *find_dependent(const struct job *earlier, const struct job *later, int first)
+{
+    for (const struct request *a = earlier->requests + first; a < earlier->requests + earlier->count; a++) {
+        const struct request *end = later->requests + (request_is_message(a) ? later->collectives : later->count);
+        for (const struct request *b = later->requests; b < end; b++)
+            if (a->position < b->position && requests_conflict(a, b) &&
+                (earlier == later || !comm_is_asynchronous(a->comm) || a->stream == b->stream))
+                return b;
+    }
+    return NULL;
+}
+
+/* Ranks of one communicator that one thread drives. */
+static bool are_peers(const tutti_comm *a, const tutti_comm *b)
+{
+    return a == b || (a->rank != b->rank && bootstrap_hash(a->bootstrap) == bootstrap_hash(b->bootstrap));
+}
+
+/* The least turn that `earlier` leaves to `later`. */
+static int turn_after(const struct job *earlier, const struct job *later)
+{
+    if (are_peers(earlier->comm, later->comm))
+        return earlier->turn;
+    return earlier->comm->device == later->comm->device && find_dependent(earlier, later, 0) ? earlier->turn + 1 : 0;
+}
+
+static int by_turn(const void *left, const void *right)
+{
+    const struct job *a = left, *b = right;
+    return a->turn != b->turn ? a->turn - b->turn : a->requests->position - b->requests->position;
+}
+
+tutti_status group_order(struct job *jobs, int count)
+{
+    for (const struct job *job = jobs; job < jobs + count; job++) {
+        const struct request *late = find_dependent(job, job, job->collectives);
+        if (late)
+            return fail(TUTTI_ERROR_USAGE,
+                        "call %d of the group, %s, uses the buffer of an earlier send or receive, but those run after "
+                        "their communicator's collectives: end the group between them",
+                        late->position + 1, tutti_collective_name(late->collective));
+    }
+    bool waits = false;
+    for (bool moved = count > 1; moved;) {
+        moved = false;
+        for (int pair = 0; pair < count * count; pair++) {
+            struct job *later = &jobs[pair % count];
+            const int turn = turn_after(&jobs[pair / count], later);
+            if (turn >= count)
+                return fail(TUTTI_ERROR_USAGE, "two communicators of the group each use the other's results: end the "
+                                               "group between those calls");
+            if (turn > later->turn) {
+                later->turn = turn;
+                moved = waits = true;
+            }
+        }
+    }
+    if (waits)
+        qsort(jobs, count, sizeof *jobs, by_turn);
+    return TUTTI_OK;
+}

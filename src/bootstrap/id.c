@@ -1,0 +1,152 @@
+#include "bootstrap/id.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "bootstrap/bootstrap.h"
+#include "bootstrap/job_secret.h"
+#include "bootstrap/porter.h"
+#include "sock/tcp.h"
+
+enum { ID_VERSION = 3 };
+
+/* The magic, the version and the checksum keep their places in every version. */
+struct id {
+    char magic[6];
+    uint16_t version;
+    struct invitation invitation;
+    uint64_t checksum;
+};
+
+_Static_assert(sizeof(struct id) == sizeof(tutti_id), "an id is 128 bytes");
+
+static const char magic[] = "Tutti";
+static const struct secret no_secret;
+
+static uint64_t checksum(const struct id *id)
+{
+    return secret_hash(no_secret, id, offsetof(struct id, checksum));
+}
+
+uint64_t id_machine(void)
+{
+    char kernel[HOST_NAME_MAX + 1] = "";
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, kernel, sizeof kernel - 1) <= 0)
+        gethostname(kernel, sizeof kernel - 1);
+    if (fd >= 0)
+        close(fd);
+    struct stat network;
+    uint64_t space = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
+    return secret_hash((struct secret){{space}}, kernel, strlen(kernel)) | 1;
+}
+
+struct secret id_secret(const struct invitation *invitation)
+{
+    return invitation->venue == VENUE_FIXED ? tcp_key(invitation->key, invitation->ticket) : invitation->key;
+}
+
+void id_write(const struct invitation *invitation, tutti_id *id)
+{
+    struct id made = {.version = ID_VERSION, .invitation = *invitation};
+    memcpy(made.magic, magic, sizeof magic);
+    made.checksum = checksum(&made);
+    memcpy(id, &made, sizeof made);
+}
+
+bool id_names_loopback(const char *host)
+{
+    return strcmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 || strncmp(host, "127.", 4) == 0;
+}
+
+tutti_status id_fix_venue(const char *origin, const char *host, int port, struct secret job,
+                          struct invitation *invitation)
+{
+    *invitation = (struct invitation){secret_derive(secret_derive_text(job, "port"), &port, sizeof port),
+                                      .venue = VENUE_FIXED, .on_loopback = id_names_loopback(host)};
+    return endpoint_resolve(origin, host, port, &invitation->endpoint);
+}
+
+tutti_status id_from_settings(struct invitation *invitation)
+{
+    const char *text = setting_text(SETTING_COMM_ID);
+    const char *colon = strrchr(text, ':');
+    int bracket = *text == '[';
+    long length = colon ? colon - text - 2L * bracket : 0;
+    char *end = NULL, host[NI_MAXHOST];
+    long port = colon ? strtol(colon + 1, &end, 10) : 0;
+    if (length <= 0 || length >= NI_MAXHOST || (bracket ? colon[-1] != ']' : strchr(text, ':') != colon) || *end ||
+        port < 1 || port > UINT16_MAX)
+        return fail(TUTTI_ERROR_USAGE,
+                    "NCCL_COMM_ID=%.200s: it must be host:port or [IPv6 address]:port, with a port from 1 to 65535",
+                    text);
+    snprintf(host, sizeof host, "%.*s", (int)length, text + bracket);
+    struct secret job;
+    tutti_status status = job_secret(&job);
+    return status == TUTTI_OK ? id_fix_venue("NCCL_COMM_ID", host, (int)port, job, invitation) : status;
+}
+
+tutti_status bootstrap_create_id(tutti_id *id)
+{
+    struct invitation invitation = {.venue = VENUE_MAKER, .machine = id_machine(), .maker = process_self()};
+    tutti_status status = TUTTI_OK;
+    if (setting_text(SETTING_COMM_ID)) {
+        /* Orders nothing: it only counts. */
+        static atomic_uint calls;
+        status = id_from_settings(&invitation);
+        invitation.ticket = atomic_fetch_add(&calls, 1);
+    } else if (porter_invite(&invitation) != TUTTI_OK) {
+        /* The ranks may all be on this host, where they need no network. */
+        invitation = (struct invitation){.venue = VENUE_NONE, .machine = invitation.machine};
+        status = secret_create(&invitation.key);
+    }
+    if (status == TUTTI_OK)
+        id_write(&invitation, id);
+    return status;
+}
+
+void id_discard(const tutti_id *id)
+{
+    struct id given = {0};
+    if (id)
+        memcpy(&given, id, sizeof given);
+    if (given.checksum == checksum(&given) && given.invitation.venue == VENUE_MAKER)
+        porter_release(&given.invitation, false);
+}
+
+tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation)
+{
+    static const tutti_id zeroed;
+    if (!id || memcmp(id, &zeroed, sizeof zeroed) == 0)
+        return fail(TUTTI_ERROR_ARGUMENT, "the id of rank %d is %s: make it on one rank, and copy it to the others",
+                    rank, id ? "all zeros" : "NULL");
+    struct id given;
+    memcpy(&given, id, sizeof given);
+    if (memcmp(given.magic, magic, sizeof magic) != 0)
+        return fail(
+            TUTTI_ERROR_ARGUMENT,
+            "the id of rank %d was not made by Tutti: check that it was copied, and that the rank which made it "
+            "loads Tutti too",
+            rank);
+    if (given.checksum != checksum(&given))
+        return fail(TUTTI_ERROR_ARGUMENT, "the id of rank %d is damaged: copy all 128 bytes, and not as a string",
+                    rank);
+    if (given.version != ID_VERSION)
+        return fail(TUTTI_ERROR_MISMATCH,
+                    "the id of rank %d has version %d, but its library reads version %d: use one release of Tutti on "
+                    "all ranks",
+                    rank, given.version, ID_VERSION);
+    *invitation = given.invitation;
+    if (invitation->venue == VENUE_NONE && invitation->machine && invitation->machine != id_machine())
+        return fail(TUTTI_ERROR_SYSTEM,
+                    "rank %d is on another host than the process that made its id, which " COULD_NOT_LISTEN, rank);
+    return TUTTI_OK;
+}

@@ -1,0 +1,56 @@
+/* What is in a tutti_id: a secret, and where the ranks of different hosts meet. */
+#ifndef TUTTI_BOOTSTRAP_ID_H
+#define TUTTI_BOOTSTRAP_ID_H
+
+#include "bootstrap/process.h"
+#include "sock/endpoint.h"
+#include "sock/secret.h"
+
+/* Who keeps the registry. */
+enum venue {
+    VENUE_NONE,   /* nobody: all ranks are on one host */
+    VENUE_MAKER,  /* the porter of the process that made the id */
+    VENUE_PARENT, /* the control of the parent, on the child's rank 0 */
+    VENUE_FIXED,  /* the porter of rank 0, which starts it when it joins */
+};
+
+struct invitation {
+    struct secret key; /* the communicator's secret, and the key to the registry; at a fixed venue, the door's secret */
+    uint64_t ticket;   /* with no venue: names a launched job whose ranks each read the key file; or 0 */
+    uint64_t machine;  /* where it was made, as id_machine() has it; 0 for anywhere */
+    struct process_id maker;
+    struct endpoint endpoint;
+    uint32_t venue;
+    uint16_t on_loopback; /* a fixed venue listens only there */
+    uint16_t keeps_port;  /* its port, which the user did not pick, stays reserved between inits */
+};
+
+/* Of the maker of an id that has a machine and no venue. */
+#define COULD_NOT_LISTEN                                                                                   \
+    "could not listen for other hosts: check its NCCL_SOCKET_IFNAME and TUTTI_PORT_RANGE, or run it with " \
+    "NCCL_DEBUG=WARN to see why"
+
+/* The running kernel and its network namespace, which abstract sockets do not cross, hashed. */
+uint64_t id_machine(void);
+
+void id_write(const struct invitation *invitation, tutti_id *id);
+
+/* Refuses, in the name of `rank`, bytes that are no id, and an id that cannot serve on this host. */
+tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation);
+
+/* For a communicator of one rank, which needs no id: if this process made `id`, it stops listening for it. */
+void id_discard(const tutti_id *id);
+
+struct secret id_secret(const struct invitation *invitation);
+
+/* By its spelling, not by what it stands for here: many hosts find their own name on the loopback. */
+bool id_names_loopback(const char *host);
+
+/* A fixed venue at this host and port, with a key from the job's secret. `origin` names the setting, for messages. */
+tutti_status id_fix_venue(const char *origin, const char *host, int port, struct secret job,
+                          struct invitation *invitation);
+
+/* The venue by NCCL_COMM_ID, which must be set, and the key by job_secret(). The ticket is left to the caller. */
+tutti_status id_from_settings(struct invitation *invitation);
+
+#endif

@@ -1,0 +1,245 @@
+#include "init/log_lines.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "algo/nvls.h"
+#include "algo/request.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "proxy/dock.h"
+#include "sock/endpoint.h"
+
+/* ---- The network ---- */
+
+enum { INTERFACE_TEXT_BYTES = IF_NAMESIZE + INET6_ADDRSTRLEN + sizeof ":<0>" };
+
+/* As in "eth0:10.0.0.1<0>". The brackets hold a port, which an interface does not have. */
+static const char *interface_text(const struct endpoint *host, int index, char text[INTERFACE_TEXT_BYTES])
+{
+    union address address;
+    char name[IF_NAMESIZE], ip[INET6_ADDRSTRLEN] = "";
+    endpoint_address(host, index, &address);
+    const bool wide = address.any.sa_family == AF_INET6;
+    inet_ntop(address.any.sa_family, wide ? (const void *)&address.v6.sin6_addr : (const void *)&address.v4.sin_addr,
+              ip, sizeof ip);
+    snprintf(text, INTERFACE_TEXT_BYTES, "%s:%s<0>", address_interface(&address, name), ip);
+    return text;
+}
+
+/* Ranks of one host meet on Unix sockets, and use no interface. */
+static void log_bootstrap(const tutti_comm *comm)
+{
+    struct endpoint host;
+    char text[INTERFACE_TEXT_BYTES];
+    if (log_wanted(LOG_BOOTSTRAP) && bootstrap_host_count(comm->bootstrap) > 1 && endpoint_of_host(&host) == TUTTI_OK)
+        log_info(LOG_BOOTSTRAP, "Bootstrap: Using %s", interface_text(&host, 0, text));
+}
+
+static void log_interfaces(const struct endpoint *host)
+{
+    /* Unless it was told otherwise, a rank takes TCP only when verbs has no port for it. */
+    if (!setting_text(SETTING_NET) && !setting_integer(SETTING_IB_DISABLE))
+        log_info(LOG_INIT | LOG_NET, "NET/IB : No device found.");
+    char list[STATUS_TEXT_BYTES] = "", text[INTERFACE_TEXT_BYTES];
+    for (int i = 0; i < host->count; i++)
+        snprintf(list + strlen(list), sizeof list - strlen(list), " [%d]%s", i, interface_text(host, i, text));
+    log_info(LOG_INIT | LOG_NET, "NET/Socket : Using%s", list);
+}
+
+static void log_ports(const struct net_traits *traits, const struct endpoint *host)
+{
+    char list[STATUS_TEXT_BYTES] = "", text[INTERFACE_TEXT_BYTES];
+    for (int i = 0; i < traits->port_count; i++)
+        snprintf(list + strlen(list), sizeof list - strlen(list), " [%d]%s/%s", i, traits->ports[i],
+                 traits->roce ? "RoCE" : "IB");
+    log_info(LOG_INIT | LOG_NET, "NET/IB : Using%s %s; OOB %s", list, traits->relaxed_ordering ? "[RO]" : "",
+             interface_text(host, 0, text));
+}
+
+void log_network(const struct net_traits *traits)
+{
+    struct endpoint host;
+    if (!log_wanted(LOG_INIT | LOG_NET) || endpoint_of_host(&host) != TUTTI_OK)
+        return;
+    if (traits->kind == NET_TCP)
+        log_interfaces(&host);
+    else if (traits->kind == NET_VERBS)
+        log_ports(traits, &host);
+    log_info(LOG_INIT, "Using network %s", traits->network);
+}
+
+/* ---- The transport to each peer ---- */
+
+static void log_peer_in_domain(const tutti_comm *comm, int peer)
+{
+    const enum path path = comm->paths.placement.path;
+    const int own = comm->device->ordinal, theirs = comm->paths.placement.places[peer].ordinal;
+    const char *mapping = path == PATH_FABRIC                                ? "MNNVL"
+                          : comm->device->backend->kind == TUTTI_BACKEND_HIP ? "IPC"
+                                                                             : "CUMEM";
+    if (path == PATH_HOST || !comm_is_asynchronous(comm))
+        log_info(LOG_INIT | LOG_SHM, "Channel 00 : %d[%d] -> %d[%d] via SHM/direct/direct", comm->rank, own, peer,
+                 theirs);
+    else
+        log_info(LOG_INIT | LOG_P2P, "Channel 00/0 : %d[%d] -> %d[%d] via P2P/%s", comm->rank, own, peer, theirs,
+                 mapping);
+}
+
+/* Every rank of another domain is reached alike, and a line for each would grow with the square of the job. So these
+ * are for one rail from each domain to the next, where the first ranks of a smaller domain serve several. */
+static void log_peers_on_rail(const tutti_comm *comm, const struct net_traits *traits, int domain,
+                              const char *direction)
+{
+    const struct paths *paths = &comm->paths;
+    const int *firsts = paths->placement.cluster.firsts, next = (domain + 1) % paths->placement.cluster.domains;
+    for (int rail = 0; rail < firsts[domain + 1] - firsts[domain]; rail++) {
+        const int from = paths->placement.ring[firsts[domain] + rail];
+        const int to = paths->placement.ring[firsts[next] + rail % (firsts[next + 1] - firsts[next])];
+        if (from == comm->rank || to == comm->rank)
+            log_info(LOG_INIT | LOG_NET, "Channel 00/0 : %d[%d] -> %d[%d] [%s] via NET/%s/%d%s", from,
+                     paths->placement.places[from].ordinal, to, paths->placement.places[to].ordinal, direction,
+                     traits->network, traits->adapter, dock_view(comm->dock)->gpu_direct ? "/GDRDMA" : "");
+    }
+}
+
+static void log_transports(const tutti_comm *comm)
+{
+    const struct paths *paths = &comm->paths;
+    for (const int *peer = paths->placement.neighbours;
+         peer < paths->placement.neighbours + paths->placement.member_count; peer++)
+        if (*peer != comm->rank)
+            log_peer_in_domain(comm, *peer);
+    if (comm->dock) {
+        const struct net_traits traits = *net_traits(dock_lock(comm->dock));
+        dock_unlock(comm->dock);
+        log_peers_on_rail(comm, &traits,
+                          (paths->placement.domain + paths->placement.cluster.domains - 1) %
+                              paths->placement.cluster.domains,
+                          "receive");
+        log_peers_on_rail(comm, &traits, paths->placement.domain, "send");
+    } else if (comm->size > 1) {
+        /* All pairs of a domain are connected by now. Between domains, the first call that needs a connection makes it.
+         */
+        log_info(LOG_INIT, "Connected all rings");
+        log_info(LOG_INIT, "Connected all trees");
+    }
+}
+
+/* ---- Init and destroy ---- */
+
+/* NCCL's channel is a block. */
+static void log_channels(const tutti_comm *comm)
+{
+    const struct domain *domain = &comm->chooser.domain;
+    const struct nvls *nvls = comm->nvls;
+    const int blocks = domain->max_blocks, nvls_blocks = nvls && nvls->proven ? blocks : 0;
+    if (nvls)
+        log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is %savailable on dev %d (NVLS_NCHANNELS %d)%s%s",
+                 nvls->proven ? "" : "not ", comm->device->ordinal, nvls_blocks,
+                 !nvls->proven             ? ": "
+                 : nvls->multicast.address ? ""
+                                           : ", emulated",
+                 nvls->reason);
+    const uint64_t lanes = greatest(domain->layout.lanes, 1U << domain->remote.lane_shift);
+    log_info(LOG_INIT,
+             "%d coll channels, 0 collnet channels, %d nvls channels, %d p2p channels, %d p2p channels per peer",
+             blocks, nvls_blocks, blocks, (int)least(lanes, blocks));
+    log_info(LOG_INIT | LOG_TUNING, "Mesh over %s: %d to %d blocks of %d teams, a heap of %zu MiB",
+             link_name(domain->link), domain->min_blocks, blocks, domain->block_teams,
+             comm->heaps.of[comm->paths.placement.member].bytes >> 20);
+}
+
+static const char *init_call(const tutti_comm *comm)
+{
+    return strcmp(comm->made_by, "tutti_comm_split") == 0    ? "ncclCommSplit"
+           : strcmp(comm->made_by, "tutti_comm_shrink") == 0 ? "ncclCommShrink"
+                                                             : "ncclCommInitRank";
+}
+
+static void log_init(const tutti_comm *comm, const char *milestone)
+{
+    log_set_device(comm->device->ordinal);
+    log_info(LOG_INIT,
+             "%s comm %p rank %d nranks %d cudaDev %d nvmlDev %d busId %" PRIx64 " commId 0x%" PRIx64 " - Init %s",
+             init_call(comm), (const void *)comm, comm->rank, comm->size, comm->device->ordinal, comm->device->ordinal,
+             comm->device->bus, bootstrap_hash(comm->bootstrap), milestone);
+}
+
+void log_init_start(const tutti_comm *comm)
+{
+    log_init(comm, "START");
+    log_bootstrap(comm);
+}
+
+void log_init_complete(const tutti_comm *comm, const double seconds[INIT_PHASES])
+{
+    const struct paths *paths = &comm->paths;
+    /* NCCL's nodes are domains too: a multi-node NVLink clique counts as one. */
+    log_info(LOG_INIT, "comm %p rank %d nRanks %d nNodes %d localRanks %d localRank %d MNNVL %d", (const void *)comm,
+             comm->rank, comm->size, paths->placement.cluster.domains, paths->placement.member_count,
+             paths->placement.member, paths->placement.path == PATH_FABRIC);
+    log_transports(comm);
+    log_channels(comm);
+    log_init(comm, "COMPLETE");
+    double total = 0;
+    for (int phase = 0; phase < INIT_PHASES; phase++)
+        total += seconds[phase];
+    log_info(LOG_INIT | LOG_PROFILE,
+             "Init timings - %s: rank %d nranks %d total %.2f (kernels %.2f, alloc %.2f, bootstrap %.2f, "
+             "allgathers %.2f, topo %.2f, graphs %.2f, connections %.2f, rest %.2f)",
+             init_call(comm), comm->rank, comm->size, total, seconds[INIT_KERNELS], seconds[INIT_ALLOC],
+             seconds[INIT_BOOTSTRAP], seconds[INIT_ALLGATHERS], seconds[INIT_TOPO], seconds[INIT_GRAPHS],
+             seconds[INIT_CONNECTIONS], seconds[INIT_REST]);
+}
+
+void log_destroy_complete(const tutti_comm *comm, bool aborted)
+{
+    log_set_device(comm->device->ordinal);
+    log_info(LOG_INIT | LOG_DESTROY, "comm %p rank %d nranks %d cudaDev %d busId %" PRIx64 " - %s COMPLETE",
+             (const void *)comm, comm->rank, comm->size, comm->device->ordinal, comm->device->bus,
+             aborted ? "Abort" : "Destroy");
+}
+
+/* ---- Calls ---- */
+
+/* As in NCCL, the size is that of the call's count, which for an all-gather is one rank's part. */
+static void log_tuning(const struct request *request, const char *algorithm, bool simple, int blocks, const char *more)
+{
+    log_write_info("%s: %" PRIu64 " Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d}%s",
+                   collective_log_name(request->collective), request->bytes, algorithm, simple ? "SIMPLE" : "LL",
+                   blocks - 1, more);
+}
+
+void log_choice(const struct request *request, const char *remark)
+{
+    if (!log_wanted(LOG_TUNING))
+        return;
+    const struct schedule *schedule = &request->schedule;
+    const int way = schedule->way;
+    /* Parsers take one word, spelt as RING is. The full name follows NCCL's fields. */
+    char word[32], more[STATUS_TEXT_BYTES];
+    snprintf(word, sizeof word, "%s",
+             way < FIRST_PLAN_WAY     ? "mesh"
+             : way < FIRST_LOADED_WAY ? generator_name(way_generator(way))
+                                      : "plan");
+    for (char *letter = word; *letter; letter++)
+        *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    snprintf(more, sizeof more, " time %.1f by %s%s%s", schedule->microseconds,
+             chooser_way_name(&request->comm->chooser, way), remark,
+             schedule->passed_over ? ", as the forced choice cannot serve it" : "");
+    log_tuning(request, word, way_is_staged(way), schedule->blocks, more);
+}
+
+void log_nvls_choice(const struct request *request, int blocks, const char *plan)
+{
+    if (!log_wanted(LOG_TUNING))
+        return;
+    char more[STATUS_TEXT_BYTES] = "";
+    if (plan)
+        snprintf(more, sizeof more, " by the plan %s", plan);
+    log_tuning(request, "NVLS", true, blocks, more);
+}

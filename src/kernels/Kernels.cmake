@@ -1,0 +1,26 @@
+# The kernels' code for each device. Paths are relative to src/.
+set(folds kernels/prims/cpu/fold_portable.c kernels/prims/cpu/fold_avx2.c kernels/prims/cpu/fold_avx512.c)
+set_property(SOURCE kernels/prims/cpu/fold_avx2.c PROPERTY COMPILE_OPTIONS -mavx2 -mf16c)
+set_property(SOURCE kernels/prims/cpu/fold_avx512.c PROPERTY COMPILE_OPTIONS -mavx512f -mavx512bw -mavx512vl -mavx512dq)
+# Each file inlines 72 kernels. Tracking their variables, or optimising sanitizers' checks, doubles the time to compile.
+set_property(SOURCE ${folds} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo>:-g1> $<${SANITIZED}:-O1>)
+
+set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels/kernels.cu)
+set(folder ${CMAKE_CURRENT_BINARY_DIR}/kernels)
+file(MAKE_DIRECTORY ${folder})
+set(embedded "")
+set(definitions "CODE_FOLDER=\"${folder}/\"")
+if(HAVE_CUDA)
+    add_cuda_fatbin(${folder}/kernels.fatbin ${source})
+    list(APPEND embedded ${folder}/kernels.fatbin)
+    list(JOIN CUDA_TARGETS " " names)
+    list(APPEND definitions "CUDA_TARGETS=\"${names}\"")
+endif()
+set(rows "")
+foreach(target ${HIP_TARGETS})
+    add_hip_code(${folder}/${target} ${source} ${target})
+    list(APPEND embedded ${folder}/${target}.co)
+    string(APPEND rows "X(${target})")
+endforeach()
+set_source_files_properties(kernels/image.c PROPERTIES OBJECT_DEPENDS "${embedded}"
+                            COMPILE_DEFINITIONS "${definitions};HIP_TARGETS=${rows}")

@@ -1,0 +1,100 @@
+/* The moves of kernels/plan/channel.h for the CPU. */
+#ifndef TUTTI_KERNELS_PLAN_MOVES_CPU_H
+#define TUTTI_KERNELS_PLAN_MOVES_CPU_H
+
+#include "kernels/plan/channel.h"
+
+/* The input's products go through a buffer that stays in the cache. */
+DEVICE void fold_scaled(const struct team *team, int type, struct move move, char *const *addresses, uint32_t bytes,
+                        const uint64_t *scale)
+{
+    alignas(64) char products[8 * KIB];
+    const enum fold_isa isa = team->context->state->isa;
+    for (uint32_t at = 0; at < bytes; at += sizeof products) {
+        const size_t part = least(bytes - at, sizeof products);
+        void *moved[MAX_TERMS];
+        for (int i = 0; i < move.sources + move.targets; i++) {
+            moved[i] = addresses[i] + at;
+            if (move.ports[i].place != PLACE_INPUT)
+                continue;
+            const void *input = moved[i];
+            moved[i] = products;
+            fold_select(isa, type, OP_SCALED_SUM)(&(struct fold){&input, 1, &moved[i], 1, scale, .bytes = part});
+        }
+        fold_select(isa, type, TUTTI_SUM)(&(struct fold){(const void *const *)moved, move.sources, moved + move.sources,
+                                                         move.targets, .bytes = part});
+    }
+}
+
+/* `addresses` has one for each port. */
+DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arguments, struct move move,
+                       char *const *addresses, uint32_t bytes, const uint64_t *scale)
+{
+    if (move.op == OP_COPY && move.sources == 1) {
+        for (int i = move.sources; i < move.sources + move.targets; i++)
+            if (addresses[i] != addresses[0])
+                memcpy(addresses[i], addresses[0], bytes);
+        return;
+    }
+    if (move.op == OP_SCALED_SUM && move.sources > 1) {
+        fold_scaled(team, arguments->type, move, addresses, bytes, scale);
+        return;
+    }
+    const bool halves = move.op >= OP_FLOAT_AVG;
+    double weights[MAX_TERMS];
+    for (int i = 0; halves && i < move.sources; i++)
+        weights[i] = 1.0 / (1 << move.ports[i].halvings);
+    weights[move.sources] = move.op == OP_FLOAT_AVG ? arguments->divisor : 1;
+    struct fold fold = {(const void *const *)addresses,
+                        move.sources,
+                        (void *const *)addresses + move.sources,
+                        move.targets,
+                        scale,
+                        bytes,
+                        (int)arguments->remote.layout.ranks,
+                        halves ? weights : NULL};
+    fold_select(team->context->state->isa, arguments->type, halves ? TUTTI_AVG : move.op)(&fold);
+}
+
+GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                      struct move move, const uint64_t *scale)
+{
+    (void)arithmetic;
+    char *addresses[MAX_TERMS];
+    for (uint32_t chunk = 0; move.bytes && chunk < move.count; chunk++) {
+        for (int i = 0; i < move.sources + move.targets; i++)
+            addresses[i] = move.ports[i].address + chunk * stride_of(arguments, &move.ports[i]);
+        fold_ports(team, arguments, move, addresses, move.bytes, scale);
+    }
+}
+
+GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                         struct move move, const uint64_t *scale)
+{
+    (void)arithmetic;
+    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const uint32_t flag = packet_flag(team->sequence);
+    char *addresses[MAX_TERMS];
+    for (uint32_t chunk = 0; chunk < move.count; chunk++) {
+        for (uint32_t at = 0; at < move.bytes; at += CPU_PACKET_PAYLOAD) {
+            const uint32_t bytes = least(move.bytes - at, CPU_PACKET_PAYLOAD);
+            for (int i = 0; i < move.sources + move.targets; i++) {
+                const struct port *port = &move.ports[i];
+                const bool packed = port->place == PLACE_CHANNEL;
+                addresses[i] = port->address + chunk * stride_of(arguments, port) +
+                               (packed ? packed_size(at) + PAYLOAD_OFFSET : at);
+                if (packed && port->is_target)
+                    claim_payload(addresses[i] - PAYLOAD_OFFSET, bytes);
+                else if (packed && !await_packet(call, addresses[i] - PAYLOAD_OFFSET, bytes, flag, port->peer))
+                    return false;
+            }
+            fold_ports(team, arguments, move, addresses, bytes, scale);
+            for (int i = move.sources; i < move.sources + move.targets; i++)
+                if (move.ports[i].place == PLACE_CHANNEL)
+                    store_release((uint64_t *)(addresses[i] - PAYLOAD_OFFSET), flag);
+        }
+    }
+    return true;
+}
+
+#endif

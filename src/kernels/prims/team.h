@@ -1,0 +1,178 @@
+/* Who runs a kernel. A launch is blocks; a block is teams, which each work through one list of steps; and a team is
+ * warps, which each move one chunk of data at a time. On the CPU one thread is all three. The files beside this one are
+ * written for a team, in C that CUDA and HIP compile too. */
+#ifndef TUTTI_KERNELS_PRIMS_TEAM_H
+#define TUTTI_KERNELS_PRIMS_TEAM_H
+
+#include "abi/arguments.h"
+
+#ifdef __HIP__
+#include "kernels/prims/gpu/amd_dialect.cuh"
+#define ON_GPU 1
+#define ANY_VALUE "+v"
+enum { WARP = 64 };
+#elif defined(__CUDACC__)
+#define ON_GPU 1
+#define ANY_VALUE "+r" /* for asm: it changes this register */
+enum { WARP = 32 };
+#else
+#define ON_GPU 0
+enum { WARP = 1 };
+#endif
+
+#if ON_GPU
+#define DEVICE static __device__ __forceinline__
+#define DEVICE_COLD DEVICE /* a call would cost the caller more registers than the code does */
+/* For a small function that is mostly skipped. A jump over its code would miss NVIDIA's instruction cache. */
+#ifdef __HIP__
+#define DEVICE_APART DEVICE
+#else
+#define DEVICE_APART static __device__ __noinline__
+#endif
+/* For a function that takes an ARITHMETIC: a value whose type is the kernel's arithmetic. */
+#define GENERIC                 \
+    template <class ARITHMETIC> \
+    DEVICE
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+#else
+#define DEVICE static inline __attribute__((always_inline))
+#define DEVICE_COLD static __attribute__((cold, noinline, unused))
+#define DEVICE_APART DEVICE_COLD
+#define GENERIC DEVICE
+#define ARITHMETIC int /* unused: the CPU picks its arithmetic for each fold */
+#endif
+
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+
+/* All that a slow wait needs to know. */
+struct call {
+    const struct context *context;
+    uint64_t sequence;
+    const struct signature *signature; /* without its tag */
+};
+
+struct span {
+    const char *from;
+    char *to;
+    uint32_t bytes;
+    int peer;
+};
+
+struct folding {
+    uint32_t bytes;
+    int sources;
+    int own;   /* the source that is this rank's buffer, if there is one */
+    char *out; /* in this rank's buffer, or NULL */
+    int type, op;
+};
+
+/* Shared by a team. One thread for each peer fills in addresses; after a team_sync() all threads move the bytes. */
+struct table {
+    struct span pushes[MAX_RANKS], drains[MAX_RANKS];
+    union {
+        struct {
+            int push_count, drain_count, target_count;
+            struct span kept;
+            struct folding folding;
+            const char *sources[MAX_RANKS];
+            char *targets[MAX_RANKS];
+            uint64_t scales[MAX_RANKS];
+            uint64_t sends[MAX_RANKS], recvs[MAX_RANKS]; /* the ranks' registered buffers */
+        };
+        struct cursor cursors[MAX_FLOWS];
+    };
+};
+
+/* Each thread's own. */
+struct team {
+    const struct context *context;
+    struct table *table;
+    int rank, size;
+    int thread, threads;             /* in the team */
+    int lane, warp, warps;           /* the same again, by warps */
+    int index, count;                /* among the launch's teams */
+    int block_thread, block_threads; /* in the block */
+    int block_index, blocks;
+    int barrier; /* a GPU's, for this team */
+    bool hooked; /* on a GPU, a constant: the kernel has the trace's hooks */
+
+    /* From the state, as the launch found it. */
+    uint64_t sequence, round, launches;
+};
+
+/* The last warp has the least data to move, so it does the talking: its waits overlap the others' work. */
+DEVICE bool is_herald(const struct team *team)
+{
+    return team->warp == team->warps - 1;
+}
+
+/* These share out i = 0 .. count - 1 among the team's threads, or among those of one warp. */
+#define FOR_EACH(team, i, count) ROLLED for (int i = (team)->thread; i < (int)(count); i += (team)->threads)
+#define FOR_EACH_IN_WARP(team, which, i, count) \
+    ROLLED for (int i = WARP == 1 || (team)->warp == (which) ? (team)->lane : MAX_RANKS; i < (int)(count); i += WARP)
+#define FOR_EACH_BY_HERALD(team, i, count) FOR_EACH_IN_WARP (team, (team)->warps - 1, i, count)
+
+/* In a team of TEAM_THREADS. `which` is a constant, and goes around if the team has too few warps. */
+#define FOR_EACH_BY_WARP(team, which, i, count) FOR_EACH_IN_WARP (team, (which) % (TEAM_THREADS / WARP), i, count)
+
+/* Such loops mostly run once, and a GPU's compiler would spend more on unrolling them than on the work. */
+#if ON_GPU
+#define ROLLED _Pragma("unroll 1")
+#else
+#define ROLLED
+#endif
+
+/* The part of one of several spans that a warp moves in one go. */
+struct chunk {
+    uint32_t span, at;
+};
+
+DEVICE struct chunk skip_chunks(struct chunk chunk, uint32_t skipped, struct peers spans, uint32_t chunk_bytes)
+{
+    uint32_t laps = (chunk.span + skipped) * spans.inverse >> INVERSE_BITS;
+    struct chunk next = {chunk.span + skipped - laps * spans.count, chunk.at + laps * chunk_bytes};
+    return next;
+}
+
+DEVICE struct chunk first_chunk(int warp, struct peers spans, uint32_t longest, uint32_t chunk_bytes)
+{
+    struct chunk start = {0, spans.count ? 0 : longest};
+    return skip_chunks(start, (uint32_t)warp, spans, chunk_bytes);
+}
+
+/* Deals the chunks of a span for each peer out to the warps, every span's first chunk first. */
+#define FOR_EACH_CHUNK(warp, warps, each, spans, longest, chunk_bytes)                                   \
+    ROLLED for (struct chunk each = first_chunk(warp, spans, longest, chunk_bytes); each.at < (longest); \
+                each = skip_chunks(each, (uint32_t)(warps), spans, chunk_bytes))
+
+/* A copy that the compiler knows nothing about, so that it keeps no addresses in registers from round to round. */
+DEVICE struct team refreshed(const struct team *team)
+{
+    struct team fresh = *team;
+#if ON_GPU
+    asm volatile("" : ANY_VALUE(fresh.thread), ANY_VALUE(fresh.index), ANY_VALUE(fresh.rank));
+    fresh.lane = (int)((unsigned)fresh.thread % WARP);
+    fresh.warp = (int)((unsigned)fresh.thread / WARP);
+#endif
+    return fresh;
+}
+
+DEVICE char *heap_of(const struct context *context, int rank)
+{
+#if ON_GPU && !defined(__HIP__)
+    return (char *)__ldg((const unsigned long long *)&context->state->heaps[rank]);
+#else
+    return context->state->heaps[rank];
+#endif
+}
+
+DEVICE struct heap *header(char *heap)
+{
+    return (struct heap *)heap;
+}
+
+#endif

@@ -1,0 +1,85 @@
+/* What kernels record of themselves (base/trace_format.h). A team's last thread writes the team's track. While tracing
+ * is off, each hook tests one argument. Even that takes a GPU tens of nanoseconds, so the busiest kernels have no
+ * hooks, and a traced call runs on another. */
+#ifndef TUTTI_KERNELS_PRIMS_TRACE_H
+#define TUTTI_KERNELS_PRIMS_TRACE_H
+
+#include "kernels/prims/sync.h"
+
+DEVICE bool is_recorder(const struct team *team)
+{
+    return (!ON_GPU || team->hooked) && RARELY(team->context->trace.memory) && team->thread == team->threads - 1;
+}
+
+/* Where a team writes. It is kept in memory, to take no registers from the work. */
+struct pen {
+    uint64_t *counter;
+    struct trace_record *ring;
+    uint64_t count;
+    uint32_t shift;
+};
+
+DEVICE struct pen *pen_of(void)
+{
+#if ON_GPU
+    // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory is never initialised
+    __shared__ struct pen pens[MAX_BLOCK_TEAMS];
+    return &pens[threadIdx.x / TEAM_THREADS];
+#else
+    static _Thread_local struct pen pen;
+    return &pen;
+#endif
+}
+
+DEVICE void write_record(struct pen *pen, enum trace_kind kind, uint64_t wide, uint64_t number)
+{
+    const struct trace_bank bank = {NULL, 0, pen->shift};
+    const uint64_t n = pen->count++;
+    const struct trace_record record = {wide, trace_pack(bank, n, kind, number)};
+    pen->ring[(uint32_t)n & ((1U << bank.shift) - 1)] = record;
+    post(pen->counter, n + 1);
+}
+
+DEVICE_APART void record_call(struct trace_bank bank, uint32_t track, uint64_t sequence, struct signature signature)
+{
+    const uint64_t now = nanoseconds();
+    uint64_t *counter = trace_counter(bank, track);
+    struct pen pen = {counter, trace_place(bank, track, 0), *counter, bank.shift};
+    write_record(&pen, TRACE_CALL, now, sequence);
+    write_record(&pen, TRACE_MORE, signature_count(signature),
+                 trace_describe(signature_field(signature, FIELD_COLLECTIVE), signature_field(signature, FIELD_TYPE),
+                                signature_field(signature, FIELD_OP), signature_field(signature, FIELD_VARIANT),
+                                signature_field(signature, FIELD_ROOT)));
+    *pen_of() = pen;
+}
+
+DEVICE_APART void record_step(enum trace_kind kind, uint32_t number)
+{
+    write_record(pen_of(), kind, nanoseconds(), number);
+}
+
+/* A team's first record in a call, once begin_launch() has succeeded. */
+DEVICE void trace_call(const struct team *team, struct call call)
+{
+    if (is_recorder(team))
+        record_call(team->context->trace, (uint32_t)team->index, call.sequence, *call.signature);
+}
+
+/* Begins a step, which lasts until the next. Only after trace_call(). */
+DEVICE void trace_step(const struct team *team, enum trace_kind kind, uint32_t number)
+{
+    if (is_recorder(team))
+        record_step(kind, number);
+}
+
+/* The same, for a step that may have nothing to do. */
+#define TRACE_STEP_IF(condition, team, kind, number) \
+    (is_recorder(team) && (condition) ? record_step(kind, number) : (void)0)
+
+/* A call that failed has no end. */
+DEVICE void trace_end(const struct team *team, bool ok)
+{
+    TRACE_STEP_IF(ok, team, TRACE_END, 0);
+}
+
+#endif

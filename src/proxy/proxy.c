@@ -1,0 +1,250 @@
+#include "proxy/proxy.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+/* It polls without a pause until it has been idle this long. After that a nap is this share of the idle time, which is
+ * also the most that it adds to the time between two calls. */
+#define SPIN (2 * MILLISECOND)
+#define NAP_SHARE 256
+#define LONGEST_NAP (4 * MILLISECOND)
+
+struct proxy {
+    struct proxy *next;
+    struct device *device;
+    bool calls_driver;
+    int users; /* under the list's lock */
+    pthread_t thread;
+    int bell; /* an eventfd */
+    atomic_bool asleep;
+    atomic_int visitors; /* threads that want the lock, which the proxy would otherwise take straight back */
+
+    pthread_mutex_t lock; /* for the rest */
+    struct proxy_client *clients;
+    bool stopping;
+
+    /* The thread's. */
+    struct pollfd *polls;
+    int poll_count, poll_capacity;
+};
+
+static struct proxy *proxies;
+
+static void forget_proxies(void)
+{
+    proxies = NULL;
+}
+
+static struct global_lock list_lock = GLOBAL_LOCK_INIT(forget_proxies);
+
+/* ---- The thread ---- */
+
+static bool serve_clients(struct proxy *proxy)
+{
+    bool moved = false;
+    for (struct proxy_client *client = proxy->clients; client; client = client->next)
+        moved |= client->progress(client->user);
+    return moved;
+}
+
+static bool watch(struct proxy *proxy, int descriptor)
+{
+    if (proxy->poll_count == proxy->poll_capacity) {
+        struct pollfd *polls = reallocarray(proxy->polls, 2 * proxy->poll_capacity + 8, sizeof *polls);
+        if (!polls)
+            return false;
+        proxy->polls = polls;
+        proxy->poll_capacity = 2 * proxy->poll_capacity + 8;
+    }
+    proxy->polls[proxy->poll_count++] = (struct pollfd){descriptor, POLLIN, 0};
+    return true;
+}
+
+/* What cannot be watched is polled. */
+static struct proxy_rest ask_clients(struct proxy *proxy)
+{
+    proxy->poll_count = 0;
+    struct proxy_rest all = {!watch(proxy, proxy->bell), -1, UINT64_MAX};
+    for (struct proxy_client *client = proxy->clients; client; client = client->next) {
+        const struct proxy_rest rest =
+            client->rest ? client->rest(client->user) : (struct proxy_rest){true, -1, UINT64_MAX};
+        all.polls |= rest.polls | (rest.descriptor >= 0 && !watch(proxy, rest.descriptor));
+        all.nanoseconds = least(all.nanoseconds, rest.nanoseconds);
+    }
+    return all;
+}
+
+/* Takes the lock held, and drops it. Returns whether kernels have, or have just got, something to post. The store
+ * pairs with proxy_wake(): either that sees it, or the clients tell of the news. */
+static bool rest(struct proxy *proxy, uint64_t idle)
+{
+    atomic_store(&proxy->asleep, true);
+    const struct proxy_rest all = ask_clients(proxy);
+    pthread_mutex_unlock(&proxy->lock);
+    const uint64_t nap = !all.polls ? SECOND : idle < SPIN ? 0 : least(idle / NAP_SHARE, LONGEST_NAP);
+    const struct timespec limit = clock_timespec(least(nap, all.nanoseconds));
+    eventfd_t rings = 0;
+    if (nap && ppoll(proxy->polls, proxy->poll_count, &limit, NULL) > 0 && proxy->polls[0].revents)
+        eventfd_read(proxy->bell, &rings);
+    atomic_store(&proxy->asleep, false);
+    return rings || !nap;
+}
+
+static void serve(void *argument)
+{
+    struct proxy *proxy = argument;
+    log_set_device(proxy->device->ordinal);
+    prctl(PR_SET_TIMERSLACK, MICROSECOND);
+    bool spins = false;
+    for (uint64_t busy_at = clock_now();;) {
+        pthread_mutex_lock(&proxy->lock);
+        if (proxy->stopping)
+            break;
+        const bool moved = serve_clients(proxy);
+        const uint64_t now = clock_now();
+        busy_at = moved ? now : busy_at;
+        if (moved || (spins && now - busy_at < SPIN)) {
+            pthread_mutex_unlock(&proxy->lock);
+            if (!moved)
+                sched_yield();
+        } else if ((spins = rest(proxy, now - busy_at))) {
+            busy_at = clock_now();
+        }
+        while (atomic_load(&proxy->visitors))
+            sched_yield();
+    }
+    pthread_mutex_unlock(&proxy->lock);
+}
+
+/* Plugins take a GPU's addresses to be of the thread's own device. */
+static void *run(void *argument)
+{
+    struct device *device = ((struct proxy *)argument)->device;
+    if (device->backend->run_selected)
+        device->backend->run_selected(device, serve, argument);
+    else
+        serve(argument);
+    return NULL;
+}
+
+/* ---- Other threads ---- */
+
+static void begin_visit(struct proxy *proxy)
+{
+    atomic_fetch_add(&proxy->visitors, 1);
+    pthread_mutex_lock(&proxy->lock);
+    atomic_fetch_sub(&proxy->visitors, 1);
+}
+
+static void end_visit(struct proxy *proxy)
+{
+    eventfd_write(proxy->bell, 1);
+    pthread_mutex_unlock(&proxy->lock);
+}
+
+static void free_proxy(struct proxy *proxy)
+{
+    if (proxy->bell >= 0)
+        close(proxy->bell);
+    pthread_mutex_destroy(&proxy->lock);
+    free(proxy->polls);
+    free(proxy);
+}
+
+/* With the list's lock held. */
+static tutti_status start(struct device *device, bool calls_driver, struct proxy **started)
+{
+    struct proxy *proxy = malloc(sizeof *proxy);
+    if (!proxy)
+        return fail_system("cannot allocate a proxy");
+    *proxy = (struct proxy){proxies, device, calls_driver, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    pthread_mutex_init(&proxy->lock, NULL);
+    const tutti_status status =
+        proxy->bell < 0 ? fail_system("cannot make a descriptor for the proxy")
+                        : thread_start(&proxy->thread, calls_driver ? "tutti-copy" : "tutti-proxy", run, proxy);
+    if (status == TUTTI_OK)
+        *started = proxies = proxy;
+    else
+        free_proxy(proxy);
+    return status;
+}
+
+tutti_status proxy_join(struct device *device, struct proxy_client *client)
+{
+    global_lock_take(&list_lock);
+    struct proxy *proxy = proxies;
+    while (proxy && (proxy->device != device || proxy->calls_driver != client->calls_driver))
+        proxy = proxy->next;
+    const tutti_status status = proxy ? TUTTI_OK : start(device, client->calls_driver, &proxy);
+    if (proxy)
+        proxy->users++;
+    global_lock_drop(&list_lock);
+    if (!proxy)
+        return status;
+
+    begin_visit(proxy);
+    client->proxy = proxy;
+    client->next = proxy->clients;
+    proxy->clients = client;
+    end_visit(proxy);
+    return TUTTI_OK;
+}
+
+/* True if that was its last user, which has taken it off the list. */
+static bool let_go(struct proxy *proxy)
+{
+    global_lock_take(&list_lock);
+    const bool last = --proxy->users == 0;
+    for (struct proxy **link = &proxies; last && *link; link = &(*link)->next) {
+        if (*link == proxy) {
+            *link = proxy->next;
+            break;
+        }
+    }
+    global_lock_drop(&list_lock);
+    return last;
+}
+
+void proxy_leave(struct proxy_client *client)
+{
+    struct proxy *proxy = client->proxy;
+    if (!proxy)
+        return;
+    begin_visit(proxy);
+    struct proxy_client **link = &proxy->clients;
+    while (*link != client)
+        link = &(*link)->next;
+    *link = client->next;
+    client->proxy = NULL;
+    end_visit(proxy);
+    if (!let_go(proxy))
+        return;
+
+    begin_visit(proxy);
+    proxy->stopping = true;
+    end_visit(proxy);
+    pthread_join(proxy->thread, NULL);
+    free_proxy(proxy);
+}
+
+pthread_t proxy_thread(const struct proxy_client *client)
+{
+    return client->proxy->thread;
+}
+
+void proxy_wake(struct proxy_client *client)
+{
+    struct proxy *proxy = client->proxy;
+    if (atomic_load(&proxy->asleep) && atomic_exchange(&proxy->asleep, false))
+        eventfd_write(proxy->bell, 1);
+}

@@ -1,0 +1,26 @@
+/* What `tutti tune` measured: the fastest way for each collective and size, on one kind of machine. */
+#ifndef TUTTI_SELECT_TABLE_H
+#define TUTTI_SELECT_TABLE_H
+
+#include "plan/plan.h"
+
+enum { TUNING_VERSION = 1, HARDWARE_BYTES = 256 };
+
+struct tuning_row {
+    uint64_t min_bytes, max_bytes; /* of the larger buffer. The first row that a call fits is its own */
+    int collective, way;
+};
+
+struct tuning_table {
+    char hardware[HARDWARE_BYTES];
+    int ranks;
+    size_t count;
+    struct tuning_row *rows; /* the caller frees them in any case */
+};
+
+tutti_status table_read(const char *path, struct tuning_table *table);
+
+/* Gives -1 if no row fits. */
+int table_find(const struct tuning_table *table, tutti_collective collective, uint64_t bytes);
+
+#endif
