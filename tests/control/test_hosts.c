@@ -98,7 +98,7 @@ static void all_hosts_hear_of_another_wire_version(void)
     tutti_status status =
         try_join(&id, rank_self(), rank_count(), is_later_release ? deadline_after(0, NULL) : ample());
     check_all_fail(status, is_later_release ? status : TUTTI_ERROR_MISMATCH,
-                   is_later_release ? NULL : "^rank 2 has wire version 2, but others have 1");
+                   is_later_release ? NULL : "^rank 2 has wire version 3, but others have 2");
 }
 
 static void all_hosts_hear_of_a_rank_that_cannot_listen(void)
