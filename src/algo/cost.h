@@ -4,7 +4,7 @@
 #define TUTTI_ALGO_COST_H
 
 #include "abi/program.h"
-#include "abi/route.h"
+#include "algo/route.h"
 
 enum link_kind { LINK_HOST_MEMORY, LINK_SHARED_GPU, LINK_NVLINK, LINK_XGMI, LINK_PCIE, LINK_PINNED };
 

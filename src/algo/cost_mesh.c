@@ -106,7 +106,8 @@ static bool schedule_staged(const struct domain *domain, const struct route *rou
 
     /* In each half, a box has a row for each sender. Only those that are filled count against the window. A team is
      * fastest where a piece has a vector for each of its threads. */
-    uint64_t room = domain->layout.staging_half / (teams * boxes_in_round(route_rounds(route, 1)) * domain->size);
+    uint64_t room = domain->layout.staging_half /
+                    (teams * slots_in_round(rounds_of(1, route->hops, route->alternates)) * domain->size);
     double received = (traffic[0].received + (domain->size - 1) * traffic[1].received) / domain->size;
     uint64_t filled = teams * ((uint64_t)(received / longer((double)route->slice, 1)) / (1 + route->alternates) + 1);
     uint64_t unit = least(grain, room / 16 * 16), lap = TEAM_THREADS * 16;
@@ -137,7 +138,7 @@ bool cost_choose(const struct domain *domain, tutti_collective collective, uint6
         struct traffic traffic[2];
         for (int rank = 0; rank < 2; rank++) {
             route = route_build(&(struct shape){collective, bytes, .rank = rank, .size = domain->size}, hops);
-            traffic[rank] = route_traffic(&route, rank);
+            traffic[rank] = route_traffic(&route);
         }
         for (enum variant variant = 0; variant < VARIANT_COUNT; variant++) {
             struct schedule candidate = {.variant = variant, .way = variant};
@@ -182,7 +183,7 @@ struct schedule cost_of_direct(const struct domain *domain, const struct route *
 {
     const uint64_t teams = (uint64_t)staged.blocks * staged.teams, share = divide_up(route->slice, teams);
     const uint64_t room = least(window_of(domain) / 4, domain->layout.staging_half / domain->size) / teams;
-    const uint64_t longest = route->hops == 1 ? LONGEST_PIECE : room;
+    const uint64_t longest = route->hops == 0 ? LONGEST_PIECE : room;
     const uint64_t grain = least(links[domain->link].processor->piece_grain, longest / 16 * 16);
     staged.pieces = divide_up(share, longest / grain * grain);
     staged.piece = round_up(divide_up(share, staged.pieces), grain);

@@ -1,6 +1,7 @@
 /* Turns collectives into the arguments of the mesh's kernels. */
 #include <string.h>
 
+#include "algo/mesh_arguments.h"
 #include "algo/nvls.h"
 #include "algo/request.h"
 #include "init/log_lines.h"
@@ -20,34 +21,55 @@ static bool streams_output(const struct request *request)
     return !request->in_place && request->recv_bytes >= MIB;
 }
 
-static void describe_work(const struct request *request, struct work *work)
+/* All but what follows from the route. */
+static struct work work_of(const struct request *request)
 {
     const struct schedule *schedule = &request->schedule;
-    const struct shape shape = shape_of(request);
     const bool reduces = collective_reduces(request->collective);
-    *work = (struct work){
+    struct work work = {
         .signature = request_compared(request, schedule->variant),
         .send = request->send,
         .recv = request->recv,
         .poison = request_poison(request),
         .scale = request->scale,
-        .route = route_build(&shape, variant_hops(schedule->variant)),
         .piece = schedule->piece,
-        .pieces = schedule->pieces,
         .row = schedule->row,
         .type = reduces ? request->type : TUTTI_UINT32,
         .op = reduces ? request->op : OP_COPY,
-        .small = schedule->small,
         .scale_is_address = request->scale_is_address,
+        .streams = streams_output(request),
     };
     /* Staged, the ranks' teams work in pairs, and a tuner plugin could give them different grids. */
     if (variant_is_staged(schedule->variant))
-        work->signature.what |= (uint64_t)schedule->blocks << SIGNATURE_BLOCKS_SHIFT;
-    /* Between cores, a line that is written once and read by many costs less than a line for each. */
-    work->route.pulls = !comm_is_asynchronous(request->comm) && work->route.fold_hop != NOBODY;
-    /* A line that a core has just taken is cheaper still to write. If rows go there and back, all its lines are. */
-    work->route.returns = work->route.pulls && work->route.alternates;
-    work->route.streams = streams_output(request);
+        work.signature.what |= (uint64_t)schedule->blocks << SIGNATURE_BLOCKS_SHIFT;
+    return work;
+}
+
+static struct route route_of(const struct request *request)
+{
+    const struct shape shape = shape_of(request);
+    return route_build(&shape, variant_hops(request->schedule.variant));
+}
+
+/* The place of the call's kernel in an unrolled family, or -1. */
+static int unrolled_for(const struct request *request, const struct work *work)
+{
+    const bool sums = work->op == TUTTI_SUM || work->op == TUTTI_AVG || work->op == OP_COPY;
+    const bool in_words = ((uintptr_t)work->send | (uintptr_t)work->recv | request->bytes) % 4 == 0;
+    return request->schedule.quick_blocks && sums && in_words ? unrolled_of(work->type, request->comm->context.size)
+                                                              : -1;
+}
+
+static struct mesh_target target_of(const tutti_comm *comm, int unrolled)
+{
+    return (struct mesh_target){&comm->context, comm_is_asynchronous(comm), unrolled >= 0};
+}
+
+static void set_context(const tutti_comm *comm, struct context *context, char *heaps[MAX_QUICK_RANKS])
+{
+    *context = comm->context;
+    for (int rank = 0; rank < MAX_QUICK_RANKS; rank++)
+        heaps[rank] = comm->heaps.of[rank].address;
 }
 
 /* How many of these calls can share a launch, where they run in any order. */
@@ -61,48 +83,101 @@ static int count_batch(const struct request *requests, int count)
     return taken;
 }
 
-static int build_batch(const struct request *requests, int taken, struct kernel_launch *launch)
+static void build_batch(const struct request *requests, int count, struct kernel_launch *launch)
 {
     const tutti_comm *comm = requests->comm;
-    struct work works[MAX_BATCH];
-    struct schedule slowest = {0};
+    struct batch_arguments *batch = &launch->batch;
+    int unrolled = -1;
+    for (int i = 0; i < count; i++) {
+        batch->works[i] = work_of(&requests[i]);
+        const int own = comm->context.trace.memory ? -1 : unrolled_for(&requests[i], &batch->works[i]);
+        unrolled = i == 0 || own == unrolled ? own : -1;
+    }
+    const struct schedule *slowest = &requests->schedule;
     uint32_t largest = 0;
-    for (int i = 0; i < taken; i++) {
+    for (int i = 0; i < count; i++) {
         const struct schedule *schedule = &requests[i].schedule;
-        struct work *work = &works[i];
-        describe_work(&requests[i], work);
-        work->piece = (uint32_t)work->route.slice;
-        largest = (uint32_t)greatest(largest, work->piece);
-        slowest = schedule->microseconds > slowest.microseconds ? *schedule : slowest;
+        const struct route route = route_of(&requests[i]);
+        mesh_describe_packets(target_of(comm, unrolled), &route, true, &batch->works[i]);
+        batch->works[i].piece = unrolled < 0 ? (uint32_t)route.slice : TEAM_THREADS * GPU_PACKET_PAYLOAD;
+        largest = (uint32_t)greatest(largest, route.slice);
+        slowest = schedule->microseconds > slowest->microseconds ? schedule : slowest;
         log_choice(&requests[i], ", in a shared launch");
     }
-    struct schedule shared = cost_of_batch(&comm->chooser.domain, taken, largest, &slowest);
-    launch->grid = (struct grid){shared.blocks, shared.threads};
+    const struct schedule shared = cost_of_batch(&comm->chooser.domain, count, largest, slowest);
+    const int teams = (int)least(divide_up(count, shared.blocks), comm->chooser.domain.block_teams);
+    set_context(comm, &batch->context, batch->heaps);
+    batch->count = (uint32_t)count;
+    launch->kernel = unrolled < 0 ? KERNEL_BATCH : KERNEL_UNROLLED_BATCH + unrolled;
+    launch->grid = (struct grid){shared.blocks, unrolled < 0 ? shared.threads : teams * TEAM_THREADS};
     launch->microseconds = shared.microseconds;
-    if (quick_build_batch(requests, works, taken, launch))
-        return taken;
-    launch->kernel = KERNEL_BATCH;
-    launch->batch.context = comm->context;
-    launch->batch.count = (uint32_t)taken;
-    memcpy(launch->batch.works, works, (size_t)taken * sizeof *works);
-    return taken;
+}
+
+static void build_packets(const struct request *request, struct kernel_launch *launch)
+{
+    const struct schedule *schedule = &request->schedule;
+    const struct route route = route_of(request);
+    struct work *work = &launch->packets.work;
+    *work = work_of(request);
+    const int unrolled = unrolled_for(request, work);
+    set_context(request->comm, &launch->packets.context, launch->packets.heaps);
+    mesh_describe_packets(target_of(request->comm, unrolled), &route, schedule->small, work);
+    if (unrolled < 0) {
+        launch->kernel = KERNEL_PACKETS + arithmetic_of(work->type);
+    } else {
+        launch->kernel = KERNEL_UNROLLED_PACKETS + unrolled;
+        launch->grid = (struct grid){schedule->quick_blocks, schedule->quick_threads};
+        work->piece = schedule->quick_seats * GPU_PACKET_PAYLOAD;
+    }
+    log_choice(request, "");
 }
 
 /* In place, an all-to-all would overwrite what the peer has yet to read. */
-static bool offer_buffers(const struct request *request, struct staged_arguments *staged)
+static bool offer_buffers(const struct request *request, struct direct_arguments *arguments)
 {
     tutti_comm *comm = request->comm;
-    if ((request->collective == TUTTI_ALL_TO_ALL && request->in_place) || !request->bytes ||
-        !regions_offer(comm->regions, request->send, request->send_bytes, &staged->send) ||
-        !regions_offer(comm->regions, request->recv, request->recv_bytes, &staged->recv))
-        return false;
+    return !(request->collective == TUTTI_ALL_TO_ALL && request->in_place) && request->bytes && comm->size > 1 &&
+           regions_offer(comm->regions, request->send, request->send_bytes, &arguments->send) &&
+           regions_offer(comm->regions, request->recv, request->recv_bytes, &arguments->recv);
+}
+
+static void describe_direct(const struct request *request, struct mesh_target target,
+                            struct direct_arguments *arguments)
+{
     const struct shape shape = shape_of(request);
-    staged->direct = route_build(&shape, route_has_two_hops(request->collective) ? 2 : 1);
-    staged->direct.streams = streams_output(request);
-    struct schedule direct = cost_of_direct(&comm->chooser.domain, &staged->direct, request->schedule);
-    staged->direct_piece = direct.piece;
-    staged->direct_pieces = direct.pieces;
-    return true;
+    const struct route route = route_build_direct(&shape);
+    const struct schedule schedule = cost_of_direct(&request->comm->chooser.domain, &route, request->schedule);
+    arguments->direct.work = work_of(request);
+    arguments->direct.work.piece = arguments->direct.work.row = schedule.piece;
+    arguments->sends = request->collective == TUTTI_REDUCE;
+    mesh_describe_staged(target, &route, schedule.pieces, &arguments->direct);
+}
+
+static void build_staged(const struct request *request, struct kernel_launch *launch)
+{
+    const tutti_comm *comm = request->comm;
+    const struct route route = route_of(request);
+    struct direct_arguments *arguments = &launch->direct;
+    struct staged_work *staged = &arguments->staged.staged;
+    staged->work = work_of(request);
+    staged->stagger = request->schedule.stagger;
+    arguments->offers = offer_buffers(request, arguments);
+    const bool traces = comm->context.trace.memory;
+    const int unrolled = arguments->offers && traces ? -1 : unrolled_for(request, &staged->work);
+    set_context(comm, &arguments->staged.context, arguments->staged.heaps);
+    const bool ragged = mesh_describe_staged(target_of(comm, unrolled), &route, request->schedule.pieces, staged);
+    if (arguments->offers)
+        describe_direct(request, target_of(comm, unrolled), arguments);
+    launch->kernel = unrolled < 0        ? KERNEL_STAGED + arithmetic_of(staged->work.type)
+                     : arguments->offers ? KERNEL_UNROLLED_DIRECT + unrolled
+                     : traces            ? KERNEL_UNROLLED_TRACED + unrolled
+                     : ragged            ? KERNEL_UNROLLED_RAGGED + unrolled
+                                         : KERNEL_UNROLLED_STAGED + unrolled;
+    if (comm->size == 1 && (!request->bytes || !route.stages[0].stores)) {
+        launch->grid.blocks = 0;
+        launch->microseconds = 0;
+    }
+    log_choice(request, arguments->offers ? ", direct if all ranks' buffers are registered" : "");
 }
 
 int work_build(const struct request *requests, int count, struct kernel_launch *launch)
@@ -118,25 +193,12 @@ int work_build(const struct request *requests, int count, struct kernel_launch *
         return 1;
     }
     const int batched = count_batch(requests, count);
-    if (batched > 1)
-        return build_batch(requests, batched, launch);
-
-    const struct schedule *schedule = &request->schedule;
-    const bool staged = variant_is_staged(schedule->variant);
-    struct work work;
-    describe_work(request, &work);
-    const bool offers = staged && offer_buffers(request, &launch->staged);
-    const bool idle = request->comm->size == 1 && (!request->bytes || (!work.route.keeps && !work.route.sources));
-    launch->microseconds = idle ? 0 : schedule->microseconds;
-    log_choice(request, offers ? ", direct if all ranks' buffers are registered" : "");
-    if (!offers && quick_build(request, &work, launch))
-        return 1;
-
-    /* Both kinds of arguments begin alike. */
-    launch->staged.context = request->comm->context;
-    launch->staged.work = work;
-    launch->staged.offers = offers;
-    launch->kernel = (staged ? KERNEL_STAGED : KERNEL_PACKETS) + arithmetic_of(work.type);
-    launch->grid = (struct grid){idle ? 0 : schedule->blocks, schedule->threads};
+    if (batched > 1) {
+        build_batch(requests, batched, launch);
+        return batched;
+    }
+    launch->grid = (struct grid){request->schedule.blocks, request->schedule.threads};
+    launch->microseconds = request->schedule.microseconds;
+    (variant_is_staged(request->schedule.variant) ? build_staged : build_packets)(request, launch);
     return 1;
 }

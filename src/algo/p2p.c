@@ -175,7 +175,6 @@ static void try_parcels(const tutti_comm *comm, const struct load *load, struct 
     struct parcels_arguments parcels = {
         .context = comm->context,
         .signature = all->signature,
-        .watch = all->watch,
         .calls = all->calls,
         .sends = all->sends,
         .count = all->message_count,
@@ -202,7 +201,7 @@ static void try_parcels(const tutti_comm *comm, const struct load *load, struct 
     launch->parcels = parcels;
 }
 
-/* The caller has set the arguments' signature, `watch`, `calls`, `opens`, `closes` and `table`. */
+/* The caller has set the arguments' signature, `calls`, `opens`, `closes` and `table`. */
 static void build(const tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
 {
     struct messages_arguments *arguments = &launch->messages;
@@ -248,7 +247,6 @@ bool flows_build_all_to_all(const struct request *request, int64_t *place, struc
             all[picks.count - 1].message.partner = 0;
     }
     arguments->signature = request_compared(request, 0);
-    arguments->watch = NULL;
     arguments->table = NULL;
     arguments->calls = 1;
     arguments->opens = *place == 0;
@@ -337,7 +335,6 @@ static void build_group(const struct flows *flows, struct picks picks, struct me
              request->send ? request->send : request->recv, request->bytes);
     struct messages_arguments *arguments = &launch->messages;
     arguments->signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
-    arguments->watch = flows->in_graph ? comm->queue->watch_on_device : NULL;
     arguments->calls = arguments->opens = arguments->closes = 0;
     arguments->table = table;
     build(comm, &picks, launch);

@@ -2,7 +2,9 @@
 #ifndef TUTTI_ALGO_REQUEST_H
 #define TUTTI_ALGO_REQUEST_H
 
-#include "abi/quick_arguments.h"
+#include "abi/kernels.h"
+#include "abi/mesh.h"
+#include "abi/p2p.h"
 #include "abi/switched_arguments.h"
 #include "init/comm.h"
 
@@ -105,11 +107,8 @@ struct kernel_launch {
     double microseconds;
     union {
         struct packets_arguments packets;
-        struct quick_arguments quick;
-        struct quick_batch_arguments quick_batch;
-        struct quick_staged_arguments quick_staged;
         struct batch_arguments batch;
-        struct staged_arguments staged;
+        struct direct_arguments direct;
         struct plan_arguments plan;
         struct messages_arguments messages;
         struct upload_arguments upload;
@@ -121,11 +120,6 @@ struct kernel_launch {
 /* Builds a launch for the first of these collectives, and for those after it that can share it. Returns how many. */
 int work_build(const struct request *requests, int count, struct kernel_launch *launch);
 
-/* False, with the launch as it was, if no quick kernel can do the work. */
-bool quick_build(const struct request *request, const struct work *work, struct kernel_launch *launch);
-bool quick_build_batch(const struct request *requests, const struct work *works, int count,
-                       struct kernel_launch *launch);
-
 /* For a request whose way is a plan: the first finds or installs its program, and the second builds its launch. */
 tutti_status programs_prepare(struct request *request);
 void programs_build(const struct request *request, struct kernel_launch *launch);
@@ -134,11 +128,10 @@ void programs_build(const struct request *request, struct kernel_launch *launch)
  * again. */
 bool flows_build_all_to_all(const struct request *request, int64_t *place, struct kernel_launch *launch);
 
-/* A group's messages on one communicator. It starts as zeros, but for the first three. */
+/* A group's messages on one communicator. It starts as zeros, but for the first two. */
 struct flows {
     const struct request *messages;
     int count;
-    bool in_graph;
     struct host_table *table; /* if they do not fit a launch's arguments */
     size_t uploaded;          /* of its entries */
     bool launched;

@@ -1,227 +1,138 @@
-#include "abi/route.h"
+#include "algo/route.h"
+
+#include <string.h>
 
 /* Slices that we cut ourselves begin on a cache line if the buffer does. */
 enum { SLICE_ALIGNMENT = 128 };
 
-/* Cuts both buffers into a slice for each rank but `skip`. */
-static void cut(struct route *route, const struct shape *call, int skip)
-{
-    route->slice = round_up(divide_up(call->bytes, call->size - (skip != NOBODY)), SLICE_ALIGNMENT);
-    route->send_stride = route->recv_stride = route->slice;
-    route->skip = (uint8_t)skip;
-}
-
-static void send_holds_slices(struct route *route, const struct shape *call)
-{
-    route->send_stride = call->bytes;
-    route->total = call->bytes * call->size;
-}
-
-static void recv_holds_slices(struct route *route, const struct shape *call)
-{
-    route->recv_stride = call->bytes;
-}
-
-static struct peers peers_of(const struct route *route, const struct shape *call, int partner)
-{
-    struct peers peers = {.first = (uint8_t)partner, .count = partner != NOBODY, .gap = NOBODY};
-    if (partner == EVERYONE) {
-        bool skips = route->skip != NOBODY && route->skip != call->rank;
-        peers.first = (uint8_t)(call->rank + 1);
-        peers.count = (uint8_t)(call->size - 1 - skips);
-        peers.gap = skips ? (uint8_t)((route->skip + call->size - peers.first) % call->size) : NOBODY;
-    }
-    peers.inverse = inverse_of(peers.count);
-    return peers;
-}
-
-static void push(struct route *route, const struct shape *call, int to)
-{
-    route->pushes = peers_of(route, call, to);
-}
-
-static void fold(struct route *route, const struct shape *call, int from, bool stores, int relay_to)
-{
-    route->first_source = (uint8_t)(from == EVERYONE ? 0 : from);
-    route->sources = (uint8_t)(from == EVERYONE ? call->size : 1);
-    route->stores = stores;
-    route->relays = peers_of(route, call, relay_to);
-}
-
-static void drain(struct route *route, const struct shape *call, int from)
-{
-    route->drains = peers_of(route, call, from);
-}
-
-static void keep(struct route *route, const struct shape *call)
-{
-    route->keeps = !call->in_place && call->bytes;
-}
-
-/* Every rank sends everything to all, and reduces for itself. The order is the same, so the bits are. */
-static void all_reduce_in_one_hop(struct route *route, const struct shape *call)
-{
-    push(route, call, EVERYONE);
-    fold(route, call, EVERYONE, true, NOBODY);
-}
-
-/* Rank r reduces slice r and sends the result to all. Each sends what it would in a ring. */
-static void all_reduce_in_two_hops(struct route *route, const struct shape *call)
-{
-    cut(route, call, NOBODY);
-    push(route, call, EVERYONE);
-    fold(route, call, EVERYONE, true, EVERYONE);
-    drain(route, call, EVERYONE);
-    route->alternates = true;
-}
-
-static void reduce_scatter(struct route *route, const struct shape *call)
-{
-    send_holds_slices(route, call);
-    push(route, call, EVERYONE);
-    fold(route, call, EVERYONE, true, NOBODY);
-}
-
-/* A fold of one source reads once what goes to many. */
-static void all_gather(struct route *route, const struct shape *call)
-{
-    recv_holds_slices(route, call);
-    fold(route, call, call->rank, !call->in_place, EVERYONE);
-    drain(route, call, EVERYONE);
-}
-
-static void broadcast_in_one_hop(struct route *route, const struct shape *call)
-{
-    if (call->rank == call->root)
-        fold(route, call, call->root, !call->in_place, EVERYONE);
-    else
-        drain(route, call, call->root);
-}
-
-/* The root deals out slices, and the others pass theirs around: no rank sends more than the message. */
-static void broadcast_in_two_hops(struct route *route, const struct shape *call)
-{
-    cut(route, call, call->root);
-    if (call->rank == call->root) {
-        push(route, call, EVERYONE);
-        keep(route, call);
-    } else {
-        fold(route, call, call->root, true, EVERYONE);
-        drain(route, call, EVERYONE);
-    }
-}
-
-static void reduce_in_one_hop(struct route *route, const struct shape *call)
-{
-    if (call->rank == call->root)
-        fold(route, call, EVERYONE, true, NOBODY);
-    else
-        push(route, call, call->root);
-}
-
-/* The others reduce a slice each, so that the root takes in the message only once. */
-static void reduce_in_two_hops(struct route *route, const struct shape *call)
-{
-    cut(route, call, call->root);
-    push(route, call, EVERYONE);
-    if (call->rank == call->root)
-        drain(route, call, EVERYONE);
-    else
-        fold(route, call, EVERYONE, false, call->root);
-}
-
-static void gather(struct route *route, const struct shape *call)
-{
-    recv_holds_slices(route, call);
-    if (call->rank == call->root) {
-        drain(route, call, EVERYONE);
-        keep(route, call);
-    } else {
-        push(route, call, call->root);
-    }
-}
-
-static void scatter(struct route *route, const struct shape *call)
-{
-    send_holds_slices(route, call);
-    if (call->rank == call->root) {
-        push(route, call, EVERYONE);
-        keep(route, call);
-    } else {
-        drain(route, call, call->root);
-    }
-}
-
-static void all_to_all(struct route *route, const struct shape *call)
-{
-    send_holds_slices(route, call);
-    recv_holds_slices(route, call);
-    push(route, call, EVERYONE);
-    drain(route, call, EVERYONE);
-    keep(route, call);
-}
-
-/* The exchange of signatures, which every call makes, is a barrier already. */
-static void barrier(struct route *route, const struct shape *call)
-{
-    (void)route;
-    (void)call;
-}
-
-static void alone(struct route *route, const struct shape *call)
-{
-    if (call->scaled)
-        fold(route, call, EVERYONE, true, NOBODY);
-    else
-        keep(route, call);
-}
-
-struct algorithm {
-    void (*steps)(struct route *route, const struct shape *call);
-    uint8_t fold_hop;
+/* How the user's buffers hold the slices. With none of these, each is one slice. */
+enum {
+    SEND_HAS_SLICES = 1,
+    RECV_HAS_SLICES = 2,
+    CUT = 4,           /* both are cut into a slice for each rank */
+    CUT_FOR_OTHERS = 8 /* for each but the root */
 };
 
-static const struct algorithm algorithms[COLLECTIVE_COUNT][2] = {
-    [TUTTI_ALL_REDUCE] = {{all_reduce_in_one_hop, 1}, {all_reduce_in_two_hops, 1}},
-    [TUTTI_ALL_GATHER] = {{all_gather, 0}},
-    [TUTTI_REDUCE_SCATTER] = {{reduce_scatter, 1}},
-    [TUTTI_BROADCAST] = {{broadcast_in_one_hop, 0}, {broadcast_in_two_hops, 1}},
-    [TUTTI_REDUCE] = {{reduce_in_one_hop, 1}, {reduce_in_two_hops, 1}},
-    [TUTTI_GATHER] = {{gather, NOBODY}},
-    [TUTTI_SCATTER] = {{scatter, NOBODY}},
-    [TUTTI_ALL_TO_ALL] = {{all_to_all, NOBODY}},
-    [TUTTI_BARRIER] = {{barrier, NOBODY}},
+struct form {
+    int buffers;
+    struct stage stages[3];
+    const struct stage *of_root; /* three too, if the collective has a root */
+    bool alternates;
 };
+
+#define SENDS(set) {.loads = (set), .sends = (set)}
+#define SENDS_AND_KEEPS_OWN {.loads = ALL, .sends = PEERS, .stores = OWN}
+#define RECEIVES(set) {.awaits = (set), .stores = (set)}
+#define REDUCES(to, stored) {OWN, PEERS, (to), (stored), FOLD_ALL}
+#define SENDS_OWN_TO_ALL {OWN, 0, PEERS, OWN, FOLD_COPY} /* which reads it once */
+#define OF_ROOT(...)                   \
+    .of_root = (const struct stage[3]) \
+    {                                  \
+        __VA_ARGS__                    \
+    }
+
+/* For each collective, with one hop and with two. A barrier needs no stage: every call exchanges signatures. */
+// clang-format off
+static const struct form forms[COLLECTIVE_COUNT][2] = {
+    /* Each rank reduces everything, in the same order, so the bits are the same. With two hops, rank r reduces slice r,
+     * and each sends what it would in a ring. */
+    [TUTTI_ALL_REDUCE] = {{0, {SENDS(PEERS), REDUCES(0, OWN)}},
+                          {CUT, {SENDS(PEERS), REDUCES(PEERS, OWN), RECEIVES(PEERS)}, .alternates = true}},
+    [TUTTI_REDUCE_SCATTER] = {{SEND_HAS_SLICES, {SENDS(PEERS), REDUCES(0, OWN)}}},
+    [TUTTI_ALL_GATHER] = {{RECV_HAS_SLICES, {SENDS_OWN_TO_ALL, RECEIVES(PEERS)}}},
+    /* With two hops, the others pass their slices around, so that no rank sends more than the message. */
+    [TUTTI_BROADCAST] = {{0, {{0}, RECEIVES(ROOT)}, OF_ROOT(SENDS_OWN_TO_ALL)},
+                         {CUT | CUT_FOR_OTHERS, {{0}, {0, ROOT, OTHERS, OWN, FOLD_COPY}, RECEIVES(OTHERS)},
+                          OF_ROOT({.loads = OTHERS, .sends = OTHERS, .stores = OTHERS})}},
+    /* With two hops, the others reduce a slice each, so that the root takes in the message only once. */
+    [TUTTI_REDUCE] = {{0, {SENDS(ROOT)}, OF_ROOT({0}, REDUCES(0, OWN))},
+                      {CUT | CUT_FOR_OTHERS, {SENDS(OTHERS), REDUCES(ROOT, 0)},
+                       OF_ROOT(SENDS(OTHERS), {0}, RECEIVES(OTHERS))}},
+    [TUTTI_GATHER] = {{RECV_HAS_SLICES, {SENDS(ROOT)}, OF_ROOT({.loads = OWN, .stores = OWN}, RECEIVES(PEERS))}},
+    [TUTTI_SCATTER] = {{SEND_HAS_SLICES, {{0}, RECEIVES(ROOT)}, OF_ROOT(SENDS_AND_KEEPS_OWN)}},
+    [TUTTI_ALL_TO_ALL] = {{SEND_HAS_SLICES | RECV_HAS_SLICES, {SENDS_AND_KEEPS_OWN, RECEIVES(PEERS)}}},
+};
+// clang-format on
 
 bool route_has_two_hops(tutti_collective collective)
 {
-    return algorithms[collective][1].steps;
+    return forms[collective][1].buffers;
+}
+
+static bool has_fold(const struct stage *stages)
+{
+    return stages && (stages[0].fold || stages[1].fold);
+}
+
+static void cut_buffers(struct route *route, int buffers)
+{
+    if (buffers & CUT_FOR_OTHERS)
+        route->skip = route->root;
+    if (buffers & CUT)
+        route->slice = round_up(divide_up(route->total, route->size - (route->skip != NOBODY)), SLICE_ALIGNMENT);
+    if (buffers & SEND_HAS_SLICES)
+        route->total *= route->size;
+    route->send_stride = buffers & (CUT | SEND_HAS_SLICES) ? route->slice : 0;
+    route->recv_stride = buffers & (CUT | RECV_HAS_SLICES) ? route->slice : 0;
 }
 
 struct route route_build(const struct shape *shape, int hops)
 {
-    struct algorithm algorithm =
-        shape->size > 1 ? algorithms[shape->collective][hops - 1] : (struct algorithm){alone, 0};
-    struct route route = {
-        .slice = shape->bytes,
-        .total = shape->bytes,
-        .skip = NOBODY,
-        .hops = shape->size > 1 ? hops : 0,
-        .fold_hop = algorithm.fold_hop,
-    };
-    algorithm.steps(&route, shape);
+    const struct form *form = &forms[shape->collective][hops - 1];
+    struct route route = {.slice = shape->bytes,
+                          .total = shape->bytes,
+                          .rank = shape->rank,
+                          .size = shape->size,
+                          .root = form->of_root ? shape->root : NOBODY,
+                          .skip = NOBODY};
+    struct stage *first = route.stages;
+    if (shape->size == 1) {
+        *first = (struct stage){.loads = OWN, .stores = OWN, .fold = shape->scaled ? FOLD_ALL : FOLD_NONE};
+    } else {
+        memcpy(route.stages, shape->rank == route.root ? form->of_root : form->stages, sizeof route.stages);
+        cut_buffers(&route, form->buffers);
+        route.hops = hops;
+        route.alternates = form->alternates;
+        route.folds = has_fold(form->stages) || has_fold(form->of_root);
+    }
+    /* In place, what the first stage would copy is there already. */
+    if ((shape->in_place || !shape->bytes) && first->fold != FOLD_ALL) {
+        first->stores = 0;
+        first->loads = first->fold ? first->loads : first->sends;
+    }
     return route;
 }
 
-struct traffic route_traffic(const struct route *route, int rank)
+struct route route_build_direct(const struct shape *shape)
 {
-    double slice = (double)route->slice;
-    int sources = route->sources - (rank >= route->first_source && rank < route->first_source + route->sources);
-    double kept = !route->keeps ? 0 : route->skip == rank ? (double)route->total : slice;
-    return (struct traffic){
-        .sent = slice * (route->pushes.count + route->relays.count),
-        .received = slice * (sources + route->drains.count),
-        .stored = slice * (route->stores + route->drains.count) + kept,
-        .folded = route->sources ? slice : 0,
-    };
+    struct route route = route_build(shape, route_has_two_hops(shape->collective) ? 2 : 1);
+    struct stage first = route.stages[1];
+    first.loads |= route.stages[0].stores;
+    first.stores |= route.stages[0].stores;
+    if (first.stores) /* the peers read it there */
+        first.sends = 0;
+    memcpy(route.stages, (struct stage[3]){first, route.stages[2]}, sizeof route.stages);
+    route.hops--;
+    route.alternates = false;
+    return route;
+}
+
+uint64_t route_ranks(const struct route *route, unsigned set)
+{
+    const uint64_t own = 1ULL << route->rank, root = route->root == NOBODY ? 0 : 1ULL << route->root & ~own;
+    return (set & OWN ? own : 0) | (set & ROOT ? root : 0) |
+           (set & OTHERS ? UINT64_MAX >> (64 - route->size) & ~own & ~root : 0);
+}
+
+struct traffic route_traffic(const struct route *route)
+{
+    const double slice = (double)route->slice;
+    struct traffic traffic = {0};
+    for (const struct stage *stage = route->stages; stage <= route->stages + route->hops; stage++) {
+        traffic.sent += slice * count_in(stage->sends, route->rank, route->size, route->root);
+        traffic.received += slice * count_in(stage->awaits, route->rank, route->size, route->root);
+        traffic.stored += slice * count_in(stage->stores, route->rank, route->size, route->root);
+        traffic.folded += stage->fold ? slice : 0;
+    }
+    return traffic;
 }

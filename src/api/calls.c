@@ -9,24 +9,24 @@
 #include "plan/handle.h"
 
 /* Who uses a buffer, and whether it holds a slice for each rank. */
-enum { UNUSED = 0, ALL = 1, ROOT = 2, SLICED = 4 };
+enum { UNUSED = 0, ON_ALL = 1, ON_ROOT = 2, SLICED = 4 };
 
 static const struct {
     const char *call;
     uint8_t send, recv;
 } forms[COLLECTIVE_COUNT] = {
-    [TUTTI_ALL_REDUCE] = {"tutti_all_reduce", ALL, ALL},
-    [TUTTI_ALL_GATHER] = {"tutti_all_gather", ALL, ALL | SLICED},
-    [TUTTI_REDUCE_SCATTER] = {"tutti_reduce_scatter", ALL | SLICED, ALL},
-    [TUTTI_BROADCAST] = {"tutti_broadcast", ROOT, ALL},
-    [TUTTI_REDUCE] = {"tutti_reduce", ALL, ROOT},
-    [TUTTI_GATHER] = {"tutti_gather", ALL, ROOT | SLICED},
-    [TUTTI_SCATTER] = {"tutti_scatter", ROOT | SLICED, ALL},
-    [TUTTI_ALL_TO_ALL] = {"tutti_all_to_all", ALL | SLICED, ALL | SLICED},
+    [TUTTI_ALL_REDUCE] = {"tutti_all_reduce", ON_ALL, ON_ALL},
+    [TUTTI_ALL_GATHER] = {"tutti_all_gather", ON_ALL, ON_ALL | SLICED},
+    [TUTTI_REDUCE_SCATTER] = {"tutti_reduce_scatter", ON_ALL | SLICED, ON_ALL},
+    [TUTTI_BROADCAST] = {"tutti_broadcast", ON_ROOT, ON_ALL},
+    [TUTTI_REDUCE] = {"tutti_reduce", ON_ALL, ON_ROOT},
+    [TUTTI_GATHER] = {"tutti_gather", ON_ALL, ON_ROOT | SLICED},
+    [TUTTI_SCATTER] = {"tutti_scatter", ON_ROOT | SLICED, ON_ALL},
+    [TUTTI_ALL_TO_ALL] = {"tutti_all_to_all", ON_ALL | SLICED, ON_ALL | SLICED},
     [TUTTI_ALL_TO_ALL_V] = {"tutti_all_to_all_v", UNUSED, UNUSED},
     [TUTTI_BARRIER] = {"tutti_barrier", UNUSED, UNUSED},
-    [TUTTI_SEND] = {"tutti_send", ALL, UNUSED},
-    [TUTTI_RECV] = {"tutti_recv", UNUSED, ALL},
+    [TUTTI_SEND] = {"tutti_send", ON_ALL, UNUSED},
+    [TUTTI_RECV] = {"tutti_recv", UNUSED, ON_ALL},
 };
 
 #define refuse(request, format, ...) \
@@ -34,7 +34,7 @@ static const struct {
 
 static uint64_t extent(const struct request *request, int form)
 {
-    bool used = (form & ALL) || ((form & ROOT) && request->root == request->comm->rank);
+    bool used = (form & ON_ALL) || ((form & ON_ROOT) && request->root == request->comm->rank);
     return used ? request->bytes * (form & SLICED ? request->comm->size : 1) : 0;
 }
 

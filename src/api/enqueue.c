@@ -38,7 +38,7 @@ static bool step(struct job *job)
         atomic_store_explicit(&comm->launches, launches + 1, memory_order_relaxed);
         if (comm->dock && comm_is_asynchronous(comm))
             dock_expect(comm->dock, launches + 1, job->capture);
-        note(job, comm->device->backend->launch(comm->queue, job->stream, launch.kernel, launch.grid, &launch.staged));
+        note(job, comm->device->backend->launch(comm->queue, job->stream, launch.kernel, launch.grid, &launch.packets));
     }
     return true;
 }
@@ -155,8 +155,7 @@ static void remember(const struct job *job)
 
 static tutti_status prepare_messages(struct job *job)
 {
-    job->flows =
-        (struct flows){job->requests + job->collectives, job->count - job->collectives, .in_graph = job->capture != 0};
+    job->flows = (struct flows){job->requests + job->collectives, job->count - job->collectives, .table = NULL};
     return flows_prepare(&job->flows);
 }
 

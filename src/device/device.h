@@ -9,24 +9,34 @@
 
 #include "tutti.h"
 
-/* Kernels, in the form that each back end loads. A CPU runs an entry once for each block. */
-struct image_entry {
-    const char *name;
-    void (*cpu)(const void *arguments, int index, int blocks);
-};
-
 struct hip_code {
     const char *target; /* as in "gfx942" */
     const void *object;
 };
 
+/* Kernels that a GPU loads together. */
+struct module {
+    const void *cuda_fatbin;
+    const struct hip_code *hip; /* up to one without a target */
+};
+
+/* Those of one module follow each other. A CPU runs an entry once for each block. */
+struct image_entry {
+    const char *name;
+    const struct module *module;
+    void (*cpu)(const void *arguments, int index, int blocks);
+};
+
 struct image {
     const struct image_entry *entries;
     int count;
-    const void *cuda_fatbin;
-    const char *cuda_archs;     /* as in "80 90" */
-    const struct hip_code *hip; /* up to one without a target */
+    const char *cuda_archs; /* as in "80 90" */
 };
+
+static inline bool begins_module(const struct image *image, int entry)
+{
+    return entry == 0 || image->entries[entry].module != image->entries[entry - 1].module;
+}
 
 struct grid {
     int blocks, threads;

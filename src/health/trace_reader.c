@@ -1,4 +1,5 @@
 #include "health/trace_reader.h"
+#include "abi/kernels.h"
 
 #include <stdlib.h>
 #include <unistd.h>

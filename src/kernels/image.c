@@ -1,85 +1,59 @@
 #include "kernels/image.h"
 
-#include "kernels/mesh/packets.h"
-#include "kernels/mesh/staged.h"
-#include "kernels/p2p/messages.h"
-#include "kernels/p2p/parcels.h"
-#include "kernels/plan/executor.h"
-#include "kernels/plan/switched.h"
+#include "hip_targets.h"
+#include "kernels/all.h"
 
-static inline struct team form_team(const struct context *context, struct table *table, int index, int blocks)
-{
-    return (struct team){.context = context,
-                         .table = table,
-                         .rank = context->rank,
-                         .size = context->size,
-                         .threads = 1,
-                         .warps = 1,
-                         .index = index,
-                         .count = blocks,
-                         .block_threads = 1,
-                         .block_index = index,
-                         .blocks = blocks};
-}
-
-#define CPU_KERNEL(name, run)                                                     \
-    static void cpu_##name(const void *memory, int index, int blocks)             \
-    {                                                                             \
-        const struct name##_arguments *arguments = memory;                        \
-        struct table table;                                                       \
-        struct team team = form_team(&arguments->context, &table, index, blocks); \
-        run;                                                                      \
+/* The CPU runs only looped kernels, with one function for all of a family's arithmetic. */
+#define IS_LOOPED(suffix, Type, width, ...) (width) == 0 &&
+#define CPU_FAMILY(constant, name, source, kind, variants, flags)     \
+    static void cpu_##name(const void *memory, int index, int blocks) \
+    {                                                                 \
+        const struct context *context = memory;                       \
+        struct table table;                                           \
+        struct team team = {.context = context,                       \
+                            .table = &table,                          \
+                            .rank = context->rank,                    \
+                            .size = context->size,                    \
+                            .threads = 1,                             \
+                            .warps = 1,                               \
+                            .index = index,                           \
+                            .count = blocks,                          \
+                            .block_threads = 1,                       \
+                            .block_index = index,                     \
+                            .blocks = blocks,                         \
+                            .form = (flags)};                         \
+        if (variants(IS_LOOPED, ) true)                               \
+            run_##kind(&team, 0, memory);                             \
     }
-CPU_KERNEL(packets, run_packets(&team, 0, arguments))
-CPU_KERNEL(staged, run_staged(&team, 0, arguments))
-CPU_KERNEL(plan, struct window window; window.steps[0].sources = 0; run_plan(&team, 0, arguments, &window))
-CPU_KERNEL(switched, run_switched(&team, arguments))
-CPU_KERNEL(batch, run_batch(&team, 0, arguments))
-CPU_KERNEL(messages, run_messages(&team, arguments, arguments->table))
-CPU_KERNEL(upload, run_upload(&team, arguments))
-CPU_KERNEL(parcels, run_parcels(&team, arguments))
+FOR_EACH_KERNEL_FAMILY(CPU_FAMILY)
 
-#define EMBED(name, section, file)                                                                   \
-    __asm__(".pushsection " section ", \"a\"\n.balign 4096\n" #name ":\n.incbin \"" CODE_FOLDER file \
-            "\"\n.popsection");                                                                      \
+/* The build has put each family's code in a file of its own, for NVIDIA and for each of HIP_TARGETS. */
+#define EMBED(name, section, file)                                                                  \
+    __asm__(".pushsection " section ", \"a\"\n.balign 256\n" #name ":\n.incbin \"" CODE_FOLDER file \
+            "\"\n.popsection");                                                                     \
     extern const char name[] __attribute__((visibility("hidden")));
 
 #ifdef CUDA_TARGETS
-EMBED(cuda_fatbin, ".nv_fatbin", "kernels.fatbin")
+#define EMBED_CUDA(name) EMBED(cuda_##name, ".nv_fatbin", #name ".fatbin")
+#define CUDA_CODE(name) cuda_##name
 #else
-#define cuda_fatbin NULL
+#define EMBED_CUDA(name)
+#define CUDA_CODE(name) NULL
 #define CUDA_TARGETS ""
 #endif
 
-/* The build defines HIP_TARGETS as X(gfx90a) and so on. */
-#define X(target) EMBED(code_for_##target, ".rodata", #target ".co")
-HIP_TARGETS
-#undef X
-#define X(target) {#target, code_for_##target},
-static const struct hip_code hip_codes[] = {HIP_TARGETS{NULL, NULL}};
+#define EMBED_HIP(target, name) EMBED(target##_##name, ".rodata", #name "." #target ".co")
+#define HIP_CODE(target, name) {#target, target##_##name},
 
-#define PACKETS_ENTRY(name, type) {"ncclDevKernel_tutti_packets_" #name, cpu_packets},
-#define STAGED_ENTRY(name, type) {"ncclDevKernel_tutti_staged_" #name, cpu_staged},
-#define PLAN_ENTRY(name, type) {"ncclDevKernel_tutti_plan_" #name, cpu_plan},
-#define QUICK_PACKETS_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_packets_" #name "_" #width, NULL},
-#define QUICK_BATCH_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_batch_" #name "_" #width, NULL},
-#define QUICK_STAGED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_staged_" #name "_" #width, NULL},
-#define QUICK_TRACED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_traced_" #name "_" #width, NULL},
-#define QUICK_RAGGED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_ragged_" #name "_" #width, NULL},
-#define QUICK_TRACED_RAGGED_ENTRY(name, type, width) \
-    {"ncclDevKernel_tutti_quick_traced_ragged_" #name "_" #width, NULL},
-static const struct image_entry entries[KERNEL_COUNT] = {
-    FOR_EACH_ARITHMETIC(PACKETS_ENTRY) FOR_EACH_ARITHMETIC(STAGED_ENTRY) FOR_EACH_ARITHMETIC(PLAN_ENTRY)
-        FOR_EACH_QUICK(QUICK_PACKETS_ENTRY) FOR_EACH_QUICK(QUICK_BATCH_ENTRY) FOR_EACH_QUICK(QUICK_STAGED_ENTRY)
-            FOR_EACH_QUICK(QUICK_RAGGED_ENTRY) FOR_EACH_QUICK(QUICK_TRACED_ENTRY)
-                FOR_EACH_QUICK(QUICK_TRACED_RAGGED_ENTRY)[KERNEL_BATCH] = {"ncclDevKernel_tutti_batch", cpu_batch},
-    [KERNEL_MESSAGES] = {"ncclDevKernel_tutti_messages", cpu_messages},
-    [KERNEL_TRACED_MESSAGES] = {"ncclDevKernel_tutti_messages_traced", cpu_messages},
-    [KERNEL_MANY_MESSAGES] = {"ncclDevKernel_tutti_messages_many", cpu_messages},
-    [KERNEL_UPLOAD] = {"ncclDevKernel_tutti_upload", cpu_upload},
-    [KERNEL_PARCELS] = {"ncclDevKernel_tutti_parcels", cpu_parcels},
-    [KERNEL_SWITCHED] = {"ncclDevKernel_tutti_switched", cpu_switched},
-    [KERNEL_CLOCK] = {"tutti_clock", NULL},
-};
+#define DECLARE_FAMILY(constant, name, source, kind, variants, form) \
+    EMBED_CUDA(name)                                                 \
+    HIP_TARGETS(EMBED_HIP, name)                                     \
+    static const struct module module_##name = {CUDA_CODE(name),     \
+                                                (const struct hip_code[]){HIP_TARGETS(HIP_CODE, name){NULL, NULL}}};
+FOR_EACH_KERNEL_FAMILY(DECLARE_FAMILY)
 
-const struct image kernels_image = {entries, KERNEL_COUNT, cuda_fatbin, CUDA_TARGETS, hip_codes};
+#define ENTRY(suffix, Type, width, name) {KERNEL_NAME(name, suffix), &module_##name, cpu_##name},
+#define ENTRIES(constant, name, source, kind, variants, form) variants(ENTRY, name)
+static const struct image_entry entries[KERNEL_COUNT] = {FOR_EACH_KERNEL_FAMILY(ENTRIES)};
+
+const struct image kernels_image = {entries, KERNEL_COUNT, CUDA_TARGETS};

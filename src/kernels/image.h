@@ -1,4 +1,4 @@
-/* The kernels of abi/arguments.h, in the order of enum kernel, as each back end loads them. */
+/* The kernels of abi/kernels.h, in the order of enum kernel, as each back end loads them. */
 #ifndef TUTTI_KERNELS_IMAGE_H
 #define TUTTI_KERNELS_IMAGE_H
 

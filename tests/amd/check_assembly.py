@@ -1,6 +1,6 @@
 """Checks the assembly of the kernels for one AMD GPU, by the rules of LLVM's memory model for it.
 
-check_assembly.py FILE.s
+check_assembly.py FILE.s...
 """
 
 import re
@@ -9,7 +9,8 @@ import unittest
 from collections import defaultdict
 from pathlib import Path
 
-TEXT = Path(sys.argv.pop(1)).read_text()
+TEXT = "".join(Path(name).read_text() for name in sys.argv[1:])
+del sys.argv[1:]
 TARGET = re.search(r'\.amdgcn_target "[\w-]*--(gfx\w+)', TEXT)[1]
 
 # How an instruction says that its scope is the system. A store on gfx90a has no way to, and needs none.

@@ -1,9 +1,12 @@
 /* The kernels for one arithmetic and one width. That shows what a target does with them in a tenth of the time. */
-#include "abi/arguments.h"
+#include "abi/kernels.h"
 
-#undef FOR_EACH_ARITHMETIC
-#define FOR_EACH_ARITHMETIC(X) X(bfloat16, InPairs<Bfloat16>)
-#undef FOR_EACH_QUICK
-#define FOR_EACH_QUICK(X) X(bfloat16, InPairs<Bfloat16>, 8)
+#undef EACH_ARITHMETIC
+#define EACH_ARITHMETIC(K, ...) K(_bfloat16, InPairs<Bfloat16>, 0, __VA_ARGS__)
+#undef EACH_UNROLLED
+#define EACH_UNROLLED(K, ...) K(_bfloat16_8, InPairs<Bfloat16>, 8, __VA_ARGS__)
 
-#include "kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
+#include "kernels/all.h"
+#include "kernels/entry.cuh"
+
+FOR_EACH_KERNEL_FAMILY(GPU_FAMILY)

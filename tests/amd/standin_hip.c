@@ -175,7 +175,7 @@ int hipModuleGetFunction(void **function, void *module, const char *name)
     snprintf(descriptor, sizeof descriptor, "%s.kd", name);
     struct function *made = has_symbol(module, descriptor) ? malloc(sizeof *made) : NULL;
     if (made)
-        *made = (struct function){standin_kernel_named(name), standin_current, strcmp(name, "tutti_clock") != 0};
+        *made = (struct function){standin_kernel_named(name), standin_current, !strstr(name, "tutti_clock")};
     *function = made;
     return noted(made ? STANDIN_OK : STANDIN_NOT_FOUND);
 }

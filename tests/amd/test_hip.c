@@ -169,10 +169,10 @@ static void check_links(tutti_comm *comm, tutti_collective collective, uint64_t 
     for (int rank = 0; rank < size; rank++) {
         const struct route route = route_build(&(struct shape){collective, bytes, .rank = rank, .size = size},
                                                strstr(choice.algorithm, "twoshot") ? 2 : 1);
-        const struct peers steps[] = {route.pushes, route.relays};
-        for (int step = 0; step < 2; step++)
-            for (int i = 0; i < steps[step].count; i++)
-                busiest = greatest(busiest, loads[rank][nth_peer(steps[step], i, size)] += route.slice);
+        for (int hop = 0; hop < route.hops; hop++)
+            for (int peer = 0; peer < size; peer++)
+                if (route_ranks(&route, route.stages[hop].sends) >> peer & 1)
+                    busiest = greatest(busiest, loads[rank][peer] += route.slice);
     }
     /* The least that any algorithm can put on its busiest link. */
     const uint64_t bound = collective == TUTTI_ALL_REDUCE   ? 2 * bytes / size

@@ -1,5 +1,6 @@
 /* Our kernels, from their one source, with a thread for each team of a GPU's grid. They use the CPU's primitives, on
  * packets of a GPU's size: 8 bytes of flag, and then 8 of payload. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "abi/layout.h"
@@ -40,64 +41,43 @@ static void fill_by_first(char *memory, uint8_t value, uint64_t bytes, int threa
 #define block_any any_in_block
 #define fill fill_by_first
 
-#include "kernels/mesh/packets.h"
-#include "kernels/mesh/staged.h"
-#include "kernels/p2p/messages.h"
-#include "kernels/p2p/parcels.h"
-#include "kernels/plan/executor.h"
-#include "kernels/plan/switched.h"
-#include "standin/quick.h"
+#include "kernels/all.h"
 
 struct standin_kernel {
-    const char *prefix;
+    const char *name;
     size_t argument_bytes;
-    bool has_teams;
+    int form, width;
     void (*play)(struct team *team, const void *arguments);
 };
 
-#define PLAY(name, run)                                            \
-    static void play_##name(struct team *team, const void *memory) \
-    {                                                              \
-        const struct name##_arguments *arguments = memory;         \
-        run;                                                       \
+/* One function serves all forms and widths, which on a GPU are constants. */
+#define PLAY(kind)                                                    \
+    static void play_##kind(struct team *team, const void *arguments) \
+    {                                                                 \
+        run_##kind(team, 0, arguments);                               \
     }
-PLAY(quick, run_quick_packets(team, arguments))
-PLAY(quick_batch, run_quick_batch(team, arguments))
-PLAY(quick_staged, run_quick_staged(team, arguments))
-PLAY(packets, run_packets(team, 0, arguments))
-PLAY(staged, run_staged(team, 0, arguments))
-PLAY(plan, struct window window; window.steps[0].sources = 0; run_plan(team, 0, arguments, &window))
-PLAY(switched, run_switched(team, arguments))
-PLAY(batch, run_batch(team, 0, arguments))
-PLAY(messages, run_messages(team, arguments, arguments->table))
-PLAY(upload, run_upload(team, arguments))
-PLAY(parcels, run_parcels(team, arguments))
+PLAY(packets)
+PLAY(batch)
+PLAY(staged)
+PLAY(direct)
+PLAY(plan)
+PLAY(switched)
+PLAY(messages)
+PLAY(upload)
+PLAY(parcels)
+PLAY(clock)
 
-#define KERNEL(name, has_teams) {"ncclDevKernel_tutti_" #name, sizeof(struct name##_arguments), has_teams, play_##name}
-static const struct standin_kernel kernels[] = {
-    KERNEL(quick_batch, true),
-    KERNEL(quick_staged, true),
-    {"ncclDevKernel_tutti_quick_traced", sizeof(struct quick_staged_arguments), true, play_quick_staged},
-    {"ncclDevKernel_tutti_quick_ragged", sizeof(struct quick_staged_arguments), true, play_quick_staged},
-    KERNEL(quick, false),
-    KERNEL(packets, false),
-    KERNEL(staged, true),
-    KERNEL(plan, true),
-    KERNEL(batch, false),
-    KERNEL(messages, true),
-    KERNEL(upload, false),
-    KERNEL(parcels, true),
-    KERNEL(switched, true),
-    {"tutti_clock", sizeof(uint64_t *), false, NULL},
-    {"", 0, false, NULL},
-};
+#define KERNEL(suffix, Type, width, name, kind, form) \
+    {KERNEL_NAME(name, suffix), sizeof(struct kind##_arguments), form, width, play_##kind},
+#define FAMILY(constant, name, source, kind, variants, form) variants(KERNEL, name, kind, form)
+static const struct standin_kernel kernels[KERNEL_COUNT] = {FOR_EACH_KERNEL_FAMILY(FAMILY)};
 
 const struct standin_kernel *standin_kernel_named(const char *name)
 {
-    const struct standin_kernel *kernel = kernels;
-    while (strncmp(name, kernel->prefix, strlen(kernel->prefix)) != 0)
-        kernel++;
-    return kernel;
+    for (const struct standin_kernel *kernel = kernels; kernel < kernels + KERNEL_COUNT; kernel++)
+        if (strcmp(name, kernel->name) == 0)
+            return kernel;
+    abort();
 }
 
 size_t kernel_argument_bytes(const struct standin_kernel *kernel)
@@ -129,7 +109,9 @@ static void play_team(const void *argument, int index, int count)
                         .block_thread = own_place,
                         .block_threads = teams,
                         .block_index = index / teams,
-                        .blocks = launch->job->blocks};
+                        .blocks = launch->job->blocks,
+                        .form = launch->job->kernel->form,
+                        .width = launch->job->kernel->width};
     launch->job->kernel->play(&team, context);
 }
 
@@ -148,13 +130,13 @@ static bool reaches_its_memory(int ordinal, const struct context *context)
 
 bool kernel_run(const struct job *job)
 {
-    if (!job->kernel->play) {
-        post(*(uint64_t *const *)job->arguments, nanoseconds());
+    if (job->kernel->play == play_clock) {
+        play_clock(NULL, job->arguments);
         return true;
     }
     if (job->blocks > MAX_BLOCKS || !reaches_its_memory(job->context->ordinal, (const struct context *)job->arguments))
         return false;
-    const int teams = job->kernel->has_teams ? job->threads / TEAM_THREADS : 1;
+    const int teams = job->kernel->form & FORM_TEAMS ? job->threads / TEAM_THREADS : 1;
     struct block blocks[MAX_BLOCKS];
     for (int i = 0; i < job->blocks; i++) {
         pthread_barrier_init(&blocks[i].barrier, NULL, teams);

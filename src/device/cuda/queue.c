@@ -142,18 +142,27 @@ static tutti_status refuse_gpu(const struct cuda_device *gpu, const struct image
                 gpu->device.runtime, image->cuda_archs, cuda_driver_error(result), remedy);
 }
 
-/* Getting a function loads it, which later, beside a waiting kernel, might never end. */
-static tutti_status load(struct cuda_device *gpu, const struct image *image)
+static tutti_status load_module(struct cuda_device *gpu, const struct image *image, const struct module *code,
+                                CUmodule *module)
 {
-    CUmodule module = NULL;
-    CUresult result = cu.ModuleLoadData(&module, image->cuda_fatbin);
+    CUresult result = cu.ModuleLoadData(module, code->cuda_fatbin);
     if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
         result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_INVALID_PTX ||
         result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND || result == CUDA_ERROR_JIT_COMPILATION_DISABLED)
         return refuse_gpu(gpu, image, result);
-    tutti_status status = cuda_check(result, "cuModuleLoadData");
-    for (int i = 0; i < image->count; i++)
+    return cuda_check(result, "cuModuleLoadData");
+}
+
+/* Getting a function loads it, which later, beside a waiting kernel, might never end. */
+static tutti_status load(struct cuda_device *gpu, const struct image *image)
+{
+    CUmodule module = NULL;
+    tutti_status status = TUTTI_OK;
+    for (int i = 0; i < image->count && status == TUTTI_OK; i++) {
+        if (begins_module(image, i))
+            status = load_module(gpu, image, image->entries[i].module, &module);
         CUDA_TRY(status, ModuleGetFunction, &gpu->kernels[i], module, image->entries[i].name);
+    }
     /* Code that was compiled for an older GPU lacks the wait that an early launch needs. */
     int compiled_for = 0;
     if (CUDA_TRY(status, FuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, gpu->kernels[0]) == TUTTI_OK)

@@ -136,11 +136,11 @@ const struct stream_functions hip_streams = {capture_of,   begin_counted, end_co
 /* ---- Kernels ---- */
 
 /* The runtime tells only the family, as in gfx94, and refuses code for another member of it. */
-static tutti_status load_module(struct hip_device *gpu, const struct image *image, void **module)
+static tutti_status load_module(struct hip_device *gpu, const struct module *codes, void **module)
 {
     char family[32], refusal[96] = "";
     snprintf(family, sizeof family, "gfx%d%x", gpu->major, (unsigned)gpu->minor);
-    for (const struct hip_code *code = image->hip; code->target; code++) {
+    for (const struct hip_code *code = codes->hip; code->target; code++) {
         if (strncmp(code->target, family, strlen(family)) != 0)
             continue;
         int error = hip_result(hip.ModuleLoadData(module, code->object));
@@ -159,9 +159,12 @@ static tutti_status load(struct hip_device *gpu, const struct image *image)
     void *module = NULL, **kernels = calloc((size_t)image->count, sizeof *kernels);
     if (!kernels)
         return fail_system("cannot load the kernels");
-    tutti_status status = load_module(gpu, image, &module);
-    for (int i = 0; i < image->count; i++)
+    tutti_status status = TUTTI_OK;
+    for (int i = 0; i < image->count && status == TUTTI_OK; i++) {
+        if (begins_module(image, i))
+            status = load_module(gpu, image->entries[i].module, &module);
         HIP_TRY(status, ModuleGetFunction, &kernels[i], module, image->entries[i].name);
+    }
     if (status == TUTTI_OK)
         gpu->kernels = kernels;
     else

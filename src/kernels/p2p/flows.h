@@ -65,23 +65,6 @@ DEVICE bool check_label(const struct team *team, int peer, uint64_t mine, uint64
     return false;
 }
 
-/* A small send waits for nothing, so it would never find that its peer is gone. This is a trip to the host's memory:
- * begin it first of all, and use the answer as late as may be. */
-DEVICE uint64_t peek_alarm(const struct watch *watch)
-{
-    return watch ? peek(&watch->alarm) : 0;
-}
-
-/* Before anything is sent to `peer`, whose word in the host's memory is `gone`. */
-DEVICE bool check_destination(const struct team *team, const struct message *message, int peer, const uint64_t *gone)
-{
-    if (!peek(gone))
-        return true;
-    const struct signature send = message_signature(TUTTI_SEND, label_of(message), true);
-    give_up(call_of(team, &send, team->sequence), FAULT_GONE, peer, &send);
-    return false;
-}
-
 DEVICE void poison_messages(const struct team *team, const struct message *messages, uint32_t count)
 {
     ROLLED for (const struct message *message = messages; message < messages + count; message++)

@@ -218,20 +218,6 @@ DEVICE bool look_around_flow(const struct team *team, const struct page *page, i
     return cursor->since != 0;
 }
 
-DEVICE bool check_destinations(const struct team *team, const struct page *page)
-{
-    const struct messages_arguments *arguments = page->arguments;
-    FOR_EACH (team, flow, page->sends) {
-        const int peer = page->flows[flow].peer;
-        if (team->table->cursors[flow].lane == 0 &&
-            !check_destination(team, &page->messages[flow_first(&page->flows[flow])], peer,
-                               peer & REMOTE ? &remote_peer_at(arguments->remote.words, peer - REMOTE)->gone
-                                             : &arguments->watch->gone[peer]))
-            return false;
-    }
-    return true;
-}
-
 enum pass { PASS_FAILED, PASS_MOVED, PASS_WAITING, PASS_DONE };
 
 /* Moves a piece on each lane that is ready. All threads get the same answer, but for a failure, which the caller must
@@ -253,8 +239,8 @@ DEVICE enum pass pass_over(const struct team *team, const struct page *page, boo
         return ok ? PASS_WAITING : PASS_FAILED;
     }
     trace_step(team, TRACE_MOVE, 0);
-    copy_to_boxes(team, table->pushes, page->sends, longest);
-    copy_from_boxes(team, table->drains, page->count - page->sends, longest);
+    copy_spans(team, table->pushes, page->sends, longest, false);
+    copy_spans(team, table->drains, page->count - page->sends, longest, true);
     if (team_any(team, page->arguments->packs && !move_packed_pieces(team, page)))
         return PASS_FAILED;
     FOR_EACH (team, flow, page->count)
@@ -301,23 +287,19 @@ DEVICE void swap_cursors(const struct team *team, const struct page *page, bool 
 }
 
 /* `many` is a constant: the messages are in the table. */
-DEVICE bool move_messages(const struct team *team, const struct messages_arguments *arguments, bool many,
-                          uint64_t alarm)
+DEVICE bool move_messages(const struct team *team, const struct messages_arguments *arguments, bool many)
 {
     const uint32_t flows = many ? (uint32_t)greatest(arguments->sends, arguments->receives) : 1;
     const bool swaps = flows > MAX_RANKS;
-    bool ok = true;
     ROLLED for (uint32_t first = 0; first < flows; first += MAX_RANKS)
     {
         const struct page page = page_at(arguments, many, first);
         FOR_EACH (team, flow, page.count)
             open_cursor(team, &page, flow);
-        ok = ok && (!RARELY(alarm & ALARM_GONE) || check_destinations(team, &page));
         if (swaps)
             swap_cursors(team, &page, true);
     }
-    if (team_any(team, !ok))
-        return false;
+    team_sync(team);
 
     bool looks = false;
     for (struct wait idle = {0, 0};;) {
@@ -344,9 +326,10 @@ DEVICE bool move_messages(const struct team *team, const struct messages_argumen
     }
 }
 
-DEVICE void run_messages(struct team *team, const struct messages_arguments *arguments, bool many)
+GENERIC void run_messages(struct team *team, ARITHMETIC arithmetic, const struct messages_arguments *arguments)
 {
-    const uint64_t alarm = peek_alarm(team->thread < (int)arguments->sends ? arguments->watch : NULL);
+    (void)arithmetic;
+    const bool many = team->form & FORM_TABLE;
     const bool began = begin_launch(team), docked = began && arguments->remote.words;
     const struct call call = call_of(team, &arguments->signature, team->sequence);
     if (docked)
@@ -356,8 +339,7 @@ DEVICE void run_messages(struct team *team, const struct messages_arguments *arg
         trace_call(team, call);
         trace_step(team, TRACE_WAIT, 0);
     }
-    bool ok =
-        began && move_messages(team, arguments, many, alarm) && (!arguments->closes || check_signatures(team, call));
+    bool ok = began && move_messages(team, arguments, many) && (!arguments->closes || check_signatures(team, call));
     if (docked) {
         const struct signature signature =
             arguments->calls ? arguments->signature
@@ -370,8 +352,9 @@ DEVICE void run_messages(struct team *team, const struct messages_arguments *arg
     trace_end(team, ok);
 }
 
-DEVICE void run_upload(struct team *team, const struct upload_arguments *arguments)
+GENERIC void run_upload(struct team *team, ARITHMETIC arithmetic, const struct upload_arguments *arguments)
 {
+    (void)arithmetic;
     const bool ok = begin_launch(team);
     FOR_EACH (team, i, ok ? arguments->count : 0)
         arguments->to[i] = arguments->entries[i];

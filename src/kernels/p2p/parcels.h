@@ -28,7 +28,7 @@ DEVICE bool await_turn(const struct team *team, struct call call, const struct m
 }
 
 DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments *arguments, int number,
-                        struct turn turn, char *peer_heap, uint64_t alarm)
+                        struct turn turn, char *peer_heap)
 {
     const struct layout *layout = &team->context->layout;
     const struct message *message = &arguments->messages[number];
@@ -41,7 +41,7 @@ DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments 
         if (sends) {
             const struct span span = {own, (char *)((uintptr_t)arguments->messages[message->partner].buffer + offset),
                                       bytes, turn.peer};
-            copy_across(team, span);
+            copy_spans(team, &span, 1, bytes, true);
         }
         return true;
     }
@@ -53,9 +53,7 @@ DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments 
     const bool leads = team->thread == 0;
     if (leads && !sends)
         post(credit_at(team, peer_heap, turn.lane), turn.step);
-    if (team_any(team, leads && !(await_turn(team, call, message, turn, sends) &&
-                                  (!RARELY(alarm & ALARM_GONE) ||
-                                   check_destination(team, message, turn.peer, &arguments->watch->gone[turn.peer])))))
+    if (team_any(team, leads && !await_turn(team, call, message, turn, sends)))
         return false;
     if (sends) {
         const struct span span = {own, peer_heap + layout_packet_slot(layout, team->rank, turn.lane, turn.step), bytes,
@@ -77,11 +75,10 @@ DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments 
 }
 
 /* The state outlives its communicator, so all of it may be read in one trip, before it is known to be ours. */
-DEVICE void run_parcels(struct team *team, const struct parcels_arguments *arguments)
+GENERIC void run_parcels(struct team *team, ARITHMETIC arithmetic, const struct parcels_arguments *arguments)
 {
     const int number = team->index >> arguments->lane_shift, lane = team->index - (number << arguments->lane_shift);
-    const uint64_t alarm =
-        peek_alarm(team->thread == 0 && lane == 0 && number < arguments->sends ? arguments->watch : NULL);
+    (void)arithmetic;
     const bool works = number < arguments->count;
     const int peer = arguments->peers[works ? number : 0];
     const struct turn turn = {peer, lane,
@@ -92,7 +89,7 @@ DEVICE void run_parcels(struct team *team, const struct parcels_arguments *argum
     const struct call call = call_of(team, &arguments->signature, team->sequence);
     if (ok)
         announce_plainly(team, call, arguments->calls && team->index == 0);
-    ok = ok && (!works || move_parcel(team, arguments, number, turn, peer_heap, alarm)) &&
+    ok = ok && (!works || move_parcel(team, arguments, number, turn, peer_heap)) &&
          (!arguments->calls || check_signatures(team, call));
     if (end_launch(team, ok, arguments->calls, 0))
         poison_messages(team, arguments->messages, arguments->count);

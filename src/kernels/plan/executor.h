@@ -8,7 +8,7 @@
 #ifndef TUTTI_KERNELS_PLAN_EXECUTOR_H
 #define TUTTI_KERNELS_PLAN_EXECUTOR_H
 
-#include "kernels/mesh/steps.h"
+#include "abi/arguments.h"
 #include "kernels/plan/channel.h"
 #include "kernels/prims/enclosures.h"
 
@@ -177,9 +177,10 @@ GENERIC bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const st
     return true;
 }
 
-GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                      struct window *window)
+GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments)
 {
+    BLOCK_SHARED struct window windows[ON_GPU ? MAX_BLOCK_TEAMS : 1];
+    struct window *window = &windows[ON_GPU ? team->block_thread / TEAM_THREADS : 0];
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);
     const bool docked = ok && arguments->remote.words;

@@ -111,8 +111,8 @@ DEVICE void sum_vectors(tutti_multicast multicast, uint32_t from, tutti_switch_t
 
 /* The usual step has one source and one target. A load through the switch takes microseconds, so each thread keeps
  * several in flight, and for the usual types no branch comes between them. */
-DEVICE void move_vectors(const struct switched_arguments *arguments, struct switched_step step, uint32_t at,
-                         tutti_switch_type type)
+DEVICE void switch_vectors(const struct switched_arguments *arguments, struct switched_step step, uint32_t at,
+                           tutti_switch_type type)
 {
     const struct switched_term source = arguments->program.terms[step.first];
     const struct switched_term target = arguments->program.terms[step.first + 1];
@@ -150,7 +150,7 @@ DEVICE void run_switched_step(const struct team *team, const struct switched_arg
         uint32_t at = start + tile_at + team->lane * 16;
         ROLLED for (; step.sources + step.targets == 2 && at + (TILE_UNROLL - 1) * TILE_STRIDE < end;
                     at += TILE_UNROLL * TILE_STRIDE)
-            move_vectors(arguments, step, at, (tutti_switch_type)arguments->type);
+            switch_vectors(arguments, step, at, (tutti_switch_type)arguments->type);
         ROLLED for (; at < end; at += TILE_STRIDE) move_vector(arguments, step, at);
     }
 }
@@ -175,6 +175,14 @@ DEVICE uint32_t switched_rounds(const struct switched_arguments *arguments)
     return arguments->pieces + arguments->program.levels - 1;
 }
 
+DEVICE bool meet(const struct team *team, struct call call, uint64_t round)
+{
+    struct staged_work staged;
+    staged.work.signature = *call.signature;
+    const struct course course = {&staged, NULL, false, false, false};
+    return pass_barrier(team, &course, round);
+}
+
 /* A trial is the second round alone. */
 DEVICE bool switch_in_rounds(const struct team *team, const struct switched_arguments *arguments, struct call call)
 {
@@ -183,7 +191,7 @@ DEVICE bool switch_in_rounds(const struct team *team, const struct switched_argu
         const struct team fresh = refreshed(team);
         if (is_herald(&fresh))
             tutti_multicast_fence();
-        if (team_any(team, !trial && !meet(&fresh, call, round > 0, team->round + round)))
+        if (team_any(team, !trial && round && !meet(&fresh, call, team->round + round)))
             return false;
         run_round(&fresh, arguments, round);
         team_sync(team);
@@ -191,8 +199,9 @@ DEVICE bool switch_in_rounds(const struct team *team, const struct switched_argu
     return true;
 }
 
-DEVICE void run_switched(struct team *team, const struct switched_arguments *arguments)
+GENERIC void run_switched(struct team *team, ARITHMETIC arithmetic, const struct switched_arguments *arguments)
 {
+    (void)arithmetic;
     bool ok = arguments->trial || begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);
     if (ok && !arguments->trial) {

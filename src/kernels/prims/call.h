@@ -2,6 +2,7 @@
 #ifndef TUTTI_KERNELS_PRIMS_CALL_H
 #define TUTTI_KERNELS_PRIMS_CALL_H
 
+#include "abi/mesh.h"
 #include "kernels/prims/moves.h"
 #include "kernels/prims/trace.h"
 
@@ -60,6 +61,20 @@ DEVICE bool end_launch(const struct team *team, bool ok, uint32_t calls, uint32_
                                        becomes_poisoner(state, team->launches + 1, team->block_index, team->blocks));
 }
 
+/* After a call that has succeeded on every thread of the block, and moved no staged rounds. On a GPU it has no jump. */
+DEVICE void end_launch_and_exit(const struct team *team)
+{
+#if ON_GPU
+    const int block = team->block_index + team->block_thread * team->blocks;
+    struct progress *progress = &team->context->state->progress[block];
+    store_word_if(block < team->context->max_blocks, (char *)&progress->sequence, team->sequence + 1);
+    store_word_if(block < team->context->max_blocks, (char *)&progress->launches, team->launches + 1);
+    end_thread();
+#else
+    end_launch(team, true, 1, 0);
+#endif
+}
+
 /* By the block that end_launch() has chosen. `own` is the number of this rank's slice. */
 DEVICE void poison_output(const struct team *team, struct poison poison, char *output, int own, uint64_t slice)
 {
@@ -67,11 +82,6 @@ DEVICE void poison_output(const struct team *team, struct poison poison, char *o
     ROLLED for (int part = 0; part < 2; part++)
         fill((char *)((uintptr_t)output + (part ? after : 0)), poison.value, part ? poison.bytes - after : before,
              team->block_thread, team->block_threads);
-}
-
-DEVICE void poison_work(const struct team *team, const struct work *work)
-{
-    poison_output(team, work->poison, work->recv, team->rank, work->route.slice);
 }
 
 /* Flags come around again, so twice in each period every place for packets gets wiped, a slot in each call. */

@@ -26,7 +26,7 @@ DEVICE bool trade_enclosures(const struct team *team, const struct work *work, s
     struct table *table = team->table;
     struct enclosures own = {true, work->scale, send, recv,
                              send && ((int)has_lapsed(team, send) | (int)has_lapsed(team, recv))};
-    if (work->scale_is_address)
+    if (!team->width && work->scale_is_address)
         own.scale = read_scale((const char *)work->scale, work->type);
     if (team->size == 1 && team->thread == 0)
         table->scales[0] = own.scale;
@@ -40,8 +40,8 @@ DEVICE bool trade_enclosures(const struct team *team, const struct work *work, s
         if ((ok = ok && await_signature(call, rank, true))) {
             const struct announcement *announcement = announcement_at(team->context->heap, rank, call.sequence);
             table->scales[rank] = announcement->scale;
-            table->sends[rank] = announcement->send;
-            table->recvs[rank] = announcement->recv;
+            table->mapped[0][rank] = (const char *)announcement->send;
+            table->mapped[1][rank] = (const char *)announcement->recv;
             unmapped |= !(peek(&announcement->signature.what) & SIGNATURE_MAPPED);
         }
     }
@@ -53,7 +53,7 @@ DEVICE bool trade_enclosures(const struct team *team, const struct work *work, s
 DEVICE bool open_call(const struct team *team, const struct work *work, struct call call, bool leads,
                       const struct offer *send, const struct offer *recv, bool *all_mapped)
 {
-    if (RARELY(work->op == OP_SCALED_SUM || send))
+    if (RARELY((!team->width && work->op == OP_SCALED_SUM) || send))
         return trade_enclosures(team, work, call, leads, send, recv, all_mapped);
     announce_plainly(team, call, leads);
     return true;

@@ -12,6 +12,7 @@
 #ifndef TUTTI_KERNELS_PRIMS_REMOTE_H
 #define TUTTI_KERNELS_PRIMS_REMOTE_H
 
+#include "abi/arguments.h"
 #include "abi/transfer.h"
 #include "kernels/prims/call.h"
 

@@ -9,6 +9,7 @@
  * such boundary, and there they release and acquire. */
 DEVICE void post(uint64_t *word, uint64_t value);
 DEVICE uint64_t peek(const uint64_t *word);
+DEVICE void post_signature(struct signature *slot, struct signature signature);
 DEVICE struct signature peek_signature(const struct signature *signature);
 
 /* What the thread did before store_release(), and its team before their last team_sync(), comes before what follows a

@@ -4,7 +4,8 @@
 #ifndef TUTTI_KERNELS_PRIMS_TEAM_H
 #define TUTTI_KERNELS_PRIMS_TEAM_H
 
-#include "abi/arguments.h"
+#include "abi/kernels.h"
+#include "abi/p2p.h"
 
 #ifdef __HIP__
 #include "kernels/prims/gpu/amd_dialect.cuh"
@@ -34,6 +35,8 @@ enum { WARP = 1 };
     template <class ARITHMETIC> \
     DEVICE
 
+#define BLOCK_SHARED __shared__
+
 template <class A, class B>
 constexpr bool is_same = false;
 template <class A>
@@ -43,6 +46,7 @@ constexpr bool is_same<A, A> = true;
 #define DEVICE_COLD static __attribute__((cold, noinline, unused))
 #define DEVICE_APART DEVICE_COLD
 #define GENERIC DEVICE
+#define BLOCK_SHARED
 #define ARITHMETIC int /* unused: the CPU picks its arithmetic for each fold */
 #endif
 
@@ -65,25 +69,29 @@ struct span {
 struct folding {
     uint32_t bytes;
     int sources;
-    int own;   /* the source that is this rank's buffer, if there is one */
     char *out; /* in this rank's buffer, or NULL */
     int type, op;
+    bool keeps; /* the peers read `out` next, so it should stay in the cache */
 };
 
 /* Shared by a team. One thread for each peer fills in addresses; after a team_sync() all threads move the bytes. */
 struct table {
-    struct span pushes[MAX_RANKS], drains[MAX_RANKS];
     union {
-        struct {
-            int push_count, drain_count, target_count;
-            struct span kept;
+        struct { /* the mesh's */
             struct folding folding;
+            int target_count;
             const char *sources[MAX_RANKS];
-            char *targets[MAX_RANKS];
+            char *targets[MAX_RANKS + 1];
             uint64_t scales[MAX_RANKS];
-            uint64_t sends[MAX_RANKS], recvs[MAX_RANKS]; /* the ranks' registered buffers */
+            const char *mapped[2][MAX_RANKS]; /* the ranks' registered send and receive buffers */
+#if !ON_GPU
+            char folded[CPU_PACKET_PAYLOAD];
+#endif
         };
-        struct cursor cursors[MAX_FLOWS];
+        struct { /* that of sends and receives */
+            struct span pushes[MAX_RANKS], drains[MAX_RANKS];
+            struct cursor cursors[MAX_FLOWS];
+        };
     };
 };
 
@@ -98,7 +106,9 @@ struct team {
     int block_thread, block_threads; /* in the block */
     int block_index, blocks;
     int barrier; /* a GPU's, for this team */
-    bool hooked; /* on a GPU, a constant: the kernel has the trace's hooks */
+
+    /* From the table of kernels, and so constants on a GPU. */
+    int form, width;
 
     /* From the state, as the launch found it. */
     uint64_t sequence, round, launches;
@@ -116,14 +126,20 @@ DEVICE bool is_herald(const struct team *team)
     ROLLED for (int i = WARP == 1 || (team)->warp == (which) ? (team)->lane : MAX_RANKS; i < (int)(count); i += WARP)
 #define FOR_EACH_BY_HERALD(team, i, count) FOR_EACH_IN_WARP (team, (team)->warps - 1, i, count)
 
-/* In a team of TEAM_THREADS. `which` is a constant, and goes around if the team has too few warps. */
-#define FOR_EACH_BY_WARP(team, which, i, count) FOR_EACH_IN_WARP (team, (which) % (TEAM_THREADS / WARP), i, count)
+/* The team's last threads take a rank each. On a GPU there are enough of them, and a loop would cost a jump. */
+#if ON_GPU
+#define FOR_EACH_BY_LAST(team, i, count) if (const int i = (team)->threads - 1 - (team)->thread; i < (count))
+#else
+#define FOR_EACH_BY_LAST(team, i, count) for (int i = 0; i < (count); i++)
+#endif
 
 /* Such loops mostly run once, and a GPU's compiler would spend more on unrolling them than on the work. */
 #if ON_GPU
 #define ROLLED _Pragma("unroll 1")
+#define UNROLLED _Pragma("unroll")
 #else
 #define ROLLED
+#define UNROLLED
 #endif
 
 /* The part of one of several spans that a warp moves in one go. */
@@ -131,23 +147,45 @@ struct chunk {
     uint32_t span, at;
 };
 
-DEVICE struct chunk skip_chunks(struct chunk chunk, uint32_t skipped, struct peers spans, uint32_t chunk_bytes)
+/* Of `spans`, whose inverse spares a GPU the divisions. */
+struct spans {
+    uint32_t count, inverse;
+};
+
+enum { INVERSE_BITS = 15 };
+
+DEVICE struct spans spans_of(int count)
+{
+    const struct spans spans = {(uint32_t)count, count ? ((1U << INVERSE_BITS) + count - 1) / count : 0};
+    return spans;
+}
+
+DEVICE struct chunk skip_chunks(struct chunk chunk, uint32_t skipped, struct spans spans, uint32_t chunk_bytes)
 {
     uint32_t laps = (chunk.span + skipped) * spans.inverse >> INVERSE_BITS;
     struct chunk next = {chunk.span + skipped - laps * spans.count, chunk.at + laps * chunk_bytes};
     return next;
 }
 
-DEVICE struct chunk first_chunk(int warp, struct peers spans, uint32_t longest, uint32_t chunk_bytes)
+DEVICE struct chunk first_chunk(int warp, struct spans spans, uint32_t longest, uint32_t chunk_bytes)
 {
     struct chunk start = {0, spans.count ? 0 : longest};
     return skip_chunks(start, (uint32_t)warp, spans, chunk_bytes);
 }
 
-/* Deals the chunks of a span for each peer out to the warps, every span's first chunk first. */
-#define FOR_EACH_CHUNK(warp, warps, each, spans, longest, chunk_bytes)                                   \
-    ROLLED for (struct chunk each = first_chunk(warp, spans, longest, chunk_bytes); each.at < (longest); \
-                each = skip_chunks(each, (uint32_t)(warps), spans, chunk_bytes))
+/* Deals the chunks of the spans out to a team's warps, every span's first chunk first. */
+#define FOR_EACH_CHUNK(team, each, spans, longest, chunk_bytes)                                                  \
+    ROLLED for (struct chunk each = first_chunk((team)->warp, spans, longest, chunk_bytes); each.at < (longest); \
+                each = skip_chunks(each, (uint32_t)(team)->warps, spans, chunk_bytes))
+
+/* The same value, but the compiler cannot work out ahead what follows from it, and so keeps less in registers. */
+DEVICE uint32_t opaque(uint32_t value)
+{
+#if ON_GPU
+    asm volatile("" : ANY_VALUE(value));
+#endif
+    return value;
+}
 
 /* A copy that the compiler knows nothing about, so that it keeps no addresses in registers from round to round. */
 DEVICE struct team refreshed(const struct team *team)

@@ -8,7 +8,7 @@
 
 DEVICE bool is_recorder(const struct team *team)
 {
-    return (!ON_GPU || team->hooked) && RARELY(team->context->trace.memory) && team->thread == team->threads - 1;
+    return team->form & FORM_TRACED && RARELY(team->context->trace.memory) && team->thread == team->threads - 1;
 }
 
 /* Where a team writes. It is kept in memory, to take no registers from the work. */
@@ -75,6 +75,13 @@ DEVICE void trace_step(const struct team *team, enum trace_kind kind, uint32_t n
 /* The same, for a step that may have nothing to do. */
 #define TRACE_STEP_IF(condition, team, kind, number) \
     (is_recorder(team) && (condition) ? record_step(kind, number) : (void)0)
+
+GENERIC void run_clock(struct team *team, ARITHMETIC arithmetic, const struct clock_arguments *arguments)
+{
+    (void)team;
+    (void)arithmetic;
+    post(arguments->word, nanoseconds());
+}
 
 /* A call that failed has no end. */
 DEVICE void trace_end(const struct team *team, bool ok)

@@ -53,34 +53,93 @@ DEVICE bool unpack(const struct team *team, struct call call, struct span chunk,
     return true;
 }
 
-GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
-                          struct packet_paths paths, uint32_t flag)
+/* ---- A packet at a time ---- */
+
+enum { PAYLOAD = CPU_PACKET_PAYLOAD };
+
+typedef struct {
+    const char *data; /* NULL for none */
+    uint32_t bytes;   /* of one that is to be sent */
+} Payload;
+
+typedef struct {
+    Payload payload;
+    uint64_t flag;
+} Packet;
+
+#define load_payload_if(wanted, grain, from, bytes) ((Payload){(wanted) ? (from) : NULL, bytes})
+#define store_payload_if(wanted, grain, team, to, payload, bytes) \
+    ((wanted) ? (void)memcpy(to, (payload).data, bytes) : (void)0)
+
+DEVICE void claim_packet_if(uint32_t wanted, char *to, int bytes)
 {
-    (void)arithmetic;
-    const char **sources = team->table->sources;
-    char **targets = team->table->targets;
-    for (uint32_t at = 0; at < folding.bytes; at += CPU_PACKET_PAYLOAD) {
-        struct folding one = folding;
-        one.bytes = least(folding.bytes - at, CPU_PACKET_PAYLOAD);
-        one.out = folding.out ? folding.out + at : NULL;
-        for (int i = 0; i < paths.relays.count; i++) {
-            targets[i] = heap_of(team->context, nth_peer(paths.relays, i, team->size)) + paths.relay_offset +
-                         packed_size(at) + PAYLOAD_OFFSET;
-            claim_payload(targets[i] - PAYLOAD_OFFSET, one.bytes);
-        }
-        for (int i = 0; i < folding.sources; i++) {
-            const char *packet = paths.rows + i * paths.row + packed_size(at);
-            glance(paths.rows + packed_size(at), paths.row, folding.sources, i);
-            if (i != folding.own && !await_packet(call, packet, one.bytes, flag, paths.first_source + i))
-                return false;
-            sources[i] = i == folding.own ? paths.own + at : packet + PAYLOAD_OFFSET;
-        }
-        glance(signature_from(call, 0), sizeof(struct announcement), team->size, team->rank);
-        fold_bytes(team, one, sources, targets, paths.relays.count);
-        for (int i = 0; i < paths.relays.count; i++)
-            store_release((uint64_t *)(targets[i] - PAYLOAD_OFFSET), flag);
-    }
-    return true;
+    if (wanted)
+        claim_payload(to, bytes);
+}
+
+DEVICE Packet packet_of(Payload payload, uint32_t flag)
+{
+    return (Packet){payload, flag};
+}
+
+DEVICE void post_packet_if(uint32_t wanted, char *to, Packet packet)
+{
+    if (wanted)
+        pack(NULL, (struct span){packet.payload.data, to, packet.payload.bytes, 0}, packet.flag);
+}
+
+/* Pairs with the store in pack(). */
+DEVICE void poll_packet_if(uint32_t wanted, const char *from, Packet *packet)
+{
+    if (wanted)
+        *packet = (Packet){{from + PAYLOAD_OFFSET, 0}, load_acquire((const uint64_t *)from)};
+}
+
+DEVICE bool has_flag(Packet packet, uint32_t flag)
+{
+    return packet.flag == flag;
+}
+
+DEVICE Payload payload_of(Packet packet)
+{
+    return packet.payload;
+}
+
+#define FOLDER(name, arithmetic, type, op) struct folding name = {0, 0 * (arithmetic), NULL, type, op, false}
+#define WITH_TYPE(arithmetic, type, expression) (expression)
+
+DEVICE void fold_payloads(const struct team *team, struct folding *folder, const Payload *payloads, int first,
+                          int count)
+{
+    (void)first;
+    for (int i = 0; i < count && i < GROUP; i++)
+        if (payloads[i].data)
+            team->table->sources[folder->sources++] = payloads[i].data;
+}
+
+/* The sources' lines are asked for at once, and not as the fold comes to them. */
+DEVICE Payload folded_payload(const struct team *team, struct folding *folder, int bytes)
+{
+    struct table *table = team->table;
+    if (folder->op == OP_COPY)
+        return (Payload){table->sources[0], bytes};
+    for (int i = 0; i < folder->sources; i++)
+        for (int at = LINE_BYTES - PAYLOAD_OFFSET; at < bytes; at += LINE_BYTES)
+            __builtin_prefetch(table->sources[i] + at);
+    folder->bytes = bytes;
+    folder->out = table->folded;
+    fold_bytes(team, *folder, table->sources, table->targets, 0);
+    return (Payload){table->folded, bytes};
+}
+
+GENERIC void sum_payloads(const struct team *team, ARITHMETIC arithmetic, int type, bool averages, Payload *payloads,
+                          int bytes)
+{
+    FOLDER(folder, arithmetic, type, averages ? TUTTI_AVG : TUTTI_SUM);
+    fold_payloads(team, &folder, payloads, 0, team->size);
+    const Payload sum = bytes ? folded_payload(team, &folder, bytes) : (Payload){NULL, 0};
+    FOR_EACH_IN_GROUP (team, i)
+        payloads[i] = sum;
 }
 
 #endif

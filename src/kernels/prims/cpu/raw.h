@@ -14,23 +14,13 @@
 /* Lines that will be written are claimed this many bytes ahead. */
 enum { LEAD = 1024 };
 
-DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
+/* A thread is a team, and takes a span in one go. */
+enum { COPY_CHUNK = 1 << 30 };
+
+DEVICE void copy_to_slot(const struct team *team, struct span chunk)
 {
     (void)team;
-    (void)longest;
-    for (int i = 0; i < count; i++)
-        if (spans[i].bytes)
-            memcpy(spans[i].to, spans[i].from, spans[i].bytes);
-}
-
-DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
-{
-    copy_to_boxes(team, spans, count, longest);
-}
-
-DEVICE void copy_across(const struct team *team, struct span span)
-{
-    copy_to_boxes(team, &span, 1, span.bytes);
+    memcpy(chunk.to, chunk.from, chunk.bytes);
 }
 
 /* Writes a whole line without reading it first. */
@@ -44,7 +34,7 @@ DEVICE void stream_line(char *to, const char *from)
 #endif
 }
 
-/* `takes`: the box's lines are claimed and not only read, since this core writes them next. */
+/* `takes`: the slot's lines are claimed and not only read, since this core writes them next. */
 DEVICE void drain_lines(struct span span, bool takes, bool streams)
 {
     if (takes)
@@ -67,18 +57,14 @@ DEVICE void drain_lines(struct span span, bool takes, bool streams)
     memcpy(span.to + at, span.from + at, span.bytes - at);
 }
 
-DEVICE void drain_raw(const struct team *team, const struct route *route, uint32_t longest)
+DEVICE void copy_to_output(const struct team *team, struct span chunk, int hints)
 {
-    const struct table *table = team->table;
-    if (!route->returns && !route->streams) {
-        copy_from_boxes(team, table->drains, table->drain_count, longest);
-        return;
-    }
-    for (int i = 0; i < table->drain_count; i++)
-        if (table->drains[i].bytes)
-            drain_lines(table->drains[i], route->returns, route->streams);
+    if (!hints)
+        copy_to_slot(team, chunk);
+    else
+        drain_lines(chunk, hints & HINT_REUSES, hints & HINT_STREAMS);
 #ifdef __x86_64__
-    if (route->streams)
+    if (hints & HINT_STREAMS)
         _mm_sfence();
 #endif
 }
@@ -120,15 +106,45 @@ DEVICE void fold_claiming(const struct team *team)
     }
 }
 
-GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, const struct route *route, bool aligned)
+GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, bool aligned, int hints)
 {
     (void)arithmetic;
     (void)aligned;
     struct table *table = team->table;
-    if (route->returns)
+    if (hints & HINT_REUSES)
         fold_claiming(team);
-    else if (table->folding.bytes)
+    else
         fold_bytes(team, table->folding, table->sources, table->targets, table->target_count);
+}
+
+/* ---- For the unrolled kernels, which the CPU runs only in place of a GPU ---- */
+
+DEVICE uint32_t load_half_streaming(const char *from)
+{
+    uint32_t half;
+    memcpy(&half, from, sizeof half);
+    return half;
+}
+
+DEVICE void store_half(char *to, uint32_t half)
+{
+    memcpy(to, &half, sizeof half);
+}
+
+#define store_half_output(team, to, half) store_half(to, half)
+#define store_vector_output(team, wanted, keeps, to, data) ((wanted) ? tutti_store_pair(to, data) : (void)0)
+
+GENERIC void sum_words(const struct team *team, ARITHMETIC arithmetic, int type, bool averages, uint64_t (*words)[2],
+                       int count)
+{
+    (void)arithmetic;
+    const char *sources[GROUP];
+    char *targets[GROUP];
+    for (int i = 0; i < GROUP; i++)
+        sources[i] = targets[i] = (char *)(words + (i < team->width ? i : 0));
+    const struct folding folding = {count * sizeof **words,           team->size, NULL, type,
+                                    averages ? TUTTI_AVG : TUTTI_SUM, false};
+    fold_bytes(team, folding, sources, targets, team->width);
 }
 
 DEVICE void fill(char *memory, uint8_t value, uint64_t bytes, int thread, int threads)

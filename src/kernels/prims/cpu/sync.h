@@ -51,6 +51,16 @@ DEVICE uint64_t peek(const uint64_t *word)
     return load_acquire(word);
 }
 
+DEVICE void post_signature(struct signature *slot, struct signature signature)
+{
+    post(&slot->count, signature.count);
+    post(&slot->what, signature.what);
+}
+
+DEVICE void await_loads(void)
+{
+}
+
 DEVICE struct signature peek_signature(const struct signature *signature)
 {
     uint64_t what = peek(&signature->what);

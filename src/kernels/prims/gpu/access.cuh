@@ -70,4 +70,22 @@ DEVICE void store_loose_pair(char *to, Pair pair, int bytes)
         store_loose(to + 8, pair.high, bytes - 8);
 }
 
+/* The one place where a result reaches the user's buffer, and so where an epilogue would take it. It stores `grain`
+ * aligned bytes, a constant; or with a grain of 1, the first 16 of the buffer's last `bytes` at any address. */
+DEVICE void store_output(const struct team *, uint32_t wanted, int grain, Caching caching, char *to, Pair data,
+                         int bytes)
+{
+    if (grain == 16 && wanted) {
+        caching == KEPT ? store_pair<KEPT>(to, data) : store_pair<STREAMING>(to, data);
+    } else if (grain == 8) {
+        store_word_if(wanted, to, data.low);
+    } else if (grain == 4 && caching == KEPT) {
+        store_half_if(wanted, to, (uint32_t)data.low);
+    } else if (grain == 4 && wanted) {
+        store_half_streaming(to, (uint32_t)data.low);
+    } else if (wanted) {
+        store_loose_pair(to, data, bytes);
+    }
+}
+
 #endif

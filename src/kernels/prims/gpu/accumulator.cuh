@@ -252,8 +252,8 @@ template <class Run>
 DEVICE bool with_type(AnyType, int type, Run run)
 {
     int index = 0;
-#define TRY_TYPE(name, Type) arithmetic_of(type) == index++ ? run(Type()):
-    return FOR_EACH_ARITHMETIC(TRY_TYPE) false;
+#define TRY_TYPE(suffix, Type, ...) arithmetic_of(type) == index++ ? run(Type()):
+    return EACH_ARITHMETIC(TRY_TYPE, ) false;
 }
 
 /* Reduces WORDS words of each source. */

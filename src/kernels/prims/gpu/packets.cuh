@@ -19,6 +19,9 @@ DEVICE uint32_t packed_size(uint32_t payload)
     return payload * (GPU_PACKET_BYTES / PAYLOAD);
 }
 
+using Payload = uint64_t;
+using Packet = Pair;
+
 DEVICE Pair packet_of(uint64_t payload, uint32_t flag)
 {
     return tutti_packet(payload, flag);
@@ -34,11 +37,38 @@ DEVICE bool has_flag(Pair packet, uint32_t flag)
     return tutti_packet_has_flag(packet, flag);
 }
 
-/* Polls the packets whose bits are set in `wanted`, all at once, until each has come. Packet i is from rank `peer` + i
- * * `peer_step`. A slow wait is for the first that is missing, so that it is known whom we wait for. */
+DEVICE Payload load_payload_if(uint32_t wanted, int grain, const char *from, int bytes)
+{
+    if (grain == 4)
+        return load_half_if(wanted, from) | (uint64_t)load_half_if(bytes > 4 ? wanted : 0, from + 4) << 32;
+    return grain == PAYLOAD ? load_word_if(wanted, from) : wanted ? load_loose(from, bytes) : 0;
+}
+
+DEVICE void store_payload_if(uint32_t wanted, int grain, const struct team *team, char *to, Payload payload, int bytes)
+{
+    store_output(team, wanted, grain, KEPT, to, {payload, 0}, min(bytes, PAYLOAD));
+    if (grain == 4)
+        store_output(team, bytes > 4 ? wanted : 0, grain, KEPT, to + 4, {payload >> 32, 0}, 4);
+}
+
+DEVICE void claim_packet_if(uint32_t, char *, int)
+{
+}
+
+DEVICE void post_packet_if(uint32_t wanted, char *to, Packet packet)
+{
+    post_pair_if(wanted, to, packet);
+}
+
+DEVICE void poll_packet_if(uint32_t wanted, const char *from, Packet *packet)
+{
+    refresh_pair_if(wanted, from, *packet);
+}
+
+/* Polls the packets whose bits are set in `wanted`, all at once, until each has come. */
 template <int COUNT>
-DEVICE bool await_packets(struct call call, const char *first, uint32_t step, uint32_t wanted, int peer, int peer_step,
-                          uint32_t flag, uint64_t (&payloads)[COUNT][1])
+DEVICE bool await_packets(struct call call, const char *first, uint32_t step, uint32_t wanted, int peer, uint32_t flag,
+                          uint64_t (&payloads)[COUNT])
 {
     for (uint32_t spins = 0;;) {
         Pair packets[COUNT];
@@ -49,7 +79,7 @@ DEVICE bool await_packets(struct call call, const char *first, uint32_t step, ui
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             all &= !(wanted >> i & 1) | has_flag(packets[i], flag);
-            payloads[i][0] = payload_of(packets[i]);
+            payloads[i] = payload_of(packets[i]);
         }
         if (all)
             return true;
@@ -58,7 +88,7 @@ DEVICE bool await_packets(struct call call, const char *first, uint32_t step, ui
 #pragma unroll 1
         for (int i = 0; i < COUNT; i++)
             for (struct wait wait = {0, 0}; wanted >> i & 1 && !has_flag(peek_pair(first + i * step), flag);)
-                if (!keep_waiting(call, &wait, peer + i * peer_step))
+                if (!keep_waiting(call, &wait, peer))
                     return false;
     }
 }
@@ -103,88 +133,81 @@ DEVICE bool unpack(const struct team *team, struct call call, struct span chunk,
     if (left <= 0)
         return true;
     const uint32_t wanted = (2U << (uint32_t)(left - 1) / PACKET_STEP) - 1;
-    uint64_t payloads[PACKET_UNROLL][1];
+    uint64_t payloads[PACKET_UNROLL];
     if (!await_packets(call, chunk.from + packed_size(team->lane * PAYLOAD), packed_size(PACKET_STEP), wanted,
-                       chunk.peer, 0, flag, payloads))
+                       chunk.peer, flag, payloads))
         return false;
     char *to = chunk.to + team->lane * PAYLOAD;
     if (RARELY(!is_whole(chunk.to, chunk.bytes, PAYLOAD))) {
 #pragma unroll
         for (int i = 0; i < PACKET_UNROLL; i++)
-            if (i * PACKET_STEP < left)
-                store_loose(to + i * PACKET_STEP, payloads[i][0], left - i * PACKET_STEP);
+            store_payload_if(i * PACKET_STEP < left, 1, team, to + i * PACKET_STEP, payloads[i],
+                             left - i * PACKET_STEP);
         return true;
     }
 #pragma unroll
     for (int i = 0; i < PACKET_UNROLL; i++)
-        if (i * PACKET_STEP < left)
-            store_word(to + i * PACKET_STEP, payloads[i][0]);
+        store_payload_if(i * PACKET_STEP < left, PAYLOAD, team, to + i * PACKET_STEP, payloads[i], PAYLOAD);
     return true;
 }
 
-/* Polls WIDTH sources at a time. */
-template <class Type, int WIDTH>
-DEVICE bool fold_packet(struct call call, const struct folding &folding, const struct packet_paths &paths,
-                        const char *rows, uint64_t own, const uint64_t *scales, uint32_t flag, uint64_t (&result)[1])
+/* ---- Folds ---- */
+
+#define FOLDER(name, arithmetic, type, op) Accumulator<decltype(arithmetic), 1> name(type, op)
+#define WITH_TYPE(arithmetic, type, expression) with_type(arithmetic, type, [&](auto arithmetic) { return expression; })
+
+template <class Type>
+DEVICE void fold_payloads(const struct team *team, Accumulator<Type, 1> *folder, const Payload *payloads, int first,
+                          int count)
 {
-    Accumulator<Type, 1> accumulator(folding.type, folding.op);
-    int first = 0;
-#pragma unroll 1
-    do {
-        const uint32_t present = (1U << min(folding.sources - first, WIDTH)) - 1;
-        const uint32_t mine = (unsigned)(folding.own - first) < WIDTH ? 1U << (folding.own - first) : 0;
-        uint64_t words[WIDTH][1];
-        if (!await_packets(call, rows + first * paths.row, paths.row, present & ~mine, paths.first_source + first, 1,
-                           flag, words))
-            return false;
-#pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            words[i][0] = mine >> i & 1 ? own : words[i][0];
-        accumulator.take(words, folding.sources - first, scales + first);
-    } while (WIDTH == 8 && RARELY((first += WIDTH) < folding.sources));
-    accumulator.finish(folding.sources, result);
-    return true;
+    uint64_t words[GROUP][1];
+    UNROLLED for (int i = 0; i < GROUP; i++) words[i][0] = payloads[i];
+    folder->take(words, count, team->table->scales + first);
 }
 
-template <int WIDTH, class ARITHMETIC>
-DEVICE bool fold_words(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
-                       struct packet_paths paths, uint32_t flag, bool whole)
+template <class Type>
+DEVICE Payload folded_payload(const struct team *team, Accumulator<Type, 1> *folder, int)
 {
-    const bool has_own = (unsigned)folding.own < (unsigned)folding.sources;
-#pragma unroll 1
-    for (uint32_t at = team->thread * PAYLOAD; at < folding.bytes; at += team->threads * PAYLOAD) {
-        uint64_t own = 0, result[1];
-        if (has_own)
-            own = RARELY(!whole) ? load_loose(paths.own + at, (int)(folding.bytes - at)) : load_word(paths.own + at);
-        if (!with_type(arithmetic, folding.type, [&](auto type) {
-                return fold_packet<decltype(type), WIDTH>(call, folding, paths, paths.rows + packed_size(at), own,
-                                                          team->table->scales, flag, result);
-            }))
-            return false;
-#pragma unroll 1
-        for (int i = 0; i < paths.relays.count; i++)
-            post_pair(heap_of(team->context, nth_peer(paths.relays, i, team->size)) +
-                          (paths.relay_offset + packed_size(at)),
-                      packet_of(result[0], flag));
-        if (folding.out && RARELY(!whole))
-            store_loose(folding.out + at, result[0], (int)(folding.bytes - at));
-        else if (folding.out)
-            store_word(folding.out + at, result[0]);
-    }
-    return true;
+    uint64_t result[1];
+    folder->finish(team->size, result);
+    return result[0];
 }
 
-/* The loop is bound by its instructions, so plain sums and copies get short forms of it. */
-GENERIC bool fold_packets(const struct team *team, ARITHMETIC arithmetic, struct call call, struct folding folding,
-                          struct packet_paths paths, uint32_t flag)
+/* Registers past the last rank get the sum's identity, so that no jump depends on the size. */
+template <class Type, int WORDS>
+DEVICE void sum_registers(const struct team *team, int type, bool averages, uint64_t (*words)[2])
 {
-    const bool whole = is_whole(paths.own, folding.bytes | (uint32_t)(uintptr_t)folding.out, PAYLOAD);
-    if (is_same<decltype(arithmetic), AnyType> || !whole || (folding.op != TUTTI_SUM && folding.op != OP_COPY) ||
-        folding.sources > 4)
-        return fold_words<8>(team, arithmetic, call, folding, paths, flag, whole);
-    folding.op = TUTTI_SUM;
-    return folding.sources > 2 ? fold_words<4>(team, arithmetic, call, folding, paths, flag, true)
-                               : fold_words<2>(team, arithmetic, call, folding, paths, flag, true);
+    Accumulator<Type, WORDS> sum(type, TUTTI_SUM);
+    uint64_t result[WORDS], sources[GROUP][WORDS] = {};
+    sum.finish(0, result);
+    FOR_EACH_IN_GROUP (team, i)
+        for (int word = 0; word < WORDS; word++)
+            sources[i][word] = i <= team->width / 2 || i < team->size ? words[i][word] : result[word];
+    sum.take(sources, team->width, nullptr);
+    if (RARELY(averages))
+        sum.divide(team->size);
+    sum.finish(team->size, result);
+    FOR_EACH_IN_GROUP (team, i)
+        for (int word = 0; word < WORDS; word++)
+            words[i][word] = result[word];
+}
+
+GENERIC void sum_words(const struct team *team, ARITHMETIC, int type, bool averages, uint64_t (*words)[2], int count)
+{
+    if constexpr (!is_same<ARITHMETIC, AnyType>)
+        count == 2 ? sum_registers<ARITHMETIC, 2>(team, type, averages, words)
+                   : sum_registers<ARITHMETIC, 1>(team, type, averages, words);
+}
+
+GENERIC void sum_payloads(const struct team *team, ARITHMETIC arithmetic, int type, bool averages, Payload *payloads,
+                          int)
+{
+    uint64_t words[GROUP][2] = {};
+    FOR_EACH_IN_GROUP (team, i)
+        words[i][0] = payloads[i];
+    sum_words(team, arithmetic, type, averages, words, 1);
+    FOR_EACH_IN_GROUP (team, i)
+        payloads[i] = words[i][0];
 }
 
 #endif

@@ -19,11 +19,30 @@ DEVICE Pair funnel(Pair a, Pair b, uint32_t shift)
     return {first >> bits | second << 1 << (63 - bits), second >> bits | third << 1 << (63 - bits)};
 }
 
+template <bool OUTPUT>
+DEVICE void store_vector(const struct team *team, bool wanted, char *to, Pair data)
+{
+    if (OUTPUT)
+        store_output(team, wanted, VECTOR, STREAMING, to, data, VECTOR);
+    else if (wanted)
+        store_pair<KEPT>(to, data);
+}
+
+template <bool OUTPUT>
+DEVICE void store_byte(const struct team *team, bool wanted, char *to, char byte)
+{
+    if (OUTPUT)
+        store_output(team, wanted, 1, KEPT, to, {(uint8_t)byte, 0}, 1);
+    else if (wanted)
+        *to = byte;
+}
+
 /* A warp copies up to CROOKED_UNROLL steps of any alignment. Its stores are aligned, and each is cut from two aligned
  * loads. The ends, where those loads would leave the buffer, go a byte to a thread. */
-template <Caching stores>
-DEVICE void copy_crooked(const char *from, char *to, uint32_t bytes, uint32_t lane)
+template <bool OUTPUT>
+DEVICE void copy_crooked(const struct team *team, const char *from, char *to, uint32_t bytes)
 {
+    const uint32_t lane = team->lane;
     uint32_t head = -(uint32_t)(uintptr_t)to % VECTOR, shift = ((uint32_t)(uintptr_t)from + head) % VECTOR;
     head = min(head + (head < shift ? VECTOR : 0), bytes);
     uint32_t tail = head + max((int)(bytes - head + shift) / VECTOR - 1, 0) * VECTOR;
@@ -39,21 +58,19 @@ DEVICE void copy_crooked(const char *from, char *to, uint32_t bytes, uint32_t la
     await_loads();
 #pragma unroll
     for (uint32_t i = 0, at = head + lane * VECTOR; i < CROOKED_UNROLL; i++, at += STEP)
-        if (at < tail)
-            store_pair<stores>(to + at, funnel(a[i], b[i], shift));
-    if (lane < head)
-        to[lane] = first;
-    if (tail + lane < bytes)
-        to[tail + lane] = last;
+        store_vector<OUTPUT>(team, at < tail, to + at, funnel(a[i], b[i], shift));
+    store_byte<OUTPUT>(team, lane < head, to + lane, first);
+    store_byte<OUTPUT>(team, tail + lane < bytes, to + tail + lane, last);
 }
 
-template <Caching loads, Caching stores>
-DEVICE void copy_chunk(const char *from, char *to, uint32_t bytes, uint32_t lane)
+template <bool OUTPUT>
+DEVICE void copy_chunk(const struct team *team, const char *from, char *to, uint32_t bytes)
 {
+    const uint32_t lane = team->lane;
     if (RARELY(!is_whole(from, (uint32_t)(uintptr_t)to | bytes, VECTOR))) {
 #pragma unroll 1
         for (uint32_t at = 0; at < bytes; at += CROOKED_UNROLL * STEP)
-            copy_crooked<stores>(from + at, to + at, min(bytes - at, CROOKED_UNROLL * STEP), lane);
+            copy_crooked<OUTPUT>(team, from + at, to + at, min(bytes - at, CROOKED_UNROLL * STEP));
         return;
     }
     const int left = (int)(bytes - lane * VECTOR);
@@ -61,60 +78,29 @@ DEVICE void copy_chunk(const char *from, char *to, uint32_t bytes, uint32_t lane
 #pragma unroll
     for (int i = 0; i < COPY_UNROLL; i++)
         if (i * STEP < left)
-            data[i] = load_pair<loads>(from + lane * VECTOR + i * STEP);
+            data[i] = load_pair<OUTPUT ? KEPT : STREAMING>(from + lane * VECTOR + i * STEP);
     await_loads();
 #pragma unroll
     for (int i = 0; i < COPY_UNROLL; i++)
-        if (i * STEP < left)
-            store_pair<stores>(to + lane * VECTOR + i * STEP, data[i]);
+        store_vector<OUTPUT>(team, i * STEP < left, to + lane * VECTOR + i * STEP, data[i]);
 }
 
-template <Caching loads, Caching stores>
-DEVICE_COLD void copy_spans(uint32_t thread, const struct span *spans, int count, uint32_t longest)
+DEVICE void copy_to_slot(const struct team *team, struct span chunk)
 {
-    const struct peers all = {0, (uint8_t)count, 0, inverse_of(count)};
-    FOR_EACH_CHUNK (thread / WARP, TEAM_THREADS / WARP, chunk, all, longest, COPY_CHUNK) {
-        const struct span &span = spans[chunk.span];
-        if (chunk.at < span.bytes)
-            copy_chunk<loads, stores>(span.from + chunk.at, span.to + chunk.at, min(span.bytes - chunk.at, COPY_CHUNK),
-                                      thread % WARP);
-    }
+    copy_chunk<false>(team, chunk.from, chunk.to, chunk.bytes);
 }
 
-DEVICE void copy_to_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
+DEVICE void copy_to_output(const struct team *team, struct span chunk, int)
 {
-    if (count)
-        copy_spans<STREAMING, KEPT>(team->thread, spans, count, longest);
-}
-
-DEVICE void copy_from_boxes(const struct team *team, const struct span *spans, int count, uint32_t longest)
-{
-    if (count)
-        copy_spans<KEPT, STREAMING>(team->thread, spans, count, longest);
-}
-
-DEVICE void drain_raw(const struct team *team, const struct route *, uint32_t longest)
-{
-    copy_from_boxes(team, team->table->drains, team->table->drain_count, longest);
-}
-
-/* From the last warp down: the first have the most else to do. */
-DEVICE_COLD void copy_range(uint32_t thread, uint32_t threads, const char *from, char *to, uint32_t bytes)
-{
-#pragma unroll 1
-    for (uint32_t at = (threads - 1 - thread) / WARP * COPY_CHUNK; at < bytes; at += threads / WARP * COPY_CHUNK)
-        copy_chunk<STREAMING, STREAMING>(from + at, to + at, min(bytes - at, COPY_CHUNK), thread % WARP);
-}
-
-DEVICE void copy_across(const struct team *team, struct span span)
-{
-    copy_range(team->thread, team->threads, span.from, span.to, span.bytes);
+    copy_chunk<true>(team, chunk.from, chunk.to, chunk.bytes);
 }
 
 /* A sum of exactly SOURCES aligned sources, as far as it comes in whole chunks. Returns how far that is. */
 template <class Type, int SOURCES>
-DEVICE uint32_t sum_chunks(const struct table *table, const struct folding &folding, uint32_t thread)
+DEVICE uint32_t sum_chunks(const struct team *team, const struct folding &folding)
 {
+    const struct table *table = team->table;
+    const uint32_t thread = team->thread;
     constexpr int UNROLL = SOURCES <= 2 ? 4 : 8 / SOURCES;
     constexpr uint32_t CHUNK = STEP * UNROLL;
     const uint32_t end = folding.bytes / CHUNK * CHUNK;
@@ -147,18 +133,19 @@ DEVICE uint32_t sum_chunks(const struct table *table, const struct folding &fold
             continue;
 #pragma unroll
         for (int u = 0; u < UNROLL; u++)
-            store_pair<STREAMING>(folding.out + at + u * STEP, {results[u][0], results[u][1]});
+            store_output(team, true, VECTOR, folding.keeps ? KEPT : STREAMING, folding.out + at + u * STEP,
+                         {results[u][0], results[u][1]}, VECTOR);
     }
     return end;
 }
 
 /* Any fold of the bytes from `begin` to `end`, with a vector from each of SOURCES sources in flight. */
 template <class Type, int SOURCES, bool LOOSE>
-DEVICE void fold_vectors(const struct table *table, const struct folding &folding, uint32_t thread, uint32_t begin,
-                         uint32_t end)
+DEVICE void fold_vectors(const struct team *team, const struct folding &folding, uint32_t begin, uint32_t end)
 {
+    const struct table *table = team->table;
 #pragma unroll 1
-    for (uint32_t at = begin + thread * VECTOR; at < end; at += TEAM_THREADS * VECTOR) {
+    for (uint32_t at = begin + team->thread * VECTOR; at < end; at += TEAM_THREADS * VECTOR) {
         Accumulator<Type, 2> accumulator(folding.type, folding.op);
 #pragma unroll 1
         for (int first = 0; first < folding.sources; first += SOURCES) {
@@ -181,39 +168,43 @@ DEVICE void fold_vectors(const struct table *table, const struct folding &foldin
         for (int i = 0; i < table->target_count; i++)
             LOOSE ? store_loose_pair(table->targets[i] + at, pair, (int)(end - at))
                   : store_pair<KEPT>(table->targets[i] + at, pair);
-        if (folding.out)
-            LOOSE ? store_loose_pair(folding.out + at, pair, (int)(end - at))
-                  : store_pair<STREAMING>(folding.out + at, pair);
+        store_output(team, folding.out != nullptr, LOOSE ? 1 : VECTOR, folding.keeps ? KEPT : STREAMING,
+                     folding.out + at, pair, (int)(end - at));
     }
 }
 
 /* Sums of the usual numbers of sources have loops of their own. The widths keep everything within 64 registers. */
-template <class Type>
-DEVICE void fold_raw_of(const struct table *table, const struct folding &folding, bool aligned, uint32_t thread)
+GENERIC void fold_raw(const struct team *team, ARITHMETIC, bool aligned, int)
 {
+    using Type = ARITHMETIC;
+    const struct folding &folding = team->table->folding;
     constexpr bool BULKY = Type::LANES == 8;
     uint32_t done = 0;
     if (!BULKY && aligned && (folding.op == TUTTI_SUM || folding.op == TUTTI_AVG || folding.op == OP_COPY)) {
         if (folding.sources == 8)
-            done = sum_chunks<Type, 8>(table, folding, thread);
+            done = sum_chunks<Type, 8>(team, folding);
         else if (folding.sources == 4)
-            done = sum_chunks<Type, 4>(table, folding, thread);
+            done = sum_chunks<Type, 4>(team, folding);
         else if (folding.sources == 2)
-            done = sum_chunks<Type, 2>(table, folding, thread);
+            done = sum_chunks<Type, 2>(team, folding);
         else if (folding.op == OP_COPY && is_same<Type, Words>)
-            done = sum_chunks<Type, 1>(table, folding, thread);
+            done = sum_chunks<Type, 1>(team, folding);
     }
     if (done == folding.bytes)
         return;
     uint32_t whole = aligned ? folding.bytes / VECTOR * VECTOR : 0;
-    fold_vectors<Type, BULKY ? 4 : 8, false>(table, folding, thread, done, whole);
-    fold_vectors<Type, BULKY ? 2 : 4, true>(table, folding, thread, whole, folding.bytes);
+    fold_vectors<Type, BULKY ? 4 : 8, false>(team, folding, done, whole);
+    fold_vectors<Type, BULKY ? 2 : 4, true>(team, folding, whole, folding.bytes);
 }
 
-GENERIC void fold_raw(const struct team *team, ARITHMETIC arithmetic, const struct route *, bool aligned)
+DEVICE void store_vector_output(const struct team *team, uint32_t wanted, bool keeps, char *to, Pair data)
 {
-    if (team->table->folding.bytes)
-        fold_raw_of<decltype(arithmetic)>(team->table, team->table->folding, aligned, team->thread);
+    store_output(team, wanted, VECTOR, keeps ? KEPT : STREAMING, to, data, VECTOR);
+}
+
+DEVICE void store_half_output(const struct team *team, char *to, uint32_t half)
+{
+    store_output(team, true, 4, STREAMING, to, {half, 0}, 4);
 }
 
 DEVICE void fill(char *memory, uint8_t value, uint64_t bytes, int thread, int threads)

@@ -29,6 +29,11 @@ DEVICE void post_pair(void *words, Pair pair)
     tutti_store_pair_relaxed(words, pair);
 }
 
+DEVICE void post_signature(struct signature *slot, struct signature signature)
+{
+    post_pair(slot, {signature.what, signature.count});
+}
+
 DEVICE struct signature peek_signature(const struct signature *signature)
 {
     Pair pair = peek_pair(signature);

@@ -1,0 +1,12 @@
+/* The source of every kernel. */
+#ifndef TUTTI_KERNELS_ALL_H
+#define TUTTI_KERNELS_ALL_H
+
+#include "kernels/mesh/packets.h"
+#include "kernels/mesh/staged.h"
+#include "kernels/p2p/messages.h"
+#include "kernels/p2p/parcels.h"
+#include "kernels/plan/executor.h"
+#include "kernels/plan/switched.h"
+
+#endif
