@@ -8,22 +8,10 @@ static const struct {
 
 static const char *const ops[] = {"sum", "prod", "max", "min", "avg"};
 
+#define COLLECTIVE_ROW(constant, name, in_log, ...) [constant] = {#name, #in_log},
 static const struct {
     const char *name, *in_log;
-} collectives[COLLECTIVE_COUNT] = {
-    {"all_reduce", "AllReduce"},
-    {"all_gather", "AllGather"},
-    {"reduce_scatter", "ReduceScatter"},
-    {"broadcast", "Broadcast"},
-    {"reduce", "Reduce"},
-    {"gather", "Gather"},
-    {"scatter", "Scatter"},
-    {"all_to_all", "AlltoAll"},
-    {"all_to_all_v", "AlltoAllv"},
-    {"barrier", "Barrier"},
-    {"send", "Send"},
-    {"recv", "Recv"},
-};
+} collectives[COLLECTIVE_COUNT] = {FOR_EACH_COLLECTIVE(COLLECTIVE_ROW)};
 
 size_t tutti_type_size(tutti_type type)
 {
