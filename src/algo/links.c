@@ -1,6 +1,8 @@
 #include "algo/links.h"
 
-static const struct processor cpu = {
+#include "abi/layout.h"
+
+static const struct processor_model cpu = {
     .launch = 0.1,
     .block_rate = 8e3,
     .fold_weight = {1.5, 0.5},
@@ -21,7 +23,7 @@ static const struct processor cpu = {
     .remote_packet_rate = 8e3,
 };
 
-static const struct processor gpu = {
+static const struct processor_model gpu = {
     .launch = 1.1,
     .block_rate = 47e3,
     .fold_weight = {7, 0.5},
@@ -46,7 +48,7 @@ static const struct processor gpu = {
 /* The first two and the last are fitted to measurements. NVLink's are published figures for an H100: 370 GB/s in a
  * ring, and a window that covers 5 us at that rate for each of a box's copies. xGMI's and PCIe's are assumed, for an
  * MI300X and for 16 lanes of version 4. */
-const struct link links[] = {
+const struct link_model link_models[] = {
     [LINK_HOST_MEMORY] = {"host memory", &cpu, 0.8, 1.0, {0.4, 0.4}, .window = 512 * KIB},
     [LINK_SHARED_GPU] = {"a shared GPU",
                          &gpu,
@@ -64,12 +66,12 @@ const struct link links[] = {
 };
 
 /* RDMA's are assumed, for one 400 Gb/s adapter for each rank. TCP's are fitted to loopback beside an H100. */
-const struct network networks[] = {
+const struct network_model network_models[] = {
     [NETWORK_RDMA] = {8.0, 0.3, 48e3, 0, 8 * KIB, 32 * KIB},
     [NETWORK_TCP] = {18.0, 4.0, 3e3, 3e3, 64 * KIB, 256 * KIB},
 };
 
 const char *link_name(enum link_kind link)
 {
-    return links[link].name;
+    return link_models[link].name;
 }

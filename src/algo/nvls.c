@@ -1,38 +1,41 @@
-/* Which calls go through the switch, and the arguments of their kernel. */
-#include "algo/nvls.h"
+/* NVLS: sums and stores in NVSwitch. Its order of summing is its own, and it has never run on a switch, so it is used
+ * only with NCCL_NVLS_ENABLE=1, and only after a checked sum has gone through it at init. */
+#include "algo/algorithm.h"
+#include "algo/plan_set.h"
 
-#include "algo/request.h"
-#include "init/log_lines.h"
-
-/* A team's share of a round: enough to hide a meeting, and little enough for all teams' rows to stay in the cache. */
+/* A team's share of a round: enough to hide a barrier, and little enough for all teams' rows to stay in the cache. */
 enum { TEAM_BYTES = 128 << 10, LEAST_TEAM_BYTES = 32 << 10 };
 
 /* 0 for what the switch cannot sum. Copies go as any type. */
-static tutti_switch_type switch_type(const struct request *request)
+static tutti_switch_type switch_type(const struct call *call)
 {
-    const tutti_type type = request->type;
-    if (!collective_reduces(request->collective))
+    const tutti_type type = call->type;
+    if (!collective_reduces(call->collective))
         return TUTTI_SWITCH_INT32;
-    if (request->op != TUTTI_SUM || type < TUTTI_INT32 || type > TUTTI_BFLOAT16)
+    if (call->op != TUTTI_SUM || type < TUTTI_INT32 || type > TUTTI_BFLOAT16)
         return 0;
     return (tutti_switch_type)(type <= TUTTI_UINT64 ? type & ~1U : type);
 }
 
-/* NULL unless the call is for a loaded plan that uses the switch. */
-static const struct loaded_plan *plan_of(const struct request *request)
+static const char *supports(const struct machine *machine, const struct call *call, const struct choice *choice)
 {
-    const int way = request->schedule.way;
-    const struct loaded_plan *loaded = way >= FIRST_LOADED_WAY ? chooser_loaded(&request->comm->chooser, way) : NULL;
-    return loaded && loaded->switched ? loaded : NULL;
+    if (!machine->has_switch || machine->domain.size == 1)
+        return "it needs one domain of GPUs with multicast";
+    if (!choice->loaded && !switched_serves(call->collective))
+        return NO_FORM;
+    if (!switch_type(call))
+        return "the switch lacks this type or operator";
+    return refuse_own_order(machine, call);
 }
 
-bool nvls_takes(const struct request *request)
+/* There are no figures for a switch. So the choice comes with the time and the blocks of the algorithm that would
+ * otherwise run, and keeps them. */
+static const char *estimate(const struct machine *machine, const struct call *call, struct choice *choice)
 {
-    const struct chooser *chooser = &request->comm->chooser;
-    if (!chooser->has_switch || request->comm->size == 1 || !switch_type(request))
-        return false;
-    return plan_of(request) ||
-           (!request->plan && !chooser_objection_to_switch(chooser, request->collective, &request->schedule));
+    (void)machine;
+    (void)call;
+    choice->id = choice->loaded ? choice->id : NVLS_ID;
+    return NULL;
 }
 
 static struct grid cut_into_pieces(const struct domain *domain, struct switched_arguments *arguments)
@@ -48,34 +51,37 @@ static struct grid cut_into_pieces(const struct domain *domain, struct switched_
     return (struct grid){blocks, domain->block_teams * TEAM_THREADS};
 }
 
-void nvls_build(const struct request *request, struct kernel_launch *launch)
+static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
 {
-    const tutti_comm *comm = request->comm;
-    const struct loaded_plan *plan = plan_of(request);
+    (void)count;
+    const struct call *call = &tasks->call;
+    const struct loaded_plan *plan = tasks->choice.loaded;
     struct switched_arguments *arguments = &launch->switched;
     *arguments = (struct switched_arguments){
-        .context = comm->context,
-        .signature = request_compared(request, NVLS_WAY),
-        .send = request->send,
-        .recv = request->recv,
-        .poison = request_poison(request),
-        .slice = request->bytes,
-        .type = switch_type(request),
-        .rows = comm->nvls->rows->data[comm->rank],
-        .multicast = comm->nvls->multicast,
+        .context = resources->context,
+        .signature = call_compared(call, NVLS_ID),
+        .send = call->send,
+        .recv = call->recv,
+        .poison = call_poison(call),
+        .slice = call->bytes,
+        .type = switch_type(call),
+        .rows = resources->nvls_rows,
+        .multicast = resources->multicast,
     };
     if (plan) {
-        arguments->program = plan->switched[comm->rank];
+        arguments->program = plan->switched[resources->rank];
         arguments->signature.what |= plan->hash & SIGNATURE_PLAN_WHAT;
         arguments->signature.count |= plan->hash & SIGNATURE_PLAN_COUNT;
     } else {
-        switched_generate(request->collective, comm->rank, comm->size, request->root, &arguments->program);
+        switched_generate(call->collective, resources->rank, resources->size, call->root, &arguments->program);
     }
-    arguments->program.inputs = request->send ? arguments->program.inputs : 0;
+    arguments->program.inputs = call->send ? arguments->program.inputs : 0;
     arguments->program.outputs = arguments->poison.bytes ? arguments->program.outputs : 0;
-    arguments->chunk = chunk_bytes(request->bytes, arguments->program.parts);
+    arguments->chunk = chunk_bytes(call->bytes, arguments->program.parts);
     launch->kernel = KERNEL_SWITCHED;
-    launch->grid = cut_into_pieces(&comm->chooser.domain, arguments);
-    launch->microseconds = request->schedule.microseconds;
-    log_nvls_choice(request, launch->grid.blocks, plan ? plan->direct.name : NULL);
+    launch->grid = cut_into_pieces(&resources->machine->domain, arguments);
+    launch->microseconds = tasks->choice.microseconds;
+    return 1;
 }
+
+const struct algorithm nvls_algorithm = {.supports = supports, .estimate = estimate, .build = build};

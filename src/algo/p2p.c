@@ -1,11 +1,72 @@
-/* Turns sends and receives into the arguments of the kernels of messages and of parcels. All of a group's go in one
- * launch, so that they move forward together. */
+/* Point-to-point: sends, receives and all_to_all_v. All of a group's sends and receives go in one launch, so that they
+ * move forward together. A flow is the messages to one peer, or those from it. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "algo/request.h"
+#include "algo/algorithm.h"
+#include "algo/cost.h"
+#include "base/error.h"
 
 #define LONGEST_WIDE_PIECE (512 * KIB)
+
+/* What a launch's flows add up to, by direction: receives, and then sends. */
+struct flow_totals {
+    uint64_t local_bytes[2], remote_bytes[2];
+    uint32_t wide_flows[2];
+    uint64_t longest; /* message */
+    bool is_remote, packs;
+};
+
+static struct grid grid_for(const struct domain *domain, uint32_t lanes)
+{
+    const int blocks = (int)clamp(lanes, domain->min_blocks, domain->max_blocks);
+    return (struct grid){blocks, (int)clamp(divide_up(lanes, blocks), 1, domain->block_teams) * TEAM_THREADS};
+}
+
+static int teams_in(struct grid grid)
+{
+    return grid.blocks * (grid.threads / TEAM_THREADS);
+}
+
+/* By the busier direction. */
+static double price(const struct domain *domain, int blocks, const struct flow_totals *totals)
+{
+    const double bytes = (double)greatest(totals->local_bytes[0], totals->local_bytes[1]);
+    const struct traffic each = {bytes, bytes, bytes, 0};
+    const struct workload workload = {
+        .staged = !layout_packs(&domain->layout, totals->longest),
+        .blocks = blocks,
+        .ranks = {each, each},
+        .peers = domain->size - 1,
+        .hops = 1,
+        .remote_hops = totals->is_remote,
+        .remote_tail = greatest(totals->remote_bytes[0], totals->remote_bytes[1]),
+    };
+    return cost_microseconds(domain, &workload);
+}
+
+static const char *supports(const struct machine *machine, const struct call *call, const struct choice *choice)
+{
+    (void)machine;
+    (void)choice;
+    return call_is_messages(call) ? NULL : NO_FORM;
+}
+
+/* For a call that has a launch to itself, with `bytes` for each peer. It is named as the mesh's one hop is. */
+static const char *estimate(const struct machine *machine, const struct call *call, struct choice *choice)
+{
+    const struct domain domain = domain_for(machine, call);
+    const uint32_t messages = call_is_p2p(call) ? 1 : 2 * machine_ranks(machine);
+    const uint64_t bytes = call->bytes * divide_up(messages, 2);
+    const struct flow_totals totals = {
+        {bytes}, {bytes}, .longest = call->bytes, .is_remote = machine->cluster.domains > 1};
+    choice->id = layout_packs(&domain.layout, call->bytes) ? ONESHOT_PACKETS : ONESHOT_STAGED;
+    choice->blocks = grid_for(&domain, messages * layout_message(&domain.layout, call->bytes).lanes).blocks;
+    choice->microseconds = price(&domain, choice->blocks, &totals);
+    return NULL;
+}
+
+/* ---- Sorting messages into flows ---- */
 
 struct pick {
     uint64_t key; /* the flow's number << 32 | a count that keeps its messages in order */
@@ -21,25 +82,26 @@ struct picks {
 };
 
 /* Flows are numbered by direction and then by distance from this rank, so that the ranks start on different peers. */
-static int flow_of(const tutti_comm *comm, bool sends, int peer)
+static int flow_of(const struct resources *resources, bool sends, int peer)
 {
-    int ahead = sends ? peer - comm->rank : comm->rank - peer;
-    return (sends ? 0 : comm->size) + (ahead < 0 ? ahead + comm->size : ahead);
+    int ahead = sends ? peer - resources->rank : resources->rank - peer;
+    return (sends ? 0 : resources->size) + (ahead < 0 ? ahead + resources->size : ahead);
 }
 
-static int peer_of(const tutti_comm *comm, int flow)
+static int peer_of(const struct resources *resources, int flow)
 {
-    return (flow < comm->size ? comm->rank + flow : comm->rank + 2 * comm->size - flow) % comm->size;
+    return (flow < resources->size ? resources->rank + flow : resources->rank + 2 * resources->size - flow) %
+           resources->size;
 }
 
-static void pick(struct picks *picks, const struct request *request, bool sends, int peer, const char *buffer,
-                 uint64_t bytes)
+static void pick(const struct resources *resources, struct picks *picks, const struct call *call, bool sends, int peer,
+                 const char *buffer, uint64_t bytes)
 {
-    const int type = (request_is_untyped(request) ? TUTTI_UINT8 | MESSAGE_UNTYPED : request->type) |
-                     (request_is_message(request) ? 0 : MESSAGE_OF_COLLECTIVE);
+    const int type =
+        (call->untyped ? TUTTI_UINT8 | MESSAGE_UNTYPED : call->type) | (call_is_p2p(call) ? 0 : MESSAGE_OF_COLLECTIVE);
     picks->all[picks->count] =
-        (struct pick){(uint64_t)flow_of(request->comm, sends, peer) << 32 | (uint32_t)picks->count,
-                      {(char *)buffer, bytes, type, !sends, request_poison(request).value == FNUZ_POISON, NO_PARTNER}};
+        (struct pick){(uint64_t)flow_of(resources, sends, peer) << 32 | (uint32_t)picks->count,
+                      {(char *)buffer, bytes, type, !sends, call_poison(call).value == FNUZ_POISON, NO_PARTNER}};
     picks->count++;
     picks->sends += sends;
 }
@@ -52,9 +114,9 @@ static int by_key(const void *left, const void *right)
 
 /* ---- A launch ---- */
 
-static uint16_t kernels_name(const tutti_comm *comm, int rank)
+static uint16_t peer_number(const struct resources *resources, int rank)
 {
-    const int member = placement_member(&comm->paths.placement, rank);
+    const int member = placement_member(resources->placement, rank);
     return member >= 0 ? member : REMOTE | rank;
 }
 
@@ -63,17 +125,9 @@ static struct flow flow_from(uint32_t first, uint16_t peer)
     return (struct flow){(uint16_t)first, (uint16_t)(first >> 16), .peer = peer};
 }
 
-/* What a launch's flows add up to, by direction: receives, and then sends. */
-struct load {
-    uint64_t near_bytes[2], remote_bytes[2];
-    uint32_t wide_flows[2];
-    uint64_t longest; /* message */
-    bool goes_far, packs;
-};
-
 /* Takes the picks of one flow from `*next`, and puts its messages at `flow->first`. Returns where they end. */
-static uint32_t list_flow(const tutti_comm *comm, const struct picks *picks, const struct pick **next, bool sends,
-                          struct flow *flow, struct load *load)
+static uint32_t list_flow(const struct resources *resources, const struct picks *picks, const struct pick **next,
+                          bool sends, struct flow *flow, struct flow_totals *totals)
 {
     const uint64_t number = (*next)->key >> 32;
     const bool remote = flow->peer & REMOTE;
@@ -82,25 +136,25 @@ static uint32_t list_flow(const tutti_comm *comm, const struct picks *picks, con
     for (; *next < picks->all + picks->count && (*next)->key >> 32 == number; ++*next) {
         const uint64_t bytes = (*next)->message.bytes;
         picks->messages[end++] = (*next)->message;
-        flow->lanes = greatest(flow->lanes, remote ? remote_lanes(&comm->remote.layout, bytes)
-                                                   : layout_message(&comm->context.layout, bytes).lanes);
-        (remote ? load->remote_bytes : load->near_bytes)[sends] += bytes;
-        load->longest = greatest(load->longest, bytes);
-        load->packs |= !remote && layout_packs(&comm->context.layout, bytes);
-        wide |= remote && remote_is_wide(&comm->remote.layout, bytes);
+        flow->lanes = greatest(flow->lanes, remote ? remote_lanes(&resources->remote.layout, bytes)
+                                                   : layout_message(&resources->context.layout, bytes).lanes);
+        (remote ? totals->remote_bytes : totals->local_bytes)[sends] += bytes;
+        totals->longest = greatest(totals->longest, bytes);
+        totals->packs |= !remote && layout_packs(&resources->context.layout, bytes);
+        wide |= remote && remote_is_wide(&resources->remote.layout, bytes);
     }
-    flow->berth = load->wide_flows[sends];
-    load->wide_flows[sends] += wide;
-    load->goes_far |= remote;
+    flow->berth = totals->wide_flows[sends];
+    totals->wide_flows[sends] += wide;
+    totals->is_remote |= remote;
     return end;
 }
 
 /* A send to oneself copies straight into its receive, which needs no flow. Both come first in their directions. */
-static uint32_t list_own_receives(const tutti_comm *comm, const struct picks *picks)
+static uint32_t list_own_receives(const struct resources *resources, const struct picks *picks)
 {
     uint32_t count = 0;
     for (struct pick *send = picks->all, *receive = send + picks->sends;
-         receive < picks->all + picks->count && receive->key >> 32 == (uint64_t)comm->size; send++, receive++) {
+         receive < picks->all + picks->count && receive->key >> 32 == (uint64_t)resources->size; send++, receive++) {
         if (send->message.buffer == receive->message.buffer)
             send->message.bytes = receive->message.poisoned = 0;
         picks->messages[count++] = receive->message;
@@ -109,18 +163,18 @@ static uint32_t list_own_receives(const tutti_comm *comm, const struct picks *pi
 }
 
 /* In the order of struct messages_arguments. */
-static void list_flows(const tutti_comm *comm, const struct picks *picks, struct messages_arguments *arguments,
-                       struct load *load)
+static void list_flows(const struct resources *resources, const struct picks *picks,
+                       struct messages_arguments *arguments, struct flow_totals *totals)
 {
     qsort(picks->all, picks->count, sizeof *picks->all, by_key);
-    uint32_t listed = list_own_receives(comm, picks), flows[2] = {0, 0};
+    uint32_t listed = list_own_receives(resources, picks), flows[2] = {0, 0};
     const struct pick *next[2] = {picks->all + picks->sends + listed, picks->all};
     const struct pick *ends[2] = {picks->all + picks->count, picks->all + picks->sends};
     struct flow *flow = picks->flows;
     for (bool sends = true; listed < (uint32_t)picks->count; sends = !sends) {
         for (int i = 0; i < MAX_RANKS && next[sends] < ends[sends]; i++, flow++, flows[sends]++) {
-            *flow = flow_from(listed, kernels_name(comm, peer_of(comm, (int)(next[sends]->key >> 32))));
-            listed = list_flow(comm, picks, &next[sends], sends, flow, load);
+            *flow = flow_from(listed, peer_number(resources, peer_of(resources, (int)(next[sends]->key >> 32))));
+            listed = list_flow(resources, picks, &next[sends], sends, flow, totals);
         }
     }
     *flow = flow_from(listed, 0);
@@ -150,30 +204,32 @@ static uint32_t deal_lanes(const struct picks *picks, uint32_t flows, uint32_t t
     return lanes;
 }
 
-/* The wide flows of a direction share a half of the dock's boxes. */
-static void size_slots(struct messages_arguments *arguments, const struct load *load)
+/* The wide flows of a direction share a half of the port's staging slots. */
+static void size_slots(struct messages_arguments *arguments, const struct flow_totals *totals)
 {
     const struct remote_layout *remote = &arguments->remote.layout;
-    arguments->longest = greatest(arguments->context.layout.lane_slot, load->goes_far ? remote->lane_slot : 0);
+    arguments->longest = greatest(arguments->context.layout.lane_slot, totals->is_remote ? remote->lane_slot : 0);
     for (int sends = 0; sends < 2; sends++) {
-        const uint32_t slots = (load->wide_flows[sends] << remote->lane_shift) * LANE_SLOTS;
+        const uint32_t slots = (totals->wide_flows[sends] << remote->lane_shift) * LANE_SLOTS;
         const uint32_t room = slots ? least(remote->half / slots, LONGEST_WIDE_PIECE) : 0;
         arguments->wide_slots[sends] = room > 128 ? room / 128 * 128 : room;
         arguments->longest = greatest(arguments->longest, arguments->wide_slots[sends]);
     }
 }
 
-/* Changes the launch to the kernel of parcels, if that can do the work. It records no trace, and knows no network. */
-static void try_parcels(const tutti_comm *comm, const struct load *load, struct kernel_launch *launch)
+/* Changes the launch to the kernel for small messages, if that can do the work. It records no trace, and knows no
+ * network. */
+static void try_small_kernel(const struct resources *resources, const struct flow_totals *totals,
+                             struct kernel_launch *launch)
 {
     const struct messages_arguments *all = &launch->messages;
-    const struct domain *domain = &comm->chooser.domain;
+    const struct domain *domain = &resources->machine->domain;
     const uint32_t own = flow_first(all->flows), flows = all->sends + all->receives;
     if (all->table || all->message_count > MAX_PARCELS || all->message_count > own + flows ||
-        !layout_packs(&domain->layout, load->longest) || comm->remote.words || comm->context.trace.memory)
+        !layout_packs(&domain->layout, totals->longest) || resources->remote.words || resources->context.trace.memory)
         return;
     struct parcels_arguments parcels = {
-        .context = comm->context,
+        .context = resources->context,
         .signature = all->signature,
         .watch = all->watch,
         .calls = all->calls,
@@ -191,70 +247,69 @@ static void try_parcels(const tutti_comm *comm, const struct load *load, struct 
     if (own) {
         parcels.messages[0].partner = flows;
         parcels.messages[flows] = all->messages[0];
-        parcels.peers[flows] = comm->context.rank;
+        parcels.peers[flows] = resources->context.rank;
     }
     const int teams = parcels.count << parcels.lane_shift;
-    const struct schedule schedule = cost_of_messages(domain, teams, 0, 0);
-    if (teams > schedule.blocks * schedule.teams)
+    const struct grid grid = grid_for(domain, teams);
+    if (teams > teams_in(grid))
         return;
     launch->kernel = KERNEL_PARCELS;
-    launch->grid = (struct grid){schedule.blocks, schedule.threads};
+    launch->grid = grid;
     launch->parcels = parcels;
 }
 
 /* The caller has set the arguments' signature, `watch`, `calls`, `opens`, `closes` and `table`. */
-static void build(const tutti_comm *comm, const struct picks *picks, struct kernel_launch *launch)
+static void build_launch(const struct resources *resources, const struct picks *picks, struct kernel_launch *launch)
 {
     struct messages_arguments *arguments = &launch->messages;
-    struct load load = {0};
-    arguments->context = comm->context;
-    arguments->remote = comm->remote;
-    list_flows(comm, picks, arguments, &load);
-    size_slots(arguments, &load);
-    arguments->packs = load.packs;
+    struct flow_totals totals = {0};
+    arguments->context = resources->context;
+    arguments->remote = resources->remote;
+    list_flows(resources, picks, arguments, &totals);
+    size_slots(arguments, &totals);
+    arguments->packs = totals.packs;
 
-    const struct domain *domain = &comm->chooser.domain;
+    const struct domain *domain = &resources->machine->domain;
     const uint32_t flows = arguments->sends + arguments->receives;
-    const struct schedule schedule = cost_of_messages(domain, (int)deal_lanes(picks, flows, MAX_TEAMS),
-                                                      greatest(load.near_bytes[0], load.near_bytes[1]), load.longest);
-    deal_lanes(picks, flows, schedule.blocks * schedule.teams);
-    launch->kernel = arguments->table             ? KERNEL_MANY_MESSAGES
-                     : comm->context.trace.memory ? KERNEL_TRACED_MESSAGES
-                                                  : KERNEL_MESSAGES;
-    launch->grid = (struct grid){schedule.blocks, schedule.threads};
-    launch->microseconds = schedule.microseconds +
-                           cost_of_network(domain, load.goes_far, greatest(load.remote_bytes[0], load.remote_bytes[1]));
-    try_parcels(comm, &load, launch);
+    const struct grid grid = grid_for(domain, deal_lanes(picks, flows, MAX_TEAMS));
+    deal_lanes(picks, flows, teams_in(grid));
+    launch->kernel = arguments->table                  ? KERNEL_MANY_MESSAGES
+                     : resources->context.trace.memory ? KERNEL_TRACED_MESSAGES
+                                                       : KERNEL_MESSAGES;
+    launch->grid = grid;
+    launch->microseconds = price(domain, grid.blocks, &totals);
+    try_small_kernel(resources, &totals, launch);
 }
 
 /* ---- all_to_all_v. Every rank makes the same launches, and a pair's share is in that of the sum of its ranks. ---- */
 
-bool flows_build_all_to_all(const struct request *request, int64_t *place, struct kernel_launch *launch)
+/* `*place` starts as 0. True if the launch is the last. */
+static bool build_all_to_all(const struct resources *resources, const struct call *call, uint64_t *place,
+                             struct kernel_launch *launch)
 {
-    const tutti_comm *comm = request->comm;
-    const uint64_t width = tutti_type_size(request->type);
+    const uint64_t width = tutti_type_size(call->type);
     struct messages_arguments *arguments = &launch->messages;
     struct pick all[MAX_MESSAGES];
     struct picks picks = {all, .messages = arguments->messages, .flows = arguments->flows};
-    const int pairs = (int)least(comm->size - *place, MAX_RANKS);
+    const int pairs = (int)least(resources->size - *place, MAX_RANKS);
     for (int i = 0; i < pairs; i++) {
-        const int peer = (int)(*place + i + comm->size - comm->rank) % comm->size;
-        const uint64_t sent = request->sent.counts[peer] * width, received = request->received.counts[peer] * width;
-        const char *from = sent ? request->send + request->sent.offsets[peer] * width : NULL;
-        const char *to = received ? request->recv + request->received.offsets[peer] * width : NULL;
-        pick(&picks, request, true, peer, from, sent);
-        pick(&picks, request, false, peer, to, received);
+        const int peer = (int)(*place + i + resources->size - resources->rank) % resources->size;
+        const uint64_t sent = call->sent.counts[peer] * width, received = call->received.counts[peer] * width;
+        const char *from = sent ? call->send + call->sent.offsets[peer] * width : NULL;
+        const char *to = received ? call->recv + call->received.offsets[peer] * width : NULL;
+        pick(resources, &picks, call, true, peer, from, sent);
+        pick(resources, &picks, call, false, peer, to, received);
         if (to && to == from)
             all[picks.count - 1].message.partner = 0;
     }
-    arguments->signature = request_compared(request, 0);
+    arguments->signature = call_compared(call, 0);
     arguments->watch = NULL;
     arguments->table = NULL;
     arguments->calls = 1;
     arguments->opens = *place == 0;
-    *place = (*place + pairs) % comm->size;
+    *place = (*place + pairs) % resources->size;
     arguments->closes = *place == 0;
-    build(comm, &picks, launch);
+    build_launch(resources, &picks, launch);
     return *place == 0;
 }
 
@@ -265,62 +320,6 @@ struct table_memory {
     struct mapping mapping;
 };
 
-/* The entries that a table of these messages and flows has, and its bytes with their cursors. */
-static size_t table_entries(size_t messages, size_t flows)
-{
-    return messages + divide_up((flows + 1) * sizeof(struct flow), sizeof(struct message));
-}
-
-static size_t table_bytes(const tutti_comm *comm, size_t messages, size_t flows)
-{
-    const size_t cursors = comm->size > MAX_RANKS ? cursor_place((uint32_t)flows, REMOTE, false) : 0;
-    return table_entries(messages, flows) * sizeof(struct message) + cursors * sizeof(struct cursor);
-}
-
-static tutti_status reserve_table(tutti_comm *comm, size_t bytes, struct message **table)
-{
-    if (bytes > STATE_TABLE_BYTES && (!comm->tables || comm->tables->mapping.bytes < bytes)) {
-        struct table_memory *memory = malloc(sizeof *memory);
-        tutti_status status =
-            memory ? comm->device->backend->create(comm->device, MEMORY_FOR_USER, 2 * bytes, &memory->mapping)
-                   : fail_system("cannot allocate a table of messages");
-        if (status != TUTTI_OK) {
-            free(memory);
-            return status;
-        }
-        memory->next = comm->tables;
-        comm->tables = memory;
-    }
-    *table = (struct message *)(comm->tables ? comm->tables->mapping.address : comm->context.state->table);
-    return TUTTI_OK;
-}
-
-/* Allocating later may wait for a kernel. */
-tutti_status flows_start(tutti_comm *comm)
-{
-    const size_t flows = 2 * (size_t)comm->size;
-    return reserve_table(comm, table_bytes(comm, flows, flows), &(struct message *){NULL});
-}
-
-uint64_t flows_memory(const tutti_comm *comm)
-{
-    uint64_t bytes = 0;
-    for (const struct table_memory *memory = comm->tables; memory; memory = memory->next)
-        bytes += memory->mapping.bytes;
-    return bytes;
-}
-
-void flows_free(tutti_comm *comm)
-{
-    for (struct table_memory *next; comm->tables; comm->tables = next) {
-        next = comm->tables->next;
-        comm->device->backend->unmap(comm->device, comm->tables->mapping);
-        free(comm->tables);
-    }
-}
-
-/* ---- Groups ---- */
-
 /* A table before it is uploaded, and the launch that reads it. */
 struct host_table {
     struct kernel_launch launch;
@@ -328,33 +327,94 @@ struct host_table {
     struct message entries[];
 };
 
-static void build_group(const struct flows *flows, struct picks picks, struct message *table,
-                        struct kernel_launch *launch)
+struct p2p_tables {
+    struct table_memory *memory; /* the largest first */
+    struct host_table *pending;  /* of the group that was last prepared, if it does not fit a launch's arguments */
+};
+
+/* The entries that a table of these messages and flows has, and its bytes with their cursors. */
+static size_t table_entries(size_t messages, size_t flows)
 {
-    const tutti_comm *comm = flows->messages->comm;
-    for (const struct request *request = flows->messages; request < flows->messages + flows->count; request++)
-        pick(&picks, request, request->collective == TUTTI_SEND, request->root,
-             request->send ? request->send : request->recv, request->bytes);
-    struct messages_arguments *arguments = &launch->messages;
-    arguments->signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
-    arguments->watch = flows->in_graph ? comm->queue->watch_on_device : NULL;
-    arguments->calls = arguments->opens = arguments->closes = 0;
-    arguments->table = table;
-    build(comm, &picks, launch);
+    return messages + divide_up((flows + 1) * sizeof(struct flow), sizeof(struct message));
 }
 
-static tutti_status build_table(struct flows *flows)
+static size_t table_bytes(const struct resources *resources, size_t messages, size_t flows)
 {
-    tutti_comm *comm = flows->messages->comm;
-    const size_t count = flows->count, most_flows = least(count, 2 * (uint64_t)comm->size);
-    const size_t entries = table_entries(count, most_flows);
-    struct host_table *host = flows->table = calloc(1, sizeof *host + entries * sizeof *host->entries);
+    const size_t cursors = resources->size > MAX_RANKS ? cursor_place((uint32_t)flows, REMOTE, false) : 0;
+    return table_entries(messages, flows) * sizeof(struct message) + cursors * sizeof(struct cursor);
+}
+
+static tutti_status reserve_table(struct resources *resources, size_t bytes, struct message **table)
+{
+    struct p2p_tables *tables = resources->tables;
+    if (bytes > STATE_TABLE_BYTES && (!tables->memory || tables->memory->mapping.bytes < bytes)) {
+        struct table_memory *memory = malloc(sizeof *memory);
+        tutti_status status =
+            memory ? resources->device->backend->create(resources->device, MEMORY_FOR_USER, 2 * bytes, &memory->mapping)
+                   : fail_system("cannot allocate a table of messages");
+        if (status != TUTTI_OK) {
+            free(memory);
+            return status;
+        }
+        memory->next = tables->memory;
+        tables->memory = memory;
+        resources->device_bytes += memory->mapping.bytes;
+    }
+    *table = (struct message *)(tables->memory ? tables->memory->mapping.address : resources->context.state->table);
+    return TUTTI_OK;
+}
+
+/* With room for a message to and from every rank: allocating later may wait for a kernel. */
+static tutti_status create_tables(struct resources *resources)
+{
+    const size_t flows = 2 * (size_t)resources->size;
+    if (!(resources->tables = calloc(1, sizeof *resources->tables)))
+        return fail_system("cannot allocate a table of messages");
+    return reserve_table(resources, table_bytes(resources, flows, flows), &(struct message *){NULL});
+}
+
+static void free_tables(struct resources *resources)
+{
+    struct p2p_tables *tables = resources->tables;
+    if (!tables)
+        return;
+    for (struct table_memory *next; tables->memory; tables->memory = next) {
+        next = tables->memory->next;
+        resources->device->backend->unmap(resources->device, tables->memory->mapping);
+        free(tables->memory);
+    }
+    free(tables->pending);
+    free(tables);
+}
+
+/* ---- Groups ---- */
+
+static void build_group(const struct resources *resources, const struct task *tasks, int count, struct picks picks,
+                        struct message *table, struct kernel_launch *launch)
+{
+    for (int i = 0; i < count; i++) {
+        const struct call *call = &tasks[i].call;
+        pick(resources, &picks, call, call->collective == TUTTI_SEND, call->root, call->send ? call->send : call->recv,
+             call->bytes);
+    }
+    struct messages_arguments *arguments = &launch->messages;
+    arguments->signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
+    arguments->watch = tasks->captured ? resources->watch : NULL;
+    arguments->calls = arguments->opens = arguments->closes = 0;
+    arguments->table = table;
+    build_launch(resources, &picks, launch);
+}
+
+static tutti_status build_table(struct resources *resources, const struct task *tasks, int count)
+{
+    const size_t most_flows = least(count, 2 * (uint64_t)resources->size), entries = table_entries(count, most_flows);
+    struct host_table *host = resources->tables->pending = calloc(1, sizeof *host + entries * sizeof *host->entries);
     struct pick *all = calloc(count, sizeof *all);
     struct message *table = NULL;
-    tutti_status status = host && all ? reserve_table(comm, table_bytes(comm, count, most_flows), &table)
-                                      : fail_system("cannot allocate a table of %zu messages", count);
+    tutti_status status = host && all ? reserve_table(resources, table_bytes(resources, count, most_flows), &table)
+                                      : fail_system("cannot allocate a table of %d messages", count);
     if (status == TUTTI_OK && host) {
-        build_group(flows,
+        build_group(resources, tasks, count,
                     (struct picks){all, .messages = host->entries, .flows = (struct flow *)(host->entries + count)},
                     table, &host->launch);
         host->launch.messages.cursors = (struct cursor *)(table + entries);
@@ -364,73 +424,54 @@ static tutti_status build_table(struct flows *flows)
     return status;
 }
 
-static void build_upload(struct flows *flows, struct kernel_launch *launch)
+static tutti_status prepare(struct resources *resources, struct task *tasks, int count)
 {
-    const struct host_table *host = flows->table;
+    if (!call_is_p2p(&tasks->call))
+        return TUTTI_OK;
+    free(resources->tables->pending);
+    resources->tables->pending = NULL;
+    int sends = 0;
+    for (int i = 0; i < count; i++)
+        sends += tasks[i].call.collective == TUTTI_SEND;
+    return greatest(sends, count - sends) > MAX_RANKS ? build_table(resources, tasks, count) : TUTTI_OK;
+}
+
+static void build_upload(const struct host_table *host, int messages, uint64_t *uploaded, struct kernel_launch *launch)
+{
     struct upload_arguments *upload = &launch->upload;
     upload->context = host->launch.messages.context;
-    upload->to = host->launch.messages.table + flows->uploaded;
-    upload->count = up_to(host->count, flows->uploaded, UPLOAD_ENTRIES);
-    upload->messages = up_to(flows->count, flows->uploaded, UPLOAD_ENTRIES);
-    memcpy(upload->entries, host->entries + flows->uploaded, upload->count * sizeof *upload->entries);
-    flows->uploaded += upload->count;
+    upload->to = host->launch.messages.table + *uploaded;
+    upload->count = up_to(host->count, *uploaded, UPLOAD_ENTRIES);
+    upload->messages = up_to(messages, *uploaded, UPLOAD_ENTRIES);
+    memcpy(upload->entries, host->entries + *uploaded, upload->count * sizeof *upload->entries);
+    *uploaded += upload->count;
     launch->kernel = KERNEL_UPLOAD;
     launch->grid = (struct grid){1, TEAM_THREADS};
     launch->microseconds = 0;
 }
 
-bool flows_build(struct flows *flows, struct kernel_launch *launch)
+static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
 {
-    if (flows->launched || !flows->count)
-        return false;
-    if (flows->table && flows->uploaded < flows->table->count) {
-        build_upload(flows, launch);
-        return true;
+    if (!call_is_p2p(&tasks->call))
+        return build_all_to_all(resources, &tasks->call, &tasks->progress, launch);
+    const struct host_table *host = resources->tables->pending;
+    if (host && tasks->progress < host->count) {
+        build_upload(host, count, &tasks->progress, launch);
+        return 0;
     }
     struct pick all[MAX_MESSAGES];
-    if (flows->table)
-        *launch = flows->table->launch;
+    if (host)
+        *launch = host->launch;
     else
-        build_group(flows, (struct picks){all, .messages = launch->messages.messages, .flows = launch->messages.flows},
-                    NULL, launch);
-    flows->launched = true;
-    return true;
+        build_group(resources, tasks, count,
+                    (struct picks){all, .messages = launch->messages.messages, .flows = launch->messages.flows}, NULL,
+                    launch);
+    return count;
 }
 
-void flows_finish(struct flows *flows)
-{
-    free(flows->table);
-}
-
-static const struct request *next_own(const struct request *from, const struct request *end, tutti_collective kind)
-{
-    while (from < end && (from->collective != kind || from->root != from->comm->rank))
-        from++;
-    return from;
-}
-
-static tutti_status check_own(const struct request *messages, int count)
-{
-    const struct request *end = messages + count;
-    for (const struct request *send = messages, *recv = messages;; send++, recv++) {
-        send = next_own(send, end, TUTTI_SEND);
-        recv = next_own(recv, end, TUTTI_RECV);
-        if (send == end && recv == end)
-            return TUTTI_OK;
-        if (send == end || recv == end)
-            return fail(TUTTI_ERROR_USAGE, "rank %d %s itself, with no %s in the same group", messages->comm->rank,
-                        send == end ? "receives from" : "sends to", send == end ? "send" : "receive");
-        if (send->bytes != recv->bytes || (send->type != recv->type && !request_is_untyped(send)))
-            return fail(TUTTI_ERROR_USAGE, "rank %d sends itself %zu of %s, but receives %zu of %s", send->root,
-                        send->count, tutti_type_name(send->type), recv->count, tutti_type_name(recv->type));
-    }
-}
-
-tutti_status flows_prepare(struct flows *flows)
-{
-    int sends = 0;
-    for (int i = 0; i < flows->count; i++)
-        sends += flows->messages[i].collective == TUTTI_SEND;
-    const tutti_status status = check_own(flows->messages, flows->count);
-    return status == TUTTI_OK && greatest(sends, flows->count - sends) > MAX_RANKS ? build_table(flows) : status;
-}
+const struct algorithm p2p_algorithm = {.supports = supports,
+                                        .estimate = estimate,
+                                        .build = build,
+                                        .prepare = prepare,
+                                        .open = create_tables,
+                                        .close = free_tables};

@@ -1,11 +1,142 @@
-/* Turns collectives into the arguments of the plan executor. A program goes into the heap when it is first needed, and
- * stays there as long as the communicator: a graph may hold on to it. */
+/* Plans: algorithms as data, from a generator or a file, which the plan executor runs. */
 #include <stdlib.h>
 
-#include "algo/request.h"
-#include "health/fault.h"
+#include "algo/algorithm.h"
+#include "algo/cost.h"
+#include "algo/plan_set.h"
 #include "plan/lower.h"
 #include "plan/store.h"
+
+static const char *supports(const struct machine *machine, const struct call *call, const struct choice *choice)
+{
+    const struct plan *loaded = choice->loaded ? &choice->loaded->direct : NULL;
+    const enum generator generator = id_generator(choice->id);
+    const bool is_tree_of_domains = !loaded && generator == GENERATOR_RAIL_TREE && machine->cluster.domains > 1;
+    if (call->collective == TUTTI_BARRIER)
+        return is_tree_of_domains ? NULL : NO_FORM;
+    if (loaded ? loaded->collective != (int)call->collective : !generator_serves(generator, call->collective))
+        return NO_FORM;
+    if (loaded && collective_has_root(call->collective) && loaded->root != call->root)
+        return "it is for another root";
+    if (machine_ranks(machine) == 1)
+        return NO_PEERS;
+    if (!loaded && !plan_set_includes(machine, generator, call->collective))
+        return "it is for several domains";
+    return is_tree_of_domains ? NULL : refuse_own_order(machine, call);
+}
+
+/* ---- The estimate ---- */
+
+/* Teams go to new blocks first. */
+static void place_teams(const struct domain *domain, uint64_t teams, struct choice *choice)
+{
+    choice->teams = (int)divide_up(teams, domain->max_blocks);
+    choice->blocks = (int)greatest(divide_up(teams, choice->teams), domain->min_blocks);
+    choice->threads = choice->teams * TEAM_THREADS;
+}
+
+/* How many instances of the plan run side by side. Each needs room for `held` pieces. */
+static uint64_t instances_for(const struct domain *domain, uint64_t bytes, uint64_t held)
+{
+    const struct network_model *network = &network_models[domain->network];
+    if (!domain->network)
+        return divide_up(bytes, domain_link(domain)->processor->block_load / 4);
+    const uint64_t deep = domain->layout.staging_half / (greatest(held, 1) * network->deep_piece);
+    return least(divide_up(bytes, network->lane_load), clamp(least(deep, bytes / network->deep_piece), 4, MAX_TEAMS));
+}
+
+static double price(const struct domain *domain, const struct choice *choice, double chunk, double rounds)
+{
+    const struct outline *outline = choice->outline;
+    const struct traffic each = {outline->sent * chunk, outline->sent * chunk, outline->stored * chunk, 0};
+    const struct workload load = {
+        .staged = id_is_staged(choice->id),
+        .blocks = choice->blocks,
+        .ranks = {each, each},
+        .peers = domain->size - 1,
+        .to_neighbours = !outline->spreads,
+        .hops = outline->hops - outline->remote_hops,
+        .remote_hops = outline->remote_hops,
+        .remote_bytes = outline->remote_sent * chunk,
+        .puts = (double)divide_up(outline->remote_sent, outline->width) * choice->lanes * choice->pieces,
+        .remote_piece = choice->piece * outline->width,
+        .steps = outline->steps,
+        .rounds = rounds,
+    };
+    return cost_microseconds(domain, &load);
+}
+
+/* `bytes` is that of the call's count, and the choice's `row` becomes what a piece takes in a slot. */
+static const char *size_pieces(const struct domain *domain, uint64_t bytes, struct choice *choice)
+{
+    const struct outline *outline = choice->outline;
+    const bool staged = id_is_staged(choice->id);
+    const struct processor_model *processor = domain_link(domain)->processor;
+    const uint64_t chunk = greatest(chunk_bytes(bytes, outline->chunks), 1);
+    const uint64_t grain = staged ? processor->piece_grain : processor->share_grain;
+    const uint64_t teams = least((uint64_t)domain->max_blocks * domain->block_teams, MAX_CHANNELS / outline->channels);
+    if (teams < outline->blocks)
+        return "it needs more blocks or channels than a launch has";
+
+    /* The pieces that an instance's teams hold. */
+    const uint64_t slots =
+        (uint64_t)outline->blocks * outline->channels * outline->width * (staged ? CHANNEL_SLOTS : outline->depth);
+    const uint64_t held = outline->blocks * outline->scratch + (staged ? slots : 0);
+    const uint64_t wanted =
+        greatest(instances_for(domain, chunk * outline->width, held), divide_up(domain->min_blocks, outline->blocks));
+    const uint64_t instances =
+        clamp(least(wanted, domain->layout.staging_half / (greatest(held, 1) * grain)), 1, teams / outline->blocks);
+    const uint64_t share = divide_up(chunk, instances),
+                   room = domain->layout.staging_half / (instances * greatest(held, 1));
+    const uint64_t unit = staged ? least(grain, room / 16 * 16) : grain;
+    if (!unit)
+        return "its boxes do not fit the heap";
+    /* Where a round uses each slot once, as in a tree, it costs the whole path: then fewer rounds beat the cache. */
+    const uint64_t window = domain->network
+                                ? domain->layout.staging_half
+                                : domain_window(domain) * (outline->depth == 1 && outline->steps > 1 ? 4 : 1);
+    const uint64_t deepest = staged ? clamp(window / (instances * held), unit, room) / unit * unit : share;
+    const uint64_t pieces = divide_up(share, deepest);
+    const uint64_t piece = round_up(divide_up(share, pieces), unit);
+    const uint64_t row = staged ? piece : piece / processor->packet_payload * processor->packet_bytes;
+    if (!staged && (row > domain->layout.packet_half / (instances * slots) || piece > room))
+        return NO_ROOM_FOR_PACKETS;
+    if (pieces * outline->depth >> MESSAGE_COUNT_BITS)
+        return "it would take too many rounds";
+
+    choice->piece = piece;
+    choice->pieces = pieces;
+    choice->row = row;
+    choice->lanes = instances;
+    place_teams(domain, instances * outline->blocks, choice);
+    choice->microseconds = price(domain, choice, (double)bytes / outline->chunks, (double)share / (double)deepest);
+    return NULL;
+}
+
+/* Between domains a barrier is a plan with no steps: the executor's own barrier does it all. */
+static void size_barrier(const struct domain *domain, int domains, struct choice *choice)
+{
+    static const struct outline no_steps = {.chunks = 1};
+    const struct workload load = {
+        .blocks = domain->min_blocks, .hops = domain->size > 1 ? 2 : 0, .remote_hops = 32 - __builtin_clz(domains - 1)};
+    choice->outline = &no_steps;
+    place_teams(domain, 1, choice);
+    choice->microseconds = cost_microseconds(domain, &load);
+}
+
+static const char *estimate(const struct machine *machine, const struct call *call, struct choice *choice)
+{
+    const struct domain domain = domain_for(machine, call);
+    if (call->collective == TUTTI_BARRIER) {
+        size_barrier(&domain, machine->cluster.domains, choice);
+        return NULL;
+    }
+    choice->outline = choice->loaded ? &choice->loaded->direct.outline
+                                     : plan_set_outline(machine, id_generator(choice->id), call->collective);
+    return choice->outline ? size_pieces(&domain, call->bytes, choice) : "it has too many steps";
+}
+
+/* ---- Programs. One goes into the heap when it is first needed, and stays there: a graph may hold on to it. ---- */
 
 static int member_of(const void *placement, int rank)
 {
@@ -21,143 +152,139 @@ static int place_of(const int *ring, int rank)
 }
 
 /* A generator that minds the domains works on the ranks' places in the ring, where each domain's are together. */
-static tutti_status compile(const struct request *request, struct program *program, void **code)
+static tutti_status compile(const struct resources *resources, const struct task *task, struct program *program,
+                            void **code)
 {
-    const tutti_comm *comm = request->comm;
-    const int way = request->schedule.way;
-    struct seating seating = {request->collective, request->root, NULL, member_of, &comm->paths.placement};
+    const struct loaded_plan *loaded = task->choice.loaded;
+    struct seating seating = {task->call.collective, task->call.root, NULL, member_of, resources->placement};
     struct plan own = {0};
     tutti_status status = TUTTI_OK;
-    int place = comm->rank;
-    if (way < FIRST_LOADED_WAY) {
-        struct recipe recipe = chooser_recipe(&comm->chooser, way_generator(way), question_of(request));
+    int place = resources->rank;
+    if (!loaded) {
+        struct recipe recipe = plan_set_recipe(resources->machine, id_generator(task->choice.id), seating.collective);
+        recipe.root = seating.root;
         if (generator_minds_places(recipe.generator)) {
-            seating.ranks = comm->paths.placement.ring;
-            place = place_of(seating.ranks, comm->rank);
+            seating.ranks = resources->placement->ring;
+            place = place_of(seating.ranks, resources->rank);
             recipe.root = place_of(seating.ranks, recipe.root);
         }
         status = generate(&recipe, place, place + 1, &own);
     }
     if (status == TUTTI_OK)
-        status = plan_compile(way < FIRST_LOADED_WAY ? &own : &chooser_loaded(&comm->chooser, way)->direct, place,
-                              program, code);
+        status = plan_compile(loaded ? &loaded->direct : &own, place, program, code);
     if (status == TUTTI_OK)
         *program = plan_seat(&seating, *program, *code);
     plan_clear(&own);
     return status;
 }
 
-static tutti_status install(const struct request *request, uint64_t key)
+static tutti_status install(struct resources *resources, const struct task *task, uint64_t key)
 {
-    tutti_comm *comm = request->comm;
+    const struct context *context = &resources->context;
+    struct device *device = resources->device;
     struct program program;
     void *code = NULL;
     bool is_new = false;
-    tutti_status status = comm->programs ? TUTTI_OK
-                                         : store_create(layout_programs(&comm->context.layout, comm->context.size),
-                                                        chooser_program_room(&comm->chooser), &comm->programs);
+    tutti_status status = resources->programs ? TUTTI_OK
+                                              : store_create(layout_programs(&context->layout, context->size),
+                                                             plan_set_room(resources->machine), &resources->programs);
     if (status == TUTTI_OK)
-        status = compile(request, &program, &code);
+        status = compile(resources, task, &program, &code);
     if (status == TUTTI_OK)
-        status = store_add(comm->programs, key, request->schedule.way >= FIRST_LOADED_WAY, &program, code, &is_new);
+        status = store_add(resources->programs, key, task->choice.loaded != NULL, &program, code, &is_new);
     if (status == TUTTI_OK && is_new)
-        status = comm->device->backend->copy(comm->device, comm->context.heap + program.offset, code,
-                                             program_bytes(program));
+        status = device->backend->copy(device, context->heap + program.offset, code, program_bytes(program));
     free(code);
     return status;
 }
 
-/* The peers count on this call, so a failure here is the communicator's. */
-tutti_status programs_prepare(struct request *request)
+static tutti_status prepare(struct resources *resources, struct task *tasks, int count)
 {
+    (void)count;
     static const struct program no_steps = {0};
-    tutti_comm *comm = request->comm;
-    if (!request->bytes) {
-        request->program = &no_steps;
+    const struct call *call = &tasks->call;
+    const uint64_t key = (uint64_t)tasks->choice.id / 2 << 32 | (uint64_t)call->root << 8 | call->collective;
+    tasks->program = !call->bytes ? &no_steps : resources->programs ? store_find(resources->programs, key) : NULL;
+    if (tasks->program)
         return TUTTI_OK;
-    }
-    const uint64_t key = (uint64_t)request->schedule.way / 2 << 32 | (uint64_t)request->root << 8 | request->collective;
-    if (comm->programs && (request->program = store_find(comm->programs, key)))
-        return TUTTI_OK;
-    const tutti_status status = install(request, key);
+    const tutti_status status = install(resources, tasks, key);
     if (status == TUTTI_OK)
-        request->program = store_find(comm->programs, key);
-    else
-        fault_record(comm, status, tutti_last_error());
+        tasks->program = store_find(resources->programs, key);
     return status;
 }
 
-void programs_free(tutti_comm *comm)
+static void free_programs(struct resources *resources)
 {
-    store_destroy(comm->programs);
-    comm->programs = NULL;
+    store_destroy(resources->programs);
 }
 
-/* Ranks must agree on the way, and on which plan it is; or, where a tuner plugin has a say, on its lanes. */
-static struct signature plan_signature(const struct request *request)
+/* ---- The executor's arguments ---- */
+
+/* Ranks must agree on the id, and on which plan it is; or, where a tuner plugin has a say, on its instances. */
+static struct signature plan_signature(const struct call *call, const struct choice *choice)
 {
-    const int way = request->schedule.way;
-    struct signature signature = request_compared(request, way < FIRST_LOADED_WAY ? way : FIRST_LOADED_WAY + way % 2);
-    const uint64_t hash = way < FIRST_LOADED_WAY ? (uint64_t)request->schedule.lanes << SIGNATURE_BLOCKS_SHIFT
-                                                 : chooser_loaded(&request->comm->chooser, way)->hash;
+    struct signature signature = call_compared(call, choice->loaded ? FIRST_LOADED_ID + choice->id % 2 : choice->id);
+    const uint64_t hash = choice->loaded ? choice->loaded->hash : (uint64_t)choice->lanes << SIGNATURE_BLOCKS_SHIFT;
     signature.what |= hash & SIGNATURE_PLAN_WHAT;
     signature.count |= hash & SIGNATURE_PLAN_COUNT;
     return signature;
 }
 
-static void describe_arithmetic(const struct request *request, struct plan_arguments *plan)
+static void describe_arithmetic(const struct call *call, uint32_t ranks, struct plan_arguments *plan)
 {
-    const bool reduces = collective_reduces(request->collective);
-    plan->type = reduces ? request->type : TUTTI_UINT32;
-    plan->op = reduces ? request->op : OP_COPY;
-    plan->scale = request->scale;
-    plan->scale_is_address = request->scale_is_address;
+    const bool reduces = collective_reduces(call->collective);
+    plan->type = reduces ? call->type : TUTTI_UINT32;
+    plan->op = reduces ? call->op : OP_COPY;
+    plan->scale = call->scale;
+    plan->scale_is_address = call->scale_is_address;
     if (plan->op == TUTTI_AVG && plan->type >= TUTTI_FLOAT16) {
-        const uint32_t ranks = request->comm->size;
         plan->op = OP_FLOAT_AVG;
         plan->divisor = (float)ranks / (float)(1U << average_exponent(ranks));
     }
 }
 
-void programs_build(const struct request *request, struct kernel_launch *launch)
+static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
 {
-    tutti_comm *comm = request->comm;
-    const struct schedule *schedule = &request->schedule;
-    static const struct outline no_steps = {.chunks = 1};
-    const struct outline *outline =
-        !request->bytes ? &no_steps : chooser_outline(&comm->chooser, request->collective, schedule->way);
-    const struct signature signature = plan_signature(request);
-    const bool packets = !way_is_staged(schedule->way);
-    const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, box = schedule->row * outline->width;
-    const uint64_t stride = slices_of(request->collective, comm->size) > 1 ? request->bytes : 0;
+    (void)count;
+    const struct call *call = &tasks->call;
+    const struct choice *choice = &tasks->choice;
+    const struct outline *outline = choice->outline;
+    const struct signature signature = plan_signature(call, choice);
+    const bool packets = !id_is_staged(choice->id);
+    const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, box = choice->row * outline->width;
+    const uint64_t stride = slices_of(call->collective, resources->size) > 1 ? call->bytes : 0;
     launch->plan = (struct plan_arguments){
-        .context = comm->context,
+        .context = resources->context,
         .signature = signature,
-        .send = request->send,
-        .recv = request->recv,
-        .poison = request_poison(request),
-        .slice = request->bytes,
-        .chunk = chunk_bytes(request->bytes, outline->chunks),
-        .program = *request->program,
-        .lanes = schedule->lanes,
-        .piece = schedule->piece,
-        .rounds = schedule->pieces,
-        .messages = schedule->pieces * outline->depth,
+        .send = call->send,
+        .recv = call->recv,
+        .poison = call_poison(call),
+        .slice = call->bytes,
+        .chunk = chunk_bytes(call->bytes, outline->chunks),
+        .program = *tasks->program,
+        .lanes = choice->lanes,
+        .piece = choice->piece,
+        .rounds = choice->pieces,
+        .messages = choice->pieces * outline->depth,
         .channels = outline->channels,
         .scratch = outline->scratch,
         .slots = slots,
         .box = box,
-        .row = schedule->row,
-        .scratch_offset = packets ? 0 : schedule->lanes * outline->blocks * outline->channels * slots * box,
+        .row = choice->row,
+        .scratch_offset = packets ? 0 : choice->lanes * outline->blocks * outline->channels * slots * box,
         .packets = packets,
-        .aligned = ((uintptr_t)request->send | (uintptr_t)request->recv | stride) % 16 == 0,
+        .aligned = ((uintptr_t)call->send | (uintptr_t)call->recv | stride) % 16 == 0,
         .stamp = hash_mix(hash_mix(0, signature.what), signature.count),
-        .remote = comm->remote,
+        .remote = resources->remote,
     };
-    if (collective_has_root(request->collective) || !request->bytes)
-        launch->plan.meeting = comm->meeting;
-    describe_arithmetic(request, &launch->plan);
+    if (collective_has_root(call->collective) || !call->bytes)
+        launch->plan.meeting = resources->meeting;
+    describe_arithmetic(call, resources->size, &launch->plan);
     launch->kernel = KERNEL_PLAN + arithmetic_of(launch->plan.type);
-    launch->grid = (struct grid){schedule->blocks, schedule->threads};
-    launch->microseconds = schedule->microseconds;
+    launch->grid = (struct grid){choice->blocks, choice->threads};
+    launch->microseconds = choice->microseconds;
+    return 1;
 }
+
+const struct algorithm plan_algorithm = {
+    .supports = supports, .estimate = estimate, .build = build, .prepare = prepare, .close = free_programs};

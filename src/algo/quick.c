@@ -1,5 +1,4 @@
-/* Turns a route into the arguments of a GPU's quick kernels: what a thread has to do for each rank. */
-#include "algo/request.h"
+#include "algo/quick.h"
 
 static uint8_t mask_of(struct peers peers, int size)
 {
@@ -26,11 +25,11 @@ static void set_stages(const struct work *work, int rank, int size, struct stage
 }
 
 /* The place of the call's kernel in FOR_EACH_QUICK, or -1. */
-static int kernel_for(const struct request *request, const struct work *work)
+static int kernel_for(const struct resources *resources, const struct task *task, const struct work *work)
 {
     const bool sums = work->op == TUTTI_SUM || work->op == TUTTI_AVG || work->op == OP_COPY;
-    const bool in_words = ((uintptr_t)work->send | (uintptr_t)work->recv | request->bytes) % 4 == 0;
-    return request->schedule.quick_blocks && sums && in_words ? quick_of(work->type, request->comm->context.size) : -1;
+    const bool in_words = ((uintptr_t)work->send | (uintptr_t)work->recv | task->call.bytes) % 4 == 0;
+    return task->choice.quick_blocks && sums && in_words ? quick_of(work->type, resources->context.size) : -1;
 }
 
 static uint64_t slice_of(const struct route *route, int rank)
@@ -117,53 +116,54 @@ static bool describe_rounds(const struct context *context, const struct work *wo
     return !quick->aligned || staged->shortest < route->slice || route->slice % 16 != 0;
 }
 
-static void list_heaps(const tutti_comm *comm, char *heaps[MAX_QUICK_RANKS])
+static void list_heaps(const struct resources *resources, char *heaps[MAX_QUICK_RANKS])
 {
     for (int rank = 0; rank < MAX_QUICK_RANKS; rank++)
-        heaps[rank] = comm->heaps.of[rank].address;
+        heaps[rank] = resources->heaps[rank].address;
 }
 
-bool quick_build(const struct request *request, const struct work *work, struct kernel_launch *launch)
+bool quick_build(const struct resources *resources, const struct task *task, const struct work *work,
+                 struct kernel_launch *launch)
 {
-    const struct context *context = &request->comm->context;
-    const struct schedule *schedule = &request->schedule;
-    const int kernel = kernel_for(request, work);
+    const struct context *context = &resources->context;
+    const struct choice *choice = &task->choice;
+    const int kernel = kernel_for(resources, task, work);
     if (kernel < 0)
         return false;
-    launch->grid = (struct grid){schedule->quick_blocks, schedule->quick_threads};
+    launch->grid = (struct grid){choice->quick_blocks, choice->quick_threads};
     launch->quick.context = *context;
-    list_heaps(request->comm, launch->quick.heaps);
-    if (variant_is_staged(schedule->variant)) {
+    list_heaps(resources, launch->quick.heaps);
+    if (id_is_staged(choice->id)) {
         const bool ragged = describe_rounds(context, work, &launch->quick_staged);
-        launch->quick_staged.stagger = schedule->stagger;
+        launch->quick_staged.stagger = choice->stagger;
         if (context->trace.memory)
             launch->kernel = (ragged ? KERNEL_QUICK_TRACED_RAGGED : KERNEL_QUICK_TRACED) + kernel;
         else
             launch->kernel = (ragged ? KERNEL_QUICK_RAGGED : KERNEL_QUICK_STAGED) + kernel;
     } else {
         describe_packets(context, work, &launch->quick.work);
-        launch->quick.work.seats = schedule->quick_seats;
+        launch->quick.work.seats = choice->quick_seats;
         launch->kernel = KERNEL_QUICK_PACKETS + kernel;
     }
     return true;
 }
 
-bool quick_build_batch(const struct request *requests, const struct work *works, int count,
+bool quick_build_batch(const struct resources *resources, const struct task *tasks, const struct work *works, int count,
                        struct kernel_launch *launch)
 {
-    const tutti_comm *comm = requests->comm;
-    const int kernel = comm->context.trace.memory ? -1 : kernel_for(requests, works); /* it records no trace */
+    const int kernel =
+        resources->context.trace.memory ? -1 : kernel_for(resources, tasks, works); /* it records no trace */
     for (int i = 0; i < count; i++)
-        if (kernel < 0 || kernel_for(&requests[i], &works[i]) != kernel)
+        if (kernel < 0 || kernel_for(resources, &tasks[i], &works[i]) != kernel)
             return false;
     struct quick_batch_arguments *batch = &launch->quick_batch;
-    const int teams = (int)least(divide_up(count, launch->grid.blocks), comm->chooser.domain.block_teams);
+    const int teams = (int)least(divide_up(count, launch->grid.blocks), resources->machine->domain.block_teams);
     launch->kernel = KERNEL_QUICK_BATCH + kernel;
     launch->grid.threads = teams * TEAM_THREADS;
-    batch->context = comm->context;
-    list_heaps(comm, batch->heaps);
+    batch->context = resources->context;
+    list_heaps(resources, batch->heaps);
     batch->count = (uint32_t)count;
     for (int i = 0; i < count; i++)
-        describe_packets(&comm->context, &works[i], &batch->works[i]);
+        describe_packets(&resources->context, &works[i], &batch->works[i]);
     return true;
 }

@@ -176,12 +176,12 @@ static void alone(struct route *route, const struct shape *call)
         keep(route, call);
 }
 
-struct algorithm {
+struct route_form {
     void (*steps)(struct route *route, const struct shape *call);
     uint8_t fold_hop;
 };
 
-static const struct algorithm algorithms[COLLECTIVE_COUNT][2] = {
+static const struct route_form algorithms[COLLECTIVE_COUNT][2] = {
     [TUTTI_ALL_REDUCE] = {{all_reduce_in_one_hop, 1}, {all_reduce_in_two_hops, 1}},
     [TUTTI_ALL_GATHER] = {{all_gather, 0}},
     [TUTTI_REDUCE_SCATTER] = {{reduce_scatter, 1}},
@@ -200,8 +200,8 @@ bool route_has_two_hops(tutti_collective collective)
 
 struct route route_build(const struct shape *shape, int hops)
 {
-    struct algorithm algorithm =
-        shape->size > 1 ? algorithms[shape->collective][hops - 1] : (struct algorithm){alone, 0};
+    struct route_form algorithm =
+        shape->size > 1 ? algorithms[shape->collective][hops - 1] : (struct route_form){alone, 0};
     struct route route = {
         .slice = shape->bytes,
         .total = shape->bytes,

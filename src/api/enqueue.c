@@ -1,230 +1,261 @@
 #include "api/enqueue.h"
 
+#include "base/log.h"
 #include "device/cpu/thread_pool.h"
 #include "health/fault.h"
 #include "health/tracing.h"
+#include "init/log_lines.h"
 #include "mem/regions.h"
 #include "proxy/dock.h"
 
-static bool next_launch(struct job *job, struct kernel_launch *launch)
+static void build_next(struct batch *batch, struct kernel_launch *launch)
 {
-    if (job->done < job->collectives) {
-        const struct request *next = job->requests + job->done;
-        job->done += next->collective == TUTTI_ALL_TO_ALL_V ? flows_build_all_to_all(next, &job->place, launch)
-                                                            : work_build(next, job->collectives - job->done, launch);
-        return true;
-    }
-    return flows_build(&job->flows, launch);
+    struct task *next = batch->tasks + batch->done;
+    launch->remark = NULL;
+    const int built = next->choice.algorithm->build(&batch->comm->resources, next, batch->count - batch->done, launch);
+    batch->done += built;
+    if (log_wanted(LOG_TUNING))
+        for (int i = 0; i < built; i++)
+            log_choice(&next[i], launch);
 }
 
 /* The peers count on every launch, so one that cannot be made fails the communicator. */
-static void note(struct job *job, tutti_status status)
+static void note(struct batch *batch, tutti_status status)
 {
-    if (status == TUTTI_OK || job->status != TUTTI_OK)
+    if (status == TUTTI_OK || batch->status != TUTTI_OK)
         return;
-    job->status = status;
-    fault_record(job->comm, status, tutti_last_error());
+    batch->status = status;
+    fault_record(batch->comm, status, tutti_last_error());
 }
 
-/* Makes the job's next launch. False if there is none. */
-static bool step(struct job *job)
+/* Makes the batch's next launch. False if there is none. */
+static bool step(struct batch *batch)
 {
-    tutti_comm *comm = job->comm;
+    tutti_comm *comm = batch->comm;
     struct kernel_launch launch;
-    if (job->status != TUTTI_OK || !next_launch(job, &launch))
+    if (batch->status != TUTTI_OK || batch->done == batch->count)
         return false;
+    build_next(batch, &launch);
     if (launch.grid.blocks) {
         uint64_t launches = atomic_load_explicit(&comm->launches, memory_order_relaxed);
         atomic_store_explicit(&comm->launches, launches + 1, memory_order_relaxed);
         if (comm->dock && comm_is_asynchronous(comm))
-            dock_expect(comm->dock, launches + 1, job->capture);
-        note(job, comm->device->backend->launch(comm->queue, job->stream, launch.kernel, launch.grid, &launch.staged));
+            dock_expect(comm->dock, launches + 1, batch->capture);
+        note(batch,
+             comm->device->backend->launch(comm->queue, batch->stream, launch.kernel, launch.grid, &launch.arguments));
     }
     return true;
 }
 
 /* ---- With streams ---- */
 
-static const struct stream_functions *streams_of(const struct job *job)
+static const struct stream_functions *streams_of(const struct batch *batch)
 {
-    return job->comm->device->backend->streams;
+    return batch->comm->device->backend->streams;
 }
 
-/* Whether request i is the first of the job's on its stream. */
-static bool opens_stream(const struct job *job, int i)
+/* Whether task i is the first of the batch's on its stream. */
+static bool opens_stream(const struct batch *batch, int i)
 {
     for (int earlier = i - 1; earlier >= 0; earlier--)
-        if (job->requests[earlier].stream == job->requests[i].stream)
+        if (batch->tasks[earlier].call.stream == batch->tasks[i].call.stream)
             return false;
     return true;
 }
 
-static tutti_status find_capture(struct job *job)
+static tutti_status find_capture(struct batch *batch)
 {
-    tutti_status status = streams_of(job)->capture_of(job->comm->queue, job->requests[0].stream, &job->capture);
-    for (int i = 1; i < job->count && status == TUTTI_OK; i++) {
-        uint64_t capture = job->capture;
-        if (opens_stream(job, i))
-            status = streams_of(job)->capture_of(job->comm->queue, job->requests[i].stream, &capture);
-        if (status == TUTTI_OK && capture != job->capture)
+    tutti_status status =
+        streams_of(batch)->capture_of(batch->comm->queue, batch->tasks[0].call.stream, &batch->capture);
+    for (int i = 1; i < batch->count && status == TUTTI_OK; i++) {
+        uint64_t capture = batch->capture;
+        if (opens_stream(batch, i))
+            status = streams_of(batch)->capture_of(batch->comm->queue, batch->tasks[i].call.stream, &capture);
+        if (status == TUTTI_OK && capture != batch->capture)
             status =
                 fail(TUTTI_ERROR_USAGE, "in a group, a communicator's streams must all be in one capture, or in none");
     }
     return status;
 }
 
-/* On one stream, two jobs would run in turn, and each might be waiting for the other. So the later one steps aside. */
-static void choose_stream(struct job *jobs, int index)
+/* On one stream, two batches would run in turn, and each might be waiting for the other. So the later one steps aside.
+ */
+static void choose_stream(struct batch *batches, int index)
 {
-    struct job *job = &jobs[index];
-    job->stream = job->requests[0].stream;
-    for (const struct job *earlier = jobs; earlier < job; earlier++) {
-        if (earlier->comm->device == job->comm->device && earlier->stream == job->stream) {
-            note(job, streams_of(job)->side_stream(job->comm->queue, &job->stream));
+    struct batch *batch = &batches[index];
+    batch->stream = batch->tasks[0].call.stream;
+    for (const struct batch *earlier = batches; earlier < batch; earlier++) {
+        if (earlier->comm->device == batch->comm->device && earlier->stream == batch->stream) {
+            note(batch, streams_of(batch)->side_stream(batch->comm->queue, &batch->stream));
             return;
         }
     }
 }
 
-static void link_streams(struct job *job, bool before)
+static void link_streams(struct batch *batch, bool before)
 {
-    for (int i = 0; i < job->count && job->status == TUTTI_OK; i++) {
-        void *other = job->requests[i].stream;
-        if (other != job->stream && opens_stream(job, i))
-            note(job,
-                 streams_of(job)->link(job->comm->queue, before ? other : job->stream, before ? job->stream : other));
+    for (int i = 0; i < batch->count && batch->status == TUTTI_OK; i++) {
+        void *other = batch->tasks[i].call.stream;
+        if (other != batch->stream && opens_stream(batch, i))
+            note(batch, streams_of(batch)->link(batch->comm->queue, before ? other : batch->stream,
+                                                before ? batch->stream : other));
     }
 }
 
-/* Streams may share a queue in the hardware, where what waits holds up all that follows. So every job's first kernel
- * goes in before any job's second, and whatever waits for a kernel goes in last. */
-static void enqueue(struct job *jobs, int count)
+/* Streams may share a queue in the hardware, where what waits holds up all that follows. So every batch's first kernel
+ * goes in before any batch's second, and whatever waits for a kernel goes in last. */
+static void enqueue(struct batch *batches, int count)
 {
-    struct job *end = jobs + count;
-    for (struct job *job = jobs; job < end; job++) {
-        if (!streams_of(job))
+    struct batch *end = batches + count;
+    for (struct batch *batch = batches; batch < end; batch++) {
+        if (!streams_of(batch))
             continue;
-        choose_stream(jobs, (int)(job - jobs));
-        link_streams(job, true);
-        note(job, streams_of(job)->begin(job->comm->queue, job->stream, job->capture, job->comm->mixing));
+        choose_stream(batches, (int)(batch - batches));
+        link_streams(batch, true);
+        note(batch, streams_of(batch)->begin(batch->comm->queue, batch->stream, batch->capture, batch->comm->mixing));
     }
     for (bool more = true; more;) {
         more = false;
-        for (struct job *job = jobs; job < end; job++)
-            more |= streams_of(job) && step(job);
+        for (struct batch *batch = batches; batch < end; batch++)
+            more |= streams_of(batch) && step(batch);
     }
-    for (struct job *job = jobs; job < end; job++)
-        if (streams_of(job))
-            note(job, streams_of(job)->end(job->comm->queue, job->stream));
-    for (struct job *job = jobs; job < end; job++)
-        if (streams_of(job))
-            link_streams(job, false);
+    for (struct batch *batch = batches; batch < end; batch++)
+        if (streams_of(batch))
+            note(batch, streams_of(batch)->end(batch->comm->queue, batch->stream));
+    for (struct batch *batch = batches; batch < end; batch++)
+        if (streams_of(batch))
+            link_streams(batch, false);
 }
 
 /* ---- Without ---- */
 
-static void run_to_end(const void *jobs, int index, int count)
+static void run_to_end(const void *batches, int index, int count)
 {
     (void)count;
-    struct job *job = (struct job *)jobs + index;
-    if (streams_of(job))
+    struct batch *batch = (struct batch *)batches + index;
+    if (streams_of(batch))
         return;
-    while (step(job))
+    while (step(batch))
         continue;
-    job->status = fault_status(job->comm);
+    batch->status = fault_status(batch->comm);
 }
 
-static void remember(const struct job *job)
+static void remember(const struct batch *batch)
 {
-    struct history *history = &job->comm->history;
+    struct history *history = &batch->comm->history;
     uint64_t count = atomic_load_explicit(&history->call_count, memory_order_relaxed);
-    for (const struct request *request = job->requests; request < job->requests + job->count; request++) {
-        const struct signature signature = request_signature(request);
-        struct past_call *call = &history->calls[count++ % RECORD_CALLS];
-        atomic_store_explicit(&call->what, signature.what, memory_order_relaxed);
-        atomic_store_explicit(&call->count, signature.count, memory_order_relaxed);
-        atomic_store_explicit(&call->number,
-                              request_is_message(request) ? (uint64_t)request->root : ++history->collectives,
+    for (int i = 0; i < batch->count; i++) {
+        const struct call *call = &batch->tasks[i].call;
+        const struct signature signature = call_signature(call);
+        struct past_call *past = &history->calls[count++ % RECORD_CALLS];
+        atomic_store_explicit(&past->what, signature.what, memory_order_relaxed);
+        atomic_store_explicit(&past->count, signature.count, memory_order_relaxed);
+        atomic_store_explicit(&past->number, call_is_p2p(call) ? (uint64_t)call->root : ++history->collectives,
                               memory_order_relaxed);
     }
     atomic_store_explicit(&history->call_count, count, memory_order_release); /* pairs with list_calls_made() */
-    atomic_store_explicit(&history->in_call, !streams_of(job), memory_order_relaxed);
-    if (job->capture)
+    atomic_store_explicit(&history->in_call, !streams_of(batch), memory_order_relaxed);
+    if (batch->capture)
         atomic_store(&history->has_graph, true);
 }
 
-static tutti_status prepare_messages(struct job *job)
+static const struct task *next_own(const struct batch *batch, const struct task *from, tutti_collective collective)
 {
-    job->flows =
-        (struct flows){job->requests + job->collectives, job->count - job->collectives, .in_graph = job->capture != 0};
-    return flows_prepare(&job->flows);
+    for (; from < batch->tasks + batch->count; from++)
+        if (from->call.collective == collective && from->call.root == batch->comm->rank)
+            return from;
+    return NULL;
 }
 
-/* The job still runs, so that its outputs are poisoned as in any failure. */
-static void check_destinations(const struct job *job)
+/* A rank's sends to itself must pair up with its receives. */
+static tutti_status check_own_messages(const struct batch *batch)
 {
-    for (const struct request *send = job->requests + job->collectives; send < job->requests + job->count; send++)
-        if (send->collective == TUTTI_SEND)
-            fault_check_destination(job->comm, send->root, request_signature(send));
+    for (const struct task *send = batch->tasks + batch->collectives, *recv = send;; send++, recv++) {
+        send = next_own(batch, send, TUTTI_SEND);
+        recv = next_own(batch, recv, TUTTI_RECV);
+        if (!send && !recv)
+            return TUTTI_OK;
+        if (!send || !recv)
+            return fail(TUTTI_ERROR_USAGE, "rank %d %s itself, with no %s in the same group", batch->comm->rank,
+                        send ? "sends to" : "receives from", send ? "receive" : "send");
+        const struct call *sent = &send->call, *received = &recv->call;
+        if (sent->bytes != received->bytes || (sent->type != received->type && !sent->untyped))
+            return fail(TUTTI_ERROR_USAGE, "rank %d sends itself %zu of %s, but receives %zu of %s", sent->root,
+                        sent->count, tutti_type_name(sent->type), received->count, tutti_type_name(received->type));
+    }
 }
 
-static tutti_status run(struct job *jobs, int count)
+static tutti_status prepare(struct batch *batch)
+{
+    const tutti_status status = batch->count > batch->collectives ? check_own_messages(batch) : TUTTI_OK;
+    if (status != TUTTI_OK)
+        return status;
+    for (int i = 0; i < batch->count && i <= batch->collectives && batch->status == TUTTI_OK; i++) {
+        struct task *task = &batch->tasks[i];
+        task->captured = batch->capture != 0;
+        if (task->choice.algorithm->prepare)
+            note(batch, task->choice.algorithm->prepare(&batch->comm->resources, task, batch->count - i));
+    }
+    return batch->status;
+}
+
+/* The batch still runs, so that its outputs are poisoned as in any failure. */
+static void check_destinations(const struct batch *batch)
+{
+    for (const struct task *task = batch->tasks + batch->collectives; task < batch->tasks + batch->count; task++)
+        if (task->call.collective == TUTTI_SEND)
+            fault_check_destination(batch->comm, task->call.root, call_signature(&task->call));
+}
+
+tutti_status batches_run(struct batch *batches, int count)
 {
     tutti_status status = TUTTI_OK;
     int with_streams = 0;
-    for (struct job *job = jobs; job < jobs + count && status == TUTTI_OK; job++) {
-        if (streams_of(job))
-            status = find_capture(job);
+    for (struct batch *batch = batches; batch < batches + count && status == TUTTI_OK; batch++) {
+        if (streams_of(batch))
+            status = find_capture(batch);
         if (status == TUTTI_OK)
-            status = prepare_messages(job);
-        with_streams += streams_of(job) != NULL;
+            status = prepare(batch);
+        with_streams += streams_of(batch) != NULL;
     }
     if (status != TUTTI_OK)
         return status;
-    for (struct job *job = jobs; job < jobs + count; job++) {
-        check_destinations(job);
-        regions_begin_use(job->comm->regions);
-        if (job->comm->is_shown)
-            tracing_begin(job);
+    for (struct batch *batch = batches; batch < batches + count; batch++) {
+        check_destinations(batch);
+        regions_begin_use(batch->comm->regions);
+        if (batch->comm->is_shown)
+            tracing_begin(batch);
     }
     if (with_streams)
-        enqueue(jobs, count);
-    for (struct job *job = jobs; job < jobs + count; job++)
-        remember(job);
+        enqueue(batches, count);
+    for (struct batch *batch = batches; batch < batches + count; batch++)
+        remember(batch);
     if (with_streams < count)
-        status = thread_pool_run(run_to_end, jobs, count);
-    for (struct job *job = jobs; job < jobs + count && status != TUTTI_OK; job++)
-        if (!streams_of(job))
-            note(job, status);
-    for (struct job *job = jobs; job < jobs + count; job++) {
-        regions_end_use(job->comm->regions, job->capture != 0);
-        atomic_store_explicit(&job->comm->history.in_call, false, memory_order_relaxed);
-        if (job->comm->is_shown)
-            tracing_end(job);
-        if (status == TUTTI_OK && job->status != TUTTI_OK)
-            status = fault_status(job->comm);
+        status = thread_pool_run(run_to_end, batches, count);
+    for (struct batch *batch = batches; batch < batches + count && status != TUTTI_OK; batch++)
+        if (!streams_of(batch))
+            note(batch, status);
+    for (struct batch *batch = batches; batch < batches + count; batch++) {
+        regions_end_use(batch->comm->regions, batch->capture != 0);
+        atomic_store_explicit(&batch->comm->history.in_call, false, memory_order_relaxed);
+        if (batch->comm->is_shown)
+            tracing_end(batch);
+        if (status == TUTTI_OK && batch->status != TUTTI_OK)
+            status = fault_status(batch->comm);
     }
     return status;
 }
 
-tutti_status jobs_run(struct job *jobs, int count)
-{
-    const tutti_status status = run(jobs, count);
-    for (struct job *job = jobs; job < jobs + count; job++)
-        flows_finish(&job->flows);
-    return status;
-}
-
-tutti_status jobs_estimate(struct job *jobs, int count, double *microseconds)
+tutti_status batches_estimate(struct batch *batches, int count, double *microseconds)
 {
     tutti_status status = TUTTI_OK;
     *microseconds = 0;
-    for (struct job *job = jobs; job < jobs + count && status == TUTTI_OK; job++) {
+    for (struct batch *batch = batches; batch < batches + count && status == TUTTI_OK; batch++) {
         double total = 0;
-        status = prepare_messages(job);
-        for (struct kernel_launch launch; status == TUTTI_OK && next_launch(job, &launch);)
-            total += launch.microseconds;
-        flows_finish(&job->flows);
+        status = prepare(batch);
+        for (struct kernel_launch launch; status == TUTTI_OK && batch->done < batch->count;
+             total += launch.microseconds)
+            build_next(batch, &launch);
         *microseconds = total > *microseconds ? total : *microseconds;
     }
     return status;

@@ -13,12 +13,18 @@ struct list {
     int count, capacity;
 };
 
+/* A task as the group holds it. */
+struct grouped {
+    tutti_comm *comm;
+    struct task task;
+};
+
 struct group {
     int depth;
     tutti_status status;
     bool has_kind[2]; /* of blocking communicators, and of non-blocking ones */
-    struct list requests, makings;
-    struct list sorted, jobs; /* for the end */
+    struct list calls, makings;
+    struct list sorted, batches; /* for the end */
     char cause[STATUS_TEXT_BYTES];
 };
 
@@ -29,10 +35,10 @@ static pthread_key_t cleanup;
 static void free_lists(void *ended)
 {
     struct group *own = ended;
-    free(own->requests.items);
+    free(own->calls.items);
     free(own->makings.items);
     free(own->sorted.items);
-    free(own->jobs.items);
+    free(own->batches.items);
     *own = (struct group){0};
 }
 
@@ -90,30 +96,30 @@ static tutti_status note_kind(bool nonblocking)
 }
 
 /* One block holds all four arrays, and begins with the first. */
-static tutti_status copy_shares(struct request *request)
+static tutti_status copy_shares(struct call *call, size_t size)
 {
-    const size_t size = (size_t)request->comm->size;
     size_t *copy = malloc(4 * size * sizeof *copy);
     if (!copy)
         return fail_system("cannot note an all_to_all_v");
-    const size_t **arrays[] = {&request->sent.counts, &request->sent.offsets, &request->received.counts,
-                               &request->received.offsets};
+    const size_t **arrays[] = {&call->sent.counts, &call->sent.offsets, &call->received.counts,
+                               &call->received.offsets};
     for (int i = 0; i < 4; i++)
         *arrays[i] = memcpy(copy + i * size, *arrays[i], size * sizeof *copy);
     return TUTTI_OK;
 }
 
-tutti_status group_add_request(const struct request *request)
+tutti_status group_add_task(tutti_comm *comm, const struct task *task)
 {
-    struct list *list = &group.requests;
-    tutti_status status = note_kind(request->comm->options.nonblocking);
-    if (status != TUTTI_OK || (status = reserve(list, list->count + 1, sizeof *request)) != TUTTI_OK)
+    struct list *list = &group.calls;
+    tutti_status status = note_kind(comm->options.nonblocking);
+    if (status != TUTTI_OK || (status = reserve(list, list->count + 1, sizeof(struct grouped))) != TUTTI_OK)
         return status;
-    struct request *noted = (struct request *)list->items + list->count;
-    *noted = *request;
-    noted->position = list->count;
-    if (request->collective == TUTTI_ALL_TO_ALL_V)
-        status = copy_shares(noted);
+    struct grouped *noted = (struct grouped *)list->items + list->count;
+    noted->comm = comm;
+    noted->task = *task;
+    noted->task.position = list->count;
+    if (collective_is_uneven(task->call.collective))
+        status = copy_shares(&noted->task.call, comm->size);
     list->count += status == TUTTI_OK;
     return status;
 }
@@ -129,67 +135,68 @@ tutti_status group_add_making(struct making *making, bool nonblocking)
 
 /* ---- Ending ---- */
 
-static struct job *job_of(struct job *jobs, int *count, tutti_comm *comm)
+static struct batch *batch_of(struct batch *batches, int *count, tutti_comm *comm)
 {
     for (int i = *count - 1; i >= 0; i--)
-        if (jobs[i].comm == comm)
-            return &jobs[i];
-    jobs[*count] = (struct job){.comm = comm};
-    return &jobs[(*count)++];
+        if (batches[i].comm == comm)
+            return &batches[i];
+    batches[*count] = (struct batch){.comm = comm};
+    return &batches[(*count)++];
 }
 
-/* Makes a job of each communicator's requests. Returns their number. */
-static int sort_into_jobs(const struct request *requests, int count, struct request *sorted, struct job *jobs)
+/* Makes a batch of each communicator's calls. Returns their number. */
+static int sort_into_batches(const struct grouped *calls, int count, struct task *sorted, struct batch *batches)
 {
-    int job_count = 0;
+    int batch_count = 0;
     for (int i = 0; i < count; i++)
-        job_of(jobs, &job_count, requests[i].comm)->count++;
-    for (struct job *job = jobs; job < jobs + job_count; job++) {
-        job->requests = sorted;
-        sorted += job->count;
-        job->count = 0;
+        batch_of(batches, &batch_count, calls[i].comm)->count++;
+    for (struct batch *batch = batches; batch < batches + batch_count; batch++) {
+        batch->tasks = sorted;
+        sorted += batch->count;
+        batch->count = 0;
     }
     for (int messages = 0; messages < 2; messages++) {
         for (int i = 0; i < count; i++) {
-            if (request_is_message(&requests[i]) != messages)
+            if (call_is_p2p(&calls[i].task.call) != messages)
                 continue;
-            struct job *job = job_of(jobs, &job_count, requests[i].comm);
-            ((struct request *)job->requests)[job->count++] = requests[i];
-            job->collectives += !messages;
+            struct batch *batch = batch_of(batches, &batch_count, calls[i].comm);
+            batch->tasks[batch->count++] = calls[i].task;
+            batch->collectives += !messages;
         }
     }
-    return job_count;
+    return batch_count;
 }
 
-static tutti_status run_in_turns(struct job *jobs, int count, double *estimate)
+static tutti_status run_in_turns(struct batch *batches, int count, double *estimate)
 {
-    tutti_status status = group_order(jobs, count);
+    tutti_status status = group_order(batches, count);
     for (int first = 0, end = 0; status == TUTTI_OK && first < count; first = end) {
-        while (end < count && jobs[end].turn == jobs[first].turn)
+        while (end < count && batches[end].turn == batches[first].turn)
             end++;
         double part = 0;
-        status = estimate ? jobs_estimate(jobs + first, end - first, &part) : jobs_run(jobs + first, end - first);
+        status = estimate ? batches_estimate(batches + first, end - first, &part)
+                          : batches_run(batches + first, end - first);
         if (estimate)
             *estimate += part;
     }
     return status;
 }
 
-static tutti_status run_requests(struct group *own, double *estimate)
+static tutti_status run_calls(struct group *own, double *estimate)
 {
-    int count = own->requests.count;
-    tutti_status status = reserve(&own->sorted, count, sizeof(struct request));
-    if (status != TUTTI_OK || (status = reserve(&own->jobs, count, sizeof(struct job))) != TUTTI_OK || count == 0)
+    int count = own->calls.count;
+    tutti_status status = reserve(&own->sorted, count, sizeof(struct task));
+    if (status != TUTTI_OK || (status = reserve(&own->batches, count, sizeof(struct batch))) != TUTTI_OK || count == 0)
         return status;
-    struct job *jobs = own->jobs.items;
-    int job_count = sort_into_jobs(own->requests.items, count, own->sorted.items, jobs), entered = 0;
-    while (status == TUTTI_OK && entered < job_count &&
-           (status = comm_enter(jobs[entered].comm, "tutti_group_end")) == TUTTI_OK)
-        status = fault_status(jobs[entered++].comm);
+    struct batch *batches = own->batches.items;
+    int batch_count = sort_into_batches(own->calls.items, count, own->sorted.items, batches), entered = 0;
+    while (status == TUTTI_OK && entered < batch_count &&
+           (status = comm_enter(batches[entered].comm, "tutti_group_end")) == TUTTI_OK)
+        status = fault_status(batches[entered++].comm);
     if (status == TUTTI_OK)
-        status = run_in_turns(jobs, job_count, estimate);
+        status = run_in_turns(batches, batch_count, estimate);
     while (entered > 0)
-        comm_leave(jobs[--entered].comm);
+        comm_leave(batches[--entered].comm);
     return status;
 }
 
@@ -209,11 +216,11 @@ static tutti_status end(const char *call, double *estimate)
     else if (own->makings.count)
         making = makings_run(own->makings.items, own->makings.count);
     if (status == TUTTI_OK)
-        status = making == TUTTI_OK || making == TUTTI_IN_PROGRESS ? run_requests(own, estimate) : making;
+        status = making == TUTTI_OK || making == TUTTI_IN_PROGRESS ? run_calls(own, estimate) : making;
 
-    for (int i = 0; i < own->requests.count; i++)
-        free((void *)((struct request *)own->requests.items)[i].sent.counts);
-    own->requests.count = own->makings.count = 0;
+    for (int i = 0; i < own->calls.count; i++)
+        free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);
+    own->calls.count = own->makings.count = 0;
     own->has_kind[0] = own->has_kind[1] = false;
     own->status = TUTTI_OK;
     return status == TUTTI_OK ? making : status;

@@ -1,14 +1,16 @@
-/* The calling thread's group. */
+/* The calling thread's group: the calls that wait for tutti_group_end(). The thread owns it. */
 #ifndef TUTTI_API_GROUP_H
 #define TUTTI_API_GROUP_H
 
-#include "algo/request.h"
+#include "init/comm.h"
 #include "init/create.h"
+
+struct task;
 
 bool group_is_open(void);
 
-/* The first copies the request and its arrays. The second takes over the making, unless it fails. */
-tutti_status group_add_request(const struct request *request);
+/* The first copies the task and its arrays. The second takes over the init job, unless it fails. */
+tutti_status group_add_task(tutti_comm *comm, const struct task *task);
 tutti_status group_add_making(struct making *making, bool nonblocking);
 
 /* Passes `status` on. A failure, with the thread's last error, fails the open group too. */

@@ -4,13 +4,13 @@
 
 /* A collective of `later`, or any call of it if the other is a collective, that needs a call of `earlier` to be over.
  * Messages never wait for each other, since they may need each other to move. */
-static const struct request *find_dependent(const struct job *earlier, const struct job *later, int first)
+static const struct task *find_dependent(const struct batch *earlier, const struct batch *later, int first)
 {
-    for (const struct request *a = earlier->requests + first; a < earlier->requests + earlier->count; a++) {
-        const struct request *end = later->requests + (request_is_message(a) ? later->collectives : later->count);
-        for (const struct request *b = later->requests; b < end; b++)
-            if (a->position < b->position && requests_conflict(a, b) &&
-                (earlier == later || !comm_is_asynchronous(a->comm) || a->stream == b->stream))
+    for (const struct task *a = earlier->tasks + first; a < earlier->tasks + earlier->count; a++) {
+        const struct task *end = later->tasks + (call_is_p2p(&a->call) ? later->collectives : later->count);
+        for (const struct task *b = later->tasks; b < end; b++)
+            if (a->position < b->position && calls_conflict(&a->call, &b->call) &&
+                (earlier == later || !comm_is_asynchronous(earlier->comm) || a->call.stream == b->call.stream))
                 return b;
     }
     return NULL;
@@ -23,7 +23,7 @@ static bool are_peers(const tutti_comm *a, const tutti_comm *b)
 }
 
 /* The least turn that `earlier` leaves to `later`. */
-static int turn_after(const struct job *earlier, const struct job *later)
+static int turn_after(const struct batch *earlier, const struct batch *later)
 {
     if (are_peers(earlier->comm, later->comm))
         return earlier->turn;
@@ -32,26 +32,26 @@ static int turn_after(const struct job *earlier, const struct job *later)
 
 static int by_turn(const void *left, const void *right)
 {
-    const struct job *a = left, *b = right;
-    return a->turn != b->turn ? a->turn - b->turn : a->requests->position - b->requests->position;
+    const struct batch *a = left, *b = right;
+    return a->turn != b->turn ? a->turn - b->turn : a->tasks->position - b->tasks->position;
 }
 
-tutti_status group_order(struct job *jobs, int count)
+tutti_status group_order(struct batch *batches, int count)
 {
-    for (const struct job *job = jobs; job < jobs + count; job++) {
-        const struct request *late = find_dependent(job, job, job->collectives);
+    for (const struct batch *batch = batches; batch < batches + count; batch++) {
+        const struct task *late = find_dependent(batch, batch, batch->collectives);
         if (late)
             return fail(TUTTI_ERROR_USAGE,
                         "call %d of the group, %s, uses the buffer of an earlier send or receive, but those run after "
                         "their communicator's collectives: end the group between them",
-                        late->position + 1, tutti_collective_name(late->collective));
+                        late->position + 1, tutti_collective_name(late->call.collective));
     }
     bool waits = false;
     for (bool moved = count > 1; moved;) {
         moved = false;
         for (int pair = 0; pair < count * count; pair++) {
-            struct job *later = &jobs[pair % count];
-            const int turn = turn_after(&jobs[pair / count], later);
+            struct batch *later = &batches[pair % count];
+            const int turn = turn_after(&batches[pair / count], later);
             if (turn >= count)
                 return fail(TUTTI_ERROR_USAGE, "two communicators of the group each use the other's results: end the "
                                                "group between those calls");
@@ -62,6 +62,6 @@ tutti_status group_order(struct job *jobs, int count)
         }
     }
     if (waits)
-        qsort(jobs, count, sizeof *jobs, by_turn);
+        qsort(batches, count, sizeof *batches, by_turn);
     return TUTTI_OK;
 }

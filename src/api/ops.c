@@ -1,9 +1,10 @@
-/* The operators that users make. A handle's low bits are its place in the communicator's table, and the rest tell it
+/* A handle's low bits are its place in the communicator's table, and the rest tell it
  * from other communicators' and from those that had the place before. */
+#include "api/ops.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "algo/request.h"
 #include "api/group.h"
 
 enum { PLACES = 1 << 16, SERIALS = INT32_MAX / PLACES };
@@ -21,20 +22,20 @@ static struct scaled_sum *find(const tutti_comm *comm, tutti_op op)
     return listed && comm->ops[op % PLACES].handle == op ? &comm->ops[op % PLACES] : NULL;
 }
 
-tutti_status ops_resolve(const char *call, struct request *request)
+tutti_status ops_resolve(const tutti_comm *comm, const char *function, struct call *call)
 {
-    if ((unsigned)request->op < OP_SCALED_SUM)
+    if ((unsigned)call->op < OP_SCALED_SUM)
         return TUTTI_OK;
-    const struct scaled_sum *sum = find(request->comm, request->op);
+    const struct scaled_sum *sum = find(comm, call->op);
     if (!sum)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: op is %d, which is neither built in nor one of this communicator's",
-                    call, request->op);
-    if (sum->type != request->type)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: op was made for %s, but type is %s", call, tutti_type_name(sum->type),
-                    tutti_type_name(request->type));
-    request->op = OP_SCALED_SUM;
-    request->scale = sum->scale;
-    request->scale_is_address = sum->scale_is_address;
+                    function, call->op);
+    if (sum->type != call->type)
+        return fail(TUTTI_ERROR_ARGUMENT, "%s: op was made for %s, but type is %s", function,
+                    tutti_type_name(sum->type), tutti_type_name(call->type));
+    call->op = OP_SCALED_SUM;
+    call->scale = sum->scale;
+    call->scale_is_address = sum->scale_is_address;
     return TUTTI_OK;
 }
 

@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "algo/nvls.h"
-#include "algo/request.h"
+#include "algo/algorithm.h"
+#include "algo/plan_set.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "init/nvls_setup.h"
 #include "proxy/dock.h"
 #include "sock/endpoint.h"
 
@@ -134,7 +135,7 @@ static void log_transports(const tutti_comm *comm)
 /* NCCL's channel is a block. */
 static void log_channels(const tutti_comm *comm)
 {
-    const struct domain *domain = &comm->chooser.domain;
+    const struct domain *domain = &comm->machine.domain;
     const struct nvls *nvls = comm->nvls;
     const int blocks = domain->max_blocks, nvls_blocks = nvls && nvls->proven ? blocks : 0;
     if (nvls)
@@ -207,39 +208,33 @@ void log_destroy_complete(const tutti_comm *comm, bool aborted)
 /* ---- Calls ---- */
 
 /* As in NCCL, the size is that of the call's count, which for an all-gather is one rank's part. */
-static void log_tuning(const struct request *request, const char *algorithm, bool simple, int blocks, const char *more)
+static void log_tuning(const struct call *call, const char *algorithm, bool simple, int blocks, const char *more)
 {
     log_write_info("%s: %" PRIu64 " Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d}%s",
-                   collective_log_name(request->collective), request->bytes, algorithm, simple ? "SIMPLE" : "LL",
-                   blocks - 1, more);
+                   collective_log_name(call->collective), call->bytes, algorithm, simple ? "SIMPLE" : "LL", blocks - 1,
+                   more);
 }
 
-void log_choice(const struct request *request, const char *remark)
+void log_choice(const struct task *task, const struct kernel_launch *launch)
 {
-    if (!log_wanted(LOG_TUNING))
+    const struct choice *choice = &task->choice;
+    char word[32], more[STATUS_TEXT_BYTES] = "";
+    if (choice->algorithm == &p2p_algorithm)
         return;
-    const struct schedule *schedule = &request->schedule;
-    const int way = schedule->way;
+    if (choice->algorithm == &nvls_algorithm) {
+        if (choice->loaded)
+            snprintf(more, sizeof more, " by the plan %s", choice->loaded->direct.name);
+        log_tuning(&task->call, "NVLS", true, launch->grid.blocks, more);
+        return;
+    }
     /* Parsers take one word, spelt as RING is. The full name follows NCCL's fields. */
-    char word[32], more[STATUS_TEXT_BYTES];
     snprintf(word, sizeof word, "%s",
-             way < FIRST_PLAN_WAY     ? "mesh"
-             : way < FIRST_LOADED_WAY ? generator_name(way_generator(way))
-                                      : "plan");
+             choice->algorithm == &mesh_algorithm ? "mesh"
+             : choice->loaded                     ? "plan"
+                                                  : generator_name(id_generator(choice->id)));
     for (char *letter = word; *letter; letter++)
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
-    snprintf(more, sizeof more, " time %.1f by %s%s%s", schedule->microseconds,
-             chooser_way_name(&request->comm->chooser, way), remark,
-             schedule->passed_over ? ", as the forced choice cannot serve it" : "");
-    log_tuning(request, word, way_is_staged(way), schedule->blocks, more);
-}
-
-void log_nvls_choice(const struct request *request, int blocks, const char *plan)
-{
-    if (!log_wanted(LOG_TUNING))
-        return;
-    char more[STATUS_TEXT_BYTES] = "";
-    if (plan)
-        snprintf(more, sizeof more, " by the plan %s", plan);
-    log_tuning(request, "NVLS", true, blocks, more);
+    snprintf(more, sizeof more, " time %.1f by %s%s%s", choice->microseconds, choice_name(choice),
+             launch->remark ? launch->remark : "", choice->passed_over ? ", as the forced choice cannot serve it" : "");
+    log_tuning(&task->call, word, id_is_staged(choice->id), choice->blocks, more);
 }

@@ -5,7 +5,8 @@
 
 #include "init/comm.h"
 
-struct request;
+struct task;
+struct kernel_launch;
 
 /* The parts of "Init timings". */
 enum init_phase {
@@ -31,10 +32,7 @@ void log_init_complete(const tutti_comm *comm, const double seconds[INIT_PHASES]
 
 void log_destroy_complete(const tutti_comm *comm, bool aborted);
 
-/* The TUNING line of a call. `remark` is "", or begins with a comma. */
-void log_choice(const struct request *request, const char *remark);
-
-/* The same for a call that the switch runs. `plan` is a name, or NULL. */
-void log_nvls_choice(const struct request *request, int blocks, const char *plan);
+/* The TUNING line of a collective, once its launch is built. */
+void log_choice(const struct task *task, const struct kernel_launch *launch);
 
 #endif

@@ -2,10 +2,11 @@
 #include "init/probe_kernels.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "algo/request.h"
 #include "init/peer_info.h"
 #include "kernels/image.h"
+#include "select/select.h"
 
 /* Counted from when every rank has launched, so a rank that is only late is not taken for a bad link. */
 #define PATIENCE (10 * SECOND)
@@ -13,8 +14,11 @@
 /* The buffers lie in the heap's lanes, which collectives do not use. The first words go as packets. */
 enum { WORDS = MESSAGE_GRAIN, PACKET_WORDS = 256 };
 
-struct rehearsal {
-    tutti_comm domain; /* of the domain alone, with no more than work_build() reads */
+struct kernel_probe {
+    struct machine machine; /* of the domain alone, like the next two */
+    int firsts[2];
+    struct resources resources;
+    struct queue *queue;
     struct state state;
     struct kernel_launch launch;
     uint32_t words[WORDS];
@@ -54,77 +58,72 @@ static uint32_t word_of(int member, uint32_t index)
     return ((uint32_t)member * WORDS + index + 1) * UINT32_C(0x9e3779b1);
 }
 
-static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct rehearsal *rehearsal)
+static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct kernel_probe *probe)
 {
     const struct paths *paths = &comm->paths;
     struct device *device = comm->device;
-    tutti_comm *own = &rehearsal->domain;
     tutti_status status =
-        device->backend->open_queue(device, &kernels_image, sizeof(struct state), sizeof(struct watch), &own->queue);
+        device->backend->open_queue(device, &kernels_image, sizeof(struct state), sizeof(struct watch), &probe->queue);
     if (status != TUTTI_OK)
         return status;
-    own->device = device;
-    own->regions = comm->regions;
-    own->chooser.domain = *shape;
-    own->chooser.domain.size = own->size = paths->placement.member_count;
-    own->rank = paths->placement.member;
-    own->heaps = comm->heaps;
-    own->context = (struct context){.state = own->queue->state,
-                                    .heap = comm->heaps.of[own->rank].address,
-                                    .layout = shape->layout,
-                                    .rank = own->rank,
-                                    .size = own->size,
-                                    .max_blocks = shape->max_blocks};
+    const int rank = paths->placement.member, size = paths->placement.member_count;
+    probe->machine = (struct machine){.domain = *shape, .cluster = {1, probe->firsts}};
+    probe->machine.domain.size = probe->firsts[1] = size;
+    probe->resources = (struct resources){.machine = &probe->machine,
+                                          .rank = rank,
+                                          .size = size,
+                                          .device = device,
+                                          .context = {.state = probe->queue->state,
+                                                      .heap = comm->heaps.of[rank].address,
+                                                      .layout = shape->layout,
+                                                      .rank = rank,
+                                                      .size = size,
+                                                      .max_blocks = shape->max_blocks},
+                                          .heaps = comm->heaps.of,
+                                          .regions = comm->regions};
 
-    struct state *state = &rehearsal->state;
-    state->watch = own->queue->watch_on_device;
+    struct state *state = &probe->state;
+    state->watch = probe->queue->watch_on_device;
     state->timeout = state->late_after = UINT64_MAX;
-    for (int member = 0; member < own->size; member++)
+    for (int member = 0; member < size; member++)
         state->heaps[member] = comm->heaps.of[member].address;
     for (int block = 0; block < MAX_BLOCKS; block++)
         state->progress[block].sequence = CALL_SLOTS;
     for (uint32_t i = 0; i < WORDS; i++)
-        rehearsal->words[i] = word_of(own->rank, i);
-    rehearsal->buffer = own->context.heap + layout_lane_slot(&shape->layout, 0, 0, 0);
-    status = device->backend->copy(device, own->queue->state, state, sizeof *state);
-    return status == TUTTI_OK
-               ? device->backend->copy(device, rehearsal->buffer, rehearsal->words, sizeof rehearsal->words)
-               : status;
+        probe->words[i] = word_of(rank, i);
+    probe->buffer = comm->heaps.of[rank].address + layout_lane_slot(&shape->layout, 0, 0, 0);
+    status = device->backend->copy(device, probe->queue->state, state, sizeof *state);
+    return status == TUTTI_OK ? device->backend->copy(device, probe->buffer, probe->words, sizeof probe->words)
+                              : status;
 }
 
-static tutti_status launch_sum(struct rehearsal *rehearsal, void *stream, size_t first, size_t count, unsigned variants)
+static tutti_status launch_sum(struct kernel_probe *probe, void *stream, size_t first, size_t count,
+                               struct id_range ids)
 {
-    tutti_comm *own = &rehearsal->domain;
-    char *buffer = rehearsal->buffer + first * sizeof(uint32_t);
+    char *buffer = probe->buffer + first * sizeof(uint32_t);
     const uint64_t bytes = count * sizeof(uint32_t);
-    struct request request = {.comm = own,
-                              .collective = TUTTI_ALL_REDUCE,
-                              .send = buffer,
-                              .recv = buffer,
-                              .count = count,
-                              .type = TUTTI_UINT32,
-                              .op = TUTTI_SUM,
-                              .bytes = bytes,
-                              .send_bytes = bytes,
-                              .recv_bytes = bytes,
-                              .in_place = true};
-    cost_choose(&own->chooser.domain, TUTTI_ALL_REDUCE, bytes, variants, &request.schedule);
-    struct kernel_launch *launch = &rehearsal->launch;
-    work_build(&request, 1, launch);
-    return own->device->backend->launch(own->queue, stream, launch->kernel, launch->grid, &launch->packets);
+    struct task task = {.call = {TUTTI_ALL_REDUCE, buffer, buffer, count, TUTTI_UINT32, TUTTI_SUM, .bytes = bytes,
+                                 .send_bytes = bytes, .recv_bytes = bytes, .in_place = true}};
+    if (!select_fastest(NULL, &probe->machine, &task.call, ids, &task.choice))
+        return fail(TUTTI_ERROR_UNSUPPORTED, "the mesh cannot serve a trial all-reduce");
+    struct kernel_launch *launch = &probe->launch;
+    task.choice.algorithm->build(&probe->resources, &task, 1, launch);
+    return probe->queue->device->backend->launch(probe->queue, stream, launch->kernel, launch->grid,
+                                                 &launch->arguments);
 }
 
-static tutti_status launch_sums(struct rehearsal *rehearsal)
+static tutti_status launch_sums(struct kernel_probe *probe)
 {
-    struct queue *queue = rehearsal->domain.queue;
+    struct queue *queue = probe->queue;
     const struct stream_functions *streams = queue->device->backend->streams;
     void *stream = NULL;
     tutti_status status = streams->side_stream(queue, &stream);
     if (status != TUTTI_OK || (status = streams->begin(queue, stream, 0, false)) != TUTTI_OK)
         return status;
-    status = launch_sum(rehearsal, stream, 0, PACKET_WORDS, PACKET_VARIANTS);
+    status = launch_sum(probe, stream, 0, PACKET_WORDS, (struct id_range){ONESHOT_PACKETS, TWOSHOT_PACKETS + 1});
     if (status == TUTTI_OK)
-        status = launch_sum(rehearsal, stream, PACKET_WORDS, WORDS - PACKET_WORDS, 1 << TWOSHOT_STAGED);
+        status = launch_sum(probe, stream, PACKET_WORDS, WORDS - PACKET_WORDS,
+                            (struct id_range){TWOSHOT_STAGED, TWOSHOT_STAGED + 1});
     tutti_status ended = streams->end(queue, stream);
     return status != TUTTI_OK ? status : ended;
 }
@@ -157,16 +156,15 @@ static tutti_status await_sums(tutti_comm *comm, struct queue *queue, uint64_t p
     return status;
 }
 
-static tutti_status check_sums(const tutti_comm *comm, struct rehearsal *rehearsal, bool *sound)
+static tutti_status check_sums(const tutti_comm *comm, struct kernel_probe *probe, bool *sound)
 {
-    const struct watch *watch = rehearsal->domain.queue->watch;
-    tutti_status status =
-        comm->device->backend->copy(comm->device, rehearsal->words, rehearsal->buffer, sizeof rehearsal->words);
+    const struct watch *watch = probe->queue->watch;
+    tutti_status status = comm->device->backend->copy(comm->device, probe->words, probe->buffer, sizeof probe->words);
     for (uint32_t i = 0; i < WORDS && status == TUTTI_OK && *sound; i++) {
         uint32_t sum = 0;
         for (int member = 0; member < comm->paths.placement.member_count; member++)
             sum += word_of(member, i);
-        *sound = rehearsal->words[i] == sum;
+        *sound = probe->words[i] == sum;
     }
     if (!*sound)
         (void)fail(TUTTI_ERROR_DEVICE, "a trial all-reduce on rank %d %s", comm->rank,
@@ -178,17 +176,17 @@ tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, str
 {
     *sound = true;
     const bool takes_part = domain_needs_kernels(comm, comm->paths.placement.domain);
-    struct rehearsal *rehearsal = aligned_alloc(alignof(struct rehearsal), sizeof *rehearsal);
-    if (!rehearsal)
+    struct kernel_probe *probe = aligned_alloc(alignof(struct kernel_probe), sizeof *probe);
+    if (!probe)
         return bootstrap_agree(comm->bootstrap, fail_system("rank %d cannot allocate its trial", comm->rank), deadline);
-    memset(rehearsal, 0, sizeof *rehearsal);
+    memset(probe, 0, sizeof *probe);
     /* Preparing may wait for the kernels of a process's other ranks, so none has launched before all are through. */
     tutti_status status =
-        bootstrap_agree(comm->bootstrap, takes_part ? prepare(comm, shape, rehearsal) : TUTTI_OK, deadline);
+        bootstrap_agree(comm->bootstrap, takes_part ? prepare(comm, shape, probe) : TUTTI_OK, deadline);
     if (status == TUTTI_OK)
-        status = bootstrap_agree(comm->bootstrap, takes_part ? launch_sums(rehearsal) : TUTTI_OK, deadline);
+        status = bootstrap_agree(comm->bootstrap, takes_part ? launch_sums(probe) : TUTTI_OK, deadline);
 
-    struct queue *queue = rehearsal->domain.queue;
+    struct queue *queue = probe->queue;
     const uint64_t patience = least(PATIENCE, (uint64_t)(comm->options.timeout * SECOND) / 2);
     tutti_status ran = queue ? await_sums(comm, queue, status == TUTTI_OK ? patience : 0, deadline) : TUTTI_OK;
     if (ran == TUTTI_IN_PROGRESS) {
@@ -198,9 +196,9 @@ tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, str
                    "the trial kernels of rank %d did not get to run; others may be holding its GPU", comm->rank);
     } else if (queue) {
         if (status == TUTTI_OK && ran == TUTTI_OK)
-            ran = check_sums(comm, rehearsal, sound);
+            ran = check_sums(comm, probe, sound);
         comm->device->backend->close_queue(queue);
     }
-    free(rehearsal);
+    free(probe);
     return status == TUTTI_OK && ran != TUTTI_OK ? bootstrap_agree(comm->bootstrap, ran, deadline) : status;
 }

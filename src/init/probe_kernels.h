@@ -1,4 +1,4 @@
-/* The second half of a trial, for paths that Tutti has never run on real hardware: an all-reduce as packets and one
+/* The second half of a probe, for paths that Tutti has never run on real hardware: an all-reduce as packets and one
  * staged, with the results checked. Copy engines may get through where a kernel's stores do not. */
 #ifndef TUTTI_INIT_PROBE_KERNELS_H
 #define TUTTI_INIT_PROBE_KERNELS_H

@@ -2,8 +2,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "algo/ways.h"
+#include "algo/ids.h"
 #include "plan/document.h"
 #include "plan/read.h"
 
@@ -20,11 +21,11 @@ static void read_rows(struct document *d, struct tuning_table *table)
         d->status = fail_system("cannot allocate a tuning table");
     for (; table->rows && table->count < count_items(d, choices); table->count++) {
         const struct json *choice = get_item(d, choices, table->count, json_type_object);
-        const unsigned ways = ways_named(get_text(d, choice, "algorithm"));
+        const unsigned ids = ids_named(get_text(d, choice, "algorithm"));
         table->rows[table->count] = (struct tuning_row){get_number_or(d, choice, "min_bytes", UINT64_MAX, 0),
                                                         get_number(d, choice, "max_bytes", 0, UINT64_MAX),
                                                         collective_named(get_text(d, choice, "collective")),
-                                                        __builtin_popcount(ways) == 1 ? __builtin_ctz(ways) : -1};
+                                                        __builtin_popcount(ids) == 1 ? __builtin_ctz(ids) : -1};
     }
 }
 
@@ -48,6 +49,34 @@ int table_find(const struct tuning_table *table, tutti_collective collective, ui
     for (size_t i = 0; i < table->count; i++)
         if (table->rows[i].collective == (int)collective && bytes >= table->rows[i].min_bytes &&
             bytes <= table->rows[i].max_bytes)
-            return table->rows[i].way;
+            return table->rows[i].id;
     return -1;
+}
+
+static void name_processor(char *name, int bytes)
+{
+    char line[256];
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    snprintf(name, bytes, "a CPU");
+    while (file && fgets(line, sizeof line, file)) {
+        const char *colon = strstr(line, ": ");
+        if (colon && (strncmp(line, "model name", 10) == 0 || strncmp(line, "CPU part", 8) == 0)) {
+            snprintf(name, bytes, "%.*s", (int)strcspn(colon + 2, "\n"), colon + 2);
+            break;
+        }
+    }
+    if (file)
+        fclose(file);
+}
+
+void table_name_hardware(const struct domain *domain, const struct device *device, char text[HARDWARE_BYTES])
+{
+    char name[HARDWARE_BYTES / 2];
+    if (domain->link == LINK_HOST_MEMORY)
+        name_processor(name, sizeof name);
+    else
+        snprintf(name, sizeof name, "%s", device ? device->model : "GPUs");
+    static const char *const networks[] = {
+        [NETWORK_NONE] = "", [NETWORK_RDMA] = " and RDMA", [NETWORK_TCP] = " and TCP"};
+    snprintf(text, HARDWARE_BYTES, "%s, over %s%s", name, link_name(domain->link), networks[domain->network]);
 }

@@ -131,31 +131,31 @@ static int consult(const struct tuner *tuner, int function, uint64_t bytes, floa
 
 /* A plugin chooses by lowering a cost, or by raising that of our choice. */
 struct advice tuner_advise(struct tuner *tuner, tutti_collective collective, uint64_t bytes,
-                           const float times[FIRST_LOADED_WAY], int way)
+                           const float times[FIRST_LOADED_ID], int id)
 {
     const int count = sizeof functions / sizeof *functions;
-    int function = 0, ways[ROWS * COLUMNS];
+    int function = 0, ids[ROWS * COLUMNS];
     while (function < count && functions[function] != collective)
         function++;
     float costs[ROWS][COLUMNS];
     for (int i = 0; i < ROWS * COLUMNS; i++) {
-        ways[i] =
-            row_generators[i / COLUMNS] < 0 ? -1 : way_of(row_generators[i / COLUMNS], column_is_staged[i % COLUMNS]);
-        costs[i / COLUMNS][i % COLUMNS] = ways[i] < 0 ? -1 : times[ways[i]];
+        ids[i] =
+            row_generators[i / COLUMNS] < 0 ? -1 : id_of(row_generators[i / COLUMNS], column_is_staged[i % COLUMNS]);
+        costs[i / COLUMNS][i % COLUMNS] = ids[i] < 0 ? -1 : times[ids[i]];
     }
-    struct advice advice = {way, 0};
+    struct advice advice = {id, 0};
     if (function == count || consult(tuner, function, bytes, costs, &advice.blocks) != 0)
-        return (struct advice){way, 0};
+        return (struct advice){id, 0};
     bool displaced = false;
     for (int i = 0; i < ROWS * COLUMNS; i++)
-        displaced |= ways[i] == way && costs[i / COLUMNS][i % COLUMNS] != times[way];
-    float least_cost = displaced ? __builtin_inff() : times[way];
+        displaced |= ids[i] == id && costs[i / COLUMNS][i % COLUMNS] != times[id];
+    float least_cost = displaced ? __builtin_inff() : times[id];
     for (int i = 0; i < ROWS * COLUMNS; i++) {
         const float cost = costs[i / COLUMNS][i % COLUMNS];
-        if (ways[i] >= 0 && times[ways[i]] >= 0 && cost >= 0 && cost < least_cost &&
-            (displaced || cost != times[ways[i]])) {
+        if (ids[i] >= 0 && times[ids[i]] >= 0 && cost >= 0 && cost < least_cost &&
+            (displaced || cost != times[ids[i]])) {
             least_cost = cost;
-            advice.way = ways[i];
+            advice.id = ids[i];
         }
     }
     return advice;

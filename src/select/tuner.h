@@ -2,7 +2,7 @@
 #ifndef TUTTI_SELECT_TUNER_H
 #define TUTTI_SELECT_TUNER_H
 
-#include "algo/ways.h"
+#include "algo/ids.h"
 
 struct tuner;
 
@@ -11,13 +11,13 @@ struct tuner *tuner_open(struct cluster cluster, uint64_t comm_hash);
 void tuner_close(struct tuner *tuner);
 
 struct advice {
-    int way;
+    int id;
     int blocks; /* 0 or less for no wish */
 };
 
-/* `times` has the prediction for each built-in way, or -1. `way` is ours, and stands unless the plugin prefers another.
+/* `times` has the prediction for each built-in id, or -1. `id` is ours, and stands unless the plugin prefers another.
  */
 struct advice tuner_advise(struct tuner *tuner, tutti_collective collective, uint64_t bytes,
-                           const float times[FIRST_LOADED_WAY], int way);
+                           const float times[FIRST_LOADED_ID], int id);
 
 #endif

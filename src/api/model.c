@@ -1,19 +1,22 @@
-/* The calls of tutti.h that explain a choice without a communicator. They ask the chooser that one would have. */
+/* The calls of tutti.h that explain a choice without a communicator. They ask the selector that one would have. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "algo/plan_set.h"
 #include "base/settings.h"
 #include "device/multicast_object.h"
 #include "init/comm.h"
 #include "init/options.h"
+#include "select/select.h"
 #include "topo/topo.h"
 
 /* A host that no topology describes. */
 enum { ASSUMED_GPUS = 8, ASSUMED_PROCESSORS = 132 };
 
 struct tutti_model {
-    struct chooser chooser;
+    struct machine machine;
+    struct selector *selector;
     int *firsts;
     tutti_verdict verdict;
     tutti_candidate *candidates;
@@ -38,7 +41,7 @@ static tutti_status place_ranks(tutti_model *model, const tutti_topo *topo, int 
             left -= size;
         }
     }
-    model->chooser.cluster = (struct cluster){domains, model->firsts};
+    model->machine.cluster = (struct cluster){domains, model->firsts};
     return TUTTI_OK;
 }
 
@@ -67,17 +70,17 @@ static bool keeps_ranks_apart(const struct device *device, struct domain_path pa
 }
 
 /* A communicator would also try a sum. A machine that is not there has a switch if it has NVLink. */
-static bool would_have_switch(const struct chooser *chooser, struct device *device)
+static bool would_have_switch(const struct machine *machine, struct device *device)
 {
-    if (chooser->nvls == NVLS_OFF || chooser->cluster.domains > 1 || chooser->domain.size == 1)
+    if (machine->nvls == NVLS_OFF || machine->cluster.domains > 1 || machine->domain.size == 1)
         return false;
-    if (chooser->nvls == NVLS_EMULATED)
+    if (machine->nvls == NVLS_EMULATED)
         return true;
     if (!device)
-        return chooser->domain.link == LINK_NVLINK;
+        return machine->domain.link == LINK_NVLINK;
     const struct multicast_functions *multicast = device->backend->multicast;
-    return multicast && !multicast->obstacle(device) && chooser->domain.link != LINK_SHARED_GPU &&
-           chooser->domain.link != LINK_PINNED;
+    return multicast && !multicast->obstacle(device) && machine->domain.link != LINK_SHARED_GPU &&
+           machine->domain.link != LINK_PINNED;
 }
 
 static void cite_settings(tutti_model *model)
@@ -101,7 +104,7 @@ static void cite_settings(tutti_model *model)
 
 static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks, int hosts)
 {
-    struct chooser *chooser = &model->chooser;
+    struct machine *machine = &model->machine;
     tutti_options options;
     tutti_status status = options_resolve("tutti_model_create", NULL, &options);
     struct domain_path path = topo ? paths_of_topology(topo->domains) : (struct domain_path){.link = LINK_NVLINK};
@@ -119,25 +122,24 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
         wishes.size = 1;
         status = place_ranks(model, NULL, ranks, ranks, &wishes.size);
     }
-    chooser->is_model = true;
     if (status == TUTTI_OK)
-        status = chooser_read_settings(chooser, ranks);
+        status = selector_create(machine, ranks, true, &model->selector);
     if (status != TUTTI_OK)
         return status;
     wishes.link = path.link;
-    chooser->domain = cost_shape_domain(wishes);
-    chooser->domain.uneven = path.uneven;
-    chooser->domain.port_rate = path.port_rate;
-    chooser->domain.adapter_rate = adapter_rate_of(topo);
-    chooser->domain.network = apart ? NETWORK_TCP : chooser->domain.network;
-    chooser->has_switch = would_have_switch(chooser, device);
-    if ((status = chooser_start(chooser, device, 0)) != TUTTI_OK)
+    machine->domain = domain_shape(wishes);
+    machine->domain.uneven = path.uneven;
+    machine->domain.port_rate = path.port_rate;
+    machine->domain.adapter_rate = adapter_rate_of(topo);
+    machine->domain.network = apart ? NETWORK_TCP : machine->domain.network;
+    machine->has_switch = would_have_switch(machine, device);
+    if ((status = selector_start(model->selector, device, 0)) != TUTTI_OK)
         return status;
-    describe_hardware(&chooser->domain, device, model->hardware);
+    table_name_hardware(&machine->domain, device, model->hardware);
     cite_settings(model);
     model->verdict = (tutti_verdict){model->hardware, model->settings, .ranks = ranks,
-                                     .domains = chooser->cluster.domains, .uniform = !chooser->domain.uneven};
-    model->candidates = calloc(loaded_ways(chooser->loaded_count).first + 1, sizeof *model->candidates);
+                                     .domains = machine->cluster.domains, .uniform = !machine->domain.uneven};
+    model->candidates = calloc(plan_set_end(machine->plans) + 1, sizeof *model->candidates);
     return model->candidates ? TUTTI_OK : fail_system("cannot allocate a model");
 }
 
@@ -169,68 +171,27 @@ void tutti_model_destroy(tutti_model *model)
 {
     if (!model)
         return;
-    chooser_close(&model->chooser);
+    selector_destroy(model->selector);
     free(model->firsts);
     free(model->candidates);
     free(model);
 }
 
-static const char *word_reason(const struct chooser *chooser, const struct schedule *best)
-{
-    static const char *const reasons[] = {
-        [BY_MODEL] = "it is predicted to be the fastest",
-        [BY_SETTINGS] = "it is predicted to be the fastest of those that the settings allow",
-        [BY_TABLE] = "the tuning table has it as the fastest",
-        [BY_TUNER] = "the tuner plugin chose it",
-        [BY_FILE] = "it is the first loaded plan that asks for this size",
-    };
-    if (best->passed_over)
-        return "nothing that the settings allow can serve the call, so the choice is automatic";
-    if (best->reason == BY_MODEL && best->way < FIRST_PLAN_WAY && !chooser->domain.uneven)
-        return "the mesh goes first in a uniform domain, and this is predicted to be its fastest form";
-    return reasons[best->reason];
-}
-
-/* It has no model of its own, so its time is that of the way that it would replace. */
-static void weigh_switch(tutti_model *model, tutti_collective collective, const struct schedule *best)
-{
-    const char *ruled_out = chooser_objection_to_switch(&model->chooser, collective, best);
-    if (!ruled_out) {
-        model->verdict.winner = model->candidate_count;
-        model->verdict.reason =
-            "NCCL_NVLS_ENABLE gives it the sums and copies that would be staged, or that NCCL_ALGO leaves to it";
-    }
-    model->candidates[model->candidate_count++] = (tutti_candidate){
-        way_name(NVLS_WAY), ruled_out, ruled_out ? 0 : best->microseconds, ruled_out ? 0 : best->blocks};
-}
-
 tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective, uint64_t bytes,
                                  const tutti_verdict **verdict)
 {
-    if (!model || !verdict || (unsigned)collective >= CHOSEN_COLLECTIVES || bytes > MAX_BUFFER_BYTES)
+    const enum collective_kind kind = collective_traits_of(collective).kind;
+    if (!model || !verdict || (kind != CALL_COPY && kind != CALL_REDUCTION) || bytes > MAX_BUFFER_BYTES)
         return fail(TUTTI_ERROR_ARGUMENT,
                     "%s: it needs a model, a collective up to all_to_all, a size that a buffer can have, and a place "
                     "for the verdict",
                     __func__);
-    struct chooser *chooser = &model->chooser;
-    const struct question question = {collective, divide_up(bytes, slices_of(collective, chooser_ranks(chooser))), 0};
-    struct schedule best;
-    const bool found = chooser_decide(chooser, question, (struct way_range){0, 0}, &best);
-    model->verdict.winner = found ? best.way : -1;
-    model->verdict.reason = found ? word_reason(chooser, &best) : "nothing can serve the call";
-    model->candidate_count = loaded_ways(chooser->loaded_count).first;
-    for (int way = 0; way < model->candidate_count; way++) {
-        struct schedule schedule = {0};
-        const char *ruled_out = chooser_try(chooser, question, way, &schedule);
-        if (way == model->verdict.winner)
-            schedule = best;
-        else if (!ruled_out)
-            ruled_out = chooser_objection(chooser, question, way);
-        model->candidates[way] =
-            (tutti_candidate){chooser_way_name(chooser, way), ruled_out, schedule.microseconds, schedule.blocks};
-    }
-    if (found && chooser->nvls != NVLS_OFF)
-        weigh_switch(model, collective, &best);
+    const struct call call = {.collective = collective,
+                              .type = TUTTI_FLOAT32,
+                              .op = TUTTI_SUM,
+                              .bytes = divide_up(bytes, slices_of(collective, machine_ranks(&model->machine)))};
+    model->candidate_count =
+        select_explain(selector_policy(model->selector), &model->machine, &call, &model->verdict, model->candidates);
     *verdict = &model->verdict;
     return TUTTI_OK;
 }

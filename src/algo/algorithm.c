@@ -1,0 +1,39 @@
+#include "algo/algorithm.h"
+
+#include "algo/plan_set.h"
+
+static const struct algorithm *const rows[] = {&mesh_algorithm, &plan_algorithm, &nvls_algorithm, &p2p_algorithm, NULL};
+
+tutti_status algorithms_open(struct resources *resources)
+{
+    tutti_status status = TUTTI_OK;
+    for (const struct algorithm *const *row = rows; *row && status == TUTTI_OK; row++)
+        if ((*row)->open)
+            status = (*row)->open(resources);
+    return status;
+}
+
+void algorithms_close(struct resources *resources)
+{
+    for (const struct algorithm *const *row = rows; *row; row++)
+        if ((*row)->close)
+            (*row)->close(resources);
+}
+
+const char *algorithm_try(const struct machine *machine, const struct call *call, struct choice *choice)
+{
+    const char *obstacle = choice->algorithm->supports(machine, call, choice);
+    return obstacle ? obstacle : choice->algorithm->estimate(machine, call, choice);
+}
+
+const char *algorithm_try_id(const struct machine *machine, const struct call *call, int id, struct choice *choice)
+{
+    *choice = (struct choice){id < FIRST_PLAN_ID ? &mesh_algorithm : &plan_algorithm,
+                              plan_set_loaded(machine->plans, id), .id = id};
+    return algorithm_try(machine, call, choice);
+}
+
+const char *choice_name(const struct choice *choice)
+{
+    return choice->loaded ? choice->loaded->names[id_is_staged(choice->id)] : id_name(choice->id);
+}

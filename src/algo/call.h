@@ -1,0 +1,94 @@
+/* A call: what the user asked for. The API fills it in while it checks the arguments, and it never changes afterwards.
+ * The buffers and the arrays of shares stay the caller's. */
+#ifndef TUTTI_ALGO_CALL_H
+#define TUTTI_ALGO_CALL_H
+
+#include "abi/arguments.h"
+#include "algo/ids.h"
+
+/* One side of an all_to_all_v, in elements. */
+struct shares {
+    const size_t *counts, *offsets;
+};
+
+struct call {
+    tutti_collective collective;
+    const char *send; /* each is NULL if this rank does not use it */
+    char *recv;
+    size_t count;
+    tutti_type type;
+    tutti_op op; /* below OP_COUNT */
+    int root;    /* or the peer of a send or a receive */
+    void *stream;
+    struct shares sent, received;
+
+    uint64_t bytes; /* of `count` */
+    uint64_t send_bytes, recv_bytes;
+    uint64_t scale; /* of OP_SCALED_SUM: the element, or its address */
+    bool scale_is_address;
+    bool in_place;
+    bool untyped; /* it must agree with its peers' only in bytes */
+    struct constraints constraints;
+};
+
+static inline bool call_is_p2p(const struct call *call)
+{
+    return collective_is_p2p(call->collective);
+}
+
+/* Whether it runs as sends and receives. */
+static inline bool call_is_messages(const struct call *call)
+{
+    return call_is_p2p(call) || collective_is_uneven(call->collective);
+}
+
+/* A collective with a count of 0 runs as a barrier does, so that the ranks compare their calls. */
+static inline tutti_collective call_runs_as(const struct call *call)
+{
+    return call->bytes || call_is_messages(call) ? call->collective : TUTTI_BARRIER;
+}
+
+/* For those who describe the call: it has no algorithm. */
+static inline struct signature call_signature(const struct call *call)
+{
+    const bool is_p2p = call_is_p2p(call);
+    return signature_make(call->collective, is_p2p ? call->bytes : call->count, call->type, call->op,
+                          is_p2p ? 0 : call->root, 0);
+}
+
+/* What the kernels compare. */
+static inline struct signature call_compared(const struct call *call, int id)
+{
+    return call->untyped ? signature_make(call->collective, call->bytes, TUTTI_UINT8, OP_COPY, call->root, id)
+                         : signature_make(call->collective, call->count, call->type, call->op, call->root, id);
+}
+
+/* In place, what the call would have left as it is may be the only copy. */
+static inline struct poison call_poison(const struct call *call)
+{
+    const bool only_sends = call->in_place && collective_traits_of(call->collective).send & BUFFER_ROOT;
+    return (struct poison){only_sends ? 0 : call->recv_bytes,
+                           call->type >= TUTTI_FLOAT8_E4M3_FNUZ ? FNUZ_POISON : POISON,
+                           call->in_place && !only_sends && !collective_reduces(call->collective)};
+}
+
+static inline bool bytes_overlap(const char *a, uint64_t a_bytes, const char *b, uint64_t b_bytes)
+{
+    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+/* Whether it writes what the other call reads or writes. */
+static inline bool call_overwrites(const struct call *call, const struct call *other)
+{
+    return bytes_overlap(call->recv, call->recv_bytes, other->recv, other->recv_bytes) ||
+           bytes_overlap(call->recv, call->recv_bytes, other->send, other->send_bytes) ||
+           (other->scale_is_address && bytes_overlap(call->recv, call->recv_bytes, (const char *)other->scale, 1));
+}
+
+/* Whether the order of two calls matters. */
+static inline bool calls_conflict(const struct call *a, const struct call *b)
+{
+    return call_overwrites(a, b) || call_overwrites(b, a);
+}
+
+#endif

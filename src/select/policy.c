@@ -1,0 +1,125 @@
+#include "select/policy.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "algo/plan_set.h"
+#include "base/settings.h"
+
+/* Up to here a slot for every peer is still large enough. The model does not know what forwarding costs a network. */
+enum { FEW_RANKS = 128 };
+
+/* ---- Reading ---- */
+
+/* The ids come first, then the generators, and then the other words of NCCL, RCCL and MSCCL. */
+enum { WORD_MESH = FIRST_LOADED_ID + GENERATOR_COUNT, WORD_PAT, WORD_NVLS, WORD_MSCCL, WORD_UNUSED, WORD_COUNT };
+static_assert(WORD_COUNT <= 32, "each has a bit");
+
+static unsigned ids_of_word(const char *const *words, int word, tutti_collective collective)
+{
+    if (word != WORD_PAT)
+        return ids_named(words[word]);
+    return collective == TUTTI_ALL_GATHER || collective == TUTTI_REDUCE_SCATTER ? ids_of(GENERATOR_BRUCK) : 0;
+}
+
+static tutti_status read_algorithms(struct policy *policy, struct machine *machine)
+{
+    const char *words[WORD_COUNT] = {[WORD_MESH] = "mesh",
+                                     [WORD_PAT] = "PAT",
+                                     [WORD_NVLS] = "NVLS",
+                                     [WORD_MSCCL] = "MSCCL",
+                                     [WORD_UNUSED] = "NVLSTree, CollNet, CollNetDirect, CollNetChain"};
+    for (int i = 0; i < WORD_MESH; i++)
+        words[i] = i < FIRST_LOADED_ID ? id_name(i) : generator_name(i - FIRST_LOADED_ID);
+    uint32_t allowed[COLLECTIVE_COUNT];
+    tutti_status status = setting_choices(SETTING_ALGO, words, WORD_COUNT, allowed);
+    for (int collective = 0; status == TUTTI_OK && collective < COLLECTIVE_COUNT; collective++) {
+        /* After a ^, the words that were written are those that are missing. */
+        const bool inverted = __builtin_popcount(allowed[collective]) > WORD_COUNT / 2;
+        unsigned named = 0;
+        for (int i = 0; i < WORD_COUNT; i++)
+            if ((allowed[collective] >> i & 1) != inverted)
+                named |= ids_of_word(words, i, collective);
+        policy->nvls_allowed |= (allowed[collective] >> WORD_NVLS & 1) << collective;
+        policy->plans_allowed |= (allowed[collective] >> WORD_MSCCL & 1) << collective;
+        policy->algorithms[collective] = inverted ? BUILT_IN_IDS & ~named : named;
+    }
+
+    /* Inference servers set allreduce:tree to get sums that do not depend on the size. */
+    if (status == TUTTI_OK && allowed[TUTTI_ALL_REDUCE] == 1U << (FIRST_LOADED_ID + GENERATOR_TREE) &&
+        setting_names_collective(SETTING_ALGO, TUTTI_ALL_REDUCE)) {
+        policy->algorithms[TUTTI_ALL_REDUCE] = BUILT_IN_IDS;
+        machine->one_order = true;
+    }
+    policy->algorithms[TUTTI_BARRIER] |= policy->algorithms[TUTTI_BARRIER] & MESH_IDS ? 0 : MESH_IDS;
+    policy->algorithms[TUTTI_BARRIER] |= ids_of(GENERATOR_RAIL_TREE);
+    return status;
+}
+
+static tutti_status read_protocols(struct policy *policy)
+{
+    static const char *const words[] = {"Simple", "LL", "LL128"};
+    uint32_t allowed[COLLECTIVE_COUNT];
+    tutti_status status = setting_choices(SETTING_PROTO, words, sizeof words / sizeof *words, allowed);
+    for (int collective = 0; status == TUTTI_OK && collective < COLLECTIVE_COUNT; collective++)
+        policy->protocols[collective] =
+            (allowed[collective] & 1 ? STAGED_IDS : 0) | (allowed[collective] > 1 ? BUILT_IN_IDS & ~STAGED_IDS : 0);
+    return status;
+}
+
+static enum nvls_wish read_nvls(void)
+{
+    if (setting_integer(SETTING_NVLS_ENABLE) != 1)
+        return NVLS_OFF;
+#ifdef TUTTI_NVLS_EMULATION
+    if (getenv("TUTTI_TEST_NVLS"))
+        return NVLS_EMULATED;
+#endif
+    return NVLS_ON;
+}
+
+tutti_status policy_read(struct policy *policy, struct machine *machine)
+{
+    const int64_t threshold = setting_integer(SETTING_MSCCLPP_THRESHOLD);
+    policy->mesh_limit = threshold < 0 ? UINT64_MAX : (uint64_t)threshold;
+    policy->mesh_is_off = !setting_integer(SETTING_MSCCLPP_ENABLE);
+    policy->plans_first = setting_integer(SETTING_MSCCL_FORCE);
+    machine->one_order = setting_integer(SETTING_REPRODUCIBLE);
+    machine->nvls = read_nvls();
+    const tutti_status status = read_algorithms(policy, machine);
+    return status == TUTTI_OK ? read_protocols(policy) : status;
+}
+
+/* ---- Objections ---- */
+
+static const char *object_to_loaded(const struct policy *policy, const struct machine *machine, const struct call *call,
+                                    int id)
+{
+    const struct loaded_plan *loaded = plan_set_loaded(machine->plans, id);
+    const uint64_t bytes = larger_buffer(machine, call);
+    if (!loaded->offered)
+        return "it runs only when it is asked for";
+    if (bytes < loaded->direct.min_bytes || bytes > loaded->direct.max_bytes)
+        return "the size is outside its file's range";
+    if (!(policy->plans_allowed >> call->collective & 1) && !policy->plans_first)
+        return "NCCL_ALGO leaves it out";
+    return NULL;
+}
+
+const char *policy_objection(const struct policy *policy, const struct machine *machine, const struct call *call,
+                             int id)
+{
+    const unsigned algorithms = policy->algorithms[call->collective];
+    if (!(policy->protocols[call->collective] & (id_is_staged(id) ? STAGED_IDS : ~STAGED_IDS)))
+        return "NCCL_PROTO leaves it out";
+    if (id < FIRST_LOADED_ID && !(algorithms >> id & 1))
+        return "NCCL_ALGO leaves it out";
+    if (id < FIRST_PLAN_ID && (policy->mesh_is_off || larger_buffer(machine, call) > policy->mesh_limit))
+        return policy->mesh_is_off ? "RCCL_MSCCLPP_ENABLE is 0" : "the size is above RCCL_MSCCLPP_THRESHOLD";
+    if (id >= FIRST_LOADED_ID)
+        return object_to_loaded(policy, machine, call, id);
+    if ((ids_of(GENERATOR_BRUCK) >> id & 1) && generator_serves(GENERATOR_PAIRWISE, call->collective) &&
+        (algorithms & ids_of(GENERATOR_PAIRWISE)) && machine_ranks(machine) <= FEW_RANKS)
+        return "with so few ranks pairwise goes first, as it sends each slice only once";
+    return NULL;
+}
