@@ -19,7 +19,7 @@ struct flow_totals {
 
 static struct grid grid_for(const struct domain *domain, uint32_t lanes)
 {
-    const int blocks = (int)clamp(lanes, domain->min_blocks, domain->max_blocks);
+    const int blocks = (int)clamp(lanes, greatest(domain->min_blocks, 1), domain->max_blocks);
     return (struct grid){blocks, (int)clamp(divide_up(lanes, blocks), 1, domain->block_teams) * TEAM_THREADS};
 }
 

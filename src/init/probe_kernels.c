@@ -107,7 +107,7 @@ static tutti_status launch_sum(struct kernel_probe *probe, void *stream, size_t 
     if (!select_fastest(NULL, &probe->machine, &task.call, ids, &task.choice))
         return fail(TUTTI_ERROR_UNSUPPORTED, "the mesh cannot serve a trial all-reduce");
     struct kernel_launch *launch = &probe->launch;
-    task.choice.algorithm->build(&probe->resources, &task, 1, launch);
+    mesh_algorithm.build(&probe->resources, &task, 1, launch);
     return probe->queue->device->backend->launch(probe->queue, stream, launch->kernel, launch->grid,
                                                  &launch->arguments);
 }

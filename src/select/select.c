@@ -162,6 +162,7 @@ static const char *format_reason(const struct machine *machine, const struct cho
         [BY_TABLE] = "the tuning table has it as the fastest",
         [BY_TUNER] = "the tuner plugin chose it",
         [BY_FILE] = "it is the first loaded plan that asks for this size",
+        [BY_PROGRAM] = "the program forced it",
     };
     if (best->passed_over)
         return "nothing that the settings allow can serve the call, so the choice is automatic";
