@@ -40,3 +40,8 @@ endif()
 
 include(kernels/Kernels.cmake)
 add_subdirectory(nccl)
+
+# The tests of NVLS run on any device, with loops for the switch. A build without the tests lacks this.
+if(TUTTI_TESTS OR TUTTI_TEST_HOOKS)
+    set_source_files_properties(select/policy.c PROPERTIES COMPILE_DEFINITIONS TUTTI_NVLS_EMULATION)
+endif()

@@ -121,20 +121,20 @@ static tutti_status word_mismatch(const tutti_comm *comm, const struct fault *fa
     char call[2 * CALL_TEXT_BYTES], mine[CALL_TEXT_BYTES], theirs[CALL_TEXT_BYTES];
     const int way = signature_field(fault->mine, FIELD_VARIANT);
     const bool same_call = strcmp(fault_describe(fault->mine, mine), fault_describe(fault->theirs, theirs)) == 0;
-    if (same_call && way < FIRST_LOADED_WAY && way == signature_field(fault->theirs, FIELD_VARIANT))
+    if (same_call && way < FIRST_LOADED_ID && way == signature_field(fault->theirs, FIELD_VARIANT))
         snprintf(cause, STATUS_TEXT_BYTES,
                  "rank %d and rank %d ran %s, as %s, on different numbers of blocks: NCCL_TUNER_PLUGIN must answer the "
                  "same on every rank",
-                 comm->rank, (int)fault->peer, name_call(fault, call), way_name(way));
-    else if (same_call && way >= FIRST_LOADED_WAY && way != NVLS_WAY &&
+                 comm->rank, (int)fault->peer, name_call(fault, call), id_name(way));
+    else if (same_call && way >= FIRST_LOADED_ID && way != NVLS_ID &&
              way == signature_field(fault->theirs, FIELD_VARIANT))
         snprintf(cause, STATUS_TEXT_BYTES, "rank %d and rank %d ran %s, by different plans", comm->rank,
                  (int)fault->peer, name_call(fault, call));
     else if (same_call)
         snprintf(cause, STATUS_TEXT_BYTES,
                  "rank %d ran %s, as %s, but rank %d as %s: all must force the same algorithm, and load the same plans",
-                 comm->rank, name_call(fault, call), way_name(way), (int)fault->peer,
-                 way_name(signature_field(fault->theirs, FIELD_VARIANT)));
+                 comm->rank, name_call(fault, call), id_name(way), (int)fault->peer,
+                 id_name(signature_field(fault->theirs, FIELD_VARIANT)));
     else
         snprintf(cause, STATUS_TEXT_BYTES, "the calls differ: rank %d made %s, but rank %d made %s", comm->rank,
                  name_call(fault, call), (int)fault->peer, theirs);

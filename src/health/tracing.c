@@ -28,14 +28,14 @@ static bool has_profiler(void)
     return domain;
 }
 
-static void push_range(const struct job *job)
+static void push_range(const struct batch *batch)
 {
     if (!has_profiler())
         return;
     char call[CALL_TEXT_BYTES], text[2 * CALL_TEXT_BYTES];
-    int used = snprintf(text, sizeof text, "%s", fault_describe(request_signature(job->requests), call));
-    if (job->count > 1)
-        snprintf(text + used, sizeof text - (size_t)used, " and %d more", job->count - 1);
+    int used = snprintf(text, sizeof text, "%s", fault_describe(call_signature(&batch->tasks->call), call));
+    if (batch->count > 1)
+        snprintf(text + used, sizeof text - (size_t)used, " and %d more", batch->count - 1);
     nvtxEventAttributes_t range = {.version = NVTX_VERSION,
                                    .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
                                    .messageType = NVTX_MESSAGE_TYPE_ASCII,
@@ -50,7 +50,7 @@ static void pop_range(void)
 }
 #else
 #define has_profiler() false
-#define push_range(job)
+#define push_range(batch)
 #define pop_range()
 #endif
 
@@ -59,8 +59,8 @@ static void pop_range(void)
 static void list_algorithms(char *text, size_t bytes)
 {
     size_t used = 0;
-    for (int way = 0; way < FIRST_LOADED_WAY && used < bytes; way++)
-        used += (size_t)snprintf(text + used, bytes - used, "%s\n", way_name(way));
+    for (int way = 0; way < FIRST_LOADED_ID && used < bytes; way++)
+        used += (size_t)snprintf(text + used, bytes - used, "%s\n", id_name(way));
 }
 
 static struct trace_header describe(const tutti_comm *comm)
@@ -126,20 +126,22 @@ void tracing_note_cause(const tutti_comm *comm)
         snprintf(comm->trace->header->failure, sizeof comm->trace->header->failure, "%s", comm->cause);
 }
 
-void tracing_begin(const struct job *job)
+void tracing_begin(const struct batch *batch)
 {
-    push_range(job);
-    struct trace *trace = job->comm->trace;
+    push_range(batch);
+    struct trace *trace = batch->comm->trace;
     const uint64_t now = trace_start(trace);
-    for (const struct request *request = job->requests; trace && request < job->requests + job->count; request++)
-        trace_note_more(trace, TRACK_CALLS, TRACE_CALL, now, job->capture != 0,
-                        request_is_message(request) ? request->bytes : request->count,
-                        trace_describe(request->collective, request->type, request->op, 0, request->root));
+    for (int i = 0; trace && i < batch->count; i++) {
+        const struct call *call = &batch->tasks[i].call;
+        trace_note_more(trace, TRACK_CALLS, TRACE_CALL, now, batch->capture != 0,
+                        call_is_p2p(call) ? call->bytes : call->count,
+                        trace_describe(call->collective, call->type, call->op, 0, call->root));
+    }
 }
 
-void tracing_end(const struct job *job)
+void tracing_end(const struct batch *batch)
 {
-    if (job->comm->trace)
-        trace_note(job->comm->trace, TRACK_CALLS, TRACE_END, clock_monotonic(), job->status != TUTTI_OK);
+    if (batch->comm->trace)
+        trace_note(batch->comm->trace, TRACK_CALLS, TRACE_END, clock_monotonic(), batch->status != TUTTI_OK);
     pop_range();
 }

@@ -13,8 +13,8 @@ void tracing_stop(tutti_comm *comm);
 /* With the lock held. Copies `comm->cause` into the trace, if there is one. */
 void tracing_note_cause(const tutti_comm *comm);
 
-/* Around a job, if `comm->is_shown`. */
-void tracing_begin(const struct job *job);
-void tracing_end(const struct job *job);
+/* Around a batch, if `comm->is_shown`. */
+void tracing_begin(const struct batch *batch);
+void tracing_end(const struct batch *batch);
 
 #endif

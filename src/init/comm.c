@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "algo/nvls.h"
+#include "algo/algorithm.h"
 #include "base/sized_struct.h"
 #include "base/thread.h"
 #include "health/fault.h"
@@ -13,6 +13,7 @@
 #include "health/tracing.h"
 #include "init/create.h"
 #include "init/log_lines.h"
+#include "init/nvls_setup.h"
 #include "mem/regions.h"
 #include "proxy/dock.h"
 
@@ -139,8 +140,9 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .max_blocks = comm->context.max_blocks,
         .ranks_on_device = comm->paths.placement.ranks_on_device,
         .prefers_fnuz = comm->device->prefers_fnuz,
-        .memory = comm->heaps.of[comm->paths.placement.member].bytes + sizeof(struct state) + flows_memory(comm) +
-                  (comm->dock ? dock_view(comm->dock)->bytes : 0) + (comm->chooser.has_switch ? SWITCHED_BYTES : 0),
+        .memory = comm->heaps.of[comm->paths.placement.member].bytes + sizeof(struct state) +
+                  comm->resources.device_bytes + (comm->dock ? dock_view(comm->dock)->bytes : 0) +
+                  (comm->machine.has_switch ? SWITCHED_BYTES : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
         .flags = comm->options.flags,
     };
@@ -209,15 +211,14 @@ void comm_release(tutti_comm *comm, const char *how)
     for (int rank = 0; comm->departures && rank < comm->size; rank++)
         free(comm->departures[rank].text);
     free(comm->departures);
-    flows_free(comm);
+    algorithms_close(&comm->resources);
     tracing_stop(comm);
     pthread_mutex_lock(&comm->lock);
     comm->watch = NULL; /* an abort may still raise the alarm */
     pthread_mutex_unlock(&comm->lock);
     if (comm->queue)
         backend->close_queue(comm->queue);
-    chooser_close(&comm->chooser);
-    programs_free(comm);
+    selector_destroy(comm->selector);
     free(comm->ops);
     free((char *)comm->options.name);
 

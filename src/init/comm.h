@@ -10,6 +10,8 @@
 #include <sys/types.h>
 
 #include "abi/arguments.h"
+#include "algo/ids.h"
+#include "algo/resources.h"
 #include "base/error.h"
 #include "bootstrap/bootstrap.h"
 #include "device/device.h"
@@ -18,7 +20,7 @@
 #include "health/watchdog.h"
 #include "init/paths.h"
 #include "mem/heaps.h"
-#include "select/choice.h"
+#include "select/selector.h"
 
 /* Tags of the control's mail. */
 enum { MAIL_HEAP, MAIL_REGION, MAIL_INQUIRY };
@@ -52,7 +54,9 @@ struct tutti_comm {
     struct meeting meeting;
     struct roll roll;
     bool mixing;
-    struct chooser chooser;
+    struct machine machine;
+    struct selector *selector;
+    struct resources resources;
     struct regions *regions;
     struct nvls *nvls;   /* NULL unless it was asked for */
     struct trace *trace; /* NULL while tracing is off */
@@ -66,9 +70,8 @@ struct tutti_comm {
     int op_capacity;
     uint64_t calls;
     unsigned buffers_made, channel_sets; /* of the device API, so far */
-    struct table_memory *tables;         /* for launches with many messages; the largest first */
+    struct constraints constraints;      /* of each call: what tutti_comm_set_algorithm() forces */
     struct history history;
-    struct program_store *programs; /* NULL until a plan has run */
 
     atomic_int status;                         /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
     _Atomic(struct tutti_symmetric *) buffers; /* symmetric.c changes the list */
@@ -106,14 +109,6 @@ tutti_status comm_allocate(tutti_comm **comm);
 
 /* Frees one that has no users and no running work. `how` is for the peers, as in bootstrap_leave(). */
 void comm_release(tutti_comm *comm, const char *how);
-
-void programs_free(tutti_comm *comm);
-
-/* The memory for the tables of launches with many messages: to allocate at init what a message to and from every rank
- * needs, to count it, and to free it. */
-tutti_status flows_start(tutti_comm *comm);
-uint64_t flows_memory(const tutti_comm *comm);
-void flows_free(tutti_comm *comm);
 
 static inline bool comm_is_asynchronous(const tutti_comm *comm)
 {

@@ -3,12 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "algo/nvls.h"
+#include "algo/algorithm.h"
+#include "algo/plan_set.h"
 #include "base/settings.h"
 #include "health/fault.h"
 #include "health/tracing.h"
 #include "init/log_lines.h"
 #include "init/net_setup.h"
+#include "init/nvls_setup.h"
 #include "init/probe.h"
 #include "kernels/image.h"
 #include "kernels/prims/cpu/fold.h"
@@ -20,7 +22,7 @@
 struct card {
     int32_t backend, reserved;
     int32_t min_blocks, max_blocks;
-    uint64_t terms[TERMS_OF_CHOICE], plans_hash;
+    struct selector_digest digest;
 };
 
 struct timings {
@@ -42,7 +44,7 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timing
     comm->mixing = setting_integer(SETTING_GRAPH_MIXING);
     *cards = calloc(comm->size, sizeof **cards);
     tutti_status status = departures && *cards
-                              ? chooser_read_settings(&comm->chooser, comm->size)
+                              ? selector_create(&comm->machine, comm->size, false, &comm->selector)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
         status = regions_create(comm, &comm->regions);
@@ -83,23 +85,14 @@ static tutti_status swap_cards(tutti_comm *comm, struct card *cards, struct dead
     struct card mine = {.backend = comm->device->backend->kind,
                         .min_blocks = comm->options.min_blocks,
                         .max_blocks = comm->options.max_blocks,
-                        .plans_hash = comm->chooser.plans_hash};
-    for (int i = 0; i < TERMS_OF_CHOICE; i++)
-        mine.terms[i] = comm->chooser.terms[i].value;
+                        .digest = selector_digest(comm->selector)};
     tutti_status status = bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, cards, deadline);
     for (int rank = 1; status == TUTTI_OK && rank < comm->size; rank++) {
         if (cards[rank].backend != cards[0].backend)
             status = fail(TUTTI_ERROR_MISMATCH, "rank %d runs on the %s, but rank 0 does not (see TUTTI_DEVICE)", rank,
                           cards[rank].backend == TUTTI_BACKEND_CPU ? "CPU" : "GPU");
-        else if (cards[rank].plans_hash != cards[0].plans_hash)
-            status = fail(
-                TUTTI_ERROR_MISMATCH,
-                "rank %d and rank 0 loaded different plans (see MSCCL_ALGO_DIR, MSCCL_XML_FILES and RCCL_MSCCL_ENABLE)",
-                rank);
-        for (int i = 0; status == TUTTI_OK && i < TERMS_OF_CHOICE; i++)
-            if (cards[rank].terms[i] != cards[0].terms[i])
-                status =
-                    fail(TUTTI_ERROR_MISMATCH, "rank %d and rank 0 differ in %s", rank, comm->chooser.terms[i].setting);
+        else
+            status = selector_compare(&cards[0].digest, &cards[rank].digest, rank);
     }
     return status;
 }
@@ -124,9 +117,9 @@ static void shape_domains(tutti_comm *comm, const struct card *cards)
         if (cards[rank].max_blocks)
             wishes.max_blocks = (int)least(wishes.max_blocks, cards[rank].max_blocks);
     }
-    const struct domain *domain = &comm->chooser.domain;
-    comm->chooser.domain = paths_shape(paths, widest_domain(paths->placement.cluster), wishes);
-    comm->chooser.cluster = paths->placement.cluster;
+    const struct domain *domain = &comm->machine.domain;
+    comm->machine.domain = paths_shape(paths, widest_domain(paths->placement.cluster), wishes);
+    comm->machine.cluster = paths->placement.cluster;
     comm->remote = (struct remote){.layout = domain->remote, .rank = comm->rank};
     static atomic_uint serials;
     comm->context = (struct context){.state = comm->queue->state,
@@ -140,14 +133,14 @@ static void shape_domains(tutti_comm *comm, const struct card *cards)
 static tutti_status form_domains(tutti_comm *comm, const struct card *cards, struct timings *timings,
                                  struct deadline deadline)
 {
-    const struct domain *domain = &comm->chooser.domain;
+    const struct domain *domain = &comm->machine.domain;
     tutti_status status = paths_propose(comm, deadline);
     end_phase(timings, INIT_TOPO);
     for (bool proven = false; status == TUTTI_OK && !proven;) {
         shape_domains(comm, cards);
         proven = comm->size == 1;
         const size_t heap_bytes =
-            layout_programs(&domain->layout, comm->context.size) + store_bytes(chooser_program_room(&comm->chooser));
+            layout_programs(&domain->layout, comm->context.size) + store_bytes(plan_set_room(&comm->machine));
         if (!proven)
             status = trial_run(comm, domain, heap_bytes, deadline, &proven);
     }
@@ -194,16 +187,33 @@ static tutti_status write_state(tutti_comm *comm)
 /* A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on only some. */
 static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline)
 {
-    const struct advisers mine = chooser_advisers(&comm->chooser);
+    const struct advisers mine = selector_advisers(comm->selector);
     struct advisers *all = calloc(comm->size, sizeof *all);
     if (!all)
         return bootstrap_agree(comm->bootstrap, fail_system("rank %d cannot allocate its tables", comm->rank),
                                deadline);
     tutti_status status = bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, all, deadline);
     if (status == TUTTI_OK)
-        status = chooser_keep_advisers(&comm->chooser, all);
+        status = selector_keep_advisers(comm->selector, all);
     free(all);
     return status;
+}
+
+/* Once the context is final, and the network is open. */
+static tutti_status open_algorithms(tutti_comm *comm)
+{
+    comm->resources = (struct resources){.machine = &comm->machine,
+                                         .placement = &comm->paths.placement,
+                                         .rank = comm->rank,
+                                         .size = comm->size,
+                                         .device = comm->device,
+                                         .context = comm->context,
+                                         .heaps = comm->heaps.of,
+                                         .regions = comm->regions,
+                                         .watch = comm->queue->watch_on_device,
+                                         .remote = comm->remote,
+                                         .meeting = comm->meeting};
+    return algorithms_open(&comm->resources);
 }
 
 static tutti_status start(tutti_comm *comm, struct timings *timings, struct deadline deadline)
@@ -211,16 +221,16 @@ static tutti_status start(tutti_comm *comm, struct timings *timings, struct dead
     fault_seat(comm);
     tracing_start(comm);
     end_phase(timings, INIT_REST);
-    tutti_status status = comm->chooser.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
+    tutti_status status = comm->machine.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = write_state(comm);
     if (status == TUTTI_OK)
-        status = flows_start(comm);
+        status = open_algorithms(comm);
     if (status == TUTTI_OK)
         status = nvls_start(comm, deadline);
     end_phase(timings, INIT_CONNECTIONS);
     if (status == TUTTI_OK)
-        status = chooser_start(&comm->chooser, comm->device, bootstrap_hash(comm->bootstrap));
+        status = selector_start(comm->selector, comm->device, bootstrap_hash(comm->bootstrap));
     end_phase(timings, INIT_GRAPHS);
     status =
         status == TUTTI_OK ? agree_on_advisers(comm, deadline) : bootstrap_agree(comm->bootstrap, status, deadline);

@@ -70,7 +70,7 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
 /* Every rank must model the same network, so the slowest adapters count. Meeting makes sure of one kind. */
 static tutti_status meet_peers(tutti_comm *comm, const struct card *cards)
 {
-    struct domain *domain = &comm->chooser.domain;
+    struct domain *domain = &comm->machine.domain;
     struct net *net = dock_lock(comm->dock);
     tutti_status status = TUTTI_OK;
     uint64_t megabits = UINT64_MAX;

@@ -1,10 +1,11 @@
+#include "init/nvls_setup.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "algo/nvls.h"
-#include "algo/request.h"
+#include "abi/switched_arguments.h"
 #include "base/log.h"
 #include "device/multicast_object.h"
 
@@ -43,7 +44,7 @@ static const char *refusal_of(tutti_status status)
 static const char *own_obstacle(const tutti_comm *comm)
 {
     const struct multicast_functions *multicast = comm->device->backend->multicast;
-    if (comm->chooser.nvls == NVLS_EMULATED)
+    if (comm->machine.nvls == NVLS_EMULATED)
         return NULL;
     const char *obstacle = multicast                    ? multicast->obstacle(comm->device)
                            : comm_is_asynchronous(comm) ? "its GPU has no multicast"
@@ -52,7 +53,7 @@ static const char *own_obstacle(const tutti_comm *comm)
            : comm->paths.placement.ranks_on_device > 1
                ? "its GPU is shared with another rank, and multicast takes each once"
            : comm->paths.placement.path == PATH_HOST ? "data goes through host memory, which has no multicast"
-           : comm->chooser.nvls == NVLS_OFF          ? "multicast is used only with NCCL_NVLS_ENABLE=1"
+           : comm->machine.nvls == NVLS_OFF          ? "multicast is used only with NCCL_NVLS_ENABLE=1"
                                                      : NULL;
 }
 
@@ -61,7 +62,7 @@ static tutti_status check_obstacles(tutti_comm *comm, struct deadline deadline)
 {
     if (comm->paths.placement.cluster.domains > 1)
         return status_repeat(TUTTI_ERROR_UNSUPPORTED, "multicast needs all ranks in one domain");
-    if (comm->size == 1 && !own_obstacle(comm) && comm->chooser.nvls != NVLS_EMULATED)
+    if (comm->size == 1 && !own_obstacle(comm) && comm->machine.nvls != NVLS_EMULATED)
         return status_repeat(TUTTI_ERROR_UNSUPPORTED, "multicast needs at least 2 ranks");
     return consent(comm, own_obstacle(comm), NULL, deadline);
 }
@@ -82,7 +83,7 @@ static tutti_status pass_descriptor(tutti_comm *comm, int *fd, struct deadline d
  * added theirs, and that wait, like every other here, ends if a rank is gone. */
 static tutti_status bind_copies(tutti_comm *comm, tutti_symmetric *buffer, struct deadline deadline)
 {
-    if (comm->chooser.nvls == NVLS_EMULATED || buffer->in_switch)
+    if (comm->machine.nvls == NVLS_EMULATED || buffer->in_switch)
         return TUTTI_OK;
     const struct multicast_functions *multicast = comm->device->backend->multicast;
     const struct mapping own = buffer->copies.of[buffer->member];
@@ -194,6 +195,8 @@ static tutti_status prove(tutti_comm *comm, struct deadline deadline)
         return bootstrap_agree(comm->bootstrap, fail_system("rank %d cannot set up NVLS", comm->rank), deadline);
     status = channels_make(comm, nvls->rows, set, deadline, &channels);
     nvls->multicast = (tutti_multicast){channels.multicast, channels.routes, comm->size};
+    comm->resources.multicast = nvls->multicast;
+    comm->resources.nvls_rows = nvls->rows->data[comm->rank];
     return status == TUTTI_OK ? try_a_sum(comm, deadline) : status;
 }
 
@@ -209,13 +212,13 @@ static bool deserves_warning(const tutti_comm *comm)
 
 tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
 {
-    if (comm->chooser.nvls == NVLS_OFF)
+    if (comm->machine.nvls == NVLS_OFF)
         return TUTTI_OK;
     struct nvls *nvls = comm->nvls = calloc(1, sizeof *nvls);
     if (!nvls)
         return bootstrap_agree(comm->bootstrap, fail_system("rank %d cannot set up NVLS", comm->rank), deadline);
     tutti_status status = prove(comm, deadline);
-    nvls->proven = comm->chooser.has_switch = status == TUTTI_OK;
+    nvls->proven = comm->machine.has_switch = status == TUTTI_OK;
     if (status != TUTTI_ERROR_UNSUPPORTED)
         return status;
     snprintf(nvls->reason, sizeof nvls->reason, "%s", tutti_last_error());

@@ -207,7 +207,7 @@ struct domain paths_shape(const struct paths *paths, int domain, struct domain_w
     wishes.link = paths->domains[domain].link;
     wishes.size = paths->placement.cluster.firsts[domain + 1] - paths->placement.cluster.firsts[domain];
     wishes.processors = paths->processors;
-    struct domain shape = cost_shape_domain(wishes);
+    struct domain shape = domain_shape(wishes);
     shape.uneven = paths->domains[domain].uneven;
     shape.port_rate = paths->domains[domain].port_rate;
     shape.adapter_rate = paths->adapter_rate;

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "algo/cost.h"
+#include "algo/machine.h"
 #include "base/clock.h"
 #include "net/net.h"
 #include "plan/generate.h"

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "algo/nvls.h"
 #include "base/log.h"
 #include "health/fault.h"
+#include "init/nvls_setup.h"
 #include "mem/symmetric.h"
 #include "proxy/carrier.h"
 

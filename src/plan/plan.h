@@ -119,20 +119,4 @@ const char *place_name(enum plan_place place);
 __attribute__((cold, format(printf, 3, 4))) tutti_status plan_fail(const struct plan *plan, uint32_t line,
                                                                    const char *format, ...);
 
-static inline bool input_is_sliced(int collective)
-{
-    return collective == TUTTI_REDUCE_SCATTER || collective == TUTTI_SCATTER || collective == TUTTI_ALL_TO_ALL;
-}
-
-static inline bool output_is_sliced(int collective)
-{
-    return collective == TUTTI_ALL_GATHER || collective == TUTTI_GATHER || collective == TUTTI_ALL_TO_ALL;
-}
-
-/* How many times the call's count its larger buffer holds. */
-static inline uint64_t slices_of(int collective, int ranks)
-{
-    return input_is_sliced(collective) || output_is_sliced(collective) ? (uint64_t)ranks : 1;
-}
-
 #endif

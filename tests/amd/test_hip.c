@@ -187,7 +187,7 @@ static void check_every_link_is_driven(tutti_comm *comm)
         for (uint64_t bytes = 16 * MIB; bytes <= 1024 * MIB; bytes *= 8)
             if (collective != TUTTI_BARRIER && collective != TUTTI_ALL_TO_ALL_V)
                 check_links(comm, collective, bytes);
-    const struct domain mi300x = cost_shape_domain(
+    const struct domain mi300x = domain_shape(
         (struct domain_wishes){.link = LINK_XGMI, .size = comm->size, .max_blocks = MAX_BLOCKS, .processors = 304});
     CHECK_EQUAL(mi300x.max_blocks, MAX_BLOCKS);
 }

@@ -63,9 +63,9 @@ void check_foreseen(tutti_comm *comm)
 {
     struct domain_path path;
     CHECK_OK(paths_foresee(comm->device, comm->size, &path));
-    CHECK_EQUAL(path.link, comm->chooser.domain.link);
-    CHECK_EQUAL(path.uneven, comm->chooser.domain.uneven);
-    CHECK_EQUAL(path.port_rate, comm->chooser.domain.port_rate);
+    CHECK_EQUAL(path.link, comm->machine.domain.link);
+    CHECK_EQUAL(path.uneven, comm->machine.domain.uneven);
+    CHECK_EQUAL(path.port_rate, comm->machine.domain.port_rate);
 }
 
 static void check_warners(const struct scene *scene, bool leads_process)

@@ -383,10 +383,10 @@ static void check_ring_of_four(tutti_comm *comm)
 {
     const struct paths *paths = &comm->paths;
     CHECK(memcmp(paths->placement.ring, (int[]){0, 2, 1, 3}, sizeof(int[4])) == 0);
-    CHECK(comm->chooser.domain.uneven);
+    CHECK(comm->machine.domain.uneven);
     check_foreseen(comm);
-    CHECK_EQUAL(comm->chooser.domain.port_rate, 40e3);
-    CHECK_EQUAL(comm->chooser.domain.adapter_rate, 10e3);
+    CHECK_EQUAL(comm->machine.domain.port_rate, 40e3);
+    CHECK_EQUAL(comm->machine.domain.adapter_rate, 10e3);
 
     const struct net_nearness first = paths_nearness(comm, "fast0", ""), slow = paths_nearness(comm, "slow", ""),
                               second = paths_nearness(comm, "by a plugin", "/sys/devices/pciabcd:00/abcd:22:00.0");
@@ -446,7 +446,7 @@ TEST(a_rail_joins_the_same_gpu_of_each_host)
 
 static void check_even(tutti_comm *comm)
 {
-    CHECK(!comm->chooser.domain.uneven);
+    CHECK(!comm->machine.domain.uneven);
 }
 
 TEST(the_link_is_that_of_the_gpus_in_use)
@@ -499,7 +499,7 @@ static void check_xgmi_ring(tutti_comm *comm)
         CHECK(are_linked(comm->paths.placement.ring[i], comm->paths.placement.ring[(i + 1) % 8]));
         in_rank_order += are_linked(i, (i + 1) % 8);
     }
-    CHECK_EQUAL(comm->chooser.domain.uneven, in_rank_order < 8);
+    CHECK_EQUAL(comm->machine.domain.uneven, in_rank_order < 8);
 }
 
 static void play_sample(const char *name, bool is_full_mesh)

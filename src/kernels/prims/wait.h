@@ -87,7 +87,7 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
     const uint32_t alarm = (uint32_t)load_acquire(&state->watch->alarm);
     int blamed = peer;
     enum fault_kind kind = FAULT_NONE;
-    if (signature_field(*call.signature, FIELD_COLLECTIVE) < TUTTI_SEND)
+    if (!collective_is_p2p(signature_field(*call.signature, FIELD_COLLECTIVE)))
         kind = look_at_ranks(call, alarm ? state->watch->gone : NULL, &blamed);
 
     const uint64_t now = wait_clock(state) | SINCE_BITS;
