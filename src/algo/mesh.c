@@ -1,204 +1,379 @@
-/* Turns collectives into the arguments of the mesh's kernels. */
-#include <string.h>
-
-#include "algo/mesh_arguments.h"
-#include "algo/nvls.h"
-#include "algo/request.h"
-#include "init/log_lines.h"
+/* The mesh: inside one domain, every rank talks to every other in one or two hops, as packets or staged. What a rank
+ * does in each hop is its route. */
+#include "algo/algorithm.h"
+#include "algo/cost.h"
 #include "mem/regions.h"
 
-static struct shape shape_of(const struct request *request)
+#define LONGEST_PIECE (256 * KIB)
+
+static int variant_hops(int id)
 {
-    const tutti_comm *comm = request->comm;
-    return (struct shape){
-        question_of(request).collective, request->bytes, comm->rank, comm->size, request->root, request->in_place,
-        request->op == OP_SCALED_SUM};
+    return id == TWOSHOT_PACKETS || id == TWOSHOT_STAGED ? 2 : 1;
 }
 
-/* A large output is not in the cache, and would not stay there; but in place it has just been read. */
-static bool streams_output(const struct request *request)
+static const char *supports(const struct machine *machine, const struct call *call, const struct choice *choice)
 {
-    return !request->in_place && request->recv_bytes >= MIB;
+    if (machine->cluster.domains > 1)
+        return "the mesh works only inside a domain";
+    if (machine->domain.size == 1 && choice->id != ONESHOT_STAGED)
+        return NO_PEERS;
+    return variant_hops(choice->id) == 2 && !route_has_two_hops(call->collective) ? NO_FORM : NULL;
 }
 
-/* All but what follows from the route. */
-static struct work work_of(const struct request *request)
+/* ---- The estimate ---- */
+
+static int packet_threads(const struct domain *domain, uint64_t piece)
 {
-    const struct schedule *schedule = &request->schedule;
-    const bool reduces = collective_reduces(request->collective);
-    struct work work = {
-        .signature = request_compared(request, schedule->variant),
-        .send = request->send,
-        .recv = request->recv,
-        .poison = request_poison(request),
-        .scale = request->scale,
-        .piece = schedule->piece,
-        .row = schedule->row,
-        .type = reduces ? request->type : TUTTI_UINT32,
-        .op = reduces ? request->op : OP_COPY,
-        .scale_is_address = request->scale_is_address,
-        .streams = streams_output(request),
-    };
-    /* Staged, the ranks' teams work in pairs, and a tuner plugin could give them different grids. */
-    if (variant_is_staged(schedule->variant))
-        work.signature.what |= (uint64_t)schedule->blocks << SIGNATURE_BLOCKS_SHIFT;
-    return work;
+    const uint64_t warp = 32;
+    uint64_t warps = greatest(divide_up(piece, warp * GPU_PACKET_PAYLOAD), (domain->size - 1) * divide_up(piece, KIB));
+    return (int)least((warps + 1) * warp, (uint64_t)domain->block_teams * PACKET_THREADS);
 }
 
-static struct route route_of(const struct request *request)
+static void size_unrolled_grid(const struct domain *domain, uint64_t slice, struct choice *choice)
 {
-    const struct shape shape = shape_of(request);
-    return route_build(&shape, variant_hops(request->schedule.variant));
+    const struct processor_model *processor = domain_link(domain)->processor;
+    const uint64_t warp = 32, most = (uint64_t)domain->block_teams * TEAM_THREADS;
+    uint64_t threads = greatest(divide_up(slice, GPU_PACKET_PAYLOAD), 1);
+    if (!processor->block_seats || domain->size > MAX_QUICK_RANKS)
+        return;
+    threads = divide_up(threads, divide_up(threads, domain->max_blocks * most)); /* in equal laps */
+    choice->quick_blocks = clamp(divide_up(threads, processor->block_seats), domain->min_blocks, domain->max_blocks);
+    choice->quick_seats = round_up(divide_up(threads, choice->quick_blocks), warp);
+    choice->quick_threads = least(choice->quick_seats + warp, most);
+}
+
+static const char *size_packets(const struct domain *domain, const struct route *route, struct workload *load,
+                                struct choice *choice)
+{
+    const struct link_model *link = domain_link(domain);
+    const struct processor_model *processor = link->processor;
+    /* Rows are whole packets, so that no call's flag lies where another call had its payload. */
+    uint64_t row = round_up(divide_up(route->slice, processor->packet_payload) * processor->packet_bytes,
+                            greatest(128, processor->packet_bytes));
+    uint64_t slot = row * domain->size * route->hops;
+    if (slot > domain->layout.packet_half)
+        return NO_ROOM_FOR_PACKETS;
+
+    double swell = (double)processor->packet_bytes / processor->packet_payload;
+    uint64_t bytes = (uint64_t)(longer(load->ranks[0].sent, load->ranks[0].received) * swell);
+    uint64_t blocks = clamp(bytes / processor->block_load, domain->min_blocks, domain->max_blocks);
+    choice->piece = round_up(greatest(divide_up(route->slice, blocks), 1), processor->share_grain);
+    choice->blocks = (int)clamp(divide_up(route->slice, choice->piece), domain->min_blocks, blocks);
+    choice->teams = 1;
+    choice->threads = packet_threads(domain, choice->piece);
+    size_unrolled_grid(domain, route->slice, choice);
+    choice->pieces = 1;
+    choice->row = row;
+    choice->small = slot <= domain->layout.small_slot;
+    /* Blocks are added while that pays, so the time is as if all were there. */
+    load->blocks = domain->max_blocks;
+    choice->microseconds = cost_microseconds(domain, load);
+    return NULL;
+}
+
+/* Fitted on 2, 4 and 8 ranks: more than this delays the last team by more than the overlap saves. */
+static uint16_t stagger_for(const struct domain *domain, int hops, double microseconds)
+{
+    const struct workload empty = {.staged = true, .blocks = 1, .peers = domain->size - 1, .hops = hops};
+    const double transfer = microseconds - cost_microseconds(domain, &empty);
+    const uint64_t for_each_rank = least((uint64_t)(1000 * hops * transfer / 64), 500);
+    return (uint16_t)(for_each_rank * clamp(domain->size, 4, MAX_QUICK_RANKS));
+}
+
+static void size_staged(const struct domain *domain, const struct route *route, struct workload *load,
+                        struct choice *choice)
+{
+    const struct link_model *link = domain_link(domain);
+    const struct traffic *traffic = load->ranks;
+    const uint64_t grain = link->processor->piece_grain;
+    uint64_t blocks = link->staged_load
+                          ? divide_up((uint64_t)longer(traffic[0].sent, traffic[0].received), link->staged_load)
+                          : divide_up(route->slice, grain * domain->block_teams);
+    blocks = clamp(blocks, domain->min_blocks, domain->max_blocks);
+    uint64_t teams = blocks * domain->block_teams;
+    uint64_t share = greatest(divide_up(route->slice, teams), 1);
+
+    /* In each half, a slot has a row for each sender. Only those that are filled count against the window. A team is
+     * fastest where a piece has a vector for each of its threads. */
+    uint64_t room = domain->layout.staging_half / (teams * slots_in_round(rounds_of(1, route->hops, route->alternates)) * domain->size);
+    double received = (traffic[0].received + (domain->size - 1) * traffic[1].received) / domain->size;
+    uint64_t filled = teams * ((uint64_t)(received / longer((double)route->slice, 1)) / (1 + route->alternates) + 1);
+    uint64_t unit = least(grain, room / 16 * 16), lap = TEAM_THREADS * 16;
+    uint64_t deepest = clamp(domain_window(domain) / (2 * filled), unit, room);
+    deepest -= deepest % (deepest > lap ? lap : unit);
+    uint64_t pieces = divide_up(share, domain->size > 1 ? deepest : LONGEST_PIECE);
+
+    choice->blocks = load->blocks = (int)blocks;
+    choice->teams = domain->block_teams;
+    choice->threads = choice->teams * TEAM_THREADS;
+    if (link->processor->block_seats && domain->size > 1) {
+        choice->quick_blocks = choice->blocks;
+        choice->quick_threads = choice->threads;
+    }
+    choice->pieces = pieces;
+    choice->piece = choice->row = round_up(divide_up(share, pieces), unit);
+    choice->microseconds = cost_microseconds(domain, load);
+    choice->stagger = stagger_for(domain, route->hops, choice->microseconds);
+}
+
+static const char *estimate(const struct machine *machine, const struct call *call, struct choice *choice)
+{
+    const struct domain domain = domain_for(machine, call);
+    struct workload load = {.staged = id_is_staged(choice->id), .peers = domain.size - 1};
+    struct route route;
+    for (int rank = 0; rank < 2; rank++) {
+        route = route_build(&(struct shape){call->collective, call->bytes, .rank = rank, .size = domain.size},
+                            variant_hops(choice->id));
+        load.ranks[rank] = route_traffic(&route);
+    }
+    load.hops = route.hops;
+    if (!load.staged)
+        return size_packets(&domain, &route, &load, choice);
+    size_staged(&domain, &route, &load, choice);
+    return NULL;
+}
+
+/* ---- The kernels' arguments ---- */
+
+static struct shape shape_of(const struct resources *resources, const struct call *call)
+{
+    return (struct shape){call_runs_as(call), call->bytes,    resources->rank,          resources->size,
+                          call->root,         call->in_place, call->op == OP_SCALED_SUM};
+}
+
+static struct route route_of(const struct resources *resources, const struct task *task)
+{
+    const struct shape shape = shape_of(resources, &task->call);
+    return route_build(&shape, variant_hops(task->choice.id));
 }
 
 /* The place of the call's kernel in an unrolled family, or -1. */
-static int unrolled_for(const struct request *request, const struct work *work)
+static int unrolled_for(const struct resources *resources, const struct task *task)
 {
-    const bool sums = work->op == TUTTI_SUM || work->op == TUTTI_AVG || work->op == OP_COPY;
-    const bool in_words = ((uintptr_t)work->send | (uintptr_t)work->recv | request->bytes) % 4 == 0;
-    return request->schedule.quick_blocks && sums && in_words ? unrolled_of(work->type, request->comm->context.size)
-                                                              : -1;
+    const struct call *call = &task->call;
+    const bool reduces = collective_reduces(call->collective);
+    const bool sums = !reduces || call->op == TUTTI_SUM || call->op == TUTTI_AVG;
+    const bool in_words = ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes) % 4 == 0;
+    return task->choice.quick_blocks && sums && in_words ? unrolled_of(reduces ? call->type : TUTTI_UINT32, resources->size) : -1;
 }
 
-static struct mesh_target target_of(const tutti_comm *comm, int unrolled)
+static void set_context(const struct resources *resources, struct context *context, char *heaps[MAX_QUICK_RANKS])
 {
-    return (struct mesh_target){&comm->context, comm_is_asynchronous(comm), unrolled >= 0};
-}
-
-static void set_context(const tutti_comm *comm, struct context *context, char *heaps[MAX_QUICK_RANKS])
-{
-    *context = comm->context;
+    *context = resources->context;
     for (int rank = 0; rank < MAX_QUICK_RANKS; rank++)
-        heaps[rank] = comm->heaps.of[rank].address;
+        heaps[rank] = resources->heaps[rank].address;
+}
+
+static void describe_work(const struct task *task, const struct route *route, bool unrolled, struct work *work)
+{
+    const struct call *call = &task->call;
+    const bool reduces = collective_reduces(call->collective);
+    const uint64_t whole = route->send_stride ? route->total / route->send_stride : (uint64_t)route->size;
+    const int short_rank = (int)least(whole + (whole >= (uint64_t)route->skip), route->size);
+    *work = (struct work){
+        .send = call->send,
+        .recv = call->recv,
+        .signature = call_compared(call, task->choice.id),
+        .send_stride = route->send_stride,
+        .recv_stride = route->recv_stride,
+        .slice = route->slice,
+        .piece = task->choice.piece,
+        .row = task->choice.row,
+        .skip = route->skip,
+        .root = route->root,
+        .hops = route->hops,
+        .type = reduces ? call->type : TUTTI_UINT32,
+        .op = reduces ? call->op : OP_COPY,
+        .short_rank = short_rank,
+        .scale_is_address = call->scale_is_address,
+        .rest = short_rank < route->size ? route->total - whole * route->send_stride : 0,
+        .scale = call->scale,
+        .poison = call_poison(call),
+    };
+    for (int hop = 0; hop <= route->hops; hop++) {
+        const struct stage stage = route->stages[hop];
+        work->stages[hop] = !unrolled ? stage
+                                      : (struct stage){route_ranks(route, stage.loads), route_ranks(route, stage.awaits),
+                                                       route_ranks(route, stage.sends), route_ranks(route, stage.stores), stage.fold};
+    }
+}
+
+static bool is_aligned(const struct work *work, uint64_t alignment)
+{
+    return ((uintptr_t)work->send | (uintptr_t)work->recv | work->send_stride | work->recv_stride) % alignment == 0;
+}
+
+static void describe_packets(const struct resources *resources, const struct task *task, bool unrolled, struct work *work)
+{
+    const struct layout *layout = &resources->context.layout;
+    const uint64_t payload = domain_link(&resources->machine->domain)->processor->packet_payload;
+    const struct route route = route_of(resources, task);
+    const bool small = task->choice.small;
+    describe_work(task, &route, unrolled, work);
+    work->slot = small ? layout_small_slot(layout, 0) : layout_packet_half(layout, 0);
+    work->slot_step = small ? layout->small_slot : layout->packet_half;
+    work->slot_mask = small ? CALL_SLOTS - 1 : 1;
+    work->regular = is_aligned(work, payload) && route.slice % payload == 0 && route.skip == NOBODY && work->short_rank == route.size;
+    if (!unrolled)
+        return;
+    /* The code for regular calls neither divides nor records a trace. */
+    work->regular &= work->op != TUTTI_AVG && !resources->context.trace.memory;
+    struct stage *stages = work->stages;
+    stages[0].loads |= stages[1].loads | (stages[0].fold ? stages[0].sends : 0);
+    stages[2].stores |= stages[0].stores | stages[1].stores;
+}
+
+/* Returns whether an unrolled kernel finds the slices ragged: unaligned, or cut short. */
+static bool describe_staged(const struct resources *resources, const struct task *task, const struct route *route, bool unrolled, struct staged_work *staged)
+{
+    struct work *work = &staged->work;
+    describe_work(task, route, unrolled, work);
+    /* The ranks' teams work in pairs, and a tuner plugin could give them different grids. */
+    work->signature.what |= (uint64_t)task->choice.blocks << SIGNATURE_BLOCKS_SHIFT;
+    work->regular = is_aligned(work, 16);
+    /* Between cores, a line that is written once and read by many costs less than a line for each. */
+    work->pulls = !resources->device->backend->streams && route->folds;
+    /* A line that a core has just taken is cheaper still to write. If rows go there and back, all its lines are. */
+    work->returns = work->pulls && route->alternates;
+    /* A large output is not in the cache, and would not stay there; but in place it has just been read. */
+    work->streams = !task->call.in_place && task->call.recv_bytes >= MIB;
+    staged->rounds = rounds_of(task->choice.pieces, route->hops, route->alternates);
+    staged->stagger = task->choice.stagger;
+    if (!unrolled)
+        return false;
+
+    staged->shortest = route->slice;
+    for (int rank = 0; rank < route->size; rank++) {
+        staged->from[rank] = (const char *)((uintptr_t)work->send + slice_number(work, rank) * work->send_stride);
+        staged->to[rank] = (char *)((uintptr_t)work->recv + slice_number(work, rank) * work->recv_stride);
+        staged->bytes[rank] = rank == route->skip ? route->slice : slice_bytes(work, rank);
+        staged->shortest = least(staged->shortest, staged->bytes[rank]);
+    }
+    /* What goes to several ranks is read once. */
+    struct stage *first = work->stages;
+    if (__builtin_popcount(first->sends) > 1 && route->send_stride == 0) {
+        first->loads = 1U << route->rank;
+        first->fold = FOLD_COPY;
+    }
+    return !work->regular || staged->shortest < route->slice || route->slice % 16 != 0;
+}
+
+static void build_packets(const struct resources *resources, const struct task *task, struct kernel_launch *launch)
+{
+    struct packets_arguments *arguments = &launch->packets;
+    const int unrolled = unrolled_for(resources, task);
+    set_context(resources, &arguments->context, arguments->heaps);
+    describe_packets(resources, task, unrolled >= 0, &arguments->work);
+    if (unrolled < 0) {
+        launch->kernel = KERNEL_PACKETS + arithmetic_of(arguments->work.type);
+        return;
+    }
+    launch->kernel = KERNEL_UNROLLED_PACKETS + unrolled;
+    launch->grid = (struct grid){task->choice.quick_blocks, task->choice.quick_threads};
+    arguments->work.piece = task->choice.quick_seats * GPU_PACKET_PAYLOAD;
 }
 
 /* How many of these calls can share a launch, where they run in any order. */
-static int count_batch(const struct request *requests, int count)
+static int count_batch(const struct task *tasks, int count)
 {
     int taken = 0;
-    for (; taken < count && taken < MAX_BATCH && requests[taken].schedule.small; taken++)
+    for (; taken < count && taken < MAX_BATCH && tasks[taken].choice.small; taken++)
         for (int earlier = 0; earlier < taken; earlier++)
-            if (requests_conflict(&requests[earlier], &requests[taken]))
+            if (calls_conflict(&tasks[earlier].call, &tasks[taken].call))
                 return taken;
     return taken;
 }
 
-static void build_batch(const struct request *requests, int count, struct kernel_launch *launch)
+static void build_batch(const struct resources *resources, const struct task *tasks, int count, struct kernel_launch *launch)
 {
-    const tutti_comm *comm = requests->comm;
+    const struct domain *domain = &resources->machine->domain;
     struct batch_arguments *batch = &launch->batch;
-    int unrolled = -1;
+    int unrolled = resources->context.trace.memory ? -1 : unrolled_for(resources, tasks); /* it records no trace */
+    for (int i = 1; i < count; i++)
+        unrolled = unrolled_for(resources, &tasks[i]) == unrolled ? unrolled : -1;
+    double slowest = 0;
+    uint64_t largest = 0;
     for (int i = 0; i < count; i++) {
-        batch->works[i] = work_of(&requests[i]);
-        const int own = comm->context.trace.memory ? -1 : unrolled_for(&requests[i], &batch->works[i]);
-        unrolled = i == 0 || own == unrolled ? own : -1;
+        struct work *work = &batch->works[i];
+        describe_packets(resources, &tasks[i], unrolled >= 0, work);
+        work->piece = unrolled < 0 ? (uint32_t)work->slice : TEAM_THREADS * GPU_PACKET_PAYLOAD;
+        largest = greatest(largest, work->slice);
+        slowest = longer(slowest, tasks[i].choice.microseconds);
     }
-    const struct schedule *slowest = &requests->schedule;
-    uint32_t largest = 0;
-    for (int i = 0; i < count; i++) {
-        const struct schedule *schedule = &requests[i].schedule;
-        const struct route route = route_of(&requests[i]);
-        mesh_describe_packets(target_of(comm, unrolled), &route, true, &batch->works[i]);
-        batch->works[i].piece = unrolled < 0 ? (uint32_t)route.slice : TEAM_THREADS * GPU_PACKET_PAYLOAD;
-        largest = (uint32_t)greatest(largest, route.slice);
-        slowest = schedule->microseconds > slowest->microseconds ? schedule : slowest;
-        log_choice(&requests[i], ", in a shared launch");
-    }
-    const struct schedule shared = cost_of_batch(&comm->chooser.domain, count, largest, slowest);
-    const int teams = (int)least(divide_up(count, shared.blocks), comm->chooser.domain.block_teams);
-    set_context(comm, &batch->context, batch->heaps);
+    set_context(resources, &batch->context, batch->heaps);
     batch->count = (uint32_t)count;
+    const int blocks = (int)least(count, domain->max_blocks), laps = (int)divide_up(count, blocks);
+    const double start = domain_link(domain)->processor->launch;
     launch->kernel = unrolled < 0 ? KERNEL_BATCH : KERNEL_UNROLLED_BATCH + unrolled;
-    launch->grid = (struct grid){shared.blocks, unrolled < 0 ? shared.threads : teams * TEAM_THREADS};
-    launch->microseconds = shared.microseconds;
-}
-
-static void build_packets(const struct request *request, struct kernel_launch *launch)
-{
-    const struct schedule *schedule = &request->schedule;
-    const struct route route = route_of(request);
-    struct work *work = &launch->packets.work;
-    *work = work_of(request);
-    const int unrolled = unrolled_for(request, work);
-    set_context(request->comm, &launch->packets.context, launch->packets.heaps);
-    mesh_describe_packets(target_of(request->comm, unrolled), &route, schedule->small, work);
-    if (unrolled < 0) {
-        launch->kernel = KERNEL_PACKETS + arithmetic_of(work->type);
-    } else {
-        launch->kernel = KERNEL_UNROLLED_PACKETS + unrolled;
-        launch->grid = (struct grid){schedule->quick_blocks, schedule->quick_threads};
-        work->piece = schedule->quick_seats * GPU_PACKET_PAYLOAD;
-    }
-    log_choice(request, "");
+    launch->grid = (struct grid){blocks, unrolled < 0 ? packet_threads(domain, largest) : (int)least(laps, domain->block_teams) * TEAM_THREADS};
+    launch->microseconds = start + (slowest - start) * laps;
+    launch->remark = ", in a shared launch";
 }
 
 /* In place, an all-to-all would overwrite what the peer has yet to read. */
-static bool offer_buffers(const struct request *request, struct direct_arguments *arguments)
+static bool offer_buffers(const struct resources *resources, const struct call *call, struct direct_arguments *arguments)
 {
-    tutti_comm *comm = request->comm;
-    return !(request->collective == TUTTI_ALL_TO_ALL && request->in_place) && request->bytes && comm->size > 1 &&
-           regions_offer(comm->regions, request->send, request->send_bytes, &arguments->send) &&
-           regions_offer(comm->regions, request->recv, request->recv_bytes, &arguments->recv);
+    return !(call->collective == TUTTI_ALL_TO_ALL && call->in_place) && call->bytes && resources->size > 1 &&
+           regions_offer(resources->regions, call->send, call->send_bytes, &arguments->send) &&
+           regions_offer(resources->regions, call->recv, call->recv_bytes, &arguments->recv);
 }
 
-static void describe_direct(const struct request *request, struct mesh_target target,
-                            struct direct_arguments *arguments)
+/* It keeps the grid. With a second stage, a round's results should stay in the cache until the peers have read them,
+ * and must fit a slot. */
+static void describe_direct(const struct resources *resources, struct task task, bool unrolled, struct direct_arguments *arguments)
 {
-    const struct shape shape = shape_of(request);
+    const struct domain *domain = &resources->machine->domain;
+    const struct shape shape = shape_of(resources, &task.call);
     const struct route route = route_build_direct(&shape);
-    const struct schedule schedule = cost_of_direct(&request->comm->chooser.domain, &route, request->schedule);
-    arguments->direct.work = work_of(request);
-    arguments->direct.work.piece = arguments->direct.work.row = schedule.piece;
-    arguments->sends = request->collective == TUTTI_REDUCE;
-    mesh_describe_staged(target, &route, schedule.pieces, &arguments->direct);
+    struct choice *choice = &task.choice;
+    const uint64_t teams = (uint64_t)choice->blocks * choice->teams, share = divide_up(route.slice, teams);
+    const uint64_t room = least(domain_window(domain) / 4, domain->layout.staging_half / domain->size) / teams;
+    const uint64_t longest = route.hops ? room : LONGEST_PIECE;
+    const uint64_t grain = least(domain_link(domain)->processor->piece_grain, longest / 16 * 16);
+    choice->pieces = divide_up(share, longest / grain * grain);
+    choice->piece = choice->row = round_up(divide_up(share, choice->pieces), grain);
+    describe_staged(resources, &task, &route, unrolled, &arguments->direct);
+    arguments->sends = shape.collective == TUTTI_REDUCE;
 }
 
-static void build_staged(const struct request *request, struct kernel_launch *launch)
+static void build_staged(const struct resources *resources, const struct task *task, struct kernel_launch *launch)
 {
-    const tutti_comm *comm = request->comm;
-    const struct route route = route_of(request);
+    const struct route route = route_of(resources, task);
     struct direct_arguments *arguments = &launch->direct;
     struct staged_work *staged = &arguments->staged.staged;
-    staged->work = work_of(request);
-    staged->stagger = request->schedule.stagger;
-    arguments->offers = offer_buffers(request, arguments);
-    const bool traces = comm->context.trace.memory;
-    const int unrolled = arguments->offers && traces ? -1 : unrolled_for(request, &staged->work);
-    set_context(comm, &arguments->staged.context, arguments->staged.heaps);
-    const bool ragged = mesh_describe_staged(target_of(comm, unrolled), &route, request->schedule.pieces, staged);
-    if (arguments->offers)
-        describe_direct(request, target_of(comm, unrolled), arguments);
-    launch->kernel = unrolled < 0        ? KERNEL_STAGED + arithmetic_of(staged->work.type)
-                     : arguments->offers ? KERNEL_UNROLLED_DIRECT + unrolled
-                     : traces            ? KERNEL_UNROLLED_TRACED + unrolled
-                     : ragged            ? KERNEL_UNROLLED_RAGGED + unrolled
-                                         : KERNEL_UNROLLED_STAGED + unrolled;
-    if (comm->size == 1 && (!request->bytes || !route.stages[0].stores)) {
+    const bool traces = resources->context.trace.memory, offers = offer_buffers(resources, &task->call, arguments);
+    const int unrolled = offers && traces ? -1 : unrolled_for(resources, task);
+    const bool ragged = describe_staged(resources, task, &route, unrolled >= 0, staged);
+    set_context(resources, &arguments->staged.context, arguments->staged.heaps);
+    arguments->offers = offers;
+    if (offers) {
+        describe_direct(resources, *task, unrolled >= 0, arguments);
+        launch->remark = ", direct if all ranks' buffers are registered";
+    }
+    launch->kernel = unrolled < 0 ? KERNEL_STAGED + arithmetic_of(staged->work.type)
+                     : offers     ? KERNEL_UNROLLED_DIRECT + unrolled
+                     : traces     ? KERNEL_UNROLLED_TRACED + unrolled
+                     : ragged     ? KERNEL_UNROLLED_RAGGED + unrolled
+                                  : KERNEL_UNROLLED_STAGED + unrolled;
+    if (resources->size == 1 && (!task->call.bytes || !route.stages[0].stores)) {
         launch->grid.blocks = 0;
         launch->microseconds = 0;
     }
-    log_choice(request, arguments->offers ? ", direct if all ranks' buffers are registered" : "");
 }
 
-int work_build(const struct request *requests, int count, struct kernel_launch *launch)
+static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
 {
-    const struct request *request = requests;
-    if (request->switched) {
-        nvls_build(request, launch);
-        return 1;
-    }
-    if (request->program) {
-        programs_build(request, launch);
-        log_choice(request, "");
-        return 1;
-    }
-    const int batched = count_batch(requests, count);
+    const int batched = count_batch(tasks, count);
     if (batched > 1) {
-        build_batch(requests, batched, launch);
+        build_batch(resources, tasks, batched, launch);
         return batched;
     }
-    launch->grid = (struct grid){request->schedule.blocks, request->schedule.threads};
-    launch->microseconds = request->schedule.microseconds;
-    (variant_is_staged(request->schedule.variant) ? build_staged : build_packets)(request, launch);
+    launch->grid = (struct grid){tasks->choice.blocks, tasks->choice.threads};
+    launch->microseconds = tasks->choice.microseconds;
+    (id_is_staged(tasks->choice.id) ? build_staged : build_packets)(resources, tasks, launch);
     return 1;
 }
+
+/* ---- The row ---- */
+
+const struct algorithm mesh_algorithm = {.supports = supports, .estimate = estimate, .build = build};
