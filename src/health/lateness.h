@@ -1,25 +1,23 @@
-/* Long waits of kernels: when to warn of them, and when the timeout applies. */
+/* Long waits of kernels: warns of them, and tells the kernels when the timeout applies. */
 #ifndef TUTTI_HEALTH_LATENESS_H
 #define TUTTI_HEALTH_LATENESS_H
 
-#include <stdatomic.h>
-#include <stdbool.h>
+#include "health/watchdog.h"
 
-#include "tutti.h"
+struct lateness;
 
-/* It starts as zeros. */
-struct lateness {
-    _Atomic uint64_t seen, warned; /* when a long wait was last reported, and last warned of */
-    uint64_t silent_since;         /* the control thread's: since when some peer has been, during such a wait; or 0 */
-};
+/* NULL if there is no memory. The caller frees it with free(). */
+struct lateness *lateness_create(const struct rank_info *info);
 
 /* The nanoseconds after which a kernel reports its wait. */
-uint64_t lateness_threshold(const tutti_comm *comm);
+uint64_t lateness_threshold(const struct rank_info *info);
 
-/* Call for each report. True if a warning is due: at the first, and now and then while the wait lasts. */
-bool lateness_note(tutti_comm *comm);
+/* Tells the kernels the time, and whether to wait beyond the timeout. Before the bootstrap starts, and at its ticks. */
+void lateness_tick(struct lateness *lateness);
 
-/* Tells the kernels the time, and whether to wait beyond the timeout. Before the control starts, and at its ticks. */
-void lateness_tick(tutti_comm *comm);
+/* These warn at the first report of a long wait, and now and then while it lasts. The first takes our kernels' report
+ * from the status page; the second is for that of a user's kernel, from any thread. */
+void lateness_check_kernels(struct lateness *lateness, const struct watchdog *watchdog);
+void lateness_note_channel(struct lateness *lateness, int peer, int channel);
 
 #endif

@@ -1,7 +1,7 @@
 /* What `tutti status` and a process with communicators say to each other.
  *
  * The process listens on an abstract Unix socket of packets, named INQUIRY_PREFIX, its user's id, a slash and anything.
- * Each side hangs up on another user. The command sends one question, and gets a record in each packet. */
+ * Each side refuses another user. The command sends one request, and gets a record in each packet. */
 #ifndef TUTTI_HEALTH_STATUS_FORMAT_H
 #define TUTTI_HEALTH_STATUS_FORMAT_H
 
@@ -9,20 +9,20 @@
 
 #define INQUIRY_PREFIX "tutti-status/"
 
-/* Both structs begin with it. A process answers in its own version, whatever the question's. */
+/* Both structs begin with it. A process answers in its own version, whatever the request's. */
 enum { INQUIRY_VERSION = 1 };
 
 enum { RECORD_AWAITED = 8, RECORD_CALLS = 8, RECORD_CALL_BYTES = 128 };
 
 struct inquiry {
     uint64_t version;
-    /* 0 asks for the process's own ranks, after which it hangs up. Otherwise it asks that communicator's other ranks,
-     * and passes on their answers until the command hangs up. */
+    /* 0 asks for the process's own ranks, after which it disconnects. Otherwise it asks that communicator's other
+     * ranks, and passes on their answers until the command disconnects. */
     uint64_t communicator;
 };
 
 enum rank_state {
-    RANK_ASKED, /* only between ranks: a question */
+    RANK_ASKED, /* only between ranks: a request */
     RANK_JOINING,
     RANK_IDLE,
     RANK_RUNNING,

@@ -12,88 +12,109 @@
 #include "base/thread.h"
 #include "health/status_record.h"
 
-#define LOG_PATIENCE (500 * MILLISECOND)
-#define MAIL_PATIENCE SECOND
+#define LOG_TIMEOUT (500 * MILLISECOND)
+#define MESSAGE_TIMEOUT SECOND
 
 /* Commands that are served at once. */
-enum { MAX_CALLERS = 8 };
+enum { MAX_CLIENTS = 8 };
 
-static_assert(sizeof(struct rank_record) <= BOOTSTRAP_MAX_MAIL, "a record must fit in a letter");
+static_assert(sizeof(struct rank_record) <= BOOTSTRAP_MAX_MAIL, "a record must fit in a bootstrap message");
 
-struct service {
+enum { LOG_NOT_WANTED, LOG_WANTED, LOG_BEING_WRITTEN };
+
+struct listing {
+    const struct rank_info *info;
+    void (*gather)(void *user, struct rank_record *);
+    void *user;
+    uint64_t id_hash;
+    struct listing *next;     /* under the lock, like `number` */
+    uint64_t number;          /* rises with each that is added */
+    atomic_int holders;       /* the server's decrement pairs with the load in status_server_remove() */
+    atomic_int messages, log; /* work for the server, stored before it is woken */
+};
+
+struct status_server {
     pthread_t thread;
-    int listener, bell;
+    int listener, wakeup;
     atomic_bool stopping;
-    /* The thread's own. The oldest caller makes room for a new one. */
-    struct caller {
+    /* The thread's own. The oldest client makes room for a new one. */
+    struct status_client {
         int connection;        /* or -1 */
         uint64_t communicator; /* whose answers it awaits, or 0 */
-    } callers[MAX_CALLERS];
-    unsigned calls_taken;
+    } clients[MAX_CLIENTS];
+    unsigned accepted;
 };
 
 static void forget_in_child(void);
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(forget_in_child);
-static struct service *service;
-static tutti_comm *listed; /* the latest first */
+static struct status_server *server;
+static struct listing *listed; /* the latest first */
 static uint64_t listings;
 
-static void close_descriptors(const struct service *own)
+static void close_descriptors(const struct status_server *own)
 {
     close(own->listener);
-    close(own->bell);
+    close(own->wakeup);
 }
 
 static void forget_in_child(void)
 {
-    if (service)
-        close_descriptors(service);
-    service = NULL;
+    if (server)
+        close_descriptors(server);
+    server = NULL;
     listed = NULL;
 }
 
-static void ring(void)
+static void wake_server(void)
 {
     global_lock_take(&lock);
-    if (service)
-        eventfd_write(service->bell, 1);
+    if (server)
+        eventfd_write(server->wakeup, 1);
     global_lock_drop(&lock);
 }
 
-/* Lets go of `comm`, and holds the next; NULL is before the first and after the last. One that is held is not freed. */
-static tutti_comm *next_comm(tutti_comm *comm)
+/* Lets go of `listing`, and holds the next; NULL is before the first and after the last. One that is held is not freed.
+ */
+static struct listing *next_listing(struct listing *listing)
 {
     global_lock_take(&lock);
-    tutti_comm *next = listed;
-    while (comm && next && next->inquiries.listing >= comm->inquiries.listing)
-        next = next->inquiries.next;
+    struct listing *next = listed;
+    while (listing && next && next->number >= listing->number)
+        next = next->next;
     if (next)
-        atomic_fetch_add(&next->inquiries.holders, 1);
-    if (comm)
-        atomic_fetch_sub(&comm->inquiries.holders, 1);
+        atomic_fetch_add(&next->holders, 1);
+    if (listing)
+        atomic_fetch_sub(&listing->holders, 1);
     global_lock_drop(&lock);
     return next;
 }
 
-/* ---- Callers ---- */
-
-static void hang_up(struct caller *caller)
+static void gather_record(const struct listing *listing, struct rank_record *record)
 {
-    if (caller->connection >= 0) {
-        shutdown(caller->connection, SHUT_RDWR); /* a forked child may hold a copy */
-        close(caller->connection);
+    const struct rank_info *info = listing->info;
+    listing->gather(listing->user, record);
+    record->communicator = atomic_load(&info->ready) ? bootstrap_hash(info->bootstrap) : listing->id_hash;
+}
+
+/* ---- Clients ---- */
+
+static void disconnect(struct status_client *client)
+{
+    if (client->connection >= 0) {
+        shutdown(client->connection, SHUT_RDWR); /* a forked child may hold a copy */
+        close(client->connection);
     }
-    *caller = (struct caller){-1, 0};
+    *client = (struct status_client){-1, 0};
 }
 
-static void tell(struct caller *caller, const struct rank_record *record)
+static void send_record(struct status_client *client, const struct rank_record *record)
 {
-    if (caller->connection >= 0 && send(caller->connection, record, sizeof *record, MSG_NOSIGNAL) < 0)
-        hang_up(caller);
+    if (client->connection >= 0 && send(client->connection, record, sizeof *record, MSG_NOSIGNAL) < 0)
+        disconnect(client);
 }
 
-static void take_call(struct service *own)
+static void accept_client(struct status_server *own)
 {
     const int connection = accept4(own->listener, NULL, NULL, SOCK_CLOEXEC);
     if (connection < 0) {
@@ -102,18 +123,18 @@ static void take_call(struct service *own)
     }
     struct ucred peer;
     socklen_t bytes = sizeof peer;
-    const struct timeval patience = {1, 0};
+    const struct timeval timeout = {1, 0};
     if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0 || peer.uid != geteuid() ||
-        setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0) {
+        setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0) {
         close(connection);
         return;
     }
-    struct caller *caller = &own->callers[own->calls_taken++ % MAX_CALLERS];
-    hang_up(caller);
-    caller->connection = connection;
+    struct status_client *client = &own->clients[own->accepted++ % MAX_CLIENTS];
+    disconnect(client);
+    client->connection = connection;
 }
 
-static void judge_health(enum bootstrap_health health, struct rank_record *record)
+static void note_silence(enum bootstrap_health health, struct rank_record *record)
 {
     if (health == BOOTSTRAP_RUNNING)
         return;
@@ -121,91 +142,90 @@ static void judge_health(enum bootstrap_health health, struct rank_record *recor
     snprintf(record->summary, sizeof record->summary, "is %s", health == BOOTSTRAP_STOPPED ? "stopped" : "unreachable");
 }
 
-static void ask_peers(tutti_comm *comm, struct caller *caller)
+static void ask_peers(struct listing *listing, struct status_client *client)
 {
-    const struct deadline deadline = deadline_after(MAIL_PATIENCE, NULL);
-    for (int peer = 0; peer < comm->size; peer++) {
-        struct rank_record record = {INQUIRY_VERSION, caller->communicator, peer, comm->size, .state = RANK_ASKED};
-        pthread_mutex_lock(&comm->lock);
-        snprintf(record.summary, sizeof record.summary, "%s", comm->departures[peer].how);
-        pthread_mutex_unlock(&comm->lock);
-        if (record.summary[0])
+    const struct deadline deadline = deadline_after(MESSAGE_TIMEOUT, NULL);
+    for (int peer = 0; peer < listing->info->size; peer++) {
+        struct rank_record record = {INQUIRY_VERSION, client->communicator, peer, listing->info->size,
+                                     .state = RANK_ASKED};
+        const char *how_left = departures_how_left(listing->info->departures, peer);
+        snprintf(record.summary, sizeof record.summary, "%s", how_left ? how_left : "");
+        if (how_left)
             record.state = RANK_GONE;
-        else if (peer != comm->rank)
-            judge_health(bootstrap_health(comm->bootstrap, peer), &record);
+        else if (peer != listing->info->rank)
+            note_silence(bootstrap_health(listing->info->bootstrap, peer), &record);
         if (record.state != RANK_ASKED)
-            tell(caller, &record);
-        else if (peer != comm->rank)
-            bootstrap_send(comm->bootstrap, peer, MAIL_INQUIRY, &record, sizeof record, -1, deadline);
+            send_record(client, &record);
+        else if (peer != listing->info->rank)
+            bootstrap_send(listing->info->bootstrap, peer, listing->info->message_tag, &record, sizeof record, -1,
+                           deadline);
     }
 }
 
-static void answer(struct caller *caller)
+static void answer(struct status_client *client)
 {
     struct inquiry inquiry = {0};
-    if (recv(caller->connection, &inquiry, sizeof inquiry, MSG_DONTWAIT) < (ssize_t)sizeof inquiry.version) {
-        hang_up(caller);
+    if (recv(client->connection, &inquiry, sizeof inquiry, MSG_DONTWAIT) < (ssize_t)sizeof inquiry.version) {
+        disconnect(client);
         return;
     }
-    caller->communicator = inquiry.version == INQUIRY_VERSION ? inquiry.communicator : 0;
+    client->communicator = inquiry.version == INQUIRY_VERSION ? inquiry.communicator : 0;
     bool asked = false;
-    for (tutti_comm *comm = next_comm(NULL); comm; comm = next_comm(comm)) {
+    for (struct listing *listing = next_listing(NULL); listing; listing = next_listing(listing)) {
         struct rank_record record;
-        if (!caller->communicator && caller->connection >= 0) {
-            record_gather(comm, &record);
-            tell(caller, &record);
-        } else if (!asked && atomic_load(&comm->made) && bootstrap_hash(comm->bootstrap) == caller->communicator) {
+        if (!client->communicator && client->connection >= 0) {
+            gather_record(listing, &record);
+            send_record(client, &record);
+        } else if (!asked && atomic_load(&listing->info->ready) &&
+                   bootstrap_hash(listing->info->bootstrap) == client->communicator) {
             asked = true;
-            ask_peers(comm, caller);
+            ask_peers(listing, client);
         }
     }
     if (!asked)
-        hang_up(caller);
+        disconnect(client);
 }
 
-/* ---- The bell ---- */
+/* ---- Work that other threads ask for ---- */
 
-static void read_letter(struct service *own, tutti_comm *comm)
+static void read_message(struct status_server *own, struct listing *listing)
 {
     int peer = BOOTSTRAP_ANY_RANK;
     struct rank_record record;
-    if (bootstrap_receive(comm->bootstrap, &peer, MAIL_INQUIRY, &record, sizeof record, NULL,
-                          deadline_after(MAIL_PATIENCE, NULL)) != TUTTI_OK)
+    if (bootstrap_receive(listing->info->bootstrap, &peer, listing->info->message_tag, &record, sizeof record, NULL,
+                          deadline_after(MESSAGE_TIMEOUT, NULL)) != TUTTI_OK)
         return;
     if (record.state == RANK_ASKED) {
-        record_gather(comm, &record);
-        record.communicator = bootstrap_hash(comm->bootstrap);
-        bootstrap_send(comm->bootstrap, peer, MAIL_INQUIRY, &record, sizeof record, -1,
-                       deadline_after(MAIL_PATIENCE, NULL));
+        gather_record(listing, &record);
+        bootstrap_send(listing->info->bootstrap, peer, listing->info->message_tag, &record, sizeof record, -1,
+                       deadline_after(MESSAGE_TIMEOUT, NULL));
         return;
     }
-    for (struct caller *caller = own->callers; caller < own->callers + MAX_CALLERS; caller++)
-        if (caller->communicator == record.communicator)
-            tell(caller, &record);
+    for (struct status_client *client = own->clients; client < own->clients + MAX_CLIENTS; client++)
+        if (client->communicator == record.communicator)
+            send_record(client, &record);
 }
 
-enum { LOG_NOT_WANTED, LOG_WANTED, LOG_BEING_WRITTEN };
-
-static void write_log(tutti_comm *comm)
+static void write_log(struct listing *listing)
 {
     struct rank_record record;
-    record_gather(comm, &record);
+    gather_record(listing, &record);
     int wanted = LOG_WANTED;
-    if (atomic_compare_exchange_strong(&comm->inquiries.log, &wanted, LOG_BEING_WRITTEN)) {
-        record_log(&record);
-        atomic_store(&comm->inquiries.log, LOG_NOT_WANTED);
+    if (atomic_compare_exchange_strong(&listing->log, &wanted, LOG_BEING_WRITTEN)) {
+        status_record_log(&record);
+        atomic_store(&listing->log, LOG_NOT_WANTED);
     }
 }
 
-static void answer_bell(struct service *own)
+static void serve_wakeup(struct status_server *own)
 {
-    eventfd_t rings;
-    eventfd_read(own->bell, &rings);
-    for (tutti_comm *comm = next_comm(NULL); comm; comm = next_comm(comm)) {
-        if (atomic_load(&comm->inquiries.log) == LOG_WANTED)
-            write_log(comm);
-        for (int letters = atomic_exchange(&comm->inquiries.letters, 0); letters > 0; letters--)
-            read_letter(own, comm);
+    eventfd_t wakeups;
+    eventfd_read(own->wakeup, &wakeups);
+    for (struct listing *listing = next_listing(NULL); listing; listing = next_listing(listing)) {
+        if (atomic_load(&listing->log) == LOG_WANTED)
+            write_log(listing);
+        for (int messages = atomic_exchange(&listing->messages, 0); messages > 0; messages--)
+            read_message(own, listing);
     }
 }
 
@@ -213,46 +233,46 @@ static void answer_bell(struct service *own)
 
 static void *serve(void *argument)
 {
-    struct service *own = argument;
+    struct status_server *own = argument;
     while (!atomic_load(&own->stopping)) {
-        struct pollfd polls[MAX_CALLERS + 2] = {[MAX_CALLERS] = {own->bell, POLLIN, 0},
-                                                [MAX_CALLERS + 1] = {own->listener, POLLIN, 0}};
-        for (int i = 0; i < MAX_CALLERS; i++)
-            polls[i] = (struct pollfd){own->callers[i].connection, POLLIN, 0};
-        if (poll(polls, MAX_CALLERS + 2, -1) < 0)
+        struct pollfd polls[MAX_CLIENTS + 2] = {[MAX_CLIENTS] = {own->wakeup, POLLIN, 0},
+                                                [MAX_CLIENTS + 1] = {own->listener, POLLIN, 0}};
+        for (int i = 0; i < MAX_CLIENTS; i++)
+            polls[i] = (struct pollfd){own->clients[i].connection, POLLIN, 0};
+        if (poll(polls, MAX_CLIENTS + 2, -1) < 0)
             clock_sleep(20 * MILLISECOND);
-        for (int i = 0; i < MAX_CALLERS; i++)
+        for (int i = 0; i < MAX_CLIENTS; i++)
             if (polls[i].revents)
-                answer(&own->callers[i]);
-        if (polls[MAX_CALLERS].revents && !atomic_load(&own->stopping))
-            answer_bell(own);
-        if (polls[MAX_CALLERS + 1].revents)
-            take_call(own);
+                answer(&own->clients[i]);
+        if (polls[MAX_CLIENTS].revents && !atomic_load(&own->stopping))
+            serve_wakeup(own);
+        if (polls[MAX_CLIENTS + 1].revents)
+            accept_client(own);
     }
-    for (int i = 0; i < MAX_CALLERS; i++)
-        hang_up(&own->callers[i]);
+    for (int i = 0; i < MAX_CLIENTS; i++)
+        disconnect(&own->clients[i]);
     return NULL;
 }
 
-static bool listen_for_callers(int listener)
+static bool listen_for_clients(int listener)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, INQUIRY_PREFIX "%u/%d/%" PRIx64, geteuid(),
                           getpid(), clock_monotonic());
     return bind(listener, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0 &&
-           listen(listener, MAX_CALLERS) == 0;
+           listen(listener, MAX_CLIENTS) == 0;
 }
 
-static struct service *start_service(void)
+static struct status_server *start_server(void)
 {
-    struct service *own = calloc(1, sizeof *own);
+    struct status_server *own = calloc(1, sizeof *own);
     if (!own)
         return NULL;
-    for (int i = 0; i < MAX_CALLERS; i++)
-        own->callers[i].connection = -1;
+    for (int i = 0; i < MAX_CLIENTS; i++)
+        own->clients[i].connection = -1;
     own->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    own->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (own->listener >= 0 && own->bell >= 0 && listen_for_callers(own->listener) &&
+    own->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (own->listener >= 0 && own->wakeup >= 0 && listen_for_clients(own->listener) &&
         thread_start(&own->thread, "tutti-status", serve, own) == TUTTI_OK)
         return own;
     close_descriptors(own);
@@ -260,12 +280,12 @@ static struct service *start_service(void)
     return NULL;
 }
 
-static void stop_service(struct service *own)
+static void stop_server(struct status_server *own)
 {
     if (!own)
         return;
     atomic_store(&own->stopping, true);
-    eventfd_write(own->bell, 1);
+    eventfd_write(own->wakeup, 1);
     pthread_join(own->thread, NULL);
     close_descriptors(own);
     free(own);
@@ -280,57 +300,66 @@ static uint64_t hash_id(const tutti_id *id)
     return hash;
 }
 
-void inquiry_add(tutti_comm *comm, const tutti_id *id)
+struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct rank_record *),
+                               void *user)
 {
-    comm->inquiries.id_hash = hash_id(id);
+    struct listing *listing = calloc(1, sizeof *listing);
+    if (listing)
+        *listing = (struct listing){info, gather, .user = user};
+    return listing;
+}
+
+void status_server_add(struct listing *listing, const tutti_id *id)
+{
+    listing->id_hash = hash_id(id);
     global_lock_take(&lock);
-    comm->inquiries.listing = ++listings;
-    comm->inquiries.next = listed;
-    listed = comm;
-    const bool served = service;
+    listing->number = ++listings;
+    listing->next = listed;
+    listed = listing;
+    const bool served = server;
     global_lock_drop(&lock);
 
     /* Starting may write to the log, which has a lock of its own. */
-    struct service *own = served ? NULL : start_service();
+    struct status_server *own = served ? NULL : start_server();
     global_lock_take(&lock);
-    if (!service) {
-        service = own;
+    if (!server) {
+        server = own;
         own = NULL;
     }
     global_lock_drop(&lock);
-    stop_service(own);
+    stop_server(own);
 }
 
-void inquiry_remove(tutti_comm *comm)
+void status_server_remove(struct listing *listing)
 {
     global_lock_take(&lock);
-    tutti_comm **link = &listed;
-    while (*link && *link != comm)
-        link = &(*link)->inquiries.next;
+    struct listing **link = &listed;
+    while (*link && *link != listing)
+        link = &(*link)->next;
     if (*link)
-        *link = comm->inquiries.next;
-    struct service *idle = listed ? NULL : service;
-    service = listed ? service : NULL;
+        *link = listing->next;
+    struct status_server *idle = listed ? NULL : server;
+    server = listed ? server : NULL;
     global_lock_drop(&lock);
-    stop_service(idle);
-    while (atomic_load(&comm->inquiries.holders))
+    stop_server(idle);
+    while (atomic_load(&listing->holders))
         clock_sleep(MILLISECOND / 4);
 }
 
-void inquiry_note_mail(tutti_comm *comm)
+void status_server_note_message(struct listing *listing)
 {
-    atomic_fetch_add(&comm->inquiries.letters, 1);
-    ring();
+    atomic_fetch_add(&listing->messages, 1);
+    wake_server();
 }
 
 /* A record that came later than the fault's own message would take its place as the last warning. */
-void inquiry_log(tutti_comm *comm)
+void status_server_log(struct listing *listing)
 {
-    atomic_store(&comm->inquiries.log, LOG_WANTED);
-    ring();
-    for (uint64_t start = clock_now(); atomic_load(&comm->inquiries.log) != LOG_NOT_WANTED; clock_sleep(MILLISECOND)) {
+    atomic_store(&listing->log, LOG_WANTED);
+    wake_server();
+    for (uint64_t start = clock_now(); atomic_load(&listing->log) != LOG_NOT_WANTED; clock_sleep(MILLISECOND)) {
         int wanted = LOG_WANTED;
-        if (clock_now() - start > LOG_PATIENCE)
-            atomic_compare_exchange_strong(&comm->inquiries.log, &wanted, LOG_NOT_WANTED);
+        if (clock_now() - start > LOG_TIMEOUT)
+            atomic_compare_exchange_strong(&listing->log, &wanted, LOG_NOT_WANTED);
     }
 }

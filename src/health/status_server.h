@@ -3,18 +3,26 @@
 #ifndef TUTTI_HEALTH_STATUS_SERVER_H
 #define TUTTI_HEALTH_STATUS_SERVER_H
 
-#include "init/comm.h"
+#include "health/rank_info.h"
+#include "health/status_format.h"
 
-/* Once it has its rank. */
-void inquiry_add(tutti_comm *comm, const tutti_id *id);
+/* A communicator, as the server knows it. */
+struct listing;
 
-/* Before any part of it is freed, whether or not it was added. */
-void inquiry_remove(tutti_comm *comm);
+/* The server's thread calls `gather`, which is as status_record_gather(). NULL if there is no memory. The caller frees
+ * it with free(). */
+struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct rank_record *),
+                               void *user);
 
-/* From the control's event, for each MAIL_INQUIRY. */
-void inquiry_note_mail(tutti_comm *comm);
+void status_server_add(struct listing *listing, const tutti_id *id);
+
+/* Whether or not it was added. Afterwards the server reads nothing of the communicator. */
+void status_server_remove(struct listing *listing);
+
+/* For each bootstrap message with the rank's `message_tag`. */
+void status_server_note_message(struct listing *listing);
 
 /* Logs the rank's record, unless that takes more than a moment. */
-void inquiry_log(tutti_comm *comm);
+void status_server_log(struct listing *listing);
 
 #endif

@@ -1,13 +1,22 @@
 #include "health/tracing.h"
 
+#include <pthread.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
+#include "abi/counters.h"
+#include "algo/ways.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "base/trace.h"
-#include "health/fault.h"
+#include "health/call_text.h"
 #include "health/trace_reader.h"
+
+struct tracing {
+    struct trace *file;          /* NULL if only a profiler looks on */
+    struct trace_reader *reader; /* on a GPU */
+    uint64_t began;              /* the present batch */
+};
 
 /* ---- NVTX. Without a profiler there is no domain. ---- */
 
@@ -28,14 +37,14 @@ static bool has_profiler(void)
     return domain;
 }
 
-static void push_range(const struct job *job)
+static void push_range(struct signature first, int count)
 {
     if (!has_profiler())
         return;
     char call[CALL_TEXT_BYTES], text[2 * CALL_TEXT_BYTES];
-    int used = snprintf(text, sizeof text, "%s", fault_describe(request_signature(job->requests), call));
-    if (job->count > 1)
-        snprintf(text + used, sizeof text - (size_t)used, " and %d more", job->count - 1);
+    int used = snprintf(text, sizeof text, "%s", call_text(first, call));
+    if (count > 1)
+        snprintf(text + used, sizeof text - (size_t)used, " and %d more", count - 1);
     nvtxEventAttributes_t range = {.version = NVTX_VERSION,
                                    .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
                                    .messageType = NVTX_MESSAGE_TYPE_ASCII,
@@ -50,7 +59,7 @@ static void pop_range(void)
 }
 #else
 #define has_profiler() false
-#define push_range(job)
+#define push_range(first, count) ((void)(first), (void)(count))
 #define pop_range()
 #endif
 
@@ -63,83 +72,96 @@ static void list_algorithms(char *text, size_t bytes)
         used += (size_t)snprintf(text + used, bytes - used, "%s\n", way_name(way));
 }
 
-static struct trace_header describe(const tutti_comm *comm)
+static struct trace_header describe(const struct rank_info *info)
 {
-    const struct device *device = comm->device;
-    const bool on_gpu = comm_is_asynchronous(comm);
+    const struct device *device = info->device;
+    const bool on_gpu = device->backend->streams;
     struct trace_header header = {
-        .communicator = bootstrap_hash(comm->bootstrap),
+        .communicator = bootstrap_hash(info->bootstrap),
         .first_sequence = FIRST_SEQUENCE,
-        .rank = comm->rank,
-        .size = comm->size,
+        .rank = info->rank,
+        .size = info->size,
         .device = device->ordinal,
-        .teams = (uint32_t)comm->context.max_blocks * (on_gpu ? MAX_BLOCK_TEAMS : 1),
+        .teams = (uint32_t)info->context->max_blocks * (on_gpu ? MAX_BLOCK_TEAMS : 1),
     };
     for (int64_t wanted = setting_integer(SETTING_TRACE_EVENTS); 1 << header.shift < wanted;)
         header.shift++;
     snprintf(header.backend, sizeof header.backend, "%s", device->runtime);
-    snprintf(header.name, sizeof header.name, "%s", comm->options.name ? comm->options.name : "");
+    snprintf(header.name, sizeof header.name, "%s", info->options->name ? info->options->name : "");
     for (size_t i = 0; on_gpu && i < sizeof device->uuid; i++)
         snprintf(header.device_clock + 2 * i, 3, "%02x", device->uuid[i]);
     list_algorithms(header.algorithms, sizeof header.algorithms);
     return header;
 }
 
-/* Any thread may record a failure at any time, so the trace comes and goes under the lock. */
-static void set_trace(tutti_comm *comm, struct trace *trace)
+static tutti_status open_file(struct tracing *tracing, const char *folder, const struct rank_info *info,
+                              struct trace_bank *bank)
 {
-    pthread_mutex_lock(&comm->lock);
-    comm->trace = trace;
-    tracing_note_cause(comm);
-    pthread_mutex_unlock(&comm->lock);
+    const tutti_status status = trace_open(folder, describe(info), &tracing->file);
+    if (status != TUTTI_OK)
+        return status;
+    if (info->device->backend->streams)
+        return trace_reader_start(info->device, tracing->file, &tracing->reader, bank);
+    *bank = tracing->file->teams;
+    return TUTTI_OK;
 }
 
-void tracing_start(tutti_comm *comm)
+struct tracing *tracing_start(const struct rank_info *info, struct trace_bank *bank)
 {
     const char *folder = setting_path(SETTING_TRACE);
-    struct trace *trace = NULL;
-    tutti_status status = folder ? trace_open(folder, describe(comm), &trace) : TUTTI_OK;
-    if (trace)
-        set_trace(comm, trace);
-    if (comm->trace && comm_is_asynchronous(comm))
-        status = courier_start(comm->device, comm->trace, &comm->courier, &comm->context.trace);
-    else if (comm->trace)
-        comm->context.trace = comm->trace->teams;
+    if (!folder && !has_profiler())
+        return NULL;
+    struct tracing *tracing = calloc(1, sizeof *tracing);
+    tutti_status status = tracing ? TUTTI_OK : fail_system("cannot allocate a trace");
+    if (tracing && folder)
+        status = open_file(tracing, folder, info, bank);
     if (status != TUTTI_OK)
-        log_alert("rank %d goes on without a trace%s (see TUTTI_TRACE): %s", comm->rank,
-                  comm->trace ? " of its kernels" : "", tutti_last_error());
-    comm->is_shown = has_profiler() || comm->trace;
+        log_alert("rank %d goes on without a trace%s (see TUTTI_TRACE): %s", info->rank,
+                  tracing_file(tracing) ? " of its kernels" : "", tutti_last_error());
+    return tracing;
 }
 
-void tracing_stop(tutti_comm *comm)
+void tracing_stop(struct tracing *tracing)
 {
-    courier_stop(comm->courier);
-    struct trace *trace = comm->trace;
-    if (trace)
-        set_trace(comm, NULL);
-    trace_close(trace);
+    if (!tracing)
+        return;
+    trace_reader_stop(tracing->reader);
+    trace_close(tracing->file);
+    free(tracing);
 }
 
-void tracing_note_cause(const tutti_comm *comm)
+struct trace *tracing_file(const struct tracing *tracing)
 {
-    if (comm->trace)
-        snprintf(comm->trace->header->failure, sizeof comm->trace->header->failure, "%s", comm->cause);
+    return tracing ? tracing->file : NULL;
 }
 
-void tracing_begin(const struct job *job)
+void tracing_note_cause(struct tracing *tracing, const char *cause)
 {
-    push_range(job);
-    struct trace *trace = job->comm->trace;
-    const uint64_t now = trace_start(trace);
-    for (const struct request *request = job->requests; trace && request < job->requests + job->count; request++)
-        trace_note_more(trace, TRACK_CALLS, TRACE_CALL, now, job->capture != 0,
-                        request_is_message(request) ? request->bytes : request->count,
-                        trace_describe(request->collective, request->type, request->op, 0, request->root));
+    struct trace *file = tracing_file(tracing);
+    if (file)
+        snprintf(file->header->failure, sizeof file->header->failure, "%s", cause);
 }
 
-void tracing_end(const struct job *job)
+/* ---- Calls ---- */
+
+void tracing_begin(struct tracing *tracing, struct signature first, int count)
 {
-    if (job->comm->trace)
-        trace_note(job->comm->trace, TRACK_CALLS, TRACE_END, clock_monotonic(), job->status != TUTTI_OK);
+    push_range(first, count);
+    tracing->began = trace_start(tracing->file);
+}
+
+void tracing_note_call(struct tracing *tracing, struct signature signature, int peer, bool in_graph)
+{
+    if (tracing->file)
+        trace_note_more(tracing->file, TRACK_CALLS, TRACE_CALL, tracing->began, in_graph, signature_count(signature),
+                        trace_describe(signature_field(signature, FIELD_COLLECTIVE),
+                                       signature_field(signature, FIELD_TYPE), signature_field(signature, FIELD_OP), 0,
+                                       peer));
+}
+
+void tracing_end(struct tracing *tracing, bool failed)
+{
+    if (tracing->file)
+        trace_note(tracing->file, TRACK_CALLS, TRACE_END, clock_monotonic(), failed);
     pop_range();
 }

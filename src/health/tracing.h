@@ -2,19 +2,27 @@
 #ifndef TUTTI_HEALTH_TRACING_H
 #define TUTTI_HEALTH_TRACING_H
 
-#include "api/enqueue.h"
+#include "base/trace.h"
+#include "health/rank_info.h"
 
-/* Once the context is set. A trace that cannot be had only gets a warning. */
-void tracing_start(tutti_comm *comm);
+struct tracing;
 
-/* Once nothing runs any more, whether or not it was started. */
-void tracing_stop(tutti_comm *comm);
+/* NULL if there is neither a trace nor a profiler. A trace that cannot be had only gets a warning. Sets `*bank` if the
+ * kernels are to record. */
+struct tracing *tracing_start(const struct rank_info *info, struct trace_bank *bank);
 
-/* With the lock held. Copies `comm->cause` into the trace, if there is one. */
-void tracing_note_cause(const tutti_comm *comm);
+/* Once nothing runs any more. Here and in the next two, NULL is allowed. */
+void tracing_stop(struct tracing *tracing);
 
-/* Around a job, if `comm->is_shown`. */
-void tracing_begin(const struct job *job);
-void tracing_end(const struct job *job);
+/* For the proxy's records. NULL if there is no file. */
+struct trace *tracing_file(const struct tracing *tracing);
+
+void tracing_note_cause(struct tracing *tracing, const char *cause);
+
+/* On the calling thread, around a batch of `count` calls, with tracing_note_call() for each after the beginning. `peer`
+ * is the root, or the peer of a send or a receive. */
+void tracing_begin(struct tracing *tracing, struct signature first, int count);
+void tracing_note_call(struct tracing *tracing, struct signature signature, int peer, bool in_graph);
+void tracing_end(struct tracing *tracing, bool failed);
 
 #endif

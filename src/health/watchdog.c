@@ -1,15 +1,17 @@
 #include "health/watchdog.h"
 
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "health/fault.h"
+#include "health/call_text.h"
+#include "plan/plan.h"
 #include "proxy/dock.h"
 
-#define CALL_AGAIN_AFTER SECOND
+#define ANNOUNCE_AGAIN_AFTER SECOND
 #define ANSWER_LASTS (3 * SECOND)
 
-/* In ticks of the control. */
+/* In ticks of the bootstrap. */
 enum {
     SLOW_TICKS = 1,
     QUIET_TICKS = 4,  /* without a byte from the network, after which nothing more will come from a rank that is gone */
@@ -18,13 +20,48 @@ enum {
 };
 
 struct notice {
-    enum { NOTICE_WAITING, NOTICE_ABSENT, NOTICE_DOOMED } kind;
+    enum { NOTICE_WAITING, NOTICE_ABSENT, NOTICE_FAILED } kind;
     int32_t rank; /* that waits, is absent, or is to blame */
     uint64_t sequence, turn;
     struct signature signature;
 };
-static_assert(sizeof(struct notice) <= BOOTSTRAP_NOTICE_BYTES, "the control cannot carry a notice");
+static_assert(sizeof(struct notice) <= BOOTSTRAP_NOTICE_BYTES, "the bootstrap cannot carry a notice");
 
+/* It is the bootstrap thread's, but for `info` and the atomics. */
+struct watchdog {
+    const struct rank_info *info;
+
+    /* The slow ranks' notices of the latest two collectives, by their parity. */
+    struct comparison {
+        uint64_t sequence;
+        uint64_t at, turn; /* of the latest notice */
+        int count;         /* of different signatures */
+        struct signature signatures[2];
+        int ranks[2];
+    } comparisons[2];
+    atomic_uint_fast64_t absentee;  /* sequence << 16 | rank + 1 */
+    atomic_uint_fast64_t absent_at; /* stored after it; pairs with the load in watchdog_blame() */
+
+    int departed, first_departed; /* how many ranks will write no more */
+    int written_off, published;   /* how many of them the port has been told of, and the kernels */
+    bool has_failed_call;
+    uint64_t failed_call; /* the first collective that cannot end */
+    int culprit;
+
+    uint64_t launch, moves; /* as they were at the last tick */
+    int slow_ticks, quiet_ticks, broken_ticks;
+    char link_failure[STATUS_TEXT_BYTES];
+};
+
+struct watchdog *watchdog_create(const struct rank_info *info)
+{
+    struct watchdog *watchdog = calloc(1, sizeof *watchdog);
+    if (watchdog)
+        watchdog->info = info;
+    return watchdog;
+}
+
+/* Pairs with the kernels' stores of their progress in kernels/prims/remote.h. */
 static uint64_t load(const uint64_t *word)
 {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
@@ -35,29 +72,29 @@ static bool is_before(uint64_t sequence, uint64_t other)
     return (int64_t)(sequence - other) < 0;
 }
 
-static struct remote_words *words_of(const tutti_comm *comm)
+static struct remote_words *words_of(const struct watchdog *watchdog)
 {
-    return (struct remote_words *)dock_view(comm->dock)->words_on_host;
+    return (struct remote_words *)dock_view(watchdog->info->dock)->words_on_host;
 }
 
-static bool has_dock(const tutti_comm *comm)
+static bool has_port(const struct watchdog *watchdog)
 {
-    return atomic_load(&comm->made) && comm->dock;
+    return atomic_load(&watchdog->info->ready) && watchdog->info->dock;
 }
 
 /* The key leaves out the rank. */
-static void spread(tutti_comm *comm, struct notice notice)
+static void broadcast(const struct watchdog *watchdog, struct notice notice)
 {
     unsigned char bytes[BOOTSTRAP_NOTICE_BYTES] = {0};
     uint64_t key = hash_mix(hash_mix(hash_mix(0, notice.kind), notice.sequence), notice.turn);
     key = hash_mix(hash_mix(key, notice.signature.what), notice.signature.count);
-    bootstrap_spread(comm->bootstrap, key, memcpy(bytes, &notice, sizeof notice));
+    bootstrap_spread(watchdog->info->bootstrap, key, memcpy(bytes, &notice, sizeof notice));
 }
 
 /* False if the kernels are in no collective, or have only half said which. */
-static bool find_call(const tutti_comm *comm, struct fault *call)
+static bool find_call(const struct watchdog *watchdog, struct fault *call)
 {
-    const struct remote_status *status = &words_of(comm)->status;
+    const struct remote_status *status = &words_of(watchdog)->status;
     const uint64_t begun = load(&status->begun);
     const struct signature posted = {load(&status->call.what), load(&status->call.count)};
     *call = (struct fault){.sequence = begun - 1,
@@ -71,229 +108,225 @@ static bool is_same(struct signature a, struct signature b)
     return a.what == b.what && a.count == b.count;
 }
 
-static struct hearing *hearing_of(struct roll *roll, uint64_t sequence)
+static struct comparison *comparison_of(struct watchdog *watchdog, uint64_t sequence)
 {
-    struct hearing *hearing = &roll->hearings[sequence % 2];
-    return hearing->count && hearing->sequence == sequence ? hearing : NULL;
+    struct comparison *comparison = &watchdog->comparisons[sequence % 2];
+    return comparison->count && comparison->sequence == sequence ? comparison : NULL;
 }
 
-/* ---- Verdicts ---- */
+/* ---- Calls that cannot end ---- */
 
-static void doom(struct roll *roll, uint64_t sequence, int culprit)
+static void mark_failed(struct watchdog *watchdog, uint64_t sequence, int culprit)
 {
-    if (roll->is_doomed && !is_before(sequence, roll->doomed))
+    if (watchdog->has_failed_call && !is_before(sequence, watchdog->failed_call))
         return;
-    roll->is_doomed = true;
-    roll->doomed = sequence;
-    roll->culprit = culprit;
+    watchdog->has_failed_call = true;
+    watchdog->failed_call = sequence;
+    watchdog->culprit = culprit;
 }
 
-/* Only this thread writes a departure, and the culprit's may still be on its way. */
-static void judge(tutti_comm *comm)
+/* Whether the present collective cannot end. The news of the culprit's departure may still be on its way. */
+static bool find_fault(struct watchdog *watchdog, struct fault_record *record)
 {
-    struct roll *roll = &comm->roll;
     struct fault fault;
-    if (!find_call(comm, &fault))
-        return;
-    const struct hearing *hearing = hearing_of(roll, fault.sequence);
-    for (int i = 0; hearing && i < hearing->count && !fault.kind; i++)
-        if (!is_same(hearing->signatures[i], fault.mine))
-            fault =
-                (struct fault){FAULT_MISMATCH, hearing->ranks[i], fault.sequence, fault.mine, hearing->signatures[i]};
-    if (!fault.kind && roll->is_doomed && !is_before(fault.sequence, roll->doomed) &&
-        comm->departures[roll->culprit].text) {
+    if (!find_call(watchdog, &fault))
+        return false;
+    const struct comparison *comparison = comparison_of(watchdog, fault.sequence);
+    for (int i = 0; comparison && i < comparison->count && !fault.kind; i++)
+        if (!is_same(comparison->signatures[i], fault.mine))
+            fault = (struct fault){FAULT_MISMATCH, comparison->ranks[i], fault.sequence, fault.mine,
+                                   comparison->signatures[i]};
+    if (!fault.kind && watchdog->has_failed_call && !is_before(fault.sequence, watchdog->failed_call) &&
+        departures_get(watchdog->info->departures, watchdog->culprit).text) {
         fault.kind = FAULT_GONE;
-        fault.peer = roll->culprit;
+        fault.peer = watchdog->culprit;
     }
-    if (fault.kind)
-        fault_report(comm, &fault);
+    *record = (struct fault_record){.wait = fault};
+    return fault.kind != FAULT_NONE;
 }
 
-/* ---- Hearing ---- */
+/* ---- The peers' notices ---- */
 
 /* Nobody ends a collective before all have begun it. So a rank that is gone has not ended one that this has yet to. */
-static void answer_if_absent(tutti_comm *comm, uint64_t sequence, uint64_t turn)
+static void answer_if_absent(struct watchdog *watchdog, uint64_t sequence, uint64_t turn)
 {
-    const struct roll *roll = &comm->roll;
-    if (is_before(sequence, load(&words_of(comm)->status.begun)))
+    if (is_before(sequence, load(&words_of(watchdog)->status.begun)))
         return;
-    spread(comm, (struct notice){NOTICE_ABSENT, comm->rank, sequence, .turn = turn});
-    if (roll->departed)
-        spread(comm, (struct notice){NOTICE_DOOMED, roll->first_departed, .sequence = sequence});
+    broadcast(watchdog, (struct notice){NOTICE_ABSENT, watchdog->info->rank, sequence, .turn = turn});
+    if (watchdog->departed)
+        broadcast(watchdog, (struct notice){NOTICE_FAILED, watchdog->first_departed, .sequence = sequence});
 }
 
-static void note_waiting(struct roll *roll, const struct notice *notice)
+static void note_waiting(struct watchdog *watchdog, const struct notice *notice)
 {
-    struct hearing *hearing = &roll->hearings[notice->sequence % 2];
-    if (!hearing->count || is_before(hearing->sequence, notice->sequence))
-        *hearing = (struct hearing){.sequence = notice->sequence};
-    if (hearing->sequence != notice->sequence)
+    struct comparison *comparison = &watchdog->comparisons[notice->sequence % 2];
+    if (!comparison->count || is_before(comparison->sequence, notice->sequence))
+        *comparison = (struct comparison){.sequence = notice->sequence};
+    if (comparison->sequence != notice->sequence)
         return;
-    hearing->at = clock_now();
-    hearing->turn = greatest(hearing->turn, notice->turn);
-    if (hearing->count == 0 || (hearing->count == 1 && !is_same(hearing->signatures[0], notice->signature))) {
-        hearing->signatures[hearing->count] = notice->signature;
-        hearing->ranks[hearing->count++] = notice->rank;
+    comparison->at = clock_now();
+    comparison->turn = greatest(comparison->turn, notice->turn);
+    if (comparison->count == 0 || (comparison->count == 1 && !is_same(comparison->signatures[0], notice->signature))) {
+        comparison->signatures[comparison->count] = notice->signature;
+        comparison->ranks[comparison->count++] = notice->rank;
     }
 }
 
-void roll_hear(void *user, uint64_t key, const void *bytes)
+bool watchdog_note_broadcast(struct watchdog *watchdog, const void *bytes, struct fault_record *fault)
 {
-    (void)key;
-    tutti_comm *comm = user;
-    struct roll *roll = &comm->roll;
     struct notice notice;
     memcpy(&notice, bytes, sizeof notice);
-    if (notice.rank < 0 || notice.rank >= comm->size)
-        return;
+    if (notice.rank < 0 || notice.rank >= watchdog->info->size)
+        return false;
     if (notice.kind == NOTICE_WAITING) {
-        note_waiting(roll, &notice);
-    } else if (notice.kind == NOTICE_DOOMED) {
-        doom(roll, notice.sequence, notice.rank);
+        note_waiting(watchdog, &notice);
+    } else if (notice.kind == NOTICE_FAILED) {
+        mark_failed(watchdog, notice.sequence, notice.rank);
     } else {
-        atomic_store(&roll->absentee, notice.sequence << 16 | (uint64_t)(notice.rank + 1));
-        atomic_store(&roll->absent_at, clock_now());
+        atomic_store(&watchdog->absentee, notice.sequence << 16 | (uint64_t)(notice.rank + 1));
+        atomic_store(&watchdog->absent_at, clock_now());
     }
-    if (!has_dock(comm))
-        return;
+    if (!has_port(watchdog))
+        return false;
     if (notice.kind == NOTICE_WAITING)
-        answer_if_absent(comm, notice.sequence, notice.turn);
-    judge(comm);
+        answer_if_absent(watchdog, notice.sequence, notice.turn);
+    return find_fault(watchdog, fault);
 }
 
-int roll_blame(const tutti_comm *comm, uint64_t sequence, int awaited)
+int watchdog_blame(const struct watchdog *watchdog, int collective, uint64_t sequence, int awaited)
 {
-    const uint64_t at = atomic_load(&comm->roll.absent_at), absentee = atomic_load(&comm->roll.absentee);
+    const uint64_t at = atomic_load(&watchdog->absent_at), absentee = atomic_load(&watchdog->absentee);
     const bool stands = at && clock_now() - at < ANSWER_LASTS && (uint32_t)(absentee >> 16) == (uint32_t)sequence;
-    return stands ? (int)(absentee & 0xffff) - 1 : awaited;
+    return stands && !is_p2p(collective) ? (int)(absentee & 0xffff) - 1 : awaited;
 }
 
 /* ---- Ranks that are gone ---- */
 
-void roll_note_departure(tutti_comm *comm, int rank)
+void watchdog_note_departure(struct watchdog *watchdog, int rank)
 {
-    struct roll *roll = &comm->roll;
-    roll->first_departed = roll->departed++ ? roll->first_departed : rank;
-    roll->quiet_ticks = 0;
+    watchdog->first_departed = watchdog->departed++ ? watchdog->first_departed : rank;
+    watchdog->quiet_ticks = 0;
 }
 
-void roll_give_up(tutti_comm *comm)
+void watchdog_give_up(const struct watchdog *watchdog)
 {
-    if (!has_dock(comm))
+    if (!has_port(watchdog))
         return;
-    spread(comm, (struct notice){NOTICE_DOOMED, comm->rank, .sequence = load(&words_of(comm)->status.finished)});
+    broadcast(watchdog, (struct notice){NOTICE_FAILED, watchdog->info->rank,
+                                        .sequence = load(&words_of(watchdog)->status.finished)});
 }
 
 /* The news of a departure can overtake the rank's last data. That is worth waiting for unless the job has met a fault,
  * which would otherwise take as long again at each hop. A rank that has aborted may keep its link open. */
-static int ticks_to_wait_for(tutti_comm *comm, int rank)
+static int ticks_to_wait_for(struct watchdog *watchdog, int rank)
 {
-    const tutti_status failure = comm->departures[rank].failure;
+    const tutti_status failure = departures_get(watchdog->info->departures, rank).failure;
     if (failure != TUTTI_OK)
         return failure == TUTTI_ERROR_ABORTED ? QUIET_TICKS : 0;
-    const bool is_open = net_hears(dock_lock(comm->dock), rank);
-    dock_unlock(comm->dock);
+    const bool is_open = net_hears(dock_lock(watchdog->info->dock), rank);
+    dock_unlock(watchdog->info->dock);
     return is_open ? OPEN_TICKS : QUIET_TICKS;
 }
 
 /* The store pairs with the load in note_if_gone(). */
-static void see_off(tutti_comm *comm)
+static void publish_departures(struct watchdog *watchdog)
 {
-    struct roll *roll = &comm->roll;
-    if (roll->published == roll->departed)
+    if (watchdog->published == watchdog->departed)
         return;
-    doom(roll, load(&words_of(comm)->status.begun), roll->first_departed);
-    const uint64_t moves = dock_drive(comm->dock);
-    roll->quiet_ticks = moves == roll->moves ? roll->quiet_ticks + 1 : 0;
-    roll->moves = moves;
-    if (roll->quiet_ticks < QUIET_TICKS && roll->written_off == roll->departed)
+    mark_failed(watchdog, load(&words_of(watchdog)->status.begun), watchdog->first_departed);
+    const uint64_t moves = dock_drive(watchdog->info->dock);
+    watchdog->quiet_ticks = moves == watchdog->moves ? watchdog->quiet_ticks + 1 : 0;
+    watchdog->moves = moves;
+    if (watchdog->quiet_ticks < QUIET_TICKS && watchdog->written_off == watchdog->departed)
         return;
-    roll->published = 0;
-    for (int rank = 0; rank < comm->size; rank++) {
-        if (!comm->departures[rank].text)
+    watchdog->published = 0;
+    for (int rank = 0; rank < watchdog->info->size; rank++) {
+        if (!departures_get(watchdog->info->departures, rank).text)
             continue;
-        dock_write_off(comm->dock, rank);
-        uint64_t *gone = &remote_peer_at(words_of(comm), rank)->gone;
-        if (roll->quiet_ticks >= ticks_to_wait_for(comm, rank))
+        dock_write_off(watchdog->info->dock, rank);
+        uint64_t *gone = &remote_peer_at(words_of(watchdog), rank)->gone;
+        if (watchdog->quiet_ticks >= ticks_to_wait_for(watchdog, rank))
             __atomic_store_n(gone, 1, __ATOMIC_RELEASE);
-        roll->published += (int)load(gone);
+        watchdog->published += (int)load(gone);
     }
-    roll->written_off = roll->departed;
+    watchdog->written_off = watchdog->departed;
 }
 
-static void check_links(tutti_comm *comm)
+static bool find_broken_link(struct watchdog *watchdog, struct fault_record *fault)
 {
-    char cause[STATUS_TEXT_BYTES];
-    const int peer = dock_failure(comm->dock, cause, sizeof cause);
-    comm->roll.broken_ticks = peer < 0 ? 0 : comm->roll.broken_ticks + 1;
-    if (comm->roll.broken_ticks == BROKEN_TICKS)
-        fault_raise(comm, dock_failure_status(comm->dock, peer), cause);
+    const int peer = dock_failure(watchdog->info->dock, watchdog->link_failure, sizeof watchdog->link_failure);
+    watchdog->broken_ticks = peer < 0 ? 0 : watchdog->broken_ticks + 1;
+    if (watchdog->broken_ticks != BROKEN_TICKS)
+        return false;
+    *fault = (struct fault_record){.status = dock_failure_status(watchdog->info->dock, peer),
+                                   .cause = watchdog->link_failure};
+    return true;
 }
 
 /* ---- Slow launches ---- */
 
-static void signal_peer(tutti_comm *comm, int peer, size_t field, uint64_t value)
+static void signal_peer(struct watchdog *watchdog, int peer, size_t field, uint64_t value)
 {
-    const struct remote_words *words = words_of(comm);
-    const char *own = (const char *)remote_peer_at(words_of(comm), comm->rank);
-    dock_signal(comm->dock, peer, remote_offset(words, (const uint64_t *)(own + field)), value);
+    const struct remote_words *words = words_of(watchdog);
+    const char *own = (const char *)remote_peer_at(words_of(watchdog), watchdog->info->rank);
+    dock_signal(watchdog->info->dock, peer, remote_offset(words, (const uint64_t *)(own + field)), value);
 }
 
-static void call_roll(tutti_comm *comm, const struct fault *call)
+static void announce_slow_call(struct watchdog *watchdog, const struct fault *call)
 {
-    const struct hearing *hearing = hearing_of(&comm->roll, call->sequence);
-    const bool is_due = !hearing || clock_now() - hearing->at > CALL_AGAIN_AFTER;
-    if (is_due || (hearing->count == 1 && !is_same(hearing->signatures[0], call->mine)))
-        spread(comm, (struct notice){NOTICE_WAITING, comm->rank, call->sequence, hearing ? hearing->turn + is_due : 0,
-                                     call->mine});
+    const struct comparison *comparison = comparison_of(watchdog, call->sequence);
+    const bool is_due = !comparison || clock_now() - comparison->at > ANNOUNCE_AGAIN_AFTER;
+    if (is_due || (comparison->count == 1 && !is_same(comparison->signatures[0], call->mine)))
+        broadcast(watchdog, (struct notice){NOTICE_WAITING, watchdog->info->rank, call->sequence,
+                                            comparison ? comparison->turn + is_due : 0, call->mine});
 }
 
 /* The answer follows all that this rank has sent, so the peer that reads it knows that its message will not move. */
-static void answer_peers(tutti_comm *comm, const struct fault *call)
+static void answer_peers(struct watchdog *watchdog, const struct fault *call)
 {
-    for (int peer = 0; peer < comm->size; peer++) {
+    for (int peer = 0; peer < watchdog->info->size; peer++) {
         uint64_t mark = remote_mark(call->sequence);
-        if (!__atomic_compare_exchange_n(&remote_peer_at(words_of(comm), peer)->asked, &mark, 0, false,
+        if (!__atomic_compare_exchange_n(&remote_peer_at(words_of(watchdog), peer)->asked, &mark, 0, false,
                                          __ATOMIC_RELAXED, __ATOMIC_RELAXED))
             continue;
-        signal_peer(comm, peer, offsetof(struct remote_peer, notice.what), call->mine.what);
-        signal_peer(comm, peer, offsetof(struct remote_peer, notice.count), call->mine.count);
-        signal_peer(comm, peer, offsetof(struct remote_peer, answered), mark);
+        signal_peer(watchdog, peer, offsetof(struct remote_peer, notice.what), call->mine.what);
+        signal_peer(watchdog, peer, offsetof(struct remote_peer, notice.count), call->mine.count);
+        signal_peer(watchdog, peer, offsetof(struct remote_peer, answered), mark);
     }
 }
 
 /* A message is slow while others wait in the next collective. Is its peer one of them? */
-static void ask_peers(tutti_comm *comm)
+static void ask_peers(struct watchdog *watchdog)
 {
-    const uint64_t next = load(&words_of(comm)->status.begun);
-    for (int peer = 0; peer < comm->size && hearing_of(&comm->roll, next); peer++)
-        if (__atomic_exchange_n(&remote_peer_at(words_of(comm), peer)->awaited, 0, __ATOMIC_RELAXED) ==
+    const uint64_t next = load(&words_of(watchdog)->status.begun);
+    for (int peer = 0; peer < watchdog->info->size && comparison_of(watchdog, next); peer++)
+        if (__atomic_exchange_n(&remote_peer_at(words_of(watchdog), peer)->awaited, 0, __ATOMIC_RELAXED) ==
             remote_mark(next))
-            signal_peer(comm, peer, offsetof(struct remote_peer, asked), remote_mark(next));
+            signal_peer(watchdog, peer, offsetof(struct remote_peer, asked), remote_mark(next));
 }
 
-void roll_tick(tutti_comm *comm)
+bool watchdog_tick(struct watchdog *watchdog, bool has_failed, struct fault_record *fault)
 {
-    struct roll *roll = &comm->roll;
-    if (!has_dock(comm))
-        return;
-    const struct remote_status *status = &words_of(comm)->status;
+    if (!has_port(watchdog))
+        return false;
+    const struct remote_status *status = &words_of(watchdog)->status;
     const uint64_t launch = load(&status->started);
-    roll->slow_ticks = launch == roll->launch && launch != load(&status->ended) ? roll->slow_ticks + 1 : 0;
-    roll->launch = launch;
-    see_off(comm);
-    if (atomic_load(&comm->status) != TUTTI_OK) {
-        if (load(&comm->watch->fault.kind))
-            dock_expect_nothing(comm->dock);
-        return;
+    watchdog->slow_ticks = launch == watchdog->launch && launch != load(&status->ended) ? watchdog->slow_ticks + 1 : 0;
+    watchdog->launch = launch;
+    publish_departures(watchdog);
+    if (has_failed) {
+        if (load(&watchdog->info->status_page->fault.kind))
+            dock_expect_nothing(watchdog->info->dock);
+        return false;
     }
-    check_links(comm);
+    if (find_broken_link(watchdog, fault))
+        return true;
     struct fault call;
-    if (roll->slow_ticks >= SLOW_TICKS && find_call(comm, &call)) {
-        call_roll(comm, &call);
-        answer_peers(comm, &call);
-    } else if (roll->slow_ticks >= SLOW_TICKS) {
-        ask_peers(comm);
+    if (watchdog->slow_ticks >= SLOW_TICKS && find_call(watchdog, &call)) {
+        announce_slow_call(watchdog, &call);
+        answer_peers(watchdog, &call);
+    } else if (watchdog->slow_ticks >= SLOW_TICKS) {
+        ask_peers(watchdog);
     }
-    judge(comm);
+    return find_fault(watchdog, fault);
 }

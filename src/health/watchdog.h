@@ -1,47 +1,28 @@
-/* The roll call. Across domains a kernel sees only its neighbours, so the ranks' control threads find what it cannot:
- * which ranks made different calls, which rank is absent, and which call can never end because a rank is gone.
+/* Across domains a kernel sees only its neighbours, so the ranks' bootstrap threads find what it cannot: which ranks
+ * made different calls, which rank is absent, and which call can never end because a rank is gone.
  *
- * A rank whose collective is slow spreads its signature to all, and does so again every second. Those that are in the
- * same collective compare it with theirs. Those that have yet to begin it say so. All who say the same use one key, so
- * a roll call costs as much as one broadcast, however many wait. It does nothing in a communicator of one domain. */
+ * A rank whose collective is slow broadcasts its signature, and does so again every second. Those that are in the same
+ * collective compare it with theirs. Those that have yet to begin it say so. All who say the same use one key, so a
+ * comparison costs as much as one broadcast, however many wait. It does nothing in a communicator of one domain. */
 #ifndef TUTTI_HEALTH_WATCHDOG_H
 #define TUTTI_HEALTH_WATCHDOG_H
 
-#include <stdatomic.h>
+#include "health/fault.h"
 
-#include "abi/memory.h"
+struct watchdog;
 
-/* It starts as zeros. But for `absentee`, it is the control thread's. */
-struct roll {
-    /* What was heard of the latest two collectives, by their parity. */
-    struct hearing {
-        uint64_t sequence;
-        uint64_t at, turn; /* of the latest call */
-        int count;         /* of different signatures */
-        struct signature signatures[2];
-        int ranks[2];
-    } hearings[2];
-    atomic_uint_fast64_t absentee, absent_at; /* sequence << 16 | rank + 1 */
+/* NULL if there is no memory. The caller frees it with free(). */
+struct watchdog *watchdog_create(const struct rank_info *info);
 
-    int departed, first_departed; /* how many ranks will write no more */
-    int written_off, published;   /* how many of them the dock has been told of, and the kernels */
-    bool is_doomed;
-    uint64_t doomed; /* the first collective that cannot end */
-    int culprit;
+/* On the bootstrap's thread. The first two return whether they found a fault, whose text lasts until the next call. */
+bool watchdog_tick(struct watchdog *watchdog, bool has_failed, struct fault_record *fault);
+bool watchdog_note_broadcast(struct watchdog *watchdog, const void *bytes, struct fault_record *fault);
+void watchdog_note_departure(struct watchdog *watchdog, int rank);
 
-    uint64_t launch, moves; /* as they were at the last tick */
-    int slow_ticks, quiet_ticks, broken_ticks;
-};
+/* From any thread: this rank has failed, and takes no part in its present collective or any later one. */
+void watchdog_give_up(const struct watchdog *watchdog);
 
-/* The control's events. */
-void roll_tick(tutti_comm *comm);
-void roll_hear(void *user, uint64_t key, const void *bytes);
-void roll_note_departure(tutti_comm *comm, int rank);
-
-/* From any thread: this rank has failed, and takes no part in that collective or any later one. */
-void roll_give_up(tutti_comm *comm);
-
-/* From any thread: who holds up a wait for `awaited` in that collective. */
-int roll_blame(const tutti_comm *comm, uint64_t sequence, int awaited);
+/* From any thread: who holds up a wait for `awaited` in that call. In a collective, that rank may itself be waiting. */
+int watchdog_blame(const struct watchdog *watchdog, int collective, uint64_t sequence, int awaited);
 
 #endif

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "faults/faults.h"
+#include "health/history.h"
 #include "init/comm.h"
 
 /* A test that needed the timeout would miss its deadline. */
@@ -139,7 +140,7 @@ static void abort_beside_a_destroy(const void *unused)
     if (player.rank == 0) {
         pthread_t caller, destroyer;
         CHECK_EQUAL(pthread_create(&caller, NULL, wait_in_a_barrier, player.comm), 0);
-        while (!player.comm->history.in_call)
+        while (!history_in_call(player.comm->history))
             rank_sleep(0.001);
         CHECK_EQUAL(pthread_create(&destroyer, NULL, destroy_communicator, player.comm), 0);
         while (tutti_comm_status(player.comm) == TUTTI_OK)
