@@ -24,6 +24,12 @@ else:
 needs_gpu = unittest.skipUnless(REAL_GPU or (STAND_IN / "libcuda.so.1").exists(), "this build has no CUDA")
 
 
+def read_line(process):
+    """Without a buffer, which could swallow later lines that communicate() is to return."""
+    with open(process.stdout.fileno(), "rb", buffering=0, closefd=False) as stream:
+        return stream.readline()
+
+
 class JobTest(CommandTest):
     def act(self, ranks, script, hosts=1, **variables):
         """Returns the launcher. self.pids has the ranks' processes."""
@@ -33,7 +39,7 @@ class JobTest(CommandTest):
             self.addCleanup(process.wait)
             self.addCleanup(self.release, 1)
             self.addCleanup(self.release, 0)
-        self.pids = [pid for _, pid in sorted([*map(int, process.stdout.readline().split())] for _ in range(ranks))]
+        self.pids = [pid for _, pid in sorted([*map(int, read_line(process).split())] for _ in range(ranks))]
         return process
 
     def release(self, number=0):
