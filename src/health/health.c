@@ -104,7 +104,7 @@ __attribute__((cold, noinline)) static void report_kernel_fault(struct health *h
 }
 
 /* The load of `kind` pairs with the store in give_up(). */
-static void check_kernels(struct health *health)
+static inline void check_kernels(struct health *health)
 {
     if (atomic_load(&health->info.ready) && __atomic_load_n(&health->info.status_page->fault.kind, __ATOMIC_ACQUIRE))
         report_kernel_fault(health);
@@ -146,7 +146,7 @@ void health_check_destination(struct health *health, int peer, struct signature 
 tutti_status health_status(struct health *health)
 {
     check_kernels(health);
-    const tutti_status status = health_peek(health);
+    const tutti_status status = atomic_load(&health->status);
     return is_failure(status) ? status_repeat(status, health->cause) : status;
 }
 
