@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "algo/request.h"
-#include "health/fault.h"
+#include "health/health.h"
 #include "plan/lower.h"
 #include "plan/store.h"
 
@@ -83,7 +83,7 @@ tutti_status programs_prepare(struct request *request)
     if (status == TUTTI_OK)
         request->program = store_find(comm->programs, key);
     else
-        fault_record(comm, status, tutti_last_error());
+        health_fail(comm->health, status, tutti_last_error());
     return status;
 }
 

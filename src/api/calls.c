@@ -5,7 +5,7 @@
 #include "api/enqueue.h"
 #include "api/group.h"
 #include "base/log.h"
-#include "health/fault.h"
+#include "health/health.h"
 #include "plan/handle.h"
 
 /* Who uses a buffer, and whether it holds a slice for each rank. */
@@ -173,7 +173,7 @@ static tutti_status accept(struct request *request)
              (uintptr_t)request->recv, request->count, (int)request->type, request->op, request->root, (void *)comm,
              comm->size, request->stream);
     tutti_status status = check(request);
-    if (status != TUTTI_OK || (status = fault_status(comm)) != TUTTI_OK)
+    if (status != TUTTI_OK || (status = health_status(comm->health)) != TUTTI_OK)
         return status;
     if ((request->collective <= TUTTI_ALL_TO_ALL || request->collective == TUTTI_BARRIER) &&
         (status = choose(request)) != TUTTI_OK)

@@ -1,7 +1,8 @@
 #include "api/enqueue.h"
 
 #include "device/cpu/thread_pool.h"
-#include "health/fault.h"
+#include "health/health.h"
+#include "health/history.h"
 #include "health/tracing.h"
 #include "mem/regions.h"
 #include "proxy/dock.h"
@@ -23,7 +24,7 @@ static void note(struct job *job, tutti_status status)
     if (status == TUTTI_OK || job->status != TUTTI_OK)
         return;
     job->status = status;
-    fault_record(job->comm, status, tutti_last_error());
+    health_fail(job->comm->health, status, tutti_last_error());
 }
 
 /* Makes the job's next launch. False if there is none. */
@@ -131,26 +132,22 @@ static void run_to_end(const void *jobs, int index, int count)
         return;
     while (step(job))
         continue;
-    job->status = fault_status(job->comm);
+    job->status = health_status(job->comm->health);
 }
 
 static void remember(const struct job *job)
 {
-    struct history *history = &job->comm->history;
-    uint64_t count = atomic_load_explicit(&history->call_count, memory_order_relaxed);
-    for (const struct request *request = job->requests; request < job->requests + job->count; request++) {
-        const struct signature signature = request_signature(request);
-        struct past_call *call = &history->calls[count++ % RECORD_CALLS];
-        atomic_store_explicit(&call->what, signature.what, memory_order_relaxed);
-        atomic_store_explicit(&call->count, signature.count, memory_order_relaxed);
-        atomic_store_explicit(&call->number,
-                              request_is_message(request) ? (uint64_t)request->root : ++history->collectives,
-                              memory_order_relaxed);
-    }
-    atomic_store_explicit(&history->call_count, count, memory_order_release); /* pairs with list_calls_made() */
-    atomic_store_explicit(&history->in_call, !streams_of(job), memory_order_relaxed);
-    if (job->capture)
-        atomic_store(&history->has_graph, true);
+    for (const struct request *request = job->requests; request < job->requests + job->count; request++)
+        history_add(job->comm->history, request_signature(request), request->root, job->capture != 0);
+    if (!streams_of(job))
+        history_set_in_call(job->comm->history, true);
+}
+
+static void begin_trace(const struct job *job)
+{
+    tracing_begin(job->comm->tracing, request_signature(job->requests), job->count);
+    for (const struct request *request = job->requests; request < job->requests + job->count; request++)
+        tracing_note_call(job->comm->tracing, request_signature(request), request->root, job->capture != 0);
 }
 
 static tutti_status prepare_messages(struct job *job)
@@ -165,7 +162,7 @@ static void check_destinations(const struct job *job)
 {
     for (const struct request *send = job->requests + job->collectives; send < job->requests + job->count; send++)
         if (send->collective == TUTTI_SEND)
-            fault_check_destination(job->comm, send->root, request_signature(send));
+            health_check_destination(job->comm->health, send->root, request_signature(send));
 }
 
 static tutti_status run(struct job *jobs, int count)
@@ -184,8 +181,8 @@ static tutti_status run(struct job *jobs, int count)
     for (struct job *job = jobs; job < jobs + count; job++) {
         check_destinations(job);
         regions_begin_use(job->comm->regions);
-        if (job->comm->is_shown)
-            tracing_begin(job);
+        if (job->comm->tracing)
+            begin_trace(job);
     }
     if (with_streams)
         enqueue(jobs, count);
@@ -198,11 +195,12 @@ static tutti_status run(struct job *jobs, int count)
             note(job, status);
     for (struct job *job = jobs; job < jobs + count; job++) {
         regions_end_use(job->comm->regions, job->capture != 0);
-        atomic_store_explicit(&job->comm->history.in_call, false, memory_order_relaxed);
-        if (job->comm->is_shown)
-            tracing_end(job);
+        if (!streams_of(job))
+            history_set_in_call(job->comm->history, false);
+        if (job->comm->tracing)
+            tracing_end(job->comm->tracing, job->status != TUTTI_OK);
         if (status == TUTTI_OK && job->status != TUTTI_OK)
-            status = fault_status(job->comm);
+            status = health_status(job->comm->health);
     }
     return status;
 }

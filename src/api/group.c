@@ -6,7 +6,7 @@
 
 #include "api/group_order.h"
 #include "base/log.h"
-#include "health/fault.h"
+#include "health/health.h"
 
 struct list {
     void *items;
@@ -185,7 +185,7 @@ static tutti_status run_requests(struct group *own, double *estimate)
     int job_count = sort_into_jobs(own->requests.items, count, own->sorted.items, jobs), entered = 0;
     while (status == TUTTI_OK && entered < job_count &&
            (status = comm_enter(jobs[entered].comm, "tutti_group_end")) == TUTTI_OK)
-        status = fault_status(jobs[entered++].comm);
+        status = health_status(jobs[entered++].comm->health);
     if (status == TUTTI_OK)
         status = run_in_turns(jobs, job_count, estimate);
     while (entered > 0)

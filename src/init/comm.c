@@ -1,6 +1,7 @@
 /* A communicator's handle: who uses it, what it says of itself, and its end. */
 #include "init/comm.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,9 +9,7 @@
 #include "algo/nvls.h"
 #include "base/sized_struct.h"
 #include "base/thread.h"
-#include "health/fault.h"
-#include "health/status_server.h"
-#include "health/tracing.h"
+#include "health/health.h"
 #include "init/create.h"
 #include "init/log_lines.h"
 #include "mem/regions.h"
@@ -43,7 +42,6 @@ tutti_status comm_allocate(tutti_comm **comm)
     (*comm)->generation = forks;
     global_lock_drop(&graves_lock);
     (*comm)->maker = pthread_self();
-    atomic_init(&(*comm)->status, TUTTI_IN_PROGRESS);
     pthread_mutex_init(&(*comm)->lock, NULL);
     return TUTTI_OK;
 }
@@ -89,13 +87,13 @@ tutti_status comm_enter(tutti_comm *comm, const char *call)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: comm is NULL", call);
     if (!comm_hold(comm))
         return refuse_hold(comm, call);
-    /* In this order: `made` is set before the status. */
-    bool in_progress = atomic_load(&comm->status) == TUTTI_IN_PROGRESS;
-    if (!in_progress && atomic_load(&comm->made))
+    if (atomic_load(&comm->made))
         return TUTTI_OK;
-    tutti_status status = in_progress ? fail(TUTTI_ERROR_ARGUMENT,
-                                             "%s: comm is still being made; end the group, or poll its status", call)
-                                      : fault_status(comm);
+    tutti_status status = health_status(comm->health);
+    if (health_is_ready(comm->health))
+        return TUTTI_OK;
+    if (status == TUTTI_IN_PROGRESS)
+        status = fail(TUTTI_ERROR_ARGUMENT, "%s: comm is still being made; end the group, or poll its status", call);
     comm_leave(comm);
     return status;
 }
@@ -120,9 +118,9 @@ tutti_status tutti_comm_status(tutti_comm *comm)
         return refuse_inherited(__func__);
     if (!comm_hold(comm))
         return status_repeat(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted");
-    symmetric_watch(comm);
+    health_poll(comm->health);
     /* Clients poll the parent to learn that its child is ready, even a parent that has failed. */
-    tutti_status status = atomic_load(&comm->children_in_progress) ? TUTTI_IN_PROGRESS : fault_status(comm);
+    tutti_status status = atomic_load(&comm->children_in_progress) ? TUTTI_IN_PROGRESS : health_status(comm->health);
     comm_leave(comm);
     return status;
 }
@@ -185,9 +183,9 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
         return status;
     status = await_work(comm);
     if (status != TUTTI_OK)
-        fault_record(comm, status, tutti_last_error());
-    symmetric_watch(comm);
-    status = fault_status(comm);
+        health_fail(comm->health, status, tutti_last_error());
+    health_poll(comm->health);
+    status = health_status(comm->health);
     comm_leave(comm);
     return status;
 }
@@ -197,8 +195,9 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
 void comm_release(tutti_comm *comm, const char *how)
 {
     const struct backend *backend = comm->device->backend;
+    health_poll(comm->health);
     symmetric_orphan(comm);
-    inquiry_remove(comm);
+    health_unlist(comm->health);
     regions_stop(comm->regions);
     bootstrap_leave(comm->bootstrap, how);
     regions_destroy(comm->regions);
@@ -206,14 +205,8 @@ void comm_release(tutti_comm *comm, const char *how)
     nvls_stop(comm);
     heaps_free(comm->device, &comm->heaps);
     paths_free(&comm->paths);
-    for (int rank = 0; comm->departures && rank < comm->size; rank++)
-        free(comm->departures[rank].text);
-    free(comm->departures);
     flows_free(comm);
-    tracing_stop(comm);
-    pthread_mutex_lock(&comm->lock);
-    comm->watch = NULL; /* an abort may still raise the alarm */
-    pthread_mutex_unlock(&comm->lock);
+    health_close(comm->health);
     if (comm->queue)
         backend->close_queue(comm->queue);
     chooser_close(&comm->chooser);
@@ -223,6 +216,8 @@ void comm_release(tutti_comm *comm, const char *how)
 
     global_lock_take(&graves_lock);
     tutti_comm **grave = &graves[burials++ % GRAVES];
+    if (*grave)
+        health_free((*grave)->health);
     free(*grave);
     *grave = comm;
     global_lock_drop(&graves_lock);
@@ -234,12 +229,12 @@ static void drain(tutti_comm *comm)
 {
     if (!atomic_load(&comm->made) || !comm_is_asynchronous(comm) || await_work(comm) != TUTTI_OK)
         return;
-    fault_check(comm);
+    health_poll(comm->health);
     struct progress failed[MAX_BLOCKS];
     for (int block = 0; block < MAX_BLOCKS; block++)
         failed[block] = (struct progress){.owner = NO_OWNER, .launches = UINT64_MAX / 2};
     comm->device->backend->copy(comm->device, comm->context.state->progress, failed, sizeof failed);
-    fault_alarm(comm);
+    health_interrupt(comm->health);
     await_work(comm);
 }
 
@@ -266,6 +261,20 @@ tutti_status tutti_comm_destroy(tutti_comm *comm)
     return TUTTI_OK;
 }
 
+/* `verb` is as in "revoked". */
+static void stop(tutti_comm *comm, const char *verb)
+{
+    char cause[64];
+    if (tutti_comm_rank(comm) >= 0)
+        snprintf(cause, sizeof cause, "rank %d %s its communicator", comm->rank, verb);
+    else
+        snprintf(cause, sizeof cause, "the communicator was %s", verb);
+    health_poll(comm->health); /* an earlier fault stays the first cause */
+    health_fail(comm->health, TUTTI_ERROR_ABORTED, cause);
+    atomic_store(&comm->stop_making, true);
+    health_poll(comm->health); /* stops users' kernels */
+}
+
 static void *tear_down_aborted(void *comm)
 {
     tear_down(comm, true);
@@ -278,11 +287,10 @@ tutti_status tutti_comm_abort(tutti_comm *comm)
     if (!close_comm(comm)) {
         /* Another thread's destroy may be waiting for work that will never end. */
         if (comm && comm->process == getpid())
-            fault_alarm(comm);
+            health_interrupt(comm->health);
         return TUTTI_OK;
     }
-    fault_stop(comm, "aborted");
-    symmetric_watch(comm);
+    stop(comm, "aborted");
     makings_stop(comm);
     pthread_t thread;
     if (thread_start(&thread, "tutti-abort", tear_down_aborted, comm) != TUTTI_OK) {
@@ -302,7 +310,7 @@ tutti_status tutti_comm_revoke(tutti_comm *comm)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_comm_revoke: comm is NULL");
     if (!comm_hold(comm))
         return refuse_hold(comm, __func__);
-    fault_stop(comm, "revoked");
+    stop(comm, "revoked");
     comm_leave(comm);
     return TUTTI_OK;
 }

@@ -13,22 +13,13 @@
 #include "base/error.h"
 #include "bootstrap/bootstrap.h"
 #include "device/device.h"
-#include "health/history.h"
-#include "health/lateness.h"
-#include "health/watchdog.h"
+#include "health/health.h"
 #include "init/paths.h"
 #include "mem/heaps.h"
 #include "select/choice.h"
 
 /* Tags of the control's mail. */
 enum { MAIL_HEAP, MAIL_REGION, MAIL_INQUIRY };
-
-/* What is known of a peer that will write no more. */
-struct departure {
-    tutti_status failure; /* TUTTI_OK if it only left */
-    char *text;           /* the failure's cause, or how it left; NULL while it is there */
-    char how[64];         /* it left, whether it had failed or not; "" while it is there */
-};
 
 struct tutti_comm {
     /* Set before the handle is given out. */
@@ -38,6 +29,7 @@ struct tutti_comm {
     pthread_t maker;
     struct device *device;
     tutti_options options; /* with the settings applied; `name` is our copy */
+    struct health *health;
 
     /* Set while it is made. */
     atomic_bool placed; /* `rank` and `size` are known */
@@ -50,16 +42,12 @@ struct tutti_comm {
     struct dock *dock; /* NULL if it is one domain */
     struct remote remote;
     struct meeting meeting;
-    struct roll roll;
     bool mixing;
     struct chooser chooser;
     struct regions *regions;
-    struct nvls *nvls;   /* NULL unless it was asked for */
-    struct trace *trace; /* NULL while tracing is off */
-    struct courier *courier;
-    bool is_shown; /* in a trace, or to a profiler */
-    struct inquiries inquiries;
-    struct lateness lateness;
+    struct nvls *nvls;       /* NULL unless it was asked for */
+    struct history *history; /* health's, like the next */
+    struct tracing *tracing;
 
     /* The calling thread's. */
     struct scaled_sum *ops;
@@ -67,26 +55,19 @@ struct tutti_comm {
     uint64_t calls;
     unsigned buffers_made, channel_sets; /* of the device API, so far */
     struct table_memory *tables;         /* for launches with many messages; the largest first */
-    struct history history;
-    struct program_store *programs; /* NULL until a plan has run */
+    struct program_store *programs;      /* NULL until a plan has run */
 
-    atomic_int status;                         /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
     _Atomic(struct tutti_symmetric *) buffers; /* symmetric.c changes the list */
     atomic_int users;
-    atomic_bool made, closed;
+    atomic_bool made; /* follows health_is_ready(), and spares each call from asking */
+    atomic_bool closed;
     atomic_bool stop_making;
     atomic_bool has_had_mail; /* before that, no peer can have finished making it */
-    atomic_bool has_departures;
     atomic_int children_in_progress;
     atomic_uint_fast64_t launches;
 
-    pthread_mutex_t lock; /* for the rest */
-    struct watch *watch;
-    struct making *makings;       /* of its children, in the order of the calls */
-    struct departure *departures; /* for each rank; NULL until it is about to join */
-    bool is_seated;               /* `paths` is final, so departures are in the watch */
-    bool fault_seen;
-    char cause[STATUS_TEXT_BYTES];
+    pthread_mutex_t lock;   /* for the rest */
+    struct making *makings; /* of its children, in the order of the calls */
 };
 
 /* Counts this thread as a user of a communicator that has been made, even if it has failed since. `call` is for

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/counters.h"
 #include "algo/nvls.h"
 #include "base/settings.h"
-#include "health/fault.h"
-#include "health/tracing.h"
+#include "health/health.h"
 #include "init/log_lines.h"
 #include "init/net_setup.h"
 #include "init/probe.h"
@@ -38,10 +38,9 @@ static void end_phase(struct timings *timings, enum init_phase phase)
 /* What needs no peer. */
 static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timings *timings)
 {
-    struct departure *departures = calloc(comm->size, sizeof *departures);
     comm->mixing = setting_integer(SETTING_GRAPH_MIXING);
     *cards = calloc(comm->size, sizeof **cards);
-    tutti_status status = departures && *cards
+    tutti_status status = *cards
                               ? chooser_read_settings(&comm->chooser, comm->size)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
@@ -51,12 +50,6 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timing
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
                                                    sizeof(struct watch), &comm->queue);
     end_phase(timings, INIT_KERNELS);
-    pthread_mutex_lock(&comm->lock);
-    comm->departures = departures;
-    comm->watch = comm->queue ? comm->queue->watch : NULL;
-    pthread_mutex_unlock(&comm->lock);
-    if (status == TUTTI_OK)
-        lateness_tick(comm);
     return status;
 }
 
@@ -65,7 +58,9 @@ static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **car
                          struct deadline deadline)
 {
     tutti_status prepared = prepare(comm, cards, timings);
-    struct bootstrap_events events = fault_events(comm);
+    struct bootstrap_events events;
+    if (prepared == TUTTI_OK)
+        prepared = health_prepare(comm->health, comm->queue, &events);
     char cause[STATUS_TEXT_BYTES];
     strcpy(cause, tutti_last_error());
     tutti_status status =
@@ -166,7 +161,7 @@ static tutti_status write_state(tutti_comm *comm)
     bool crowded = comm->size * comm->context.max_blocks > comm->device->processors;
     *state = (struct state){.watch = comm->queue->watch_on_device,
                             .timeout = (uint64_t)(comm->options.timeout * SECOND),
-                            .late_after = lateness_threshold(comm),
+                            .late_after = health_late_after(comm->health),
                             .spins = crowded ? 4 : 1000,
                             .isa = fold_best_isa()};
     if (comm->dock && !comm_is_asynchronous(comm)) {
@@ -208,8 +203,9 @@ static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline
 
 static tutti_status start(tutti_comm *comm, struct timings *timings, struct deadline deadline)
 {
-    fault_seat(comm);
-    tracing_start(comm);
+    health_start(comm->health, comm->bootstrap, &comm->paths.placement, &comm->context);
+    comm->history = health_history(comm->health);
+    comm->tracing = health_tracing(comm->health);
     end_phase(timings, INIT_REST);
     tutti_status status = comm->chooser.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)

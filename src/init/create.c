@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/thread.h"
-#include "health/fault.h"
-#include "health/status_server.h"
+#include "health/health.h"
 #include "init/connect.h"
 #include "init/options.h"
+#include "mem/regions.h"
 
 /* Within this time after one rank has learnt of a death, all have. */
 #define NEWS_SPREADS (300 * MILLISECOND)
@@ -88,7 +88,7 @@ static int lost_member(const struct making *making)
     enum bootstrap_departure worst = BOOTSTRAP_PRESENT;
     for (int i = 0; i < making->member_count; i++) {
         const int member = making->members[i];
-        const enum bootstrap_departure departure = *making->parent->departures[member].how
+        const enum bootstrap_departure departure = health_how_left(making->parent->health, member)
                                                        ? bootstrap_departure(making->parent->bootstrap, member)
                                                        : BOOTSTRAP_PRESENT;
         if (departure > worst) {
@@ -113,8 +113,7 @@ void makings_stop_hopeless(tutti_comm *parent)
 static tutti_status blame_lost_member(struct making *making, tutti_status status)
 {
     tutti_comm *comm = making->comm, *parent = making->parent;
-    if ((status != TUTTI_ERROR_PEER && status != TUTTI_ERROR_ABORTED) ||
-        atomic_load(&comm->status) != TUTTI_IN_PROGRESS)
+    if ((status != TUTTI_ERROR_PEER && status != TUTTI_ERROR_ABORTED) || health_peek(comm->health) != TUTTI_IN_PROGRESS)
         return status;
     struct deadline soon = deadline_after(NEWS_SPREADS, &comm->stop_making);
     while (atomic_load(&comm->placed) && !atomic_load(&comm->has_had_mail) && !deadline_aborted(soon) &&
@@ -126,7 +125,7 @@ static tutti_status blame_lost_member(struct making *making, tutti_status status
     char stopped[BOOTSTRAP_STOPPED_BYTES];
     if (lost >= 0)
         status = fail(TUTTI_ERROR_PEER, "rank %d of the parent %s while rank %d needed it for %s%s%s%s", lost,
-                      parent->departures[lost].how, parent->rank, comm->made_by,
+                      health_how_left(parent->health, lost), parent->rank, comm->made_by,
                       bootstrap_word_stopped(parent->bootstrap, stopped), quotes ? "; in the child, " : "",
                       quotes ? tutti_last_error() : "");
     pthread_mutex_unlock(&parent->lock);
@@ -203,7 +202,7 @@ static tutti_status begin_making(struct making *making)
         return fail(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted before its group ended");
     if (making->parent && !comm_hold(making->parent)) {
         tutti_status status = fail(TUTTI_ERROR_ABORTED, "the parent was destroyed or aborted before the group ended");
-        fault_record(making->comm, status, tutti_last_error());
+        health_fail(making->comm->health, status, tutti_last_error());
         comm_leave(making->comm);
         return status;
     }
@@ -215,17 +214,14 @@ static tutti_status begin_making(struct making *making)
 static void end_making(struct making *making, tutti_status status)
 {
     tutti_comm *comm = making->comm;
-    int in_progress = TUTTI_IN_PROGRESS;
     if (status != TUTTI_OK) {
-        fault_record(comm, status, tutti_last_error());
+        health_fail(comm->health, status, tutti_last_error());
         /* Or else the peers would only learn that this rank left, and blame it. */
         if (comm->bootstrap && status != TUTTI_ERROR_ABORTED)
             bootstrap_announce_failure(comm->bootstrap, status, tutti_last_error());
     } else if (!is_hidden(making)) {
-        pthread_mutex_lock(&comm->lock);
+        health_set_ready(comm->health, comm->dock, (struct windows *)comm);
         atomic_store(&comm->made, true);
-        atomic_compare_exchange_strong(&comm->status, &in_progress, TUTTI_OK);
-        pthread_mutex_unlock(&comm->lock);
     }
     if (making->parent) {
         unlist_child(making);
@@ -241,7 +237,7 @@ static tutti_status make(struct making *making)
     log_set_device(comm->device->ordinal);
     tutti_status status = making->parent ? place_child(making, deadline) : TUTTI_OK;
     if (status == TUTTI_OK && !is_hidden(making)) {
-        inquiry_add(comm, &making->id);
+        health_list(comm->health, &making->id, comm->rank, comm->size, MAIL_INQUIRY);
         status = connect_ranks(comm, &making->id, deadline);
     }
     if (making->parent && !making->splits && comm->bootstrap)
@@ -311,7 +307,7 @@ tutti_status makings_run(struct making **makings, int count)
         void *status;
         pthread_join(makings[i]->thread, &status);
         if (status && !is_failure(outcome))
-            outcome = status_repeat((tutti_status)(intptr_t)status, makings[i]->comm->cause);
+            outcome = status_repeat((tutti_status)(intptr_t)status, health_cause(makings[i]->comm->health));
         free_making(makings[i]);
     }
     return outcome;
@@ -321,7 +317,7 @@ void makings_cancel(struct making **makings, int count, tutti_status status, con
 {
     for (int i = 0; i < count; i++) {
         if (comm_hold(makings[i]->comm)) {
-            fault_record(makings[i]->comm, status, cause);
+            health_fail(makings[i]->comm->health, status, cause);
             comm_leave(makings[i]->comm);
         }
         free_making(makings[i]);
@@ -335,6 +331,19 @@ static tutti_status make_here(struct making *making)
         status = make(making);
     free_making(making);
     return status;
+}
+
+static void on_tick(void *comm)
+{
+    makings_stop_hopeless(comm);
+}
+
+static void on_message(void *user, int tag)
+{
+    tutti_comm *comm = user;
+    atomic_store(&comm->has_had_mail, true);
+    if (tag == MAIL_REGION)
+        regions_note_mail(comm->regions);
 }
 
 /* Makes a communicator by the recipe, now or later, and takes over its members. A handle is given out unless this
@@ -354,6 +363,15 @@ static tutti_status set_about(const char *call, struct making recipe, struct dev
     comm->device = device;
     comm->options = options;
     comm->options.name = options.name ? strdup(options.name) : NULL;
+    status = health_create(device, &comm->options, call, (struct health_callbacks){comm, on_tick, on_message},
+                           &comm->health);
+    if (status != TUTTI_OK) {
+        free((char *)comm->options.name);
+        free(comm);
+        free(recipe.members);
+        free(making);
+        return status;
+    }
     if (!recipe.parent)
         place_rank(comm, rank, size);
     const bool follows_parent = recipe.parent && options.flags & TUTTI_BLOCK_AS_PARENT;

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "health/fault.h"
+#include "abi/counters.h"
+#include "health/tracing.h"
 #include "init/log_lines.h"
 #include "proxy/dock.h"
 
@@ -49,7 +50,7 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
         .box_bytes = remote_bytes(layout),
         .first_ticket = FIRST_TICKET,
         .tickets = comm->context.state->tickets,
-        .trace = comm->trace,
+        .trace = tracing_file(comm->tracing),
     };
     const tutti_status status = dock_open(&options, &comm->dock, &card->net);
     if (status != TUTTI_OK)

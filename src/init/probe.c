@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "abi/counters.h"
 #include "base/log.h"
-#include "health/fault.h"
+#include "health/health.h"
 #include "init/peer_info.h"
 #include "init/probe_kernels.h"
 

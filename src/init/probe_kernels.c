@@ -132,10 +132,8 @@ static tutti_status launch_sums(struct rehearsal *rehearsal)
 static bool has_lost_a_rank(tutti_comm *comm)
 {
     bool lost = false;
-    pthread_mutex_lock(&comm->lock);
     for (int rank = 0; rank < comm->size; rank++)
-        lost |= comm->departures[rank].text != NULL;
-    pthread_mutex_unlock(&comm->lock);
+        lost |= health_has_departed(comm->health, rank);
     return lost;
 }
 

@@ -5,7 +5,7 @@
 
 #include "algo/nvls.h"
 #include "base/log.h"
-#include "health/fault.h"
+#include "health/tracing.h"
 #include "mem/symmetric.h"
 #include "proxy/carrier.h"
 
@@ -22,10 +22,11 @@ static_assert(sizeof(tutti_channels) == 96 && sizeof(tutti_counters) == 128 && s
 /* Users' kernels go by the clock and the timeout of our own. */
 static void tell_time(const tutti_comm *comm, tutti_monitor *monitor)
 {
-    const bool awaits_late = __atomic_load_n(&comm->watch->awaits_late, __ATOMIC_RELAXED);
+    const bool awaits_late = __atomic_load_n(&((struct watch *)comm->queue->watch)->awaits_late, __ATOMIC_RELAXED);
     __atomic_store_n(&monitor->timeout, awaits_late ? INT64_MAX : (uint64_t)(comm->options.timeout * SECOND),
                      __ATOMIC_RELAXED);
-    __atomic_store_n(&monitor->clock, __atomic_load_n(&comm->watch->clock, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+    __atomic_store_n(&monitor->clock, __atomic_load_n(&((struct watch *)comm->queue->watch)->clock, __ATOMIC_RELAXED),
+                     __ATOMIC_RELAXED);
 }
 
 static tutti_counters *run_at(const struct channel_set *set, int member, int peer)
@@ -52,7 +53,7 @@ static tutti_status furnish(tutti_comm *comm, const tutti_symmetric *buffer, str
     const struct mapping own = set->counters.of[buffer->member];
     tutti_counters *tickets = run_at(set, buffer->member, comm->size);
     const struct carrier_options options = {device,
-                                            comm->trace,
+                                            tracing_file(comm->tracing),
                                             comm->dock,
                                             first_region,
                                             comm->rank,
@@ -70,7 +71,7 @@ static tutti_status furnish(tutti_comm *comm, const tutti_symmetric *buffer, str
         status = carrier_open(&options, routes, &set->carrier, &channels->queue);
     if (status != TUTTI_OK)
         return status;
-    *(tutti_monitor *)set->monitor.host = (tutti_monitor){.late_after = lateness_threshold(comm)};
+    *(tutti_monitor *)set->monitor.host = (tutti_monitor){.late_after = health_late_after(comm->health)};
     tell_time(comm, (tutti_monitor *)set->monitor.host);
     channels->monitor = (tutti_monitor *)set->monitor.on_device;
     channels->routes = (const tutti_route *)(tickets + 1);
@@ -178,36 +179,11 @@ static void word_misuse(const tutti_symmetric *buffer, const struct channel_set 
              report.peer, what);
 }
 
-static tutti_status word_wait(tutti_comm *comm, struct report report, char cause[STATUS_TEXT_BYTES])
-{
-    char hint[BOOTSTRAP_STOPPED_BYTES];
-    if (report.reason == TUTTI_REASON_TIMEOUT) {
-        snprintf(cause, STATUS_TEXT_BYTES,
-                 "a kernel of rank %d waited %g s for rank %d on channel %d (TUTTI_TIMEOUT sets the limit)%s",
-                 comm->rank, comm->options.timeout, report.peer, report.index,
-                 bootstrap_word_stopped(comm->bootstrap, hint));
-        return TUTTI_ERROR_TIMEOUT;
-    }
-    pthread_mutex_lock(&comm->lock);
-    const struct departure *departure = &comm->departures[report.peer];
-    const char *text = departure->text ? departure->text : "is gone";
-    if (report.reason == TUTTI_REASON_STOPPED)
-        snprintf(cause, STATUS_TEXT_BYTES, "a kernel of rank %d gave up waiting for rank %d on channel %d: %.800s",
-                 comm->rank, report.peer, report.index, comm->cause);
-    else if (departure->failure == TUTTI_OK)
-        snprintf(cause, STATUS_TEXT_BYTES, "rank %d %s while a kernel of rank %d waited for it on channel %d",
-                 report.peer, text, comm->rank, report.index);
-    else
-        snprintf(cause, STATUS_TEXT_BYTES, "rank %d failed: %s", report.peer, text);
-    pthread_mutex_unlock(&comm->lock);
-    return report.reason == TUTTI_REASON_STOPPED ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_PEER;
-}
-
 /* What our own kernels are told. Of a rank in another domain, that comes only after its last data. */
 static const uint64_t *gone_word(const tutti_comm *comm, int peer)
 {
     const int member = placement_member(&comm->paths.placement, peer);
-    return member >= 0 ? &comm->watch->gone[member]
+    return member >= 0 ? &((struct watch *)comm->queue->watch)->gone[member]
                        : &remote_peer_at((struct remote_words *)dock_view(comm->dock)->words_on_host, peer)->gone;
 }
 
@@ -220,9 +196,10 @@ static uint64_t find_undeliverable(const tutti_comm *comm, const struct channel_
     return (uint64_t)peer << 32 | route % set->count << 8 | TUTTI_REASON_GONE;
 }
 
-static void report_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set, uint64_t fault)
+static bool find_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set, uint64_t fault,
+                       struct channel_fault *found)
 {
-    char cause[STATUS_TEXT_BYTES];
+    static _Thread_local char cause[STATUS_TEXT_BYTES];
     const char *lost = NULL;
     fault = fault ? fault : find_undeliverable(comm, set);
     const struct report report = read_report(fault);
@@ -232,34 +209,31 @@ static void report_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct
     } else if (report.reason >= TUTTI_REASON_NO_CHANNEL) {
         word_misuse(buffer, set, report, cause);
         status = TUTTI_ERROR_USAGE;
-    } else if (fault) {
-        status = word_wait(comm, report, cause);
-    } else {
-        return;
+    } else if (!fault) {
+        return false;
     }
+    *found = (struct channel_fault){status, report.reason, report.peer, report.index, false, status ? cause : NULL};
     set->fault_seen = true;
-    fault_raise(comm, status, cause);
+    return true;
 }
 
-/* The stores pair with the loads in tutti_keep_waiting(). Kernels hear that a rank is gone only after its last signal.
- */
-void channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set)
+bool channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set, bool stopped,
+                    struct channel_fault *fault)
 {
     tutti_monitor *monitor = (tutti_monitor *)set->monitor.host;
-    if (!set->fault_seen)
-        report_fault(comm, buffer, set, __atomic_load_n(&monitor->fault, __ATOMIC_RELAXED));
-    if (atomic_load(&comm->status) != TUTTI_OK)
+    if (!set->fault_seen && find_fault(comm, buffer, set, __atomic_load_n(&monitor->fault, __ATOMIC_RELAXED), fault))
+        return true;
+    if (stopped)
         __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
     for (int peer = 0; peer < comm->size; peer++)
         if (__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE) &&
             (buffer->data[peer] || !carrier_is_receiving(set->carrier)))
             __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
     const uint64_t late = __atomic_load_n(&monitor->late, __ATOMIC_RELAXED);
-    if (late && lateness_note(comm))
-        log_alert("a kernel of rank %d has waited over %.0f s for rank %d on channel %d", comm->rank,
-                  (double)lateness_threshold(comm) / SECOND, read_report(late).peer, read_report(late).index);
+    *fault = (struct channel_fault){.peer = read_report(late).peer, .index = read_report(late).index, .is_late = true};
     tell_time(comm, monitor);
     __atomic_store_n(&monitor->late, 0, __ATOMIC_RELAXED);
+    return late;
 }
 
 /* ---- The end ---- */

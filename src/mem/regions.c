@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/thread.h"
-#include "health/fault.h"
+#include "health/health.h"
 
 /* A peer's mapping may be held up by its waiting kernel. Past this, the region comes into use when the answers do. */
 #define ANSWER_PATIENCE (2 * SECOND)
@@ -71,7 +71,7 @@ static void wait_for_news(struct regions *regions, uint64_t nanoseconds)
 
 static bool is_gone(const tutti_comm *comm, int peer)
 {
-    return __atomic_load_n(&comm->watch->gone[peer], __ATOMIC_RELAXED);
+    return __atomic_load_n(&((struct watch *)comm->queue->watch)->gone[peer], __ATOMIC_RELAXED);
 }
 
 /* A peer that has gone is not worth a warning: the call that needs it will say so. */
@@ -167,7 +167,7 @@ static void withdraw_from_graphs(struct regions *regions, struct tutti_region *r
     const tutti_status status = comm->device->backend->copy(comm->device, word, &generation, sizeof generation);
     if (status != TUTTI_OK) {
         fail(status, "rank %d cannot take a deregistered buffer out of its graphs: %s", comm->rank, tutti_last_error());
-        fault_raise(comm, status, tutti_last_error());
+        health_report(comm->health, status, tutti_last_error());
     }
     pthread_mutex_lock(&regions->lock);
 }
@@ -189,7 +189,7 @@ static bool let_go(struct regions *regions, struct tutti_region *region)
     *link = region->next;
     regions->retired--;
     pthread_mutex_unlock(&regions->lock);
-    bool healthy = fault_status(comm) == TUTTI_OK;
+    bool healthy = health_status(comm->health) == TUTTI_OK;
     for (int peer = 0; peer < comm->size && healthy; peer++)
         if (peer != comm->rank)
             send_note(regions, peer, (struct note){.kind = NOTE_RELEASE, .ticket = region->ticket}, -1);

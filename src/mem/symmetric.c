@@ -8,7 +8,7 @@
 #include "base/global_lock.h"
 #include "base/log.h"
 #include "device/multicast_object.h"
-#include "health/fault.h"
+#include "health/health.h"
 
 /* For every communicator's list of buffers. It is taken before a communicator's own. A forked child uses none of its
  * parent's lists. */
@@ -19,10 +19,10 @@ static struct global_lock lock = GLOBAL_LOCK_RESET_ON_FORK(NULL);
 /* For a communicator that has been entered, which it leaves after a failure. */
 static tutti_status begin_set_up(tutti_comm *comm, const char *call, struct deadline *deadline)
 {
-    symmetric_watch(comm);
+    health_poll(comm->health);
     *deadline = deadline_after((uint64_t)(comm->options.timeout * SECOND), &comm->stop_making);
     tutti_status status = group_is_open() ? group_note(fail(TUTTI_ERROR_USAGE, "%s cannot be part of a group", call))
-                                          : fault_status(comm);
+                                          : health_status(comm->health);
     if (status != TUTTI_OK)
         comm_leave(comm);
     return status;
@@ -44,7 +44,7 @@ tutti_status symmetric_enter(tutti_symmetric *buffer, const char *call, tutti_co
 tutti_status symmetric_leave(tutti_comm *comm, tutti_status status)
 {
     if (status == TUTTI_ERROR_TIMEOUT)
-        fault_record(comm, status, tutti_last_error());
+        health_fail(comm->health, status, tutti_last_error());
     comm_leave(comm);
     return status;
 }
@@ -168,10 +168,8 @@ tutti_status tutti_symmetric_read(const tutti_symmetric *buffer, void *to, size_
 static void part(tutti_symmetric *buffer)
 {
     tutti_comm *comm = buffer->comm;
-    for (struct channel_set *set = buffer->sets; set; set = set->next) {
-        channels_watch(comm, buffer, set);
+    for (struct channel_set *set = buffer->sets; set; set = set->next)
         channels_stop(set);
-    }
     buffer->comm = NULL;
     tutti_symmetric *before = comm->buffers;
     while (before != buffer && before->next != buffer)
@@ -187,6 +185,13 @@ tutti_status tutti_symmetric_destroy(tutti_symmetric *buffer)
 {
     if (!buffer || is_inherited(buffer->generation))
         return TUTTI_OK;
+    global_lock_take(&lock);
+    tutti_comm *comm = buffer->comm && comm_hold(buffer->comm) ? buffer->comm : NULL;
+    global_lock_drop(&lock);
+    if (comm) {
+        health_poll(comm->health);
+        comm_leave(comm);
+    }
     global_lock_take(&lock);
     if (buffer->comm)
         part(buffer);
@@ -205,15 +210,18 @@ void symmetric_add_set(tutti_symmetric *buffer, struct channel_set *set)
     global_lock_drop(&lock);
 }
 
-void symmetric_watch(tutti_comm *comm)
+bool windows_poll(struct windows *windows, bool stopped, struct channel_fault *fault)
 {
+    tutti_comm *comm = (tutti_comm *)windows;
     if (!comm->buffers || is_inherited(comm->generation))
-        return;
+        return false;
+    bool found = false;
     global_lock_take(&lock);
     for (const tutti_symmetric *buffer = comm->buffers; buffer; buffer = buffer->next)
-        for (struct channel_set *set = buffer->sets; set; set = set->next)
-            channels_watch(comm, buffer, set);
+        for (struct channel_set *set = buffer->sets; set && !found; set = set->next)
+            found = channels_watch(comm, buffer, set, stopped, fault);
     global_lock_drop(&lock);
+    return found;
 }
 
 /* A buffer leaves the list as the last thing that it does with its communicator. */

@@ -4,7 +4,7 @@
 #define TUTTI_MEM_SYMMETRIC_H
 
 #include "init/comm.h"
-#include "tutti_channels.h"
+#include "mem/window.h"
 
 /* What one tutti_channels_open() made. */
 struct channel_set {
@@ -49,9 +49,6 @@ tutti_status symmetric_match(tutti_comm *comm, const char text[SET_UP_TEXT_BYTES
 
 void symmetric_add_set(tutti_symmetric *buffer, struct channel_set *set);
 
-/* Words what users' kernels have found, and tells them what the communicator knows. Any thread that is a user of it. */
-void symmetric_watch(tutti_comm *comm);
-
 /* At the communicator's end. */
 void symmetric_orphan(tutti_comm *comm);
 
@@ -61,7 +58,8 @@ void symmetric_orphan(tutti_comm *comm);
 tutti_status channels_make(tutti_comm *comm, tutti_symmetric *buffer, struct channel_set *set, struct deadline deadline,
                            tutti_channels *channels);
 void channels_free(struct device *device, struct channel_set *set);
-void channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set);
+bool channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set, bool stopped,
+                    struct channel_fault *fault);
 void channels_stop(struct channel_set *set);
 
 #endif
