@@ -6,7 +6,7 @@
 #include "api/group.h"
 #include "api/ops.h"
 #include "base/log.h"
-#include "health/fault.h"
+#include "health/health.h"
 #include "plan/handle.h"
 
 #define FUNCTION_NAME(constant, name, ...) [constant] = "tutti_" #name,
@@ -154,7 +154,7 @@ static tutti_status accept(tutti_comm *comm, const tutti_plan *plan, struct task
              collective_log_name(call->collective), comm->calls++, (uintptr_t)call->send, (uintptr_t)call->recv,
              call->count, (int)call->type, call->op, call->root, (void *)comm, comm->size, call->stream);
     tutti_status status = check(comm, call);
-    if (status != TUTTI_OK || (status = fault_status(comm)) != TUTTI_OK ||
+    if (status != TUTTI_OK || (status = health_status(comm->health)) != TUTTI_OK ||
         (status = constrain(comm, plan, call)) != TUTTI_OK)
         return status;
     if (!choose(comm, call, &task->choice))

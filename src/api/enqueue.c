@@ -2,7 +2,8 @@
 
 #include "base/log.h"
 #include "device/cpu/thread_pool.h"
-#include "health/fault.h"
+#include "health/health.h"
+#include "health/history.h"
 #include "health/tracing.h"
 #include "init/log_lines.h"
 #include "mem/regions.h"
@@ -25,7 +26,7 @@ static void note(struct batch *batch, tutti_status status)
     if (status == TUTTI_OK || batch->status != TUTTI_OK)
         return;
     batch->status = status;
-    fault_record(batch->comm, status, tutti_last_error());
+    health_fail(batch->comm->health, status, tutti_last_error());
 }
 
 /* Makes the batch's next launch. False if there is none. */
@@ -137,26 +138,22 @@ static void run_to_end(const void *batches, int index, int count)
         return;
     while (step(batch))
         continue;
-    batch->status = fault_status(batch->comm);
+    batch->status = health_status(batch->comm->health);
 }
 
 static void remember(const struct batch *batch)
 {
-    struct history *history = &batch->comm->history;
-    uint64_t count = atomic_load_explicit(&history->call_count, memory_order_relaxed);
-    for (int i = 0; i < batch->count; i++) {
-        const struct call *call = &batch->tasks[i].call;
-        const struct signature signature = call_signature(call);
-        struct past_call *past = &history->calls[count++ % RECORD_CALLS];
-        atomic_store_explicit(&past->what, signature.what, memory_order_relaxed);
-        atomic_store_explicit(&past->count, signature.count, memory_order_relaxed);
-        atomic_store_explicit(&past->number, call_is_p2p(call) ? (uint64_t)call->root : ++history->collectives,
-                              memory_order_relaxed);
-    }
-    atomic_store_explicit(&history->call_count, count, memory_order_release); /* pairs with list_calls_made() */
-    atomic_store_explicit(&history->in_call, !streams_of(batch), memory_order_relaxed);
-    if (batch->capture)
-        atomic_store(&history->has_graph, true);
+    for (const struct task *task = batch->tasks; task < batch->tasks + batch->count; task++)
+        history_add(batch->comm->history, call_signature(&task->call), task->call.root, batch->capture != 0);
+    if (!streams_of(batch))
+        history_set_in_call(batch->comm->history, true);
+}
+
+static void begin_trace(const struct batch *batch)
+{
+    tracing_begin(batch->comm->tracing, call_signature(&batch->tasks->call), batch->count);
+    for (const struct task *task = batch->tasks; task < batch->tasks + batch->count; task++)
+        tracing_note_call(batch->comm->tracing, call_signature(&task->call), task->call.root, batch->capture != 0);
 }
 
 static const struct task *next_own(const struct batch *batch, const struct task *from, tutti_collective collective)
@@ -203,7 +200,7 @@ static void check_destinations(const struct batch *batch)
 {
     for (const struct task *task = batch->tasks + batch->collectives; task < batch->tasks + batch->count; task++)
         if (task->call.collective == TUTTI_SEND)
-            fault_check_destination(batch->comm, task->call.root, call_signature(&task->call));
+            health_check_destination(batch->comm->health, task->call.root, call_signature(&task->call));
 }
 
 tutti_status batches_run(struct batch *batches, int count)
@@ -222,8 +219,8 @@ tutti_status batches_run(struct batch *batches, int count)
     for (struct batch *batch = batches; batch < batches + count; batch++) {
         check_destinations(batch);
         regions_begin_use(batch->comm->regions);
-        if (batch->comm->is_shown)
-            tracing_begin(batch);
+        if (batch->comm->tracing)
+            begin_trace(batch);
     }
     if (with_streams)
         enqueue(batches, count);
@@ -236,11 +233,12 @@ tutti_status batches_run(struct batch *batches, int count)
             note(batch, status);
     for (struct batch *batch = batches; batch < batches + count; batch++) {
         regions_end_use(batch->comm->regions, batch->capture != 0);
-        atomic_store_explicit(&batch->comm->history.in_call, false, memory_order_relaxed);
-        if (batch->comm->is_shown)
-            tracing_end(batch);
+        if (!streams_of(batch))
+            history_set_in_call(batch->comm->history, false);
+        if (batch->comm->tracing)
+            tracing_end(batch->comm->tracing, batch->status != TUTTI_OK);
         if (status == TUTTI_OK && batch->status != TUTTI_OK)
-            status = fault_status(batch->comm);
+            status = health_status(batch->comm->health);
     }
     return status;
 }

@@ -6,7 +6,7 @@
 
 #include "api/group_order.h"
 #include "base/log.h"
-#include "health/fault.h"
+#include "health/health.h"
 
 struct list {
     void *items;
@@ -192,7 +192,7 @@ static tutti_status run_calls(struct group *own, double *estimate)
     int batch_count = sort_into_batches(own->calls.items, count, own->sorted.items, batches), entered = 0;
     while (status == TUTTI_OK && entered < batch_count &&
            (status = comm_enter(batches[entered].comm, "tutti_group_end")) == TUTTI_OK)
-        status = fault_status(batches[entered++].comm);
+        status = health_status(batches[entered++].comm->health);
     if (status == TUTTI_OK)
         status = run_in_turns(batches, batch_count, estimate);
     while (entered > 0)

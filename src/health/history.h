@@ -1,28 +1,58 @@
-/* What a communicator keeps for `tutti status`. */
+/* A communicator's latest calls, for `tutti status`. The calling thread writes, and another may read at any time. */
 #ifndef TUTTI_HEALTH_HISTORY_H
 #define TUTTI_HEALTH_HISTORY_H
 
 #include <stdatomic.h>
 
-#include "health/status_format.h"
+#include "health/call_text.h"
 
-/* Its latest calls. The calling thread writes, and another may read at any time. */
+enum { HISTORY_CALLS = 8 };
+
+/* The fields are this module's own; they show so that the call path can inline the writers. Only `call_count` orders
+ * anything. A reader that the writer laps may mix two calls, which only a report shows. */
 struct history {
-    struct past_call {
-        _Atomic uint64_t what, count; /* as in a signature */
-        _Atomic uint64_t number;      /* a collective's, from 1; or a message's peer */
-    } calls[RECORD_CALLS];
+    struct {
+        _Atomic uint64_t what, count, number;
+    } calls[HISTORY_CALLS];
     _Atomic uint64_t call_count;
     uint64_t collectives;
-    atomic_bool in_call;   /* on the CPU */
-    atomic_bool has_graph; /* so the kernels may have run calls that the host never saw */
+    atomic_bool in_call, has_graph;
 };
 
-/* inquiry.c's own. */
-struct inquiries {
-    struct tutti_comm *next;
-    uint64_t listing, id_hash;
-    atomic_int holders, letters, log;
+struct past_call {
+    struct signature signature;
+    uint64_t number; /* a collective's, from 1; or the peer of a send or a receive */
 };
+
+/* NULL if there is no memory. The caller frees it with free(). */
+struct history *history_create(void);
+
+/* `peer` counts only for a send or a receive. */
+static inline void history_add(struct history *history, struct signature signature, int peer, bool in_graph)
+{
+    const uint64_t count = atomic_load_explicit(&history->call_count, memory_order_relaxed), at = count % HISTORY_CALLS;
+    const uint64_t number =
+        is_p2p(signature_field(signature, FIELD_COLLECTIVE)) ? (uint64_t)peer : ++history->collectives;
+    atomic_store_explicit(&history->calls[at].what, signature.what, memory_order_relaxed);
+    atomic_store_explicit(&history->calls[at].count, signature.count, memory_order_relaxed);
+    atomic_store_explicit(&history->calls[at].number, number, memory_order_relaxed);
+    atomic_store_explicit(&history->call_count, count + 1, memory_order_release); /* pairs with history_list() */
+    if (in_graph)
+        atomic_store_explicit(&history->has_graph, true, memory_order_relaxed);
+}
+
+/* Around calls that run on the calling thread, as on the CPU. */
+static inline void history_set_in_call(struct history *history, bool in_call)
+{
+    atomic_store_explicit(&history->in_call, in_call, memory_order_relaxed);
+}
+
+bool history_in_call(const struct history *history);
+
+/* If so, the kernels may have run calls that the host never saw. */
+bool history_has_graph(const struct history *history);
+
+/* The latest first. Returns how many. */
+int history_list(const struct history *history, struct past_call calls[HISTORY_CALLS]);
 
 #endif

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/counters.h"
 #include "algo/algorithm.h"
 #include "algo/plan_set.h"
 #include "base/settings.h"
-#include "health/fault.h"
-#include "health/tracing.h"
+#include "health/health.h"
 #include "init/log_lines.h"
 #include "init/net_setup.h"
 #include "init/nvls_setup.h"
@@ -40,11 +40,9 @@ static void end_phase(struct timings *timings, enum init_phase phase)
 /* What needs no peer. */
 static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timings *timings)
 {
-    struct departure *departures = calloc(comm->size, sizeof *departures);
     comm->mixing = setting_integer(SETTING_GRAPH_MIXING);
     *cards = calloc(comm->size, sizeof **cards);
-    tutti_status status = departures && *cards
-                              ? selector_create(&comm->machine, comm->size, false, &comm->selector)
+    tutti_status status = *cards ? selector_create(&comm->machine, comm->size, false, &comm->selector)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
         status = regions_create(comm, &comm->regions);
@@ -53,12 +51,6 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timing
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
                                                    sizeof(struct watch), &comm->queue);
     end_phase(timings, INIT_KERNELS);
-    pthread_mutex_lock(&comm->lock);
-    comm->departures = departures;
-    comm->watch = comm->queue ? comm->queue->watch : NULL;
-    pthread_mutex_unlock(&comm->lock);
-    if (status == TUTTI_OK)
-        lateness_tick(comm);
     return status;
 }
 
@@ -67,7 +59,9 @@ static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **car
                          struct deadline deadline)
 {
     tutti_status prepared = prepare(comm, cards, timings);
-    struct bootstrap_events events = fault_events(comm);
+    struct bootstrap_events events;
+    if (prepared == TUTTI_OK)
+        prepared = health_prepare(comm->health, comm->queue, &events);
     char cause[STATUS_TEXT_BYTES];
     strcpy(cause, tutti_last_error());
     tutti_status status =
@@ -159,7 +153,7 @@ static tutti_status write_state(tutti_comm *comm)
     bool crowded = comm->size * comm->context.max_blocks > comm->device->processors;
     *state = (struct state){.watch = comm->queue->watch_on_device,
                             .timeout = (uint64_t)(comm->options.timeout * SECOND),
-                            .late_after = lateness_threshold(comm),
+                            .late_after = health_late_after(comm->health),
                             .spins = crowded ? 4 : 1000,
                             .isa = fold_best_isa()};
     if (comm->dock && !comm_is_asynchronous(comm)) {
@@ -210,7 +204,6 @@ static tutti_status open_algorithms(tutti_comm *comm)
                                          .context = comm->context,
                                          .heaps = comm->heaps.of,
                                          .regions = comm->regions,
-                                         .watch = comm->queue->watch_on_device,
                                          .remote = comm->remote,
                                          .meeting = comm->meeting};
     return algorithms_open(&comm->resources);
@@ -218,8 +211,9 @@ static tutti_status open_algorithms(tutti_comm *comm)
 
 static tutti_status start(tutti_comm *comm, struct timings *timings, struct deadline deadline)
 {
-    fault_seat(comm);
-    tracing_start(comm);
+    health_start(comm->health, comm->bootstrap, &comm->paths.placement, &comm->context);
+    comm->history = health_history(comm->health);
+    comm->tracing = health_tracing(comm->health);
     end_phase(timings, INIT_REST);
     tutti_status status = comm->machine.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)
