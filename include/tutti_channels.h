@@ -12,11 +12,18 @@
 extern "C" {
 #endif
 
-/* Memory of the communicator's device, of which every rank has a copy of the same size. */
+/* Memory of the communicator's device, of which every rank has a copy of the same size. It is registered, as by
+ * tutti_register(), so large collectives on it skip staging. */
 typedef struct tutti_symmetric tutti_symmetric;
 
 /* Collective. The copies start as zeros, and are aligned to 4096 bytes. */
 TUTTI_API tutti_status tutti_symmetric_create(tutti_comm *comm, size_t bytes, tutti_symmetric **buffer);
+
+/* Collective. Registers each rank's `memory`, and makes it that rank's copy of a symmetric buffer, with its contents
+ * kept. It must be aligned to 16 bytes, lie in one allocation that can be shared (as those of tutti_alloc() can), and
+ * outlive the buffer. It may be registered already. If it cannot be shared, that rank gets TUTTI_ERROR_UNSUPPORTED and
+ * the others TUTTI_ERROR_PEER, and the communicator stays usable. */
+TUTTI_API tutti_status tutti_symmetric_register(tutti_comm *comm, void *memory, size_t bytes, tutti_symmetric **buffer);
 
 /* A rank's copy, as this rank's kernels address it. NULL if that rank is in another domain or there is none such,
  * and in a forked child. */
@@ -27,7 +34,8 @@ TUTTI_API tutti_status tutti_symmetric_write(tutti_symmetric *buffer, size_t to,
 TUTTI_API tutti_status tutti_symmetric_read(const tutti_symmetric *buffer, void *to, size_t from, size_t bytes);
 
 /* Frees the buffer and its channels, once this rank's kernels have finished with them; it needs nothing from the peers.
- * It may come after the communicator's end, which makes waits fail but frees no buffer. NULL is allowed. */
+ * It may come after the communicator's end, which makes waits fail but frees no buffer. Memory that was given to
+ * tutti_symmetric_register() stays the caller's. NULL is allowed. */
 TUTTI_API tutti_status tutti_symmetric_destroy(tutti_symmetric *buffer);
 
 /* Collective. Opens `count` channels to every rank, of each of the `kinds`: any of TUTTI_MEMORY_CHANNELS,

@@ -1,279 +1,278 @@
-/* Lays out the memory of tutti_device/layout.h, and words what users' kernels report there. */
+#include "mem/channels.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "algo/nvls.h"
-#include "base/log.h"
-#include "health/fault.h"
-#include "mem/symmetric.h"
+#include "abi/memory.h"
+#include "abi/remote.h"
+#include "mem/multicast.h"
 #include "proxy/carrier.h"
 
-enum { MAX_ENDS = 65536, KINDS = 3, ALL_KINDS = (1 << KINDS) - 1 };
+enum { KINDS = 3 };
 
 static_assert(sizeof(tutti_channels) == 96 && sizeof(tutti_counters) == 128 && sizeof(tutti_route) == 32 &&
                   sizeof(tutti_monitor) == 64 && sizeof(tutti_request) == 32,
               "users' kernels have these layouts compiled in");
 
-/* ---- Opening ---- */
+struct channel_set {
+    struct channel_set *next;
+    const struct mem_context *context;
+    const struct window *window;
+    unsigned kinds;
+    int count;
+    struct window counters; /* a run for each peer, then a line for the tickets of the proxy FIFO, then the routes */
+    struct pinned monitor;
+    uint64_t timeout;     /* as last written there */
+    struct carrier *port; /* NULL without port channels */
+};
 
-/* A rank's memory has a run of counters for each peer, then a line for the tickets of its queue, and then its routes.
- */
-/* Users' kernels go by the clock and the timeout of our own. */
-static void tell_time(const tutti_comm *comm, tutti_monitor *monitor)
+static tutti_monitor *monitor_of(const struct channel_set *set)
 {
-    const bool awaits_late = __atomic_load_n(&comm->watch->awaits_late, __ATOMIC_RELAXED);
-    __atomic_store_n(&monitor->timeout, awaits_late ? INT64_MAX : (uint64_t)(comm->options.timeout * SECOND),
-                     __ATOMIC_RELAXED);
-    __atomic_store_n(&monitor->clock, __atomic_load_n(&comm->watch->clock, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+    return (tutti_monitor *)set->monitor.host;
 }
 
-static tutti_counters *run_at(const struct channel_set *set, int member, int peer)
+/* Users' kernels go by the clock and the timeout of our own. Each word stands alone, so none needs an order. */
+static void copy_clock(struct channel_set *set)
+{
+    const struct watch *status_page = set->context->queue->watch;
+    const bool awaits_late = __atomic_load_n(&status_page->awaits_late, __ATOMIC_RELAXED);
+    const uint64_t timeout = awaits_late ? INT64_MAX : set->context->timeout;
+    if (timeout != set->timeout)
+        __atomic_store_n(&monitor_of(set)->timeout, timeout, __ATOMIC_RELAXED);
+    set->timeout = timeout;
+    __atomic_store_n(&monitor_of(set)->clock, __atomic_load_n(&status_page->clock, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+}
+
+/* ---- Opening ---- */
+
+static tutti_counters *counters_at(const struct channel_set *set, int member, int peer)
 {
     return (tutti_counters *)set->counters.of[member].address + peer * KINDS * set->count;
 }
 
-static void aim_routes(const tutti_comm *comm, const tutti_symmetric *buffer, const struct channel_set *set,
-                       tutti_route *routes)
+static void fill_routes(const struct channel_set *set, tutti_route *routes)
 {
-    const struct paths *paths = &comm->paths;
-    for (int peer = 0; peer < comm->size; peer++) {
-        tutti_counters *ours = run_at(set, paths->placement.member, peer);
-        routes[peer] = (tutti_route){buffer->data[peer], NULL, ours, ours + 2 * set->count};
+    const struct placement *placement = set->context->placement;
+    for (int peer = 0; peer < placement->size; peer++) {
+        const int member = placement_member(placement, peer);
+        tutti_counters *ours = counters_at(set, placement->member, peer);
+        tutti_counters *theirs = member >= 0 ? counters_at(set, member, placement->rank) : NULL;
+        routes[peer] = (tutti_route){window_data(set->window, peer), theirs, ours, ours + 2 * set->count};
     }
-    for (int member = 0; member < paths->placement.member_count; member++)
-        routes[paths->placement.neighbours[member]].theirs = run_at(set, member, comm->rank);
 }
 
-static tutti_status furnish(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set,
-                            tutti_route *routes, uint32_t first_region, tutti_channels *channels)
+/* A port gives the window its network key. Of the user's allocation, that covers only what was registered. */
+static tutti_status open_port(struct channel_set *set, unsigned number, tutti_route *routes, tutti_queue *queue)
 {
-    struct device *device = comm->device;
-    const struct mapping own = set->counters.of[buffer->member];
-    tutti_counters *tickets = run_at(set, buffer->member, comm->size);
-    const struct carrier_options options = {device,
-                                            comm->trace,
-                                            comm->dock,
-                                            first_region,
-                                            comm->rank,
-                                            comm->size,
-                                            set->count,
-                                            buffer->copies.of[buffer->member],
-                                            buffer->copies.on_host[buffer->member],
-                                            &tickets->arrived};
-    aim_routes(comm, buffer, set, routes);
+    const struct mem_context *context = set->context;
+    const struct window *window = set->window;
+    const struct window_part *own = &window->of[window->member];
+    const struct carrier_options options = {
+        .device = context->device,
+        .trace = context->trace,
+        .dock = context->dock,
+        .first_region = DOCK_FIRST_FREE_REGION + CARRIER_REGIONS * number,
+        .rank = context->placement->rank,
+        .size = context->placement->size,
+        .count = set->count,
+        .data = {window_local(window), window->borrowed ? window->bytes : own->bytes},
+        .data_on_host = own->on_host,
+        .tickets = &counters_at(set, window->member, context->placement->size)->arrived,
+    };
+    return carrier_open(&options, routes, &set->port, queue);
+}
+
+/* What needs no peer. */
+static tutti_status set_up(struct channel_set *set, unsigned number, tutti_channels *channels)
+{
+    const struct placement *placement = set->context->placement;
+    struct device *device = set->context->device;
+    tutti_route *routes = calloc(placement->size, sizeof *routes);
+    if (!routes)
+        return fail_system("rank %d cannot allocate its channels", placement->rank);
+    fill_routes(set, routes);
+    tutti_route *on_device = (tutti_route *)(counters_at(set, placement->member, placement->size) + 1);
     tutti_status status =
-        comm_is_asynchronous(comm) ? device->backend->fill(device, own.address, 0, own.bytes) : TUTTI_OK;
-    if (status == TUTTI_OK)
-        status = pinned_create(device, sizeof(tutti_monitor) + comm->size * sizeof(uint64_t), &set->monitor, NULL);
+        pinned_create(device, sizeof(tutti_monitor) + placement->size * sizeof(uint64_t), &set->monitor, NULL);
+    *channels = (tutti_channels){.version = TUTTI_CHANNELS_VERSION,
+                                 .kinds = set->kinds,
+                                 .rank = placement->rank,
+                                 .size = placement->size,
+                                 .count = set->count,
+                                 .data = window_local(set->window),
+                                 .bytes = set->window->bytes,
+                                 .routes = on_device,
+                                 .monitor = (tutti_monitor *)set->monitor.on_device,
+                                 .multicast = set->window->multicast_address};
     if (status == TUTTI_OK && set->kinds & TUTTI_PORT_CHANNELS)
-        status = carrier_open(&options, routes, &set->carrier, &channels->queue);
-    if (status != TUTTI_OK)
-        return status;
-    *(tutti_monitor *)set->monitor.host = (tutti_monitor){.late_after = lateness_threshold(comm)};
-    tell_time(comm, (tutti_monitor *)set->monitor.host);
-    channels->monitor = (tutti_monitor *)set->monitor.on_device;
-    channels->routes = (const tutti_route *)(tickets + 1);
-    return device->backend->copy(device, tickets + 1, routes, comm->size * sizeof *routes);
-}
-
-tutti_status channels_make(tutti_comm *comm, tutti_symmetric *buffer, struct channel_set *set, struct deadline deadline,
-                           tutti_channels *channels)
-{
-    const size_t counters = (size_t)comm->size * KINDS * set->count + 1;
-    const uint32_t first_region = DOCK_FIRST_FREE_REGION + CARRIER_REGIONS * comm->channel_sets++;
-    tutti_status status = set->kinds & TUTTI_SWITCH_CHANNELS ? nvls_bind(comm, buffer, deadline) : TUTTI_OK;
-    if (status == TUTTI_OK)
-        status = heaps_share(comm, counters * sizeof(tutti_counters) + comm->size * sizeof(tutti_route), &set->counters,
-                             deadline);
-    if (status != TUTTI_OK)
-        return status;
-    tutti_channels made = {.version = TUTTI_CHANNELS_VERSION,
-                           .kinds = set->kinds,
-                           .rank = comm->rank,
-                           .size = comm->size,
-                           .count = set->count,
-                           .data = buffer->data[comm->rank],
-                           .bytes = buffer->bytes,
-                           .multicast = buffer->in_switch};
-    tutti_route *routes = calloc(comm->size, sizeof *routes);
-    status = routes ? furnish(comm, buffer, set, routes, first_region, &made)
-                    : fail_system("rank %d cannot allocate its channels", comm->rank);
+        status = open_port(set, number, routes, &channels->queue);
+    if (status == TUTTI_OK) {
+        monitor_of(set)->late_after = set->context->late_after;
+        copy_clock(set);
+        status = device->backend->copy(device, on_device, routes, placement->size * sizeof *routes);
+    }
     free(routes);
-    if ((status = bootstrap_agree(comm->bootstrap, status, deadline)) == TUTTI_OK)
-        *channels = made;
     return status;
 }
 
-static tutti_status check_wishes(const tutti_symmetric *buffer, unsigned kinds, int count,
-                                 const tutti_channels *channels)
+static tutti_status bind_to_switch(const struct mem_context *context, struct window *window, struct deadline deadline)
 {
-    const char *call = "tutti_channels_open";
-    if (!buffer || !channels)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: %s is NULL", call, buffer ? "channels" : "buffer");
-    if (channels->version != TUTTI_CHANNELS_VERSION)
-        return fail(TUTTI_ERROR_ARGUMENT,
-                    "%s: channels.version is %u, but this library knows %d; start it from TUTTI_CHANNELS_INIT, or use "
-                    "a library as new as the header",
-                    call, channels->version, TUTTI_CHANNELS_VERSION);
-    if (!kinds || kinds > ALL_KINDS)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: kinds is %u, which is no set of TUTTI_*_CHANNELS", call, kinds);
-    if (count < 1 || count > MAX_ENDS / buffer->size)
-        return fail(TUTTI_ERROR_ARGUMENT, "%s: count is %d, but with %d ranks it must be from 1 to %d", call, count,
-                    buffer->size, MAX_ENDS / buffer->size);
+    tutti_status status = context->multicast_refusal
+                              ? status_repeat(TUTTI_ERROR_UNSUPPORTED, context->multicast_refusal)
+                              : multicast_check(context, deadline);
+    if (status == TUTTI_OK)
+        status = multicast_bind(context, window, deadline);
+    return status == TUTTI_ERROR_UNSUPPORTED ? fail(status, "there are no switch channels: %s", tutti_last_error())
+                                             : status;
+}
+
+tutti_status channels_open(const struct mem_context *context, struct window *window, unsigned kinds, int count,
+                           unsigned number, struct deadline deadline, struct channel_set **opened,
+                           tutti_channels *channels)
+{
+    tutti_status status = kinds & TUTTI_SWITCH_CHANNELS ? bind_to_switch(context, window, deadline) : TUTTI_OK;
+    if (status != TUTTI_OK)
+        return status;
+    struct channel_set *set = calloc(1, sizeof *set);
+    if (!set)
+        return bootstrap_agree(context->bootstrap,
+                               fail_system("rank %d cannot allocate its channels", context->placement->rank), deadline);
+    *set = (struct channel_set){.context = context, .window = window, .kinds = kinds, .count = count};
+    const size_t size = context->placement->size, counters = size * KINDS * count + 1;
+    tutti_channels made;
+    status = window_create(context, counters * sizeof(tutti_counters) + size * sizeof(tutti_route), &set->counters,
+                           deadline);
+    if (status == TUTTI_OK)
+        status = bootstrap_agree(context->bootstrap, set_up(set, number, &made), deadline);
+    if (status != TUTTI_OK) {
+        channels_free(set);
+        return status;
+    }
+    *opened = set;
+    *channels = made;
     return TUTTI_OK;
 }
 
-tutti_status tutti_channels_open(tutti_symmetric *buffer, unsigned kinds, int count, tutti_channels *channels)
+void channels_prepend(struct channel_set **sets, struct channel_set *set)
 {
-    tutti_comm *comm;
-    struct deadline deadline;
-    tutti_status status = check_wishes(buffer, kinds, count, channels);
-    if (status != TUTTI_OK || (status = symmetric_enter(buffer, __func__, &comm, &deadline)) != TUTTI_OK)
-        return status;
-    char text[SET_UP_TEXT_BYTES] = "";
-    snprintf(text, sizeof text, "%s(buffer %u, kinds %u, count %d)", __func__, buffer->number, kinds, count);
-    struct channel_set *set = calloc(1, sizeof *set);
-    if (!set)
-        return symmetric_leave(comm, bootstrap_agree(comm->bootstrap, fail_system("%s", __func__), deadline));
-    *set = (struct channel_set){.kinds = kinds, .count = count};
-    if ((status = symmetric_match(comm, text, deadline)) == TUTTI_OK)
-        status = channels_make(comm, buffer, set, deadline, channels);
-    if (status == TUTTI_OK)
-        symmetric_add_set(buffer, set);
-    else
-        channels_free(comm->device, set);
-    return symmetric_leave(comm, status);
+    set->next = *sets;
+    *sets = set;
 }
 
-/* ---- Watching ---- */
+/* ---- Faults ---- */
 
-struct report {
-    int peer, index, reason;
-};
-
-static struct report read_report(uint64_t word)
+static struct channel_fault decode_report(uint64_t word)
 {
-    return (struct report){(int32_t)(word >> 32), (int32_t)word >> 8, (int)(word & 0xff)};
+    return (struct channel_fault){
+        .reason = (int)(word & 0xff), .peer = (int32_t)(word >> 32), .index = (int32_t)word >> 8};
 }
 
-static void word_misuse(const tutti_symmetric *buffer, const struct channel_set *set, struct report report,
-                        char cause[STATUS_TEXT_BYTES])
+static void format_misuse(const struct channel_set *set, const struct channel_fault *fault,
+                          char text[STATUS_TEXT_BYTES])
 {
+    const struct placement *placement = set->context->placement;
     char what[256];
-    if (report.reason == TUTTI_REASON_RANGE)
+    if (fault->reason == TUTTI_REASON_RANGE)
         snprintf(what, sizeof what, "with an offset that is misaligned, or that goes past the buffer's %zu bytes",
-                 buffer->bytes);
-    else if (report.reason == TUTTI_REASON_PACKET)
+                 set->window->bytes);
+    else if (fault->reason == TUTTI_REASON_PACKET)
         snprintf(what, sizeof what, "for packets with a flag of 0, or whose data does not come in aligned 8 bytes");
-    else if (report.peer < 0 || report.peer >= buffer->size)
-        snprintf(what, sizeof what, "although the ranks are 0 to %d", buffer->size - 1);
-    else if (report.index < 0 || report.index >= set->count)
+    else if (fault->peer < 0 || fault->peer >= placement->size)
+        snprintf(what, sizeof what, "although the ranks are 0 to %d", placement->size - 1);
+    else if (fault->index < 0 || fault->index >= set->count)
         snprintf(what, sizeof what, "although it opened only %d", set->count);
-    else if (!buffer->data[report.peer] && set->kinds & TUTTI_MEMORY_CHANNELS)
+    else if (placement_member(placement, fault->peer) < 0 && set->kinds & TUTTI_MEMORY_CHANNELS)
         snprintf(what, sizeof what, "although that rank is in another domain, which only port channels reach");
     else
         snprintf(what, sizeof what, "of a kind that it has not opened");
-    snprintf(cause, STATUS_TEXT_BYTES, "a kernel of rank %d used channel %d to rank %d %s", buffer->rank, report.index,
-             report.peer, what);
+    snprintf(text, STATUS_TEXT_BYTES, "a kernel of rank %d used channel %d to rank %d %s", placement->rank,
+             fault->index, fault->peer, what);
 }
 
-static tutti_status word_wait(tutti_comm *comm, struct report report, char cause[STATUS_TEXT_BYTES])
+/* What our own kernels are told: of a rank in another domain, only after its last data. The load pairs with the store
+ * that tells them. */
+static bool is_gone(const struct mem_context *context, int peer)
 {
-    char hint[BOOTSTRAP_STOPPED_BYTES];
-    if (report.reason == TUTTI_REASON_TIMEOUT) {
-        snprintf(cause, STATUS_TEXT_BYTES,
-                 "a kernel of rank %d waited %g s for rank %d on channel %d (TUTTI_TIMEOUT sets the limit)%s",
-                 comm->rank, comm->options.timeout, report.peer, report.index,
-                 bootstrap_word_stopped(comm->bootstrap, hint));
-        return TUTTI_ERROR_TIMEOUT;
-    }
-    pthread_mutex_lock(&comm->lock);
-    const struct departure *departure = &comm->departures[report.peer];
-    const char *text = departure->text ? departure->text : "is gone";
-    if (report.reason == TUTTI_REASON_STOPPED)
-        snprintf(cause, STATUS_TEXT_BYTES, "a kernel of rank %d gave up waiting for rank %d on channel %d: %.800s",
-                 comm->rank, report.peer, report.index, comm->cause);
-    else if (departure->failure == TUTTI_OK)
-        snprintf(cause, STATUS_TEXT_BYTES, "rank %d %s while a kernel of rank %d waited for it on channel %d",
-                 report.peer, text, comm->rank, report.index);
-    else
-        snprintf(cause, STATUS_TEXT_BYTES, "rank %d failed: %s", report.peer, text);
-    pthread_mutex_unlock(&comm->lock);
-    return report.reason == TUTTI_REASON_STOPPED ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_PEER;
+    const struct watch *status_page = context->queue->watch;
+    const int member = placement_member(context->placement, peer);
+    const uint64_t *word =
+        member >= 0 ? &status_page->gone[member]
+                    : &remote_peer_at((struct remote_words *)dock_view(context->dock)->words_on_host, peer)->gone;
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
-/* What our own kernels are told. Of a rank in another domain, that comes only after its last data. */
-static const uint64_t *gone_word(const tutti_comm *comm, int peer)
+/* A kernel's report is one word, so its load needs no order. A put for a rank that is gone counts as a wait for it. */
+static struct channel_fault find_fault(const struct channel_set *set, char text[STATUS_TEXT_BYTES])
 {
-    const int member = placement_member(&comm->paths.placement, peer);
-    return member >= 0 ? &comm->watch->gone[member]
-                       : &remote_peer_at((struct remote_words *)dock_view(comm->dock)->words_on_host, peer)->gone;
-}
-
-/* A report like a kernel's if the proxy has something for a rank that is gone, or else 0. */
-static uint64_t find_undeliverable(const tutti_comm *comm, const struct channel_set *set)
-{
-    const int route = set->carrier ? carrier_held_up_by(set->carrier) : -1, peer = route / set->count;
-    if (route < 0 || !__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE))
-        return 0;
-    return (uint64_t)peer << 32 | route % set->count << 8 | TUTTI_REASON_GONE;
-}
-
-static void report_fault(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set, uint64_t fault)
-{
-    char cause[STATUS_TEXT_BYTES];
-    const char *lost = NULL;
-    fault = fault ? fault : find_undeliverable(comm, set);
-    const struct report report = read_report(fault);
-    tutti_status status = set->carrier ? carrier_failure(set->carrier, &lost) : TUTTI_OK;
+    const char *cause = NULL;
+    const tutti_status status = set->port ? carrier_failure(set->port, &cause) : TUTTI_OK;
     if (status != TUTTI_OK) {
-        snprintf(cause, sizeof cause, "%s", lost);
-    } else if (report.reason >= TUTTI_REASON_NO_CHANNEL) {
-        word_misuse(buffer, set, report, cause);
-        status = TUTTI_ERROR_USAGE;
-    } else if (fault) {
-        status = word_wait(comm, report, cause);
-    } else {
-        return;
+        snprintf(text, STATUS_TEXT_BYTES, "%s", cause);
+        return (struct channel_fault){status, .cause = text};
     }
-    set->fault_seen = true;
-    fault_raise(comm, status, cause);
+    struct channel_fault fault = decode_report(__atomic_load_n(&monitor_of(set)->fault, __ATOMIC_RELAXED));
+    const int route = set->port && !fault.reason ? carrier_held_up_by(set->port) : -1;
+    if (route >= 0 && is_gone(set->context, route / set->count))
+        fault = (struct channel_fault){.reason = TUTTI_REASON_GONE, route / set->count, route % set->count};
+    if (fault.reason >= TUTTI_REASON_NO_CHANNEL) {
+        format_misuse(set, &fault, text);
+        fault.status = TUTTI_ERROR_USAGE;
+        fault.cause = text;
+    } else if (fault.reason) {
+        fault.status = fault.reason == TUTTI_REASON_STOPPED ? TUTTI_ERROR_ABORTED
+                       : fault.reason == TUTTI_REASON_GONE  ? TUTTI_ERROR_PEER
+                                                            : TUTTI_ERROR_TIMEOUT;
+    }
+    return fault;
 }
 
-/* The stores pair with the loads in tutti_keep_waiting(). Kernels hear that a rank is gone only after its last signal.
- */
-void channels_watch(tutti_comm *comm, const tutti_symmetric *buffer, struct channel_set *set)
+bool channels_find_fault(const struct channel_set *sets, struct channel_fault *fault, char text[STATUS_TEXT_BYTES])
 {
-    tutti_monitor *monitor = (tutti_monitor *)set->monitor.host;
-    if (!set->fault_seen)
-        report_fault(comm, buffer, set, __atomic_load_n(&monitor->fault, __ATOMIC_RELAXED));
-    if (atomic_load(&comm->status) != TUTTI_OK)
-        __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
-    for (int peer = 0; peer < comm->size; peer++)
-        if (__atomic_load_n(gone_word(comm, peer), __ATOMIC_ACQUIRE) &&
-            (buffer->data[peer] || !carrier_is_receiving(set->carrier)))
-            __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
-    const uint64_t late = __atomic_load_n(&monitor->late, __ATOMIC_RELAXED);
-    if (late && lateness_note(comm))
-        log_alert("a kernel of rank %d has waited over %.0f s for rank %d on channel %d", comm->rank,
-                  (double)lateness_threshold(comm) / SECOND, read_report(late).peer, read_report(late).index);
-    tell_time(comm, monitor);
-    __atomic_store_n(&monitor->late, 0, __ATOMIC_RELAXED);
+    for (const struct channel_set *set = sets; set; set = set->next)
+        if ((*fault = find_fault(set, text)).status != TUTTI_OK)
+            return true;
+    return false;
+}
+
+/* The stores pair with the loads in tutti_keep_waiting(). Kernels hear that a rank is gone only after its last
+ * signal. */
+void channels_update(struct channel_set *sets, bool stopped, struct channel_fault *late)
+{
+    for (struct channel_set *set = sets; set; set = set->next) {
+        const struct placement *placement = set->context->placement;
+        tutti_monitor *monitor = monitor_of(set);
+        if (stopped)
+            __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
+        for (int peer = 0; peer < placement->size; peer++)
+            if (is_gone(set->context, peer) &&
+                (placement_member(placement, peer) >= 0 || !carrier_is_receiving(set->port)))
+                __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
+        copy_clock(set);
+        const uint64_t report = __atomic_exchange_n(&monitor->late, 0, __ATOMIC_RELAXED);
+        if (report) {
+            *late = decode_report(report);
+            late->is_late = true;
+        }
+    }
 }
 
 /* ---- The end ---- */
 
-void channels_stop(struct channel_set *set)
+void channels_stop(struct channel_set *sets)
 {
-    __atomic_store_n(&((tutti_monitor *)set->monitor.host)->stop, 1, __ATOMIC_RELAXED);
-    carrier_stop(set->carrier);
+    for (struct channel_set *set = sets; set; set = set->next) {
+        __atomic_store_n(&monitor_of(set)->stop, 1, __ATOMIC_RELAXED); /* pairs with tutti_keep_waiting() */
+        carrier_stop(set->port);
+    }
 }
 
-void channels_free(struct device *device, struct channel_set *set)
+void channels_free(struct channel_set *sets)
 {
-    carrier_close(set->carrier);
-    pinned_free(device, set->monitor);
-    heaps_free(device, &set->counters);
-    free(set);
+    for (struct channel_set *set = sets, *next; set; set = next) {
+        next = set->next;
+        carrier_close(set->port);
+        pinned_free(set->window->device, set->monitor);
+        window_free(&set->counters);
+        free(set);
+    }
 }

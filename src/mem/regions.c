@@ -3,225 +3,212 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api/group.h"
+#include "abi/memory.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/thread.h"
-#include "health/fault.h"
+#include "mem/window.h"
 
 /* A peer's mapping may be held up by its waiting kernel. Past this, the region comes into use when the answers do. */
-#define ANSWER_PATIENCE (2 * SECOND)
+#define ANSWER_TIMEOUT (2 * SECOND)
 
+/* There are regions only in a communicator of one domain, so a rank is its own number in that. */
 struct tutti_region {
     struct tutti_region *next;
-    struct mapping given;
-    struct allocation allocation;
-    uint64_t ticket; /* names it in mail */
+    uint64_t number; /* names it in messages */
     uint32_t slot;
     int answers;   /* from peers that have mapped it */
     bool retired;  /* deregistered, but perhaps still in a kernel's arguments */
     bool captured; /* perhaps in a graph's */
     bool awaited[MAX_RANKS];
-    uint64_t addresses[MAX_RANKS];
+    uint64_t addresses[MAX_RANKS]; /* of the window, in each rank's own space */
+    struct window window;          /* has only this rank's part */
 };
 
 /* A peer's region, as this rank has mapped it. */
-struct guest {
-    struct guest *next;
+struct peer_region {
+    struct peer_region *next;
     int owner;
-    uint64_t ticket;
-    struct mapping mapping;
+    uint64_t number;
+    struct window_part part;
 };
 
-struct note {
-    enum { NOTE_OFFER, NOTE_ANSWER, NOTE_RELEASE } kind;
+struct region_message {
+    enum { REGION_MAP, REGION_ANSWER, REGION_UNMAP } kind;
     uint32_t reserved;
-    uint64_t ticket;
-    uint64_t value; /* an offer's bytes; an answer's address, or 0 if it could not be mapped */
+    uint64_t number;
+    uint64_t address;            /* in an answer; 0 if the region could not be mapped */
+    struct window_handle handle; /* to map */
 };
 
 struct regions {
-    tutti_comm *comm;
+    const struct mem_context *context;
+    int rank, size;
     bool enabled;
-    atomic_bool any; /* something has been registered */
+    atomic_bool any; /* something has been registered; only spares calls the lock */
     atomic_bool stopping;
-    atomic_uint uses;     /* odd while launches are being made */
-    struct guest *guests; /* the registrar's */
+    atomic_uint uses;          /* odd while launches are being made */
+    struct peer_region *peers; /* the registrar's */
 
     pthread_mutex_t lock; /* for the rest */
-    pthread_cond_t news;
+    pthread_cond_t changed;
     pthread_t registrar;
     bool running;
     int unread, retired;
-    uint64_t tickets;
+    uint64_t made;
     struct tutti_region *own;
     uint64_t generations[MAX_REGIONS]; /* as in the state. Slot 0 is for buffers that a call does not use */
 };
 
-static struct deadline patience(struct regions *regions, uint64_t nanoseconds)
+static void wait_for_change(struct regions *regions, uint64_t nanoseconds)
 {
-    return deadline_after(nanoseconds, &regions->stopping);
+    const struct timespec until = clock_in(nanoseconds);
+    pthread_cond_timedwait(&regions->changed, &regions->lock, &until);
 }
 
-static void wait_for_news(struct regions *regions, uint64_t nanoseconds)
+static bool is_gone(const struct regions *regions, int peer)
 {
-    struct timespec until = clock_in(nanoseconds);
-    pthread_cond_timedwait(&regions->news, &regions->lock, &until);
-}
-
-static bool is_gone(const tutti_comm *comm, int peer)
-{
-    return __atomic_load_n(&comm->watch->gone[peer], __ATOMIC_RELAXED);
+    const struct watch *status_page = regions->context->queue->watch;
+    return __atomic_load_n(&status_page->gone[peer], __ATOMIC_RELAXED);
 }
 
 /* A peer that has gone is not worth a warning: the call that needs it will say so. */
-static bool send_note(struct regions *regions, int peer, struct note note, int fd)
+static bool send_message(struct regions *regions, int peer, struct region_message message, int fd)
 {
-    const tutti_comm *comm = regions->comm;
-    return !is_gone(comm, peer) && bootstrap_send(comm->bootstrap, peer, MAIL_REGION, &note, sizeof note, fd,
-                                                  patience(regions, ANSWER_PATIENCE)) == TUTTI_OK;
+    return !is_gone(regions, peer) &&
+           bootstrap_send(regions->context->bootstrap, peer, MAIL_REGION, &message, sizeof message, fd,
+                          deadline_after(ANSWER_TIMEOUT, &regions->stopping)) == TUTTI_OK;
 }
 
 /* ---- The registrar ---- */
 
-static void admit(struct regions *regions, int owner, struct note offer, int fd)
+static void map_peer_region(struct regions *regions, int owner, const struct region_message *request, int fd)
 {
-    struct device *device = regions->comm->device;
-    struct guest *guest = malloc(sizeof *guest);
-    struct note answer = {.kind = NOTE_ANSWER, .ticket = offer.ticket};
-    if (guest && device->backend->import(device, fd, offer.value, &guest->mapping) == TUTTI_OK) {
-        *guest = (struct guest){regions->guests, owner, offer.ticket, guest->mapping};
-        regions->guests = guest;
-        answer.value = (uintptr_t)guest->mapping.address;
+    struct peer_region *mapped = malloc(sizeof *mapped);
+    struct region_message answer = {.kind = REGION_ANSWER, .number = request->number};
+    if (mapped && window_import(regions->context->device, &request->handle, fd, &mapped->part) == TUTTI_OK) {
+        *mapped = (struct peer_region){regions->peers, owner, request->number, mapped->part};
+        regions->peers = mapped;
+        answer.address = (uintptr_t)mapped->part.address + mapped->part.offset;
     } else {
-        free(guest);
+        free(mapped);
     }
-    send_note(regions, owner, answer, -1);
+    send_message(regions, owner, answer, -1);
 }
 
-static void evict(struct regions *regions, struct guest **link)
+static void unmap_peer_region(struct regions *regions, int owner, uint64_t number)
 {
-    struct guest *guest = *link;
-    *link = guest->next;
-    regions->comm->device->backend->unmap(regions->comm->device, guest->mapping);
-    free(guest);
-}
-
-static void release(struct regions *regions, int owner, uint64_t ticket)
-{
-    struct guest **link = &regions->guests;
-    while (*link && ((*link)->owner != owner || (*link)->ticket != ticket))
+    struct peer_region **link = &regions->peers;
+    while (*link && ((*link)->owner != owner || (*link)->number != number))
         link = &(*link)->next;
-    if (*link)
-        evict(regions, link);
+    struct peer_region *mapped = *link;
+    if (!mapped)
+        return;
+    *link = mapped->next;
+    window_unmap(regions->context->device, mapped->part);
+    free(mapped);
 }
 
-static void file_answer(struct regions *regions, int peer, struct note answer)
+static void record_answer(struct regions *regions, int peer, uint64_t number, uint64_t address)
 {
     pthread_mutex_lock(&regions->lock);
     for (struct tutti_region *region = regions->own; region; region = region->next) {
-        if (region->ticket == answer.ticket) {
-            region->addresses[peer] = answer.value;
+        if (region->number == number) {
+            region->addresses[peer] = address;
             region->awaited[peer] = false;
-            region->answers += answer.value != 0;
+            region->answers += address != 0;
         }
     }
-    pthread_cond_broadcast(&regions->news);
+    pthread_cond_broadcast(&regions->changed);
     pthread_mutex_unlock(&regions->lock);
 }
 
-static void read_note(struct regions *regions)
+static void read_message(struct regions *regions)
 {
-    struct note note;
+    struct region_message message;
     int peer = BOOTSTRAP_ANY_RANK, fd = -1;
-    if (bootstrap_receive(regions->comm->bootstrap, &peer, MAIL_REGION, &note, sizeof note, &fd,
-                          patience(regions, 0)) != TUTTI_OK)
+    if (bootstrap_receive(regions->context->bootstrap, &peer, MAIL_REGION, &message, sizeof message, &fd,
+                          deadline_after(0, &regions->stopping)) != TUTTI_OK)
         return;
-    if (note.kind == NOTE_OFFER)
-        admit(regions, peer, note, fd);
-    else if (note.kind == NOTE_ANSWER)
-        file_answer(regions, peer, note);
+    if (message.kind == REGION_MAP)
+        map_peer_region(regions, peer, &message, fd);
+    else if (message.kind == REGION_ANSWER)
+        record_answer(regions, peer, message.number, message.address);
     else
-        release(regions, peer, note.ticket);
+        unmap_peer_region(regions, peer, message.number);
     if (fd >= 0)
         close(fd);
 }
 
-/* Whether every launch that began before this has run. The loads pair with regions_end_use(). */
-static bool is_quiet(struct regions *regions)
+/* Whether every launch that began before this has run. The load pairs with the store in count_use(). */
+static bool is_idle(struct regions *regions)
 {
-    const tutti_comm *comm = regions->comm;
+    const struct stream_functions *streams = regions->context->device->backend->streams;
     return atomic_load(&regions->uses) % 2 == 0 &&
-           (!comm_is_asynchronous(comm) || comm->device->backend->streams->poll(comm->queue) != TUTTI_IN_PROGRESS);
+           (!streams || streams->poll(regions->context->queue) != TUTTI_IN_PROGRESS);
 }
 
 /* With the lock held, which it drops for a time. A graph's offer lapses when its slot's generation moves on. If
  * that fails, so does the communicator, and the peers keep their mappings. */
 static void withdraw_from_graphs(struct regions *regions, struct tutti_region *region)
 {
-    tutti_comm *comm = regions->comm;
-    uint64_t *word = &comm->context.state->generations[region->slot];
-    uint64_t generation = ++regions->generations[region->slot];
+    const struct mem_context *context = regions->context;
+    uint64_t *word = &((struct state *)context->queue->state)->generations[region->slot];
+    const uint64_t generation = ++regions->generations[region->slot];
     region->captured = false;
     pthread_mutex_unlock(&regions->lock);
-    const tutti_status status = comm->device->backend->copy(comm->device, word, &generation, sizeof generation);
+    const tutti_status status = context->device->backend->copy(context->device, word, &generation, sizeof generation);
     if (status != TUTTI_OK) {
-        fail(status, "rank %d cannot take a deregistered buffer out of its graphs: %s", comm->rank, tutti_last_error());
-        fault_raise(comm, status, tutti_last_error());
+        fail(status, "rank %d cannot take a deregistered buffer out of its graphs: %s", regions->rank,
+             tutti_last_error());
+        context->on_failure(context->owner, status, tutti_last_error());
     }
     pthread_mutex_lock(&regions->lock);
 }
 
 /* Likewise. The peers may unmap once every launch that could hold an offer has run. After a failure that says nothing
  * of their kernels, which may still use the mapping, so they keep it until they destroy the communicator. */
-static bool let_go(struct regions *regions, struct tutti_region *region)
+static void release_one_retired(struct regions *regions)
 {
-    tutti_comm *comm = regions->comm;
-    if (!is_quiet(regions))
-        return false;
+    struct tutti_region **link = &regions->own;
+    while (!(*link)->retired)
+        link = &(*link)->next;
+    struct tutti_region *region = *link;
     if (region->captured) {
         withdraw_from_graphs(regions, region);
-        return true;
+        return;
     }
-    struct tutti_region **link = &regions->own;
-    while (*link != region)
-        link = &(*link)->next;
     *link = region->next;
     regions->retired--;
     pthread_mutex_unlock(&regions->lock);
-    bool healthy = fault_status(comm) == TUTTI_OK;
-    for (int peer = 0; peer < comm->size && healthy; peer++)
-        if (peer != comm->rank)
-            send_note(regions, peer, (struct note){.kind = NOTE_RELEASE, .ticket = region->ticket}, -1);
+    const bool healthy = !regions->context->has_failed(regions->context->owner);
+    for (int peer = 0; peer < regions->size && healthy; peer++)
+        if (peer != regions->rank)
+            send_message(regions, peer, (struct region_message){.kind = REGION_UNMAP, .number = region->number}, -1);
     free(region);
     pthread_mutex_lock(&regions->lock);
-    return true;
 }
 
-static struct tutti_region *first_retired(const struct regions *regions)
-{
-    struct tutti_region *region = regions->retired ? regions->own : NULL;
-    while (region && !region->retired)
-        region = region->next;
-    return region;
-}
-
-static void *serve(void *argument)
+static void *run_registrar(void *argument)
 {
     struct regions *regions = argument;
-    log_set_device(regions->comm->device->ordinal);
-    paths_settle(&regions->comm->paths, pthread_self());
+    log_set_device(regions->context->device->ordinal);
+    if (regions->context->move_near_device)
+        regions->context->move_near_device(regions->context->owner);
     pthread_mutex_lock(&regions->lock);
     while (!atomic_load(&regions->stopping)) {
         if (regions->unread) {
             regions->unread--;
             pthread_mutex_unlock(&regions->lock);
-            read_note(regions);
+            read_message(regions);
             pthread_mutex_lock(&regions->lock);
         } else if (!regions->retired) {
-            pthread_cond_wait(&regions->news, &regions->lock);
-        } else if (!let_go(regions, first_retired(regions))) {
-            wait_for_news(regions, MILLISECOND);
+            pthread_cond_wait(&regions->changed, &regions->lock);
+        } else if (is_idle(regions)) {
+            release_one_retired(regions);
+        } else {
+            wait_for_change(regions, MILLISECOND);
         }
     }
     pthread_mutex_unlock(&regions->lock);
@@ -231,12 +218,12 @@ static void *serve(void *argument)
 /* With the lock held. */
 static void wake_registrar(struct regions *regions)
 {
-    if (!regions->running && !atomic_load(&regions->stopping))
-        regions->running = thread_start(&regions->registrar, "tutti-registrar", serve, regions) == TUTTI_OK;
-    pthread_cond_broadcast(&regions->news);
+    if (!regions->running && regions->context && !atomic_load(&regions->stopping))
+        regions->running = thread_start(&regions->registrar, "tutti-registrar", run_registrar, regions) == TUTTI_OK;
+    pthread_cond_broadcast(&regions->changed);
 }
 
-void regions_note_mail(struct regions *regions)
+void regions_note_message(struct regions *regions)
 {
     pthread_mutex_lock(&regions->lock);
     regions->unread++;
@@ -244,27 +231,35 @@ void regions_note_mail(struct regions *regions)
     pthread_mutex_unlock(&regions->lock);
 }
 
-/* ---- Life ---- */
+/* ---- The table ---- */
 
-tutti_status regions_create(tutti_comm *comm, struct regions **regions)
+struct regions *regions_create(void)
 {
-    *regions = calloc(1, sizeof **regions);
-    if (!*regions)
-        return fail_system("rank %d cannot allocate its table of regions", comm->rank);
-    (*regions)->comm = comm;
-    (*regions)->enabled = comm->size > 1 && setting_integer(SETTING_LOCAL_REGISTER);
-    pthread_mutex_init(&(*regions)->lock, NULL);
-    thread_init_condition(&(*regions)->news);
-    return TUTTI_OK;
+    struct regions *regions = calloc(1, sizeof *regions);
+    if (regions) {
+        pthread_mutex_init(&regions->lock, NULL);
+        thread_init_condition(&regions->changed);
+    }
+    return regions;
+}
+
+void regions_start(struct regions *regions, const struct mem_context *context)
+{
+    const struct placement *placement = context->placement;
+    pthread_mutex_lock(&regions->lock);
+    regions->context = context;
+    regions->rank = placement->rank;
+    regions->size = placement->size;
+    regions->enabled = placement->size > 1 && placement->cluster.domains == 1 && placement->path == PATH_DIRECT &&
+                       setting_integer(SETTING_LOCAL_REGISTER);
+    pthread_mutex_unlock(&regions->lock);
 }
 
 void regions_stop(struct regions *regions)
 {
-    if (!regions)
-        return;
     pthread_mutex_lock(&regions->lock);
     atomic_store(&regions->stopping, true);
-    pthread_cond_broadcast(&regions->news);
+    pthread_cond_broadcast(&regions->changed);
     pthread_mutex_unlock(&regions->lock);
     if (regions->running)
         pthread_join(regions->registrar, NULL);
@@ -272,25 +267,23 @@ void regions_stop(struct regions *regions)
 
 void regions_destroy(struct regions *regions)
 {
-    if (!regions)
-        return;
-    while (regions->guests)
-        evict(regions, &regions->guests);
-    while (regions->own) {
-        struct tutti_region *region = regions->own;
-        regions->own = region->next;
+    while (regions->peers)
+        unmap_peer_region(regions, regions->peers->owner, regions->peers->number);
+    for (struct tutti_region *region = regions->own, *next; region; region = next) {
+        next = region->next;
         free(region);
     }
-    pthread_cond_destroy(&regions->news);
+    pthread_cond_destroy(&regions->changed);
     pthread_mutex_destroy(&regions->lock);
     free(regions);
 }
 
-/* ---- Use ---- */
+/* ---- Calls ---- */
 
+/* The store pairs with the load in is_idle(). */
 static void count_use(struct regions *regions)
 {
-    unsigned uses = atomic_load_explicit(&regions->uses, memory_order_relaxed);
+    const unsigned uses = atomic_load_explicit(&regions->uses, memory_order_relaxed);
     atomic_store_explicit(&regions->uses, uses + 1, memory_order_release);
 }
 
@@ -311,34 +304,35 @@ void regions_end_use(struct regions *regions, bool captured)
     count_use(regions);
 }
 
-static bool covers(struct mapping mapping, const void *buffer, uint64_t bytes)
+static bool covers(const struct window *window, const void *buffer, uint64_t bytes)
 {
-    uintptr_t offset = (uintptr_t)buffer - (uintptr_t)mapping.address;
-    return offset < mapping.bytes && bytes <= mapping.bytes - offset;
+    const uintptr_t offset = (uintptr_t)buffer - (uintptr_t)window_local(window);
+    return offset < window->bytes && bytes <= window->bytes - offset;
 }
 
 bool regions_offer(struct regions *regions, const void *buffer, uint64_t bytes, struct offer *offer)
 {
     if (!atomic_load(&regions->any))
         return false;
-    const tutti_comm *comm = regions->comm;
     if (bytes == 0) {
         *offer = (struct offer){0};
         return true;
     }
+    struct device *device = regions->context->device;
     struct allocation now;
-    if (!comm->device->backend->identify(comm->device, buffer, &now))
+    if (!device->backend->identify(device, buffer, &now))
         return false;
     pthread_mutex_lock(&regions->lock);
     const struct tutti_region *region = regions->own;
-    while (region && (region->allocation.id != now.id || region->retired || region->answers < comm->size - 1 ||
-                      !covers(region->given, buffer, bytes)))
+    while (region && (region->window.id != now.id || region->retired || region->answers < regions->size - 1 ||
+                      !covers(&region->window, buffer, bytes)))
         region = region->next;
     if (region) {
+        const uint64_t offset = (uintptr_t)buffer - region->addresses[regions->rank];
         offer->slot = region->slot;
         offer->generation = regions->generations[region->slot];
-        for (int peer = 0; peer < comm->size; peer++)
-            offer->addresses[peer] = region->addresses[peer] + (uint64_t)((const char *)buffer - now.whole.address);
+        for (int peer = 0; peer < regions->size; peer++)
+            offer->addresses[peer] = region->addresses[peer] + offset;
     }
     pthread_mutex_unlock(&regions->lock);
     return region;
@@ -358,15 +352,15 @@ static uint32_t free_slot(const struct regions *regions)
     return 0;
 }
 
-static bool list_region(struct regions *regions, struct tutti_region *region)
+static bool add_region(struct regions *regions, struct tutti_region *region)
 {
     pthread_mutex_lock(&regions->lock);
     region->slot = free_slot(regions);
     if (region->slot) {
-        region->ticket = ++regions->tickets;
-        region->addresses[regions->comm->rank] = (uintptr_t)region->allocation.whole.address;
-        for (int peer = 0; peer < regions->comm->size; peer++)
-            region->awaited[peer] = peer != regions->comm->rank;
+        region->number = ++regions->made;
+        region->addresses[regions->rank] = (uintptr_t)window_local(&region->window);
+        for (int peer = 0; peer < regions->size; peer++)
+            region->awaited[peer] = peer != regions->rank;
         region->next = regions->own;
         regions->own = region;
         atomic_store(&regions->any, true);
@@ -376,46 +370,44 @@ static bool list_region(struct regions *regions, struct tutti_region *region)
 }
 
 /* With the lock held. */
-static bool awaits_answers(const tutti_comm *comm, const struct tutti_region *region)
+static bool awaits_answers(const struct regions *regions, const struct tutti_region *region)
 {
-    for (int peer = 0; peer < comm->size; peer++)
-        if (region->awaited[peer] && !is_gone(comm, peer))
+    for (int peer = 0; peer < regions->size; peer++)
+        if (region->awaited[peer] && !is_gone(regions, peer))
             return true;
     return false;
 }
 
-static void offer_to_peers(struct regions *regions, struct tutti_region *region, int fd)
+static void send_to_peers(struct regions *regions, struct tutti_region *region, struct window_handle handle, int fd)
 {
-    const tutti_comm *comm = regions->comm;
-    struct note offer = {.kind = NOTE_OFFER, .ticket = region->ticket, .value = region->allocation.whole.bytes};
-    for (int step = 1; step < comm->size; step++) {
-        int peer = (comm->rank + step) % comm->size;
-        if (!send_note(regions, peer, offer, fd))
-            file_answer(regions, peer, (struct note){.kind = NOTE_ANSWER, .ticket = region->ticket});
+    const struct region_message request = {.kind = REGION_MAP, .number = region->number, .handle = handle};
+    for (int step = 1; step < regions->size; step++) {
+        const int peer = (regions->rank + step) % regions->size;
+        if (!send_message(regions, peer, request, fd))
+            record_answer(regions, peer, region->number, 0);
     }
-    struct deadline deadline = deadline_after(ANSWER_PATIENCE, &comm->stop_making);
+    const struct deadline deadline = deadline_after(ANSWER_TIMEOUT, regions->context->abort);
     pthread_mutex_lock(&regions->lock);
-    while (awaits_answers(comm, region) && !deadline_passed(deadline) && !deadline_aborted(deadline))
-        wait_for_news(regions, deadline_slice(deadline));
-    log_info(LOG_REG, "Registered %zu bytes at %p; %d of %d peers have mapped them", region->given.bytes,
-             (void *)region->given.address, region->answers, comm->size - 1);
+    while (awaits_answers(regions, region) && !deadline_passed(deadline) && !deadline_aborted(deadline))
+        wait_for_change(regions, deadline_slice(deadline));
+    log_info(LOG_REG, "Registered %zu bytes at %p; %d of %d peers have mapped them", region->window.bytes,
+             (void *)window_local(&region->window), region->answers, regions->size - 1);
     pthread_mutex_unlock(&regions->lock);
 }
 
-static struct tutti_region *share(struct regions *regions, struct mapping given)
+tutti_region *regions_register(struct regions *regions, struct mapping memory)
 {
-    struct device *device = regions->comm->device;
+    if (!regions->enabled || !memory.bytes)
+        return NULL;
     struct tutti_region *region = calloc(1, sizeof *region);
+    struct window_handle handle;
     int fd = -1;
-    if (region)
-        region->given = given;
-    if (region && device->backend->identify(device, given.address, &region->allocation) &&
-        covers(region->allocation.whole, given.address, given.bytes) &&
-        device->backend->export(device, region->allocation.whole, &fd) && list_region(regions, region)) {
-        offer_to_peers(regions, region, fd);
+    if (region && window_export(regions->context, memory, &region->window, &handle, &fd) &&
+        add_region(regions, region)) {
+        send_to_peers(regions, region, handle, fd);
     } else {
-        log_info(LOG_REG, "%zu bytes at %p cannot be shared, so calls on them are staged", given.bytes,
-                 (void *)given.address);
+        log_info(LOG_REG, "%zu bytes at %p cannot be shared, so calls on them are staged", memory.bytes,
+                 (void *)memory.address);
         free(region);
         region = NULL;
     }
@@ -424,27 +416,13 @@ static struct tutti_region *share(struct regions *regions, struct mapping given)
     return region;
 }
 
-tutti_status tutti_register(tutti_comm *comm, void *memory, size_t bytes, tutti_region **region)
-{
-    if (!region || (!memory && bytes))
-        return group_note(fail(TUTTI_ERROR_ARGUMENT, "%s: %s is NULL", __func__, region ? "memory" : "region"));
-    *region = NULL;
-    tutti_status status = comm_enter(comm, __func__);
-    if (status != TUTTI_OK)
-        return group_note(status);
-    if (comm->regions->enabled && !comm->dock && comm->paths.placement.path == PATH_DIRECT && bytes)
-        *region = share(comm->regions, (struct mapping){memory, bytes});
-    comm_leave(comm);
-    return TUTTI_OK;
-}
-
-static bool retire(struct regions *regions, const struct tutti_region *handle)
+bool regions_deregister(struct regions *regions, const tutti_region *handle)
 {
     pthread_mutex_lock(&regions->lock);
     struct tutti_region *region = regions->own;
     while (region && (region != handle || region->retired))
         region = region->next;
-    /* Not left to the registrar, which waits for a quiet queue: the caller may free the memory and replay at once. */
+    /* Not left to the registrar, which waits for an idle queue: the caller may free the memory and replay at once. */
     if (region && region->captured)
         withdraw_from_graphs(regions, region);
     if (region) {
@@ -454,16 +432,4 @@ static bool retire(struct regions *regions, const struct tutti_region *handle)
     }
     pthread_mutex_unlock(&regions->lock);
     return region;
-}
-
-tutti_status tutti_deregister(tutti_comm *comm, tutti_region *region)
-{
-    tutti_status status = comm_enter(comm, __func__);
-    if (status != TUTTI_OK)
-        return group_note(status);
-    if (region && !retire(comm->regions, region))
-        status =
-            fail(TUTTI_ERROR_ARGUMENT, "%s: region %p is not one of this communicator's", __func__, (void *)region);
-    comm_leave(comm);
-    return group_note(status);
 }

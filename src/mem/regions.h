@@ -1,21 +1,25 @@
-/* Registered buffers. Registering is local, so each communicator has a registrar: a thread that maps what its peers
- * offer, and answers with the address. A kernel can then tell each peer where the buffer lies in the peer's own space.
- */
+/* Regions: the windows on which collectives skip staging. Registering is local, so each communicator has a registrar: a
+ * thread that maps what its peers export, and answers with the address. A kernel can then tell each peer where a buffer
+ * lies in the peer's own space. The table owns its regions and those mappings, but not the registered memory. */
 #ifndef TUTTI_MEM_REGIONS_H
 #define TUTTI_MEM_REGIONS_H
 
-#include "init/comm.h"
+#include "abi/arguments.h"
+#include "mem/context.h"
 
 struct regions;
 
-tutti_status regions_create(tutti_comm *comm, struct regions **regions);
-
-/* The communicator's control is left between these two. NULL is allowed. */
+/* As windows_create(), windows_start() and so on, which call them. `context` must outlive the table. */
+struct regions *regions_create(void);
+void regions_start(struct regions *regions, const struct mem_context *context);
 void regions_stop(struct regions *regions);
 void regions_destroy(struct regions *regions);
+void regions_note_message(struct regions *regions);
 
-/* From the control's thread. */
-void regions_note_mail(struct regions *regions);
+/* Gives NULL if calls on the memory stay staged. */
+tutti_region *regions_register(struct regions *regions, struct mapping memory);
+/* False if it is not one of the table's. */
+bool regions_deregister(struct regions *regions, const tutti_region *handle);
 
 /* Launches come between these two, so that the peers keep what was offered until they have run. */
 void regions_begin_use(struct regions *regions);

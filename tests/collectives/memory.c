@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "collectives/call.h"
+#include "tutti_channels.h"
 
 #define GIB ((size_t)1 << 30)
 
@@ -146,9 +147,8 @@ static void protect_page(const char *inside, int access)
 }
 
 /* A direct call reads only this rank's slice through this rank's mapping. Staging would fault on the other. */
-static void registered_buffers_skip_staging(struct team *team)
+static void check_skips_staging(struct team *team)
 {
-    tutti_region *region = use_registered_memory(team);
     struct call call = call_all_reduce(MIB / 2);
     call_prepare(team, &call);
     const char *other = call.send + (size_t)!team->rank * MIB + MIB / 2;
@@ -157,6 +157,50 @@ static void registered_buffers_skip_staging(struct team *team)
     call_issue(team, &call);
     protect_page(other, PROT_READ | PROT_WRITE);
     call_verify(team, &call);
+}
+
+static void registered_buffers_skip_staging(struct team *team)
+{
+    tutti_region *region = use_registered_memory(team);
+    check_skips_staging(team);
+    free_registered_memory(team, region);
+}
+
+static tutti_symmetric *use_symmetric_memory(struct team *team)
+{
+    tutti_symmetric *buffer;
+    CHECK_OK(tutti_symmetric_create(team->comm, team->capacity, &buffer));
+    team->memory = tutti_symmetric_data(buffer, team->rank);
+    rank_barrier();
+    return buffer;
+}
+
+static void symmetric_buffers_skip_staging(struct team *team)
+{
+    tutti_symmetric *buffer = use_symmetric_memory(team);
+    check_skips_staging(team);
+    team->memory = team->own_memory;
+    CHECK_OK(tutti_symmetric_destroy(buffer));
+}
+
+/* In the second round rank 0 reads the others' copies, although it has destroyed its buffer and their mappings. */
+static void symmetric_buffers_give_the_same_bits(struct team *team)
+{
+    tutti_region *region = use_registered_memory(team);
+    char *registered = team->memory;
+    tutti_symmetric *buffer = use_symmetric_memory(team);
+    check_collectives(team, 3 * MIB);
+    rank_barrier();
+    if (team->rank == 0) {
+        CHECK_OK(tutti_symmetric_destroy(buffer));
+        buffer = NULL;
+        team->memory = registered;
+    }
+    rank_barrier();
+    check_collectives(team, 3 * MIB);
+    rank_barrier();
+    CHECK_OK(tutti_symmetric_destroy(buffer));
+    team->memory = registered;
     free_registered_memory(team, region);
 }
 
@@ -368,6 +412,8 @@ const struct test memory_tests[] = {
     {TEST(registered_memory_can_be_freed_and_allocated_again), .ranks = {3}, .meshes = true},
     {TEST(registering_is_local_and_works_in_a_group), .ranks = {2}, .meshes = true},
     {TEST(registered_buffers_skip_staging), .ranks = {2}, .meshes = true, .only = TUTTI_BACKEND_CPU},
+    {TEST(symmetric_buffers_skip_staging), .ranks = {2}, .meshes = true, .only = TUTTI_BACKEND_CPU},
+    {TEST(symmetric_buffers_give_the_same_bits), .ranks = {3}, .meshes = true},
     {TEST(a_peer_that_wakes_late_neither_writes_nor_succeeds), .ranks = {2}, .no_comm = true, .meshes = true,
      .fresh = true, .only = TUTTI_BACKEND_CPU},
     {TEST(a_failed_rank_takes_its_buffers_back), .ranks = {2}, .meshes = true},

@@ -17,6 +17,7 @@ struct bench {
     unsigned char *expected;
     uint64_t *failures;
     uint64_t seed;
+    void *allocation; /* if the buffer is on the user's memory */
 };
 
 static struct bench set_up(struct team *team, unsigned kinds)
@@ -30,10 +31,35 @@ static struct bench set_up(struct team *team, unsigned kinds)
     return bench;
 }
 
+/* The buffer lies at another offset on each rank, in memory that is registered already and holds 1 + rank. */
+static struct bench set_up_on_registered(struct team *team, unsigned kinds)
+{
+    struct bench bench = {team, .channels = TUTTI_CHANNELS_INIT, (unsigned char *)team->image,
+                          (uint64_t *)(team->image + team->capacity) - 1};
+    tutti_region *region;
+    CHECK_OK(tutti_alloc(TUTTI_BACKEND_DEFAULT, team->options.device, 2 * BYTES, &bench.allocation));
+    CHECK_OK(tutti_register(team->comm, bench.allocation, 2 * BYTES, &region));
+    char *memory = (char *)bench.allocation + 16 + team->rank * 4112;
+    stream_fill(team->stream, memory, 1 + team->rank, BYTES);
+    stream_wait(team->stream);
+    CHECK_OK(tutti_symmetric_register(team->comm, memory, BYTES, &bench.buffer));
+    CHECK_OK(tutti_deregister(team->comm, region));
+    CHECK_OK(tutti_channels_open(bench.buffer, kinds, GPU_BLOCKS, &bench.channels));
+    CHECK(bench.channels.data == memory && bench.channels.bytes == BYTES);
+    *bench.failures = 0;
+    rank_barrier();
+    return bench;
+}
+
 static void tear_down(struct bench *bench)
 {
     rank_barrier();
     CHECK_OK(tutti_symmetric_destroy(bench->buffer));
+    if (bench->allocation) {
+        stream_fill(bench->team->stream, bench->allocation, 0, 2 * BYTES); /* it is still the user's */
+        stream_wait(bench->team->stream);
+        CHECK_OK(tutti_free(bench->allocation));
+    }
 }
 
 /* Writes what that rank's buffer held before the kernel. No byte is 0, or could be part of a small flag. */
@@ -200,6 +226,61 @@ static void ports_reach_other_hosts(struct team *team)
     if (team->rank == 0)
         check_fails(&bench, (struct order){ONE_PUT, .times = 2}, TUTTI_ERROR_USAGE, "only port channels");
     tear_down(&bench);
+}
+
+/* It launches no kernel, so the stand-in driver can run it. */
+static void registered_memory_keeps_its_contents_and_is_routed_to(struct team *team)
+{
+    struct bench bench = set_up_on_registered(team, DIRECT);
+    for (int rank = 0; rank < team->size; rank++) {
+        stream_copy(team->stream, team->download, &bench.channels.routes[rank], sizeof(tutti_route));
+        stream_wait(team->stream);
+        const char *data = ((const tutti_route *)team->download)->data;
+        CHECK(data && data == tutti_symmetric_data(bench.buffer, rank));
+        stream_copy(team->stream, team->download, data, BYTES);
+        stream_wait(team->stream);
+        memset(bench.expected, 1 + rank, BYTES);
+        CHECK(memcmp(team->download, bench.expected, BYTES) == 0);
+    }
+    tear_down(&bench);
+}
+
+static void registered_memory_has_channels(struct team *team)
+{
+    struct bench bench = set_up_on_registered(team, DIRECT);
+    check_copy(&bench, (struct order){PUT, .to = HALF, .bytes = HALF});
+    check_copy(&bench, (struct order){GET, .to = HALF + 1, .from = 7, .bytes = 1000});
+    check_ports(&bench);
+    tear_down(&bench);
+}
+
+static void registered_memory_has_ports_to_other_hosts(struct team *team)
+{
+    rig_reconnect(team, "NCCL_HOSTID", team->rank < 2 ? "first" : "second", "NCCL_SOCKET_IFNAME", "lo", NULL);
+    struct bench bench = set_up_on_registered(team, DIRECT);
+    check_ports(&bench);
+    tear_down(&bench);
+}
+
+static void registered_memory_is_refused_unless_all_can_share_it(struct team *team)
+{
+    char *memory;
+    tutti_symmetric *buffer;
+    CHECK_OK(tutti_alloc(TUTTI_BACKEND_DEFAULT, team->options.device, 2 * MIB, (void **)&memory));
+    CHECK_FAILS(tutti_symmetric_register(team->comm, NULL, 16, &buffer), TUTTI_ERROR_ARGUMENT, "memory is NULL");
+    CHECK_FAILS(tutti_symmetric_register(team->comm, memory, 0, &buffer), TUTTI_ERROR_ARGUMENT, "bytes is 0");
+    CHECK_FAILS(tutti_symmetric_register(team->comm, memory + 8, 16, &buffer), TUTTI_ERROR_ARGUMENT, "aligned to 16");
+    CHECK_FAILS(tutti_symmetric_register(team->comm, memory, 16 + team->rank, &buffer), TUTTI_ERROR_MISMATCH,
+                "rank 1 made tutti_symmetric_register(17 bytes)");
+    CHECK_FAILS(tutti_symmetric_register(team->comm, memory + 16, 2 * MIB, &buffer), TUTTI_ERROR_UNSUPPORTED,
+                "one allocation");
+    CHECK_FAILS(tutti_symmetric_register(team->comm, team->rank ? team->image : memory, 16, &buffer),
+                team->rank ? TUTTI_ERROR_UNSUPPORTED : TUTTI_ERROR_PEER, "rank 1 cannot share 16 bytes");
+    CHECK(!buffer);
+    CHECK_OK(tutti_symmetric_register(team->comm, memory, 2 * MIB, &buffer));
+    check_usable(team);
+    CHECK_OK(tutti_symmetric_destroy(buffer));
+    CHECK_OK(tutti_free(memory));
 }
 
 static void a_graph_replays_signals(struct team *team)
@@ -390,6 +471,15 @@ static void a_kernels_mistakes_are_named_and_touch_nothing(struct team *team)
     }
 }
 
+static void a_mistake_is_reported_after_its_buffer_is_gone(struct team *team)
+{
+    struct bench bench = set_up(team, DIRECT);
+    launch(&bench, (struct order){ONE_PUT, 0, .to = BYTES, .bytes = 1});
+    stream_wait(team->stream);
+    tear_down(&bench);
+    CHECK_FAILS(tutti_comm_status(team->comm), TUTTI_ERROR_USAGE, "goes past the buffer's 262144 bytes");
+}
+
 static void bad_arguments_leave_the_communicator_usable(struct team *team)
 {
     struct bench bench = set_up(team, DIRECT);
@@ -427,6 +517,12 @@ const struct test channels_tests[] = {
     {TEST(packets_need_no_signal), .ranks = {2}, .per_process = 2},
     {TEST(ports_put_signal_and_flush), .ranks = {1, 3}},
     {TEST(ports_put_signal_and_flush), .ranks = {2}, .per_process = 2},
+    {TEST(registered_memory_keeps_its_contents_and_is_routed_to), .ranks = {1, 3}},
+    {TEST(registered_memory_has_channels), .ranks = {1, 3}},
+    {TEST(registered_memory_has_channels), .ranks = {2}, .per_process = 2},
+    {TEST(registered_memory_has_ports_to_other_hosts), .ranks = {3}, .no_comm = true, .fresh = true},
+    {TEST(registered_memory_is_refused_unless_all_can_share_it), .ranks = {2}},
+    {TEST(a_mistake_is_reported_after_its_buffer_is_gone), .ranks = {1}},
     {TEST(a_graph_replays_signals), .ranks = {3}, .only = TUTTI_BACKEND_CUDA},
     {TEST(switch_channels_are_refused_with_the_reason), .ranks = {2}},
     {TEST(revoking_ends_a_wait), .ranks = {2}},

@@ -52,6 +52,30 @@ static void it_is_bound_only_when_asked_for(struct team *team)
     call_check(team, call_all_reduce(300007));
 }
 
+static void registered_memory_is_bound_only_at_equal_offsets(struct team *team)
+{
+    char *memory;
+    if (!stand_in("works"))
+        return;
+    rig_reconnect(team, "NCCL_NVLS_ENABLE", "1", NULL);
+    CHECK_OK(tutti_alloc(TUTTI_BACKEND_DEFAULT, team->options.device, 2 * MIB, (void **)&memory));
+    for (int skew = 0; skew <= 16; skew += 16) {
+        tutti_symmetric *buffer;
+        tutti_channels channels = TUTTI_CHANNELS_INIT;
+        CHECK_OK(tutti_symmetric_register(team->comm, memory + 256 + skew * team->rank, MIB, &buffer));
+        const tutti_status status = tutti_channels_open(buffer, TUTTI_SWITCH_CHANNELS, 1, &channels);
+        if (skew) {
+            CHECK_FAILS(status, TUTTI_ERROR_UNSUPPORTED, "at one offset");
+        } else {
+            CHECK_OK(status);
+            CHECK(channels.multicast != channels.data && (uintptr_t)channels.multicast % 4096 == 256);
+        }
+        rank_barrier();
+        CHECK_OK(tutti_symmetric_destroy(buffer));
+    }
+    CHECK_OK(tutti_free(memory));
+}
+
 static void every_rank_falls_back_if_one_step_fails(struct team *team)
 {
     static const char *const faults[][2] = {{"refuses_to_add", "on rank 1, cuMulticastAddDevice failed"},
@@ -88,6 +112,7 @@ static void nobody_binds_while_a_dead_rank_is_missing(struct team *team)
 
 const struct test multicast_tests[] = {
     {MULTICAST_TEST(it_is_bound_only_when_asked_for)},
+    {MULTICAST_TEST(registered_memory_is_bound_only_at_equal_offsets)},
     {MULTICAST_TEST(every_rank_falls_back_if_one_step_fails)},
     {MULTICAST_TEST(nobody_binds_while_a_dead_rank_is_missing), .deaths = true},
     {0},
