@@ -61,7 +61,7 @@ void nvls_build(const struct request *request, struct kernel_launch *launch)
         .poison = request_poison(request),
         .slice = request->bytes,
         .type = switch_type(request),
-        .rows = comm->nvls->rows->data[comm->rank],
+        .rows = window_local(&comm->nvls->rows),
         .multicast = comm->nvls->multicast,
     };
     if (plan) {

@@ -4,7 +4,7 @@
 #define TUTTI_ALGO_NVLS_H
 
 #include "abi/switched_arguments.h"
-#include "mem/symmetric.h"
+#include "init/comm.h"
 
 struct request;
 struct kernel_launch;
@@ -12,7 +12,7 @@ struct kernel_launch;
 struct nvls {
     bool proven;
     char reason[STATUS_TEXT_BYTES]; /* why not */
-    tutti_symmetric *rows;          /* of kernels/plan/switched.h */
+    struct window rows;             /* of kernels/plan/switched.h */
     tutti_multicast multicast;
 };
 
@@ -22,10 +22,6 @@ struct nvls {
  * Where it cannot be had, it says why and succeeds. */
 tutti_status nvls_start(tutti_comm *comm, struct deadline deadline);
 void nvls_stop(tutti_comm *comm);
-
-/* Collective. Gives the buffer its address in the switch, unless it has one or that is emulated. Without NVLS it gives
- * TUTTI_ERROR_UNSUPPORTED on every rank. */
-tutti_status nvls_bind(tutti_comm *comm, tutti_symmetric *buffer, struct deadline deadline);
 
 /* ---- Calls (nvls.c) ---- */
 

@@ -9,8 +9,7 @@
 #include "health/status_server.h"
 #include "health/tracing.h"
 #include "init/create.h"
-#include "mem/regions.h"
-#include "mem/symmetric.h"
+#include "mem/windows.h"
 
 /* With the lock held. The stores here and in note_departure() pair with the loads in look_around(). */
 static void raise_alarm(tutti_comm *comm, uint64_t bit)
@@ -209,6 +208,47 @@ void fault_raise(tutti_comm *comm, tutti_status status, const char *cause)
     pthread_mutex_unlock(&comm->lock);
 }
 
+static void word_wait(tutti_comm *comm, const struct channel_fault *fault, char cause[STATUS_TEXT_BYTES])
+{
+    char hint[BOOTSTRAP_STOPPED_BYTES];
+    if (fault->reason == TUTTI_REASON_TIMEOUT) {
+        snprintf(cause, STATUS_TEXT_BYTES,
+                 "a kernel of rank %d waited %g s for rank %d on channel %d (TUTTI_TIMEOUT sets the limit)%s",
+                 comm->rank, comm->options.timeout, fault->peer, fault->index,
+                 bootstrap_word_stopped(comm->bootstrap, hint));
+        return;
+    }
+    pthread_mutex_lock(&comm->lock);
+    const struct departure *departure = &comm->departures[fault->peer];
+    const char *text = departure->text ? departure->text : "is gone";
+    if (fault->reason == TUTTI_REASON_STOPPED)
+        snprintf(cause, STATUS_TEXT_BYTES, "a kernel of rank %d gave up waiting for rank %d on channel %d: %.800s",
+                 comm->rank, fault->peer, fault->index, comm->cause);
+    else if (departure->failure == TUTTI_OK)
+        snprintf(cause, STATUS_TEXT_BYTES, "rank %d %s while a kernel of rank %d waited for it on channel %d",
+                 fault->peer, text, comm->rank, fault->index);
+    else
+        snprintf(cause, STATUS_TEXT_BYTES, "rank %d failed: %s", fault->peer, text);
+    pthread_mutex_unlock(&comm->lock);
+}
+
+void fault_check_channels(tutti_comm *comm)
+{
+    struct channel_fault fault;
+    char cause[STATUS_TEXT_BYTES];
+    if (!atomic_load(&comm->made) || !windows_poll(comm->windows, atomic_load(&comm->status) != TUTTI_OK, &fault))
+        return;
+    if (fault.is_late) {
+        if (lateness_note(comm))
+            log_alert("a kernel of rank %d has waited over %.0f s for rank %d on channel %d", comm->rank,
+                      (double)lateness_threshold(comm) / SECOND, fault.peer, fault.index);
+        return;
+    }
+    if (!fault.cause)
+        word_wait(comm, &fault, cause);
+    fault_raise(comm, fault.status, fault.cause ? fault.cause : cause);
+}
+
 void fault_check_destination(tutti_comm *comm, int peer, struct signature send)
 {
     if (!atomic_load(&comm->has_departures))
@@ -284,7 +324,7 @@ static void note_mail(void *user, int tag)
     tutti_comm *comm = user;
     atomic_store(&comm->has_had_mail, true);
     if (tag == MAIL_REGION)
-        regions_note_mail(comm->regions);
+        windows_note_message(comm->windows);
     if (tag == MAIL_INQUIRY)
         inquiry_note_mail(comm);
 }
@@ -308,7 +348,7 @@ static void tick(void *user)
     tutti_comm *comm = user;
     fault_check(comm);
     lateness_tick(comm);
-    symmetric_watch(comm);
+    fault_check_channels(comm);
     warn_of_lateness(comm);
     makings_stop_hopeless(comm);
     roll_tick(comm);

@@ -25,6 +25,9 @@ const char *fault_describe(struct signature signature, char text[CALL_TEXT_BYTES
 /* For bootstrap_join(). */
 struct bootstrap_events fault_events(tutti_comm *comm);
 
+/* Reports what users' kernels have found, and tells them what the communicator knows. */
+void fault_check_channels(tutti_comm *comm);
+
 /* Words what the kernels have found, if that has yet to be done. */
 void fault_check(tutti_comm *comm);
 

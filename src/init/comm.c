@@ -13,7 +13,7 @@
 #include "health/tracing.h"
 #include "init/create.h"
 #include "init/log_lines.h"
-#include "mem/regions.h"
+#include "mem/windows.h"
 #include "proxy/dock.h"
 
 #define ABORT_PATIENCE (800 * MILLISECOND)
@@ -120,7 +120,7 @@ tutti_status tutti_comm_status(tutti_comm *comm)
         return refuse_inherited(__func__);
     if (!comm_hold(comm))
         return status_repeat(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted");
-    symmetric_watch(comm);
+    fault_check_channels(comm);
     /* Clients poll the parent to learn that its child is ready, even a parent that has failed. */
     tutti_status status = atomic_load(&comm->children_in_progress) ? TUTTI_IN_PROGRESS : fault_status(comm);
     comm_leave(comm);
@@ -186,7 +186,7 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
     status = await_work(comm);
     if (status != TUTTI_OK)
         fault_record(comm, status, tutti_last_error());
-    symmetric_watch(comm);
+    fault_check_channels(comm);
     status = fault_status(comm);
     comm_leave(comm);
     return status;
@@ -197,14 +197,14 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
 void comm_release(tutti_comm *comm, const char *how)
 {
     const struct backend *backend = comm->device->backend;
-    symmetric_orphan(comm);
+    fault_check_channels(comm);
+    windows_stop(comm->windows);
     inquiry_remove(comm);
-    regions_stop(comm->regions);
     bootstrap_leave(comm->bootstrap, how);
-    regions_destroy(comm->regions);
+    windows_destroy(comm->windows);
     dock_close(comm->dock);
     nvls_stop(comm);
-    heaps_free(comm->device, &comm->heaps);
+    window_free(&comm->heaps);
     paths_free(&comm->paths);
     for (int rank = 0; comm->departures && rank < comm->size; rank++)
         free(comm->departures[rank].text);
@@ -282,7 +282,7 @@ tutti_status tutti_comm_abort(tutti_comm *comm)
         return TUTTI_OK;
     }
     fault_stop(comm, "aborted");
-    symmetric_watch(comm);
+    fault_check_channels(comm);
     makings_stop(comm);
     pthread_t thread;
     if (thread_start(&thread, "tutti-abort", tear_down_aborted, comm) != TUTTI_OK) {

@@ -17,11 +17,11 @@
 #include "health/lateness.h"
 #include "health/watchdog.h"
 #include "init/paths.h"
-#include "mem/heaps.h"
+#include "mem/window.h"
 #include "select/choice.h"
 
-/* Tags of the control's mail. */
-enum { MAIL_HEAP, MAIL_REGION, MAIL_INQUIRY };
+/* The bootstrap's tags after those of mem/context.h. */
+enum { MAIL_INQUIRY = MAIL_REGION + 1 };
 
 /* What is known of a peer that will write no more. */
 struct departure {
@@ -46,16 +46,17 @@ struct tutti_comm {
     struct queue *queue;
     struct context context;
     struct paths paths;
-    struct heaps heaps;
+    struct window heaps;
     struct dock *dock; /* NULL if it is one domain */
     struct remote remote;
     struct meeting meeting;
     struct roll roll;
     bool mixing;
     struct chooser chooser;
-    struct regions *regions;
-    struct nvls *nvls;   /* NULL unless it was asked for */
-    struct trace *trace; /* NULL while tracing is off */
+    struct windows *windows;
+    struct regions *regions; /* its table */
+    struct nvls *nvls;       /* NULL unless it was asked for */
+    struct trace *trace;     /* NULL while tracing is off */
     struct courier *courier;
     bool is_shown; /* in a trace, or to a profiler */
     struct inquiries inquiries;
@@ -65,13 +66,11 @@ struct tutti_comm {
     struct scaled_sum *ops;
     int op_capacity;
     uint64_t calls;
-    unsigned buffers_made, channel_sets; /* of the device API, so far */
-    struct table_memory *tables;         /* for launches with many messages; the largest first */
+    struct table_memory *tables; /* for launches with many messages; the largest first */
     struct history history;
     struct program_store *programs; /* NULL until a plan has run */
 
-    atomic_int status;                         /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
-    _Atomic(struct tutti_symmetric *) buffers; /* symmetric.c changes the list */
+    atomic_int status; /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure */
     atomic_int users;
     atomic_bool made, closed;
     atomic_bool stop_making;
@@ -106,6 +105,9 @@ tutti_status comm_allocate(tutti_comm **comm);
 
 /* Frees one that has no users and no running work. `how` is for the peers, as in bootstrap_leave(). */
 void comm_release(tutti_comm *comm, const char *how);
+
+/* As far as init has come. */
+struct mem_context comm_mem_context(tutti_comm *comm);
 
 void programs_free(tutti_comm *comm);
 

@@ -9,10 +9,11 @@
 #include "health/tracing.h"
 #include "init/log_lines.h"
 #include "init/net_setup.h"
+#include "init/peer_info.h"
 #include "init/probe.h"
 #include "kernels/image.h"
 #include "kernels/prims/cpu/fold.h"
-#include "mem/regions.h"
+#include "mem/windows.h"
 #include "plan/store.h"
 #include "proxy/dock.h"
 
@@ -35,6 +36,49 @@ static void end_phase(struct timings *timings, enum init_phase phase)
     timings->phase_start = now;
 }
 
+static const unsigned char *device_uuid(void *comm, int rank)
+{
+    return ((tutti_comm *)comm)->paths.cards[rank].uuid;
+}
+
+static void move_near_device(void *comm)
+{
+    paths_settle(&((tutti_comm *)comm)->paths, pthread_self());
+}
+
+static bool has_failed(void *comm)
+{
+    return fault_status(comm) != TUTTI_OK;
+}
+
+static void on_failure(void *comm, tutti_status status, const char *cause)
+{
+    fault_raise(comm, status, cause);
+}
+
+struct mem_context comm_mem_context(tutti_comm *comm)
+{
+    static const enum multicast_mode modes[] = {
+        [NVLS_OFF] = MULTICAST_OFF, [NVLS_ON] = MULTICAST_ON, [NVLS_EMULATED] = MULTICAST_EMULATED};
+    return (struct mem_context){.device = comm->device,
+                                .queue = comm->queue,
+                                .bootstrap = comm->bootstrap,
+                                .placement = &comm->paths.placement,
+                                .dock = comm->dock,
+                                .trace = comm->trace,
+                                .multicast = modes[comm->chooser.nvls],
+                                .multicast_refusal = comm->nvls && *comm->nvls->reason ? comm->nvls->reason : NULL,
+                                .timeout = (uint64_t)(comm->options.timeout * SECOND),
+                                .late_after = lateness_threshold(comm),
+                                .abort = &comm->stop_making,
+                                .generation = comm->generation,
+                                .owner = comm,
+                                .device_uuid = device_uuid,
+                                .move_near_device = comm->paths.gpu >= 0 ? move_near_device : NULL,
+                                .has_failed = has_failed,
+                                .on_failure = on_failure};
+}
+
 /* What needs no peer. */
 static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timings *timings)
 {
@@ -45,7 +89,9 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timing
                               ? chooser_read_settings(&comm->chooser, comm->size)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
-        status = regions_create(comm, &comm->regions);
+        status = windows_create(&comm->windows);
+    if (status == TUTTI_OK)
+        comm->regions = windows_regions(comm->windows);
     end_phase(timings, INIT_ALLOC);
     if (status == TUTTI_OK)
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
@@ -218,6 +264,8 @@ static tutti_status start(tutti_comm *comm, struct timings *timings, struct dead
         status = flows_start(comm);
     if (status == TUTTI_OK)
         status = nvls_start(comm, deadline);
+    const struct mem_context context = comm_mem_context(comm);
+    windows_start(comm->windows, &context);
     end_phase(timings, INIT_CONNECTIONS);
     if (status == TUTTI_OK)
         status = chooser_start(&comm->chooser, comm->device, bootstrap_hash(comm->bootstrap));

@@ -184,11 +184,14 @@ static tutti_status try_kernels(tutti_comm *comm, const struct domain *shape, st
 tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t bytes, struct deadline deadline,
                        bool *proven)
 {
-    static const enum finding findings[] = {
-        [HEAPS_MAPPED] = SOUND, [HEAPS_UNREACHABLE] = UNREACHABLE, [HEAPS_REFUSED] = REFUSED, [HEAPS_MISSING] = SILENT};
+    static const enum finding findings[] = {[WINDOW_MAPPED] = SOUND,
+                                            [WINDOW_UNREACHABLE] = UNREACHABLE,
+                                            [WINDOW_REFUSED] = REFUSED,
+                                            [WINDOW_MISSING] = SILENT};
     const struct layout *layout = &shape->layout;
-    enum heaps_outcome outcome = HEAPS_MAPPED;
-    tutti_status status = heaps_try(comm, bytes, &comm->heaps, deadline, &outcome);
+    enum window_outcome outcome = WINDOW_MAPPED;
+    const struct mem_context context = comm_mem_context(comm);
+    tutti_status status = window_try(&context, bytes, &comm->heaps, deadline, &outcome);
     if (status != TUTTI_OK)
         return status;
     *proven = true;
@@ -196,7 +199,7 @@ tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t byte
     if (status == TUTTI_OK && *proven && trial_needs_kernels(comm))
         status = try_kernels(comm, shape, deadline, proven);
     if (status == TUTTI_OK && !*proven) {
-        heaps_free(comm->device, &comm->heaps);
+        window_free(&comm->heaps);
         paths_divide(comm);
     } else if (status == TUTTI_OK && !comm_is_asynchronous(comm)) {
         touch_heaps(comm, layout);

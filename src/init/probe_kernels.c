@@ -193,7 +193,7 @@ tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, str
     tutti_status ran = queue ? await_sums(comm, queue, status == TUTTI_OK ? patience : 0, deadline) : TUTTI_OK;
     if (ran == TUTTI_IN_PROGRESS) {
         /* They may yet run, so their memory must stay. */
-        comm->heaps = (struct heaps){0};
+        comm->heaps = (struct window){0};
         ran = fail(deadline_aborted(deadline) ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_TIMEOUT,
                    "the trial kernels of rank %d did not get to run; others may be holding its GPU", comm->rank);
     } else if (queue) {
