@@ -3,6 +3,7 @@
 #include "algo/algorithm.h"
 #include "algo/cost.h"
 #include "mem/regions.h"
+#include "mem/window.h"
 
 #define LONGEST_PIECE (256 * KIB)
 
@@ -161,7 +162,7 @@ static void set_context(const struct resources *resources, struct context *conte
 {
     *context = resources->context;
     for (int rank = 0; rank < MAX_QUICK_RANKS; rank++)
-        heaps[rank] = resources->heaps[rank].address;
+        heaps[rank] = resources->heaps->of[rank].address;
 }
 
 static void describe_work(const struct task *task, const struct route *route, bool unrolled, struct work *work)

@@ -14,7 +14,7 @@ struct resources {
     int rank, size; /* in the communicator */
     struct device *device;
     struct context context;
-    const struct mapping *heaps; /* of the domain's ranks */
+    const struct window *heaps;
     struct regions *regions;
 
     /* Across domains. */

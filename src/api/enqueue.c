@@ -218,7 +218,7 @@ tutti_status batches_run(struct batch *batches, int count)
         return status;
     for (struct batch *batch = batches; batch < batches + count; batch++) {
         check_destinations(batch);
-        regions_begin_use(batch->comm->regions);
+        regions_begin_use(batch->comm->resources.regions);
         if (batch->comm->tracing)
             begin_trace(batch);
     }
@@ -232,7 +232,7 @@ tutti_status batches_run(struct batch *batches, int count)
         if (!streams_of(batch))
             note(batch, status);
     for (struct batch *batch = batches; batch < batches + count; batch++) {
-        regions_end_use(batch->comm->regions, batch->capture != 0);
+        regions_end_use(batch->comm->resources.regions, batch->capture != 0);
         if (!streams_of(batch))
             history_set_in_call(batch->comm->history, false);
         if (batch->comm->tracing)

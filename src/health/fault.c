@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "abi/counters.h"
-#include "algo/ways.h"
+#include "algo/ids.h"
 #include "health/call_text.h"
 
 enum { NAME_BYTES = CALL_TEXT_BYTES + 40 };

@@ -10,7 +10,7 @@
 #include "health/status_record.h"
 #include "health/status_server.h"
 #include "health/tracing.h"
-#include "mem/window.h"
+#include "mem/windows.h"
 
 struct health {
     /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure. It is stored under the lock, after `info.ready` and

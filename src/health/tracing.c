@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "abi/counters.h"
-#include "algo/ways.h"
+#include "algo/ids.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"

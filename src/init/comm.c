@@ -13,7 +13,7 @@
 #include "init/create.h"
 #include "init/log_lines.h"
 #include "init/nvls_setup.h"
-#include "mem/regions.h"
+#include "mem/windows.h"
 #include "proxy/dock.h"
 
 #define ABORT_PATIENCE (800 * MILLISECOND)
@@ -198,14 +198,13 @@ void comm_release(tutti_comm *comm, const char *how)
 {
     const struct backend *backend = comm->device->backend;
     health_poll(comm->health);
-    symmetric_orphan(comm);
+    windows_stop(comm->windows);
     health_unlist(comm->health);
-    regions_stop(comm->regions);
     bootstrap_leave(comm->bootstrap, how);
-    regions_destroy(comm->regions);
+    windows_destroy(comm->windows);
     dock_close(comm->dock);
     nvls_stop(comm);
-    heaps_free(comm->device, &comm->heaps);
+    window_free(&comm->heaps);
     paths_free(&comm->paths);
     algorithms_close(&comm->resources);
     health_close(comm->health);
@@ -292,6 +291,7 @@ tutti_status tutti_comm_abort(tutti_comm *comm)
         return TUTTI_OK;
     }
     stop(comm, "aborted");
+    health_poll(comm->health);
     makings_stop(comm);
     pthread_t thread;
     if (thread_start(&thread, "tutti-abort", tear_down_aborted, comm) != TUTTI_OK) {

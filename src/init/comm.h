@@ -17,11 +17,11 @@
 #include "device/device.h"
 #include "health/health.h"
 #include "init/paths.h"
-#include "mem/heaps.h"
+#include "mem/window.h"
 #include "select/selector.h"
 
-/* Tags of the control's mail. */
-enum { MAIL_HEAP, MAIL_REGION, MAIL_INQUIRY };
+/* The bootstrap's tags after those of mem/context.h. */
+enum { MAIL_INQUIRY = MAIL_REGION + 1 };
 
 struct tutti_comm {
     /* Set before the handle is given out. */
@@ -40,7 +40,7 @@ struct tutti_comm {
     struct queue *queue;
     struct context context;
     struct paths paths;
-    struct heaps heaps;
+    struct window heaps;
     struct dock *dock; /* NULL if it is one domain */
     struct remote remote;
     struct meeting meeting;
@@ -48,7 +48,7 @@ struct tutti_comm {
     struct machine machine;
     struct selector *selector;
     struct resources resources;
-    struct regions *regions;
+    struct windows *windows;
     struct nvls *nvls;       /* NULL unless it was asked for */
     struct history *history; /* health's, like the next */
     struct tracing *tracing;
@@ -57,10 +57,8 @@ struct tutti_comm {
     struct scaled_sum *ops;
     int op_capacity;
     uint64_t calls;
-    unsigned buffers_made, channel_sets; /* of the device API, so far */
-    struct constraints constraints;      /* of each call: what tutti_comm_set_algorithm() forces */
+    struct constraints constraints; /* of each call: what tutti_comm_set_algorithm() forces */
 
-    _Atomic(struct tutti_symmetric *) buffers; /* symmetric.c changes the list */
     atomic_int users;
     atomic_bool made; /* follows health_is_ready(), and spares each call from asking */
     atomic_bool closed;
@@ -90,6 +88,9 @@ tutti_status comm_allocate(tutti_comm **comm);
 
 /* Frees one that has no users and no running work. `how` is for the peers, as in bootstrap_leave(). */
 void comm_release(tutti_comm *comm, const char *how);
+
+/* As far as init has come. */
+struct mem_context comm_mem_context(tutti_comm *comm);
 
 static inline bool comm_is_asynchronous(const tutti_comm *comm)
 {

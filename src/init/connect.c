@@ -8,13 +8,15 @@
 #include "algo/plan_set.h"
 #include "base/settings.h"
 #include "health/health.h"
+#include "health/tracing.h"
 #include "init/log_lines.h"
 #include "init/net_setup.h"
 #include "init/nvls_setup.h"
+#include "init/peer_info.h"
 #include "init/probe.h"
 #include "kernels/image.h"
 #include "kernels/prims/cpu/fold.h"
-#include "mem/regions.h"
+#include "mem/windows.h"
 #include "plan/store.h"
 #include "proxy/dock.h"
 
@@ -37,6 +39,49 @@ static void end_phase(struct timings *timings, enum init_phase phase)
     timings->phase_start = now;
 }
 
+static const unsigned char *device_uuid(void *comm, int rank)
+{
+    return ((tutti_comm *)comm)->paths.cards[rank].uuid;
+}
+
+static void move_near_device(void *comm)
+{
+    paths_settle(&((tutti_comm *)comm)->paths, pthread_self());
+}
+
+static bool has_failed(void *comm)
+{
+    return health_status(((tutti_comm *)comm)->health) != TUTTI_OK;
+}
+
+static void on_failure(void *comm, tutti_status status, const char *cause)
+{
+    health_report(((tutti_comm *)comm)->health, status, cause);
+}
+
+struct mem_context comm_mem_context(tutti_comm *comm)
+{
+    static const enum multicast_mode modes[] = {
+        [NVLS_OFF] = MULTICAST_OFF, [NVLS_ON] = MULTICAST_ON, [NVLS_EMULATED] = MULTICAST_EMULATED};
+    return (struct mem_context){.device = comm->device,
+                                .queue = comm->queue,
+                                .bootstrap = comm->bootstrap,
+                                .placement = &comm->paths.placement,
+                                .dock = comm->dock,
+                                .trace = tracing_file(comm->tracing),
+                                .multicast = modes[comm->machine.nvls],
+                                .multicast_refusal = comm->nvls && *comm->nvls->reason ? comm->nvls->reason : NULL,
+                                .timeout = (uint64_t)(comm->options.timeout * SECOND),
+                                .late_after = health_late_after(comm->health),
+                                .abort = &comm->stop_making,
+                                .generation = comm->generation,
+                                .owner = comm,
+                                .device_uuid = device_uuid,
+                                .move_near_device = comm->paths.gpu >= 0 ? move_near_device : NULL,
+                                .has_failed = has_failed,
+                                .on_failure = on_failure};
+}
+
 /* What needs no peer. */
 static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timings *timings)
 {
@@ -45,7 +90,7 @@ static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timing
     tutti_status status = *cards ? selector_create(&comm->machine, comm->size, false, &comm->selector)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
-        status = regions_create(comm, &comm->regions);
+        status = windows_create(&comm->windows);
     end_phase(timings, INIT_ALLOC);
     if (status == TUTTI_OK)
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
@@ -202,8 +247,8 @@ static tutti_status open_algorithms(tutti_comm *comm)
                                          .size = comm->size,
                                          .device = comm->device,
                                          .context = comm->context,
-                                         .heaps = comm->heaps.of,
-                                         .regions = comm->regions,
+                                         .heaps = &comm->heaps,
+                                         .regions = windows_regions(comm->windows),
                                          .remote = comm->remote,
                                          .meeting = comm->meeting};
     return algorithms_open(&comm->resources);
@@ -222,6 +267,8 @@ static tutti_status start(tutti_comm *comm, struct timings *timings, struct dead
         status = open_algorithms(comm);
     if (status == TUTTI_OK)
         status = nvls_start(comm, deadline);
+    const struct mem_context context = comm_mem_context(comm);
+    windows_start(comm->windows, &context);
     end_phase(timings, INIT_CONNECTIONS);
     if (status == TUTTI_OK)
         status = selector_start(comm->selector, comm->device, bootstrap_hash(comm->bootstrap));

@@ -10,7 +10,7 @@
 #include "health/health.h"
 #include "init/connect.h"
 #include "init/options.h"
-#include "mem/regions.h"
+#include "mem/windows.h"
 
 /* Within this time after one rank has learnt of a death, all have. */
 #define NEWS_SPREADS (300 * MILLISECOND)
@@ -220,7 +220,7 @@ static void end_making(struct making *making, tutti_status status)
         if (comm->bootstrap && status != TUTTI_ERROR_ABORTED)
             bootstrap_announce_failure(comm->bootstrap, status, tutti_last_error());
     } else if (!is_hidden(making)) {
-        health_set_ready(comm->health, comm->dock, (struct windows *)comm);
+        health_set_ready(comm->health, comm->dock, comm->windows);
         atomic_store(&comm->made, true);
     }
     if (making->parent) {
@@ -343,7 +343,7 @@ static void on_message(void *user, int tag)
     tutti_comm *comm = user;
     atomic_store(&comm->has_had_mail, true);
     if (tag == MAIL_REGION)
-        regions_note_mail(comm->regions);
+        windows_note_message(comm->windows);
 }
 
 /* Makes a communicator by the recipe, now or later, and takes over its members. A handle is given out unless this

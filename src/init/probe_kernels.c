@@ -1,5 +1,6 @@
 /* The kernels get a queue and a state of their own, so that a failure leaves the communicator fit for the next path. */
 #include "init/probe_kernels.h"
+#include "mem/windows.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -79,8 +80,8 @@ static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct
                                                       .rank = rank,
                                                       .size = size,
                                                       .max_blocks = shape->max_blocks},
-                                          .heaps = comm->heaps.of,
-                                          .regions = comm->regions};
+                                          .heaps = comm->heaps,
+                                          .regions = windows_regions(comm->windows)};
 
     struct state *state = &probe->state;
     state->watch = probe->queue->watch_on_device;
@@ -189,7 +190,7 @@ tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, str
     tutti_status ran = queue ? await_sums(comm, queue, status == TUTTI_OK ? patience : 0, deadline) : TUTTI_OK;
     if (ran == TUTTI_IN_PROGRESS) {
         /* They may yet run, so their memory must stay. */
-        comm->heaps = (struct heaps){0};
+        comm->heaps = (struct window){0};
         ran = fail(deadline_aborted(deadline) ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_TIMEOUT,
                    "the trial kernels of rank %d did not get to run; others may be holding its GPU", comm->rank);
     } else if (queue) {
