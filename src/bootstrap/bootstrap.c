@@ -1,15 +1,24 @@
-/* A control's life, and what it knows of its ranks. */
+/* The functions of bootstrap.h: each checks its call, takes the lock, and hands over to the module whose job it is. */
+#include "bootstrap/bootstrap.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/log.h"
-#include "base/thread.h"
-#include "bootstrap/state.h"
+#include "base/settings.h"
+#include "bootstrap/child_id.h"
+#include "bootstrap/progress.h"
+#include "bootstrap/server_thread.h"
+
+struct bootstrap {
+    struct progress_thread *progress;
+    struct bootstrap_modules modules;
+    struct child_count *children;
+};
 
 void bootstrap_raise_descriptor_limit(void)
 {
@@ -21,122 +30,84 @@ void bootstrap_raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-static void destroy(struct bootstrap *bootstrap)
+/* A forked child must not speak for its parent, and its copy of the lock may be held. */
+static bool is_ours(const struct bootstrap *bootstrap)
 {
-    door_close(bootstrap->door);
-    tcp_door_close(bootstrap->tcp_door);
-    if (bootstrap->bell >= 0)
-        close(bootstrap->bell);
-    polls_free(&bootstrap->polls);
-    free(bootstrap->roster);
-    for (int rank = 0; rank < bootstrap->size; rank++) {
-        process_release(bootstrap->peers[rank].process);
-        free(bootstrap->peers[rank].cause);
-        letter_free(bootstrap->peers[rank].ballots[0]);
-        letter_free(bootstrap->peers[rank].ballots[1]);
+    return bootstrap->modules.session->owner == getpid();
+}
+
+/* Takes the lock, unless it refuses the call. */
+static bool enter(const struct bootstrap *bootstrap)
+{
+    if (!is_ours(bootstrap))
+        return false;
+    session_lock(bootstrap->modules.session);
+    return true;
+}
+
+static tutti_status done(const struct bootstrap *bootstrap, tutti_status status)
+{
+    session_unlock(bootstrap->modules.session);
+    return status;
+}
+
+static tutti_status refuse_child(const struct bootstrap *bootstrap)
+{
+    return fail(TUTTI_ERROR_USAGE, "rank %d belongs to process %d: a forked child cannot use its communicator",
+                bootstrap->modules.session->rank, bootstrap->modules.session->owner);
+}
+
+/* ---- Joining and leaving ---- */
+
+tutti_status bootstrap_create_id(tutti_id *id)
+{
+    struct id_info info = {.server = SERVER_MAKER, .machine = id_machine(), .maker = process_self()};
+    tutti_status status = TUTTI_OK;
+    if (setting_text(SETTING_COMM_ID)) {
+        /* Orders nothing: it only counts. */
+        static atomic_uint calls;
+        status = id_from_settings(&info);
+        info.ticket = atomic_fetch_add(&calls, 1);
+    } else if (server_thread_add_id(&info) != TUTTI_OK) {
+        /* The ranks may all be on this host, where they need no network. */
+        info = (struct id_info){.server = SERVER_NONE, .machine = info.machine};
+        status = secret_create(&info.key);
     }
-    for (int tag = 0; tag < BOOTSTRAP_TAGS; tag++)
-        mailbox_empty(&bootstrap->mail[tag]);
-    mailbox_empty(&bootstrap->collective_mail);
-    while (bootstrap->derivations) {
-        struct derivation *derivation = bootstrap->derivations;
-        bootstrap->derivations = derivation->next;
-        free(derivation);
-    }
-    pthread_cond_destroy(&bootstrap->news);
-    pthread_mutex_destroy(&bootstrap->lock);
-    free(bootstrap);
+    if (status == TUTTI_OK)
+        id_write(&info, id);
+    return status;
 }
 
-/* To the ranks of this host. */
-static void say_goodbye(struct bootstrap *bootstrap, const char *how)
+tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, struct deadline deadline,
+                                 tutti_id *id)
 {
-    watch_pay_debts(bootstrap);
-    /* A peer that has no room for this finds our door shut. */
-    struct deadline brief = deadline_after(20 * MILLISECOND, NULL);
-    const struct letter_head head = {.kind = LETTER_LEAVE, .number = bootstrap->leaves_for_another};
-    for (int step = 1; step < bootstrap->size; step++) {
-        int peer = (bootstrap->rank + step) % bootstrap->size;
-        if (is_local(bootstrap, peer))
-            mail_post(bootstrap, peer, head, how, strnlen(how, HOW_BYTES - 1), -1, brief);
-    }
+    (void)deadline;
+    if (!enter(parent))
+        return refuse_child(parent);
+    return done(parent, child_id_derive(parent->modules.session, &parent->children, members, count, id));
 }
 
-static struct bootstrap *create(const struct joiner *joiner, const struct bootstrap_events *events)
+/* One rank needs no id; if this process made the one that it was given, it stops listening for it. */
+static tutti_status read_id(const tutti_id *id, struct joiner *joiner)
 {
-    struct bootstrap *bootstrap = calloc(1, sizeof *bootstrap + (size_t)joiner->size * sizeof(struct peer));
-    if (!bootstrap)
-        return NULL;
-    bootstrap->rank = joiner->rank;
-    bootstrap->size = joiner->size;
-    bootstrap->owner = getpid();
-    bootstrap->secret = joiner->secret;
-    bootstrap->bell = bootstrap->ward = -1;
-    if (events)
-        bootstrap->events = *events;
-    pthread_mutex_init(&bootstrap->lock, NULL);
-    thread_init_condition(&bootstrap->news);
-    return bootstrap;
+    struct id_info unused;
+    const tutti_status status =
+        joiner->size == 1 ? secret_create(&joiner->info.key) : id_read(id, joiner->rank, &joiner->info);
+    if (status == TUTTI_OK && joiner->size == 1 && id_peek(id, &unused) && unused.server == SERVER_MAKER)
+        server_thread_release(&unused, false);
+    joiner->secret = id_secret(&joiner->info);
+    return status;
 }
 
-static void stop(struct bootstrap *bootstrap, const char *how, bool has_thread)
-{
-    lineage_leave(bootstrap);
-    say_goodbye(bootstrap, how);
-    atomic_store(&bootstrap->leaving, true); /* pairs with the load in watch_run() */
-    door_shut(bootstrap->door);
-    if (has_thread)
-        pthread_join(bootstrap->thread, NULL);
-    links_close(bootstrap, how);
-    lineage_release(bootstrap);
-}
-
-static tutti_status start_thread(struct bootstrap *bootstrap)
-{
-    if (bootstrap->tcp_door && (bootstrap->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-        return fail_system("rank %d cannot open a descriptor for its control's thread", bootstrap->rank);
-    if (bootstrap->tcp_door)
-        news_find_neighbours(bootstrap);
-    news_note_running(bootstrap);
-    return thread_start(&bootstrap->thread, "tutti-control", watch_run, bootstrap);
-}
-
-static void log_join(const struct bootstrap *bootstrap, struct deadline deadline)
+static void log_join(const struct session *session, struct deadline deadline)
 {
     char text[ADDRESS_TEXT_BYTES];
     log_info(LOG_BOOTSTRAP,
-             "Bootstrap: Listening on %s; rank %d of %d on %d host%s joined commId 0x%" PRIx64 " after %.3f s",
-             bootstrap->tcp_door ? endpoint_text(&bootstrap->roster->entries[bootstrap->rank].endpoint, text)
-                                 : "local sockets",
-             bootstrap->rank, bootstrap->size, bootstrap_host_count(bootstrap), bootstrap->tcp_door ? "s" : "",
-             bootstrap_hash(bootstrap), deadline_waited(deadline));
-}
-
-static tutti_status start(struct bootstrap *made, struct joiner *joiner, struct bootstrap **bootstrap)
-{
-    struct joined joined = {0};
-    tutti_status status = join(joiner, &joined);
-    made->roster = joined.roster;
-    made->door = joined.door;
-    made->tcp_door = joined.tcp_door;
-    if (status != TUTTI_OK)
-        return status;
-    made->session = made->roster->session;
-    for (int rank = 0; rank < made->size; rank++)
-        if (is_local(made, rank))
-            made->peers[rank].process = process_watch(joiner->self.process, made->roster->entries[rank].process);
-    /* Set first, because an event may use it at once. */
-    *bootstrap = made;
-    status = start_thread(made);
-    bool has_thread = status == TUTTI_OK;
-    if (has_thread && (status = links_await(made, joiner->deadline)) == TUTTI_OK) {
-        log_join(made, joiner->deadline);
-        return TUTTI_OK;
-    }
-    bootstrap_announce_failure(made, status, tutti_last_error());
-    stop(made, "left during init", has_thread);
-    *bootstrap = NULL;
-    return status;
+             "Bootstrap: Listening on %s; rank %d of %d on %u host%s joined commId 0x%" PRIx64 " after %.3f s",
+             session->spans_hosts ? endpoint_text(&session->roster->entries[session->rank].endpoint, text)
+                                  : "local sockets",
+             session->rank, session->size, session->roster->host_count, session->spans_hosts ? "s" : "",
+             session->roster->session, deadline_waited(deadline));
 }
 
 tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct bootstrap_events *events,
@@ -147,19 +118,26 @@ tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct
     if (size > BOOTSTRAP_MOST_RANKS)
         return fail(TUTTI_ERROR_UNSUPPORTED, "rank %d has size %d, but at most %d ranks can meet", rank, size,
                     BOOTSTRAP_MOST_RANKS);
-    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline};
-    tutti_status status = size == 1 ? secret_create(&joiner.invitation.key) : id_read(id, rank, &joiner.invitation);
-    if (status != TUTTI_OK)
-        return status;
-    if (size == 1)
-        id_discard(id);
-    joiner.secret = id_secret(&joiner.invitation);
-    struct bootstrap *made = create(&joiner, events);
+    struct bootstrap *made = calloc(1, sizeof *made);
     if (!made)
         return fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a communicator of %d ranks", rank, size);
-    status = start(made, &joiner, bootstrap);
-    if (status != TUTTI_OK)
-        destroy(made);
+    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline};
+    struct joined joined;
+    tutti_status status = read_id(id, &joiner);
+    if (status != TUTTI_OK || (status = join(&joiner, NULL, &joined)) != TUTTI_OK ||
+        (status = progress_create(&joiner, &joined, events, &made->progress, &made->modules)) != TUTTI_OK) {
+        free(made);
+        return status;
+    }
+    /* Set first, because an event may use it at once. */
+    *bootstrap = made;
+    if ((status = progress_start(made->progress, deadline)) == TUTTI_OK) {
+        log_join(made->modules.session, deadline);
+        return TUTTI_OK;
+    }
+    bootstrap_announce_failure(made, status, tutti_last_error());
+    bootstrap_leave(made, "left during init");
+    *bootstrap = NULL;
     return status;
 }
 
@@ -167,138 +145,162 @@ tutti_status bootstrap_decline(const tutti_id *id, int rank, int size, tutti_sta
 {
     char cause[STATUS_TEXT_BYTES];
     snprintf(cause, sizeof cause, "%s", tutti_last_error());
-    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline_after(TICK, NULL), .excuse = cause};
-    if (size > 1 && id_read(id, rank, &joiner.invitation) == TUTTI_OK) {
-        struct joined joined = {0};
-        joiner.secret = id_secret(&joiner.invitation);
-        join(&joiner, &joined);
-        door_close(joined.door);
-        tcp_door_close(joined.tcp_door);
-        free(joined.roster);
-    }
+    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline_after(TICK, NULL)};
+    /* With a cause, the join fails and so leaves nothing to free. */
+    if (size > 1 && read_id(id, &joiner) == TUTTI_OK)
+        join(&joiner, cause, &(struct joined){0});
     return status_repeat(status, cause);
+}
+
+tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *child, tutti_status status)
+{
+    return lineage_note_shrink(parent->modules.lineage, child->modules.lineage, status);
 }
 
 void bootstrap_leave(struct bootstrap *bootstrap, const char *how)
 {
-    /* A forked child must not speak for its parent, and its copy of the lock may be held. */
-    if (!bootstrap || !bootstrap_is_ours(bootstrap))
+    if (!bootstrap || !is_ours(bootstrap))
         return;
-    stop(bootstrap, how ? how : "left", true);
-    destroy(bootstrap);
+    progress_leave(bootstrap->progress, how ? how : "left");
+    child_id_free(bootstrap->children);
+    free(bootstrap);
 }
 
-void bootstrap_announce_failure(struct bootstrap *bootstrap, tutti_status status, const char *cause)
-{
-    if (!bootstrap_is_ours(bootstrap))
-        return;
-    pthread_mutex_lock(&bootstrap->lock);
-    if (bootstrap->failure == TUTTI_OK) {
-        bootstrap->failure = word_status(status);
-        snprintf(bootstrap->cause, sizeof bootstrap->cause, "%s", cause);
-        watch_owe(bootstrap, LETTER_FAILURE);
-        struct frame frame = {FRAME_FAILED, (uint32_t)bootstrap->rank, bootstrap->failure, strlen(bootstrap->cause)};
-        for (struct link *link = bootstrap->links; link; link = link->next)
-            link_put(bootstrap, link, frame, bootstrap->cause, true);
-        links_flush(bootstrap);
-    }
-    pthread_mutex_unlock(&bootstrap->lock);
-    watch_pay_debts(bootstrap);
-}
-
-void bootstrap_spread(struct bootstrap *bootstrap, uint64_t key, const void *notice)
-{
-    if (!bootstrap_is_ours(bootstrap))
-        return;
-    pthread_mutex_lock(&bootstrap->lock);
-    bool known = news_has_heard(bootstrap, key);
-    if (!known)
-        news_pass_notice(bootstrap, key, notice);
-    links_flush(bootstrap);
-    pthread_mutex_unlock(&bootstrap->lock);
-    struct letter_head head = {.kind = LETTER_NOTICE, .round = key};
-    for (int rank = 0; rank < bootstrap->size && !known; rank++)
-        if (rank == bootstrap->rank || !bootstrap->tcp_door)
-            mail_try(bootstrap, rank, head, notice, BOOTSTRAP_NOTICE_BYTES, -1);
-}
+/* ---- What it knows ---- */
 
 uint64_t bootstrap_hash(const struct bootstrap *bootstrap)
 {
-    return bootstrap->session;
+    return bootstrap->modules.session->roster->session;
+}
+
+struct secret bootstrap_secret(const struct bootstrap *bootstrap)
+{
+    const uint64_t hash = bootstrap_hash(bootstrap);
+    return secret_derive(secret_derive_text(bootstrap->modules.session->secret, "users"), &hash, sizeof hash);
+}
+
+int bootstrap_host_count(const struct bootstrap *bootstrap)
+{
+    return (int)bootstrap->modules.session->roster->host_count;
+}
+
+int bootstrap_host(const struct bootstrap *bootstrap, int rank)
+{
+    return session_host(bootstrap->modules.session, rank);
+}
+
+const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank)
+{
+    return session_host_name(bootstrap->modules.session, rank);
 }
 
 enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int rank)
 {
-    pthread_mutex_lock(&bootstrap->lock);
+    struct session *session = bootstrap->modules.session;
+    session_lock(session);
     const enum bootstrap_departure departure =
-        bootstrap->peers[rank].gone ? bootstrap->peers[rank].departure : BOOTSTRAP_PRESENT;
-    pthread_mutex_unlock(&bootstrap->lock);
+        session->ranks[rank].gone ? session->ranks[rank].departure : BOOTSTRAP_PRESENT;
+    session_unlock(session);
     return departure;
 }
 
 enum bootstrap_health bootstrap_health(const struct bootstrap *bootstrap, int rank)
 {
-    const struct peer *peer = &bootstrap->peers[rank];
-    if (!peer->process)
-        return (enum bootstrap_health)(peer->health % HEALTHS);
-    bool is_own = bootstrap->roster->entries[rank].process.pid == bootstrap->owner;
-    return !is_own && process_is_stopped(peer->process) ? BOOTSTRAP_STOPPED : BOOTSTRAP_RUNNING;
+    return session_health(bootstrap->modules.session, rank);
 }
 
 const char *bootstrap_word_stopped(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES])
 {
-    struct rank_list silent[BOOTSTRAP_UNREACHABLE + 1] = {{0}};
-    for (int rank = 0; rank < bootstrap->size; rank++)
-        rank_list_add(&silent[bootstrap_health(bootstrap, rank)], rank);
-    const struct rank_list *list =
-        &silent[silent[BOOTSTRAP_UNREACHABLE].count ? BOOTSTRAP_UNREACHABLE : BOOTSTRAP_STOPPED];
-    if (!list->count)
-        return "";
-    int rank = list->first[0], used = 0;
-    const struct entry *entry = &bootstrap->roster->entries[rank];
-    char address[ADDRESS_TEXT_BYTES];
-    if (silent[BOOTSTRAP_UNREACHABLE].count)
-        used = snprintf(text, BOOTSTRAP_STOPPED_BYTES, "; rank %d is unreachable (%s does not answer at %s)", rank,
-                        entry->host_name, endpoint_text(&entry->endpoint, address));
-    else
-        used =
-            snprintf(text, BOOTSTRAP_STOPPED_BYTES, "; rank %d is stopped (process %d%s%s)", rank, entry->process.pid,
-                     bootstrap->tcp_door ? " on " : "", bootstrap->tcp_door ? entry->host_name : "");
-    if (list->count > 1)
-        snprintf(text + used, BOOTSTRAP_STOPPED_BYTES - (size_t)used, ", with %d more", list->count - 1);
-    return text;
+    return session_describe_silent(bootstrap->modules.session, text);
 }
 
-bool bootstrap_is_ours(const struct bootstrap *bootstrap)
+/* ---- Collectives ---- */
+
+tutti_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes, void *all,
+                                  struct deadline deadline)
 {
-    return bootstrap->owner == getpid();
+    if (bytes > BOOTSTRAP_MAX_MAIL)
+        return fail(TUTTI_ERROR_INTERNAL, "cannot gather %zu bytes from a rank; the limit is %d", bytes,
+                    BOOTSTRAP_MAX_MAIL);
+    if (!enter(bootstrap))
+        return refuse_child(bootstrap);
+    return done(bootstrap, all_gather_run(bootstrap->modules.gather, MESSAGE_GATHER, mine, bytes, all, deadline));
 }
 
-tutti_status bootstrap_check_owner(const struct bootstrap *bootstrap)
+tutti_status bootstrap_agree(struct bootstrap *bootstrap, tutti_status mine, struct deadline deadline)
 {
-    if (bootstrap_is_ours(bootstrap))
-        return TUTTI_OK;
-    return fail(TUTTI_ERROR_USAGE, "rank %d belongs to process %d: a forked child cannot use its communicator",
-                bootstrap->rank, bootstrap->owner);
+    if (!enter(bootstrap))
+        return mine == TUTTI_OK ? refuse_child(bootstrap) : mine;
+    if (mine == TUTTI_OK)
+        return done(bootstrap, all_gather_run(bootstrap->modules.gather, MESSAGE_AGREE, NULL, 0, NULL, deadline));
+    all_gather_fail(bootstrap->modules.gather, mine, tutti_last_error(), deadline);
+    return done(bootstrap, mine);
 }
 
-struct secret bootstrap_secret(const struct bootstrap *bootstrap)
+static tutti_status find_lost(struct bootstrap *bootstrap, bool waits, bool silent_too, int *lost, int *count,
+                              struct deadline deadline)
 {
-    return secret_derive(secret_derive_text(bootstrap->secret, "users"), &bootstrap->session,
-                         sizeof bootstrap->session);
+    *count = 0;
+    if (!enter(bootstrap))
+        return refuse_child(bootstrap);
+    return done(bootstrap, agreement_run(bootstrap->modules.agreement, waits, silent_too, lost, count, deadline));
 }
 
-int bootstrap_host_count(const struct bootstrap *bootstrap)
+tutti_status bootstrap_list_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count)
 {
-    return (int)bootstrap->roster->host_count;
+    return find_lost(bootstrap, false, silent_too, lost, count, deadline_after(0, NULL));
 }
 
-int bootstrap_host(const struct bootstrap *bootstrap, int rank)
+tutti_status bootstrap_agree_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count,
+                                  struct deadline deadline)
 {
-    return (int)bootstrap->roster->entries[rank].host;
+    return find_lost(bootstrap, true, silent_too, lost, count, deadline);
 }
 
-const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank)
+/* ---- Messages ---- */
+
+static tutti_status enter_for_message(const struct bootstrap *bootstrap, int peer, int lowest_peer, int tag,
+                                      size_t bytes)
 {
-    return bootstrap->roster->entries[rank].host_name;
+    const int size = bootstrap->modules.session->size;
+    if (peer < lowest_peer || peer >= size || tag < 0 || tag >= BOOTSTRAP_TAGS || bytes > BOOTSTRAP_MAX_MAIL)
+        return fail(TUTTI_ERROR_INTERNAL, "there is no message of %zu bytes with tag %d and rank %d of %d", bytes, tag,
+                    peer, size);
+    return enter(bootstrap) ? TUTTI_OK : refuse_child(bootstrap);
+}
+
+tutti_status bootstrap_send(struct bootstrap *bootstrap, int peer, int tag, const void *data, size_t bytes, int fd,
+                            struct deadline deadline)
+{
+    const tutti_status status = enter_for_message(bootstrap, peer, 0, tag, bytes);
+    if (status != TUTTI_OK)
+        return status;
+    return done(bootstrap, messages_send(bootstrap->modules.messages, peer, tag, data, bytes, fd, deadline));
+}
+
+tutti_status bootstrap_receive(struct bootstrap *bootstrap, int *peer, int tag, void *data, size_t bytes, int *fd,
+                               struct deadline deadline)
+{
+    if (fd)
+        *fd = -1;
+    const tutti_status status = enter_for_message(bootstrap, *peer, BOOTSTRAP_ANY_RANK, tag, bytes);
+    if (status != TUTTI_OK)
+        return status;
+    return done(bootstrap, messages_receive(bootstrap->modules.messages, peer, tag, data, bytes, fd, deadline));
+}
+
+void bootstrap_announce_failure(struct bootstrap *bootstrap, tutti_status status, const char *cause)
+{
+    if (!enter(bootstrap))
+        return;
+    membership_announce_failure(bootstrap->modules.membership, status, cause);
+    session_unlock(bootstrap->modules.session);
+}
+
+void bootstrap_spread(struct bootstrap *bootstrap, uint64_t key, const void *notice)
+{
+    if (!enter(bootstrap))
+        return;
+    notices_spread(bootstrap->modules.notices, key, notice);
+    session_unlock(bootstrap->modules.session);
 }

@@ -1,8 +1,8 @@
 /* How the ranks of one communicator find each other, exchange small messages and descriptors, and learn who is gone.
- * None of this is on the path of a collective.
+ * None of this is on the path of a collective. This is the folder's one header for the layers above.
  *
- * Each control has a thread that accepts mail and watches the peers, so sending never waits for the peer's caller. Any
- * thread may call; only bootstrap_leave() must not run beside another call on the same control. */
+ * Each bootstrap has a thread that receives messages and watches the peers, so sending never waits for the peer's
+ * caller. Any thread may call; only bootstrap_leave() must not run beside another call on the same bootstrap. */
 #ifndef TUTTI_BOOTSTRAP_BOOTSTRAP_H
 #define TUTTI_BOOTSTRAP_BOOTSTRAP_H
 
@@ -10,34 +10,11 @@
 #include <stdint.h>
 
 #include "base/clock.h"
+#include "bootstrap/types.h"
 #include "sock/secret.h"
 #include "tutti.h"
 
 struct bootstrap;
-
-enum {
-    BOOTSTRAP_ANY_RANK = -1,
-    BOOTSTRAP_MAX_MAIL = 4096,
-    BOOTSTRAP_TAGS = 8,
-    BOOTSTRAP_MOST_RANKS = 1 << 20, /* bounds what a size from the wire can make us allocate */
-    BOOTSTRAP_NOTICE_BYTES = 48,
-    BOOTSTRAP_STOPPED_BYTES = 192
-};
-
-/* Called on the control's thread, from the time that the join succeeds until bootstrap_leave(). They must not block. */
-struct bootstrap_events {
-    void *user;
-    /* The rank exited, was killed or left. `how` completes "rank 2 ...". At most once for a rank, within 1 s. */
-    void (*gone)(void *user, int rank, const char *how);
-    /* The rank called bootstrap_announce_failure(). It comes before that rank's `gone`. */
-    void (*failed)(void *user, int rank, tutti_status status, const char *cause);
-    /* Mail with this tag is ready for bootstrap_receive(). */
-    void (*mail)(void *user, int tag);
-    /* About every 100 ms. */
-    void (*tick)(void *user);
-    /* Some rank, perhaps this one, called bootstrap_spread(). */
-    void (*heard)(void *user, uint64_t key, const void *notice);
-};
 
 /* Raises the process's soft limit of descriptors to its hard limit. */
 void bootstrap_raise_descriptor_limit(void);
@@ -53,8 +30,8 @@ struct launch {
 };
 tutti_status bootstrap_from_environment(struct launch *launch);
 
-/* Returns once all `size` ranks have joined. `events` is copied; it, and any of its functions, may be NULL. `*control`
- * is set before the first event. One rank needs no id, and ignores it. */
+/* Returns once all `size` ranks have joined. `events` is copied; it, and any of its functions, may be NULL.
+ * `*bootstrap` is set before the first event. One rank needs no id, and ignores it. */
 tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct bootstrap_events *events,
                             struct deadline deadline, struct bootstrap **bootstrap);
 
@@ -71,7 +48,7 @@ tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, i
  * is used. Returns `status`, or a failure of its own. */
 tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *child, tutti_status status);
 
-/* Tells the peers that this rank is gone, without waiting for them, and frees the control. `how` is as in `gone`.
+/* Tells the peers that this rank is gone, without waiting for them, and frees the bootstrap. `how` is as in `gone`.
  * Not from an event. NULL is allowed, and in a forked child it does nothing. */
 void bootstrap_leave(struct bootstrap *bootstrap, const char *how);
 
@@ -87,22 +64,15 @@ int bootstrap_host_count(const struct bootstrap *bootstrap);
 int bootstrap_host(const struct bootstrap *bootstrap, int rank);
 const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank);
 
-/* How a rank went. A later one is the likelier cause of the others' going. */
-enum bootstrap_departure {
-    BOOTSTRAP_PRESENT,
-    BOOTSTRAP_LEFT,        /* it said goodbye */
-    BOOTSTRAP_PORT_CLOSED, /* it has left or died */
-    BOOTSTRAP_DIED,
-};
+/* BOOTSTRAP_PRESENT until the rank's `gone` event. */
 enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int rank);
 
-/* Across hosts, a rank counts as running until it has been silent for 1.5 s. It takes no lock of the control's, and may
- * read /proc. */
-enum bootstrap_health { BOOTSTRAP_RUNNING, BOOTSTRAP_STOPPED, BOOTSTRAP_UNREACHABLE };
+/* Across hosts, a rank counts as running until it has been silent for 1.5 s. It takes no lock of the bootstrap's, and
+ * may read /proc. */
 enum bootstrap_health bootstrap_health(const struct bootstrap *bootstrap, int rank);
 
 /* For the end of a message about a long wait: "; rank 2 is stopped (process 17)", "; rank 2 is unreachable (...)", or
- * "" if all peers run. Whoever is awaited may only be waiting for that one. It takes no lock of the control's. */
+ * "" if all peers run. Whoever is awaited may only be waiting for that one. It takes no lock of the bootstrap's. */
 const char *bootstrap_word_stopped(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES]);
 
 /* Collective. `all` receives `bytes` (at most BOOTSTRAP_MAX_MAIL) from each rank, in rank order. */
@@ -123,20 +93,21 @@ tutti_status bootstrap_list_lost(struct bootstrap *bootstrap, bool silent_too, i
 tutti_status bootstrap_agree_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count,
                                   struct deadline deadline);
 
-/* Mail of one sender and tag (0 to BOOTSTRAP_TAGS - 1) arrives in order. `fd` is a descriptor to pass, or -1; it stays
- * the caller's, and can go only to a rank of this host. Send none before all ranks are known to have joined: Linux
- * limits a user's descriptors in flight, and the join may need one. */
+/* Messages of one sender and tag (0 to BOOTSTRAP_TAGS - 1) arrive in order. `fd` is a descriptor to pass, or -1; it
+ * stays the caller's, and can go only to a rank of this host. Send none before all ranks are known to have joined:
+ * Linux limits a user's descriptors in flight, and the join may need one. */
 tutti_status bootstrap_send(struct bootstrap *bootstrap, int peer, int tag, const void *data, size_t bytes, int fd,
                             struct deadline deadline);
 
-/* Waits for mail of exactly `bytes` from `*peer`, which may be BOOTSTRAP_ANY_RANK and is then set. Fails, naming the
- * rank, if that one rank is gone and has left no such mail. The caller owns `*fd` (-1 if none came); `fd` may be NULL.
+/* Waits for a message of exactly `bytes` from `*peer`, which may be BOOTSTRAP_ANY_RANK and is then set. Fails, naming
+ * the rank, if that one rank is gone and has left no such message. The caller owns `*fd` (-1 if none came); `fd` may be
+ * NULL.
  */
 tutti_status bootstrap_receive(struct bootstrap *bootstrap, int *peer, int tag, void *data, size_t bytes, int *fd,
                                struct deadline deadline);
 
 /* Brings the `failed` event to every peer that is still there. Does not block, and may be called from an event.
- * Only the first call counts. Mail and the collectives above still work after it. */
+ * Only the first call counts. Messages and the collectives above still work after it. */
 void bootstrap_announce_failure(struct bootstrap *bootstrap, tutti_status status, const char *cause);
 
 /* Brings the `heard` event, with BOOTSTRAP_NOTICE_BYTES of `notice`, to every rank that is still there, by way of any

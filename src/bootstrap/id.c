@@ -11,10 +11,8 @@
 
 #include "base/error.h"
 #include "base/settings.h"
-#include "bootstrap/bootstrap.h"
 #include "bootstrap/job_secret.h"
-#include "bootstrap/porter.h"
-#include "sock/tcp.h"
+#include "sock/handshake.h"
 
 enum { ID_VERSION = 3 };
 
@@ -22,7 +20,7 @@ enum { ID_VERSION = 3 };
 struct id {
     char magic[6];
     uint16_t version;
-    struct invitation invitation;
+    struct id_info info;
     uint64_t checksum;
 };
 
@@ -49,14 +47,14 @@ uint64_t id_machine(void)
     return secret_hash((struct secret){{space}}, kernel, strlen(kernel)) | 1;
 }
 
-struct secret id_secret(const struct invitation *invitation)
+struct secret id_secret(const struct id_info *info)
 {
-    return invitation->venue == VENUE_FIXED ? tcp_key(invitation->key, invitation->ticket) : invitation->key;
+    return info->server == SERVER_FIXED ? tcp_key(info->key, info->ticket) : info->key;
 }
 
-void id_write(const struct invitation *invitation, tutti_id *id)
+void id_write(const struct id_info *info, tutti_id *id)
 {
-    struct id made = {.version = ID_VERSION, .invitation = *invitation};
+    struct id made = {.version = ID_VERSION, .info = *info};
     memcpy(made.magic, magic, sizeof magic);
     made.checksum = checksum(&made);
     memcpy(id, &made, sizeof made);
@@ -67,15 +65,14 @@ bool id_names_loopback(const char *host)
     return strcmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 || strncmp(host, "127.", 4) == 0;
 }
 
-tutti_status id_fix_venue(const char *origin, const char *host, int port, struct secret job,
-                          struct invitation *invitation)
+tutti_status id_fix_address(const char *origin, const char *host, int port, struct secret job, struct id_info *info)
 {
-    *invitation = (struct invitation){secret_derive(secret_derive_text(job, "port"), &port, sizeof port),
-                                      .venue = VENUE_FIXED, .on_loopback = id_names_loopback(host)};
-    return endpoint_resolve(origin, host, port, &invitation->endpoint);
+    *info = (struct id_info){secret_derive(secret_derive_text(job, "port"), &port, sizeof port), .server = SERVER_FIXED,
+                             .on_loopback = id_names_loopback(host)};
+    return endpoint_resolve(origin, host, port, &info->endpoint);
 }
 
-tutti_status id_from_settings(struct invitation *invitation)
+tutti_status id_from_settings(struct id_info *info)
 {
     const char *text = setting_text(SETTING_COMM_ID);
     const char *colon = strrchr(text, ':');
@@ -91,38 +88,19 @@ tutti_status id_from_settings(struct invitation *invitation)
     snprintf(host, sizeof host, "%.*s", (int)length, text + bracket);
     struct secret job;
     tutti_status status = job_secret(&job);
-    return status == TUTTI_OK ? id_fix_venue("NCCL_COMM_ID", host, (int)port, job, invitation) : status;
+    return status == TUTTI_OK ? id_fix_address("NCCL_COMM_ID", host, (int)port, job, info) : status;
 }
 
-tutti_status bootstrap_create_id(tutti_id *id)
-{
-    struct invitation invitation = {.venue = VENUE_MAKER, .machine = id_machine(), .maker = process_self()};
-    tutti_status status = TUTTI_OK;
-    if (setting_text(SETTING_COMM_ID)) {
-        /* Orders nothing: it only counts. */
-        static atomic_uint calls;
-        status = id_from_settings(&invitation);
-        invitation.ticket = atomic_fetch_add(&calls, 1);
-    } else if (porter_invite(&invitation) != TUTTI_OK) {
-        /* The ranks may all be on this host, where they need no network. */
-        invitation = (struct invitation){.venue = VENUE_NONE, .machine = invitation.machine};
-        status = secret_create(&invitation.key);
-    }
-    if (status == TUTTI_OK)
-        id_write(&invitation, id);
-    return status;
-}
-
-void id_discard(const tutti_id *id)
+bool id_peek(const tutti_id *id, struct id_info *info)
 {
     struct id given = {0};
     if (id)
         memcpy(&given, id, sizeof given);
-    if (given.checksum == checksum(&given) && given.invitation.venue == VENUE_MAKER)
-        porter_release(&given.invitation, false);
+    *info = given.info;
+    return given.checksum == checksum(&given);
 }
 
-tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation)
+tutti_status id_read(const tutti_id *id, int rank, struct id_info *info)
 {
     static const tutti_id zeroed;
     if (!id || memcmp(id, &zeroed, sizeof zeroed) == 0)
@@ -144,8 +122,8 @@ tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation
                     "the id of rank %d has version %d, but its library reads version %d: use one release of Tutti on "
                     "all ranks",
                     rank, given.version, ID_VERSION);
-    *invitation = given.invitation;
-    if (invitation->venue == VENUE_NONE && invitation->machine && invitation->machine != id_machine())
+    *info = given.info;
+    if (info->server == SERVER_NONE && info->machine && info->machine != id_machine())
         return fail(TUTTI_ERROR_SYSTEM,
                     "rank %d is on another host than the process that made its id, which " COULD_NOT_LISTEN, rank);
     return TUTTI_OK;

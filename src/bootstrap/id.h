@@ -1,4 +1,4 @@
-/* What is in a tutti_id: a secret, and where the ranks of different hosts meet. */
+/* What is in a tutti_id: a secret, and the rendezvous address, where the ranks of different hosts meet. */
 #ifndef TUTTI_BOOTSTRAP_ID_H
 #define TUTTI_BOOTSTRAP_ID_H
 
@@ -6,26 +6,27 @@
 #include "sock/endpoint.h"
 #include "sock/secret.h"
 
-/* Who keeps the registry. */
-enum venue {
-    VENUE_NONE,   /* nobody: all ranks are on one host */
-    VENUE_MAKER,  /* the porter of the process that made the id */
-    VENUE_PARENT, /* the control of the parent, on the child's rank 0 */
-    VENUE_FIXED,  /* the porter of rank 0, which starts it when it joins */
+/* Who runs the rendezvous server. */
+enum server_kind {
+    SERVER_NONE,   /* nobody: all ranks are on one host */
+    SERVER_MAKER,  /* the server thread of the process that made the id */
+    SERVER_PARENT, /* the bootstrap of the parent, on the child's rank 0 */
+    SERVER_FIXED,  /* the server thread of rank 0, which starts it when it joins */
 };
 
-struct invitation {
-    struct secret key; /* the communicator's secret, and the key to the registry; at a fixed venue, the door's secret */
-    uint64_t ticket;   /* with no venue: names a launched job whose ranks each read the key file; or 0 */
-    uint64_t machine;  /* where it was made, as id_machine() has it; 0 for anywhere */
+struct id_info {
+    struct secret
+        key;          /* the communicator's secret, and the key to the server; for a fixed one, its listener's secret */
+    uint64_t ticket;  /* with no server: names a launched job whose ranks each read the key file; or 0 */
+    uint64_t machine; /* where it was made, as id_machine() has it; 0 for anywhere */
     struct process_id maker;
     struct endpoint endpoint;
-    uint32_t venue;
-    uint16_t on_loopback; /* a fixed venue listens only there */
+    uint32_t server;      /* an enum server_kind */
+    uint16_t on_loopback; /* a fixed server listens only there */
     uint16_t keeps_port;  /* its port, which the user did not pick, stays reserved between inits */
 };
 
-/* Of the maker of an id that has a machine and no venue. */
+/* Of the maker of an id that has a machine and no server. */
 #define COULD_NOT_LISTEN                                                                                   \
     "could not listen for other hosts: check its NCCL_SOCKET_IFNAME and TUTTI_PORT_RANGE, or run it with " \
     "NCCL_DEBUG=WARN to see why"
@@ -33,24 +34,25 @@ struct invitation {
 /* The running kernel and its network namespace, which abstract sockets do not cross, hashed. */
 uint64_t id_machine(void);
 
-void id_write(const struct invitation *invitation, tutti_id *id);
+void id_write(const struct id_info *info, tutti_id *id);
 
 /* Refuses, in the name of `rank`, bytes that are no id, and an id that cannot serve on this host. */
-tutti_status id_read(const tutti_id *id, int rank, struct invitation *invitation);
+tutti_status id_read(const tutti_id *id, int rank, struct id_info *info);
 
-/* For a communicator of one rank, which needs no id: if this process made `id`, it stops listening for it. */
-void id_discard(const tutti_id *id);
+/* The same without a report: false if it is NULL or damaged. */
+bool id_peek(const tutti_id *id, struct id_info *info);
 
-struct secret id_secret(const struct invitation *invitation);
+struct secret id_secret(const struct id_info *info);
 
 /* By its spelling, not by what it stands for here: many hosts find their own name on the loopback. */
 bool id_names_loopback(const char *host);
 
-/* A fixed venue at this host and port, with a key from the job's secret. `origin` names the setting, for messages. */
-tutti_status id_fix_venue(const char *origin, const char *host, int port, struct secret job,
-                          struct invitation *invitation);
+/* A fixed rendezvous address at this host and port, with a key from the job's secret. `origin` names the setting, for
+ * messages. */
+tutti_status id_fix_address(const char *origin, const char *host, int port, struct secret job, struct id_info *info);
 
-/* The venue by NCCL_COMM_ID, which must be set, and the key by job_secret(). The ticket is left to the caller. */
-tutti_status id_from_settings(struct invitation *invitation);
+/* The rendezvous address by NCCL_COMM_ID, which must be set, and the key by job_secret(). The ticket is left to the
+ * caller. */
+tutti_status id_from_settings(struct id_info *info);
 
 #endif

@@ -11,7 +11,7 @@
 #include "bootstrap/launchers.h"
 #include "bootstrap/pmi.h"
 #include "bootstrap/pmix.h"
-#include "bootstrap/porter.h"
+#include "bootstrap/server_thread.h"
 #include "bootstrap/torch_store.h"
 
 /* The launcher's own store has MASTER_PORT, and other jobs often have the ports next to it. */
@@ -57,9 +57,9 @@ static bool has_local_name(const struct launcher *launcher)
     return setting_text(SETTING_JOB) || launcher_variable(launcher->job[0]) || local_server(launcher);
 }
 
-/* Whether the ranks need a meeting place on TCP, as those of several hosts or users do. Where the launcher does not
- * say, only the loopback as MASTER_ADDR rules out hosts; and users share no secret but TUTTI_JOB. */
-static tutti_status needs_venue(const struct launcher *launcher, const struct launch *launch, bool *needs)
+/* Whether the ranks need a rendezvous address on TCP, as those of several hosts or users do. Where the launcher does
+ * not say, only the loopback as MASTER_ADDR rules out hosts; and users share no secret but TUTTI_JOB. */
+static tutti_status needs_server(const struct launcher *launcher, const struct launch *launch, bool *needs)
 {
     int local_size = launch->size, hosts = 1;
     tutti_status status = read_number(launcher->local_size, 1, INT_MAX, &local_size);
@@ -91,7 +91,7 @@ static struct secret job_name(const struct launcher *launcher)
     return name;
 }
 
-static tutti_status meet_on_this_host(const struct launcher *launcher, unsigned call, struct invitation *invitation)
+static tutti_status meet_on_this_host(const struct launcher *launcher, unsigned call, struct id_info *info)
 {
     if (!has_local_name(launcher))
         return fail(
@@ -107,41 +107,41 @@ static tutti_status meet_on_this_host(const struct launcher *launcher, unsigned 
                   secret;
     tutti_status status = job_secret(&secret);
     if (status == TUTTI_OK)
-        *invitation = (struct invitation){secret_derive(secret, &name, sizeof name),
-                                          .ticket = job_secret_is_given() ? 0 : name.words[0]};
+        *info = (struct id_info){secret_derive(secret, &name, sizeof name),
+                                 .ticket = job_secret_is_given() ? 0 : name.words[0]};
     return status;
 }
 
-/* ---- A meeting place from the launcher's server ---- */
+/* ---- A rendezvous address from the launcher's server ---- */
 
 /* The first is held while waiting for rank 0, and the second while `known` changes. */
 static struct global_lock asking = GLOBAL_LOCK_RESET_ON_FORK(NULL), lock = GLOBAL_LOCK_INIT(NULL);
 
 /* Rank 0 picks a port and a random key. The first call in a process asks the server, and later ones give the same. */
-static tutti_status meet_through_server(const struct launcher *launcher, int rank, struct invitation *invitation)
+static tutti_status meet_through_server(const struct launcher *launcher, int rank, struct id_info *info)
 {
-    static struct invitation known, offered;
+    static struct id_info known, offered;
     global_lock_take(&asking);
     tutti_status status = TUTTI_OK;
-    if (known.venue == VENUE_NONE) {
-        if (rank == 0 && offered.venue == VENUE_NONE)
-            status = porter_fix_venue(&offered);
-        *invitation = offered;
+    if (known.server == SERVER_NONE) {
+        if (rank == 0 && offered.server == SERVER_NONE)
+            status = server_thread_reserve(&offered);
+        *info = offered;
         if (status == TUTTI_OK)
-            status = (offers_pmix(launcher) ? pmix_broadcast : pmi_broadcast)(rank, invitation, init_deadline());
+            status = (offers_pmix(launcher) ? pmix_broadcast : pmi_broadcast)(rank, info, init_deadline());
         global_lock_take(&lock);
         if (status == TUTTI_OK)
-            known = *invitation;
+            known = *info;
         global_lock_drop(&lock);
     }
-    *invitation = known;
+    *info = known;
     global_lock_drop(&asking);
     return status;
 }
 
 /* ---- The id ---- */
 
-static tutti_status meet_at_master(const char *master, int port, int rank, struct invitation *invitation)
+static tutti_status meet_at_master(const char *master, int port, int rank, struct id_info *info)
 {
     struct secret secret;
     tutti_status status = !job_secret_is_given() && torch_store_is_offered()
@@ -149,26 +149,26 @@ static tutti_status meet_at_master(const char *master, int port, int rank, struc
                               : job_secret(&secret);
     port += port + PORT_OFFSET <= UINT16_MAX ? PORT_OFFSET : -PORT_OFFSET;
     if (status == TUTTI_OK)
-        status = id_fix_venue("MASTER_ADDR", master, port, secret, invitation);
-    invitation->keeps_port = true;
+        status = id_fix_address("MASTER_ADDR", master, port, secret, info);
+    info->keeps_port = true;
     return status;
 }
 
-static tutti_status find_venue(const struct launcher *launcher, int rank, struct invitation *invitation)
+static tutti_status find_server(const struct launcher *launcher, int rank, struct id_info *info)
 {
     if (setting_text(SETTING_COMM_ID))
-        return id_from_settings(invitation);
+        return id_from_settings(info);
     if (offers_pmix(launcher))
-        return meet_through_server(launcher, rank, invitation);
+        return meet_through_server(launcher, rank, info);
     int port = 0;
     tutti_status status = read_number("MASTER_PORT", 1, UINT16_MAX, &port);
     if (status != TUTTI_OK)
         return status;
     if (port && launcher_variable("MASTER_ADDR"))
-        return meet_at_master(launcher_variable("MASTER_ADDR"), port, rank, invitation);
+        return meet_at_master(launcher_variable("MASTER_ADDR"), port, rank, info);
     /* PMI comes last, because the program's MPI has the same connection. */
     if (offers_pmi(launcher))
-        return meet_through_server(launcher, rank, invitation);
+        return meet_through_server(launcher, rank, info);
     return fail(TUTTI_ERROR_USAGE,
                 "the job of rank %d spans several hosts, but nothing says where they can meet: %s, or set "
                 "NCCL_COMM_ID to rank 0's host:port",
@@ -183,18 +183,17 @@ static tutti_status derive_id(const struct launcher *launcher, struct launch *la
     /* Orders nothing: it only counts. */
     static atomic_uint calls;
     bool uses_tcp = false;
-    tutti_status status = needs_venue(launcher, launch, &uses_tcp);
+    tutti_status status = needs_server(launcher, launch, &uses_tcp);
     if (status != TUTTI_OK)
         return status;
     unsigned call = atomic_fetch_add(&calls, 1);
-    struct invitation invitation;
-    status =
-        uses_tcp ? find_venue(launcher, launch->rank, &invitation) : meet_on_this_host(launcher, call, &invitation);
+    struct id_info info;
+    status = uses_tcp ? find_server(launcher, launch->rank, &info) : meet_on_this_host(launcher, call, &info);
     if (status != TUTTI_OK)
         return status;
     if (uses_tcp)
-        invitation.ticket = secret_hash(job_name(launcher), &call, sizeof call);
-    id_write(&invitation, &launch->id);
+        info.ticket = secret_hash(job_name(launcher), &call, sizeof call);
+    id_write(&info, &launch->id);
     return TUTTI_OK;
 }
 

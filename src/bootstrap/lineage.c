@@ -1,112 +1,108 @@
-/* A lineage is one rank's controls that descend from each other by shrinks. The rank can carry on in any of them, and
- * peers that know only one must not take its exit from that one for the end of its part in the job. */
+#include "bootstrap/lineage.h"
+
 #include <stdlib.h>
 
-#include "bootstrap/state.h"
+#include "base/error.h"
 
-struct listener {
-    struct listener *next;
-    struct tcp_door *door;
+struct lineage_node {
+    struct session *session;
+    struct membership *membership;
+    struct lineage *lineage;   /* or NULL; set once */
+    bool is_unrecorded;        /* it comes from a shrink, but there was no memory for the lineage */
+    struct lineage_node *next; /* under the lineage's lock */
+    struct tcp_door *listener; /* kept open after its bootstrap has left */
 };
 
-/* Its lock comes before any control's. */
+/* Its lock comes before any session's. */
 struct lineage {
     pthread_mutex_t lock;
-    struct bootstrap *controls;
-    struct listener *listeners; /* of controls that have left */
+    struct lineage_node *live, *left;
 };
 
-static struct lineage *lineage_of(struct bootstrap *bootstrap)
+struct lineage_node *lineage_node_create(struct session *session, struct membership *membership)
 {
-    pthread_mutex_lock(&bootstrap->lock);
-    if (!bootstrap->lineage && (bootstrap->lineage = calloc(1, sizeof *bootstrap->lineage))) {
-        pthread_mutex_init(&bootstrap->lineage->lock, NULL);
-        bootstrap->lineage->controls = bootstrap;
+    struct lineage_node *node = malloc(sizeof *node);
+    if (node)
+        *node = (struct lineage_node){session, .membership = membership};
+    return node;
+}
+
+static struct lineage *lineage_of(struct lineage_node *node)
+{
+    session_lock(node->session);
+    if (!node->lineage && (node->lineage = calloc(1, sizeof *node->lineage))) {
+        pthread_mutex_init(&node->lineage->lock, NULL);
+        node->lineage->live = node;
     }
-    struct lineage *lineage = bootstrap->lineage;
-    pthread_mutex_unlock(&bootstrap->lock);
+    struct lineage *lineage = node->lineage;
+    session_unlock(node->session);
     return lineage;
 }
 
-static void announce_successor(struct bootstrap *bootstrap)
-{
-    pthread_mutex_lock(&bootstrap->lock);
-    if (!bootstrap->peers[bootstrap->rank].may_continue)
-        watch_owe(bootstrap, LETTER_SUCCESSOR);
-    news_successor(bootstrap, bootstrap->rank);
-    links_flush(bootstrap);
-    pthread_mutex_unlock(&bootstrap->lock);
-    watch_pay_debts(bootstrap);
-}
-
-tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *child, tutti_status status)
+tutti_status lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child, tutti_status status)
 {
     struct lineage *lineage = lineage_of(parent);
     if (!lineage) {
-        child->leaves_for_another = true;
-        return status != TUTTI_OK ? status : fail_system("rank %d cannot record a shrink", parent->rank);
+        child->is_unrecorded = true;
+        return status != TUTTI_OK ? status : fail_system("rank %d cannot record a shrink", parent->session->rank);
     }
     pthread_mutex_lock(&lineage->lock);
-    for (struct bootstrap *older = lineage->controls; older && status == TUTTI_OK; older = older->next_in_lineage)
-        announce_successor(older);
+    for (struct lineage_node *older = lineage->live; older && status == TUTTI_OK; older = older->next) {
+        session_lock(older->session);
+        membership_announce_shrink(older->membership);
+        session_unlock(older->session);
+    }
     child->lineage = lineage;
-    child->next_in_lineage = lineage->controls;
-    lineage->controls = child;
+    child->next = lineage->live;
+    lineage->live = child;
     pthread_mutex_unlock(&lineage->lock);
     return status;
 }
 
-/* The control stays counted, so that the lineage lasts until lineage_release(). */
-void lineage_leave(struct bootstrap *bootstrap)
+bool lineage_continues(struct lineage_node *node)
 {
-    /* Its goodbye may reach a rank that it has listed before its ballot does. */
-    pthread_mutex_lock(&bootstrap->lock);
-    bootstrap->leaves_for_another |= ballot_has_accused(bootstrap);
-    pthread_mutex_unlock(&bootstrap->lock);
-    struct lineage *lineage = bootstrap->lineage;
-    if (!lineage)
-        return;
-    pthread_mutex_lock(&lineage->lock);
-    bootstrap->leaves_for_another |= lineage->controls != bootstrap || bootstrap->next_in_lineage;
-    pthread_mutex_unlock(&lineage->lock);
+    if (!node->lineage)
+        return node->is_unrecorded;
+    pthread_mutex_lock(&node->lineage->lock);
+    const bool has_others = node->lineage->live != node || node->next;
+    pthread_mutex_unlock(&node->lineage->lock);
+    return has_others || node->is_unrecorded;
+}
+
+static void free_nodes(struct lineage_node *node)
+{
+    for (struct lineage_node *next = NULL; node; node = next) {
+        next = node->next;
+        tcp_door_close(node->listener);
+        free(node);
+    }
 }
 
 /* A peer that was paused with its clock cannot tell how long it was away. If it found this port closed, it would count
  * this rank as dead and carry on. At a port that accepts and never answers, it counts it as silent. */
-static void keep_listening(struct lineage *lineage, struct bootstrap *bootstrap)
+void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener, bool has_silent_peers)
 {
-    pthread_mutex_lock(&bootstrap->lock);
-    const bool is_needed = bootstrap->tcp_door && ballot_has_silent_peers(bootstrap);
-    pthread_mutex_unlock(&bootstrap->lock);
-    struct listener *listener = is_needed ? malloc(sizeof *listener) : NULL;
-    if (!listener)
+    struct lineage *lineage = node ? node->lineage : NULL;
+    if (!lineage) {
+        tcp_door_close(listener);
+        free(node);
         return;
-    *listener = (struct listener){lineage->listeners, bootstrap->tcp_door};
-    lineage->listeners = listener;
-    bootstrap->tcp_door = NULL;
-}
-
-void lineage_release(struct bootstrap *bootstrap)
-{
-    struct lineage *lineage = bootstrap->lineage;
-    if (!lineage)
-        return;
-    pthread_mutex_lock(&lineage->lock);
-    struct bootstrap **place = &lineage->controls;
-    while (*place != bootstrap)
-        place = &(*place)->next_in_lineage;
-    *place = bootstrap->next_in_lineage;
-    const bool is_last = !lineage->controls;
-    if (!is_last)
-        keep_listening(lineage, bootstrap);
-    pthread_mutex_unlock(&lineage->lock);
-    if (!is_last)
-        return;
-    for (struct listener *next = NULL; lineage->listeners; lineage->listeners = next) {
-        next = lineage->listeners->next;
-        tcp_door_close(lineage->listeners->door);
-        free(lineage->listeners);
     }
+    pthread_mutex_lock(&lineage->lock);
+    struct lineage_node **place = &lineage->live;
+    while (*place != node)
+        place = &(*place)->next;
+    *place = node->next;
+    const bool is_last = !lineage->live, stays = listener && has_silent_peers;
+    *node = (struct lineage_node){.next = stays ? lineage->left : NULL, .listener = listener};
+    if (stays)
+        lineage->left = node;
+    pthread_mutex_unlock(&lineage->lock);
+    if (!stays)
+        free_nodes(node);
+    if (!is_last)
+        return;
+    free_nodes(lineage->left);
     pthread_mutex_destroy(&lineage->lock);
     free(lineage);
 }

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "bootstrap/launchers.h"
-#include "sock/sock.h"
+#include "sock/local.h"
 #include "sock/stream.h"
 
 #define KEY "tutti-invitation"
@@ -20,7 +20,7 @@
 
 enum { LINE_BYTES = 1024, VALUE_BYTES = 256 };
 
-_Static_assert(2 * sizeof(struct invitation) < VALUE_BYTES, "every PMI server takes values of 256 bytes");
+_Static_assert(2 * sizeof(struct id_info) < VALUE_BYTES, "every PMI server takes values of 256 bytes");
 
 struct exchange {
     int connection, rank;
@@ -44,7 +44,7 @@ static int find_connection(void)
     if (fd < 0 || fd != (int)fd || *end || getpeername((int)fd, &peer, &bytes) != 0 || peer.sa_family != AF_UNIX ||
         bytes > sizeof peer.sa_family)
         return -1;
-    return sock_peer_process((int)fd) == getpid() ? -1 : (int)fd;
+    return local_peer_process((int)fd) == getpid() ? -1 : (int)fd;
 }
 
 static ino_t inode_of(int fd)
@@ -62,7 +62,7 @@ int pmi_server_process(void)
 {
     int connection = server ? -1 : find_connection();
     if (connection >= 0)
-        server = sock_peer_process(connection);
+        server = local_peer_process(connection);
     return server;
 }
 
@@ -179,30 +179,30 @@ static tutti_status become_client(struct exchange *exchange)
     return status;
 }
 
-/* ---- The invitation, in hexadecimal ---- */
+/* ---- The id, in hexadecimal ---- */
 
-static tutti_status publish(struct exchange *exchange, const char *space, const struct invitation *invitation)
+static tutti_status publish(struct exchange *exchange, const char *space, const struct id_info *info)
 {
     char value[VALUE_BYTES];
-    for (size_t i = 0; i < sizeof *invitation; i++)
-        snprintf(value + 2 * i, 3, "%02x", ((const unsigned char *)invitation)[i]);
+    for (size_t i = 0; i < sizeof *info; i++)
+        snprintf(value + 2 * i, 3, "%02x", ((const unsigned char *)info)[i]);
     return ask(exchange, "put_result", "cmd=put kvsname=%s key=" KEY " value=%s\n", space, value);
 }
 
-static tutti_status fetch(struct exchange *exchange, const char *space, struct invitation *invitation)
+static tutti_status fetch(struct exchange *exchange, const char *space, struct id_info *info)
 {
     char value[VALUE_BYTES];
     tutti_status status = ask(exchange, "get_result", "cmd=get kvsname=%s key=" KEY "\n", space);
     if (status != TUTTI_OK)
         return status;
-    if (strspn(read_field(exchange, " value=", value), "0123456789abcdef") != 2 * sizeof *invitation)
+    if (strspn(read_field(exchange, " value=", value), "0123456789abcdef") != 2 * sizeof *info)
         return fail(TUTTI_ERROR_SYSTEM, "PMI gave rank %d a garbled address of rank 0; " OTHER_WAYS, exchange->rank);
-    for (size_t i = 0; i < sizeof *invitation; i++)
-        ((unsigned char *)invitation)[i] = (unsigned char)strtol((char[]){value[2 * i], value[2 * i + 1], 0}, NULL, 16);
+    for (size_t i = 0; i < sizeof *info; i++)
+        ((unsigned char *)info)[i] = (unsigned char)strtol((char[]){value[2 * i], value[2 * i + 1], 0}, NULL, 16);
     return TUTTI_OK;
 }
 
-tutti_status pmi_broadcast(int rank, struct invitation *invitation, struct deadline deadline)
+tutti_status pmi_broadcast(int rank, struct id_info *info, struct deadline deadline)
 {
     struct exchange exchange = {find_connection(), rank, .deadline = deadline};
     char space[VALUE_BYTES];
@@ -213,8 +213,8 @@ tutti_status pmi_broadcast(int rank, struct invitation *invitation, struct deadl
         return status;
     read_field(&exchange, " kvsname=", space);
     if (rank == 0)
-        status = publish(&exchange, space, invitation);
+        status = publish(&exchange, space, info);
     if (status == TUTTI_OK)
         status = ask(&exchange, "barrier_out", "cmd=barrier_in\n");
-    return status == TUTTI_OK && rank != 0 ? fetch(&exchange, space, invitation) : status;
+    return status == TUTTI_OK && rank != 0 ? fetch(&exchange, space, info) : status;
 }

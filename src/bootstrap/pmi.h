@@ -1,5 +1,5 @@
 /* The one thing that Tutti asks of PMI, the interface of MPICH's and Intel MPI's mpiexec and of srun --mpi=pmi2: to
- * bring rank 0's invitation to the others. It speaks version 1 of the wire protocol, on the socket that PMI_FD names.
+ * bring rank 0's id to the others. It speaks version 1 of the wire protocol, on the socket that PMI_FD names.
  */
 #ifndef TUTTI_BOOTSTRAP_PMI_H
 #define TUTTI_BOOTSTRAP_PMI_H
@@ -14,6 +14,6 @@ bool pmi_is_connected(void);
 int pmi_server_process(void);
 
 /* Collective. One thread at a time, and never again after it has succeeded. */
-tutti_status pmi_broadcast(int rank, struct invitation *invitation, struct deadline deadline);
+tutti_status pmi_broadcast(int rank, struct id_info *info, struct deadline deadline);
 
 #endif

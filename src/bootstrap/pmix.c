@@ -24,7 +24,7 @@ static pid_t client; /* the process that has called PMIx_Init, or 0 */
 
 /* PMIx's thread may answer after we have given up, so these outlast the call. */
 static struct px_process root;
-static struct invitation fetched;
+static struct id_info fetched;
 static atomic_int answer;
 
 static tutti_status load(int rank)
@@ -48,9 +48,9 @@ static tutti_status check(int rank, const char *call, int result)
     return fail(TUTTI_ERROR_SYSTEM, "PMIx_%s failed on rank %d (%s); " OTHER_WAYS, call, rank, px.Error_string(result));
 }
 
-static tutti_status publish(struct invitation *invitation)
+static tutti_status publish(struct id_info *info)
 {
-    struct px_value value = {PX_BYTE_OBJECT, .data.object = {(char *)invitation, sizeof *invitation}};
+    struct px_value value = {PX_BYTE_OBJECT, .data.object = {(char *)info, sizeof *info}};
     tutti_status status = check(0, "Put", px.Put(PX_GLOBAL, KEY, &value));
     return status == TUTTI_OK ? check(0, "Commit", px.Commit()) : status;
 }
@@ -66,9 +66,9 @@ static void note_answer(int status, struct px_value *value, void *unused)
     atomic_store(&answer, fits || status != PX_SUCCESS ? status : PX_NOT_FOUND);
 }
 
-/* With no fence, a rank waits for rank 0 alone, and the registry can then name the others that are missing. What PMIx
- * has cached of rank 0, as it has after MPI_Init, may be older than the invitation. */
-static tutti_status fetch(int rank, struct invitation *invitation, struct deadline deadline)
+/* With no fence, a rank waits for rank 0 alone, and the server can then name the others that are missing. What PMIx
+ * has cached of rank 0, as it has after MPI_Init, may be older than the id. */
+static tutti_status fetch(int rank, struct id_info *info, struct deadline deadline)
 {
     static const struct px_info afresh = {PX_REFRESH_CACHE, .value = {PX_BOOL, .data.flag = true}};
     bool warned = false;
@@ -93,7 +93,7 @@ static tutti_status fetch(int rank, struct invitation *invitation, struct deadli
         clock_sleep(2 * MILLISECOND);
         result = atomic_load(&answer);
     }
-    *invitation = fetched;
+    *info = fetched;
     return check(rank, "Get", result);
 }
 
@@ -117,7 +117,7 @@ static tutti_status become_client(int rank)
     return status;
 }
 
-tutti_status pmix_broadcast(int rank, struct invitation *invitation, struct deadline deadline)
+tutti_status pmix_broadcast(int rank, struct id_info *info, struct deadline deadline)
 {
     /* A child has PMIx's locks as they were, and not its thread. */
     if (client && client != getpid())
@@ -125,5 +125,5 @@ tutti_status pmix_broadcast(int rank, struct invitation *invitation, struct dead
     tutti_status status = client ? TUTTI_OK : become_client(rank);
     if (status != TUTTI_OK)
         return status;
-    return rank == 0 ? publish(invitation) : fetch(rank, invitation, deadline);
+    return rank == 0 ? publish(info) : fetch(rank, info, deadline);
 }

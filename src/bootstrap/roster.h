@@ -9,23 +9,23 @@
 
 enum { HOST_NAME_BYTES = 32 };
 
-struct entry {
+struct roster_entry {
     struct process_id process;
-    struct endpoint endpoint; /* of its TCP door; with no address if it has none */
+    struct endpoint endpoint; /* of its TCP listener; with no address if it has none */
     char host_name[HOST_NAME_BYTES];
     uint32_t host;
     uint32_t machine; /* of id_machine(): played hosts share it */
 };
 
 struct roster {
-    uint64_t session; /* random: tells this communicator's mail from that of an earlier one with the same id */
+    uint64_t session; /* random: tells this communicator's messages from that of an earlier one with the same id */
     uint32_t host_count, unused;
-    struct entry entries[];
+    struct roster_entry entries[];
 };
 
 static inline size_t roster_bytes(int size)
 {
-    return sizeof(struct roster) + (size_t)size * sizeof(struct entry);
+    return sizeof(struct roster) + (size_t)size * sizeof(struct roster_entry);
 }
 
 #endif

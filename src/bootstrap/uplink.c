@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "bootstrap/job_secret.h"
-#include "bootstrap/registry.h"
+#include "sock/connection.h"
 
 /* Ranks of one host that are all on their way can still meet after the maker of their id has exited. */
 #define GRACE_WITHOUT_MAKER (500 * MILLISECOND)
@@ -14,81 +14,105 @@
 /* An earlier job may be about to give up a fixed port. */
 #define GRACE_FOR_OTHER_SECRET SECOND
 
-void uplink_open(struct uplink *uplink, const struct joiner *joiner)
+struct uplink {
+    const struct joiner *joiner;
+    struct tcp_dial *dial;
+    struct connection connection;
+    bool maker_is_local;   /* the id was made on this machine */
+    struct process *maker; /* NULL unless it can be watched */
+    int maker_rank;        /* or -1 */
+    int failures;
+    uint64_t next_dial, maker_ended; /* when, or 0 */
+    uint64_t other_secret_since;     /* or 0, unless the last dial met one */
+    char tried[TCP_TRIED_BYTES];
+    struct uplink_answers answers;
+};
+
+struct uplink *uplink_open(const struct joiner *joiner)
 {
-    const struct invitation *invitation = &joiner->invitation;
-    *uplink = (struct uplink){.joiner = joiner, .maker_rank = invitation->venue == VENUE_MAKER ? -1 : 0};
-    uplink->line = (struct line){.connection = -1, .ended = invitation->venue == VENUE_NONE};
-    uplink->is_near = invitation->venue == VENUE_MAKER && invitation->machine == id_machine();
-    if (uplink->is_near)
-        uplink->maker = process_watch(joiner->self.process, invitation->maker);
+    struct uplink *uplink = malloc(sizeof *uplink);
+    if (!uplink)
+        return NULL;
+    const struct id_info *info = &joiner->info;
+    *uplink = (struct uplink){.joiner = joiner, .maker_rank = info->server == SERVER_MAKER ? -1 : 0};
+    uplink->connection = (struct connection){.fd = -1, .ended = info->server == SERVER_NONE};
+    uplink->maker_is_local = info->server == SERVER_MAKER && info->machine == id_machine();
+    if (uplink->maker_is_local)
+        uplink->maker = process_watch(joiner->hello.entry.process, info->maker);
+    return uplink;
 }
 
-static void say(struct uplink *uplink, struct frame frame, const void *body)
+const struct uplink_answers *uplink_answers(const struct uplink *uplink)
 {
-    /* After a verdict the registry says no more, but still counts who comes. */
-    if ((!uplink->line.ended || uplink->line.connection >= 0) && !line_put(&uplink->line, frame, body)) {
-        line_close(&uplink->line);
-        uplink->line.error = ENOMEM;
+    return &uplink->answers;
+}
+
+static void say(struct uplink *uplink, struct sock_message message, const void *body)
+{
+    /* After an error the server says no more, but still counts who comes. */
+    if ((!uplink->connection.ended || uplink->connection.fd >= 0) &&
+        !connection_put(&uplink->connection, message, body)) {
+        connection_close(&uplink->connection);
+        uplink->connection.error = ENOMEM;
     }
-    line_flush(&uplink->line);
+    connection_flush(&uplink->connection);
 }
 
-void uplink_report(struct uplink *uplink, int rank, int size, const struct entry *entry, bool is_twin)
+void uplink_report(struct uplink *uplink, int rank, int size, const struct roster_entry *entry, bool is_duplicate)
 {
-    const struct process_id *maker = &uplink->joiner->invitation.maker;
-    struct arrival arrival = {*entry, size, uplink->is_near && memcmp(&entry->process, maker, sizeof *maker) == 0,
-                              is_twin};
-    uplink->has_maker |= arrival.is_maker;
-    say(uplink, (struct frame){REPORT_ARRIVAL, (uint32_t)rank, .bytes = sizeof arrival}, &arrival);
+    const struct process_id *maker = &uplink->joiner->info.maker;
+    struct arrival arrival = {
+        *entry, size, uplink->maker_is_local && memcmp(&entry->process, maker, sizeof *maker) == 0, is_duplicate};
+    uplink->answers.has_maker |= arrival.is_maker;
+    say(uplink, (struct sock_message){RENDEZVOUS_ARRIVAL, (uint32_t)rank, .bytes = sizeof arrival}, &arrival);
 }
 
 void uplink_ask(struct uplink *uplink)
 {
-    uplink->missing[0] = '\0';
-    say(uplink, (struct frame){.kind = REPORT_ASK}, NULL);
+    uplink->answers.missing[0] = '\0';
+    say(uplink, (struct sock_message){.kind = RENDEZVOUS_ASK}, NULL);
 }
 
-void uplink_condemn(struct uplink *uplink, tutti_status verdict, const char *cause, bool lasting)
+void uplink_fail(struct uplink *uplink, tutti_status error, const char *cause, bool lasting)
 {
-    say(uplink, (struct frame){REPORT_VERDICT, verdict, lasting, strlen(cause)}, cause);
+    say(uplink, (struct sock_message){RENDEZVOUS_ERROR, error, lasting, strlen(cause)}, cause);
 }
 
-void uplink_polls(const struct uplink *uplink, struct polls *polls)
+void uplink_polls(const struct uplink *uplink, struct poll_set *polls)
 {
-    struct pollfd some[TCP_DIAL_MAX_POLLS] = {line_poll(&uplink->line)};
-    if (!uplink->line.ended)
-        polls_add(polls, some, uplink->dial ? tcp_dial_polls(uplink->dial, some) : 1);
+    struct pollfd some[TCP_DIAL_MAX_POLLS] = {connection_poll(&uplink->connection)};
+    if (!uplink->connection.ended)
+        poll_set_add(polls, some, uplink->dial ? tcp_dial_polls(uplink->dial, some) : 1);
 }
 
-static void conclude(struct uplink *uplink, tutti_status verdict, const char *cause)
+static void conclude(struct uplink *uplink, tutti_status error, const char *cause)
 {
-    if (uplink->verdict == TUTTI_OK && !uplink->roster) {
-        uplink->verdict = verdict;
-        snprintf(uplink->cause, sizeof uplink->cause, "%s", cause);
+    if (uplink->answers.error == TUTTI_OK && !uplink->answers.roster) {
+        uplink->answers.error = error;
+        snprintf(uplink->answers.cause, sizeof uplink->answers.cause, "%s", cause);
     }
 }
 
-static const char *keeper(const struct uplink *uplink)
+static const char *server_name(const struct uplink *uplink)
 {
-    return uplink->joiner->invitation.venue == VENUE_MAKER ? "the process that made the id" : "rank 0";
+    return uplink->joiner->info.server == SERVER_MAKER ? "the process that made the id" : "rank 0";
 }
 
 static void note_failed_dial(struct uplink *uplink, enum sock_result result)
 {
     char cause[STATUS_TEXT_BYTES];
     snprintf(cause, sizeof cause, "rank %d cannot %s %s%s: it tried %s", uplink->joiner->rank,
-             result == SOCK_ERROR ? "reach" : "join", keeper(uplink),
+             result == SOCK_ERROR ? "reach" : "join", server_name(uplink),
              result == SOCK_ERROR      ? " (see NCCL_SOCKET_IFNAME there)"
              : result == SOCK_STRANGER ? ", which has another wire version"
                                        : ", which has exited, is behind a firewall, or has seen this id used",
              uplink->tried);
     uplink->failures++;
     uplink->next_dial = clock_now() + (uplink->failures < 25 ? uplink->failures : 25) * (10 * MILLISECOND);
-    bool may_come = uplink->is_near || uplink->joiner->invitation.venue == VENUE_FIXED;
+    bool may_come = uplink->maker_is_local || uplink->joiner->info.server == SERVER_FIXED;
     if (result == SOCK_STRANGER)
         conclude(uplink, TUTTI_ERROR_MISMATCH, cause);
-    else if (!may_come && (result == SOCK_CLOSED || uplink->failures >= JOIN_MOST_DIALS))
+    else if (!may_come && (result == SOCK_CLOSED || uplink->failures >= MOST_DIALS))
         conclude(uplink, result == SOCK_CLOSED ? TUTTI_ERROR_PEER : TUTTI_ERROR_SYSTEM, cause);
 }
 
@@ -109,15 +133,14 @@ static void dial(struct uplink *uplink)
 {
     const struct joiner *joiner = uplink->joiner;
     if (!uplink->dial && clock_now() >= uplink->next_dial)
-        uplink->dial =
-            tcp_dial_start(&joiner->invitation.endpoint, joiner->secret, joiner->invitation.ticket, joiner->rank);
-    enum sock_result result = uplink->dial ? tcp_dial_step(uplink->dial, &uplink->line.connection) : SOCK_AGAIN;
+        uplink->dial = tcp_dial_start(&joiner->info.endpoint, joiner->secret, joiner->info.ticket, joiner->rank);
+    enum sock_result result = uplink->dial ? tcp_dial_step(uplink->dial, &uplink->connection.fd) : SOCK_AGAIN;
     if (result == SOCK_AGAIN)
         return;
-    if (result == SOCK_CLOSED && joiner->invitation.machine && !uplink->is_near && tcp_dial_stayed_home(uplink->dial))
+    if (result == SOCK_CLOSED && joiner->info.machine && !uplink->maker_is_local && tcp_dial_stayed_home(uplink->dial))
         result = SOCK_ERROR;
     tcp_dial_tried(uplink->dial, uplink->tried);
-    if (result != SOCK_OK && joiner->invitation.venue == VENUE_FIXED)
+    if (result != SOCK_OK && joiner->info.server == SERVER_FIXED)
         note_secret(uplink, tcp_dial_met_other_secret(uplink->dial));
     tcp_dial_end(uplink->dial);
     uplink->dial = NULL;
@@ -125,20 +148,21 @@ static void dial(struct uplink *uplink)
         note_failed_dial(uplink, result);
 }
 
-static void hear(struct uplink *uplink, const struct frame *frame)
+static void handle(struct uplink *uplink, const struct sock_message *message)
 {
     char text[STATUS_TEXT_BYTES];
-    word_copy(text, sizeof text, frame_body(frame), frame->bytes);
-    if (frame->kind == REPORT_MISSING) {
-        word_copy(uplink->missing, sizeof uplink->missing, text, strlen(text));
-    } else if (frame->kind == REPORT_MAKER) {
-        uplink->maker_rank = (int)frame->number;
-    } else if (frame->kind == REPORT_VERDICT) {
-        conclude(uplink, word_status(frame->number), text);
-    } else if (frame->kind != REPORT_ROSTER || frame->bytes != roster_bytes(uplink->joiner->size) || uplink->roster) {
+    text_of_body(message, text);
+    if (message->kind == RENDEZVOUS_MISSING) {
+        snprintf(uplink->answers.missing, RANK_LIST_BYTES, "%.*s", RANK_LIST_BYTES - 1, text);
+    } else if (message->kind == RENDEZVOUS_MAKER) {
+        uplink->maker_rank = (int)message->number;
+    } else if (message->kind == RENDEZVOUS_ERROR) {
+        conclude(uplink, received_status(message->number), text);
+    } else if (message->kind != RENDEZVOUS_ROSTER || message->bytes != roster_bytes(uplink->joiner->size) ||
+               uplink->answers.roster) {
         conclude(uplink, TUTTI_ERROR_INTERNAL, "a garbled message came from another host during init");
-    } else if ((uplink->roster = malloc(frame->bytes))) {
-        memcpy(uplink->roster, frame_body(frame), frame->bytes);
+    } else if ((uplink->answers.roster = malloc(message->bytes))) {
+        memcpy(uplink->answers.roster, message_body(message), message->bytes);
     } else {
         snprintf(text, sizeof text, "rank %d has no memory for the list of %d ranks", uplink->joiner->rank,
                  uplink->joiner->size);
@@ -146,10 +170,10 @@ static void hear(struct uplink *uplink, const struct frame *frame)
     }
 }
 
-static bool keeper_is_gone(struct uplink *uplink)
+static bool server_is_gone(struct uplink *uplink)
 {
-    if (!uplink->is_near)
-        return uplink->line.ended && uplink->joiner->invitation.venue != VENUE_NONE;
+    if (!uplink->maker_is_local)
+        return uplink->connection.ended && uplink->joiner->info.server != SERVER_NONE;
     if (!uplink->maker_ended && process_has_ended(uplink->maker))
         uplink->maker_ended = clock_now();
     return uplink->maker_ended && clock_now() - uplink->maker_ended >= GRACE_WITHOUT_MAKER;
@@ -158,53 +182,56 @@ static bool keeper_is_gone(struct uplink *uplink)
 void uplink_serve(struct uplink *uplink, const bool *present)
 {
     const struct joiner *joiner = uplink->joiner;
-    if (uplink->line.connection < 0 && !uplink->line.ended)
+    if (uplink->connection.fd < 0 && !uplink->connection.ended)
         dial(uplink);
-    line_flush(&uplink->line);
-    for (const struct frame *frame; uplink->line.connection >= 0 &&
-                                    (frame = line_next(&uplink->line, roster_bytes(joiner->size) + STATUS_TEXT_BYTES));)
-        hear(uplink, frame);
-    if (!keeper_is_gone(uplink))
+    connection_flush(&uplink->connection);
+    for (const struct sock_message *message;
+         uplink->connection.fd >= 0 &&
+         (message = connection_next(&uplink->connection, roster_bytes(joiner->size) + STATUS_TEXT_BYTES));)
+        handle(uplink, message);
+    if (!server_is_gone(uplink))
         return;
     char cause[STATUS_TEXT_BYTES], missing[RANK_LIST_BYTES], error[64];
-    if (uplink->line.error)
-        snprintf(cause, sizeof cause, "rank %d lost its connection to %s during init: %s", joiner->rank, keeper(uplink),
-                 strerror_r(uplink->line.error, error, sizeof error));
+    if (uplink->connection.error)
+        snprintf(cause, sizeof cause, "rank %d lost its connection to %s during init: %s", joiner->rank,
+                 server_name(uplink), strerror_r(uplink->connection.error, error, sizeof error));
     else if (uplink->maker_rank >= 0)
         snprintf(cause, sizeof cause, DIED_IN_INIT, uplink->maker_rank);
     else
         snprintf(cause, sizeof cause,
                  "process %d, which made the id, exited or was killed while rank %d waited for %s: it must stay until "
                  "all ranks have joined",
-                 joiner->invitation.maker.pid, joiner->rank, word_absent_ranks(present, joiner->size, missing));
+                 joiner->info.maker.pid, joiner->rank, text_absent_ranks(present, joiner->size, missing));
     conclude(uplink, TUTTI_ERROR_PEER, cause);
 }
 
-bool uplink_has_hope(const struct uplink *uplink)
+bool uplink_may_answer(const struct uplink *uplink)
 {
-    return !uplink->line.ended && (uplink->line.connection >= 0 || !uplink->failures);
+    return !uplink->connection.ended && (uplink->connection.fd >= 0 || !uplink->failures);
 }
 
-const char *uplink_word_trouble(const struct uplink *uplink, char text[TROUBLE_BYTES])
+const char *uplink_describe_trouble(const struct uplink *uplink, char text[TROUBLE_BYTES])
 {
     char tried[TCP_TRIED_BYTES];
-    if (uplink->joiner->invitation.venue == VENUE_NONE)
+    if (uplink->joiner->info.server == SERVER_NONE)
         return "";
-    if (uplink->line.connection >= 0 || uplink->line.ended)
+    if (uplink->connection.fd >= 0 || uplink->connection.ended)
         snprintf(text, TROUBLE_BYTES, "; ranks of other hosts may have come, but %s does not answer at %s",
-                 keeper(uplink), endpoint_text(&uplink->joiner->invitation.endpoint, tried));
+                 server_name(uplink), endpoint_text(&uplink->joiner->info.endpoint, tried));
     else
         snprintf(text, TROUBLE_BYTES, "; ranks of other hosts may have come, but %s does not answer%s: tried %s",
-                 keeper(uplink), uplink->joiner->invitation.venue == VENUE_MAKER ? " (an id serves one init)" : "",
+                 server_name(uplink), uplink->joiner->info.server == SERVER_MAKER ? " (an id serves one init)" : "",
                  uplink->dial && !uplink->failures ? tcp_dial_tried(uplink->dial, tried) : uplink->tried);
     return text;
 }
 
 void uplink_close(struct uplink *uplink)
 {
+    if (!uplink)
+        return;
     tcp_dial_end(uplink->dial);
-    line_close(&uplink->line);
+    connection_close(&uplink->connection);
     process_release(uplink->maker);
-    free(uplink->roster);
-    *uplink = (struct uplink){.joiner = uplink->joiner, .line = uplink->line};
+    free(uplink->answers.roster);
+    free(uplink);
 }

@@ -231,3 +231,11 @@ tutti_status endpoint_add_outward(struct endpoint *endpoint)
         endpoint_add(endpoint, &address);
     return status;
 }
+
+bool address_has_same_ip(const union address *one, const union address *other)
+{
+    struct endpoint both = {0};
+    endpoint_add(&both, one);
+    endpoint_add(&both, other);
+    return both.count == 1;
+}

@@ -1,6 +1,5 @@
 /* Where a TCP listener can be found: a port, and the addresses of its host. An endpoint is plain bytes, for ids and
- * mail.
- */
+ * messages. */
 #ifndef TUTTI_SOCK_ENDPOINT_H
 #define TUTTI_SOCK_ENDPOINT_H
 
@@ -45,6 +44,7 @@ void endpoint_add(struct endpoint *endpoint, const union address *address);
 socklen_t endpoint_address(const struct endpoint *endpoint, int index, union address *address);
 
 bool address_is_loopback(const union address *address);
+bool address_has_same_ip(const union address *one, const union address *other);
 
 /* The name of this host's interface with that address, or "". Returns `name`. */
 const char *address_interface(const union address *address, char name[IF_NAMESIZE]);

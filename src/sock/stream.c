@@ -1,9 +1,10 @@
 #include "sock/stream.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
 
-#include "sock/opening.h"
+#include "sock/tcp.h"
 
 /* An address that drops packets gets this long, if there is another to try. */
 #define CONNECT_WITHIN (5 * SECOND)
@@ -35,7 +36,7 @@ int stream_connect(const struct endpoint *endpoint, struct deadline deadline)
     socklen_t length = 0;
     errno = EDESTADDRREQ;
     for (int i = 0; (length = endpoint_address(endpoint, i, &address)); i++) {
-        int connection = tcp_socket(address.any.sa_family);
+        int connection = sock_open(address.any.sa_family, SOCK_STREAM);
         struct deadline limit = i + 1 < endpoint->count ? deadline_after(CONNECT_WITHIN, NULL) : deadline;
         if (connection >= 0 && (connect(connection, &address.any, length) == 0 || has_connected(connection, limit)))
             return connection;

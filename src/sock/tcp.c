@@ -1,6 +1,9 @@
-/* The sockets themselves, and the proofs. */
+#include "sock/tcp.h"
+
 #include <errno.h>
+#include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -8,9 +11,8 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "sock/opening.h"
 
-/* By descriptor. A child's copy of a connection would hide its parent's death from the other end. */
+/* By descriptor. */
 static bool *ours;
 static size_t room;
 
@@ -51,58 +53,42 @@ static int adopt(int fd)
     return fd;
 }
 
-int tcp_socket(int family)
+int sock_open(int family, int type)
 {
     global_lock_take(&lock);
-    return adopt(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    return adopt(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-int tcp_accept(int listener)
+int sock_accept(int listener)
 {
     global_lock_take(&lock);
     return adopt(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 
-int tcp_epoll(void)
+int sock_epoll(void)
 {
     global_lock_take(&lock);
     return adopt(epoll_create1(EPOLL_CLOEXEC));
 }
 
-void tcp_close(int connection)
+void tcp_close(int fd)
 {
-    if (connection < 0)
+    if (fd < 0)
         return;
     int error = errno;
     global_lock_take(&lock);
-    if ((size_t)connection < room && ours[connection]) {
-        ours[connection] = false;
-        close(connection);
+    if ((size_t)fd < room && ours[fd]) {
+        ours[fd] = false;
+        close(fd);
     }
     global_lock_drop(&lock);
     errno = error;
 }
 
-struct secret tcp_key(struct secret door, uint64_t ticket)
+bool sock_has_caller(int listener)
 {
-    return secret_derive(secret_derive_text(door, "ticket"), &ticket, sizeof ticket);
-}
-
-struct secret opening_proof(const struct opening *opening, struct secret key, const char *role)
-{
-    return secret_derive(secret_derive_text(key, role), opening, offsetof(struct opening, answer.proof));
-}
-
-enum sock_result opening_read(int connection, void *data, size_t bytes, size_t *got)
-{
-    ssize_t count = recv(connection, (char *)data + *got, bytes - *got, 0);
-    if (count <= 0)
-        return count < 0 && (errno == EAGAIN || errno == EINTR) ? SOCK_AGAIN : SOCK_CLOSED;
-    *got = (*got + (size_t)count) % bytes;
-    return *got ? SOCK_AGAIN : SOCK_OK;
-}
-
-bool opening_write(int connection, const void *data, size_t bytes)
-{
-    return send(connection, data, bytes, MSG_NOSIGNAL) == (ssize_t)bytes;
+    int error = errno;
+    bool has_caller = poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) != 0;
+    errno = error;
+    return has_caller;
 }

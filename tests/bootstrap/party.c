@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "bootstrap/id.h"
-#include "bootstrap/join.h"
+#include "bootstrap/rendezvous.h"
 
 static void run_body(const void *argument)
 {
@@ -66,15 +66,15 @@ void party_check_gather(struct bootstrap *bootstrap, int rank, int size)
         CHECK_EQUAL(all[peer] - bootstrap_hash(bootstrap), peer);
 }
 
-void party_await_hub(const tutti_id *id)
+void party_await_leader(const tutti_id *id)
 {
-    struct invitation invitation;
-    CHECK_OK(id_read(id, 0, &invitation));
-    struct sock_address address = meeting_address(&invitation);
+    struct id_info info;
+    CHECK_OK(id_read(id, 0, &info));
+    struct local_address address = rendezvous_local_address(&info);
     int connection = -1;
-    while (sock_connect(&address, &connection) != SOCK_OK)
+    while (local_connect(&address, &connection) != SOCK_OK)
         rank_sleep(0.001);
-    sock_close(connection);
+    local_close(connection);
 }
 
 static bool all_threads_are(int pid, char state)

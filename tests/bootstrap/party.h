@@ -1,4 +1,4 @@
-/* What the tests of src/control share. All of it runs in a rank. */
+/* What the tests of src/bootstrap share. All of it runs in a rank. */
 #ifndef TUTTI_TESTS_BOOTSTRAP_PARTY_H
 #define TUTTI_TESTS_BOOTSTRAP_PARTY_H
 
@@ -11,7 +11,7 @@
 #define PARTY_TEST(body, count, per_process) \
     PARTY(#body " (" #count " ranks, " #per_process " to a process)", body, count, per_process, NULL)
 
-/* One with a process for each letter of `hosts`, on the played host of that name. */
+/* One with a process for each message of `hosts`, on the played host of that name. */
 #define HOSTS_TEST(body, hosts) PARTY(#body " (hosts " hosts ")", body, sizeof(hosts) - 1, 1, hosts)
 
 #define PARTY(name, ...)                             \
@@ -43,11 +43,11 @@ tutti_id party_id(void);
 /* Collective: all ranks join with a new id. */
 struct bootstrap *party_join(const struct bootstrap_events *events);
 
-/* Collective in `control`, where this is `rank` of `size`: checks that a gather brings each rank's value. */
+/* Collective in `bootstrap`, where this is `rank` of `size`: checks that a gather brings each rank's value. */
 void party_check_gather(struct bootstrap *bootstrap, int rank, int size);
 
 /* Returns once some rank has come to the id's meeting. */
-void party_await_hub(const tutti_id *id);
+void party_await_leader(const tutti_id *id);
 
 /* Returns once every thread of the process has stopped. */
 void party_stop(int pid);
@@ -55,7 +55,7 @@ void party_stop(int pid);
 /* The descriptors of this process. */
 int party_count_descriptors(void);
 
-/* Returns once there are no more than that. The porter closes its own a moment after the ranks have met. */
+/* Returns once there are no more than that. The server thread closes its own a moment after the ranks have met. */
 void party_await_descriptors(int count);
 
 #endif

@@ -10,8 +10,11 @@
 
 #include "party.h"
 
-#include "bootstrap/state.h"
-#include "sock/opening.h"
+#include "bootstrap/agreement.h"
+#include "bootstrap/protocol.h"
+#include "bootstrap/rendezvous.h"
+#include "bootstrap/sequence.h"
+#include "sock/dial.h"
 
 /* A rank of a later release, as far as a hello shows: the proofs cover the changed version. */
 static atomic_bool is_later_release;
@@ -23,13 +26,57 @@ ssize_t __wrap_send(int fd, const void *data, size_t bytes, int flags);
 
 ssize_t __wrap_send(int fd, const void *data, size_t bytes, int flags)
 {
-    if (is_later_release && bytes == sizeof(struct hello) && memcmp(data, OPENING_MAGIC, 8) == 0)
-        ((struct hello *)data)->version = WIRE_VERSION + 1;
+    if (is_later_release && bytes == sizeof(struct handshake_hello) && memcmp(data, HANDSHAKE_MAGIC, 8) == 0)
+        ((struct handshake_hello *)data)->version = WIRE_VERSION + 1;
     if (is_congested) {
         errno = EAGAIN;
         return -1;
     }
     return __real_send(fd, data, bytes, flags);
+}
+
+/* The insides of this process's latest bootstrap. The session's lock guards the sequences. */
+static struct session *session;
+static struct link_sequence *sequences[64];
+static int sequence_count;
+static atomic_uint voters;
+
+__typeof__(session_create) __real_session_create, __wrap_session_create;
+__typeof__(sequence_attach) __real_sequence_attach, __wrap_sequence_attach;
+__typeof__(sequence_free) __real_sequence_free, __wrap_sequence_free;
+__typeof__(agreement_receive) __real_agreement_receive, __wrap_agreement_receive;
+
+struct session *__wrap_session_create(int rank, int size, struct secret secret, struct roster *roster,
+                                      const struct bootstrap_events *events)
+{
+    return session = __real_session_create(rank, size, secret, roster, events);
+}
+
+static void forget_sequence(const struct link_sequence *sequence)
+{
+    for (int i = 0; i < sequence_count; i++)
+        if (sequences[i] == sequence)
+            sequences[i] = sequences[--sequence_count];
+}
+
+void __wrap_sequence_attach(struct link_sequence *sequence, int fd)
+{
+    forget_sequence(sequence);
+    CHECK(sequence_count < 64);
+    sequences[sequence_count++] = sequence;
+    __real_sequence_attach(sequence, fd);
+}
+
+void __wrap_sequence_free(struct link_sequence *sequence)
+{
+    forget_sequence(sequence);
+    __real_sequence_free(sequence);
+}
+
+void __wrap_agreement_receive(struct agreement *agreement, const struct sock_message *message)
+{
+    __real_agreement_receive(agreement, message);
+    voters |= 1U << message->number;
 }
 
 static tutti_status try_join(const tutti_id *id, int rank, int size, struct deadline deadline)
@@ -69,7 +116,7 @@ static void hosts_are_numbered_by_their_lowest_ranks(void)
     leave_together(bootstrap);
 }
 
-/* The ranks keep their processes until all have heard, since one of them keeps the registry. */
+/* The ranks keep their processes until all have heard, since one of them runs the server. */
 static void check_all_fail(tutti_status got, tutti_status expected, const char *pattern)
 {
     CHECK_FAILS(got, expected, pattern);
@@ -98,7 +145,7 @@ static void all_hosts_hear_of_another_wire_version(void)
     tutti_status status =
         try_join(&id, rank_self(), rank_count(), is_later_release ? deadline_after(0, NULL) : ample());
     check_all_fail(status, is_later_release ? status : TUTTI_ERROR_MISMATCH,
-                   is_later_release ? NULL : "^rank 2 has wire version 3, but others have 2");
+                   is_later_release ? NULL : "^rank 2 has wire version 4, but others have 3");
 }
 
 static void all_hosts_hear_of_a_rank_that_cannot_listen(void)
@@ -113,7 +160,7 @@ static void all_hosts_hear_of_a_rank_that_cannot_listen(void)
 
 static int victim;
 
-/* Its warning shows that the registry has answered it. */
+/* Its warning shows that the server has answered it. */
 static void *warn_and_join(void *id)
 {
     struct deadline late = ample();
@@ -165,7 +212,7 @@ static int reserve_port(void)
     return ntohs(address.sin_port);
 }
 
-static void a_fixed_venue_needs_no_copied_id_but_the_same_secret(void)
+static void a_fixed_address_needs_no_copied_id_but_the_same_secret(void)
 {
     char text[64];
     snprintf(text, sizeof text, "127.0.0.1:%d", reserve_port());
@@ -185,42 +232,42 @@ static void a_fixed_venue_needs_no_copied_id_but_the_same_secret(void)
 }
 
 /* Leaves a silent connection there, a garbled one, and the hello of an earlier job. */
-static void pester(const struct endpoint *endpoint)
+static void connect_as_strangers(const struct endpoint *endpoint)
 {
-    static const struct hello stale = {OPENING_MAGIC, WIRE_VERSION, .sender = 1};
+    static const struct handshake_hello stale = {HANDSHAKE_MAGIC, WIRE_VERSION, .sender = 1};
     const struct {
         const void *data;
         size_t bytes;
-    } words[] = {{"", 0}, {&(char[500]){"GET / HTTP/1.1\r\n"}, 500}, {&stale, sizeof stale}};
+    } bytes[] = {{"", 0}, {&(char[500]){"GET / HTTP/1.1\r\n"}, 500}, {&stale, sizeof stale}};
     for (int i = 0; i < 3; i++) {
         union address address;
         socklen_t length = endpoint_address(endpoint, 0, &address);
         int connection = socket(address.any.sa_family, SOCK_STREAM, 0);
         CHECK_EQUAL(connect(connection, &address.any, length), 0);
-        CHECK(opening_write(connection, words[i].data, words[i].bytes));
+        CHECK(handshake_write(connection, bytes[i].data, bytes[i].bytes));
     }
 }
 
 static void strangers_disturb_nothing(void)
 {
     tutti_id id = party_id();
-    struct invitation invitation;
-    CHECK_OK(id_read(&id, rank_self(), &invitation));
-    pester(&invitation.endpoint);
+    struct id_info info;
+    CHECK_OK(id_read(&id, rank_self(), &info));
+    connect_as_strangers(&info.endpoint);
     struct bootstrap *bootstrap = NULL;
     CHECK_OK(bootstrap_join(&id, rank_self(), rank_count(), NULL, ample(), &bootstrap));
     int next = (rank_self() + 1) % rank_count(), connection = -1, lost[3], count = -1;
-    pester(&bootstrap->roster->entries[next].endpoint);
+    connect_as_strangers(&session->roster->entries[next].endpoint);
     /* A rank of an earlier communicator with this id has the key, but not the session. */
-    struct tcp_dial *dial =
-        tcp_dial_start(&bootstrap->roster->entries[next].endpoint,
-                       tcp_key(join_door_secret(bootstrap->secret, next), TICKET_LINK), TICKET_LINK, rank_self());
+    struct tcp_dial *dial = tcp_dial_start(&session->roster->entries[next].endpoint,
+                                           tcp_key(rendezvous_listener_secret(session->secret, next), TICKET_LINK),
+                                           TICKET_LINK, rank_self());
     while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
         rank_sleep(0.001);
     tcp_dial_end(dial);
     CHECK(connection >= 0 && poll(&(struct pollfd){connection, POLLIN, 0}, 1, -1) == 1);
-    struct frame answer;
-    CHECK(read(connection, &answer, sizeof answer) == sizeof answer && answer.kind == FRAME_NO_SESSION);
+    struct sock_message answer;
+    CHECK(read(connection, &answer, sizeof answer) == sizeof answer && answer.kind == MESSAGE_NO_SESSION);
     tcp_close(connection);
     party_check_gather(bootstrap, rank_self(), rank_count());
     CHECK_OK(bootstrap_list_lost(bootstrap, false, lost, &count));
@@ -253,8 +300,8 @@ static void count_heard(void *user, uint64_t key, const void *notice)
     ((struct tally *)user)->heard++;
 }
 
-/* Of 16 ranks, 2 and 11 are no neighbours, and all that could pass their news on die at once. */
-static void news_passes_the_dead(void)
+/* Of 16 ranks, 2 and 11 are no neighbours, and all that could pass their gossip on die at once. */
+static void gossip_passes_the_dead(void)
 {
     static struct tally tally;
     static const char notice[BOOTSTRAP_NOTICE_BYTES] = "notice";
@@ -314,7 +361,7 @@ static void a_stopped_rank_is_told_from_a_running_one(void)
 }
 
 /* Ranks 0 and 3 of 8 are no neighbours. */
-static void a_link_for_mail_is_closed_when_idle_and_made_again(void)
+static void a_link_for_messages_is_closed_when_idle_and_made_again(void)
 {
     struct bootstrap *bootstrap = party_join(NULL);
     for (int i = 0, got = -1, peer = 0; i < 2; i++) {
@@ -335,46 +382,46 @@ static void a_link_for_mail_is_closed_when_idle_and_made_again(void)
 }
 
 /* With the lock, no link's connection is closed meanwhile. */
-static int reset_links(struct bootstrap *bootstrap)
+static int reset_links(void)
 {
     int count = 0;
-    pthread_mutex_lock(&bootstrap->lock);
-    for (const struct link *link = bootstrap->links; link; link = link->next)
-        count +=
-            connect(link->line.connection, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
-    pthread_mutex_unlock(&bootstrap->lock);
+    session_lock(session);
+    for (int i = 0; i < sequence_count; i++)
+        count += connect(sequences[i]->connection.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                         sizeof(struct sockaddr)) == 0;
+    session_unlock(session);
     return count;
 }
 
-/* Each rank writes to all, and resets its links while letters are on the way. */
-static void resets_lose_and_double_no_mail(void)
+/* Each rank writes to all, and resets its links while messages are on the way. */
+static void resets_lose_and_double_no_messages(void)
 {
-    enum { LETTERS = 300, RESET_EVERY = 71 };
+    enum { MESSAGES = 300, RESET_EVERY = 71 };
     static struct {
         int number;
         char filling[2000];
-    } letter;
+    } message;
     struct bootstrap *bootstrap = party_join(NULL);
     int resets = 0, lost[8], count = -1;
-    for (int i = 0; i < LETTERS; i++) {
-        letter.number = i;
+    for (int i = 0; i < MESSAGES; i++) {
+        message.number = i;
         for (int peer = 0; peer < rank_count(); peer++)
-            CHECK_OK(bootstrap_send(bootstrap, peer, 0, &letter, sizeof letter, -1, ample()));
+            CHECK_OK(bootstrap_send(bootstrap, peer, 0, &message, sizeof message, -1, ample()));
         if ((i + 13 * rank_self()) % RESET_EVERY == 0)
-            resets += reset_links(bootstrap);
+            resets += reset_links();
     }
     for (int peer = 0; peer < rank_count(); peer++) {
-        for (int i = 0; i < LETTERS; i++) {
-            CHECK_OK(bootstrap_receive(bootstrap, &peer, 0, &letter, sizeof letter, NULL, ample()));
-            CHECK_EQUAL(letter.number, i);
+        for (int i = 0; i < MESSAGES; i++) {
+            CHECK_OK(bootstrap_receive(bootstrap, &peer, 0, &message, sizeof message, NULL, ample()));
+            CHECK_EQUAL(message.number, i);
         }
     }
-    CHECK(resets + reset_links(bootstrap) > 0);
+    CHECK(resets + reset_links() > 0);
     party_check_gather(bootstrap, rank_self(), rank_count());
-    reset_links(bootstrap);
+    reset_links();
     CHECK_OK(bootstrap_agree_lost(bootstrap, false, lost, &count, ample()));
     CHECK_EQUAL(count, 0);
-    CHECK_FAILS(bootstrap_receive(bootstrap, &(int){BOOTSTRAP_ANY_RANK}, 0, &letter, sizeof letter, NULL,
+    CHECK_FAILS(bootstrap_receive(bootstrap, &(int){BOOTSTRAP_ANY_RANK}, 0, &message, sizeof message, NULL,
                                   deadline_after(0, NULL)),
                 TUTTI_ERROR_TIMEOUT, "in vain");
     leave_together(bootstrap);
@@ -418,10 +465,10 @@ static void survivors_agree_while_more_die(void)
     } *shared = rank_shared();
     struct bootstrap *bootstrap = party_join(NULL);
     rank_barrier();
-    bool is_doomed = rank_self() == 3 || rank_self() == 4;
+    bool will_die = rank_self() == 3 || rank_self() == 4;
     if (rank_self() == 0)
         rank_die(SIGKILL);
-    if (is_doomed) {
+    if (will_die) {
         atomic_bool abort = rank_self() == 3;
         bootstrap_agree_lost(bootstrap, false, mine.lost[0], &mine.counts[0], deadline_after(100 * SECOND, &abort));
         rank_die(SIGKILL);
@@ -439,16 +486,6 @@ static void survivors_agree_while_more_die(void)
     bootstrap_leave(bootstrap, "left");
 }
 
-static bool has_all_ballots(struct bootstrap *bootstrap)
-{
-    int count = 0;
-    pthread_mutex_lock(&bootstrap->lock);
-    for (int rank = 0; rank < bootstrap->size; rank++)
-        count += bootstrap->peers[rank].ballots[1] != NULL;
-    pthread_mutex_unlock(&bootstrap->lock);
-    return count == bootstrap->size - 1;
-}
-
 /* Rank 0 votes last, and its network stalls. If it left now, its goodbye would reach rank 1, and count it as lost
  * unless its decision had come first. */
 static void a_goodbye_cannot_overtake_a_decision(void)
@@ -456,7 +493,7 @@ static void a_goodbye_cannot_overtake_a_decision(void)
     struct bootstrap *bootstrap = party_join(NULL);
     int lost[4], count = -1;
     rank_barrier();
-    while (rank_self() == 0 && !has_all_ballots(bootstrap))
+    while (rank_self() == 0 && voters != (1U << rank_count()) - 2)
         rank_sleep(0.002);
     is_congested = rank_self() == 0;
     CHECK_OK(bootstrap_agree_lost(bootstrap, false, lost, &count, ample()));
@@ -487,14 +524,14 @@ int main(void)
         HOSTS_TEST(a_rank_that_dies_before_it_meets_any_is_named, "aaa"),
         HOSTS_TEST(a_rank_that_dies_before_it_meets_any_is_named, "abc"),
         HOSTS_TEST(the_maker_of_the_id_is_missed_too, "aab"),
-        HOSTS_TEST(a_fixed_venue_needs_no_copied_id_but_the_same_secret, "abb"),
+        HOSTS_TEST(a_fixed_address_needs_no_copied_id_but_the_same_secret, "abb"),
         HOSTS_TEST(strangers_disturb_nothing, "abb"),
-        HOSTS_TEST(news_passes_the_dead, "aabbccddeeffgghh"),
+        HOSTS_TEST(gossip_passes_the_dead, "aabbccddeeffgghh"),
         HOSTS_TEST(a_gather_names_the_late_rank_and_not_those_it_holds_up, "aabbccdd"),
         HOSTS_TEST(a_stopped_rank_is_told_from_a_running_one, "abccddee"),
-        HOSTS_TEST(a_link_for_mail_is_closed_when_idle_and_made_again, "abcdefgh"),
-        HOSTS_TEST(resets_lose_and_double_no_mail, "ab"),
-        HOSTS_TEST(resets_lose_and_double_no_mail, "aabcdefg"),
+        HOSTS_TEST(a_link_for_messages_is_closed_when_idle_and_made_again, "abcdefgh"),
+        HOSTS_TEST(resets_lose_and_double_no_messages, "ab"),
+        HOSTS_TEST(resets_lose_and_double_no_messages, "aabcdefg"),
         HOSTS_TEST(a_join_holds_a_descriptor_of_the_ids_maker_until_it_ends, "aa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aaaaaaa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aabbccdd"),

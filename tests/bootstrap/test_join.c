@@ -7,11 +7,11 @@
 #include "party.h"
 
 #include "base/thread.h"
-#include "sock/sock.h"
+#include "sock/local.h"
 
 /* A rank of a later release adds this to the version that it sends, and takes it off those that it receives. */
 static _Thread_local uint32_t versions_ahead;
-static atomic_bool heard_from_hub;
+static atomic_bool heard_from_leader;
 
 ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
@@ -20,7 +20,7 @@ ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags);
 
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 {
-    ((struct sock_opening *)message->msg_iov[0].iov_base)->version += versions_ahead;
+    ((struct local_envelope *)message->msg_iov[0].iov_base)->version += versions_ahead;
     return __real_sendmsg(fd, message, flags);
 }
 
@@ -28,8 +28,8 @@ ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
 {
     ssize_t bytes = __real_recvmsg(fd, message, flags);
     if (bytes > 0) {
-        ((struct sock_opening *)message->msg_iov[0].iov_base)->version -= versions_ahead;
-        heard_from_hub = true;
+        ((struct local_envelope *)message->msg_iov[0].iov_base)->version -= versions_ahead;
+        heard_from_leader = true;
     }
     return bytes;
 }
@@ -43,7 +43,7 @@ static tutti_status try_join(const tutti_id *id, int rank, int size, struct dead
     return status;
 }
 
-/* A join on a thread of its own, so that the rank can say when it has a seat. */
+/* A join on a thread of its own, so that the rank can say when it has a member. */
 struct attempt {
     tutti_id id;
     int rank, size;
@@ -61,15 +61,15 @@ static void *run_attempt(void *argument)
     return NULL;
 }
 
-/* Collective: rank 0 becomes the hub, and the others below `seated` its members. */
-static void seat(struct attempt *attempt, int seated, int size, struct deadline deadline)
+/* Collective: rank 0 becomes the host leader, and the others below `seated` its members. */
+static void member(struct attempt *attempt, int seated, int size, struct deadline deadline)
 {
     *attempt = (struct attempt){.id = party_id(), .rank = rank_self(), .size = size, .deadline = deadline};
     if (rank_self() != 0)
-        party_await_hub(&attempt->id);
+        party_await_leader(&attempt->id);
     if (rank_self() < seated)
         CHECK_OK(thread_start(&attempt->thread, "attempt", run_attempt, attempt));
-    while (rank_self() != 0 && rank_self() < seated && !heard_from_hub)
+    while (rank_self() != 0 && rank_self() < seated && !heard_from_leader)
         rank_sleep(0.001);
     rank_barrier();
 }
@@ -136,7 +136,7 @@ static void an_id_of_another_release_is_refused(void)
 static void all_hear_who_never_joined(void)
 {
     struct attempt attempt;
-    seat(&attempt, 2, 5, ample());
+    member(&attempt, 2, 5, ample());
     tutti_status status =
         rank_self() < 2 ? finish(&attempt) : try_join(&attempt.id, 3, 5, deadline_after(100 * MILLISECOND, NULL));
     CHECK_FAILS(status, TUTTI_ERROR_TIMEOUT, "^rank 2 and rank 4 did not join .* that rank 3 waited");
@@ -155,7 +155,7 @@ static void a_late_rank_is_named_and_then_welcome(void)
     struct deadline deadline = ample();
     deadline.start -= LATE_AFTER;
     struct attempt attempt;
-    seat(&attempt, 2, 3, deadline);
+    member(&attempt, 2, 3, deadline);
     while (rank_self() < 2 && !strstr(tutti_last_warning(), "to join"))
         rank_sleep(0.001);
     rank_barrier();
@@ -168,11 +168,11 @@ static tutti_status join_with_an_odd_rank(int rank, int size)
 {
     int last = rank_count() - 1;
     struct attempt attempt;
-    seat(&attempt, last, last + 1, ample());
+    member(&attempt, last, last + 1, ample());
     return rank_self() < last ? finish(&attempt) : try_join(&attempt.id, rank, size, ample());
 }
 
-static void all_hear_of_a_twin(void)
+static void all_hear_of_a_duplicate(void)
 {
     CHECK_FAILS(join_with_an_odd_rank(1, 4), TUTTI_ERROR_USAGE, "^rank 1 joined twice");
 }
@@ -187,8 +187,8 @@ static void all_hear_of_another_wire_version(void)
 {
     versions_ahead = rank_self() == 3;
     CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_MISMATCH,
-                rank_self() == 3 ? "^rank 0 has wire version 1, but rank 3 has 2"
-                                 : "^rank 3 has wire version 3, but rank 0 has 2");
+                rank_self() == 3 ? "^rank 0 has wire version 2, but rank 3 has 3"
+                                 : "^rank 3 has wire version 4, but rank 0 has 3");
 }
 
 static void an_id_made_without_a_network_serves_one_host(void)
@@ -207,7 +207,7 @@ static void one_host_id_for_all_is_one_host(void)
     CHECK_OK(try_join(&id, rank_self(), rank_count(), ample()));
 }
 
-static void a_twin_does_not_harm_a_communicator(void)
+static void a_duplicate_does_not_harm_a_communicator(void)
 {
     tutti_id id = party_id();
     struct bootstrap *bootstrap = NULL;
@@ -225,7 +225,7 @@ static void die_during_init(int victim, const char *pattern)
         atomic_int child, survivors_done;
     } *shared = rank_shared();
     struct attempt attempt;
-    seat(&attempt, 3, 4, ample());
+    member(&attempt, 3, 4, ample());
     if (rank_self() == victim) {
         pid_t child = fork();
         if (child == 0) {
@@ -247,7 +247,7 @@ static void all_hear_that_a_member_died(void)
     die_during_init(2, "^rank 2 exited or was killed during init");
 }
 
-static void all_hear_that_the_hub_died(void)
+static void all_hear_that_the_leader_died(void)
 {
     die_during_init(0, "^rank 0 exited or was killed during init");
 }
@@ -256,7 +256,7 @@ static void abort_during_init(int quitter, const char *pattern)
 {
     atomic_bool abort = false;
     struct attempt attempt;
-    seat(&attempt, 3, 4, deadline_after(UINT64_MAX, &abort));
+    member(&attempt, 3, 4, deadline_after(UINT64_MAX, &abort));
     abort = rank_self() == quitter;
     CHECK_FAILS(finish(&attempt), abort ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_PEER, pattern);
 }
@@ -266,24 +266,24 @@ static void all_hear_that_a_member_aborted(void)
     abort_during_init(1, "^rank 1 was aborted during init");
 }
 
-static void all_hear_that_the_hub_aborted(void)
+static void all_hear_that_the_leader_aborted(void)
 {
     abort_during_init(0, "^rank 0 was aborted during init");
 }
 
-static void a_stopped_hub_is_not_awaited_for_ever(void)
+static void a_stopped_leader_is_not_awaited_for_ever(void)
 {
-    int hub = getpid();
-    rank_broadcast(&hub, sizeof hub, 0);
+    int leader = getpid();
+    rank_broadcast(&leader, sizeof leader, 0);
     struct attempt attempt;
-    seat(&attempt, 1, 3, ample());
+    member(&attempt, 1, 3, ample());
     if (rank_self() == 0) {
         CHECK_FAILS(finish(&attempt), TUTTI_ERROR_TIMEOUT, "rank 0 does not answer");
         return;
     }
-    party_stop(hub);
+    party_stop(leader);
     CHECK_FAILS(try_join(&attempt.id, 1, 3, deadline_after(0, NULL)), TUTTI_ERROR_TIMEOUT, "may be stopped");
-    kill(hub, SIGCONT);
+    kill(leader, SIGCONT);
 }
 
 int main(void)
@@ -298,17 +298,17 @@ int main(void)
         PARTY_TEST(all_hear_who_never_joined, 3, 1),
         PARTY_TEST(a_lone_rank_names_the_others, 1, 1),
         PARTY_TEST(a_late_rank_is_named_and_then_welcome, 3, 1),
-        PARTY_TEST(all_hear_of_a_twin, 4, 1),
+        PARTY_TEST(all_hear_of_a_duplicate, 4, 1),
         PARTY_TEST(all_hear_of_another_size, 4, 1),
         PARTY_TEST(all_hear_of_another_wire_version, 4, 1),
         PARTY_TEST(an_id_made_without_a_network_serves_one_host, 4, 1),
         PARTY_TEST(one_host_id_for_all_is_one_host, 3, 1),
-        PARTY_TEST(a_twin_does_not_harm_a_communicator, 3, 1),
+        PARTY_TEST(a_duplicate_does_not_harm_a_communicator, 3, 1),
         PARTY_TEST(all_hear_that_a_member_died, 3, 1),
-        PARTY_TEST(all_hear_that_the_hub_died, 3, 1),
+        PARTY_TEST(all_hear_that_the_leader_died, 3, 1),
         PARTY_TEST(all_hear_that_a_member_aborted, 3, 1),
-        PARTY_TEST(all_hear_that_the_hub_aborted, 3, 1),
-        PARTY_TEST(a_stopped_hub_is_not_awaited_for_ever, 2, 1),
+        PARTY_TEST(all_hear_that_the_leader_aborted, 3, 1),
+        PARTY_TEST(a_stopped_leader_is_not_awaited_for_ever, 2, 1),
         PARTY_TEST(ranks_meet, 48, 24),
         HOSTS_TEST(ranks_meet, "ab"),
         HOSTS_TEST(ranks_meet, "abacabdaeee"),

@@ -147,7 +147,7 @@ static void each_id_depends_on_the_key_file(void)
                                 SRUN,
                                 HYDRA "TUTTI_JOB=1"};
     for (size_t i = 0; i < sizeof jobs / sizeof *jobs; i++) {
-        struct invitation first, second;
+        struct id_info first, second;
         tutti_id id = first_id(jobs[i]);
         CHECK_OK(id_read(&id, 0, &first));
         CHECK_EQUAL(unlink(".tutti_key"), 0);

@@ -1,7 +1,7 @@
-/* The meeting place listens only while a rank can come. */
+/* The rendezvous address listens only while a rank can come. */
 #include "launched.h"
 
-#include "sock/tcp.h"
+#include "sock/listener.h"
 
 static void meet(const tutti_id *id, int rank, int size)
 {
@@ -88,10 +88,10 @@ static void the_port_beside_master_port_stays_reserved(void)
         launched_meet();
         launched_await_listeners(0);
         struct endpoint endpoint;
-        struct tcp_door *door = NULL;
+        struct tcp_door *listener = NULL;
         CHECK_OK(endpoint_resolve("the test", "127.0.0.1", port, &endpoint));
         if (rank_self() == 0)
-            CHECK_FAILS(tcp_door_open_at((struct secret){{0}}, &endpoint, &door), TUTTI_ERROR_SYSTEM, "in use");
+            CHECK_FAILS(listener_open_tcp_at((struct secret){{0}}, &endpoint, &listener), TUTTI_ERROR_SYSTEM, "in use");
     }
 }
 

@@ -1,5 +1,6 @@
 /* The key file, and who can join a job that has no copied id. */
 #include <glob.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 #include "launched.h"
 
 #include "bootstrap/job_secret.h"
-#include "bootstrap/join.h"
+#include "bootstrap/rendezvous.h"
 
 #define KEY "0123456789abcdef0123456789abcdef"
 
@@ -115,18 +116,18 @@ static void another_users_key_is_never_taken(void)
 
 /* ---- Joining ---- */
 
-/* A hub drops a connection that says nothing of use, once it has begun to wait for ranks. */
-static void await_working_hub(const tutti_id *id)
+/* A host leader drops a connection that says nothing of use, once it has begun to wait for ranks. */
+static void await_working_leader(const tutti_id *id)
 {
-    struct invitation invitation;
-    CHECK_OK(id_read(id, 0, &invitation));
-    party_await_hub(id);
-    struct sock_address address = meeting_address(&invitation);
+    struct id_info info;
+    CHECK_OK(id_read(id, 0, &info));
+    party_await_leader(id);
+    struct local_address address = rendezvous_local_address(&info);
     int connection = -1;
-    CHECK_EQUAL(sock_connect(&address, &connection), SOCK_OK);
+    CHECK_EQUAL(local_connect(&address, &connection), SOCK_OK);
     CHECK_EQUAL(write(connection, "", 1), 1);
     CHECK_EQUAL(poll(&(struct pollfd){connection, POLLIN, 0}, 1, -1), 1);
-    sock_close(connection);
+    local_close(connection);
 }
 
 /* Collective. Process 2 has another home, and comes as rank 1 while rank 0 waits. The real rank 1 comes after it. */
@@ -145,7 +146,7 @@ static void turn_away_another_home(const char *variables, const char *pattern)
     rank_broadcast(&first, sizeof first, 0);
     atomic_bool *has_failed = rank_shared();
     if (rank_self() == 2) {
-        await_working_hub(&first);
+        await_working_leader(&first);
         CHECK_FAILS(bootstrap_join(&launch.id, 1, 2, NULL, ample(), &bootstrap), TUTTI_ERROR_USAGE, pattern);
         CHECK_MATCHES(tutti_last_error(), "TUTTI_JOB .*~/.tutti_key");
         *has_failed = true;

@@ -175,11 +175,11 @@ static void *serve_store(void *listener)
 static struct secret key_of_rank(int rank)
 {
     struct launch launch;
-    struct invitation invitation;
+    struct id_info info;
     launched_set("RANK=%d", rank);
     CHECK_OK(bootstrap_from_environment(&launch));
-    CHECK_OK(id_read(&launch.id, rank, &invitation));
-    return invitation.key;
+    CHECK_OK(id_read(&launch.id, rank, &info));
+    return info.key;
 }
 
 static void torchruns_store_gives_hosts_one_random_secret(void)

@@ -8,13 +8,14 @@
 
 #include "party.h"
 
-#include "sock/line.h"
-#include "sock/opening.h"
+#include "sock/connection.h"
+#include "sock/dial.h"
+#include "sock/listener.h"
 
 enum { TICKET = 77, SENDER = 5 };
 
 static const struct secret secret = {{0x0123456789abcdef, 0x1122334455667788}};
-static struct tcp_door *door;
+static struct tcp_door *listener;
 static struct endpoint endpoint;
 static struct tcp_caller caller;
 static char tried[TCP_TRIED_BYTES];
@@ -50,13 +51,13 @@ static struct endpoint endpoint_at(const char *addresses, int port)
     return all;
 }
 
-static void open_door(const char *address)
+static void open_listener(const char *address)
 {
     endpoint = endpoint_at(address, 0);
-    CHECK_OK(tcp_door_open_at(secret, &endpoint, &door));
+    CHECK_OK(listener_open_tcp_at(secret, &endpoint, &listener));
 }
 
-/* Plays both ends, and `other` too if there is one. After SOCK_OK, `caller` is the door's end. */
+/* Plays both ends, and `other` too if there is one. After SOCK_OK, `caller` is the listener's end. */
 static enum sock_result call(struct endpoint at, struct secret key, struct tcp_door *other, int *connection)
 {
     struct tcp_dial *dial = tcp_dial_start(&at, key, TICKET, SENDER);
@@ -65,7 +66,7 @@ static enum sock_result call(struct endpoint at, struct secret key, struct tcp_d
     enum sock_result result = SOCK_AGAIN;
     for (; (result = tcp_dial_step(dial, connection)) == SOCK_AGAIN; rank_sleep(0.0005)) {
         struct tcp_caller next;
-        if (tcp_door_next(door, &next) == SOCK_OK && ++admitted)
+        if (tcp_door_next(listener, &next) == SOCK_OK && ++admitted)
             caller = next;
         CHECK(!other || tcp_door_next(other, &next) == SOCK_AGAIN);
     }
@@ -97,12 +98,12 @@ static int connect_plainly(void)
     return connection;
 }
 
-/* Returns how many bytes came before the door hung up. */
+/* Returns how many bytes came before the listener hung up. */
 static size_t await_hang_up(int connection)
 {
     size_t total = 0;
     for (char data[256];; rank_sleep(0.001)) {
-        CHECK_EQUAL(tcp_door_next(door, &caller), SOCK_AGAIN);
+        CHECK_EQUAL(tcp_door_next(listener, &caller), SOCK_AGAIN);
         ssize_t got = recv(connection, data, sizeof data, MSG_DONTWAIT);
         if (got == 0 || (got < 0 && errno != EAGAIN))
             return total;
@@ -112,9 +113,9 @@ static size_t await_hang_up(int connection)
 
 static void the_secret_stays_off_the_wire_and_a_recording_is_useless(void)
 {
-    open_door("127.0.0.1");
+    open_listener("127.0.0.1");
     check_call_works(endpoint, NULL);
-    struct opening recorded;
+    struct handshake recorded;
     CHECK_EQUAL(wire_bytes, sizeof recorded + 1);
     memcpy(&recorded, wire, sizeof recorded);
     for (int i = 0; i < 2; i++) {
@@ -122,63 +123,63 @@ static void the_secret_stays_off_the_wire_and_a_recording_is_useless(void)
         CHECK(!memmem(wire, wire_bytes, &(uint64_t){tcp_key(secret, TICKET).words[i]}, 8));
     }
     int connection = connect_plainly();
-    CHECK(opening_write(connection, &recorded.hello, sizeof recorded.hello));
-    CHECK(opening_write(connection, &recorded.proof, sizeof recorded.proof));
+    CHECK(handshake_write(connection, &recorded.hello, sizeof recorded.hello));
+    CHECK(handshake_write(connection, &recorded.proof, sizeof recorded.proof));
     CHECK_EQUAL(await_hang_up(connection), sizeof recorded.answer);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
-static void a_key_opens_the_door_for_its_own_ticket_only(void)
+static void a_key_opens_the_listener_for_its_own_ticket_only(void)
 {
-    open_door("127.0.0.1");
+    open_listener("127.0.0.1");
     int connection = -1;
     CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET + 1), NULL, &connection), SOCK_CLOSED);
     CHECK_MATCHES(tried, "^127.0.0.1:[0-9]+ \\(answers without this job's secret\\)$");
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
 static void silent_and_garbled_callers_hold_up_nobody(void)
 {
-    open_door("127.0.0.1");
+    open_listener("127.0.0.1");
     int garbled = connect_plainly();
-    CHECK(opening_write(garbled, wire, 1000));
+    CHECK(handshake_write(garbled, wire, 1000));
     CHECK_EQUAL(await_hang_up(garbled), 0);
     int first = connect_plainly();
-    CHECK(opening_write(first, OPENING_MAGIC, 5));
-    /* More than the door has room for. */
+    CHECK(handshake_write(first, HANDSHAKE_MAGIC, 5));
+    /* More than the listener has room for. */
     for (int i = 0; i < TCP_DOOR_MAX_POLLS + 5; i++)
         connect_plainly();
     check_call_works(endpoint, NULL);
     CHECK_EQUAL(await_hang_up(first), 0);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
-static void frames_arrive_whole_and_a_long_one_ends_the_line(void)
+static void messages_arrive_whole_and_a_long_one_ends_the_connection(void)
 {
     enum { LARGE = 3000001 };
-    open_door("127.0.0.1");
-    struct line out = {.connection = -1};
+    open_listener("127.0.0.1");
+    struct connection out = {.fd = -1};
     unsigned char *body = malloc(LARGE);
     for (size_t i = 0; i < LARGE; i++)
         body[i] = (unsigned char)(i % 251);
     const size_t sizes[] = {0, 1, 7, 8, LARGE - 1, 2047, LARGE};
     for (uint32_t i = 0; i < 7; i++)
-        CHECK(line_put(&out, (struct frame){i, 0, 0, sizes[i]}, body));
-    CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET), NULL, &out.connection), SOCK_OK);
-    struct line in = {.connection = caller.connection};
+        CHECK(connection_put(&out, (struct sock_message){i, 0, 0, sizes[i]}, body));
+    CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET), NULL, &out.fd), SOCK_OK);
+    struct connection in = {.fd = caller.connection};
     uint32_t count = 0;
     while (!in.ended) {
-        line_flush(&out);
-        const struct frame *frame = line_next(&in, LARGE - 1);
-        CHECK(!frame || (frame->kind == count && frame->bytes == sizes[count] &&
-                         memcmp(frame_body(frame), body, sizes[count]) == 0));
-        count += frame != NULL;
+        connection_flush(&out);
+        const struct sock_message *message = connection_next(&in, LARGE - 1);
+        CHECK(!message || (message->kind == count && message->bytes == sizes[count] &&
+                           memcmp(message_body(message), body, sizes[count]) == 0));
+        count += message != NULL;
     }
     CHECK(count == 6 && in.error == EMSGSIZE);
-    line_close(&in);
-    line_close(&out);
+    connection_close(&in);
+    connection_close(&out);
     free(body);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
 /* ---- In a network of the test's own ---- */
@@ -241,10 +242,10 @@ static void the_address_that_answers_as_the_peer_is_used(void)
     make_network();
     add_interface("eth0", "10.1.0.1/24");
     run("ip neighbour add 10.1.0.2 lladdr 02:00:00:00:00:01 dev eth0");
-    open_door("::1");
+    open_listener("::1");
     struct tcp_door *stranger = NULL;
     struct endpoint its = endpoint_at("127.0.0.2", endpoint.port);
-    CHECK_OK(tcp_door_open_at(secret_derive_text(secret, "other"), &its, &stranger));
+    CHECK_OK(listener_open_tcp_at(secret_derive_text(secret, "other"), &its, &stranger));
     /* No route, no answer, no listener, another job, and the peer. */
     check_call_works(endpoint_at("10.7.0.1 10.1.0.2 127.0.0.3 127.0.0.2 ::1", endpoint.port), stranger);
     int connection = -1;
@@ -256,12 +257,12 @@ static void the_address_that_answers_as_the_peer_is_used(void)
     /* That this host refuses at an address which the peer has too says nothing of the peer. */
     CHECK_EQUAL(call(endpoint_at("10.7.0.1 10.1.0.1", endpoint.port), secret, NULL, &connection), SOCK_ERROR);
     tcp_door_close(stranger);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 
-    open_door("10.1.0.1 ::1");
+    open_listener("10.1.0.1 ::1");
     check_call_works(endpoint_at("10.1.0.1", endpoint.port), NULL);
     check_call_works(endpoint_at("::1", endpoint.port), NULL);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
 static bool is_refused(const char *address)
@@ -271,38 +272,38 @@ static bool is_refused(const char *address)
            strstr(tried, "refused");
 }
 
-static void a_door_listens_at_its_own_addresses_alone(void)
+static void a_listener_listens_at_its_own_addresses_alone(void)
 {
     make_network();
-    open_door("127.0.0.2 10.7.0.1 127.0.0.3");
+    open_listener("127.0.0.2 10.7.0.1 127.0.0.3");
     struct endpoint own = endpoint_at("127.0.0.2 127.0.0.3", endpoint.port);
     CHECK(memcmp(&endpoint, &own, sizeof own) == 0);
     CHECK(is_refused("127.0.0.1") && is_refused("::1"));
     /* The last address wakes the owner as the first does. */
     endpoint = endpoint_at("127.0.0.3", endpoint.port);
     struct pollfd polls[TCP_DOOR_MAX_POLLS];
-    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(door, polls), 0), 0);
+    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(listener, polls), 0), 0);
     connect_plainly();
-    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(door, polls), -1), 1);
+    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(listener, polls), -1), 1);
     check_call_works(endpoint, NULL);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
-static void a_paused_door_refuses_callers_and_keeps_its_port(void)
+static void a_paused_listener_refuses_callers_and_keeps_its_port(void)
 {
     make_network();
-    open_door("127.0.0.1 ::1");
+    open_listener("127.0.0.1 ::1");
     check_call_works(endpoint, NULL);
-    tcp_door_pause(door);
+    listener_pause(listener);
     union address address;
     socklen_t length = endpoint_address(&endpoint, 0, &address);
     CHECK(connect(socket(AF_INET, SOCK_STREAM, 0), &address.any, length) != 0 && errno == ECONNREFUSED);
     struct tcp_door *other = NULL;
     struct endpoint same = endpoint;
-    CHECK_FAILS(tcp_door_open_at(secret, &same, &other), TUTTI_ERROR_SYSTEM, "in use");
-    CHECK_OK(tcp_door_resume(door));
+    CHECK_FAILS(listener_open_tcp_at(secret, &same, &other), TUTTI_ERROR_SYSTEM, "in use");
+    CHECK_OK(listener_resume(listener));
     check_call_works(endpoint, NULL);
-    tcp_door_close(door);
+    tcp_door_close(listener);
 }
 
 static void check_outward(const char *named, const char *addresses)
@@ -329,38 +330,38 @@ static void ports_come_from_the_range(void)
 {
     make_network();
     setenv("TUTTI_PORT_RANGE", "5000-5002", 1);
-    struct tcp_door *doors[4];
+    struct tcp_door *listeners[4];
     int ports = 0;
     for (int i = 0; i < 3; i++) {
-        CHECK_OK(tcp_door_open(secret, &endpoint, &doors[i]));
+        CHECK_OK(tcp_door_open(secret, &endpoint, &listeners[i]));
         CHECK(endpoint.port >= 5000 && endpoint.port <= 5002);
         ports |= 1 << (endpoint.port - 5000);
     }
     CHECK_EQUAL(ports, 7);
-    CHECK_FAILS(tcp_door_open(secret, &endpoint, &doors[3]), TUTTI_ERROR_SYSTEM,
+    CHECK_FAILS(tcp_door_open(secret, &endpoint, &listeners[3]), TUTTI_ERROR_SYSTEM,
                 "TUTTI_PORT_RANGE=5000-5002: .*in use");
     const char *const bad[] = {"0-5", "9-8", "1-65536", "ten", "1-2-3", "5000-"};
     for (int i = 0; i < 6; i++) {
         setenv("TUTTI_PORT_RANGE", bad[i], 1);
-        CHECK_FAILS(tcp_door_open(secret, &endpoint, &doors[3]), TUTTI_ERROR_USAGE, "^TUTTI_PORT_RANGE=.*like");
+        CHECK_FAILS(tcp_door_open(secret, &endpoint, &listeners[3]), TUTTI_ERROR_USAGE, "^TUTTI_PORT_RANGE=.*like");
     }
     for (int i = 0; i < 3; i++)
-        tcp_door_close(doors[i]);
+        tcp_door_close(listeners[i]);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         PARTY_TEST(the_secret_stays_off_the_wire_and_a_recording_is_useless, 1, 1),
-        PARTY_TEST(a_key_opens_the_door_for_its_own_ticket_only, 1, 1),
+        PARTY_TEST(a_key_opens_the_listener_for_its_own_ticket_only, 1, 1),
         PARTY_TEST(silent_and_garbled_callers_hold_up_nobody, 1, 1),
-        PARTY_TEST(frames_arrive_whole_and_a_long_one_ends_the_line, 1, 1),
+        PARTY_TEST(messages_arrive_whole_and_a_long_one_ends_the_connection, 1, 1),
     };
     const struct CMUnitTest in_networks[] = {
         PARTY_TEST(interfaces_are_chosen_as_the_settings_say, 1, 1),
         PARTY_TEST(the_address_that_answers_as_the_peer_is_used, 1, 1),
-        PARTY_TEST(a_door_listens_at_its_own_addresses_alone, 1, 1),
-        PARTY_TEST(a_paused_door_refuses_callers_and_keeps_its_port, 1, 1),
+        PARTY_TEST(a_listener_listens_at_its_own_addresses_alone, 1, 1),
+        PARTY_TEST(a_paused_listener_refuses_callers_and_keeps_its_port, 1, 1),
         PARTY_TEST(a_name_that_means_no_interface_here_gets_the_chosen_ones, 1, 1),
         PARTY_TEST(ports_come_from_the_range, 1, 1),
     };

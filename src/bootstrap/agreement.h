@@ -1,0 +1,39 @@
+/* The survivors' agreement on who is lost. It needs no particular rank, and bears further deaths while it runs.
+ *
+ * Each rank tells all others its vote: the set that it holds lost. That only grows, by what the rank finds and by the
+ * votes of those outside the set. A rank decides when all outside its set have cast that very set, or when one of
+ * them has decided; it then casts no more. So of two ranks that decide differently, one has voted the other out: a
+ * larger set would need a vote from the rank that has stopped casting.
+ *
+ * To keep both from carrying on, a rank casts no vote without a quorum. The ranks that it keeps must outnumber its
+ * rivals: the listed ranks that may be, or may have been, in another set of survivors. Only a rank that is gone, and is
+ * known to have joined no other set, is none. Of two disjoint sets, each counts all of the other as rivals, so at most
+ * one has a quorum. Ranks that a decision has voted out can never have one, and count no more. */
+#ifndef TUTTI_BOOTSTRAP_AGREEMENT_H
+#define TUTTI_BOOTSTRAP_AGREEMENT_H
+
+#include "bootstrap/messages.h"
+
+struct agreement;
+
+/* NULL if there is no memory. */
+struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
+                                   struct tagged_messages *messages);
+void agreement_destroy(struct agreement *agreement);
+
+/* As bootstrap_agree_lost(), and without `waits` as bootstrap_list_lost(). */
+tutti_status agreement_run(struct agreement *agreement, bool waits, bool silent_too, int *lost, int *count,
+                           struct deadline deadline);
+
+/* Takes note of a MESSAGE_VOTE; and tells a new neighbour all that are known. */
+void agreement_receive(struct agreement *agreement, const struct sock_message *message);
+void agreement_replay(const struct agreement *agreement, struct tcp_link *link);
+
+/* By rank, for as long as the agreement lives. */
+const bool *agreement_voted_out(const struct agreement *agreement);
+
+/* Whether this rank has listed a peer that has not departed; and whether it has, or some peer does not answer. */
+bool agreement_has_accused(const struct agreement *agreement);
+bool agreement_has_silent_peers(const struct agreement *agreement);
+
+#endif

@@ -1,0 +1,88 @@
+/* The way to other ranks in a communicator that spans hosts; on one host the set stays empty. A link brings messages
+ * once and in order, however often its TCP connection breaks. It lasts until both ends have retired it, or its peer is
+ * gone. A rank has one to each of its neighbours, which carries gossip, and for a while one to each rank that it has
+ * written to. The set owns the links, and the listener stays the caller's. */
+#ifndef TUTTI_BOOTSTRAP_LINKS_H
+#define TUTTI_BOOTSTRAP_LINKS_H
+
+#include "bootstrap/session.h"
+#include "bootstrap/text.h"
+#include "sock/listener.h"
+#include "sock/poll_set.h"
+
+struct tcp_links;
+struct tcp_link;
+
+/* The ticket of a link's connections. */
+enum { TICKET_LINK = 0 };
+
+/* Called with the lock, but for `accepted`. */
+struct links_handler {
+    void *user;
+    /* For each message, until links_say_goodbye(). It may drop the lock for a while. */
+    void (*received)(void *user, int sender, const struct sock_message *message);
+    /* It takes over a caller with another ticket. */
+    void (*accepted)(void *user, const struct tcp_caller *caller);
+    /* The peer's port is closed, or another's now. `has_died`: it knew of the link, so it would have said goodbye. */
+    void (*refused)(void *user, int peer, bool has_died);
+    /* A new neighbour, to be told with link_put() all that is known. */
+    void (*subscribed)(void *user, struct tcp_link *link);
+};
+
+/* NULL with errno set. `listener` is NULL on one host. */
+struct tcp_links *links_create(struct session *session, struct tcp_door *listener, struct links_handler handler);
+void links_destroy(struct tcp_links *links);
+
+/* ---- Sending. What is urgent leaves at links_flush(), and the rest at the next tick. ---- */
+
+void links_flush(struct tcp_links *links);
+
+/* Sends at once; but SOCK_AGAIN while the link has no connection or no room. SOCK_ERROR: there is no memory. */
+enum sock_result links_try_send(struct tcp_links *links, int peer, bool may_open, struct sock_message head,
+                                const void *body);
+
+/* Sends at once, or queues without limit. False if there is no memory. */
+bool links_send(struct tcp_links *links, int peer, struct sock_message head, const void *body);
+
+/* Urgent, with no body, and only if there is a link to that rank. */
+void links_signal(struct tcp_links *links, int peer, struct sock_message head);
+
+/* Urgent. */
+void link_put(struct tcp_link *link, struct sock_message head, const void *body);
+
+/* To every neighbour. */
+void links_gossip(struct tcp_links *links, struct sock_message head, const void *body, bool urgent);
+
+/* Makes that rank a neighbour, and this rank one of its. */
+void links_subscribe(struct tcp_links *links, int peer);
+
+/* Sent at once over every link, and first over each later one. Call each once at most; the body must last. After the
+ * goodbye, serve the links until they are done. */
+void links_announce_failure(struct tcp_links *links, struct sock_message head, const void *body);
+void links_say_goodbye(struct tcp_links *links, struct sock_message head, const void *body);
+bool links_are_done(const struct tcp_links *links);
+
+/* ---- Their state ---- */
+
+/* Whether messages may yet come from that rank. */
+bool links_are_open(const struct tcp_links *links, int peer);
+
+/* Whether there is a link to that rank; and, only if so, whether the kernel of its host answers there. */
+bool links_exist(const struct tcp_links *links, int peer);
+bool links_host_answers(const struct tcp_links *links, int peer);
+
+/* Whether some link has been without its connection for so many ticks. `ignored` is by rank. */
+bool links_are_broken(const struct tcp_links *links, int ticks, const bool *ignored);
+
+/* errno, if links have lacked descriptors for some time; or 0. */
+int links_shortage(const struct tcp_links *links);
+
+/* Lists the peers that have never been connected. Fails if one cannot be reached, or has not been by the deadline. */
+tutti_status links_check_connected(const struct tcp_links *links, struct deadline deadline, struct rank_list *awaited);
+
+/* ---- On the progress thread, around its wait, without the lock, and only across hosts ---- */
+
+void links_polls(struct tcp_links *links, struct poll_set *polls);
+void links_serve(struct tcp_links *links, const struct poll_set *polls, bool is_tick);
+
+#endif

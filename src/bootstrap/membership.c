@@ -1,0 +1,310 @@
+#include "bootstrap/membership.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "bootstrap/protocol.h"
+
+/* How long a rank's own messages may trail the word that it has departed, and its goodbye the sight of its closed port.
+ */
+#define MESSAGES_TRAIL (300 * MILLISECOND)
+#define GOODBYE_TRAILS (200 * MILLISECOND)
+
+/* An outage must outlast the finding of the deaths within it. */
+enum { OUTAGE_LASTS_TICKS = 20 };
+
+struct membership {
+    struct session *session;
+    struct local_peers *local;
+    struct tcp_links *links;
+    uint64_t ticks;
+    uint64_t last_ran;    /* when the thread did, by a clock that counts pauses */
+    int outage_ticks;     /* not 0: this rank may have missed gossip lately */
+    int unsettled;        /* ranks with a time that is `due` */
+    tutti_status failure; /* ours, once announced; it and the cause never change after that */
+    char cause[STATUS_TEXT_BYTES];
+    struct rank_state ranks[];
+};
+
+/* ---- Outages ---- */
+
+void membership_note_outage(struct membership *membership)
+{
+    membership->outage_ticks = OUTAGE_LASTS_TICKS;
+}
+
+/* Notes that the thread runs, and so finds pauses. */
+static void note_running(struct membership *membership)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_BOOTTIME, &time);
+    const uint64_t now = (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+    if (membership->last_ran && now - membership->last_ran >= OUTAGE_AFTER_TICKS * TICK)
+        membership_note_outage(membership);
+    membership->last_ran = now;
+}
+
+static bool had_outage(struct membership *membership)
+{
+    note_running(membership);
+    return membership->outage_ticks > 0;
+}
+
+struct membership *membership_create(struct session *session, struct local_peers *local, struct tcp_links *links)
+{
+    struct membership *membership = calloc(1, sizeof *membership + (size_t)session->size * sizeof *membership->ranks);
+    if (!membership)
+        return NULL;
+    *membership = (struct membership){session, local, .links = links};
+    session->ranks = membership->ranks;
+    note_running(membership);
+    return membership;
+}
+
+void membership_destroy(struct membership *membership)
+{
+    for (int rank = 0; membership && rank < membership->session->size; rank++)
+        free(membership->ranks[rank].cause);
+    free(membership);
+}
+
+/* ---- Messages ---- */
+
+static struct sock_message gone_message(int rank, const char *how, enum bootstrap_departure departure,
+                                        bool may_continue)
+{
+    return (struct sock_message){MESSAGE_GONE, (uint32_t)rank, 2 * (uint64_t)departure + may_continue,
+                                 strnlen(how, HOW_BYTES - 1)};
+}
+
+struct sock_message membership_goodbye(int rank, const char *how, bool may_continue)
+{
+    return gone_message(rank, how, BOOTSTRAP_LEFT, may_continue);
+}
+
+static struct sock_message shrunk_message(int rank)
+{
+    return (struct sock_message){MESSAGE_SHRUNK, .number = (uint32_t)rank};
+}
+
+static struct sock_message failed_message(int rank, tutti_status status, const char *cause)
+{
+    return message_of_text(MESSAGE_FAILED, (uint32_t)rank, status, cause);
+}
+
+static struct sock_message health_message(int rank, uint64_t health)
+{
+    return (struct sock_message){MESSAGE_HEALTH, (uint32_t)rank, health, 0};
+}
+
+void membership_replay(const struct membership *membership, struct tcp_link *link)
+{
+    for (int rank = 0; rank < membership->session->size; rank++) {
+        const struct rank_state *state = &membership->ranks[rank];
+        if (state->cause)
+            link_put(link, failed_message(rank, state->failure, state->cause), state->cause);
+        if (state->departure != BOOTSTRAP_PRESENT) {
+            link_put(link, gone_message(rank, state->how, state->departure, state->may_continue), state->how);
+            continue;
+        }
+        if (state->may_continue)
+            link_put(link, shrunk_message(rank), NULL);
+        if (state->health)
+            link_put(link, health_message(rank, state->health), NULL);
+    }
+}
+
+/* ---- Health ---- */
+
+static uint64_t next_health(uint64_t health, enum bootstrap_health state)
+{
+    return (health / HEALTHS + 1) * HEALTHS + state;
+}
+
+/* A rank that hears itself called silent says that it is not. */
+static void note_health(struct membership *membership, int rank, uint64_t health)
+{
+    struct rank_state *state = &membership->ranks[rank];
+    if (state->gone || health <= state->health || health % HEALTHS > BOOTSTRAP_UNREACHABLE)
+        return;
+    if (rank == membership->session->rank && health % HEALTHS != BOOTSTRAP_RUNNING)
+        health = next_health(health, BOOTSTRAP_RUNNING);
+    state->health = health;
+    links_gossip(membership->links, health_message(rank, health), NULL, true);
+}
+
+void membership_note_silence(struct membership *membership, int rank, enum bootstrap_health health)
+{
+    note_health(membership, rank, next_health(membership->ranks[rank].health, health));
+}
+
+/* ---- Failures and shrinks ---- */
+
+void membership_announce_failure(struct membership *membership, tutti_status status, const char *cause)
+{
+    const bool is_first = membership->failure == TUTTI_OK;
+    if (is_first) {
+        membership->failure = received_status(status);
+        snprintf(membership->cause, sizeof membership->cause, "%s", cause);
+    }
+    const struct sock_message head = failed_message(membership->session->rank, membership->failure, membership->cause);
+    if (is_first)
+        links_announce_failure(membership->links, head, membership->cause);
+    local_peers_announce(membership->local, head, membership->cause);
+}
+
+static void note_failure(struct membership *membership, int rank, tutti_status status, const char *cause)
+{
+    struct session *session = membership->session;
+    struct rank_state *state = &membership->ranks[rank];
+    if (state->failure != TUTTI_OK || state->gone || rank == session->rank)
+        return;
+    state->failure = status;
+    state->cause = strdup(cause);
+    links_gossip(membership->links, failed_message(rank, status, cause), cause, true);
+    session_unlock(session);
+    if (session->events.failed)
+        session->events.failed(session->events.user, rank, status, cause);
+    session_lock(session);
+}
+
+static void note_shrink(struct membership *membership, int rank)
+{
+    if (!membership->ranks[rank].may_continue)
+        links_gossip(membership->links, shrunk_message(rank), NULL, true);
+    membership->ranks[rank].may_continue = true;
+}
+
+void membership_announce_shrink(struct membership *membership)
+{
+    note_shrink(membership, membership->session->rank);
+    links_flush(membership->links);
+    local_peers_announce(membership->local, shrunk_message(membership->session->rank), NULL);
+}
+
+/* ---- Departures ---- */
+
+static void set_due(struct membership *membership, struct rank_state *state, uint64_t due)
+{
+    membership->unsettled += !!due - !!state->due;
+    state->due = due;
+}
+
+static void note_departure(struct membership *membership, int rank, const char *how, enum bootstrap_departure departure,
+                           bool may_continue)
+{
+    struct rank_state *state = &membership->ranks[rank];
+    const bool said_goodbye = departure == BOOTSTRAP_LEFT, is_known = state->departure != BOOTSTRAP_PRESENT;
+    state->may_continue |= may_continue && (said_goodbye || !is_known);
+    if (rank == membership->session->rank || state->gone ||
+        (is_known && (state->departure == BOOTSTRAP_LEFT || !said_goodbye)))
+        return;
+    /* Each death that was missed leads to the next, as the neighbours are replaced. */
+    if (may_continue && !said_goodbye)
+        membership_note_outage(membership);
+    state->departure = departure;
+    snprintf(state->how, sizeof state->how, "%s", how);
+    set_due(membership, state, clock_now() + MESSAGES_TRAIL);
+    /* At a job's end all say goodbye at once, and those travel better together. */
+    links_gossip(membership->links, gone_message(rank, state->how, departure, state->may_continue), state->how,
+                 !said_goodbye);
+}
+
+static void note_death(struct membership *membership, int rank)
+{
+    const struct session *session = membership->session;
+    char how[HOW_BYTES];
+    snprintf(how, sizeof how, "exited or was killed (process %d%s%s)", session->roster->entries[rank].process.pid,
+             session->spans_hosts ? " on " : "", session->spans_hosts ? session_host_name(session, rank) : "");
+    note_departure(membership, rank, how, BOOTSTRAP_DIED, had_outage(membership));
+}
+
+/* Of a rank on this host, the goodbye may be at our local listener. Any other that may have left is only a suspect, and
+ * departs unless its goodbye comes first. */
+void membership_note_refusal(struct membership *membership, int rank, bool has_died)
+{
+    struct rank_state *state = &membership->ranks[rank];
+    if (session_is_local(membership->session, rank))
+        local_peers_note_refusal(membership->local, rank);
+    else if (has_died)
+        note_death(membership, rank);
+    else if (state->departure == BOOTSTRAP_PRESENT && !state->due)
+        set_due(membership, state, clock_now() + GOODBYE_TRAILS);
+}
+
+void membership_receive(struct membership *membership, const struct sock_message *message)
+{
+    if (message->number >= (uint32_t)membership->session->size)
+        return;
+    const int rank = (int)message->number;
+    const uint64_t departure = message->value / 2;
+    char text[STATUS_TEXT_BYTES];
+    text_of_body(message, text);
+    if (message->kind == MESSAGE_GONE && departure >= BOOTSTRAP_LEFT && departure <= BOOTSTRAP_DIED)
+        note_departure(membership, rank, text, (enum bootstrap_departure)departure, message->value % 2);
+    else if (message->kind == MESSAGE_SHRUNK)
+        note_shrink(membership, rank);
+    else if (message->kind == MESSAGE_FAILED)
+        note_failure(membership, rank, received_status((uint32_t)message->value), text);
+    else if (message->kind == MESSAGE_HEALTH)
+        note_health(membership, rank, message->value);
+}
+
+void membership_tick(struct membership *membership)
+{
+    struct session *session = membership->session;
+    membership->ticks++;
+    membership->outage_ticks -= membership->outage_ticks > 0;
+    note_running(membership);
+    for (int rank = 0; rank < session->size; rank++) {
+        if (!session_is_local(session, rank))
+            continue;
+        session_unlock(session);
+        const bool has_ended = local_peers_has_ended(membership->local, rank, membership->ticks);
+        /* Its goodbye may be at our listener. */
+        if (has_ended)
+            local_peers_drain(membership->local);
+        session_lock(session);
+        if (has_ended)
+            note_death(membership, rank);
+    }
+}
+
+/* Whether the rank has departed, and no more of its messages are awaited. */
+static bool is_settled(struct membership *membership, int rank)
+{
+    const struct rank_state *state = &membership->ranks[rank];
+    if (state->due && state->departure == BOOTSTRAP_PRESENT && clock_now() >= state->due) {
+        char how[HOW_BYTES];
+        snprintf(how, sizeof how, "has left or exited (its port on %s is closed)",
+                 session_host_name(membership->session, rank));
+        note_departure(membership, rank, how, BOOTSTRAP_PORT_CLOSED, had_outage(membership));
+    }
+    return state->due && state->departure != BOOTSTRAP_PRESENT &&
+           (!links_are_open(membership->links, rank) || clock_now() >= state->due);
+}
+
+void membership_settle(struct membership *membership)
+{
+    struct session *session = membership->session;
+    for (int rank = 0; rank < session->size && membership->unsettled; rank++) {
+        if (!is_settled(membership, rank))
+            continue;
+        struct rank_state *state = &membership->ranks[rank];
+        session_unlock(session);
+        /* All that it sent is at our listener by now, and comes first. */
+        if (session_is_local(session, rank))
+            local_peers_drain(membership->local);
+        session_lock(session);
+        state->gone = true;
+        state->health = next_health(state->health, BOOTSTRAP_RUNNING);
+        set_due(membership, state, 0);
+        session_unlock(session);
+        if (session->events.gone)
+            session->events.gone(session->events.user, rank, state->how);
+        session_notify(session);
+        session_lock(session);
+    }
+    links_flush(membership->links);
+}

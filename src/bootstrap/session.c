@@ -1,0 +1,97 @@
+#include "bootstrap/session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "bootstrap/text.h"
+
+struct session *session_create(int rank, int size, struct secret secret, struct roster *roster,
+                               const struct bootstrap_events *events)
+{
+    struct session *session = malloc(sizeof *session);
+    struct process **processes = calloc((size_t)size, sizeof(struct process *));
+    if (!session || !processes) {
+        free(session);
+        free((void *)processes);
+        free(roster);
+        return NULL;
+    }
+    *session = (struct session){
+        rank, size, roster->host_count > 1, getpid(), secret, .roster = roster, .processes = processes};
+    if (events)
+        session->events = *events;
+    for (int peer = 0; peer < size; peer++)
+        if (session_is_local(session, peer))
+            processes[peer] = process_watch(roster->entries[rank].process, roster->entries[peer].process);
+    pthread_mutex_init(&session->lock, NULL);
+    thread_init_condition(&session->changed);
+    return session;
+}
+
+void session_destroy(struct session *session)
+{
+    if (!session)
+        return;
+    for (int rank = 0; rank < session->size; rank++)
+        process_release(session->processes[rank]);
+    pthread_cond_destroy(&session->changed);
+    pthread_mutex_destroy(&session->lock);
+    free((void *)session->processes);
+    free(session->roster);
+    free(session);
+}
+
+void session_lock(struct session *session)
+{
+    pthread_mutex_lock(&session->lock);
+}
+
+void session_unlock(struct session *session)
+{
+    pthread_mutex_unlock(&session->lock);
+}
+
+void session_notify(struct session *session)
+{
+    pthread_cond_broadcast(&session->changed);
+}
+
+void session_sleep(struct session *session, struct deadline deadline)
+{
+    struct timespec until = clock_in(deadline_slice(deadline));
+    pthread_cond_timedwait(&session->changed, &session->lock, &until);
+}
+
+enum bootstrap_health session_health(const struct session *session, int rank)
+{
+    if (!session->processes[rank])
+        return (enum bootstrap_health)(session->ranks[rank].health % HEALTHS);
+    const bool is_own = session->roster->entries[rank].process.pid == session->owner;
+    return !is_own && process_is_stopped(session->processes[rank]) ? BOOTSTRAP_STOPPED : BOOTSTRAP_RUNNING;
+}
+
+const char *session_describe_silent(const struct session *session, char text[BOOTSTRAP_STOPPED_BYTES])
+{
+    struct rank_list silent[BOOTSTRAP_UNREACHABLE + 1] = {{0}};
+    for (int rank = 0; rank < session->size; rank++)
+        rank_list_add(&silent[session_health(session, rank)], rank);
+    const struct rank_list *list =
+        &silent[silent[BOOTSTRAP_UNREACHABLE].count ? BOOTSTRAP_UNREACHABLE : BOOTSTRAP_STOPPED];
+    if (!list->count)
+        return "";
+    int rank = list->first[0], used = 0;
+    const struct roster_entry *entry = &session->roster->entries[rank];
+    char address[ADDRESS_TEXT_BYTES];
+    if (silent[BOOTSTRAP_UNREACHABLE].count)
+        used = snprintf(text, BOOTSTRAP_STOPPED_BYTES, "; rank %d is unreachable (%s does not answer at %s)", rank,
+                        entry->host_name, endpoint_text(&entry->endpoint, address));
+    else
+        used =
+            snprintf(text, BOOTSTRAP_STOPPED_BYTES, "; rank %d is stopped (process %d%s%s)", rank, entry->process.pid,
+                     session->spans_hosts ? " on " : "", session->spans_hosts ? entry->host_name : "");
+    if (list->count > 1)
+        snprintf(text + used, BOOTSTRAP_STOPPED_BYTES - (size_t)used, ", with %d more", list->count - 1);
+    return text;
+}
