@@ -147,8 +147,8 @@ void agreement_replay(const struct agreement *agreement, struct tcp_link *link)
 }
 
 /* It drops the lock for a while. Those that are lost get one try, in case they wake. Across hosts votes are gossip; but
- * word of this rank's exit must not overtake its decision, nor what it holds of the lost, so those also go straight to
- * the ranks of this host. */
+ * the gossip of this rank's exit must not overtake its decision, nor what it holds of the lost, so those also go
+ * straight to the ranks of this host. */
 static tutti_status cast(const struct proposal *proposal, bool decided, struct deadline deadline)
 {
     struct agreement *agreement = proposal->agreement;

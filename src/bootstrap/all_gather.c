@@ -27,7 +27,6 @@ struct all_gather {
     struct local_peers *local;
     struct tcp_links *links;
     struct tagged_messages *messages;
-    int radix;
     uint64_t rounds;
     struct message_queue queue;
     struct failed_round failed[FAILED_ROUNDS_KEPT]; /* by the round's remainder */
@@ -47,8 +46,7 @@ struct all_gather *all_gather_create(struct session *session, struct local_peers
 {
     struct all_gather *gather = calloc(1, sizeof *gather + (size_t)session->size * sizeof *gather->peers);
     if (gather)
-        *gather =
-            (struct all_gather){session, local, links, messages, .radix = session->spans_hosts ? 2 : session->size};
+        *gather = (struct all_gather){session, local, links, .messages = messages};
     return gather;
 }
 
@@ -107,10 +105,15 @@ void all_gather_receive(struct all_gather *gather, int sender, const struct sock
 
 /* ---- A round ---- */
 
+static int radix(const struct all_gather *gather)
+{
+    return gather->session->spans_hosts ? 2 : gather->session->size;
+}
+
 /* Messages travel the distances 1, 2, 3, ... in the one step on one host, and 1, 2, 4, ... across hosts. */
 static int span_of(const struct all_gather *gather, int distance)
 {
-    return distance < gather->radix ? 1 : distance;
+    return distance < radix(gather) ? 1 : distance;
 }
 
 /* Whose bytes a message over that distance carries: those of so many ranks. */
@@ -170,7 +173,7 @@ static tutti_status list_awaited(const struct gather_round *round, int span, str
     for (int rank = 0; rank < session->size; rank++) {
         const int distance = (session->rank + session->size - rank) % session->size;
         const struct gather_peer *peer = &gather->peers[rank];
-        const bool is_sender = distance && (distance < gather->radix || !(distance & (distance - 1)));
+        const bool is_sender = distance && (distance < radix(gather) || !(distance & (distance - 1)));
         if (!is_sender || peer->last_round == number)
             continue;
         if (span_of(gather, distance) == span)
@@ -188,7 +191,7 @@ static void tell_of_delay(const struct gather_round *round, int span, int culpri
 {
     const struct all_gather *gather = round->gather;
     const struct sock_message head = {MESSAGE_DELAYED, (uint32_t)culprit, round->head.value, 0};
-    for (int distance = span * gather->radix; distance < gather->session->size; distance += span_of(gather, distance))
+    for (int distance = span * radix(gather); distance < gather->session->size; distance += span_of(gather, distance))
         links_signal(gather->links, session_rank_at(gather->session, distance), head);
     links_flush(gather->links);
 }
@@ -222,7 +225,7 @@ static int send_step(const struct gather_round *round, int span, const void *bod
 {
     const struct all_gather *gather = round->gather;
     int unreached = -1, error = 0;
-    for (int distance = span; distance < gather->session->size && distance < span * gather->radix; distance += span) {
+    for (int distance = span; distance < gather->session->size && distance < span * radix(gather); distance += span) {
         const int peer = session_rank_at(gather->session, distance);
         struct sock_message head = round->head;
         head.bytes *= ranks_carried(gather, distance);
@@ -243,7 +246,7 @@ static tutti_status run_steps(struct gather_round *round, const void *mine, unsi
     const size_t bytes = round->head.bytes;
     if (bytes)
         memcpy(round->held, mine, bytes);
-    for (int span = 1; span < session->size; span *= round->gather->radix) {
+    for (int span = 1; span < session->size; span *= radix(round->gather)) {
         enum sock_result result = SOCK_OK;
         const int unreached = send_step(round, span, round->held, &result);
         const tutti_status status = unreached < 0 ? await_step(round, span)

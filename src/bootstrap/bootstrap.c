@@ -110,6 +110,13 @@ static void log_join(const struct session *session, struct deadline deadline)
              session->roster->session, deadline_waited(deadline));
 }
 
+static void destroy(struct bootstrap *bootstrap)
+{
+    progress_destroy(bootstrap->progress);
+    child_id_free(bootstrap->children);
+    free(bootstrap);
+}
+
 tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct bootstrap_events *events,
                             struct deadline deadline, struct bootstrap **bootstrap)
 {
@@ -118,20 +125,23 @@ tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct
     if (size > BOOTSTRAP_MOST_RANKS)
         return fail(TUTTI_ERROR_UNSUPPORTED, "rank %d has size %d, but at most %d ranks can meet", rank, size,
                     BOOTSTRAP_MOST_RANKS);
-    struct bootstrap *made = calloc(1, sizeof *made);
-    if (!made)
-        return fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a communicator of %d ranks", rank, size);
     struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline};
-    struct joined joined;
     tutti_status status = read_id(id, &joiner);
-    if (status != TUTTI_OK || (status = join(&joiner, NULL, &joined)) != TUTTI_OK ||
-        (status = progress_create(&joiner, &joined, events, &made->progress, &made->modules)) != TUTTI_OK) {
+    if (status != TUTTI_OK)
+        return status;
+    struct bootstrap *made = calloc(1, sizeof *made);
+    if (!made || !(made->progress = progress_create(&joiner, events, &made->modules))) {
         free(made);
+        return fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a communicator of %d ranks", rank, size);
+    }
+    struct joined joined;
+    if ((status = join(&joiner, NULL, &joined)) != TUTTI_OK) {
+        destroy(made);
         return status;
     }
     /* Set first, because an event may use it at once. */
     *bootstrap = made;
-    if ((status = progress_start(made->progress, deadline)) == TUTTI_OK) {
+    if ((status = progress_start(made->progress, &joined, deadline)) == TUTTI_OK) {
         log_join(made->modules.session, deadline);
         return TUTTI_OK;
     }
@@ -162,8 +172,7 @@ void bootstrap_leave(struct bootstrap *bootstrap, const char *how)
     if (!bootstrap || !is_ours(bootstrap))
         return;
     progress_leave(bootstrap->progress, how ? how : "left");
-    child_id_free(bootstrap->children);
-    free(bootstrap);
+    destroy(bootstrap);
 }
 
 /* ---- What it knows ---- */

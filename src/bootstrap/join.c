@@ -163,17 +163,12 @@ tutti_status join(struct joiner *joiner, const char *cause, struct joined *joine
     if (status == TUTTI_OK)
         status = check_roster(joiner, joined->roster, listen_error);
     if (status != TUTTI_OK) {
-        joined_free(joined);
+        tcp_door_close(joined->local_listener);
+        tcp_door_close(joined->tcp_listener);
+        free(joined->roster);
     } else if (joined->roster->host_count == 1) {
         tcp_door_close(joined->tcp_listener);
         joined->tcp_listener = NULL;
     }
     return status;
-}
-
-void joined_free(const struct joined *joined)
-{
-    tcp_door_close(joined->local_listener);
-    tcp_door_close(joined->tcp_listener);
-    free(joined->roster);
 }

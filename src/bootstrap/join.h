@@ -16,6 +16,4 @@ struct joined {
  * tell the others why it cannot take part. */
 tutti_status join(struct joiner *joiner, const char *cause, struct joined *joined);
 
-void joined_free(const struct joined *joined);
-
 #endif

@@ -1,6 +1,5 @@
 #include "bootstrap/leader.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +14,7 @@
  * of it from their parent. */
 #define LINGER (700 * MILLISECOND)
 
-/* How long the leader waits for the server to answer, or to take an error. A follower waits twice that for the leader.
- */
+/* How long the leader waits for the server to answer, or to take an error. A follower waits twice that. */
 #define SERVER_ANSWERS_WITHIN (500 * MILLISECOND)
 
 /* How often it looks whether the followers' processes are there. */
@@ -36,9 +34,7 @@ struct host_leader {
     const struct uplink_answers *server; /* what that has brought */
     struct roster *roster;
     int arrived, expected; /* with the leader itself, and with ranks that were turned away */
-    tutti_status error;    /* TUTTI_OK while there is none */
-    char cause[STATUS_TEXT_BYTES];
-    bool was_given_up; /* by a timeout or an abort, which say nothing against another attempt */
+    struct init_error error;
 
     uint64_t asked;    /* when the server was, or 0 */
     bool asks, warned; /* the leader itself */
@@ -51,18 +47,20 @@ struct host_leader {
     struct follower_record followers[];
 };
 
+static bool has_failed(const struct host_leader *leader)
+{
+    return leader->error.status != TUTTI_OK;
+}
+
 __attribute__((format(printf, 3, 4))) static void report_error(struct host_leader *leader, tutti_status error,
                                                                const char *format, ...)
 {
-    if (leader->error != TUTTI_OK)
-        return;
-    leader->was_given_up = error == TUTTI_ERROR_TIMEOUT || error == TUTTI_ERROR_ABORTED;
-    leader->error = error == TUTTI_ERROR_ABORTED ? TUTTI_ERROR_PEER : error;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(leader->cause, sizeof leader->cause, format, arguments);
+    /* A timeout or an abort says nothing against another attempt. */
+    if (init_error_set(&leader->error, error == TUTTI_ERROR_ABORTED ? TUTTI_ERROR_PEER : error, format, arguments))
+        uplink_fail(leader->uplink, &leader->error, error != TUTTI_ERROR_TIMEOUT && error != TUTTI_ERROR_ABORTED);
     va_end(arguments);
-    uplink_fail(leader->uplink, leader->error, leader->cause, !leader->was_given_up);
 }
 
 /* A rank's own fault is the others' TUTTI_ERROR_PEER; one of the whole job is the same for all. */
@@ -134,7 +132,7 @@ static bool is_duplicate(const struct join_hello *hello)
 
 static void tell_error(const struct host_leader *leader, int connection)
 {
-    rendezvous_send_text(leader->joiner, connection, RENDEZVOUS_ERROR, leader->error, leader->cause);
+    rendezvous_send_text(leader->joiner, connection, RENDEZVOUS_ERROR, leader->error.status, leader->error.cause);
 }
 
 /* False if it is of another wire version. A follower has no reason to send a descriptor. */
@@ -195,12 +193,12 @@ static bool admit(struct host_leader *leader)
     bool is_hello = check_hello(leader, &message, &hello);
     const struct process_id *self = &leader->joiner->hello.entry.process;
     /* First, because a rank whose leader dies in silence looks for another, and must not be on a roster by then. */
-    if (leader->error == TUTTI_OK)
+    if (!has_failed(leader))
         rendezvous_send(leader->joiner, connection, (struct sock_message){RENDEZVOUS_WELCOME, .bytes = sizeof *self},
                         self, -1);
     if (is_hello)
         uplink_report(leader->uplink, rank, hello.size, &hello.entry, is_duplicate(&hello));
-    if (leader->error != TUTTI_OK) {
+    if (has_failed(leader)) {
         leader->arrived += !is_duplicate(&hello);
         /* The last rank to hear may try again at once, and must then find the address free. */
         if (leader->arrived >= leader->expected)
@@ -255,7 +253,7 @@ static void wait_for_input(struct host_leader *leader, bool look_at_processes)
          follower++) {
         bool ended = look_at_processes && process_has_ended(follower->process);
         bool speaks = ended || poll_set_ready(&leader->polls, follower->place, 1);
-        while (speaks && leader->error == TUTTI_OK)
+        while (speaks && !has_failed(leader))
             speaks = read_follower(leader, follower, ended);
     }
     uplink_serve(leader->uplink, leader->present);
@@ -278,14 +276,14 @@ static void check_time(struct host_leader *leader)
 static void gather(struct host_leader *leader)
 {
     for (uint64_t next_look = 0;;) {
-        if (leader->server->error != TUTTI_OK)
-            report_error(leader, leader->server->error, "%s", leader->server->cause);
-        while (leader->error == TUTTI_OK && leader->arrived < leader->joiner->size && !leader->server->roster &&
+        if (leader->server->error.status != TUTTI_OK)
+            report_error(leader, leader->server->error.status, "%s", leader->server->error.cause);
+        while (!has_failed(leader) && leader->arrived < leader->joiner->size && !leader->server->roster &&
                admit(leader))
             continue;
         if (leader->arrived < leader->joiner->size && !leader->server->roster)
             check_time(leader);
-        if (leader->error != TUTTI_OK || leader->arrived == leader->joiner->size || leader->server->roster)
+        if (has_failed(leader) || leader->arrived == leader->joiner->size || leader->server->roster)
             return;
         uint64_t now = clock_now();
         wait_for_input(leader, now >= next_look);
@@ -300,7 +298,7 @@ static void gather(struct host_leader *leader)
 static int write_roster(struct host_leader *leader)
 {
     size_t bytes = roster_bytes(leader->joiner->size);
-    if (leader->error != TUTTI_OK || !leader->follower_count || bytes <= LOCAL_MAX_BYTES)
+    if (has_failed(leader) || !leader->follower_count || bytes <= LOCAL_MAX_BYTES)
         return -1;
     int file = memfd_create("tutti-roster", MFD_CLOEXEC);
     if (file < 0 || write(file, leader->roster, bytes) != (ssize_t)bytes) {
@@ -332,7 +330,7 @@ static void tell_followers(struct host_leader *leader)
     int file = write_roster(leader);
     for (struct follower_record *follower = leader->followers; follower < leader->followers + leader->follower_count;
          follower++) {
-        if (leader->error == TUTTI_OK)
+        if (!has_failed(leader))
             tell_roster(leader, follower->connection, file);
         else
             tell_error(leader, follower->connection);
@@ -378,8 +376,8 @@ static tutti_status run(struct host_leader *leader)
         memcpy(leader->roster, leader->server->roster, roster_bytes(joiner->size));
 
     /* The listener shuts before anyone hears the outcome, so that the id can be used again at once. */
-    bool stays = leader->error != TUTTI_OK && leader->arrived < leader->expected &&
-                 leader->error != TUTTI_ERROR_TIMEOUT && !deadline_aborted(joiner->deadline) &&
+    bool stays = has_failed(leader) && leader->arrived < leader->expected &&
+                 leader->error.status != TUTTI_ERROR_TIMEOUT && !deadline_aborted(joiner->deadline) &&
                  joiner->info.server != SERVER_PARENT;
     if (!stays)
         listener_shut(leader->listener);
@@ -390,11 +388,12 @@ static tutti_status run(struct host_leader *leader)
     leader->listener = NULL;
     /* A maker of the id that is none of the ranks listens until its server has heard the outcome. */
     bool maker_waits = joiner->info.server == SERVER_MAKER && !leader->server->has_maker && !leader->server->roster;
-    if (maker_waits || (leader->error != TUTTI_OK && leader->arrived < leader->expected))
+    if (maker_waits || (has_failed(leader) && leader->arrived < leader->expected))
         await_server(leader);
-    if (leader->error == TUTTI_OK)
+    if (!has_failed(leader))
         return TUTTI_OK;
-    return fail(deadline_aborted(joiner->deadline) ? TUTTI_ERROR_ABORTED : leader->error, "%s", leader->cause);
+    return fail(deadline_aborted(joiner->deadline) ? TUTTI_ERROR_ABORTED : leader->error.status, "%s",
+                leader->error.cause);
 }
 
 tutti_status leader_run(const struct joiner *joiner, struct tcp_door *listener, struct tcp_door *job_listener,

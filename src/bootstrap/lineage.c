@@ -78,9 +78,7 @@ static void free_nodes(struct lineage_node *node)
     }
 }
 
-/* A peer that was paused with its clock cannot tell how long it was away. If it found this port closed, it would count
- * this rank as dead and carry on. At a port that accepts and never answers, it counts it as silent. */
-void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener, bool has_silent_peers)
+void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener)
 {
     struct lineage *lineage = node ? node->lineage : NULL;
     if (!lineage) {
@@ -93,13 +91,13 @@ void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener, 
     while (*place != node)
         place = &(*place)->next;
     *place = node->next;
-    const bool is_last = !lineage->live, stays = listener && has_silent_peers;
-    *node = (struct lineage_node){.next = stays ? lineage->left : NULL, .listener = listener};
-    if (stays)
+    const bool is_last = !lineage->live;
+    *node = (struct lineage_node){.next = lineage->left, .listener = listener};
+    if (listener)
         lineage->left = node;
+    else
+        free(node);
     pthread_mutex_unlock(&lineage->lock);
-    if (!stays)
-        free_nodes(node);
     if (!is_last)
         return;
     free_nodes(lineage->left);

@@ -17,8 +17,7 @@ tutti_status lineage_note_shrink(struct lineage_node *parent, struct lineage_nod
 /* Whether the rank, as it leaves this bootstrap, may carry on in another. */
 bool lineage_continues(struct lineage_node *node);
 
-/* Takes over the TCP listener, which may be NULL, as may the node. With `has_silent_peers`, it stays open for as long
- * as the lineage lasts. */
-void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener, bool has_silent_peers);
+/* Takes over `listener`, and keeps it open for as long as the lineage lasts. Either may be NULL. */
+void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener);
 
 #endif

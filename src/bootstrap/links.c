@@ -66,7 +66,6 @@ struct link_peer {
 
 struct tcp_links {
     struct session *session;
-    struct tcp_door *listener;
     struct links_handler handler;
     int wake_fd;            /* an eventfd for the thread, or -1 */
     int place, poll_count;  /* of that and the listener, among the thread's polls */
@@ -80,16 +79,17 @@ struct tcp_links {
 
 /* ---- The set ---- */
 
-struct tcp_links *links_create(struct session *session, struct tcp_door *listener, struct links_handler handler)
+struct tcp_links *links_create(struct session *session, struct links_handler handler)
 {
     struct tcp_links *links = calloc(1, sizeof *links + (size_t)session->size * sizeof *links->peers);
-    if (!links)
-        return NULL;
-    *links = (struct tcp_links){session, listener, handler, .wake_fd = -1};
-    if (!listener || (links->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0)
-        return links;
-    free(links);
-    return NULL;
+    if (links)
+        *links = (struct tcp_links){session, handler, .wake_fd = -1};
+    return links;
+}
+
+bool links_start(struct tcp_links *links)
+{
+    return (links->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0;
 }
 
 static struct tcp_link *add_link(struct tcp_links *links, int peer, uint64_t id, bool is_opener)
@@ -487,7 +487,7 @@ void links_polls(struct tcp_links *links, struct poll_set *polls)
 {
     struct pollfd some[1 + TCP_DOOR_MAX_POLLS] = {{.fd = links->wake_fd, .events = POLLIN}};
     /* With no descriptor for a caller, the listener would be ready all the time. The tick tries again. */
-    links->poll_count = 1 + (links->accept_error ? 0 : tcp_door_polls(links->listener, some + 1));
+    links->poll_count = 1 + (links->accept_error ? 0 : tcp_door_polls(links->session->tcp_listener, some + 1));
     links->place = poll_set_add(polls, some, links->poll_count);
     session_lock(links->session);
     for (struct tcp_link *link = links->first; link; link = link->next) {
@@ -505,7 +505,7 @@ static void accept_all(struct tcp_links *links, bool is_tick)
 {
     struct tcp_caller caller;
     enum sock_result result = SOCK_OK;
-    while ((result = tcp_door_next(links->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
+    while ((result = tcp_door_next(links->session->tcp_listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
         if (caller.ticket != TICKET_LINK) {
             links->handler.accepted(links->handler.user, &caller);
         } else if (result == SOCK_OK) {

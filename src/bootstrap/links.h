@@ -1,7 +1,7 @@
 /* The way to other ranks in a communicator that spans hosts; on one host the set stays empty. A link brings messages
  * once and in order, however often its TCP connection breaks. It lasts until both ends have retired it, or its peer is
  * gone. A rank has one to each of its neighbours, which carries gossip, and for a while one to each rank that it has
- * written to. The set owns the links, and the listener stays the caller's. */
+ * written to. The set owns the links. */
 #ifndef TUTTI_BOOTSTRAP_LINKS_H
 #define TUTTI_BOOTSTRAP_LINKS_H
 
@@ -29,8 +29,11 @@ struct links_handler {
     void (*subscribed)(void *user, struct tcp_link *link);
 };
 
-/* NULL with errno set. `listener` is NULL on one host. */
-struct tcp_links *links_create(struct session *session, struct tcp_door *listener, struct links_handler handler);
+/* NULL if there is no memory. */
+struct tcp_links *links_create(struct session *session, struct links_handler handler);
+
+/* Across hosts, before any link is opened. False, with errno set. */
+bool links_start(struct tcp_links *links);
 void links_destroy(struct tcp_links *links);
 
 /* ---- Sending. What is urgent leaves at links_flush(), and the rest at the next tick. ---- */

@@ -20,7 +20,6 @@ struct local_peer {
 
 struct local_peers {
     struct session *session;
-    struct tcp_door *listener;
     local_handler *handler;
     void *user;
 
@@ -35,12 +34,11 @@ struct local_peers {
     struct local_peer peers[];
 };
 
-struct local_peers *local_peers_create(struct session *session, struct tcp_door *listener, local_handler *handler,
-                                       void *user)
+struct local_peers *local_peers_create(struct session *session, local_handler *handler, void *user)
 {
     struct local_peers *local = calloc(1, sizeof *local + (size_t)session->size * sizeof *local->peers);
     if (local)
-        *local = (struct local_peers){session, listener, handler, .user = user};
+        *local = (struct local_peers){session, handler, .user = user};
     return local;
 }
 
@@ -129,7 +127,7 @@ static void receive(struct local_peers *local, uint64_t until)
     struct local_message message;
     enum sock_result result = SOCK_OK;
     do {
-        result = listener_receive(local->listener, &message, NULL);
+        result = listener_receive(local->session->local_listener, &message, NULL);
         if (result == SOCK_OK && is_of_session(local->session, &message))
             local->handler(local->user, &message);
         else if (result == SOCK_OK && message.fd >= 0)
@@ -155,7 +153,7 @@ uint64_t local_peers_polls(struct local_peers *local, struct poll_set *polls, ui
 {
     struct pollfd some[TCP_DOOR_MAX_POLLS];
     /* With no descriptor for a caller, the listener would be ready all the time. */
-    local->poll_count = local->starved_since ? 0 : tcp_door_polls(local->listener, some);
+    local->poll_count = local->starved_since ? 0 : tcp_door_polls(local->session->local_listener, some);
     local->place = poll_set_add(polls, some, local->poll_count);
     return local->starved_since && sleep ? 2 * MILLISECOND : sleep;
 }

@@ -1,10 +1,10 @@
 /* The way to the ranks of this host. Each message travels over a connection of its own to the peer's local listener, so
- * an idle rank holds one socket. The listener stays the caller's. */
+ * an idle rank holds one socket. */
 #ifndef TUTTI_BOOTSTRAP_LOCAL_PEERS_H
 #define TUTTI_BOOTSTRAP_LOCAL_PEERS_H
 
 #include "bootstrap/session.h"
-#include "sock/listener.h"
+
 #include "sock/poll_set.h"
 
 struct local_peers;
@@ -13,8 +13,7 @@ struct local_peers;
 typedef void local_handler(void *user, const struct local_message *message);
 
 /* NULL if there is no memory. */
-struct local_peers *local_peers_create(struct session *session, struct tcp_door *listener, local_handler *handler,
-                                       void *user);
+struct local_peers *local_peers_create(struct session *session, local_handler *handler, void *user);
 void local_peers_destroy(struct local_peers *local);
 
 /* Tries until the message is sent, the peer is gone (SOCK_CLOSED) or the deadline ends (SOCK_AGAIN), and reports

@@ -6,8 +6,7 @@
 #include "base/error.h"
 #include "bootstrap/protocol.h"
 
-/* How long a rank's own messages may trail the word that it has departed, and its goodbye the sight of its closed port.
- */
+/* How long a rank's own messages may trail the gossip of its departure, and its goodbye the closing of its port. */
 #define MESSAGES_TRAIL (300 * MILLISECOND)
 #define GOODBYE_TRAILS (200 * MILLISECOND)
 
@@ -34,8 +33,7 @@ void membership_note_outage(struct membership *membership)
     membership->outage_ticks = OUTAGE_LASTS_TICKS;
 }
 
-/* Notes that the thread runs, and so finds pauses. */
-static void note_running(struct membership *membership)
+void membership_note_running(struct membership *membership)
 {
     struct timespec time;
     clock_gettime(CLOCK_BOOTTIME, &time);
@@ -47,7 +45,7 @@ static void note_running(struct membership *membership)
 
 static bool had_outage(struct membership *membership)
 {
-    note_running(membership);
+    membership_note_running(membership);
     return membership->outage_ticks > 0;
 }
 
@@ -58,7 +56,6 @@ struct membership *membership_create(struct session *session, struct local_peers
         return NULL;
     *membership = (struct membership){session, local, .links = links};
     session->ranks = membership->ranks;
-    note_running(membership);
     return membership;
 }
 
@@ -256,7 +253,7 @@ void membership_tick(struct membership *membership)
     struct session *session = membership->session;
     membership->ticks++;
     membership->outage_ticks -= membership->outage_ticks > 0;
-    note_running(membership);
+    membership_note_running(membership);
     for (int rank = 0; rank < session->size; rank++) {
         if (!session_is_local(session, rank))
             continue;

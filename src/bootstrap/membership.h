@@ -45,6 +45,9 @@ void membership_note_refusal(struct membership *membership, int rank, bool has_d
 void membership_note_silence(struct membership *membership, int rank, enum bootstrap_health health);
 void membership_note_outage(struct membership *membership);
 
+/* Notes that the thread runs, and so finds pauses. The tick does this too. */
+void membership_note_running(struct membership *membership);
+
 /* These drop the lock for a while. The first looks for deaths on this host and pauses of this process. The second, for
  * after each turn, brings the `gone` events that are due. */
 void membership_tick(struct membership *membership);

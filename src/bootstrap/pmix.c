@@ -66,8 +66,8 @@ static void note_answer(int status, struct px_value *value, void *unused)
     atomic_store(&answer, fits || status != PX_SUCCESS ? status : PX_NOT_FOUND);
 }
 
-/* With no fence, a rank waits for rank 0 alone, and the server can then name the others that are missing. What PMIx
- * has cached of rank 0, as it has after MPI_Init, may be older than the id. */
+/* With no fence, a rank waits for rank 0 alone, and the rendezvous server can then name the others that are missing.
+ * What PMIx has cached of rank 0, as it has after MPI_Init, may be older than the id. */
 static tutti_status fetch(int rank, struct id_info *info, struct deadline deadline)
 {
     static const struct px_info afresh = {PX_REFRESH_CACHE, .value = {PX_BOOL, .data.flag = true}};

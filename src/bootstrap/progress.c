@@ -13,14 +13,13 @@
 
 struct progress_thread {
     struct bootstrap_modules modules;
-    struct tcp_door *local_listener, *tcp_listener; /* the second is NULL on one host */
     struct local_peers *local;
     struct tcp_links *links;
     struct heartbeat *heartbeat;
     struct rendezvous_server *server; /* for the children of which this is rank 0 */
     struct poll_set polls;
     pthread_t thread;
-    bool has_thread;
+    bool has_thread, keeps_listening;
     atomic_bool leaving;
 };
 
@@ -99,7 +98,7 @@ static void on_refusal(void *user, int peer, bool has_died)
     membership_note_refusal(((struct progress_thread *)user)->modules.membership, peer, has_died);
 }
 
-/* Votes come first, since word of a rank's departure must not overtake its decision. */
+/* Votes come first, since the gossip of a rank's departure must not overtake its decision. */
 static void on_neighbour(void *user, struct tcp_link *link)
 {
     const struct bootstrap_modules *modules = &((struct progress_thread *)user)->modules;
@@ -114,7 +113,7 @@ static void on_neighbour(void *user, struct tcp_link *link)
 static void begin_turn(struct progress_thread *progress)
 {
     poll_set_clear(&progress->polls);
-    if (!progress->tcp_listener)
+    if (!progress->modules.session->spans_hosts)
         return;
     links_polls(progress->links, &progress->polls);
     server_polls(progress->server, &progress->polls);
@@ -122,7 +121,7 @@ static void begin_turn(struct progress_thread *progress)
 
 static void serve_tcp(struct progress_thread *progress, bool is_tick)
 {
-    if (!progress->tcp_listener)
+    if (!progress->modules.session->spans_hosts)
         return;
     links_serve(progress->links, &progress->polls, is_tick);
     server_serve(progress->server, &progress->polls);
@@ -166,7 +165,6 @@ static void *run(void *argument)
 
 /* ---- Its life ---- */
 
-/* False, with errno set. */
 static bool create_modules(struct progress_thread *progress)
 {
     struct bootstrap_modules *modules = &progress->modules;
@@ -175,9 +173,8 @@ static bool create_modules(struct progress_thread *progress)
     struct local_peers *local = NULL;
     struct tcp_links *links = NULL;
     return session && (progress->server = server_create(NULL, NULL)) &&
-           (local = progress->local =
-                local_peers_create(session, progress->local_listener, on_local_message, progress)) &&
-           (links = progress->links = links_create(session, progress->tcp_listener, handler)) &&
+           (local = progress->local = local_peers_create(session, on_local_message, progress)) &&
+           (links = progress->links = links_create(session, handler)) &&
            (modules->messages = messages_create(session, local, links)) &&
            (modules->membership = membership_create(session, local, links)) &&
            (modules->notices = notices_create(session, local, links)) &&
@@ -189,10 +186,14 @@ static bool create_modules(struct progress_thread *progress)
 }
 
 /* The lineage goes first, since another bootstrap's shrink reaches these modules through it. */
-static void destroy(struct progress_thread *progress, bool has_silent_peers)
+void progress_destroy(struct progress_thread *progress)
 {
+    if (!progress)
+        return;
     const struct bootstrap_modules *modules = &progress->modules;
-    lineage_node_destroy(modules->lineage, progress->tcp_listener, has_silent_peers);
+    lineage_node_destroy(modules->lineage, progress->keeps_listening ? modules->session->tcp_listener : NULL);
+    if (progress->keeps_listening)
+        modules->session->tcp_listener = NULL;
     heartbeat_destroy(progress->heartbeat);
     agreement_destroy(modules->agreement);
     all_gather_destroy(modules->gather);
@@ -203,41 +204,34 @@ static void destroy(struct progress_thread *progress, bool has_silent_peers)
     local_peers_destroy(progress->local);
     server_destroy(progress->server);
     session_destroy(modules->session);
-    tcp_door_close(progress->local_listener);
     poll_set_free(&progress->polls);
     free(progress);
 }
 
-tutti_status progress_create(const struct joiner *joiner, const struct joined *joined,
-                             const struct bootstrap_events *events, struct progress_thread **progress,
-                             struct bootstrap_modules *modules)
+struct progress_thread *progress_create(const struct joiner *joiner, const struct bootstrap_events *events,
+                                        struct bootstrap_modules *modules)
 {
-    struct progress_thread *made = calloc(1, sizeof *made);
-    if (made) {
-        made->local_listener = joined->local_listener;
-        made->tcp_listener = joined->tcp_listener;
-        made->modules.session = session_create(joiner->rank, joiner->size, joiner->secret, joined->roster, events);
+    struct progress_thread *progress = calloc(1, sizeof *progress);
+    if (progress)
+        progress->modules.session = session_create(joiner->rank, joiner->size, joiner->secret, events);
+    if (!progress || !create_modules(progress)) {
+        progress_destroy(progress);
+        return NULL;
     }
-    if (made && create_modules(made)) {
-        *progress = made;
-        *modules = made->modules;
-        return TUTTI_OK;
-    }
-    const tutti_status status =
-        fail_system("rank %d cannot set up a communicator of %d ranks", joiner->rank, joiner->size);
-    if (made)
-        destroy(made, false);
-    else
-        joined_free(joined);
-    return status;
+    *modules = progress->modules;
+    return progress;
 }
 
-tutti_status progress_start(struct progress_thread *progress, struct deadline deadline)
+tutti_status progress_start(struct progress_thread *progress, const struct joined *joined, struct deadline deadline)
 {
     struct session *session = progress->modules.session;
+    session_begin(session, joined->roster, joined->local_listener, joined->tcp_listener);
+    if (session->spans_hosts && !links_start(progress->links))
+        return fail_system("rank %d cannot open a descriptor for its bootstrap's thread", session->rank);
     session_lock(session);
     if (session->spans_hosts)
         heartbeat_find_neighbours(progress->heartbeat);
+    membership_note_running(progress->modules.membership);
     tutti_status status = thread_start(&progress->thread, "tutti-bootstrap", run, progress);
     progress->has_thread = status == TUTTI_OK;
     struct rank_list awaited;
@@ -286,12 +280,13 @@ void progress_leave(struct progress_thread *progress, const char *how)
     say_local_goodbye(progress, goodbye, how);
     session_unlock(session);
     atomic_store(&progress->leaving, true); /* pairs with the load in run() */
-    listener_shut(progress->local_listener);
+    listener_shut(session->local_listener);
     if (progress->has_thread)
         pthread_join(progress->thread, NULL);
     session_lock(session);
     say_remote_goodbye(progress, goodbye, how);
-    const bool has_silent_peers = session->spans_hosts && agreement_has_silent_peers(modules->agreement);
+    /* A peer that was paused with its clock cannot tell how long it was away. If it found this port closed, it would
+     * count this rank as dead and carry on. At a port that accepts and never answers, it counts it as silent. */
+    progress->keeps_listening = session->spans_hosts && agreement_has_silent_peers(modules->agreement);
     session_unlock(session);
-    destroy(progress, has_silent_peers);
 }

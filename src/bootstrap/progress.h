@@ -1,4 +1,4 @@
-/* Assembles the modules of a bootstrap that has joined, and runs its progress thread, which hands each message to its
+/* Assembles the modules of a bootstrap, and runs its progress thread, which hands each message to its
  * module and brings the ticks. All of this is called without the lock. */
 #ifndef TUTTI_BOOTSTRAP_PROGRESS_H
 #define TUTTI_BOOTSTRAP_PROGRESS_H
@@ -9,7 +9,7 @@
 #include "bootstrap/lineage.h"
 #include "bootstrap/notices.h"
 
-/* What callers use. The progress owns it all. */
+/* What callers use, until progress_destroy(). */
 struct bootstrap_modules {
     struct session *session;
     struct tagged_messages *messages;
@@ -22,15 +22,17 @@ struct bootstrap_modules {
 
 struct progress_thread;
 
-/* Takes over all that `joined` holds, even if it fails. `events` may be NULL. */
-tutti_status progress_create(const struct joiner *joiner, const struct joined *joined,
-                             const struct bootstrap_events *events, struct progress_thread **progress,
-                             struct bootstrap_modules *modules);
+/* Before the join, so that afterwards the peers can be told of any failure. NULL if there is no memory. */
+struct progress_thread *progress_create(const struct joiner *joiner, const struct bootstrap_events *events,
+                                        struct bootstrap_modules *modules);
 
-/* Starts the thread, and waits until this rank can reach its neighbours. */
-tutti_status progress_start(struct progress_thread *progress, struct deadline deadline);
+/* Takes over what the join gave, starts the thread, and waits until this rank can reach its neighbours. */
+tutti_status progress_start(struct progress_thread *progress, const struct joined *joined, struct deadline deadline);
 
-/* Says goodbye, waits briefly for that to arrive on other hosts, and frees everything. */
+/* After progress_start(), even a failed one: says goodbye, and waits briefly for that to arrive on other hosts. */
 void progress_leave(struct progress_thread *progress, const char *how);
+
+/* NULL is allowed. */
+void progress_destroy(struct progress_thread *progress);
 
 #endif

@@ -8,6 +8,15 @@
 
 _Static_assert(sizeof(struct join_hello) <= LOCAL_MAX_BYTES, "a hello is one datagram");
 
+bool init_error_set(struct init_error *error, tutti_status status, const char *format, va_list arguments)
+{
+    if (error->status != TUTTI_OK)
+        return false;
+    error->status = status;
+    vsnprintf(error->cause, sizeof error->cause, format, arguments);
+    return true;
+}
+
 enum sock_result rendezvous_send(const struct joiner *joiner, int connection, struct sock_message head,
                                  const void *body, int fd)
 {

@@ -8,6 +8,8 @@
 #ifndef TUTTI_BOOTSTRAP_RENDEZVOUS_H
 #define TUTTI_BOOTSTRAP_RENDEZVOUS_H
 
+#include <stdarg.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "bootstrap/id.h"
@@ -51,6 +53,16 @@ struct arrival {
     int32_t size;
     uint16_t is_maker, is_duplicate;
 };
+
+/* Why an init has failed. It starts zeroed. */
+struct init_error {
+    tutti_status status;
+    char cause[STATUS_TEXT_BYTES];
+};
+
+/* Only the first counts: false if there was one already. */
+__attribute__((format(printf, 3, 0))) bool init_error_set(struct init_error *error, tutti_status status,
+                                                          const char *format, va_list arguments);
 
 /* A rank on its way in. */
 struct joiner {

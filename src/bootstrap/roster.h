@@ -18,7 +18,7 @@ struct roster_entry {
 };
 
 struct roster {
-    uint64_t session; /* random: tells this communicator's messages from that of an earlier one with the same id */
+    uint64_t session; /* random: tells this communicator's messages from those of an earlier one with the same id */
     uint32_t host_count, unused;
     struct roster_entry entries[];
 };

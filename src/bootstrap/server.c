@@ -1,12 +1,7 @@
 #include "bootstrap/server.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/clock.h"
-#include "base/error.h"
 #include "bootstrap/rendezvous.h"
 #include "bootstrap/text.h"
 #include "bootstrap/types.h"
@@ -25,9 +20,8 @@ struct rendezvous {
     int arrived, expected;
     int host_count;
     int maker; /* its rank, or -1 */
-    tutti_status error;
+    struct init_error error;
     uint64_t failed_at;
-    char cause[STATUS_TEXT_BYTES];
     bool *present;
     struct roster *roster;
 };
@@ -71,11 +65,16 @@ static void finish(struct server_client *client)
     client->is_finishing = true;
 }
 
-static void forget(struct rendezvous_server *server, struct rendezvous *rendezvous)
+static void finish_all(const struct rendezvous_server *server, const struct rendezvous *rendezvous)
 {
     for (struct server_client *client = server->clients; client; client = client->next)
         if (client->rendezvous == rendezvous)
             finish(client);
+}
+
+static void forget(struct rendezvous_server *server, struct rendezvous *rendezvous)
+{
+    finish_all(server, rendezvous);
     struct rendezvous **link = &server->inits;
     while (*link != rendezvous)
         link = &(*link)->next;
@@ -97,25 +96,22 @@ static void tell_all(const struct rendezvous_server *server, const struct rendez
 
 static struct sock_message error_message(const struct rendezvous *rendezvous)
 {
-    return message_of_text(RENDEZVOUS_ERROR, rendezvous->error, 0, rendezvous->cause);
+    return message_of_text(RENDEZVOUS_ERROR, rendezvous->error.status, 0, rendezvous->error.cause);
 }
 
 __attribute__((format(printf, 4, 5))) static void report_error(struct rendezvous_server *server,
                                                                struct rendezvous *rendezvous, tutti_status error,
                                                                const char *format, ...)
 {
-    if (rendezvous->error != TUTTI_OK)
-        return;
-    rendezvous->error = error;
-    rendezvous->failed_at = clock_now();
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(rendezvous->cause, sizeof rendezvous->cause, format, arguments);
+    const bool is_first = init_error_set(&rendezvous->error, error, format, arguments);
     va_end(arguments);
-    tell_all(server, rendezvous, error_message(rendezvous), rendezvous->cause);
-    for (struct server_client *client = server->clients; client; client = client->next)
-        if (client->rendezvous == rendezvous)
-            finish(client);
+    if (!is_first)
+        return;
+    rendezvous->failed_at = clock_now();
+    tell_all(server, rendezvous, error_message(rendezvous), rendezvous->error.cause);
+    finish_all(server, rendezvous);
 }
 
 static struct rendezvous *find(const struct rendezvous_server *server, uint64_t ticket)
@@ -173,16 +169,16 @@ static struct rendezvous *place_rank(struct rendezvous_server *server, struct se
 {
     struct rendezvous *rendezvous = find(server, client->ticket);
     if (client->is_finishing)
-        return rendezvous && rendezvous->error != TUTTI_OK ? rendezvous : NULL;
-    if (rendezvous && rendezvous->error != TUTTI_OK && is_present(rendezvous, rank) && !arrival->is_duplicate) {
+        return rendezvous && rendezvous->error.status != TUTTI_OK ? rendezvous : NULL;
+    if (rendezvous && rendezvous->error.status != TUTTI_OK && is_present(rendezvous, rank) && !arrival->is_duplicate) {
         forget(server, rendezvous);
         rendezvous = NULL;
     }
     if (!rendezvous)
         rendezvous = add_rendezvous(server, client->ticket, rank, arrival->size);
-    if (rendezvous && rendezvous->error != TUTTI_OK)
-        connection_put(&client->connection, error_message(rendezvous), rendezvous->cause);
-    if (!rendezvous || rendezvous->error != TUTTI_OK) {
+    if (rendezvous && rendezvous->error.status != TUTTI_OK)
+        connection_put(&client->connection, error_message(rendezvous), rendezvous->error.cause);
+    if (!rendezvous || rendezvous->error.status != TUTTI_OK) {
         finish(client);
     } else if (!client->rendezvous) {
         client->rendezvous = rendezvous;
@@ -219,7 +215,7 @@ static void note_arrival(struct rendezvous_server *server, struct server_client 
         tell_all(server, rendezvous, (struct sock_message){RENDEZVOUS_MAKER, .number = (uint32_t)rank}, NULL);
     }
     if (rendezvous->arrived >= rendezvous->expected)
-        (rendezvous->error == TUTTI_OK ? conclude : forget)(server, rendezvous);
+        (rendezvous->error.status == TUTTI_OK ? conclude : forget)(server, rendezvous);
 }
 
 static void handle(struct rendezvous_server *server, struct server_client *client, const struct sock_message *message)
@@ -294,7 +290,7 @@ static void sweep(struct rendezvous_server *server)
     }
     for (struct rendezvous *rendezvous = server->inits, *next = NULL; rendezvous; rendezvous = next) {
         next = rendezvous->next;
-        if (rendezvous->error != TUTTI_OK && clock_now() - rendezvous->failed_at > KEEP_ERROR)
+        if (rendezvous->error.status != TUTTI_OK && clock_now() - rendezvous->failed_at > KEEP_ERROR)
             forget(server, rendezvous);
     }
 }

@@ -7,27 +7,30 @@
 #include "base/thread.h"
 #include "bootstrap/text.h"
 
-struct session *session_create(int rank, int size, struct secret secret, struct roster *roster,
-                               const struct bootstrap_events *events)
+struct session *session_create(int rank, int size, struct secret secret, const struct bootstrap_events *events)
 {
-    struct session *session = malloc(sizeof *session);
-    struct process **processes = calloc((size_t)size, sizeof(struct process *));
-    if (!session || !processes) {
-        free(session);
-        free((void *)processes);
-        free(roster);
+    struct session *session = calloc(1, sizeof *session + (size_t)size * sizeof(struct process *));
+    if (!session)
         return NULL;
-    }
-    *session = (struct session){
-        rank, size, roster->host_count > 1, getpid(), secret, .roster = roster, .processes = processes};
+    *session = (struct session){rank, size, .owner = getpid(), .secret = secret};
     if (events)
         session->events = *events;
-    for (int peer = 0; peer < size; peer++)
-        if (session_is_local(session, peer))
-            processes[peer] = process_watch(roster->entries[rank].process, roster->entries[peer].process);
     pthread_mutex_init(&session->lock, NULL);
     thread_init_condition(&session->changed);
     return session;
+}
+
+void session_begin(struct session *session, struct roster *roster, struct tcp_door *local_listener,
+                   struct tcp_door *tcp_listener)
+{
+    session->roster = roster;
+    session->spans_hosts = roster->host_count > 1;
+    session->local_listener = local_listener;
+    session->tcp_listener = tcp_listener;
+    for (int peer = 0; peer < session->size; peer++)
+        if (session_is_local(session, peer))
+            session->processes[peer] =
+                process_watch(roster->entries[session->rank].process, roster->entries[peer].process);
 }
 
 void session_destroy(struct session *session)
@@ -38,7 +41,8 @@ void session_destroy(struct session *session)
         process_release(session->processes[rank]);
     pthread_cond_destroy(&session->changed);
     pthread_mutex_destroy(&session->lock);
-    free((void *)session->processes);
+    tcp_door_close(session->local_listener);
+    tcp_door_close(session->tcp_listener);
     free(session->roster);
     free(session);
 }

@@ -1,6 +1,6 @@
-/* What the modules of one bootstrap have in common after init: the roster, which never changes, one lock, and a
- * read-only view of the membership. bootstrap.c owns the session, and it outlives the modules. Each keeps its own state
- * under this lock, and its functions are called with the lock held unless its header says otherwise. */
+/* What the modules of one bootstrap have in common after init: the roster and the listeners, which never change, one
+ * lock, and a read-only view of the membership. progress.c owns the session, and it outlives the modules. Each keeps
+ * its own state under this lock, and its functions are called with the lock held unless its header says otherwise. */
 #ifndef TUTTI_BOOTSTRAP_SESSION_H
 #define TUTTI_BOOTSTRAP_SESSION_H
 
@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "bootstrap/roster.h"
 #include "bootstrap/types.h"
-#include "sock/secret.h"
+#include "sock/listener.h"
 
 #define TICK (100 * MILLISECOND)
 
@@ -38,17 +38,24 @@ struct session {
     struct secret secret;
     struct bootstrap_events events;
     struct roster *roster;
-    struct process **processes; /* by rank; NULL for one that cannot be watched, as on another host */
+    struct tcp_door *local_listener, *tcp_listener; /* the second is NULL on one host */
 
     pthread_mutex_t lock;           /* never held during an event */
     pthread_cond_t changed;         /* anything that a caller may wait for */
     const struct rank_state *ranks; /* by rank */
     bool dropped_message;           /* for lack of memory: it never comes again, so every wait fails */
+
+    struct process *processes[]; /* by rank; NULL for one that cannot be watched, as on another host */
 };
 
-/* Takes over the roster, even if it returns NULL for lack of memory. `events` may be NULL. */
-struct session *session_create(int rank, int size, struct secret secret, struct roster *roster,
-                               const struct bootstrap_events *events);
+/* NULL if there is no memory. `events` may be NULL. */
+struct session *session_create(int rank, int size, struct secret secret, const struct bootstrap_events *events);
+
+/* Takes over what the join gave. Until then the modules can only be created and destroyed. */
+void session_begin(struct session *session, struct roster *roster, struct tcp_door *local_listener,
+                   struct tcp_door *tcp_listener);
+
+/* NULL is allowed. */
 void session_destroy(struct session *session);
 
 void session_lock(struct session *session);

@@ -73,9 +73,9 @@ void uplink_ask(struct uplink *uplink)
     say(uplink, (struct sock_message){.kind = RENDEZVOUS_ASK}, NULL);
 }
 
-void uplink_fail(struct uplink *uplink, tutti_status error, const char *cause, bool lasting)
+void uplink_fail(struct uplink *uplink, const struct init_error *error, bool lasting)
 {
-    say(uplink, (struct sock_message){RENDEZVOUS_ERROR, error, lasting, strlen(cause)}, cause);
+    say(uplink, message_of_text(RENDEZVOUS_ERROR, error->status, lasting, error->cause), error->cause);
 }
 
 void uplink_polls(const struct uplink *uplink, struct poll_set *polls)
@@ -85,12 +85,14 @@ void uplink_polls(const struct uplink *uplink, struct poll_set *polls)
         poll_set_add(polls, some, uplink->dial ? tcp_dial_polls(uplink->dial, some) : 1);
 }
 
-static void conclude(struct uplink *uplink, tutti_status error, const char *cause)
+__attribute__((format(printf, 3, 4))) static void conclude(struct uplink *uplink, tutti_status status,
+                                                           const char *format, ...)
 {
-    if (uplink->answers.error == TUTTI_OK && !uplink->answers.roster) {
-        uplink->answers.error = error;
-        snprintf(uplink->answers.cause, sizeof uplink->answers.cause, "%s", cause);
-    }
+    va_list arguments;
+    va_start(arguments, format);
+    if (!uplink->answers.roster)
+        init_error_set(&uplink->answers.error, status, format, arguments);
+    va_end(arguments);
 }
 
 static const char *server_name(const struct uplink *uplink)
@@ -100,33 +102,32 @@ static const char *server_name(const struct uplink *uplink)
 
 static void note_failed_dial(struct uplink *uplink, enum sock_result result)
 {
-    char cause[STATUS_TEXT_BYTES];
-    snprintf(cause, sizeof cause, "rank %d cannot %s %s%s: it tried %s", uplink->joiner->rank,
-             result == SOCK_ERROR ? "reach" : "join", server_name(uplink),
-             result == SOCK_ERROR      ? " (see NCCL_SOCKET_IFNAME there)"
-             : result == SOCK_STRANGER ? ", which has another wire version"
-                                       : ", which has exited, is behind a firewall, or has seen this id used",
-             uplink->tried);
+    const int rank = uplink->joiner->rank;
+    const char *server = server_name(uplink);
+    const bool may_come = uplink->maker_is_local || uplink->joiner->info.server == SERVER_FIXED;
     uplink->failures++;
     uplink->next_dial = clock_now() + (uplink->failures < 25 ? uplink->failures : 25) * (10 * MILLISECOND);
-    bool may_come = uplink->maker_is_local || uplink->joiner->info.server == SERVER_FIXED;
     if (result == SOCK_STRANGER)
-        conclude(uplink, TUTTI_ERROR_MISMATCH, cause);
-    else if (!may_come && (result == SOCK_CLOSED || uplink->failures >= MOST_DIALS))
-        conclude(uplink, result == SOCK_CLOSED ? TUTTI_ERROR_PEER : TUTTI_ERROR_SYSTEM, cause);
+        conclude(uplink, TUTTI_ERROR_MISMATCH, "rank %d cannot join %s, which has another wire version: it tried %s",
+                 rank, server, uplink->tried);
+    else if (!may_come && result == SOCK_CLOSED)
+        conclude(
+            uplink, TUTTI_ERROR_PEER,
+            "rank %d cannot join %s, which has exited, is behind a firewall, or has seen this id used: it tried %s",
+            rank, server, uplink->tried);
+    else if (!may_come && uplink->failures >= MOST_DIALS)
+        conclude(uplink, TUTTI_ERROR_SYSTEM, "rank %d cannot reach %s (see NCCL_SOCKET_IFNAME there): it tried %s",
+                 rank, server, uplink->tried);
 }
 
 static void note_secret(struct uplink *uplink, bool is_other)
 {
     if (!is_other || !uplink->other_secret_since)
         uplink->other_secret_since = is_other ? clock_now() : 0;
-    if (!is_other || clock_now() - uplink->other_secret_since < GRACE_FOR_OTHER_SECRET)
-        return;
-    char cause[STATUS_TEXT_BYTES];
-    snprintf(cause, sizeof cause,
-             "rank %d cannot join rank 0: it tried %s. Unless another job has that port, " JOB_SECRET_REMEDY,
-             uplink->joiner->rank, uplink->tried);
-    conclude(uplink, TUTTI_ERROR_USAGE, cause);
+    if (is_other && clock_now() - uplink->other_secret_since >= GRACE_FOR_OTHER_SECRET)
+        conclude(uplink, TUTTI_ERROR_USAGE,
+                 "rank %d cannot join rank 0: it tried %s. Unless another job has that port, " JOB_SECRET_REMEDY,
+                 uplink->joiner->rank, uplink->tried);
 }
 
 static void dial(struct uplink *uplink)
@@ -157,16 +158,15 @@ static void handle(struct uplink *uplink, const struct sock_message *message)
     } else if (message->kind == RENDEZVOUS_MAKER) {
         uplink->maker_rank = (int)message->number;
     } else if (message->kind == RENDEZVOUS_ERROR) {
-        conclude(uplink, received_status(message->number), text);
+        conclude(uplink, received_status(message->number), "%s", text);
     } else if (message->kind != RENDEZVOUS_ROSTER || message->bytes != roster_bytes(uplink->joiner->size) ||
                uplink->answers.roster) {
         conclude(uplink, TUTTI_ERROR_INTERNAL, "a garbled message came from another host during init");
     } else if ((uplink->answers.roster = malloc(message->bytes))) {
         memcpy(uplink->answers.roster, message_body(message), message->bytes);
     } else {
-        snprintf(text, sizeof text, "rank %d has no memory for the list of %d ranks", uplink->joiner->rank,
+        conclude(uplink, TUTTI_ERROR_SYSTEM, "rank %d has no memory for the list of %d ranks", uplink->joiner->rank,
                  uplink->joiner->size);
-        conclude(uplink, TUTTI_ERROR_SYSTEM, text);
     }
 }
 
@@ -191,18 +191,17 @@ void uplink_serve(struct uplink *uplink, const bool *present)
         handle(uplink, message);
     if (!server_is_gone(uplink))
         return;
-    char cause[STATUS_TEXT_BYTES], missing[RANK_LIST_BYTES], error[64];
+    char missing[RANK_LIST_BYTES], error[64];
     if (uplink->connection.error)
-        snprintf(cause, sizeof cause, "rank %d lost its connection to %s during init: %s", joiner->rank,
+        conclude(uplink, TUTTI_ERROR_PEER, "rank %d lost its connection to %s during init: %s", joiner->rank,
                  server_name(uplink), strerror_r(uplink->connection.error, error, sizeof error));
     else if (uplink->maker_rank >= 0)
-        snprintf(cause, sizeof cause, DIED_IN_INIT, uplink->maker_rank);
+        conclude(uplink, TUTTI_ERROR_PEER, DIED_IN_INIT, uplink->maker_rank);
     else
-        snprintf(cause, sizeof cause,
+        conclude(uplink, TUTTI_ERROR_PEER,
                  "process %d, which made the id, exited or was killed while rank %d waited for %s: it must stay until "
                  "all ranks have joined",
                  joiner->info.maker.pid, joiner->rank, text_absent_ranks(present, joiner->size, missing));
-    conclude(uplink, TUTTI_ERROR_PEER, cause);
 }
 
 bool uplink_may_answer(const struct uplink *uplink)

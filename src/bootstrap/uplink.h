@@ -12,12 +12,11 @@ enum { TROUBLE_BYTES = TCP_TRIED_BYTES + 128 };
 
 struct uplink;
 
-/* What the server has said, or what it comes to that it cannot be reached. */
+/* What the server has said. The error may also be that it cannot be reached. */
 struct uplink_answers {
     char missing[RANK_LIST_BYTES]; /* "" until it answers uplink_ask() */
     struct roster *roster;         /* the uplink's, or NULL */
-    tutti_status error;
-    char cause[STATUS_TEXT_BYTES];
+    struct init_error error;
     bool has_maker; /* one of this leader's ranks made the id */
 };
 
@@ -28,7 +27,7 @@ const struct uplink_answers *uplink_answers(const struct uplink *uplink);
 /* What these say is kept until there is a connection. */
 void uplink_report(struct uplink *uplink, int rank, int size, const struct roster_entry *entry, bool is_duplicate);
 void uplink_ask(struct uplink *uplink);
-void uplink_fail(struct uplink *uplink, tutti_status error, const char *cause, bool lasting);
+void uplink_fail(struct uplink *uplink, const struct init_error *error, bool lasting);
 
 void uplink_polls(const struct uplink *uplink, struct poll_set *polls);
 

@@ -1,5 +1,4 @@
-/* Where a TCP listener can be found: a port, and the addresses of its host. An endpoint is plain bytes, for ids and
- * messages. */
+/* Where a TCP listener can be found: a port, and the addresses of its host. It is plain bytes, for ids and messages. */
 #ifndef TUTTI_SOCK_ENDPOINT_H
 #define TUTTI_SOCK_ENDPOINT_H
 

@@ -11,7 +11,7 @@
 #define PARTY_TEST(body, count, per_process) \
     PARTY(#body " (" #count " ranks, " #per_process " to a process)", body, count, per_process, NULL)
 
-/* One with a process for each message of `hosts`, on the played host of that name. */
+/* One with a process for each letter of `hosts`, on the played host of that name. */
 #define HOSTS_TEST(body, hosts) PARTY(#body " (hosts " hosts ")", body, sizeof(hosts) - 1, 1, hosts)
 
 #define PARTY(name, ...)                             \
@@ -46,7 +46,7 @@ struct bootstrap *party_join(const struct bootstrap_events *events);
 /* Collective in `bootstrap`, where this is `rank` of `size`: checks that a gather brings each rank's value. */
 void party_check_gather(struct bootstrap *bootstrap, int rank, int size);
 
-/* Returns once some rank has come to the id's meeting. */
+/* Returns once some rank has come to the id's local address. */
 void party_await_leader(const tutti_id *id);
 
 /* Returns once every thread of the process has stopped. */

@@ -43,7 +43,7 @@ static tutti_status try_join(const tutti_id *id, int rank, int size, struct dead
     return status;
 }
 
-/* A join on a thread of its own, so that the rank can say when it has a member. */
+/* A join on a thread of its own, so that the rank can say when the leader has accepted it. */
 struct attempt {
     tutti_id id;
     int rank, size;
@@ -61,15 +61,15 @@ static void *run_attempt(void *argument)
     return NULL;
 }
 
-/* Collective: rank 0 becomes the host leader, and the others below `seated` its members. */
-static void member(struct attempt *attempt, int seated, int size, struct deadline deadline)
+/* Collective: rank 0 becomes the host leader, and the others below `joining` its followers. */
+static void start_joining(struct attempt *attempt, int joining, int size, struct deadline deadline)
 {
     *attempt = (struct attempt){.id = party_id(), .rank = rank_self(), .size = size, .deadline = deadline};
     if (rank_self() != 0)
         party_await_leader(&attempt->id);
-    if (rank_self() < seated)
+    if (rank_self() < joining)
         CHECK_OK(thread_start(&attempt->thread, "attempt", run_attempt, attempt));
-    while (rank_self() != 0 && rank_self() < seated && !heard_from_leader)
+    while (rank_self() != 0 && rank_self() < joining && !heard_from_leader)
         rank_sleep(0.001);
     rank_barrier();
 }
@@ -136,7 +136,7 @@ static void an_id_of_another_release_is_refused(void)
 static void all_hear_who_never_joined(void)
 {
     struct attempt attempt;
-    member(&attempt, 2, 5, ample());
+    start_joining(&attempt, 2, 5, ample());
     tutti_status status =
         rank_self() < 2 ? finish(&attempt) : try_join(&attempt.id, 3, 5, deadline_after(100 * MILLISECOND, NULL));
     CHECK_FAILS(status, TUTTI_ERROR_TIMEOUT, "^rank 2 and rank 4 did not join .* that rank 3 waited");
@@ -155,7 +155,7 @@ static void a_late_rank_is_named_and_then_welcome(void)
     struct deadline deadline = ample();
     deadline.start -= LATE_AFTER;
     struct attempt attempt;
-    member(&attempt, 2, 3, deadline);
+    start_joining(&attempt, 2, 3, deadline);
     while (rank_self() < 2 && !strstr(tutti_last_warning(), "to join"))
         rank_sleep(0.001);
     rank_barrier();
@@ -163,12 +163,12 @@ static void a_late_rank_is_named_and_then_welcome(void)
     CHECK_EQUAL(count_occurrences(capture_take(STDERR_FILENO), "rank 2 to join"), rank_self() < 2);
 }
 
-/* Collective: the last rank comes with this number and size, once the others are seated. */
+/* Collective: the last rank comes with this number and size, once the others have joined. */
 static tutti_status join_with_an_odd_rank(int rank, int size)
 {
     int last = rank_count() - 1;
     struct attempt attempt;
-    member(&attempt, last, last + 1, ample());
+    start_joining(&attempt, last, last + 1, ample());
     return rank_self() < last ? finish(&attempt) : try_join(&attempt.id, rank, size, ample());
 }
 
@@ -225,7 +225,7 @@ static void die_during_init(int victim, const char *pattern)
         atomic_int child, survivors_done;
     } *shared = rank_shared();
     struct attempt attempt;
-    member(&attempt, 3, 4, ample());
+    start_joining(&attempt, 3, 4, ample());
     if (rank_self() == victim) {
         pid_t child = fork();
         if (child == 0) {
@@ -256,7 +256,7 @@ static void abort_during_init(int quitter, const char *pattern)
 {
     atomic_bool abort = false;
     struct attempt attempt;
-    member(&attempt, 3, 4, deadline_after(UINT64_MAX, &abort));
+    start_joining(&attempt, 3, 4, deadline_after(UINT64_MAX, &abort));
     abort = rank_self() == quitter;
     CHECK_FAILS(finish(&attempt), abort ? TUTTI_ERROR_ABORTED : TUTTI_ERROR_PEER, pattern);
 }
@@ -276,7 +276,7 @@ static void a_stopped_leader_is_not_awaited_for_ever(void)
     int leader = getpid();
     rank_broadcast(&leader, sizeof leader, 0);
     struct attempt attempt;
-    member(&attempt, 1, 3, ample());
+    start_joining(&attempt, 1, 3, ample());
     if (rank_self() == 0) {
         CHECK_FAILS(finish(&attempt), TUTTI_ERROR_TIMEOUT, "rank 0 does not answer");
         return;

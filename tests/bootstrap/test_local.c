@@ -90,7 +90,7 @@ static void silent_connections_hold_up_nobody(void)
     struct local_parts parts = from(7);
     CHECK_EQUAL(local_post(&address, &parts), SOCK_OK);
     check_next_is_from(7);
-    /* One that was turned out learns it, and so loses no message. */
+    /* One that was dropped learns it, and so loses no message. */
     CHECK_EQUAL(local_send(silent[0], &address, &parts), SOCK_CLOSED);
     check_nothing_comes();
     tcp_door_close(listener);

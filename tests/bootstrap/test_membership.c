@@ -68,9 +68,9 @@ static void on_failed(void *user, int rank, tutti_status status, const char *cau
         write_down(user, "failed", (int)status, cause);
 }
 
-static void on_messages(void *user, int tag)
+static void on_message(void *user, int tag)
 {
-    write_down(user, "mail", tag, "");
+    write_down(user, "message", tag, "");
 }
 
 static void on_tick(void *user)
@@ -82,7 +82,7 @@ static struct bootstrap *join_with(struct diary *diary)
 {
     *diary = (struct diary){.lock = PTHREAD_MUTEX_INITIALIZER};
     struct bootstrap *bootstrap =
-        party_join(&(struct bootstrap_events){diary, on_gone, on_failed, on_messages, .tick = on_tick});
+        party_join(&(struct bootstrap_events){diary, on_gone, on_failed, on_message, .tick = on_tick});
     rank_barrier();
     return bootstrap;
 }
@@ -101,8 +101,8 @@ static void await_gone(struct diary *diary)
     await_ticks(diary, 2);
 }
 
-/* Across hosts, news may take a shorter way than messages. */
-#define LAST_WORDS "^(mail 3 ;failed 9 first|failed 9 first;mail 3 );"
+/* Across hosts, gossip may take a shorter way than messages. */
+#define LAST_WORDS "^(message 3 ;failed 9 first|failed 9 first;message 3 );"
 
 static void say_last_words(struct bootstrap *bootstrap)
 {
@@ -261,7 +261,7 @@ static void communicators_share_their_watches(void)
     struct bootstrap *controls[COUNT];
     for (int i = 0; i < COUNT; i++)
         controls[i] = party_join(NULL);
-    /* A listener for each communicator and a watch for each peer, once no knock is under way. */
+    /* A listener for each communicator and a watch for each peer, once no probe is under way. */
     while (party_count_descriptors() > descriptors + COUNT + rank_count() - 1)
         rank_sleep(0.005);
     rank_barrier();

@@ -36,7 +36,7 @@ static void be_ordinary(void)
     CHECK_EQUAL(syscall(SYS_capset, &header, none), 0);
 }
 
-static void messages_keeps_its_order_by_sender_and_tag(void)
+static void messages_keep_their_order_by_sender_and_tag(void)
 {
     enum { MESSAGES = 200 };
     struct bootstrap *bootstrap = party_join(NULL);
@@ -279,7 +279,7 @@ static void survivors_derive_ids_without_the_dead(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        PARTY_TEST(messages_keeps_its_order_by_sender_and_tag, 6, 2),
+        PARTY_TEST(messages_keep_their_order_by_sender_and_tag, 6, 2),
         PARTY_TEST(gathers_carry_nothing_or_the_most, 5, 1),
         PARTY_TEST(each_passes_its_memory_to_all_within_1024_descriptors, 72, 72),
         PARTY_TEST(each_passes_its_memory_to_all_within_1024_descriptors, 72, 1),
@@ -291,7 +291,7 @@ int main(void)
         PARTY_TEST(different_calls_are_a_mismatch, 3, 1),
         PARTY_TEST(a_wait_warns_times_out_or_is_aborted, 3, 1),
         PARTY_TEST(survivors_derive_ids_without_the_dead, 4, 1),
-        HOSTS_TEST(messages_keeps_its_order_by_sender_and_tag, "aabbbc"),
+        HOSTS_TEST(messages_keep_their_order_by_sender_and_tag, "aabbbc"),
         HOSTS_TEST(gathers_carry_nothing_or_the_most, "abbcb"),
         HOSTS_TEST(all_hear_a_failure_and_carry_on, "aabbccd"),
         HOSTS_TEST(different_calls_are_a_mismatch, "abb"),

@@ -170,7 +170,7 @@ class Partitions(ClusterTest):
         with open(giver, "wb"):
             ranks = self.start_ranks([0, 1, 2], BIN / "last_word", stdin=cue, NCCL_SOCKET_FAMILY="AF_INET")
             self.assertEqual(ranks[1].stdout.readline(), "got 1\n")
-            # Only this way is cut, so the news goes round by the third host.
+            # Only this way is cut, so the gossip goes round by the third host.
             self.addCleanup(shell, "ip neighbour flush all nud all", 0)
             shell(f"ip neighbour replace {ADDRESSES[1]} lladdr 02:00:00:00:00:00 dev eth0", 0)
         time.sleep(1)
