@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "party.h"
@@ -380,13 +381,14 @@ static void a_link_for_messages_is_closed_when_idle_and_made_again(void)
     leave_together(bootstrap);
 }
 
-/* With the lock, no link's connection is closed meanwhile. */
+/* With the lock, no link's connection is closed meanwhile. The thread may be reading it, as during a real reset, which
+ * ThreadSanitizer would take for a race on the descriptor if this went through connect(). */
 static int reset_links(void)
 {
     int count = 0;
     session_lock(session);
     for (int i = 0; i < sequence_count; i++)
-        count += connect(sequences[i]->connection.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+        count += syscall(SYS_connect, sequences[i]->connection.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                          sizeof(struct sockaddr)) == 0;
     session_unlock(session);
     return count;
