@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "sock/tcp.h"
+#include "sock/dial.h"
+#include "sock/listener.h"
 
 #define STEP_EVERY (100 * MILLISECOND)
 #define STARVED_AFTER SECOND

@@ -6,7 +6,7 @@
 
 #include "net/state.h"
 #include "rig.h"
-#include "sock/tcp.h"
+#include "sock/dial.h"
 
 /* A card begins with the address. */
 static struct endpoint address_of(int rank)
