@@ -80,7 +80,7 @@ static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct
                                                       .rank = rank,
                                                       .size = size,
                                                       .max_blocks = shape->max_blocks},
-                                          .heaps = comm->heaps,
+                                          .heaps = &comm->heaps,
                                           .regions = windows_regions(comm->windows)};
 
     struct state *state = &probe->state;
