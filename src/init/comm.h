@@ -59,6 +59,8 @@ struct tutti_comm {
     uint64_t calls;
     struct constraints constraints; /* of each call: what tutti_comm_set_algorithm() forces */
 
+    int revoked_peers; /* the bootstrap thread's; see init/credits.h */
+
     atomic_int users;
     atomic_bool made; /* follows health_is_ready(), and spares each call from asking */
     atomic_bool closed;

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "health/health.h"
 #include "init/connect.h"
+#include "init/credits.h"
 #include "init/options.h"
 #include "mem/windows.h"
 
@@ -336,6 +337,7 @@ static tutti_status make_here(struct making *making)
 static void on_tick(void *comm)
 {
     makings_stop_hopeless(comm);
+    credits_revoke_departed(comm);
 }
 
 static void on_message(void *user, int tag)
