@@ -7,7 +7,7 @@
 #include "proxy/dock.h"
 
 struct card {
-    struct net_card net;
+    struct net_peer_info net;
     uint64_t megabits;
 };
 
@@ -42,7 +42,7 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
                 .device = comm->device,
                 .slot = comm->paths.slot,
                 .slots = comm->paths.slots,
-                .patience = (uint64_t)(comm->options.timeout * SECOND),
+                .timeout = (uint64_t)(comm->options.timeout * SECOND),
                 .nearness = paths_nearness,
                 .context = comm},
         .word_bytes = remote_word_bytes(layout),
@@ -77,7 +77,7 @@ static tutti_status meet_peers(tutti_comm *comm, const struct card *cards)
     for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
         megabits = least(megabits, cards[rank].megabits);
         if (placement_member(&comm->paths.placement, rank) < 0)
-            status = net_meet(net, rank, &cards[rank].net);
+            status = net_add_peer(net, rank, &cards[rank].net);
     }
     const struct net_traits *traits = net_traits(net);
     domain->network = traits->kind == NET_TCP ? NETWORK_TCP : NETWORK_RDMA;

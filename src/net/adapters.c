@@ -6,20 +6,20 @@
 
 #include "base/settings.h"
 
-struct adapter adapter_describe(const struct net *net, int id, const char *name, const char *pci_path,
-                                uint64_t megabits)
+struct net_adapter adapter_describe(const struct transport *transport, int id, const char *name, const char *pci_path,
+                                    uint64_t megabits)
 {
-    struct adapter adapter = {.id = id, .megabits = megabits};
+    struct net_adapter adapter = {.id = id, .megabits = megabits};
     snprintf(adapter.name, sizeof adapter.name, "%s", name);
-    if (net->options.nearness)
-        adapter.nearness = net->options.nearness(net->options.context, name, pci_path);
+    if (transport->options->nearness)
+        adapter.nearness = transport->options->nearness(transport->options->context, name, pci_path);
     return adapter;
 }
 
 /* Of those that are as near, a slower one is likely to serve the management network. */
 static int nearer(const void *left, const void *right)
 {
-    const struct adapter *a = left, *b = right;
+    const struct net_adapter *a = left, *b = right;
     if (a->nearness.distance != b->nearness.distance)
         return a->nearness.distance < b->nearness.distance ? -1 : 1;
     return a->megabits == b->megabits ? a->id - b->id : a->megabits > b->megabits ? -1 : 1;
@@ -27,7 +27,7 @@ static int nearer(const void *left, const void *right)
 
 /* Neighbouring slots have the same nearest adapters, so they take turns among them. Equal slots of hosts that are alike
  * get the same adapters, which keeps their traffic on one rail. */
-int adapters_choose(struct net *net, struct adapter *adapters, int count)
+int adapters_choose(struct transport *transport, struct net_adapter *adapters, int count)
 {
     for (int i = 0; i < count; i++)
         adapters[i].index = i;
@@ -36,25 +36,25 @@ int adapters_choose(struct net *net, struct adapter *adapters, int count)
     while (nearest < count && adapters[nearest].nearness.distance == adapters[0].nearness.distance &&
            adapters[nearest].megabits == adapters[0].megabits)
         nearest++;
-    const int share = (int)least(least(greatest(count / net->options.slots, 1), nearest), MAX_ADAPTERS);
-    struct adapter chosen[MAX_ADAPTERS];
+    const int share = (int)least(least(greatest(count / transport->options->slots, 1), nearest), MAX_ADAPTERS);
+    struct net_adapter chosen[MAX_ADAPTERS];
     for (int i = 0; i < share; i++)
-        chosen[i] = adapters[(net->options.slot * share + i) % nearest];
+        chosen[i] = adapters[(transport->options->slot * share + i) % nearest];
     memcpy(adapters, chosen, share * sizeof *chosen);
 
-    struct net_traits *traits = &net->traits;
-    const struct device *device = net->options.device;
+    struct net_traits *traits = &transport->traits;
+    const struct device *device = transport->options->device;
     traits->gpu_direct = device && device->rdma;
     traits->megabits = 0;
     traits->adapter = chosen[0].index;
-    net->flushes = (device && !device->rdma_orders) || setting_integer(SETTING_NET_FORCE_FLUSH);
+    transport->flushes = (device && !device->rdma_orders) || setting_integer(SETTING_NET_FORCE_FLUSH);
     char names[sizeof traits->name] = "";
     for (int i = 0; i < share; i++) {
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%.24s", i ? "+" : "", chosen[i].name);
         traits->gpu_direct &= chosen[i].nearness.gpu_direct;
         traits->megabits += chosen[i].megabits;
-        net->flushes |= chosen[i].nearness.needs_flush;
+        transport->flushes |= chosen[i].nearness.needs_flush;
     }
-    snprintf(traits->name, sizeof traits->name, "%.26s %.100s", net->network, names);
+    snprintf(traits->name, sizeof traits->name, "%.26s %.100s", traits->network, names);
     return share;
 }

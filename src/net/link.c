@@ -1,4 +1,5 @@
-/* A link's life, and its queue of pieces. */
+#include "net/link.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -8,23 +9,88 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "net/porter.h"
+#include "base/error.h"
 #include "sock/tcp.h"
 
-#define FADE_TIME (500 * MILLISECOND)
-#define FADE_PASSES 20
+#define DRAIN_TIME (500 * MILLISECOND)
+#define DRAIN_PASSES 20
 
-struct link *link_create(struct net *net, int peer, bool outgoing)
+struct link_peer {
+    struct peer_progress progress;
+    struct link *links[2]; /* by `outgoing` */
+    bool ended[2];
+    int send_error; /* the errno with which the outgoing link ended, or 0 */
+};
+
+struct link_set {
+    struct link_set_options options;
+    struct link *links;
+    struct piece *spare;
+    int failures, incoming;
+    struct link_peer peers[];
+};
+
+/* ---- The set ---- */
+
+struct link_set *link_set_create(const struct link_set_options *options)
 {
-    struct link *link = calloc(1, sizeof *link + net->transport->link_bytes);
+    struct link_set *set = calloc(1, sizeof *set + options->net->ranks * sizeof *set->peers);
+    if (set)
+        set->options = *options;
+    return set;
+}
+
+void link_set_destroy(struct link_set *set)
+{
+    if (!set)
+        return;
+    for (struct piece *next; set->spare; set->spare = next) {
+        next = set->spare->next;
+        free(set->spare);
+    }
+    for (int peer = 0; peer < set->options.net->ranks; peer++)
+        free(set->peers[peer].progress.failure);
+    free(set);
+}
+
+struct link *link_set_first(const struct link_set *set)
+{
+    return set->links;
+}
+
+struct link *link_set_find(const struct link_set *set, int peer, bool outgoing)
+{
+    return set->peers[peer].links[outgoing];
+}
+
+int link_set_incoming(const struct link_set *set)
+{
+    return set->incoming;
+}
+
+int link_set_failures(const struct link_set *set)
+{
+    return set->failures;
+}
+
+const struct peer_progress *link_set_progress(const struct link_set *set, int peer)
+{
+    return &set->peers[peer].progress;
+}
+
+/* ---- A link's life ---- */
+
+struct link *link_create(struct link_set *set, int peer, bool outgoing)
+{
+    struct link_peer *other = &set->peers[peer];
+    if (other->links[outgoing] || other->ended[outgoing])
+        return NULL;
+    struct link *link = calloc(1, sizeof *link + set->options.state_bytes);
     if (!link)
         return NULL;
-    *link = (struct link){
-        .next = net->links, .net = net, .peer = peer, .outgoing = outgoing, .socket = -1, .state = link + 1};
-    net->links = link;
-    net->incoming += !outgoing;
-    *(outgoing ? &net->peers[peer].out : &net->peers[peer].in) = link;
-    return link;
+    *link = (struct link){set->links, set->options.transport, link + 1, peer, outgoing, .socket = -1, .set = set};
+    set->incoming += !outgoing;
+    return set->links = other->links[outgoing] = link;
 }
 
 void link_attach(struct link *link, int socket)
@@ -41,7 +107,7 @@ void link_watch(struct link *link, uint32_t events)
         return;
     struct epoll_event event = {events | EPOLLRDHUP, {.ptr = link}};
     const int change = !events ? EPOLL_CTL_DEL : link->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
-    if (epoll_ctl(link->net->poller, change, link->socket, &event) == 0)
+    if (epoll_ctl(link->set->options.poller, change, link->socket, &event) == 0)
         link->events = events;
     else
         link_fail_system(link, "cannot watch the connection", errno);
@@ -51,42 +117,56 @@ static void drop_first(struct link *link)
 {
     struct piece *piece = link->first;
     link->first = piece->next;
-    piece->next = link->net->spare;
-    link->net->spare = piece;
+    piece->next = link->set->spare;
+    link->set->spare = piece;
 }
 
 void link_destroy(struct link *link)
 {
-    struct net *net = link->net;
-    struct peer *peer = &net->peers[link->peer];
-    porter_forget(link);
-    net->transport->stop(link);
+    struct link_set *set = link->set;
     link_watch(link, 0);
     tcp_close(link->socket);
     while (link->first)
         drop_first(link);
-    struct link **place = &net->links;
+    struct link **place = &set->links;
     while (*place != link)
         place = &(*place)->next;
     *place = link->next;
-    net->incoming -= !link->outgoing;
-    *(link->outgoing ? &peer->out : &peer->in) = NULL;
-    peer->ended[link->outgoing] = true;
+    set->incoming -= !link->outgoing;
+    set->peers[link->peer].links[link->outgoing] = NULL;
+    set->peers[link->peer].ended[link->outgoing] = true;
     free(link);
 }
 
 /* ---- Faults ---- */
 
-static void peer_fail(struct net *net, int peer, bool outgoing, const char *cause)
+/* Only a peer's first failure counts. */
+static void record_failure(struct link_set *set, int peer, bool ran_out, const char *text)
 {
-    struct peer *failed = &net->peers[peer];
-    if (failed->failed)
+    struct peer_progress *progress = &set->peers[peer].progress;
+    if (progress->failed)
         return;
-    failed->failed = true;
-    net->failures++;
-    if (asprintf(&failed->failure, "rank %d cannot %s rank %d over %s: %s", net->options.rank,
-                 outgoing ? "send to" : "receive from", peer, net->traits.name, cause) < 0)
-        failed->failure = NULL;
+    progress->failed = true;
+    progress->ran_out = ran_out;
+    progress->failure = strdup(text);
+    set->failures++;
+}
+
+static void fail_peer(struct link_set *set, int peer, bool outgoing, bool ran_out, const char *cause)
+{
+    char text[2 * STATUS_TEXT_BYTES];
+    snprintf(text, sizeof text, "rank %d cannot %s rank %d over %s: %s", set->options.net->rank,
+             outgoing ? "send to" : "receive from", peer, set->options.name, cause);
+    record_failure(set, peer, ran_out, text);
+}
+
+void link_set_fail_accept(struct link_set *set)
+{
+    char text[STATUS_TEXT_BYTES];
+    const int rank = set->options.net->rank;
+    snprintf(text, sizeof text, "rank %d cannot accept a connection: %m%s", rank,
+             errno == EMFILE ? " (raise ulimit -n)" : "");
+    record_failure(set, rank, true, text);
 }
 
 bool link_fail(struct link *link, const char *format, ...)
@@ -97,24 +177,27 @@ bool link_fail(struct link *link, const char *format, ...)
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     if (!link->over)
-        peer_fail(link->net, link->peer, link->outgoing, cause);
+        fail_peer(link->set, link->peer, link->outgoing, false, cause);
     link->over = true;
     return false;
 }
 
 bool link_fail_system(struct link *link, const char *what, int error)
 {
-    struct peer *peer = &link->net->peers[link->peer];
+    struct peer_progress *peer = &link->set->peers[link->peer].progress;
     const bool descriptors = error == EMFILE || error == ENFILE;
-    if (!link->over && !peer->failed)
-        peer->ran_out = descriptors || error == ENOMEM || error == EAGAIN || error == ENOBUFS || error == ENOSPC;
+    const bool is_first = !link->over && !peer->failed;
     if (descriptors)
-        return link_fail(link, "%s: rank %d has run out of file descriptors (see ulimit -n)", what,
-                         link->net->options.rank);
-    return link_fail(link, "%s: %s", what, strerror(error));
+        link_fail(link, "%s: rank %d has run out of file descriptors (see ulimit -n)", what,
+                  link->set->options.net->rank);
+    else
+        link_fail(link, "%s: %s", what, strerror(error));
+    if (is_first)
+        peer->ran_out = descriptors || error == ENOMEM || error == EAGAIN || error == ENOBUFS || error == ENOSPC;
+    return false;
 }
 
-static const char *word_end(int error)
+static const char *describe_end(int error)
 {
     if (error == ECONNRESET || error == EPIPE)
         return "the connection was reset";
@@ -123,16 +206,7 @@ static const char *word_end(int error)
 
 bool link_fail_connection(struct link *link, int error)
 {
-    return link_fail(link, "%s%s", word_end(error), link->first || !error ? " in the middle of a transfer" : "");
-}
-
-void peer_refuse_put(struct net *net, int peer)
-{
-    struct peer *other = &net->peers[peer];
-    const bool has_ended = other->out || other->ended[true];
-    if (!other->failed)
-        other->ran_out = !has_ended;
-    peer_fail(net, peer, true, has_ended ? word_end(other->send_error) : "out of memory");
+    return link_fail(link, "%s%s", describe_end(error), link->first || !error ? " in the middle of a transfer" : "");
 }
 
 void link_end(struct link *link, bool cut_short)
@@ -140,41 +214,44 @@ void link_end(struct link *link, bool cut_short)
     if (!link->error && link->socket >= 0)
         getsockopt(link->socket, SOL_SOCKET, SO_ERROR, &link->error, &(socklen_t){sizeof link->error});
     if (link->outgoing)
-        link->net->peers[link->peer].send_error = link->error;
-    link_settle(link);
+        link->set->peers[link->peer].send_error = link->error;
+    link_retire_pieces(link);
     if (link->first || cut_short)
         link_fail_connection(link, link->error);
     link->over = true;
 }
 
-bool link_fades(struct link *link, bool moved)
+bool link_has_drained(struct link *link, bool moved)
 {
     if (!link->hung_up)
         return false;
     link_watch(link, 0);
-    link->quiet_passes = moved ? 0 : (int)least(link->quiet_passes + 1, FADE_PASSES);
+    link->quiet_passes = moved ? 0 : (int)least(link->quiet_passes + 1, DRAIN_PASSES);
     if (link->quiet_passes <= 1)
         link->quiet_since = clock_now();
-    return link->quiet_passes == FADE_PASSES && clock_now() - link->quiet_since > FADE_TIME;
+    return link->quiet_passes == DRAIN_PASSES && clock_now() - link->quiet_since > DRAIN_TIME;
 }
 
 bool link_is_overdue(struct link *link)
 {
     const uint64_t waited = clock_now() - link->attached;
-    if (waited > link->net->options.patience)
+    if (waited > link->set->options.net->timeout)
         link_fail(link, "it answers over TCP, but its adapter has not connected after %.3g s", (double)waited / SECOND);
     return link->over;
 }
 
 /* ---- Pieces ---- */
 
-struct piece *link_append(struct link *link)
+/* NULL if memory ran out, which fails the link. */
+static struct piece *append_piece(struct link *link)
 {
-    struct net *net = link->net;
-    struct piece *piece = net->spare ? net->spare : calloc(1, sizeof *piece);
-    if (!piece)
+    struct link_set *set = link->set;
+    struct piece *piece = set->spare ? set->spare : calloc(1, sizeof *piece);
+    if (!piece) {
+        link_fail_system(link, "cannot queue a put", ENOMEM);
         return NULL;
-    net->spare = piece->next;
+    }
+    set->spare = piece->next;
     memset(piece, 0, sizeof *piece);
     *(link->first ? &link->last->next : &link->first) = piece;
     link->last = piece;
@@ -183,7 +260,61 @@ struct piece *link_append(struct link *link)
     return piece;
 }
 
-bool link_check_place(struct link *link, struct net_place place, uint64_t bytes, struct extent extent)
+static void cut(struct link *link, const struct net_put *put, struct region *source, const struct striping *striping)
+{
+    const bool spread = striping->streams && put->bytes >= striping->from;
+    const uint64_t share =
+        spread ? greatest(round_up(divide_up(put->bytes, striping->streams), 4 * KIB), striping->least_piece)
+               : put->bytes;
+    uint64_t at = 0;
+    do {
+        struct piece *piece = append_piece(link);
+        if (!piece)
+            return;
+        const uint64_t bytes = least(least(share, striping->most_piece), put->bytes - at);
+        piece->region = source;
+        piece->data = source ? source->address + put->from.offset + at : NULL;
+        piece->header.to.region = put->to.region;
+        piece->header.to.offset = put->to.offset + at;
+        piece->header.bytes = bytes;
+        piece->header.stream = spread ? 1 + link->turn++ % striping->streams : 0;
+        at += bytes;
+    } while (at < put->bytes);
+    link->last->ends_put = true;
+    link->last->header.signals = put->signals;
+    link->last->header.signal.region = put->signal.region;
+    link->last->header.signal.offset = put->signal.offset;
+    link->last->header.value = put->value;
+}
+
+void link_set_put(struct link_set *set, int peer, const struct net_put *put, struct region *source,
+                  const struct striping *striping)
+{
+    struct link_peer *other = &set->peers[peer];
+    struct link *link = other->links[true];
+    other->progress.queued++;
+    if (link && !link->over)
+        cut(link, put, source, striping);
+    else if (link || other->ended[true])
+        fail_peer(set, peer, true, false, describe_end(other->send_error));
+    else
+        fail_peer(set, peer, true, true, "out of memory");
+}
+
+bool link_uses(const struct link *link, const struct region *region)
+{
+    const struct piece *piece = link->first;
+    while (piece && piece->region != region && piece->signal_region != region)
+        piece = piece->next;
+    return piece;
+}
+
+struct region *link_region(const struct link *link, uint32_t number)
+{
+    return region_find(*link->set->options.regions, number);
+}
+
+bool link_check_place(struct link *link, struct net_place place, uint64_t bytes, struct region_extent extent)
 {
     if (!extent.exists)
         return link_fail(link, "a put names region %" PRIu32 ", which the receiver has not registered", place.region);
@@ -195,7 +326,7 @@ bool link_check_place(struct link *link, struct net_place place, uint64_t bytes,
     return true;
 }
 
-bool link_check_signal(struct link *link, struct net_place place, struct extent extent)
+bool link_check_signal(struct link *link, struct net_place place, struct region_extent extent)
 {
     return link_check_place(link, place, sizeof(uint64_t), extent) &&
            ((!extent.of_device && (extent.address + place.offset) % sizeof(uint64_t) == 0) ||
@@ -204,52 +335,50 @@ bool link_check_signal(struct link *link, struct net_place place, struct extent 
                       place.offset, place.region));
 }
 
-struct piece *link_expect(struct link *link, const struct notice *notice)
+struct piece *link_expect(struct link *link, const struct piece_header *header)
 {
-    struct region *region = notice->bytes ? region_find(link->net, notice->to.region) : NULL;
-    struct region *signal_region = notice->signals ? region_find(link->net, notice->signal.region) : NULL;
-    if (notice->lane > MAX_LANES || (notice->lane && !notice->bytes)) {
+    struct region *region = header->bytes ? link_region(link, header->to.region) : NULL;
+    struct region *signal_region = header->signals ? link_region(link, header->signal.region) : NULL;
+    if (header->stream > MAX_STREAMS || (header->stream && !header->bytes)) {
         link_fail(link, "it sent a garbled message");
         return NULL;
     }
-    if ((notice->bytes && !link_check_place(link, notice->to, notice->bytes, region_extent(region))) ||
-        (notice->signals && !link_check_signal(link, notice->signal, region_extent(signal_region))))
+    if ((header->bytes && !link_check_place(link, header->to, header->bytes, region_extent(region))) ||
+        (header->signals && !link_check_signal(link, header->signal, region_extent(signal_region))))
         return NULL;
-    struct piece *piece = link_append(link);
-    if (!piece) {
-        link_fail_system(link, "cannot queue a put", ENOMEM);
+    struct piece *piece = append_piece(link);
+    if (!piece)
         return NULL;
-    }
-    piece->notice = *notice;
+    piece->header = *header;
     piece->region = region;
     piece->signal_region = signal_region;
-    piece->data = region ? region->address + notice->to.offset : NULL;
+    piece->data = region ? region->address + header->to.offset : NULL;
     return piece;
 }
 
-static bool land(struct link *link, const struct piece *piece)
+static bool deliver(struct link *link, const struct piece *piece)
 {
-    const struct notice *notice = &piece->notice;
+    const struct piece_header *header = &piece->header;
     const struct region *data = piece->region && piece->region->handler ? piece->region : NULL;
     const struct region *words = piece->signal_region, *handled = data ? data : words;
-    const struct net_arrival arrival = {.offset = data ? notice->to.offset : 0,
-                                        .bytes = data ? notice->bytes : 0,
+    const struct net_arrival arrival = {.offset = data ? header->to.offset : 0,
+                                        .bytes = data ? header->bytes : 0,
                                         .signal =
-                                            words ? (_Atomic uint64_t *)(words->address + notice->signal.offset) : NULL,
-                                        .value = notice->value};
+                                            words ? (_Atomic uint64_t *)(words->address + header->signal.offset) : NULL,
+                                        .value = header->value};
     if (handled && handled->handler)
         return handled->handler(handled->user, arrival) || link_fail_system(link, "cannot queue a put", ENOMEM);
     net_store_signal(arrival);
     return true;
 }
 
-bool link_settle(struct link *link)
+bool link_retire_pieces(struct link *link)
 {
     bool moved = false;
     while (link->first && piece_is_finished(link->first)) {
         if (link->outgoing)
-            link->net->peers[link->peer].done += link->first->ends_put;
-        else if (!land(link, link->first))
+            link->set->peers[link->peer].progress.done += link->first->ends_put;
+        else if (!deliver(link, link->first))
             break;
         drop_first(link);
         moved = true;
@@ -259,7 +388,7 @@ bool link_settle(struct link *link)
 
 /* ---- Short messages ---- */
 
-bool link_say(struct link *link, const void *message, size_t bytes)
+bool link_send_control(struct link *link, const void *message, size_t bytes)
 {
     const ssize_t sent = send(link->socket, message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN)
@@ -267,7 +396,7 @@ bool link_say(struct link *link, const void *message, size_t bytes)
     return sent == (ssize_t)bytes || link_fail(link, "it does not read its connection");
 }
 
-bool link_hear(struct link *link, void *message, size_t bytes)
+bool link_receive_control(struct link *link, void *message, size_t bytes)
 {
     if (!link->readable)
         return false;

@@ -1,5 +1,5 @@
-/* The endpoint: choosing a transport, cutting puts into pieces, and the pass that moves them. */
-#include <errno.h>
+#include "net/net.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,241 +9,311 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "net/porter.h"
+#include "net/plugin/plugin.h"
+#include "net/tcp/tcp.h"
+#include "net/verbs/verbs.h"
 
-/* How often a busy endpoint spends a system call on news of connections. */
-#define LOOK_EVERY (100 * MICROSECOND)
+/* How often a busy endpoint spends a system call on its sockets' events. */
+#define POLL_SOCKETS_EVERY (100 * MICROSECOND)
 
-struct card {
+/* How long peers get for an orderly end. Passes are counted, so that time in which we did not run is not. */
+#define CLOSING_PASSES 250
+#define CLOSING_NAP (200 * MICROSECOND)
+
+struct net {
+    struct net_options options;
+    const struct transport_ops *ops; /* NULL until one has opened */
+    struct transport transport;
+    int poller; /* an epoll set, whose entries point to a link, to the connector or to nothing */
+    struct link_set *links;
+    struct connector *connector;
+    struct region *regions;
+    bool active; /* something was queued or moved, and no idle pass has followed */
+    uint64_t next_poll;
+};
+
+/* What a struct net_peer_info holds. */
+struct endpoint_info {
     struct endpoint address;
     char network[64];
 };
 
-_Static_assert(sizeof(struct card) <= sizeof(struct net_card), "the card must fit");
+_Static_assert(sizeof(struct endpoint_info) <= sizeof(struct net_peer_info), "the peer info must fit");
 
 /* ---- Opening and closing ---- */
 
 static tutti_status choose_transport(struct net *net)
 {
-    static const struct transport *const transports[] = {&plugin_transport, &verbs_transport, &tcp_transport};
+    static const struct transport_ops *const transports[] = {&plugin_transport, &verbs_transport, &tcp_transport};
     const char *wanted = setting_text(SETTING_NET);
-    char absences[STATUS_TEXT_BYTES] = "";
+    char reasons[STATUS_TEXT_BYTES] = "";
     for (size_t i = 0; i < sizeof transports / sizeof *transports; i++) {
-        char absence[ABSENCE_BYTES] = "";
-        net->traits = (struct net_traits){0};
-        const tutti_status status = transports[i]->open(net, wanted, absence);
+        char reason[REASON_BYTES] = "";
+        net->transport = (struct transport){&net->options, .poller = net->poller};
+        const tutti_status status = transports[i]->open(&net->transport, wanted, reason);
         if (status == TUTTI_OK)
-            net->transport = transports[i];
+            net->ops = transports[i];
         if (status != TUTTI_ERROR_UNSUPPORTED)
             return status;
-        log_info(LOG_NET, "NET: %s", absence);
-        snprintf(absences + strlen(absences), sizeof absences - strlen(absences), "%s%s", i ? "; " : "", absence);
+        log_info(LOG_NET, "NET: %s", reason);
+        snprintf(reasons + strlen(reasons), sizeof reasons - strlen(reasons), "%s%s", i ? "; " : "", reason);
     }
-    return fail(TUTTI_ERROR_USAGE, "rank %d has no network for NCCL_NET=%.64s: %s", net->options.rank, wanted,
-                absences);
+    return fail(TUTTI_ERROR_USAGE, "rank %d has no network for NCCL_NET=%.64s: %s", net->options.rank, wanted, reasons);
 }
 
-static tutti_status set_up(struct net *net, struct card *card)
+static tutti_status set_up(struct net *net, struct endpoint_info *info)
 {
     net->poller = epoll_create1(EPOLL_CLOEXEC);
-    net->peers = calloc(net->options.ranks, sizeof *net->peers);
-    if (net->poller < 0 || !net->peers)
+    if (net->poller < 0)
         return fail_system("cannot set up the network");
-    const tutti_status status = choose_transport(net);
-    return status == TUTTI_OK ? porter_open(net, &card->address) : status;
+    tutti_status status = choose_transport(net);
+    if (status != TUTTI_OK)
+        return status;
+    net->links = net->transport.links = link_set_create(&(struct link_set_options){
+        &net->options, net->transport.traits.name, &net->transport, net->ops->link_bytes, &net->regions, net->poller});
+    if (!net->links)
+        return fail_system("cannot set up the network");
+    status =
+        connector_open(&net->options, net->links, net->poller, net->ops->add_stream, &info->address, &net->connector);
+    net->transport.connector = net->connector;
+    return status;
 }
 
-tutti_status net_open(const struct net_options *options, struct net **opened, struct net_card *card)
+tutti_status net_open(const struct net_options *options, struct net **opened, struct net_peer_info *info)
 {
     struct net *net = calloc(1, sizeof *net);
     if (!net)
         return fail_system("cannot set up the network");
     net->options = *options;
     net->options.slots = (int)greatest(options->slots, 1);
-    struct card own = {0};
+    struct endpoint_info own = {0};
     const tutti_status status = set_up(net, &own);
     if (status != TUTTI_OK) {
         net_close(net);
         return status;
     }
     char where[ADDRESS_TEXT_BYTES];
-    log_info(LOG_INIT | LOG_NET, "NET: rank %d uses %s, and listens at %s", options->rank, net->traits.name,
+    log_info(LOG_INIT | LOG_NET, "NET: rank %d uses %s, and listens at %s", options->rank, net->transport.traits.name,
              endpoint_text(&own.address, where));
-    memcpy(own.network, net->network, sizeof own.network);
-    memcpy(net->traits.network, net->network, sizeof net->traits.network);
-    *card = (struct net_card){0};
-    memcpy(card, &own, sizeof own);
+    memcpy(own.network, net->transport.traits.network, sizeof own.network);
+    *info = (struct net_peer_info){0};
+    memcpy(info, &own, sizeof own);
     *opened = net;
     return TUTTI_OK;
+}
+
+static void close_link(struct net *net, struct link *link)
+{
+    connector_cancel(net->connector, link);
+    net->ops->stop(link);
+    link_destroy(link);
+}
+
+static void close_links(struct net *net)
+{
+    if (net->ops->begin_close) {
+        for (struct link *link = link_set_first(net->links); link; link = link->next)
+            net->ops->begin_close(link);
+        for (int pass = 0; link_set_first(net->links) && pass < CLOSING_PASSES; pass++)
+            if (!net_progress(net))
+                clock_sleep(CLOSING_NAP);
+    }
+    while (link_set_first(net->links))
+        close_link(net, link_set_first(net->links));
 }
 
 void net_close(struct net *net)
 {
     if (!net)
         return;
-    if (net->links && net->transport->take_leave)
-        net->transport->take_leave(net);
-    while (net->links)
-        link_destroy(net->links);
+    if (net->links)
+        close_links(net);
     while (net->regions)
         net_deregister(net, net->regions->number);
-    porter_close(net);
-    if (net->transport)
-        net->transport->close(net);
-    for (struct piece *next; net->spare; net->spare = next) {
-        next = net->spare->next;
-        free(net->spare);
-    }
-    for (int peer = 0; net->peers && peer < net->options.ranks; peer++)
-        free(net->peers[peer].failure);
+    connector_close(net->connector);
+    if (net->ops)
+        net->ops->close(&net->transport);
+    link_set_destroy(net->links);
     if (net->poller >= 0)
         close(net->poller);
-    free(net->peers);
     free(net);
 }
 
 const struct net_traits *net_traits(const struct net *net)
 {
-    return &net->traits;
+    return &net->transport.traits;
 }
 
-tutti_status net_meet(struct net *net, int peer, const struct net_card *card)
+tutti_status net_add_peer(struct net *net, int peer, const struct net_peer_info *info)
 {
-    struct card theirs;
-    memcpy(&theirs, card, sizeof theirs);
-    if (strncmp(theirs.network, net->network, sizeof theirs.network) != 0)
+    struct endpoint_info theirs;
+    memcpy(&theirs, info, sizeof theirs);
+    if (strncmp(theirs.network, net->transport.traits.network, sizeof theirs.network) != 0)
         return fail(TUTTI_ERROR_USAGE,
                     "rank %d uses the network %s, but rank %d uses %.63s; NCCL_NET makes all ranks take the same one",
-                    net->options.rank, net->network, peer, theirs.network);
-    net->peers[peer].address = theirs.address;
-    net->peers[peer].met = true;
+                    net->options.rank, net->transport.traits.network, peer, theirs.network);
+    connector_add_peer(net->connector, peer, &theirs.address);
     return TUTTI_OK;
+}
+
+/* ---- Regions ---- */
+
+tutti_status net_pin(struct net *net, struct net_region wanted, struct region **pinned)
+{
+    if (!wanted.address || !wanted.bytes)
+        return fail(TUTTI_ERROR_INTERNAL, "a region of the network is empty");
+    if (wanted.memory == NET_DEVICE && !net->transport.traits.gpu_direct)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "%s cannot register the GPU's memory", net->transport.traits.name);
+    struct region *region = malloc(sizeof *region);
+    if (!region)
+        return fail_system("cannot register memory for the network");
+    *region = (struct region){.bytes = wanted.bytes,
+                              .address = wanted.address,
+                              .on_device = wanted.memory == NET_DEVICE,
+                              .handler = wanted.handler,
+                              .user = wanted.user};
+    const tutti_status status = net->ops->pin ? net->ops->pin(&net->transport, region) : TUTTI_OK;
+    if (status == TUTTI_OK)
+        *pinned = region;
+    else
+        free(region);
+    return status;
+}
+
+static void release(struct net *net, struct region *region)
+{
+    if (net->ops->unpin)
+        net->ops->unpin(&net->transport, region);
+    free(region);
+}
+
+tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned)
+{
+    if (region_find(net->regions, number)) {
+        release(net, pinned);
+        return fail(TUTTI_ERROR_INTERNAL, "region %" PRIu32 " of the network is taken", number);
+    }
+    /* The first regions are the busiest, so they stay in front. */
+    struct region **end = &net->regions;
+    while (*end)
+        end = &(*end)->next;
+    pinned->number = number;
+    *end = pinned;
+    return TUTTI_OK;
+}
+
+tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory)
+{
+    struct region *region = NULL;
+    const tutti_status status = net_pin(net, (struct net_region){address, bytes, .memory = memory}, &region);
+    return status == TUTTI_OK ? net_publish(net, number, region) : status;
+}
+
+void net_deregister(struct net *net, uint32_t number)
+{
+    struct region **place = &net->regions;
+    while (*place && (*place)->number != number)
+        place = &(*place)->next;
+    struct region *region = *place;
+    if (!region)
+        return;
+    for (struct link *link = link_set_first(net->links), *next; link; link = next) {
+        next = link->next;
+        link_retire_pieces(link);
+        if (link_uses(link, region)) {
+            link_fail(link, "region %" PRIu32 " was deregistered in the middle of a put", number);
+            close_link(net, link);
+        }
+    }
+    *place = region->next;
+    release(net, region);
 }
 
 /* ---- Puts ---- */
 
-static struct link *link_to(struct net *net, int peer)
-{
-    if (net->peers[peer].out)
-        return net->peers[peer].out;
-    struct link *link = net->peers[peer].ended[true] ? NULL : link_create(net, peer, true);
-    if (link)
-        porter_dial(link, 0);
-    return link;
-}
-
-static void cut(struct link *link, const struct net_put *put, struct region *source)
-{
-    const struct net *net = link->net;
-    const bool spread = net->lanes && put->bytes >= net->lane_from;
-    const uint64_t share =
-        spread ? greatest(round_up(divide_up(put->bytes, net->lanes), 4 * KIB), net->least_piece) : put->bytes;
-    uint64_t at = 0;
-    do {
-        struct piece *piece = link_append(link);
-        if (!piece) {
-            link_fail_system(link, "cannot queue a put", ENOMEM);
-            return;
-        }
-        const uint64_t bytes = least(least(share, net->most_piece), put->bytes - at);
-        piece->region = source;
-        piece->data = source ? source->address + put->from.offset + at : NULL;
-        piece->notice.to.region = put->to.region;
-        piece->notice.to.offset = put->to.offset + at;
-        piece->notice.bytes = bytes;
-        piece->notice.lane = spread ? 1 + link->turn++ % net->lanes : 0;
-        at += bytes;
-    } while (at < put->bytes);
-    link->last->ends_put = true;
-    link->last->notice.signals = put->signals;
-    link->last->notice.signal.region = put->signal.region;
-    link->last->notice.signal.offset = put->signal.offset;
-    link->last->notice.value = put->value;
-}
-
 tutti_status net_put(struct net *net, int peer, const struct net_put *put)
 {
-    if (peer < 0 || peer >= net->options.ranks || !net->peers[peer].met)
+    if (peer < 0 || peer >= net->options.ranks || !connector_knows(net->connector, peer))
         return fail(TUTTI_ERROR_ARGUMENT, "rank %d has no way over the network to rank %d", net->options.rank, peer);
-    struct region *source = put->bytes ? region_find(net, put->from.region) : NULL;
+    struct region *source = put->bytes ? region_find(net->regions, put->from.region) : NULL;
     if (put->bytes && (!source || !range_fits(put->from.offset, put->bytes, source->bytes)))
         return fail(TUTTI_ERROR_ARGUMENT,
                     "rank %d puts %" PRIu64 " bytes from offset %" PRIu64 " of its region %" PRIu32 ", which has %zu",
                     net->options.rank, put->bytes, put->from.offset, put->from.region, source ? source->bytes : 0);
-    net->peers[peer].queued++;
-    net->stirred = true;
-    struct link *link = link_to(net, peer);
-    if (link && !link->over)
-        cut(link, put, source);
-    else
-        peer_refuse_put(net, peer);
+    struct link *new_link = link_create(net->links, peer, true);
+    if (new_link)
+        connector_dial(net->connector, new_link, 0);
+    link_set_put(net->links, peer, put, source, &net->transport.striping);
+    net->active = true;
     return TUTTI_OK;
 }
 
 uint64_t net_queued(const struct net *net, int peer)
 {
-    return net->peers[peer].queued;
+    return link_set_progress(net->links, peer)->queued;
 }
 
 uint64_t net_done(const struct net *net, int peer)
 {
-    return net->peers[peer].done;
+    return link_set_progress(net->links, peer)->done;
 }
 
-/* Under TCP, a link's lanes may hold data after its socket has ended. */
+/* Under TCP, a link's streams may hold data after its socket has ended. */
 bool net_hears(const struct net *net, int peer)
 {
-    const struct link *link = net->peers[peer].in;
-    return link && (!link->hung_up || net->traits.kind == NET_TCP);
+    const struct link *link = link_set_find(net->links, peer, false);
+    return link && (!link->hung_up || net->transport.traits.kind == NET_TCP);
 }
 
 /* ---- Progress ---- */
 
-void net_look(struct net *net)
+static void poll_sockets(struct net *net)
 {
     struct epoll_event events[64];
     const int count = epoll_wait(net->poller, events, sizeof events / sizeof *events, 0);
     const uint64_t now = clock_now();
-    bool for_porter = now >= porter_due(net);
+    bool for_connector = now >= connector_due(net->connector);
     for (int i = 0; i < count; i++) {
         struct link *link = events[i].data.ptr;
-        if (events[i].data.ptr == net->porter) {
-            for_porter = true;
+        if (events[i].data.ptr == net->connector) {
+            for_connector = true;
         } else if (link) {
             link->readable |= !!(events[i].events & ~EPOLLOUT);
             link->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
         }
     }
-    net->next_look = for_porter || net->looks_always ? 0 : now + LOOK_EVERY;
-    if (for_porter)
-        porter_step(net);
+    net->next_poll = for_connector || net->transport.polls_sockets ? 0 : now + POLL_SOCKETS_EVERY;
+    if (for_connector)
+        connector_step(net->connector);
 }
 
 bool net_progress(struct net *net)
 {
-    if (clock_now() >= net->next_look)
-        net_look(net);
-    bool moved = net->transport->poll && net->transport->poll(net);
-    for (struct link *link = net->links, *next; link; link = next) {
+    if (clock_now() >= least(net->next_poll, connector_due(net->connector)))
+        poll_sockets(net);
+    if (net->ops->poll)
+        net->ops->poll(&net->transport);
+    bool moved = false;
+    for (struct link *link = link_set_first(net->links), *next; link; link = next) {
         next = link->next;
         if (link->socket >= 0 && !link->over)
-            moved |= net->transport->advance(link);
+            moved |= net->ops->advance(link);
         if (link->over) {
-            link_destroy(link);
+            close_link(net, link);
             moved = true;
         }
     }
-    net->stirred = moved;
+    net->active = moved;
     return moved;
 }
 
-uint64_t net_rest(struct net *net)
+uint64_t net_prepare_sleep(struct net *net)
 {
-    if (net->stirred)
+    if (net->active)
         return 0;
-    const uint64_t now = clock_now(), due = porter_due(net);
-    net->next_look = 0;
-    return least(net->transport->rest(net), due == UINT64_MAX ? due : due - least(due, now));
+    const uint64_t now = clock_now(), due = connector_due(net->connector);
+    net->next_poll = 0;
+    return least(net->ops->prepare_sleep(&net->transport), due == UINT64_MAX ? due : due - least(due, now));
 }
 
 int net_descriptor(const struct net *net)
@@ -253,16 +323,16 @@ int net_descriptor(const struct net *net)
 
 int net_failures(const struct net *net)
 {
-    return net->failures;
+    return link_set_failures(net->links);
 }
 
 const char *net_failure(const struct net *net, int peer)
 {
-    const struct peer *other = &net->peers[peer];
+    const struct peer_progress *other = link_set_progress(net->links, peer);
     return other->failure ? other->failure : other->failed ? "the network failed, and memory ran out" : NULL;
 }
 
 tutti_status net_failure_status(const struct net *net, int peer)
 {
-    return net->peers[peer].ran_out ? TUTTI_ERROR_SYSTEM : TUTTI_ERROR_PEER;
+    return link_set_progress(net->links, peer)->ran_out ? TUTTI_ERROR_SYSTEM : TUTTI_ERROR_PEER;
 }

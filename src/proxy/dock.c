@@ -117,7 +117,7 @@ static struct proxy_rest rest(void *user)
     const bool polls =
         (atomic_load(&dock->captured) || ended < atomic_load(&dock->expected)) && !atomic_load(&dock->finished);
     pthread_mutex_lock(&dock->lock);
-    const struct proxy_rest rest = {polls, net_descriptor(dock->net), net_rest(dock->net)};
+    const struct proxy_rest rest = {polls, net_descriptor(dock->net), net_prepare_sleep(dock->net)};
     pthread_mutex_unlock(&dock->lock);
     return rest;
 }
@@ -148,7 +148,7 @@ static tutti_status place_on_host(struct dock *dock, uint32_t region, size_t byt
     return status == TUTTI_OK ? net_register(dock->net, region, memory->host, memory->bytes, NET_HOST) : status;
 }
 
-tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_card *card)
+tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_peer_info *card)
 {
     struct dock *dock = *opened = calloc(1, sizeof *dock);
     if (!dock)

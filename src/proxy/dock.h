@@ -34,8 +34,8 @@ struct dock_view {
     bool gpu_direct; /* the boxes are in the GPU's memory */
 };
 
-/* `*opened` is to be closed in any case. Meet the peers with dock_lock() and net_meet(), and then start it. */
-tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_card *card);
+/* `*opened` is to be closed in any case. Meet the peers with dock_lock() and net_add_peer(), and then start it. */
+tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_peer_info *card);
 tutti_status dock_start(struct dock *dock, pthread_t *proxy);
 
 /* No kernel may be running. NULL is allowed. */

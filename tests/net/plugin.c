@@ -18,7 +18,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "net/plugin_abi.h"
+#include "net/plugin/abi.h"
 
 enum { DEVICES = 4, MAX_BYTES = 200000, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, WARN = 2, NON_BLOCKING = 1 };
 

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 
 struct node nodes[RIG_MAX_NODES];
-struct net_options rig_options = {.secret = {{7, 11}}, .device = &rig_gpu, .patience = 60 * SECOND};
+struct net_options rig_options = {.secret = {{7, 11}}, .device = &rig_gpu, .timeout = 60 * SECOND};
 int rig_driver_calls;
 struct mapping rig_last_created;
 
@@ -77,6 +77,14 @@ void rig_settings(void)
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
 }
 
+/* Peer info begins with the address. */
+struct endpoint rig_address(int rank)
+{
+    struct endpoint address;
+    memcpy(&address, &nodes[rank].info, sizeof address);
+    return address;
+}
+
 unsigned char rig_byte(int rank, size_t offset)
 {
     return (unsigned char)(1 + ((offset + 97 * (size_t)rank) * 2654435761U >> 13) % 255);
@@ -108,13 +116,13 @@ void rig_open(int count, size_t bytes)
         for (size_t i = 0; i < bytes; i++)
             node->source[i] = rig_byte(rank, i);
         rig_options.rank = rank;
-        check_status(net_open(&rig_options, &node->net, &node->card));
+        check_status(net_open(&rig_options, &node->net, &node->info));
         check_status(net_register(node->net, SOURCE, node->source, bytes, NET_HOST));
         check_status(net_register(node->net, TARGET, node->target, bytes, NET_HOST));
         check_status(net_register(node->net, WORDS, (void *)node->words, RIG_WORDS * 8, NET_HOST));
     }
     for (int i = 0; i < count * count; i++)
-        check_status(net_meet(nodes[i / count].net, i % count, &nodes[i % count].card));
+        check_status(net_add_peer(nodes[i / count].net, i % count, &nodes[i % count].info));
 }
 
 void rig_close_node(int rank)
@@ -140,17 +148,17 @@ void rig_put(int sender, int receiver, uint64_t from, uint64_t to, uint64_t byte
     check_status(net_put(nodes[sender].net, receiver, &put));
 }
 
-static void step_within(uint64_t rest)
+static void step_within(uint64_t nap)
 {
     struct pollfd polls[RIG_MAX_NODES];
     int count = 0;
     for (struct node *node = nodes; idle && node < nodes + RIG_MAX_NODES; node++) {
         if (node->net && !node->stopped) {
-            rest = least(rest, net_rest(node->net));
+            nap = least(nap, net_prepare_sleep(node->net));
             polls[count++] = (struct pollfd){net_descriptor(node->net), POLLIN, 0};
         }
     }
-    const struct timespec time = clock_timespec(rest);
+    const struct timespec time = clock_timespec(nap);
     if (idle)
         ppoll(polls, count, &time, NULL);
     idle = true;

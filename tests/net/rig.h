@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/capture.h"
 #include "net/net.h"
+#include "sock/endpoint.h"
 
 enum { RIG_MAX_NODES = 6, RIG_WORDS = 64 };
 
@@ -15,7 +16,7 @@ enum { SOURCE, TARGET, WORDS, FIRST_FREE_REGION };
 
 struct node {
     struct net *net; /* NULL once it is closed */
-    struct net_card card;
+    struct net_peer_info info;
     bool stopped; /* it is not driven */
     unsigned char *source, *target;
     _Atomic uint64_t *words;
@@ -39,6 +40,9 @@ void rig_settings(void);
 void rig_open(int count, size_t bytes);
 void rig_close_node(int rank);
 void rig_close(void);
+
+/* Where the node listens. */
+struct endpoint rig_address(int rank);
 
 unsigned char rig_byte(int rank, size_t offset);
 

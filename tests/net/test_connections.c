@@ -4,33 +4,25 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "net/state.h"
+#include "net/link.h"
 #include "rig.h"
 #include "sock/tcp.h"
-
-/* A card begins with the address. */
-static struct endpoint address_of(int rank)
-{
-    struct endpoint address;
-    memcpy(&address, &nodes[rank].card, sizeof address);
-    return address;
-}
 
 static int connect_plainly(int rank)
 {
     union address address;
-    const struct endpoint endpoint = address_of(rank);
+    const struct endpoint endpoint = rig_address(rank);
     const socklen_t length = endpoint_address(&endpoint, 0, &address);
     const int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
     CHECK_EQUAL(connect(fd, &address.any, length), 0);
     return fd;
 }
 
-static int connect_as(int sender, int rank, int lane)
+static int connect_as(int sender, int rank, int stream)
 {
-    const struct endpoint endpoint = address_of(rank);
-    const struct secret door = secret_derive(secret_derive_text(rig_options.secret, "data"), &rank, sizeof rank);
-    struct tcp_dial *dial = tcp_dial_start(&endpoint, tcp_key(door, lane), lane, sender);
+    const struct endpoint endpoint = rig_address(rank);
+    const struct secret listener = secret_derive(secret_derive_text(rig_options.secret, "data"), &rank, sizeof rank);
+    struct tcp_dial *dial = tcp_dial_start(&endpoint, tcp_key(listener, stream), stream, sender);
     int connection = -1;
     while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
         rig_run_for(0.001);
@@ -69,10 +61,10 @@ static void silent_and_garbled_connections_disturb_nothing(void)
     rig_close();
 }
 
-static void a_stale_card_reaches_nobody(void)
+static void stale_peer_info_reaches_nobody(void)
 {
     rig_open(3, 1000);
-    CHECK_EQUAL(net_meet(nodes[0].net, 1, &nodes[2].card), TUTTI_OK);
+    CHECK_EQUAL(net_add_peer(nodes[0].net, 1, &nodes[2].info), TUTTI_OK);
     rig_put(0, 1, 0, 0, 1000, 1);
     RIG_UNTIL(net_failure(nodes[0].net, 1));
     CHECK_CONTAINS(net_failure(nodes[0].net, 1), "answers without this job's secret");
@@ -90,7 +82,7 @@ static void a_peer_that_does_not_answer_holds_up_no_other(void)
     RIG_UNTIL(nodes[1].words[0]);
     rig_close();
 
-    rig_options.patience = 10 * MILLISECOND;
+    rig_options.timeout = 10 * MILLISECOND;
     rig_open(2, 1000);
     nodes[1].stopped = true;
     rig_put(0, 1, 0, 0, 1000, 1);
@@ -99,14 +91,14 @@ static void a_peer_that_does_not_answer_holds_up_no_other(void)
     rig_close();
 }
 
-static void a_caller_with_no_place_is_turned_away(void)
+static void a_connection_for_no_link_is_closed(void)
 {
     rig_open(2, 1000);
     pass_a_put(0, 1, 1);
     await_hang_up(connect_as(0, 1, 0));
     await_hang_up(connect_as(2, 1, 0));
     await_hang_up(connect_as(-1, 1, 0));
-    await_hang_up(connect_as(0, 1, MAX_LANES + 1));
+    await_hang_up(connect_as(0, 1, MAX_STREAMS + 1));
     await_hang_up(connect_as(1, 1, 1));
     pass_a_put(0, 1, 2);
     rig_check_no_failure();
@@ -116,22 +108,22 @@ static void a_caller_with_no_place_is_turned_away(void)
 static void nonsense_fails_only_its_link(void)
 {
     static const struct {
-        struct notice notice;
+        struct piece_header header;
         size_t sent;
         const char *words;
     } cases[] = {
-        {{.to = {TARGET, 8}, .bytes = UINT64_MAX}, sizeof(struct notice), "does not fit"},
-        {{.to = {TARGET, 0}, .bytes = 8, .lane = MAX_LANES + 1}, sizeof(struct notice), "garbled"},
+        {{.to = {TARGET, 8}, .bytes = UINT64_MAX}, sizeof(struct piece_header), "does not fit"},
+        {{.to = {TARGET, 0}, .bytes = 8, .stream = MAX_STREAMS + 1}, sizeof(struct piece_header), "garbled"},
         {{.to = {TARGET, 0}, .bytes = 8, .signals = true, .signal = {WORDS, 0}, .value = 1},
-         sizeof(struct notice),
+         sizeof(struct piece_header),
          "in the middle"},
-        {{.to = {TARGET, 0}, .bytes = 8, .lane = 1}, sizeof(struct notice), "in the middle"},
+        {{.to = {TARGET, 0}, .bytes = 8, .stream = 1}, sizeof(struct piece_header), "in the middle"},
         {{.signals = true, .signal = {WORDS, 0}, .value = 1}, 20, "in the middle"},
     };
     rig_open(6, 1000);
     for (int sender = 1; sender < 6; sender++) {
         const int connection = connect_as(sender, 0, 0);
-        CHECK_EQUAL(write(connection, &cases[sender - 1].notice, cases[sender - 1].sent), cases[sender - 1].sent);
+        CHECK_EQUAL(write(connection, &cases[sender - 1].header, cases[sender - 1].sent), cases[sender - 1].sent);
         tcp_close(connection);
         RIG_UNTIL(net_failure(nodes[0].net, sender));
         CHECK_CONTAINS(net_failure(nodes[0].net, sender), cases[sender - 1].words);
@@ -144,7 +136,7 @@ static void nonsense_fails_only_its_link(void)
 static void a_put_may_come_a_byte_at_a_time(void)
 {
     const struct {
-        struct notice notice;
+        struct piece_header header;
         char data[8];
     } message = {{.to = {TARGET, 1}, .bytes = 8, .signals = true, .signal = {WORDS, 0}, .value = 5}, "1234567"};
     rig_open(2, 1000);
@@ -176,7 +168,7 @@ static void a_full_socket_is_waited_for_asleep(void)
     rig_close();
 }
 
-static void a_full_lane_is_waited_for_asleep(void)
+static void a_full_stream_is_waited_for_asleep(void)
 {
     setenv("NCCL_SOCKET_NTHREADS", "2", 1);
     a_full_socket_is_waited_for_asleep();
@@ -218,7 +210,7 @@ static void ipv6_carries_puts(void)
         return;
     }
     rig_open(2, 1000);
-    CHECK(address_of(1).wide);
+    CHECK(rig_address(1).wide);
     pass_a_put(0, 1, 1);
     rig_close();
 }
@@ -229,13 +221,13 @@ int main(int count, char **arguments)
     rig_arguments(arguments);
     const struct CMUnitTest tests[] = {
         ISOLATED_TEST(silent_and_garbled_connections_disturb_nothing),
-        ISOLATED_TEST(a_stale_card_reaches_nobody),
+        ISOLATED_TEST(stale_peer_info_reaches_nobody),
         ISOLATED_TEST(a_peer_that_does_not_answer_holds_up_no_other),
-        ISOLATED_TEST(a_caller_with_no_place_is_turned_away),
+        ISOLATED_TEST(a_connection_for_no_link_is_closed),
         ISOLATED_TEST(nonsense_fails_only_its_link),
         ISOLATED_TEST(a_put_may_come_a_byte_at_a_time),
         ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
-        ISOLATED_TEST(a_full_lane_is_waited_for_asleep),
+        ISOLATED_TEST(a_full_stream_is_waited_for_asleep),
         ISOLATED_TEST(running_out_of_descriptors_blames_no_peer),
         ISOLATED_TEST(ipv6_carries_puts),
     };

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "net/plugin_abi.h"
+#include "net/plugin/abi.h"
 #include "rig.h"
 
 /* The figures are those of NCCL 2.30's net_v8.h to net_v12.h on a 64-bit machine. */
@@ -115,12 +115,12 @@ static void ranks_must_agree_on_a_network_that_exists(void)
     rig_open(2, 8);
     rig_close_node(1);
     setenv("NCCL_NET", "Carrier", 1);
-    CHECK_EQUAL(net_open(&rig_options, &nodes[1].net, &nodes[1].card), TUTTI_ERROR_USAGE);
+    CHECK_EQUAL(net_open(&rig_options, &nodes[1].net, &nodes[1].info), TUTTI_ERROR_USAGE);
     CHECK_MATCHES(tutti_last_error(),
                   "rank 1 has no network for NCCL_NET=Carrier: .*the name Awkward; .*the name Socket");
     setenv("NCCL_NET", "Socket", 1);
-    CHECK_EQUAL(net_open(&rig_options, &nodes[1].net, &nodes[1].card), TUTTI_OK);
-    CHECK_EQUAL(net_meet(nodes[0].net, 1, &nodes[1].card), TUTTI_ERROR_USAGE);
+    CHECK_EQUAL(net_open(&rig_options, &nodes[1].net, &nodes[1].info), TUTTI_OK);
+    CHECK_EQUAL(net_add_peer(nodes[0].net, 1, &nodes[1].info), TUTTI_ERROR_USAGE);
     CHECK_CONTAINS(tutti_last_error(), "rank 0 uses the network Awkward, but rank 1 uses Socket");
     rig_close();
 }
@@ -138,7 +138,7 @@ static void a_plugins_fault_fails_the_link(void)
 static void a_plugin_that_never_connects_fails_the_link(void)
 {
     setenv("TUTTI_TEST_PLUGIN", "deaf", 1);
-    rig_options.patience = 50 * MILLISECOND;
+    rig_options.timeout = 50 * MILLISECOND;
     rig_open(1, 8);
     rig_put(0, 0, 0, 0, 8, 1);
     RIG_UNTIL(net_failure(nodes[0].net, 0));
@@ -161,8 +161,8 @@ static void a_plugin_that_runs_out_of_descriptors_blames_no_peer(void)
 static void *open_and_close(void *kind)
 {
     struct net *net;
-    struct net_card card;
-    CHECK_EQUAL(net_open(&rig_options, &net, &card), TUTTI_OK);
+    struct net_peer_info info;
+    CHECK_EQUAL(net_open(&rig_options, &net, &info), TUTTI_OK);
     *(enum net_kind *)kind = net_traits(net)->kind;
     net_close(net);
     return NULL;
@@ -198,7 +198,7 @@ static void a_fork_during_a_plugins_init_hangs_no_child(void)
     unlink("go");
 }
 
-/* The links of an endpoint to itself show both ends of the farewell, with no wait for another thread. */
+/* The links of an endpoint to itself show both ends of the close message, with no wait for another thread. */
 static void no_request_is_left_at_the_end(void)
 {
     setenv("TUTTI_TEST_PLUGIN", "tidy", 1);
@@ -208,7 +208,8 @@ static void no_request_is_left_at_the_end(void)
     rig_close();
 }
 
-/* A sender that exits says no farewell, and the receiver meets the end of the envelopes before it has the data. */
+/* A sender that exits says no close message, and the receiver meets the end of the eager messages before it has the
+ * data. */
 static void what_is_done_arrives_after_its_sender_has_exited(void)
 {
     rig_open(2, 100000);

@@ -1,10 +1,11 @@
 /* What every transport must do. The arguments are settings, which pick one. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "net/state.h"
+#include "base/clock.h"
 #include "rig.h"
 
 static uint64_t draw(void)
@@ -270,15 +271,32 @@ static void a_peer_that_has_closed_fails_only_later_puts(void)
     rig_close();
 }
 
+/* This process's connected socket whose own address, or else whose peer's, is that one. */
+static int find_socket(const union address *address, socklen_t length, bool is_own)
+{
+    for (int fd = 0; fd < 1024; fd++) {
+        union address own, peer;
+        if (getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
+            getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
+            memcmp(is_own ? &own.any : &peer.any, &address->any, length) == 0)
+            return fd;
+    }
+    rank_fail("the link has no socket");
+}
+
 /* The receiver lives on. Connecting a socket to no address resets its connection, as a firewall might. */
 static void a_reset_connection_is_called_that(void)
 {
     rig_open(2, 1000);
     rig_put(0, 1, 0, 0, 1000, 1);
     RIG_UNTIL(nodes[1].words[0] && net_done(nodes[0].net, 1) == 1);
+    union address listener;
+    const struct endpoint endpoint = rig_address(1);
+    const socklen_t length = endpoint_address(&endpoint, 0, &listener);
+    const int receiver = find_socket(&listener, length, true), sender = find_socket(&listener, length, false);
     const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
-    CHECK_EQUAL(connect(nodes[1].net->peers[0].in->socket, &nowhere, sizeof nowhere), 0);
-    while (nodes[0].net->peers[1].out)
+    CHECK_EQUAL(connect(receiver, &nowhere, sizeof nowhere), 0);
+    while (fcntl(sender, F_GETFD) >= 0)
         rig_run_for(0.01);
     rig_put(0, 1, 0, 0, 1000, 2);
     CHECK_MATCHES(net_failure(nodes[0].net, 1), "^rank 0 cannot send to rank 1 over .*: the connection was reset$");

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "net/ports.h"
+#include "net/verbs/ib_ports.h"
 #include "rig.h"
 
 static void exchange(void)
@@ -128,7 +128,7 @@ static void settings_that_fit_no_port_are_named(void)
     rig_options.ranks = 2;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         setenv(cases[i][0], cases[i][1], 1);
-        CHECK_EQUAL(net_open(&rig_options, &nodes[0].net, &nodes[0].card), TUTTI_ERROR_USAGE);
+        CHECK_EQUAL(net_open(&rig_options, &nodes[0].net, &nodes[0].info), TUTTI_ERROR_USAGE);
         CHECK_MATCHES(tutti_last_error(), cases[i][2]);
         unsetenv(cases[i][0]);
     }

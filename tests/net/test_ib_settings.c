@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/capture.h"
-#include "net/port_choice.h"
-#include "net/ports.h"
+#include "net/verbs/ib_ports.h"
+#include "net/verbs/ib_settings.h"
 
 static void the_list_of_adapters_reads_as_in_nccl(void)
 {
@@ -29,7 +29,7 @@ static void the_list_of_adapters_reads_as_in_nccl(void)
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         rank_case("%s:%d under %s", cases[i].adapter, cases[i].port, cases[i].list);
         setenv("NCCL_IB_HCA", cases[i].list, 1);
-        CHECK_EQUAL(port_is_allowed(cases[i].adapter, cases[i].port), cases[i].allowed);
+        CHECK_EQUAL(ib_port_is_allowed(cases[i].adapter, cases[i].port), cases[i].allowed);
     }
 }
 
@@ -38,15 +38,15 @@ static int chosen_entry(void)
 {
     static const char *const addresses[] = {"fe80::1:2",         "::",    "::ffff:10.1.2.3", "fd00::7",
                                             "::ffff:10.200.0.9", "fe80::"};
-    struct gid_wishes wishes;
-    CHECK_EQUAL(gid_read_wishes(&wishes), TUTTI_OK);
+    struct gid_preferences preferences;
+    CHECK_EQUAL(gid_read_preferences(&preferences), TUTTI_OK);
     int best = 0, chosen = -1;
     for (int i = 0; i < 12; i++) {
         uint8_t gid[16];
         CHECK_EQUAL(inet_pton(AF_INET6, addresses[i / 2], gid), 1);
-        const int merit = gid_merit(&wishes, gid, 1 + i % 2);
-        chosen = merit > best ? i : chosen;
-        best = merit > best ? merit : best;
+        const int score = gid_score(&preferences, gid, 1 + i % 2);
+        chosen = score > best ? i : chosen;
+        best = score > best ? score : best;
     }
     return chosen;
 }
@@ -74,16 +74,16 @@ static void a_range_that_is_no_subnet_is_refused(void)
     static const char *const ranges[] = {"10.1.0.0", "10.1.0.0/", "10.1.0.0/33", "10.1/16", "::/129", "::/-1", "::/8x"};
     for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++) {
         setenv("NCCL_IB_ADDR_RANGE", ranges[i], 1);
-        CHECK_EQUAL(gid_read_wishes(&(struct gid_wishes){0}), TUTTI_ERROR_USAGE);
+        CHECK_EQUAL(gid_read_preferences(&(struct gid_preferences){0}), TUTTI_ERROR_USAGE);
         CHECK_CONTAINS(tutti_last_error(), ranges[i]);
     }
 }
 
 static bool was_global;
 
-static int note_route(struct ibv_qp *pair, struct ibv_qp_attr *attributes, int mask)
+static int note_route(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 {
-    (void)pair;
+    (void)qp;
     if (mask & IBV_QP_AV)
         was_global = attributes->ah_attr.is_global;
     return 0;
@@ -93,8 +93,8 @@ static void infiniband_has_a_global_route_header_only_where_a_port_needs_it(void
 {
     ibv.modify_qp = note_route;
     for (uint32_t needs = 0; needs < 4; needs++) {
-        const struct port own = {.address.needs_grh = needs & 1};
-        CHECK_EQUAL(pair_connect(&(struct ports){0}, &own, NULL, &(struct pair_address){.needs_grh = needs >> 1}), 0);
+        const struct ib_port own = {.address.needs_grh = needs & 1};
+        CHECK_EQUAL(qp_connect(&(struct ib_ports){0}, &own, NULL, &(struct qp_address){.needs_grh = needs >> 1}), 0);
         CHECK_EQUAL(was_global, needs != 0);
     }
 }

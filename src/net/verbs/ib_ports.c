@@ -1,4 +1,4 @@
-#include "net/ports.h"
+#include "net/verbs/ib_ports.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -15,7 +15,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "net/adapters.h"
-#include "net/port_choice.h"
+#include "net/verbs/ib_settings.h"
 
 enum { MAX_READS = 16, WORD_BYTES = 64 };
 
@@ -57,13 +57,13 @@ static const char *read_word(const struct ibv_device *device, int port, const ch
 }
 
 /* The ports of one kind of fabric. An id is 256 times the device's index, and the port. */
-struct fabric {
-    struct adapter *adapters;
+struct ib_fabric {
+    struct net_adapter *adapters;
     int count;
     uint64_t megabits;
 };
 
-static bool find_ports(const struct net *net, struct ibv_device **devices, struct fabric fabrics[2])
+static bool find_ports(const struct transport *transport, struct ibv_device **devices, struct ib_fabric fabrics[2])
 {
     for (int i = 0; devices[i]; i++) {
         const struct ibv_device *device = devices[i];
@@ -72,16 +72,16 @@ static bool find_ports(const struct net *net, struct ibv_device **devices, struc
         for (int port = 1;
              device->transport_type == IBV_TRANSPORT_IB && port < 256 && *read_word(device, port, "state", word);
              port++) {
-            if (strtol(word, NULL, 10) != IBV_PORT_ACTIVE || !port_is_allowed(device->name, port))
+            if (strtol(word, NULL, 10) != IBV_PORT_ACTIVE || !ib_port_is_allowed(device->name, port))
                 continue;
-            struct fabric *fabric = &fabrics[*read_word(device, port, "link_layer", word) == 'E'];
-            struct adapter *grown = realloc(fabric->adapters, (fabric->count + 1) * sizeof *grown);
+            struct ib_fabric *fabric = &fabrics[*read_word(device, port, "link_layer", word) == 'E'];
+            struct net_adapter *grown = realloc(fabric->adapters, (fabric->count + 1) * sizeof *grown);
             if (!grown)
                 return false;
             const uint64_t megabits = 1000 * strtoull(read_word(device, port, "rate", word), NULL, 10);
             fabric->adapters = grown;
             grown[fabric->count++] =
-                adapter_describe(net, 256 * i + port, device->name, realpath(link, path) ? path : "", megabits);
+                adapter_describe(transport, 256 * i + port, device->name, realpath(link, path) ? path : "", megabits);
             fabric->megabits += megabits + 1;
         }
     }
@@ -90,27 +90,27 @@ static bool find_ports(const struct net *net, struct ibv_device **devices, struc
 
 /* ---- Opening them ---- */
 
-static tutti_status choose_gid(struct port *port, int entries)
+static tutti_status choose_gid(struct ib_port *port, int entries)
 {
-    struct gid_wishes wishes;
-    const tutti_status status = gid_read_wishes(&wishes);
+    struct gid_preferences preferences;
+    const tutti_status status = gid_read_preferences(&preferences);
     if (status != TUTTI_OK)
         return status;
     const int given = (int)setting_integer(SETTING_IB_GID_INDEX);
     const bool searches = given < 0 && port->address.ethernet;
     const int first = given < 0 ? 0 : given, end = searches ? (int)least(entries, 256) : first + 1;
-    wishes.subnet_bits *= searches;
+    preferences.subnet_bits *= searches;
     int best = 0;
     for (int index = first; index < end; index++) {
         union ibv_gid gid;
         char file[WORD_BYTES], type[WORD_BYTES];
-        if (ibv.query_gid(port->context, port->number, index, &gid) != 0 || !gid_merit(&wishes, gid.raw, 0))
+        if (ibv.query_gid(port->context, port->number, index, &gid) != 0 || !gid_score(&preferences, gid.raw, 0))
             continue;
         snprintf(file, sizeof file, "gid_attrs/types/%d", index);
         read_word(port->context->device, port->number, file, type);
-        const int merit = gid_merit(&wishes, gid.raw, strstr(type, "v2") ? 2 : strstr(type, "v1") ? 1 : 0);
-        if (merit > best) {
-            best = merit;
+        const int score = gid_score(&preferences, gid.raw, strstr(type, "v2") ? 2 : strstr(type, "v1") ? 1 : 0);
+        if (score > best) {
+            best = score;
             port->gid_index = (uint8_t)index;
             port->address.gid = gid;
         }
@@ -121,29 +121,30 @@ static tutti_status choose_gid(struct port *port, int entries)
         return fail(TUTTI_ERROR_USAGE, "NCCL_IB_GID_INDEX=%d: %s has no such GID; unset, Tutti finds one", given,
                     port->name);
     return fail(TUTTI_ERROR_USAGE, "%s has no GID%s; NCCL_IB_HCA picks other ports", port->name,
-                wishes.subnet_bits ? " in NCCL_IB_ADDR_RANGE" : "");
+                preferences.subnet_bits ? " in NCCL_IB_ADDR_RANGE" : "");
 }
 
-static tutti_status open_port(struct net *net, struct port *port, struct ibv_device *device, int number,
-                              char absence[ABSENCE_BYTES])
+static tutti_status open_port(struct transport *transport, struct ib_port *port, struct ibv_device *device, int number,
+                              char reason[REASON_BYTES])
 {
     struct ibv_device_attr adapter;
     struct ibv_port_attr attributes = {0};
     snprintf(port->name, sizeof port->name, "%.63s:%d", device->name, (uint8_t)number);
     port->number = (uint8_t)number;
     if (!(port->context = ibv.open_device(device))) {
-        snprintf(absence, ABSENCE_BYTES, "verbs cannot open %s: %m", port->name);
-        log_warn("%s", absence);
+        snprintf(reason, REASON_BYTES, "verbs cannot open %s: %m", port->name);
+        log_warn("%s", reason);
         return TUTTI_ERROR_UNSUPPORTED;
     }
     if (ibv.query_device(port->context, &adapter) != 0 ||
         ibv.query_port(port->context, port->number, &attributes) != 0 ||
         !(port->domain = ibv.alloc_pd(port->context)) || !(port->channel = ibv.create_comp_channel(port->context)) ||
         fcntl(port->channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
-        epoll_ctl(net->poller, EPOLL_CTL_ADD, port->channel->fd, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) != 0)
+        epoll_ctl(transport->poller, EPOLL_CTL_ADD, port->channel->fd, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) !=
+            0)
         return fail_system("cannot set up %s", port->name);
     port->max_bytes = attributes.max_msg_sz;
-    port->address = (struct pair_address){
+    port->address = (struct qp_address){
         .lid = attributes.lid,
         .mtu = attributes.active_mtu,
         .reads = least(least(adapter.max_qp_rd_atom, adapter.max_qp_init_rd_atom), MAX_READS),
@@ -152,12 +153,12 @@ static tutti_status open_port(struct net *net, struct port *port, struct ibv_dev
     };
     const tutti_status status = choose_gid(port, attributes.gid_tbl_len);
     if (status == TUTTI_OK)
-        log_info(LOG_NET, "NET/IB: rank %d takes %s (%s), with GID %d", net->options.rank, port->name,
+        log_info(LOG_NET, "NET/IB: rank %d takes %s (%s), with GID %d", transport->options->rank, port->name,
                  port->address.ethernet ? "RoCE" : "InfiniBand", port->gid_index);
     return status;
 }
 
-static void read_settings(struct ports *ports)
+static void read_settings(struct ib_ports *ports)
 {
     ports->relaxed = ibv.reg_mr_iova2 && setting_integer(SETTING_IB_RELAXED_ORDERING);
     ports->settings = (struct ibv_qp_attr){
@@ -172,7 +173,7 @@ static void read_settings(struct ports *ports)
     };
 }
 
-static void list_ports(struct net_traits *traits, const struct fabric *fabric)
+static void list_ports(struct net_traits *traits, const struct ib_fabric *fabric)
 {
     traits->port_count = (int)least(fabric->count, sizeof traits->ports / sizeof *traits->ports);
     for (int i = 0; i < traits->port_count; i++)
@@ -181,55 +182,54 @@ static void list_ports(struct net_traits *traits, const struct fabric *fabric)
 }
 
 /* A host may have ports on two fabrics, one of them for storage. The one with more bandwidth is ours. */
-static tutti_status open_best(struct net *net, struct ports *ports, struct ibv_device **devices,
-                              char absence[ABSENCE_BYTES])
+static tutti_status open_best(struct transport *transport, struct ib_ports *ports, struct ibv_device **devices,
+                              char reason[REASON_BYTES])
 {
-    struct fabric fabrics[2] = {0};
-    tutti_status status = find_ports(net, devices, fabrics) ? TUTTI_OK : fail_system("cannot list the adapters");
-    const struct fabric *fabric = &fabrics[fabrics[1].megabits > fabrics[0].megabits];
+    struct ib_fabric fabrics[2] = {0};
+    tutti_status status = find_ports(transport, devices, fabrics) ? TUTTI_OK : fail_system("cannot list the adapters");
+    const struct ib_fabric *fabric = &fabrics[fabrics[1].megabits > fabrics[0].megabits];
     const char *filter = setting_text(SETTING_IB_HCA);
     if (status == TUTTI_OK && !fabric->count) {
-        snprintf(absence, ABSENCE_BYTES, "verbs has no active port%s%.100s", filter ? " under NCCL_IB_HCA=" : "",
+        snprintf(reason, REASON_BYTES, "verbs has no active port%s%.100s", filter ? " under NCCL_IB_HCA=" : "",
                  filter ? filter : "");
         status = TUTTI_ERROR_UNSUPPORTED;
     }
-    list_ports(&net->traits, fabric);
-    net->traits.roce = fabric == &fabrics[1];
-    net->traits.relaxed_ordering = ports->relaxed;
-    const int share = status == TUTTI_OK ? adapters_choose(net, fabric->adapters, fabric->count) : 0;
+    list_ports(&transport->traits, fabric);
+    transport->traits.roce = fabric == &fabrics[1];
+    transport->traits.relaxed_ordering = ports->relaxed;
+    const int share = status == TUTTI_OK ? adapters_choose(transport, fabric->adapters, fabric->count) : 0;
     while (status == TUTTI_OK && ports->count < share) {
         const int id = fabric->adapters[ports->count].id;
-        status = open_port(net, &ports->at[ports->count++], devices[id / 256], id % 256, absence);
+        status = open_port(transport, &ports->at[ports->count++], devices[id / 256], id % 256, reason);
     }
     free(fabrics[0].adapters);
     free(fabrics[1].adapters);
     return status;
 }
 
-tutti_status ports_open(struct net *net, struct ports *ports, char absence[ABSENCE_BYTES])
+tutti_status ib_ports_open(struct transport *transport, struct ib_ports *ports, char reason[REASON_BYTES])
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* Without the kernel's part, the library would only cost time and descriptors. */
     if (access("/dev/infiniband", F_OK) != 0) {
-        snprintf(absence, ABSENCE_BYTES, "verbs has no adapter in /dev/infiniband");
+        snprintf(reason, REASON_BYTES, "verbs has no adapter in /dev/infiniband");
         return TUTTI_ERROR_UNSUPPORTED;
     }
     pthread_once(&once, load);
     struct ibv_device **devices = loaded ? ibv.get_device_list(NULL) : NULL;
     if (!devices) {
-        snprintf(absence, ABSENCE_BYTES,
-                 loaded ? "verbs cannot list its adapters" : "libibverbs.so.1 is not installed");
+        snprintf(reason, REASON_BYTES, loaded ? "verbs cannot list its adapters" : "libibverbs.so.1 is not installed");
         return TUTTI_ERROR_UNSUPPORTED;
     }
     read_settings(ports);
-    const tutti_status status = open_best(net, ports, devices, absence);
+    const tutti_status status = open_best(transport, ports, devices, reason);
     ibv.free_device_list(devices);
     return status;
 }
 
-void ports_close(struct ports *ports)
+void ib_ports_close(struct ib_ports *ports)
 {
-    for (struct port *port = ports->at; port < ports->at + ports->count; port++) {
+    for (struct ib_port *port = ports->at; port < ports->at + ports->count; port++) {
         if (port->channel)
             ibv.destroy_comp_channel(port->channel);
         if (port->domain)
@@ -243,7 +243,7 @@ void ports_close(struct ports *ports)
 
 /* The adapter writes a completion in strict order, so that passes none of the relaxed writes before it. Only a flush
  * reads, and only its own target. */
-static struct ibv_mr *pin(const struct ports *ports, const struct port *port, const struct region *region,
+static struct ibv_mr *pin(const struct ib_ports *ports, const struct ib_port *port, const struct region *region,
                           const struct dma_buf *buffer)
 {
     const bool relaxed = ports->relaxed && !region->strictly_ordered;
@@ -259,10 +259,10 @@ static struct ibv_mr *pin(const struct ports *ports, const struct port *port, co
                    : ibv.reg_mr(port->domain, region->address, region->bytes, access);
 }
 
-bool ports_pin(const struct net *net, const struct ports *ports, struct region *region)
+bool ib_ports_pin(const struct transport *transport, const struct ib_ports *ports, struct region *region)
 {
     struct dma_buf buffer;
-    const bool exported = ibv.reg_dmabuf_mr && region_export(net, region, &buffer);
+    const bool exported = ibv.reg_dmabuf_mr && region_export(transport->options->device, region, &buffer);
     int count = 0;
     for (struct ibv_mr *made;
          count < ports->count && (made = pin(ports, &ports->at[count], region, exported ? &buffer : NULL)); count++) {
@@ -273,12 +273,12 @@ bool ports_pin(const struct net *net, const struct ports *ports, struct region *
     if (exported)
         close(buffer.fd);
     if (count < ports->count)
-        ports_unpin(region);
+        ib_ports_unpin(region);
     errno = error;
     return count == ports->count;
 }
 
-void ports_unpin(struct region *region)
+void ib_ports_unpin(struct region *region)
 {
     for (int i = 0; i < MAX_ADAPTERS && region->pins[i]; i++) {
         ibv.dereg_mr(region->pins[i]);
@@ -288,45 +288,44 @@ void ports_unpin(struct region *region)
 
 /* ---- Queue pairs ---- */
 
-struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue,
-                           enum pair_role role, int depth, uint32_t *inline_bytes)
+struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, struct ibv_cq *queue,
+                         enum qp_role role, int depth, uint32_t *inline_bytes)
 {
-    struct ibv_qp *pair = NULL;
-    for (int attempt = 0; attempt < 2 && !pair; attempt++) {
-        struct ibv_qp_init_attr wish = {
+    struct ibv_qp *qp = NULL;
+    for (int attempt = 0; attempt < 2 && !qp; attempt++) {
+        struct ibv_qp_init_attr init = {
             .send_cq = queue,
             .recv_cq = queue,
-            .cap = {.max_send_wr = role == PAIR_RECEIVES ? 1 : 2 * depth,
-                    .max_recv_wr = role == PAIR_RECEIVES ? depth : 1,
+            .cap = {.max_send_wr = role == QP_RECEIVES ? 1 : 2 * depth,
+                    .max_recv_wr = role == QP_RECEIVES ? depth : 1,
                     .max_send_sge = 1,
                     .max_recv_sge = 1,
-                    .max_inline_data = attempt ? 0 : sizeof(struct notice)},
+                    .max_inline_data = attempt ? 0 : sizeof(struct piece_header)},
             .qp_type = IBV_QPT_RC,
 
         };
-        pair = ibv.create_qp(port->domain, &wish);
-        *inline_bytes = wish.cap.max_inline_data;
+        qp = ibv.create_qp(port->domain, &init);
+        *inline_bytes = init.cap.max_inline_data;
     }
     struct ibv_qp_attr attributes = ports->settings;
     attributes.qp_state = IBV_QPS_INIT;
     attributes.port_num = port->number;
-    attributes.qp_access_flags = role == PAIR_RECEIVES  ? IBV_ACCESS_REMOTE_WRITE
-                                 : role == PAIR_FLUSHES ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ
-                                                        : 0;
+    attributes.qp_access_flags = role == QP_RECEIVES  ? IBV_ACCESS_REMOTE_WRITE
+                                 : role == QP_FLUSHES ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ
+                                                      : 0;
     const int error =
-        pair ? ibv.modify_qp(pair, &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-             : 0;
+        qp ? ibv.modify_qp(qp, &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) : 0;
     if (!error)
-        return pair;
-    ibv.destroy_qp(pair);
+        return qp;
+    ibv.destroy_qp(qp);
     errno = error;
     return NULL;
 }
 
-int pair_connect(const struct ports *ports, const struct port *port, struct ibv_qp *pair,
-                 const struct pair_address *peer)
+int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,
+               const struct qp_address *peer)
 {
-    const struct pair_address *own = &port->address;
+    const struct qp_address *own = &port->address;
     struct ibv_qp_attr attributes = ports->settings;
     attributes.qp_state = IBV_QPS_RTR;
     attributes.path_mtu = least(own->mtu, peer->mtu);
@@ -338,12 +337,12 @@ int pair_connect(const struct ports *ports, const struct port *port, struct ibv_
                                    own->gid.global.subnet_prefix != peer->gid.global.subnet_prefix;
     attributes.ah_attr.grh.dgid = peer->gid;
     attributes.ah_attr.grh.sgid_index = port->gid_index;
-    const int error = ibv.modify_qp(pair, &attributes,
+    const int error = ibv.modify_qp(qp, &attributes,
                                     IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     attributes.qp_state = IBV_QPS_RTS;
     return error ? error
-                 : ibv.modify_qp(pair, &attributes,
+                 : ibv.modify_qp(qp, &attributes,
                                  IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                                      IBV_QP_MAX_QP_RD_ATOMIC);
 }

@@ -1,10 +1,10 @@
 /* The host's InfiniBand and RoCE ports, through libibverbs, which is opened at first use and stays loaded. */
-#ifndef TUTTI_NET_PORTS_H
-#define TUTTI_NET_PORTS_H
+#ifndef TUTTI_NET_VERBS_IB_PORTS_H
+#define TUTTI_NET_VERBS_IB_PORTS_H
 
 #include <infiniband/verbs.h>
 
-#include "net/state.h"
+#include "net/transport.h"
 
 /* Posting and polling are inline in verbs.h, and need no symbol. */
 struct verbs_calls {
@@ -28,8 +28,8 @@ struct verbs_calls {
     int (*get_cq_event)(struct ibv_comp_channel *channel, struct ibv_cq **queue, void **cookie);
     void (*ack_cq_events)(struct ibv_cq *queue, unsigned count);
     struct ibv_qp *(*create_qp)(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes);
-    int (*modify_qp)(struct ibv_qp *pair, struct ibv_qp_attr *attributes, int mask);
-    int (*destroy_qp)(struct ibv_qp *pair);
+    int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
+    int (*destroy_qp)(struct ibv_qp *qp);
     const char *(*wc_status_str)(enum ibv_wc_status status);
     /* An older library lacks these. */
     struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *domain, void *address, size_t bytes, uint64_t iova, unsigned access);
@@ -37,11 +37,11 @@ struct verbs_calls {
                                     int access);
 };
 
-/* Filled in once ports_open() has succeeded. */
+/* Filled in once ib_ports_open() has succeeded. */
 extern struct verbs_calls ibv;
 
 /* As it crosses the wire. */
-struct pair_address {
+struct qp_address {
     union ibv_gid gid;
     uint32_t number;
     uint16_t lid;
@@ -50,42 +50,42 @@ struct pair_address {
     uint32_t needs_grh; /* InfiniBand reaches it only with a global route header, as some virtual functions */
 };
 
-struct port {
+struct ib_port {
     char name[72]; /* as in "mlx5_0:1" */
     struct ibv_context *context;
     struct ibv_pd *domain;
     struct ibv_comp_channel *channel; /* it is in the endpoint's epoll set */
     uint8_t number, gid_index;
-    struct pair_address address; /* but for a pair's number */
+    struct qp_address address; /* but for a queue pair's number */
     uint64_t max_bytes;
 };
 
-struct ports {
+struct ib_ports {
     int count;
-    struct port at[MAX_ADAPTERS];
+    struct ib_port at[MAX_ADAPTERS];
     bool relaxed;
     struct region flush_target;  /* a little of the GPU's memory, if receives there need a flush */
-    struct ibv_qp_attr settings; /* what NCCL_IB_* say of a pair */
+    struct ibv_qp_attr settings; /* what NCCL_IB_* say of a queue pair */
 };
 
-/* Opens the rank's share of the active ports, and fills in the traits. TUTTI_ERROR_UNSUPPORTED, with the reason in
- * `absence`, if there is none. Call ports_close() whatever the result. */
-tutti_status ports_open(struct net *net, struct ports *ports, char absence[ABSENCE_BYTES]);
-void ports_close(struct ports *ports);
+/* Opens the rank's share of the active ports, and fills in the traits. TUTTI_ERROR_UNSUPPORTED, with the reason, if
+ * there is none. Call ib_ports_close() whatever the result. */
+tutti_status ib_ports_open(struct transport *transport, struct ib_ports *ports, char reason[REASON_BYTES]);
+void ib_ports_close(struct ib_ports *ports);
 
 /* Registers the region with every port. False, with errno, if one refuses. */
-bool ports_pin(const struct net *net, const struct ports *ports, struct region *region);
-void ports_unpin(struct region *region);
+bool ib_ports_pin(const struct transport *transport, const struct ib_ports *ports, struct region *region);
+void ib_ports_unpin(struct region *region);
 
-enum pair_role { PAIR_SENDS, PAIR_RECEIVES, PAIR_FLUSHES };
+enum qp_role { QP_SENDS, QP_RECEIVES, QP_FLUSHES };
 
 /* A reliable queue pair for `depth` pieces, ready to take receives; NULL, with errno, if that fails. `*inline_bytes` is
  * what a request may hold. */
-struct ibv_qp *pair_create(const struct ports *ports, const struct port *port, struct ibv_cq *queue,
-                           enum pair_role role, int depth, uint32_t *inline_bytes);
+struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, struct ibv_cq *queue,
+                         enum qp_role role, int depth, uint32_t *inline_bytes);
 
 /* 0, or an errno. */
-int pair_connect(const struct ports *ports, const struct port *port, struct ibv_qp *pair,
-                 const struct pair_address *peer);
+int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,
+               const struct qp_address *peer);
 
 #endif

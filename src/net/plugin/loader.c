@@ -1,0 +1,191 @@
+#include "net/plugin/loader.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "base/thread.h"
+
+/* ---- Loading ---- */
+
+static int ignore_event(void **event, int type, void *parent, int64_t plugin, void *data)
+{
+    (void)event, (void)type, (void)parent, (void)plugin, (void)data;
+    return 0;
+}
+
+enum { STARTING = -1 };
+
+static struct plugin_start {
+    struct plugin_start *next;
+    const struct abi_plugin *calls;
+    int result; /* of its init, or STARTING */
+} *starts;
+
+/* The thread that was in a plugin's init is not in the child, and has left the plugin in no known state. */
+static void fail_starts_in_child(void)
+{
+    for (struct plugin_start *start = starts; start; start = start->next)
+        if (start->result == STARTING)
+            start->result = TUTTI_ERROR_SYSTEM;
+}
+
+/* It is not held during an init, which may log, fork, or take seconds. */
+static struct global_lock starts_lock = GLOBAL_LOCK_INIT(fail_starts_in_child);
+
+/* Before version 11, a plugin is started once in a process. */
+static int start_once(const struct net_plugin *plugin)
+{
+    global_lock_take(&starts_lock);
+    struct plugin_start *start = starts;
+    while (start && start->calls != plugin->calls)
+        start = start->next;
+    if (!start && (start = malloc(sizeof *start))) {
+        *start = (struct plugin_start){starts, plugin->calls, STARTING};
+        starts = start;
+        global_lock_drop(&starts_lock);
+        const int result = plugin->version == 10 ? plugin->calls->init.v10(log_relay, ignore_event)
+                                                 : plugin->calls->init.v8(log_relay);
+        global_lock_take(&starts_lock);
+        start->result = result == STARTING ? TUTTI_ERROR_SYSTEM : result;
+    }
+    while (start && start->result == STARTING) {
+        global_lock_drop(&starts_lock);
+        clock_sleep(MILLISECOND);
+        global_lock_take(&starts_lock);
+    }
+    const int result = start ? start->result : TUTTI_ERROR_SYSTEM;
+    global_lock_drop(&starts_lock);
+    return result;
+}
+
+/* The library stays loaded: it may have left threads or handlers behind. */
+static bool load(struct net_plugin *plugin, const char *name, char why[REASON_BYTES])
+{
+    static const char *const prefixes[] = {"libnccl-net", "librccl-net"};
+    char word[PATH_MAX + 16];
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    snprintf(why, REASON_BYTES, "%s", library ? "it has none of ncclNetPlugin_v8 to _v12" : dlerror());
+    for (int i = 0; i < 2 && !library && !strchr(name, '/') && !strstr(name, ".so"); i++) {
+        snprintf(word, sizeof word, "%s-%s.so", prefixes[i], name);
+        library = dlopen(word, RTLD_NOW | RTLD_LOCAL);
+        if (library || i == 0)
+            snprintf(why, REASON_BYTES, "%s", library ? "it has none of ncclNetPlugin_v8 to _v12" : dlerror());
+    }
+    for (plugin->version = ABI_NEWEST; library && plugin->version >= ABI_OLDEST; plugin->version--) {
+        snprintf(word, sizeof word, "ncclNetPlugin_v%d", plugin->version);
+        if ((plugin->calls = dlsym(library, word)))
+            return true;
+    }
+    return false;
+}
+
+static bool start(struct net_plugin *plugin, uint64_t id, char why[REASON_BYTES])
+{
+    plugin->config.traffic_class = -1;
+    const int result = plugin->version >= 11
+                           ? plugin->calls->init.v11(&plugin->context, id, &plugin->config, log_relay, ignore_event)
+                           : start_once(plugin);
+    if (result != 0) {
+        snprintf(why, REASON_BYTES, "its init failed with %d", result);
+        return false;
+    }
+    if (plugin->calls->devices(&plugin->devices) == 0 && plugin->devices > 0)
+        return true;
+    snprintf(why, REASON_BYTES, "it has no device");
+    plugin_close(plugin);
+    return false;
+}
+
+bool plugin_open(struct net_plugin *plugin, const char *wanted, uint64_t id, char reason[REASON_BYTES])
+{
+    const char *setting = setting_text(SETTING_NET_PLUGIN);
+    char list[PATH_MAX], why[REASON_BYTES], *prepare_sleep = NULL;
+    snprintf(list, sizeof list, "%s", setting ? setting : "libnccl-net.so,librccl-net.so");
+    snprintf(reason, REASON_BYTES, "no plugin is loaded");
+    if (strcasecmp(list, "none") == 0)
+        return false;
+    for (const char *name = strtok_r(list, ", ", &prepare_sleep); name; name = strtok_r(NULL, ", ", &prepare_sleep)) {
+        const bool loaded = load(plugin, name, why);
+        if (loaded && wanted && strcasecmp(wanted, plugin->calls->name) != 0) {
+            snprintf(reason, REASON_BYTES, "the plugin %.100s goes by the name %.100s", name, plugin->calls->name);
+            continue;
+        }
+        if (loaded && start(plugin, id, why))
+            return true;
+        if (loaded || setting)
+            snprintf(reason, REASON_BYTES, "the plugin %.100s is of no use: %.180s", name, why);
+        if (setting)
+            log_alert("Tutti skips %.200s of NCCL_NET_PLUGIN: %s", name, why);
+        else
+            log_info(LOG_NET, "NET/Plugin: skipping %s: %s", name, why);
+    }
+    return false;
+}
+
+void plugin_close(struct net_plugin *plugin)
+{
+    if (plugin->version >= 11 && plugin->calls->finalize)
+        plugin->calls->finalize(plugin->context);
+}
+
+/* ---- Calls ---- */
+
+int plugin_get_device(const struct net_plugin *plugin, int index, struct net_plugin_device *device)
+{
+    union abi_properties all;
+    memset(&all, 0, sizeof all);
+    const int result = plugin->calls->properties(index, &all);
+    const bool oldest = plugin->version == 8;
+    const size_t max_bytes = oldest ? 0 : plugin->version < 12 ? all.v9.max_message_bytes : all.v12.max_message_bytes;
+    *device = (struct net_plugin_device){
+        .name = all.v8.name ? all.v8.name : "",
+        .pci_path = all.v8.pci_path ? all.v8.pci_path : "",
+        /* Where a plugin offloads to the GPU, only NCCL's kernels can unpack what it brings there. */
+        .memories = (oldest ? all.v8.offload : all.v9.offload) ? ABI_HOST : all.v8.memories,
+        .megabits = oldest ? all.v8.megabits : all.v9.megabits,
+        .force_flush = !oldest && all.v9.force_flush,
+        .max_bytes = least(max_bytes ? max_bytes : SIZE_MAX, 1024 * MIB), /* test() counts in an int */
+    };
+    return result;
+}
+
+int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener)
+{
+    return plugin->version >= 11 ? plugin->calls->listen.v11(plugin->context, device, handle, listener)
+                                 : plugin->calls->listen.v8(device, handle, listener);
+}
+
+int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **comm)
+{
+    void *offload = NULL;
+    if (plugin->version >= 11)
+        return plugin->calls->connect.v11(plugin->context, device, handle, comm, &offload);
+    return plugin->version == 10 ? plugin->calls->connect.v10(device, &plugin->config, handle, comm, &offload)
+                                 : plugin->calls->connect.v8(device, handle, comm, &offload);
+}
+
+int plugin_send(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request)
+{
+    *request = NULL;
+    if (plugin->version >= 10)
+        return plugin->calls->send.v10(comm, data, bytes, 0, pin, NULL, request);
+    return plugin->version == 9 ? plugin->calls->send.v9(comm, data, bytes, 0, pin, request)
+                                : plugin->calls->send.v8(comm, data, (int)bytes, 0, pin, request);
+}
+
+int plugin_receive(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request)
+{
+    int tag = 0, narrow = (int)bytes;
+    void *event = NULL;
+    *request = NULL;
+    if (plugin->version >= 10)
+        return plugin->calls->receive.v10(comm, 1, &data, &bytes, &tag, &pin, &event, request);
+    return plugin->version == 9 ? plugin->calls->receive.v9(comm, 1, &data, &bytes, &tag, &pin, request)
+                                : plugin->calls->receive.v8(comm, 1, &data, &narrow, &tag, &pin, request);
+}

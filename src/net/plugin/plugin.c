@@ -1,0 +1,548 @@
+/* Puts over an NCCL net plugin, whose sends need a matching receive.
+ *
+ * A link's first connection carries eager messages, for which the receiver always has a few receives posted. Each
+ * holds a header, and the data if that is small. Other data goes over one more connection for each adapter, straight
+ * into the region, where the receiver posts for it on reading the header. At the end the sender fills the posted
+ * receives with close messages, because a plugin has no way to cancel one. */
+#include "net/plugin/plugin.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/log.h"
+#include "net/adapters.h"
+#include "net/plugin/gpu_region.h"
+#include "net/plugin/loader.h"
+#include "net/remote_keys.h"
+
+/* Older plugins take no more than 8 requests on a connection. */
+enum { DEPTH = 8, EAGER_BYTES = 12 * 1024, MAX_CONNECTIONS = 1 + MAX_ADAPTERS };
+
+/* A plugin gives nothing to sleep on. */
+#define NAP_IF_BUSY (20 * MICROSECOND)
+#define NAP_IF_IDLE MILLISECOND
+
+#define HANG_UP_WITHIN (100 * MILLISECOND)
+
+struct plugin_state {
+    struct net_plugin plugin;
+    int devices[MAX_ADAPTERS], memories;
+};
+
+struct eager_message {
+    struct piece_header header;
+    char data[EAGER_BYTES - sizeof(struct piece_header)];
+};
+
+/* As it crosses the wire, from the receiver. */
+struct plugin_handles {
+    uint64_t connections;
+    char handles[MAX_CONNECTIONS][ABI_HANDLE_BYTES];
+};
+
+/* Memory is registered for each connection, when first used there. */
+struct plugin_registration {
+    struct plugin_registration *next;
+    const struct region *region;
+    void *handle;
+};
+
+/* Requests complete in the order of their posting. */
+struct plugin_connection {
+    void *listener, *comm;
+    struct plugin_registration *pins;
+    void *requests[DEPTH];
+    uint64_t posted, reaped;
+    struct piece *first, *unposted, *last;
+    bool broken;
+    bool flushing; /* the oldest request is the first piece's flush */
+};
+
+struct plugin_fault {
+    const char *call;  /* NULL if there has been none */
+    int result, error; /* the plugin's, and errno */
+    uint64_t time;
+};
+
+struct plugin_link {
+    struct plugin_handles offer; /* a plugin may keep its progress in the handles */
+    struct plugin_connection connections[MAX_CONNECTIONS];
+    struct remote_keys keys;
+    struct region eager;         /* DEPTH eager messages */
+    struct piece *pieces[DEPTH]; /* of the eager messages under way */
+    struct plugin_fault fault;
+    bool ready, closing;
+    int close_messages;
+};
+
+static struct net_plugin *plugin_of(const struct link *link)
+{
+    return &((struct plugin_state *)link->transport->state)->plugin;
+}
+
+/* A fault stops only its own connection at first. When a peer exits, what it sent over the others can still be had, and
+ * its socket may take a moment longer to show why. */
+static bool succeeded(struct link *link, struct plugin_connection *connection, const char *call, int result)
+{
+    struct plugin_link *own = link->state;
+    if (result != 0 && !own->fault.call)
+        own->fault = (struct plugin_fault){call, result, errno, clock_now()};
+    connection->broken |= result != 0;
+    return result == 0;
+}
+
+static void report_fault(struct link *link, const struct plugin_link *own)
+{
+    for (const struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
+         connection++)
+        if (connection->first && !connection->broken && link->hung_up)
+            return;
+    if (link->hung_up)
+        link_end(link, false);
+    else if (!own->ready && (own->fault.error == EMFILE || own->fault.error == ENFILE))
+        link_fail_system(link, "the plugin cannot connect", own->fault.error);
+    else if (clock_now() - own->fault.time > HANG_UP_WITHIN)
+        link_fail(link, "the plugin's %s failed with %d; NCCL_DEBUG=WARN shows its own words", own->fault.call,
+                  own->fault.result);
+}
+
+/* ---- Connecting ---- */
+
+static int device_of(const struct link *link, uint64_t connection)
+{
+    return ((struct plugin_state *)link->transport->state)
+        ->devices[connection ? (connection - 1) % link->transport->striping.streams : 0];
+}
+
+static bool make_offer(struct link *link, struct plugin_link *own)
+{
+    struct plugin_handles *offer = &own->offer;
+    offer->connections = 1 + link->transport->striping.streams;
+    for (uint64_t i = 0; i < offer->connections; i++)
+        if (!succeeded(
+                link, own->connections, "listen",
+                plugin_listen(plugin_of(link), device_of(link, i), offer->handles[i], &own->connections[i].listener)))
+            return false;
+    return link_send_control(link, offer, sizeof *offer);
+}
+
+static bool take_offer(struct link *link, struct plugin_handles *offer)
+{
+    return link_receive_control(link, offer, sizeof *offer) &&
+           ((offer->connections >= 2 && offer->connections <= MAX_CONNECTIONS) ||
+            link_fail(link, "it sent a garbled message"));
+}
+
+static bool set_up_link(struct link *link, struct plugin_link *own)
+{
+    struct net_plugin *plugin = plugin_of(link);
+    if (link_is_overdue(link))
+        return false;
+    errno = 0; /* for succeeded() */
+    if (!own->offer.connections)
+        return link->outgoing ? take_offer(link, &own->offer) : make_offer(link, own);
+    bool all = true;
+    for (uint64_t i = 0; i < own->offer.connections && !own->fault.call; i++) {
+        struct plugin_connection *connection = &own->connections[i];
+        void *offload = NULL;
+        if (!connection->comm && link->outgoing)
+            succeeded(link, connection, "connect",
+                      plugin_connect(plugin, device_of(link, i), own->offer.handles[i], &connection->comm));
+        else if (!connection->comm)
+            succeeded(link, connection, "accept",
+                      plugin->calls->accept(connection->listener, &connection->comm, &offload));
+        all &= connection->comm != NULL;
+    }
+    if (!all || own->fault.call)
+        return false;
+    own->eager.bytes = DEPTH * EAGER_BYTES;
+    own->eager.address = aligned_alloc(4096, own->eager.bytes);
+    return own->ready = own->eager.address || link_fail_system(link, "cannot set up the link", ENOMEM);
+}
+
+/* ---- Memory ---- */
+
+static int register_region(const struct link *link, void *comm, const struct region *region, void **handle)
+{
+    if (region->on_device)
+        return gpu_region_register(region->pins[0], comm, handle);
+    return plugin_of(link)->calls->pin(comm, region->address, region->bytes, ABI_HOST, handle);
+}
+
+static const struct plugin_registration *find_pin(struct link *link, struct plugin_connection *connection,
+                                                  const struct region *region)
+{
+    struct plugin_registration *pin = connection->pins;
+    while (pin && pin->region != region)
+        pin = pin->next;
+    if (pin)
+        return pin;
+    pin = calloc(1, sizeof *pin);
+    const int result = pin ? register_region(link, connection->comm, region, &pin->handle) : TUTTI_ERROR_SYSTEM;
+    if (result != 0) {
+        link_fail(link, "the plugin cannot register %zu bytes (error %d); %s", region->bytes, result,
+                  region->on_device ? "NCCL_NET_GDR_LEVEL=LOC does without GPUDirect" : "see ulimit -l");
+        free(pin);
+        return NULL;
+    }
+    pin->region = region;
+    pin->next = connection->pins;
+    return connection->pins = pin;
+}
+
+/* With NULL, those of every region. */
+static void drop_pins(const struct link *link, const struct region *region)
+{
+    struct plugin_link *own = link->state;
+    for (struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
+         connection++) {
+        for (struct plugin_registration **place = &connection->pins, *pin; (pin = *place);) {
+            if (region && pin->region != region) {
+                place = &pin->next;
+                continue;
+            }
+            plugin_of(link)->calls->unpin(connection->comm, pin->handle);
+            *place = pin->next;
+            free(pin);
+        }
+    }
+}
+
+static tutti_status pin(struct transport *transport, struct region *region)
+{
+    struct plugin_state *state = transport->state;
+    if (!region->on_device)
+        return TUTTI_OK;
+    struct gpu_region *opened = NULL;
+    const tutti_status status =
+        gpu_region_open(transport, &state->plugin, state->devices, state->memories, region, &opened);
+    region->pins[0] = opened;
+    return status;
+}
+
+static void unpin(struct transport *transport, struct region *region)
+{
+    for (const struct link *link = link_set_first(transport->links); link; link = link->next)
+        drop_pins(link, region);
+    gpu_region_close(region->pins[0]);
+}
+
+/* ---- Requests ---- */
+
+static bool has_room(const struct plugin_connection *connection)
+{
+    return connection->posted - connection->reaped < DEPTH;
+}
+
+/* False if the plugin asks to be called again. */
+static bool post(struct link *link, struct plugin_connection *connection, const struct region *region, void *data,
+                 size_t bytes)
+{
+    const struct plugin_registration *pin =
+        link->over || connection->broken ? NULL : find_pin(link, connection, region);
+    void **request = &connection->requests[connection->posted % DEPTH];
+    const bool posted = pin &&
+                        succeeded(link, connection, link->outgoing ? "isend" : "irecv",
+                                  (link->outgoing ? plugin_send : plugin_receive)(plugin_of(link), connection->comm,
+                                                                                  data, bytes, pin->handle, request)) &&
+                        *request;
+    connection->posted += posted;
+    return posted;
+}
+
+static bool oldest_is_done(struct link *link, struct plugin_connection *connection, int *bytes)
+{
+    int done = 0;
+    return connection->reaped < connection->posted && !link->over && !connection->broken &&
+           succeeded(link, connection, "test",
+                     plugin_of(link)->calls->test(connection->requests[connection->reaped % DEPTH], &done, bytes)) &&
+           done;
+}
+
+/* ---- Data ---- */
+
+static void finish_part(struct piece *piece)
+{
+    if (--piece->awaited == 0)
+        piece_finish(piece);
+}
+
+static void add_piece(struct plugin_connection *connection, struct piece *piece)
+{
+    *(connection->first ? &connection->last->next_in_stream : &connection->first) = piece;
+    connection->last = piece;
+    if (!connection->unposted)
+        connection->unposted = piece;
+    piece->awaited++;
+}
+
+/* Returns whether there is a flush to wait for. */
+static bool start_flush(struct link *link, struct plugin_connection *connection, struct piece *piece)
+{
+    if (!piece->region->on_device || !link->transport->flushes)
+        return false;
+    void *data = piece->data, *handle = find_pin(link, connection, piece->region)->handle;
+    void **request = &connection->requests[connection->reaped % DEPTH];
+    *request = NULL;
+    return !succeeded(link, connection, "iflush",
+                      plugin_of(link)->calls->flush(connection->comm, 1, &data, &(int){(int)piece->header.bytes},
+                                                    &handle, request)) ||
+           *request;
+}
+
+static bool move_data(struct link *link, struct plugin_connection *connection)
+{
+    bool moved = false;
+    for (int bytes = 0; oldest_is_done(link, connection, &bytes); moved = true) {
+        struct piece *piece = connection->first;
+        if (!link->outgoing && !connection->flushing && (uint64_t)bytes != piece->header.bytes)
+            return link_fail(link, "it sent a garbled message");
+        connection->flushing = !link->outgoing && !connection->flushing && start_flush(link, connection, piece);
+        if (connection->flushing)
+            continue;
+        connection->reaped++;
+        connection->first = piece->next_in_stream;
+        finish_part(piece);
+    }
+    for (struct piece *piece; (piece = connection->unposted) && has_room(connection) &&
+                              post(link, connection, piece->region, piece->data, piece->header.bytes);
+         moved = true)
+        connection->unposted = piece->next_in_stream;
+    return moved;
+}
+
+/* ---- Eager messages ---- */
+
+static struct eager_message *message_at(const struct plugin_link *own, uint64_t number)
+{
+    return (struct eager_message *)own->eager.address + number % DEPTH;
+}
+
+static bool send_piece(struct link *link, struct plugin_link *own, struct piece *piece)
+{
+    const struct remote_key *to;
+    if (!remote_keys_find(link, &own->keys, piece, &to))
+        return false;
+    const uint64_t number = own->connections->posted;
+    struct eager_message *message = message_at(own, number);
+    const bool is_inline =
+        !to || (piece->header.bytes <= sizeof message->data && !piece->region->on_device && !to->extent.of_device);
+    const size_t inline_bytes = is_inline ? piece->header.bytes : 0;
+    message->header = piece->header;
+    message->header.stream = is_inline ? 0 : 1 + (piece->header.stream - 1) % (own->offer.connections - 1);
+    if (inline_bytes)
+        memcpy(message->data, piece->data, inline_bytes);
+    if (!post(link, own->connections, &own->eager, message, sizeof message->header + inline_bytes))
+        return false;
+    own->pieces[number % DEPTH] = piece;
+    piece->awaited++;
+    if (!is_inline)
+        add_piece(&own->connections[message->header.stream], piece);
+    link->unsent = piece->next;
+    return true;
+}
+
+static bool send_close(struct link *link, struct plugin_link *own)
+{
+    struct eager_message *message = message_at(own, own->connections->posted);
+    own->pieces[own->connections->posted % DEPTH] = NULL;
+    message->header = (struct piece_header){.closes = true};
+    const bool sent = post(link, own->connections, &own->eager, message, sizeof message->header);
+    own->close_messages += sent;
+    return sent;
+}
+
+static bool send_messages(struct link *link, struct plugin_link *own)
+{
+    struct plugin_connection *connection = own->connections;
+    bool moved = false;
+    for (int bytes; oldest_is_done(link, connection, &bytes); moved = true) {
+        struct piece *piece = own->pieces[connection->reaped++ % DEPTH];
+        if (piece)
+            finish_part(piece);
+    }
+    while (link->unsent && !own->closing && has_room(connection) && send_piece(link, own, link->unsent))
+        moved = true;
+    while (own->closing && own->close_messages < DEPTH && has_room(connection) && send_close(link, own))
+        moved = true;
+    return moved;
+}
+
+static void take_message(struct link *link, struct plugin_link *own, const struct eager_message *message, size_t bytes)
+{
+    const struct piece_header *header = &message->header;
+    if (bytes < sizeof *header || bytes > sizeof *message ||
+        bytes - sizeof *header != (header->stream ? 0 : header->bytes) || header->stream >= own->offer.connections ||
+        header->bytes > INT32_MAX) {
+        link_fail(link, "it sent a garbled message");
+        return;
+    }
+    own->close_messages += !!header->closes;
+    struct piece *piece = header->closes ? NULL : link_expect(link, header);
+    if (!piece)
+        return;
+    if (header->stream) {
+        add_piece(&own->connections[header->stream], piece);
+    } else if (piece->region && piece->region->on_device) {
+        link_fail(link, "it sent a garbled message");
+    } else {
+        if (piece->data)
+            memcpy(piece->data, message->data, header->bytes);
+        piece_finish(piece);
+    }
+}
+
+static bool receive_messages(struct link *link, struct plugin_link *own)
+{
+    struct plugin_connection *connection = own->connections;
+    bool moved = remote_keys_answer(link);
+    for (int bytes = 0; oldest_is_done(link, connection, &bytes); moved = true)
+        take_message(link, own, message_at(own, connection->reaped++), bytes);
+    while (connection->posted - connection->reaped + own->close_messages < DEPTH &&
+           post(link, connection, &own->eager, message_at(own, connection->posted), EAGER_BYTES))
+        moved = true;
+    return moved;
+}
+
+/* ---- A link ---- */
+
+static bool is_busy(const struct plugin_link *own)
+{
+    bool busy = false;
+    for (const struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
+         connection++)
+        busy |= connection->first || connection->reaped < connection->posted;
+    return busy;
+}
+
+static bool advance(struct link *link)
+{
+    struct plugin_link *own = link->state;
+    own->closing |= link->hung_up;
+    if (own->fault.call)
+        report_fault(link, own);
+    if (!own->ready) {
+        if (own->closing)
+            link_end(link, false);
+        return !link->over && !own->fault.call && set_up_link(link, own);
+    }
+    bool moved = link->outgoing ? send_messages(link, own) : receive_messages(link, own);
+    for (uint64_t i = 1; i < own->offer.connections; i++)
+        moved |= move_data(link, &own->connections[i]);
+    moved |= link_retire_pieces(link);
+    if (link_has_drained(link, moved) || (own->close_messages >= DEPTH && !is_busy(own)))
+        link_end(link, false);
+    return moved;
+}
+
+static void stop(struct link *link)
+{
+    const struct abi_plugin *calls = plugin_of(link)->calls;
+    struct plugin_link *own = link->state;
+    drop_pins(link, NULL);
+    for (struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
+         connection++) {
+        if (connection->comm)
+            (link->outgoing ? calls->close_send : calls->close_receive)(connection->comm);
+        if (connection->listener)
+            calls->close_listener(connection->listener);
+    }
+    free(own->eager.address);
+}
+
+/* A receiver asks for the close messages by closing its half of the socket. */
+static void begin_close(struct link *link)
+{
+    ((struct plugin_link *)link->state)->closing = true;
+    if (link->socket < 0)
+        link_end(link, false);
+    else if (!link->outgoing)
+        shutdown(link->socket, SHUT_WR);
+}
+
+static uint64_t prepare_sleep(struct transport *transport)
+{
+    uint64_t time = UINT64_MAX;
+    for (const struct link *link = link_set_first(transport->links); link; link = link->next) {
+        const struct plugin_link *own = link->state;
+        if (link->socket >= 0 && (link->first || !own->ready))
+            time = NAP_IF_BUSY;
+        else if (!link->outgoing || link->hung_up || own->fault.call)
+            time = least(time, NAP_IF_IDLE);
+    }
+    return time;
+}
+
+/* ---- The endpoint ---- */
+
+static tutti_status choose_devices(struct transport *transport, struct plugin_state *state)
+{
+    const struct net_plugin *plugin = &state->plugin;
+    struct net_adapter *adapters = calloc(plugin->devices, sizeof *adapters);
+    if (!adapters)
+        return fail_system("cannot set up the network");
+    struct net_plugin_device device;
+    int result = 0;
+    for (int i = 0; i < plugin->devices && result == 0; i++)
+        if ((result = plugin_get_device(plugin, i, &device)) == 0)
+            adapters[i] =
+                adapter_describe(transport, i, device.name, device.pci_path, device.megabits > 0 ? device.megabits : 0);
+    transport->striping.streams = adapters_choose(transport, adapters, plugin->devices);
+    transport->striping.from = 1;
+    transport->striping.least_piece = 256 * KIB;
+    transport->striping.most_piece = UINT64_MAX;
+    state->memories = ABI_HOST | ABI_GPU | ABI_DMA_BUF;
+    for (int i = 0; i < transport->striping.streams && result == 0; i++) {
+        state->devices[i] = adapters[i].id;
+        result = plugin_get_device(plugin, adapters[i].id, &device);
+        state->memories &= device.memories;
+        transport->flushes |= device.force_flush;
+        transport->striping.most_piece = least(transport->striping.most_piece, device.max_bytes);
+    }
+    transport->traits.gpu_direct &= !!(state->memories & ABI_GPU);
+    free(adapters);
+    return result == 0 ? TUTTI_OK
+                       : fail(TUTTI_ERROR_SYSTEM, "the getProperties of the net plugin %s failed with %d",
+                              transport->traits.network, result);
+}
+
+static void close_plugin(struct transport *transport)
+{
+    plugin_close(&((struct plugin_state *)transport->state)->plugin);
+    free(transport->state);
+}
+
+static tutti_status open_plugin(struct transport *transport, const char *wanted, char reason[REASON_BYTES])
+{
+    struct plugin_state *state = calloc(1, sizeof *state);
+    if (!state)
+        return fail_system("cannot set up the network");
+    if (!plugin_open(&state->plugin, wanted, secret_hash(transport->options->secret, "plugin", 6), reason)) {
+        free(state);
+        return TUTTI_ERROR_UNSUPPORTED;
+    }
+    transport->state = state;
+    transport->traits.kind = NET_PLUGIN;
+    snprintf(transport->traits.network, sizeof transport->traits.network, "%s", state->plugin.calls->name);
+    log_info(LOG_INIT | LOG_NET, "NET/Plugin: Loaded net plugin %s (v%d)", transport->traits.network,
+             state->plugin.version);
+    const tutti_status status = choose_devices(transport, state);
+    if (status != TUTTI_OK)
+        close_plugin(transport);
+    return status;
+}
+
+const struct transport_ops plugin_transport = {
+    .open = open_plugin,
+    .close = close_plugin,
+    .pin = pin,
+    .unpin = unpin,
+    .begin_close = begin_close,
+    .link_bytes = sizeof(struct plugin_link),
+    .advance = advance,
+    .stop = stop,
+    .prepare_sleep = prepare_sleep,
+};
