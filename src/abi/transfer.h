@@ -1,5 +1,5 @@
-/* What the library's kernels ask of a dock (dock.h), in a request whose route is the peer's rank. The devices include
- * this header too. */
+/* What the library's kernels ask of their port (proxy/dock.h), in a request whose route is the peer's rank. The devices
+ * include this header too. */
 #ifndef TUTTI_ABI_TRANSFER_H
 #define TUTTI_ABI_TRANSFER_H
 
@@ -10,7 +10,7 @@ enum {
     VERB_CREDIT = VERB_TRANSFER | 1, /* nobody needs it once this rank has left, so a flush does not wait for it */
 };
 
-/* Bytes go from this rank's boxes to the peer's, and then one of the peer's words gets a value. */
+/* Bytes go from this rank's staging slots to the peer's, and then one of the peer's words gets a value. */
 struct transfer {
     uint32_t to, from, bytes, word; /* offsets, but for `bytes` */
     uint64_t value;

@@ -6,18 +6,18 @@
 #include "init/log_lines.h"
 #include "proxy/dock.h"
 
-struct card {
+struct net_setup_info {
     struct net_peer_info net;
     uint64_t megabits;
 };
 
-/* What orders a kernel's read of a box before the network's write two calls later may run through other processes
- * alone, where ThreadSanitizer cannot follow. */
-static void excuse_inboxes(const struct remote *remote)
+/* What orders a kernel's read of a staging slot before the network's write two calls later may run through other
+ * processes alone, where ThreadSanitizer cannot follow. */
+static void excuse_receive_slots(const struct remote *remote)
 {
 #ifdef __SANITIZE_THREAD__
     void AnnotateBenignRaceSized(const char *file, int line, const void *memory, size_t bytes, const char *name);
-    AnnotateBenignRaceSized(__FILE__, __LINE__, remote->boxes, remote_outbox(&remote->layout), "inboxes");
+    AnnotateBenignRaceSized(__FILE__, __LINE__, remote->boxes, remote_outbox(&remote->layout), "receive slots");
 #else
     (void)remote;
 #endif
@@ -32,7 +32,7 @@ static void start_counters(struct remote_words *words, const struct remote_layou
     }
 }
 
-static tutti_status open_dock(tutti_comm *comm, struct card *card)
+static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
 {
     const struct remote_layout *layout = &comm->remote.layout;
     const struct dock_options options = {
@@ -45,39 +45,38 @@ static tutti_status open_dock(tutti_comm *comm, struct card *card)
                 .timeout = (uint64_t)(comm->options.timeout * SECOND),
                 .nearness = paths_nearness,
                 .context = comm},
-        .word_bytes = remote_word_bytes(layout),
-        .box_bytes = remote_bytes(layout),
+        .layout = layout,
         .first_ticket = FIRST_TICKET,
         .tickets = comm->context.state->tickets,
         .trace = comm->trace,
     };
-    const tutti_status status = dock_open(&options, &comm->dock, &card->net);
+    const tutti_status status = dock_open(&options, &comm->dock, &info->net);
     if (status != TUTTI_OK)
         return status;
     const struct dock_view *view = dock_view(comm->dock);
-    start_counters((struct remote_words *)view->words_on_host, layout);
-    comm->remote.words = (struct remote_words *)view->words;
-    comm->remote.boxes = view->boxes;
+    start_counters(view->words_on_host, layout);
+    comm->remote.words = view->words;
+    comm->remote.boxes = view->slots;
     comm->remote.queue = view->queue;
-    excuse_inboxes(&comm->remote);
+    excuse_receive_slots(&comm->remote);
     const struct net_traits *traits = net_traits(dock_lock(comm->dock));
-    card->megabits = traits->megabits;
+    info->megabits = traits->megabits;
     log_network(traits);
     dock_unlock(comm->dock);
     return TUTTI_OK;
 }
 
-/* Every rank must model the same network, so the slowest adapters count. Meeting makes sure of one kind. */
-static tutti_status meet_peers(tutti_comm *comm, const struct card *cards)
+/* Every rank must model the same network, so the slowest adapters count. net_add_peer() makes sure of one kind. */
+static tutti_status add_peers(tutti_comm *comm, const struct net_setup_info *infos)
 {
     struct domain *domain = &comm->chooser.domain;
     struct net *net = dock_lock(comm->dock);
     tutti_status status = TUTTI_OK;
     uint64_t megabits = UINT64_MAX;
     for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
-        megabits = least(megabits, cards[rank].megabits);
+        megabits = least(megabits, infos[rank].megabits);
         if (placement_member(&comm->paths.placement, rank) < 0)
-            status = net_add_peer(net, rank, &cards[rank].net);
+            status = net_add_peer(net, rank, &infos[rank].net);
     }
     const struct net_traits *traits = net_traits(net);
     domain->network = traits->kind == NET_TCP ? NETWORK_TCP : NETWORK_RDMA;
@@ -87,7 +86,7 @@ static tutti_status meet_peers(tutti_comm *comm, const struct card *cards)
     return status;
 }
 
-static void plan_meeting(tutti_comm *comm)
+static void plan_barrier(tutti_comm *comm)
 {
     const struct paths *paths = &comm->paths;
     const int domains = paths->placement.cluster.domains;
@@ -103,16 +102,17 @@ static void plan_meeting(tutti_comm *comm)
 
 tutti_status docking_open(tutti_comm *comm, struct deadline deadline)
 {
-    struct card own = {0}, *cards = calloc(comm->size, sizeof *cards);
-    tutti_status status = cards ? open_dock(comm, &own) : fail_system("rank %d cannot allocate its cards", comm->rank);
+    struct net_setup_info own = {0}, *infos = calloc(comm->size, sizeof *infos);
+    tutti_status status =
+        infos ? open_port(comm, &own) : fail_system("rank %d cannot allocate its peers' addresses", comm->rank);
     if (status == TUTTI_OK)
-        status = bootstrap_all_gather(comm->bootstrap, &own, sizeof own, cards, deadline);
+        status = bootstrap_all_gather(comm->bootstrap, &own, sizeof own, infos, deadline);
     if (status == TUTTI_OK)
-        status = meet_peers(comm, cards);
-    free(cards);
+        status = add_peers(comm, infos);
+    free(infos);
     pthread_t proxy;
     if (status == TUTTI_OK && (status = dock_start(comm->dock, &proxy)) == TUTTI_OK)
         paths_settle(&comm->paths, proxy);
-    plan_meeting(comm);
+    plan_barrier(comm);
     return status;
 }

@@ -6,291 +6,229 @@
 #include "abi/transfer.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "proxy/fifo.h"
-#include "proxy/proxy.h"
+#include "proxy/port.h"
 
-enum { QUEUE_DEPTH = 1024, REGION_WORDS = 0, REGION_BOXES = 1 };
-
-/* While a kernel assists, the proxy looks in this often. */
-#define ASSISTED_REST (10 * MILLISECOND)
+enum { REGION_WORDS, REGION_SLOTS };
 
 struct dock {
     struct device *device;
-    struct trace *trace;
-    int ranks;
-    struct pinned words, boxes;
-    struct mapping device_boxes;
+    int rank, ranks;
+    struct proxy_net *net;
+    struct port *port;
+    struct pinned words, slots;
+    struct mapping device_slots;
     struct dock_view view;
-    struct proxy_client client;
-    atomic_uint_fast64_t expected;
-    atomic_bool captured, finished, assisted;
 
-    pthread_mutex_t lock; /* for the rest */
-    struct net *net;
-    struct ring ring;
-    uint64_t moves;
-    bool *written_off;
-    int refused; /* a peer for which the network would not take a put, or -1 */
-    char refusal[256];
-    uint64_t began[QUEUE_DEPTH]; /* for the trace */
+    /* Their stores pair with the loads in may_post(), as proxy_wake() asks. */
+    atomic_uint_fast64_t expected;
+    atomic_bool captured, finished;
+
+    bool given_up[]; /* by rank, under the network's lock */
 };
 
-/* ---- Serving the queue, with the lock held ---- */
+/* ---- What the port asks ---- */
 
-/* Returns the count of puts to the peer at which this one is done. */
-static uint64_t put(struct dock *dock, int peer, struct transfer transfer)
+static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const uint64_t words[3])
 {
-    const struct net_put put = {{REGION_BOXES, transfer.from},
-                                {REGION_BOXES, transfer.to},
-                                transfer.bytes,
-                                true,
-                                {REGION_WORDS, transfer.word},
-                                transfer.value};
-    if (dock->written_off[peer] || net_failure(dock->net, peer))
-        return 0;
-    if (net_put(dock->net, peer, &put) == TUTTI_OK)
-        return net_queued(dock->net, peer);
-    dock->refused = peer;
-    snprintf(dock->refusal, sizeof dock->refusal, "%s", tutti_last_error());
-    return 0;
+    (void)user;
+    const struct transfer transfer = transfer_unpack(words);
+    return (struct port_put){.peer = (int)route,
+                             .detached = verbs == VERB_CREDIT,
+                             .net = {.from = {REGION_SLOTS, transfer.from},
+                                     .to = {REGION_SLOTS, transfer.to},
+                                     .bytes = transfer.bytes,
+                                     .signals = true,
+                                     .signal = {REGION_WORDS, transfer.word},
+                                     .value = transfer.value}};
 }
 
-static uint64_t start_transfer(void *user, const tutti_request *request)
+/* A launch counts itself as ended once its requests are done, and a stale count only makes the proxy poll for longer.
+ */
+static bool may_post(void *user)
 {
-    struct dock *dock = user;
-    if (dock->trace)
-        dock->began[dock->ring.started % QUEUE_DEPTH] = trace_start(dock->trace);
-    return put(dock, (int)request_route(request), transfer_unpack(request->words));
+    struct dock *remote = user;
+    const uint64_t ended = __atomic_load_n(&remote->view.words_on_host->status.ended, __ATOMIC_RELAXED);
+    return (atomic_load(&remote->captured) || ended < atomic_load(&remote->expected)) &&
+           !atomic_load(&remote->finished);
 }
 
-static bool is_done(void *user, const tutti_request *request, uint64_t receipt)
+static bool gives_up(void *user, const struct net *net, int peer)
 {
-    struct dock *dock = user;
-    const int peer = (int)request_route(request);
-    if (request_verbs(request) == VERB_CREDIT || dock->written_off[peer])
-        return true;
-    if (net_done(dock->net, peer) < receipt)
-        return net_failure(dock->net, peer);
-    trace_span(dock->trace, TRACE_PROXY_SEND, dock->began[dock->ring.done % QUEUE_DEPTH], peer,
-               transfer_unpack(request->words).bytes);
-    return true;
+    return ((const struct dock *)user)->given_up[peer] || net_failure(net, peer);
 }
 
-/* All that is ready is queued first, so that the network can send it in one go. */
-static bool serve(struct dock *dock)
-{
-    bool moved = ring_start(&dock->ring, start_transfer, dock);
-    moved |= net_progress(dock->net);
-    moved |= ring_retire(&dock->ring, is_done, dock);
-    dock->moves += moved;
-    return moved;
-}
-
-static bool try_to_serve(void *user)
-{
-    struct dock *dock = user;
-    if (pthread_mutex_trylock(&dock->lock) != 0)
-        return false;
-    const bool moved = serve(dock);
-    pthread_mutex_unlock(&dock->lock);
-    return moved;
-}
-
-bool dock_assist(void *dock)
-{
-    atomic_store_explicit(&((struct dock *)dock)->assisted, true, memory_order_relaxed);
-    return try_to_serve(dock);
-}
-
-static bool serve_on_proxy(void *user)
-{
-    struct dock *dock = user;
-    return !atomic_load_explicit(&dock->assisted, memory_order_relaxed) && try_to_serve(dock);
-}
-
-static struct proxy_rest rest(void *user)
-{
-    struct dock *dock = user;
-    if (atomic_exchange(&dock->assisted, false))
-        return (struct proxy_rest){false, -1, ASSISTED_REST};
-    const uint64_t ended = __atomic_load_n((uint64_t *)dock->words.host, __ATOMIC_RELAXED);
-    const bool polls =
-        (atomic_load(&dock->captured) || ended < atomic_load(&dock->expected)) && !atomic_load(&dock->finished);
-    pthread_mutex_lock(&dock->lock);
-    const struct proxy_rest rest = {polls, net_descriptor(dock->net), net_prepare_sleep(dock->net)};
-    pthread_mutex_unlock(&dock->lock);
-    return rest;
-}
-
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
 /* An adapter that can address the GPU may still refuse this memory. */
-static bool place_boxes_on_gpu(struct dock *dock, size_t bytes)
+static bool place_slots_on_gpu(struct dock *remote, size_t bytes)
 {
-    const struct backend *backend = dock->device->backend;
-    if (!net_traits(dock->net)->gpu_direct)
+    const struct backend *backend = remote->device->backend;
+    const bool gpu_direct = net_traits(proxy_net_lock(remote->net))->gpu_direct;
+    proxy_net_unlock(remote->net);
+    if (!gpu_direct)
         return false;
-    struct mapping boxes = {0};
-    if (backend->create(dock->device, MEMORY_FOR_HEAP, bytes, &boxes) == TUTTI_OK &&
-        net_register(dock->net, REGION_BOXES, boxes.address, boxes.bytes, NET_DEVICE) == TUTTI_OK) {
-        dock->device_boxes = boxes;
+    struct mapping slots = {0};
+    if (backend->create(remote->device, MEMORY_FOR_HEAP, bytes, &slots) == TUTTI_OK &&
+        proxy_net_register(remote->net, REGION_SLOTS,
+                           (struct net_region){slots.address, slots.bytes, .memory = NET_DEVICE}) == TUTTI_OK) {
+        remote->device_slots = slots;
         return true;
     }
     log_info(LOG_INIT | LOG_NET, "GPUDirect RDMA is off, so data passes through host memory: %s", tutti_last_error());
-    if (boxes.address)
-        backend->unmap(dock->device, boxes);
+    if (slots.address)
+        backend->unmap(remote->device, slots);
     return false;
 }
 
-static tutti_status place_on_host(struct dock *dock, uint32_t region, size_t bytes, struct pinned *memory)
+static tutti_status place_on_host(struct dock *remote, uint32_t region, size_t bytes, struct pinned *memory)
 {
-    const tutti_status status = pinned_create(dock->device, bytes, memory, NULL);
-    return status == TUTTI_OK ? net_register(dock->net, region, memory->host, memory->bytes, NET_HOST) : status;
-}
-
-tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_peer_info *card)
-{
-    struct dock *dock = *opened = calloc(1, sizeof *dock);
-    if (!dock)
-        return fail_system("rank %d cannot allocate its dock", options->net.rank);
-    pthread_mutex_init(&dock->lock, NULL);
-    dock->device = options->net.device;
-    dock->trace = options->trace;
-    dock->ranks = options->net.ranks;
-    dock->refused = -1;
-    dock->written_off = calloc(dock->ranks, sizeof *dock->written_off);
-    tutti_status status = dock->written_off ? net_open(&options->net, &dock->net, card)
-                                            : fail_system("rank %d cannot allocate its dock", options->net.rank);
-    if (status == TUTTI_OK)
-        status = ring_open(&dock->ring, dock->device, QUEUE_DEPTH, options->first_ticket);
-    if (status == TUTTI_OK)
-        status = place_on_host(dock, REGION_WORDS, options->word_bytes, &dock->words);
-    if (status == TUTTI_OK && !place_boxes_on_gpu(dock, options->box_bytes))
-        status = place_on_host(dock, REGION_BOXES, options->box_bytes, &dock->boxes);
+    const tutti_status status = pinned_create(remote->device, bytes, memory, NULL);
     if (status != TUTTI_OK)
         return status;
-    const bool direct = dock->device_boxes.address;
-    dock->view = (struct dock_view){
-        .queue = ring_queue(&dock->ring, options->tickets),
-        .words = dock->words.on_device,
-        .boxes = direct ? dock->device_boxes.address : dock->boxes.on_device,
-        .words_on_host = dock->words.host,
-        .bytes = dock->ring.memory.bytes + dock->words.bytes + dock->boxes.bytes + dock->device_boxes.bytes,
-        .gpu_direct = direct,
-    };
+    return proxy_net_register(remote->net, region,
+                              (struct net_region){memory->host, memory->bytes, .memory = NET_HOST});
+}
+
+static tutti_status open_port(struct dock *remote, const struct dock_options *options)
+{
+    const struct port_options port = {.device = remote->device,
+                                      .trace = options->trace,
+                                      .net = remote->net,
+                                      .rank = remote->rank,
+                                      .serves = "a transfer to another domain",
+                                      .tickets = options->tickets,
+                                      .first_ticket = options->first_ticket,
+                                      .user = remote,
+                                      .decode = decode,
+                                      .may_post = may_post,
+                                      .gives_up = gives_up};
+    return port_open(&port, &remote->port, &remote->view.queue);
+}
+
+tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_peer_info *info)
+{
+    struct dock *remote = *opened = calloc(1, sizeof *remote + options->net.ranks * sizeof *remote->given_up);
+    if (!remote)
+        return fail_system("rank %d cannot allocate a port", options->net.rank);
+    remote->device = options->net.device;
+    remote->rank = options->net.rank;
+    remote->ranks = options->net.ranks;
+    const size_t slot_bytes = remote_bytes(options->layout);
+    tutti_status status = proxy_net_open(&options->net, &remote->net, info);
+    if (status == TUTTI_OK)
+        status = open_port(remote, options);
+    if (status == TUTTI_OK)
+        status = place_on_host(remote, REGION_WORDS, remote_word_bytes(options->layout), &remote->words);
+    if (status == TUTTI_OK && !place_slots_on_gpu(remote, slot_bytes))
+        status = place_on_host(remote, REGION_SLOTS, slot_bytes, &remote->slots);
+    if (status != TUTTI_OK)
+        return status;
+    struct dock_view *view = &remote->view;
+    view->gpu_direct = remote->device_slots.address;
+    view->words = (struct remote_words *)remote->words.on_device;
+    view->slots = view->gpu_direct ? remote->device_slots.address : remote->slots.on_device;
+    view->words_on_host = (struct remote_words *)remote->words.host;
+    view->bytes = port_bytes(remote->port) + remote->words.bytes + remote->slots.bytes + remote->device_slots.bytes;
     return TUTTI_OK;
 }
 
-tutti_status dock_start(struct dock *dock, pthread_t *proxy)
+tutti_status dock_start(struct dock *remote, pthread_t *proxy)
 {
-    dock->client = (struct proxy_client){.user = dock, .progress = serve_on_proxy, .rest = rest};
-    const tutti_status status = proxy_join(dock->device, &dock->client);
-    if (status == TUTTI_OK)
-        *proxy = proxy_thread(&dock->client);
-    return status;
+    const tutti_status status = proxy_net_start(remote->net, proxy);
+    return status == TUTTI_OK ? port_start(remote->port) : status;
 }
 
-void dock_close(struct dock *dock)
+void dock_close(struct dock *remote)
 {
-    if (!dock)
+    if (!remote)
         return;
-    proxy_leave(&dock->client);
-    net_close(dock->net);
-    ring_close(&dock->ring, dock->device);
-    pinned_free(dock->device, dock->words);
-    pinned_free(dock->device, dock->boxes);
-    if (dock->device_boxes.address)
-        dock->device->backend->unmap(dock->device, dock->device_boxes);
-    pthread_mutex_destroy(&dock->lock);
-    free(dock->written_off);
-    free(dock);
+    port_close(remote->port);
+    proxy_net_close(remote->net);
+    pinned_free(remote->device, remote->words);
+    pinned_free(remote->device, remote->slots);
+    if (remote->device_slots.address)
+        remote->device->backend->unmap(remote->device, remote->device_slots);
+    free(remote);
 }
 
-/* ---- For other threads ---- */
-
-const struct dock_view *dock_view(const struct dock *dock)
+const struct dock_view *dock_view(const struct dock *remote)
 {
-    return &dock->view;
+    return &remote->view;
 }
 
-struct net *dock_lock(struct dock *dock)
-{
-    pthread_mutex_lock(&dock->lock);
-    return dock->net;
-}
+/* ---- Launches ---- */
 
-void dock_unlock(struct dock *dock)
-{
-    pthread_mutex_unlock(&dock->lock);
-}
-
-tutti_status dock_register(struct dock *dock, uint32_t number, struct net_region wanted)
-{
-    struct region *region = NULL;
-    tutti_status status = net_pin(dock->net, wanted, &region);
-    if (status == TUTTI_OK) {
-        status = net_publish(dock_lock(dock), number, region);
-        dock_unlock(dock);
-    }
-    return status;
-}
-
-void dock_expect(struct dock *dock, uint64_t launches, bool captured)
+void dock_expect(struct dock *remote, uint64_t launches, bool captured)
 {
     if (captured)
-        atomic_store(&dock->captured, true);
-    atomic_store(&dock->expected, launches);
-    proxy_wake(&dock->client);
+        atomic_store(&remote->captured, true);
+    atomic_store(&remote->expected, launches);
+    proxy_net_wake(remote->net);
 }
 
-void dock_expect_nothing(struct dock *dock)
+void dock_expect_nothing(struct dock *remote)
 {
-    atomic_store(&dock->finished, true);
+    atomic_store(&remote->finished, true);
 }
 
-/* What this has begun may need the proxy sooner than it planned. */
-uint64_t dock_drive(struct dock *dock)
+/* ---- For the watchdog ---- */
+
+void dock_signal(struct dock *remote, int peer, size_t word, uint64_t value)
 {
-    pthread_mutex_lock(&dock->lock);
-    const bool moved = serve(dock);
-    const uint64_t moves = dock->moves;
-    pthread_mutex_unlock(&dock->lock);
-    if (moved)
-        proxy_wake(&dock->client);
-    return moves;
+    port_signal(remote->port, peer, (struct net_place){REGION_WORDS, word}, value);
 }
 
-void dock_signal(struct dock *dock, int peer, size_t word, uint64_t value)
+void dock_write_off(struct dock *remote, int peer)
 {
-    pthread_mutex_lock(&dock->lock);
-    put(dock, peer, (struct transfer){.word = word, .value = value});
-    pthread_mutex_unlock(&dock->lock);
-    dock_drive(dock);
+    proxy_net_lock(remote->net);
+    remote->given_up[peer] = true;
+    proxy_net_unlock(remote->net);
 }
 
-void dock_write_off(struct dock *dock, int peer)
+int dock_failure(struct dock *remote, char *cause, size_t bytes)
 {
-    pthread_mutex_lock(&dock->lock);
-    dock->written_off[peer] = true;
-    pthread_mutex_unlock(&dock->lock);
-}
-
-int dock_failure(struct dock *dock, char *cause, size_t bytes)
-{
-    pthread_mutex_lock(&dock->lock);
-    int lost = dock->refused;
-    for (int peer = 0; lost < 0 && net_failures(dock->net) && peer < dock->ranks; peer++)
-        if (!dock->written_off[peer] && net_failure(dock->net, peer))
+    const char *text = NULL;
+    int lost = port_failure(remote->port, &text) == TUTTI_OK ? -1 : remote->rank;
+    const struct net *net = proxy_net_lock(remote->net);
+    for (int peer = 0; lost < 0 && net_failures(net) && peer < remote->ranks; peer++)
+        if (!remote->given_up[peer] && (text = net_failure(net, peer)))
             lost = peer;
     if (lost >= 0)
-        snprintf(cause, bytes, "%s", dock->refused >= 0 ? dock->refusal : net_failure(dock->net, lost));
-    pthread_mutex_unlock(&dock->lock);
+        snprintf(cause, bytes, "%s", text);
+    proxy_net_unlock(remote->net);
     return lost;
 }
 
-tutti_status dock_failure_status(struct dock *dock, int peer)
+tutti_status dock_failure_status(struct dock *remote, int peer)
 {
-    const tutti_status status = net_failure_status(dock_lock(dock), peer);
-    dock_unlock(dock);
+    const tutti_status status = net_failure_status(proxy_net_lock(remote->net), peer);
+    proxy_net_unlock(remote->net);
     return status;
+}
+
+/* ---- Its endpoint ---- */
+
+struct proxy_net *dock_net(const struct dock *remote)
+{
+    return remote->net;
+}
+
+struct net *dock_lock(struct dock *remote)
+{
+    return proxy_net_lock(remote->net);
+}
+
+void dock_unlock(struct dock *remote)
+{
+    proxy_net_unlock(remote->net);
+}
+
+uint64_t dock_drive(struct dock *remote)
+{
+    return proxy_net_progress(remote->net);
+}
+
+bool dock_assist(void *remote)
+{
+    return proxy_net_assist(dock_net(remote));
 }

@@ -25,9 +25,9 @@ struct proxy {
     bool calls_driver;
     int users; /* under the list's lock */
     pthread_t thread;
-    int bell; /* an eventfd */
+    int wakeup; /* an eventfd */
     atomic_bool asleep;
-    atomic_int visitors; /* threads that want the lock, which the proxy would otherwise take straight back */
+    atomic_int waiters; /* threads that want the lock, which the proxy would take straight back; orders nothing */
 
     pthread_mutex_t lock; /* for the rest */
     struct proxy_client *clients;
@@ -71,33 +71,32 @@ static bool watch(struct proxy *proxy, int descriptor)
 }
 
 /* What cannot be watched is polled. */
-static struct proxy_rest ask_clients(struct proxy *proxy)
+static struct proxy_sleep ask_clients(struct proxy *proxy)
 {
     proxy->poll_count = 0;
-    struct proxy_rest all = {!watch(proxy, proxy->bell), -1, UINT64_MAX};
+    struct proxy_sleep all = {!watch(proxy, proxy->wakeup), -1, UINT64_MAX};
     for (struct proxy_client *client = proxy->clients; client; client = client->next) {
-        const struct proxy_rest rest =
-            client->rest ? client->rest(client->user) : (struct proxy_rest){true, -1, UINT64_MAX};
-        all.polls |= rest.polls | (rest.descriptor >= 0 && !watch(proxy, rest.descriptor));
-        all.nanoseconds = least(all.nanoseconds, rest.nanoseconds);
+        const struct proxy_sleep sleep = client->prepare_sleep(client->user);
+        all.polls |= sleep.polls | (sleep.descriptor >= 0 && !watch(proxy, sleep.descriptor));
+        all.nanoseconds = least(all.nanoseconds, sleep.nanoseconds);
     }
     return all;
 }
 
 /* Takes the lock held, and drops it. Returns whether kernels have, or have just got, something to post. The store
- * pairs with proxy_wake(): either that sees it, or the clients tell of the news. */
-static bool rest(struct proxy *proxy, uint64_t idle)
+ * pairs with proxy_wake(): either that sees it, or the clients tell of the new work. */
+static bool nap(struct proxy *proxy, uint64_t idle)
 {
     atomic_store(&proxy->asleep, true);
-    const struct proxy_rest all = ask_clients(proxy);
+    const struct proxy_sleep all = ask_clients(proxy);
     pthread_mutex_unlock(&proxy->lock);
-    const uint64_t nap = !all.polls ? SECOND : idle < SPIN ? 0 : least(idle / NAP_SHARE, LONGEST_NAP);
-    const struct timespec limit = clock_timespec(least(nap, all.nanoseconds));
-    eventfd_t rings = 0;
-    if (nap && ppoll(proxy->polls, proxy->poll_count, &limit, NULL) > 0 && proxy->polls[0].revents)
-        eventfd_read(proxy->bell, &rings);
+    const uint64_t length = !all.polls ? SECOND : idle < SPIN ? 0 : least(idle / NAP_SHARE, LONGEST_NAP);
+    const struct timespec limit = clock_timespec(least(length, all.nanoseconds));
+    eventfd_t wakeups = 0;
+    if (length && ppoll(proxy->polls, proxy->poll_count, &limit, NULL) > 0 && proxy->polls[0].revents)
+        eventfd_read(proxy->wakeup, &wakeups);
     atomic_store(&proxy->asleep, false);
-    return rings || !nap;
+    return wakeups || !length;
 }
 
 static void serve(void *argument)
@@ -117,10 +116,10 @@ static void serve(void *argument)
             pthread_mutex_unlock(&proxy->lock);
             if (!moved)
                 sched_yield();
-        } else if ((spins = rest(proxy, now - busy_at))) {
+        } else if ((spins = nap(proxy, now - busy_at))) {
             busy_at = clock_now();
         }
-        while (atomic_load(&proxy->visitors))
+        while (atomic_load(&proxy->waiters))
             sched_yield();
     }
     pthread_mutex_unlock(&proxy->lock);
@@ -139,23 +138,23 @@ static void *run(void *argument)
 
 /* ---- Other threads ---- */
 
-static void begin_visit(struct proxy *proxy)
+static void lock_clients(struct proxy *proxy)
 {
-    atomic_fetch_add(&proxy->visitors, 1);
+    atomic_fetch_add(&proxy->waiters, 1);
     pthread_mutex_lock(&proxy->lock);
-    atomic_fetch_sub(&proxy->visitors, 1);
+    atomic_fetch_sub(&proxy->waiters, 1);
 }
 
-static void end_visit(struct proxy *proxy)
+static void unlock_and_wake(struct proxy *proxy)
 {
-    eventfd_write(proxy->bell, 1);
+    eventfd_write(proxy->wakeup, 1);
     pthread_mutex_unlock(&proxy->lock);
 }
 
 static void free_proxy(struct proxy *proxy)
 {
-    if (proxy->bell >= 0)
-        close(proxy->bell);
+    if (proxy->wakeup >= 0)
+        close(proxy->wakeup);
     pthread_mutex_destroy(&proxy->lock);
     free(proxy->polls);
     free(proxy);
@@ -167,11 +166,11 @@ static tutti_status start(struct device *device, bool calls_driver, struct proxy
     struct proxy *proxy = malloc(sizeof *proxy);
     if (!proxy)
         return fail_system("cannot allocate a proxy");
-    *proxy = (struct proxy){proxies, device, calls_driver, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    *proxy = (struct proxy){proxies, device, calls_driver, .wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     pthread_mutex_init(&proxy->lock, NULL);
     const tutti_status status =
-        proxy->bell < 0 ? fail_system("cannot make a descriptor for the proxy")
-                        : thread_start(&proxy->thread, calls_driver ? "tutti-copy" : "tutti-proxy", run, proxy);
+        proxy->wakeup < 0 ? fail_system("cannot make a descriptor for the proxy")
+                          : thread_start(&proxy->thread, calls_driver ? "tutti-copy" : "tutti-proxy", run, proxy);
     if (status == TUTTI_OK)
         *started = proxies = proxy;
     else
@@ -179,7 +178,7 @@ static tutti_status start(struct device *device, bool calls_driver, struct proxy
     return status;
 }
 
-tutti_status proxy_join(struct device *device, struct proxy_client *client)
+tutti_status proxy_attach(struct device *device, struct proxy_client *client)
 {
     global_lock_take(&list_lock);
     struct proxy *proxy = proxies;
@@ -192,16 +191,16 @@ tutti_status proxy_join(struct device *device, struct proxy_client *client)
     if (!proxy)
         return status;
 
-    begin_visit(proxy);
+    lock_clients(proxy);
     client->proxy = proxy;
     client->next = proxy->clients;
     proxy->clients = client;
-    end_visit(proxy);
+    unlock_and_wake(proxy);
     return TUTTI_OK;
 }
 
 /* True if that was its last user, which has taken it off the list. */
-static bool let_go(struct proxy *proxy)
+static bool release(struct proxy *proxy)
 {
     global_lock_take(&list_lock);
     const bool last = --proxy->users == 0;
@@ -215,24 +214,24 @@ static bool let_go(struct proxy *proxy)
     return last;
 }
 
-void proxy_leave(struct proxy_client *client)
+void proxy_detach(struct proxy_client *client)
 {
     struct proxy *proxy = client->proxy;
     if (!proxy)
         return;
-    begin_visit(proxy);
+    lock_clients(proxy);
     struct proxy_client **link = &proxy->clients;
     while (*link != client)
         link = &(*link)->next;
     *link = client->next;
     client->proxy = NULL;
-    end_visit(proxy);
-    if (!let_go(proxy))
+    unlock_and_wake(proxy);
+    if (!release(proxy))
         return;
 
-    begin_visit(proxy);
+    lock_clients(proxy);
     proxy->stopping = true;
-    end_visit(proxy);
+    unlock_and_wake(proxy);
     pthread_join(proxy->thread, NULL);
     free_proxy(proxy);
 }
@@ -246,5 +245,5 @@ void proxy_wake(struct proxy_client *client)
 {
     struct proxy *proxy = client->proxy;
     if (atomic_load(&proxy->asleep) && atomic_exchange(&proxy->asleep, false))
-        eventfd_write(proxy->bell, 1);
+        eventfd_write(proxy->wakeup, 1);
 }

@@ -13,8 +13,8 @@
 
 #include "device/device.h"
 
-/* What would end a client's rest. */
-struct proxy_rest {
+/* What must end the proxy's sleep, for one client. */
+struct proxy_sleep {
     bool polls;           /* a kernel may post work at any time */
     int descriptor;       /* becomes readable; or -1 */
     uint64_t nanoseconds; /* pass; may be UINT64_MAX */
@@ -23,26 +23,26 @@ struct proxy_rest {
 /* Its functions are called on one of the proxy's threads. */
 struct proxy_client {
     void *user;
-    bool calls_driver;                     /* so it gets the copy thread */
-    bool (*progress)(void *user);          /* returns whether anything moved */
-    struct proxy_rest (*rest)(void *user); /* asked before the proxy sleeps; NULL for one that always polls */
+    bool calls_driver;                               /* so it gets the copy thread */
+    bool (*progress)(void *user);                    /* returns whether anything moved */
+    struct proxy_sleep (*prepare_sleep)(void *user); /* asked before the proxy sleeps */
 
     /* The proxy's. */
     struct proxy *proxy;
     struct proxy_client *next;
 };
 
-/* The client stays the caller's, and must not move until it has left. */
-tutti_status proxy_join(struct device *device, struct proxy_client *client);
+/* The client stays the caller's, and must not move until it is detached. */
+tutti_status proxy_attach(struct device *device, struct proxy_client *client);
 
 /* Afterwards its functions are not called. It waits for the thread's present pass, and so on the copy thread for
- * the driver. One that has not joined is allowed. Not from the proxy's threads. */
-void proxy_leave(struct proxy_client *client);
+ * the driver. One that is not attached is allowed. Not from the proxy's threads. */
+void proxy_detach(struct proxy_client *client);
 
 pthread_t proxy_thread(const struct proxy_client *client);
 
-/* Call it from any thread, after a sequentially consistent store that changes what `rest` says. It is one load unless
- * the proxy is asleep. */
+/* Call it from any thread, after a sequentially consistent store that changes what `prepare_sleep` says. It is one load
+ * unless the proxy is asleep. */
 void proxy_wake(struct proxy_client *client);
 
 #endif

@@ -9,7 +9,7 @@ struct staging {
     struct device *device;
     struct mapping buffer;
     char *host;
-    struct proxy_client *copier;
+    struct proxy_client *worker;
     atomic_size_t undelivered;
 
     pthread_mutex_t lock; /* for the rest; never held across a call of the driver */
@@ -17,7 +17,7 @@ struct staging {
     size_t count, capacity;
 };
 
-tutti_status staging_open(struct device *device, struct mapping buffer, struct proxy_client *copier,
+tutti_status staging_open(struct device *device, struct mapping buffer, struct proxy_client *worker,
                           struct staging **opened)
 {
     struct staging *staging = malloc(sizeof *staging);
@@ -27,7 +27,7 @@ tutti_status staging_open(struct device *device, struct mapping buffer, struct p
         free(staging);
         return fail_system("cannot get %zu bytes of host memory to stage a buffer for the network", buffer.bytes);
     }
-    *staging = (struct staging){.device = device, .buffer = buffer, .host = host, .copier = copier};
+    *staging = (struct staging){.device = device, .buffer = buffer, .host = host, .worker = worker};
     pthread_mutex_init(&staging->lock, NULL);
     *opened = staging;
     return TUTTI_OK;
@@ -71,7 +71,7 @@ static bool note_arrival(void *user, struct net_arrival arrival)
     pthread_mutex_lock(&staging->lock);
     const bool noted = append(staging, arrival);
     pthread_mutex_unlock(&staging->lock);
-    proxy_wake(staging->copier);
+    proxy_wake(staging->worker);
     return noted;
 }
 

@@ -8,8 +8,8 @@
 
 struct staging;
 
-/* `copier` is the client that calls staging_deliver(), and is woken for it. */
-tutti_status staging_open(struct device *device, struct mapping buffer, struct proxy_client *copier,
+/* `worker` is the client that calls staging_deliver(), and is woken for it. */
+tutti_status staging_open(struct device *device, struct mapping buffer, struct proxy_client *worker,
                           struct staging **opened);
 
 /* Its regions are deregistered first. NULL is allowed. */

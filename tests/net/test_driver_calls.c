@@ -28,10 +28,10 @@
 #define DRIVER(function) \
     ((typeof(function) *)dlsym(dlopen(backend_is_hip() ? "libamdhip64.so.7" : "libcuda.so.1", RTLD_NOW), #function))
 
-/* More pieces than a ring has slots. */
+/* More pieces than a FIFO has slots. */
 enum { PIECES = 1100, PIECE_BYTES = 128, BYTES = PIECES * PIECE_BYTES };
 
-struct port {
+struct test_port {
     tutti_symmetric *buffer;
     tutti_channels channels;
     uint64_t tickets;
@@ -44,10 +44,10 @@ static unsigned char byte_at(size_t offset)
 }
 
 /* Rank 0's copy holds byte_at(), and rank 1's zeros. */
-static struct port open_port(tutti_comm *comm)
+static struct test_port open_port(tutti_comm *comm)
 {
     static unsigned char bytes[BYTES];
-    struct port port = {.channels = TUTTI_CHANNELS_INIT};
+    struct test_port port = {.channels = TUTTI_CHANNELS_INIT};
     CHECK_OK(tutti_symmetric_create(comm, BYTES, &port.buffer));
     CHECK_OK(tutti_channels_open(port.buffer, TUTTI_PORT_CHANNELS, 1, &port.channels));
     for (size_t i = 0; i < BYTES; i++)
@@ -60,7 +60,7 @@ static struct port open_port(tutti_comm *comm)
     return port;
 }
 
-static uint64_t count_signals(const struct port *port)
+static uint64_t count_signals(const struct test_port *port)
 {
     tutti_u64 count = 0;
     if (tutti_symmetric_data(port->buffer, 1 - port->channels.rank))
@@ -71,14 +71,14 @@ static uint64_t count_signals(const struct port *port)
 }
 
 /* To rank 1. */
-static void post(struct port *port, uint32_t verbs, uint64_t offset, uint64_t bytes)
+static void post(struct test_port *port, uint32_t verbs, uint64_t offset, uint64_t bytes)
 {
     const tutti_queue queue = port->channels.queue;
     AWAIT(port->tickets - tutti_load_acquire(queue.done) <= queue.mask);
     tutti_queue_post(queue, port->tickets++, 1, verbs, offset, offset, bytes);
 }
 
-static void check_arrival_and_close(struct port *port)
+static void check_arrival_and_close(struct test_port *port)
 {
     static unsigned char bytes[BYTES];
     AWAIT(tutti_load_acquire(port->channels.queue.done) == port->tickets);
@@ -93,7 +93,7 @@ static void check_arrival_and_close(struct port *port)
 }
 
 /* Rank 0 puts and signals, and the copy that this takes on the given rank does not return. */
-static void block_a_put(struct port *port, int blocked)
+static void block_a_put(struct test_port *port, int blocked)
 {
     if (port->channels.rank == blocked)
         DRIVER(standin_block_copies)(true);
@@ -118,7 +118,7 @@ static void run_barriers(tutti_comm *comm)
 
 static void run_beside_a_blocked_copy(tutti_comm *comm, tutti_comm *with_port, int blocked)
 {
-    struct port port = open_port(with_port);
+    struct test_port port = open_port(with_port);
     block_a_put(&port, blocked);
     run_barriers(comm);
     CHECK_EQUAL(count_signals(&port), 0);
@@ -160,7 +160,7 @@ static void check_destroy_beside_a_blocked_copy(tutti_comm *comm)
 {
     tutti_comm *child;
     CHECK_OK(tutti_comm_split(comm, 0, 0, NULL, &child));
-    struct port port = open_port(child);
+    struct test_port port = open_port(child);
     block_a_put(&port, 0);
     CHECK_OK(tutti_comm_destroy(child));
     run_barriers(comm);
@@ -201,7 +201,7 @@ TEST(destroying_waits_for_no_other_kernel)
 /* Every other pair of pieces is swapped, so that only some arrivals continue the one before. */
 static void check_port(tutti_comm *comm)
 {
-    struct port port = open_port(comm);
+    struct test_port port = open_port(comm);
     for (int i = 0; comm->rank == 0 && i < PIECES; i++)
         post(&port, TUTTI_REQUEST_PUT | (i == PIECES - 1 ? TUTTI_REQUEST_SIGNAL : 0), (i ^ (i >> 1 & 1)) * PIECE_BYTES,
              PIECE_BYTES);
