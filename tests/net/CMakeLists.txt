@@ -29,6 +29,9 @@ add_test(NAME net.plugin COMMAND test_net_puts ${awkward})
 add_test(NAME net.plugins COMMAND test_net_plugins NCCL_IB_DISABLE=1)
 set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugins})
 
+add_test(NAME net.plugin_abi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plugin_abi.sh)
+set_tests_properties(net.plugin_abi PROPERTIES SKIP_RETURN_CODE 77)
+
 # ThreadSanitizer sees the same threads over TCP, and would take long.
 if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME net.plugin_collectives
