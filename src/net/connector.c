@@ -12,7 +12,7 @@
 
 struct pending_dial {
     struct pending_dial *next;
-    struct link *link;
+    struct net_link *link;
     int stream;
     uint64_t since;
     struct tcp_dial *dial;
@@ -50,7 +50,7 @@ static void arm(struct connector *connector, const struct pollfd *polls, int cou
     }
 }
 
-static void hand_over(struct connector *connector, struct link *link, int stream, int socket)
+static void hand_over(struct connector *connector, struct net_link *link, int stream, int socket)
 {
     epoll_ctl(connector->poller, EPOLL_CTL_DEL, socket, NULL);
     if (stream)
@@ -61,7 +61,7 @@ static void hand_over(struct connector *connector, struct link *link, int stream
 
 /* ---- Accepting ---- */
 
-static struct link *link_for(struct connector *connector, const struct tcp_caller *caller)
+static struct net_link *link_for(struct connector *connector, const struct tcp_caller *caller)
 {
     if (caller->sender < 0 || caller->sender >= connector->options->ranks)
         return NULL;
@@ -78,7 +78,7 @@ static bool accept_all(struct connector *connector)
     struct tcp_caller caller;
     enum sock_result result;
     while ((result = tcp_door_next(connector->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
-        struct link *link = result == SOCK_OK ? link_for(connector, &caller) : NULL;
+        struct net_link *link = result == SOCK_OK ? link_for(connector, &caller) : NULL;
         if (link)
             hand_over(connector, link, (int)caller.ticket, caller.connection);
         else
@@ -98,7 +98,7 @@ static bool accept_all(struct connector *connector)
 
 /* ---- Dialling ---- */
 
-void connector_dial(struct connector *connector, struct link *link, int stream)
+void connector_dial(struct connector *connector, struct net_link *link, int stream)
 {
     struct pending_dial *pending = malloc(sizeof *pending);
     struct tcp_dial *dial =
@@ -151,7 +151,7 @@ static void end_dial(struct pending_dial **place)
     free(pending);
 }
 
-void connector_cancel(struct connector *connector, const struct link *link)
+void connector_cancel(struct connector *connector, const struct net_link *link)
 {
     for (struct pending_dial **place = &connector->dials; *place;) {
         if ((*place)->link == link)

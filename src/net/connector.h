@@ -9,7 +9,7 @@
 struct connector;
 
 /* Takes over the socket. */
-typedef void connector_add_stream(struct link *link, int stream, int socket);
+typedef void connector_add_stream(struct net_link *link, int stream, int socket);
 
 /* Its entries in the epoll set point to the connector. `options` and `links` must outlast it, and `add_stream` may be
  * NULL.
@@ -24,8 +24,8 @@ void connector_add_peer(struct connector *connector, int peer, const struct endp
 bool connector_knows(const struct connector *connector, int peer);
 
 /* Stream 0 is the link's own socket. A failure fails the link. */
-void connector_dial(struct connector *connector, struct link *link, int stream);
-void connector_cancel(struct connector *connector, const struct link *link);
+void connector_dial(struct connector *connector, struct net_link *link, int stream);
+void connector_cancel(struct connector *connector, const struct net_link *link);
 
 /* Call connector_step() when one of its entries is ready, and at that time in any case. */
 uint64_t connector_due(const struct connector *connector);

@@ -15,19 +15,19 @@
 #define DRAIN_TIME (500 * MILLISECOND)
 #define DRAIN_PASSES 20
 
-struct link_peer {
+struct peer_links {
     struct peer_progress progress;
-    struct link *links[2]; /* by `outgoing` */
+    struct net_link *links[2]; /* by `outgoing` */
     bool ended[2];
     int send_error; /* the errno with which the outgoing link ended, or 0 */
 };
 
 struct link_set {
     struct link_set_options options;
-    struct link *links;
-    struct piece *spare;
+    struct net_link *links;
+    struct net_piece *spare;
     int failures, incoming;
-    struct link_peer peers[];
+    struct peer_links peers[];
 };
 
 /* ---- The set ---- */
@@ -44,7 +44,7 @@ void link_set_destroy(struct link_set *set)
 {
     if (!set)
         return;
-    for (struct piece *next; set->spare; set->spare = next) {
+    for (struct net_piece *next; set->spare; set->spare = next) {
         next = set->spare->next;
         free(set->spare);
     }
@@ -53,12 +53,12 @@ void link_set_destroy(struct link_set *set)
     free(set);
 }
 
-struct link *link_set_first(const struct link_set *set)
+struct net_link *link_set_first(const struct link_set *set)
 {
     return set->links;
 }
 
-struct link *link_set_find(const struct link_set *set, int peer, bool outgoing)
+struct net_link *link_set_find(const struct link_set *set, int peer, bool outgoing)
 {
     return set->peers[peer].links[outgoing];
 }
@@ -80,20 +80,20 @@ const struct peer_progress *link_set_progress(const struct link_set *set, int pe
 
 /* ---- A link's life ---- */
 
-struct link *link_create(struct link_set *set, int peer, bool outgoing)
+struct net_link *link_create(struct link_set *set, int peer, bool outgoing)
 {
-    struct link_peer *other = &set->peers[peer];
+    struct peer_links *other = &set->peers[peer];
     if (other->links[outgoing] || other->ended[outgoing])
         return NULL;
-    struct link *link = calloc(1, sizeof *link + set->options.state_bytes);
+    struct net_link *link = calloc(1, sizeof *link + set->options.state_bytes);
     if (!link)
         return NULL;
-    *link = (struct link){set->links, set->options.transport, link + 1, peer, outgoing, .socket = -1, .set = set};
+    *link = (struct net_link){set->links, set->options.transport, link + 1, peer, outgoing, .socket = -1, .set = set};
     set->incoming += !outgoing;
     return set->links = other->links[outgoing] = link;
 }
 
-void link_attach(struct link *link, int socket)
+void link_attach(struct net_link *link, int socket)
 {
     link->socket = socket;
     link->readable = true;
@@ -101,7 +101,7 @@ void link_attach(struct link *link, int socket)
     link_watch(link, EPOLLIN);
 }
 
-void link_watch(struct link *link, uint32_t events)
+void link_watch(struct net_link *link, uint32_t events)
 {
     if (events == link->events)
         return;
@@ -113,22 +113,22 @@ void link_watch(struct link *link, uint32_t events)
         link_fail_system(link, "cannot watch the connection", errno);
 }
 
-static void drop_first(struct link *link)
+static void drop_first(struct net_link *link)
 {
-    struct piece *piece = link->first;
+    struct net_piece *piece = link->first;
     link->first = piece->next;
     piece->next = link->set->spare;
     link->set->spare = piece;
 }
 
-void link_destroy(struct link *link)
+void link_destroy(struct net_link *link)
 {
     struct link_set *set = link->set;
     link_watch(link, 0);
     tcp_close(link->socket);
     while (link->first)
         drop_first(link);
-    struct link **place = &set->links;
+    struct net_link **place = &set->links;
     while (*place != link)
         place = &(*place)->next;
     *place = link->next;
@@ -169,7 +169,7 @@ void link_set_fail_accept(struct link_set *set)
     record_failure(set, rank, true, text);
 }
 
-bool link_fail(struct link *link, const char *format, ...)
+bool link_fail(struct net_link *link, const char *format, ...)
 {
     char cause[STATUS_TEXT_BYTES];
     va_list arguments;
@@ -182,7 +182,7 @@ bool link_fail(struct link *link, const char *format, ...)
     return false;
 }
 
-bool link_fail_system(struct link *link, const char *what, int error)
+bool link_fail_system(struct net_link *link, const char *what, int error)
 {
     struct peer_progress *peer = &link->set->peers[link->peer].progress;
     const bool descriptors = error == EMFILE || error == ENFILE;
@@ -204,12 +204,12 @@ static const char *describe_end(int error)
     return error ? strerror(error) : "the connection was closed";
 }
 
-bool link_fail_connection(struct link *link, int error)
+bool link_fail_connection(struct net_link *link, int error)
 {
     return link_fail(link, "%s%s", describe_end(error), link->first || !error ? " in the middle of a transfer" : "");
 }
 
-void link_end(struct link *link, bool cut_short)
+void link_end(struct net_link *link, bool cut_short)
 {
     if (!link->error && link->socket >= 0)
         getsockopt(link->socket, SOL_SOCKET, SO_ERROR, &link->error, &(socklen_t){sizeof link->error});
@@ -221,7 +221,7 @@ void link_end(struct link *link, bool cut_short)
     link->over = true;
 }
 
-bool link_has_drained(struct link *link, bool moved)
+bool link_has_drained(struct net_link *link, bool moved)
 {
     if (!link->hung_up)
         return false;
@@ -232,7 +232,7 @@ bool link_has_drained(struct link *link, bool moved)
     return link->quiet_passes == DRAIN_PASSES && clock_now() - link->quiet_since > DRAIN_TIME;
 }
 
-bool link_is_overdue(struct link *link)
+bool link_is_overdue(struct net_link *link)
 {
     const uint64_t waited = clock_now() - link->attached;
     if (waited > link->set->options.net->timeout)
@@ -243,10 +243,10 @@ bool link_is_overdue(struct link *link)
 /* ---- Pieces ---- */
 
 /* NULL if memory ran out, which fails the link. */
-static struct piece *append_piece(struct link *link)
+static struct net_piece *append_piece(struct net_link *link)
 {
     struct link_set *set = link->set;
-    struct piece *piece = set->spare ? set->spare : calloc(1, sizeof *piece);
+    struct net_piece *piece = set->spare ? set->spare : calloc(1, sizeof *piece);
     if (!piece) {
         link_fail_system(link, "cannot queue a put", ENOMEM);
         return NULL;
@@ -260,7 +260,8 @@ static struct piece *append_piece(struct link *link)
     return piece;
 }
 
-static void cut(struct link *link, const struct net_put *put, struct region *source, const struct striping *striping)
+static void cut(struct net_link *link, const struct net_put *put, struct region *source,
+                const struct striping *striping)
 {
     const bool spread = striping->streams && put->bytes >= striping->from;
     const uint64_t share =
@@ -268,7 +269,7 @@ static void cut(struct link *link, const struct net_put *put, struct region *sou
                : put->bytes;
     uint64_t at = 0;
     do {
-        struct piece *piece = append_piece(link);
+        struct net_piece *piece = append_piece(link);
         if (!piece)
             return;
         const uint64_t bytes = least(least(share, striping->most_piece), put->bytes - at);
@@ -290,8 +291,8 @@ static void cut(struct link *link, const struct net_put *put, struct region *sou
 void link_set_put(struct link_set *set, int peer, const struct net_put *put, struct region *source,
                   const struct striping *striping)
 {
-    struct link_peer *other = &set->peers[peer];
-    struct link *link = other->links[true];
+    struct peer_links *other = &set->peers[peer];
+    struct net_link *link = other->links[true];
     other->progress.queued++;
     if (link && !link->over)
         cut(link, put, source, striping);
@@ -301,20 +302,20 @@ void link_set_put(struct link_set *set, int peer, const struct net_put *put, str
         fail_peer(set, peer, true, true, "out of memory");
 }
 
-bool link_uses(const struct link *link, const struct region *region)
+bool link_uses(const struct net_link *link, const struct region *region)
 {
-    const struct piece *piece = link->first;
+    const struct net_piece *piece = link->first;
     while (piece && piece->region != region && piece->signal_region != region)
         piece = piece->next;
     return piece;
 }
 
-struct region *link_region(const struct link *link, uint32_t number)
+struct region *link_region(const struct net_link *link, uint32_t number)
 {
     return region_find(*link->set->options.regions, number);
 }
 
-bool link_check_place(struct link *link, struct net_place place, uint64_t bytes, struct region_extent extent)
+bool link_check_place(struct net_link *link, struct net_place place, uint64_t bytes, struct region_extent extent)
 {
     if (!extent.exists)
         return link_fail(link, "a put names region %" PRIu32 ", which the receiver has not registered", place.region);
@@ -326,7 +327,7 @@ bool link_check_place(struct link *link, struct net_place place, uint64_t bytes,
     return true;
 }
 
-bool link_check_signal(struct link *link, struct net_place place, struct region_extent extent)
+bool link_check_signal(struct net_link *link, struct net_place place, struct region_extent extent)
 {
     return link_check_place(link, place, sizeof(uint64_t), extent) &&
            ((!extent.of_device && (extent.address + place.offset) % sizeof(uint64_t) == 0) ||
@@ -335,7 +336,7 @@ bool link_check_signal(struct link *link, struct net_place place, struct region_
                       place.offset, place.region));
 }
 
-struct piece *link_expect(struct link *link, const struct piece_header *header)
+struct net_piece *link_expect(struct net_link *link, const struct piece_header *header)
 {
     struct region *region = header->bytes ? link_region(link, header->to.region) : NULL;
     struct region *signal_region = header->signals ? link_region(link, header->signal.region) : NULL;
@@ -346,7 +347,7 @@ struct piece *link_expect(struct link *link, const struct piece_header *header)
     if ((header->bytes && !link_check_place(link, header->to, header->bytes, region_extent(region))) ||
         (header->signals && !link_check_signal(link, header->signal, region_extent(signal_region))))
         return NULL;
-    struct piece *piece = append_piece(link);
+    struct net_piece *piece = append_piece(link);
     if (!piece)
         return NULL;
     piece->header = *header;
@@ -356,7 +357,7 @@ struct piece *link_expect(struct link *link, const struct piece_header *header)
     return piece;
 }
 
-static bool deliver(struct link *link, const struct piece *piece)
+static bool deliver(struct net_link *link, const struct net_piece *piece)
 {
     const struct piece_header *header = &piece->header;
     const struct region *data = piece->region && piece->region->handler ? piece->region : NULL;
@@ -372,7 +373,7 @@ static bool deliver(struct link *link, const struct piece *piece)
     return true;
 }
 
-bool link_retire_pieces(struct link *link)
+bool link_retire_pieces(struct net_link *link)
 {
     bool moved = false;
     while (link->first && piece_is_finished(link->first)) {
@@ -388,7 +389,7 @@ bool link_retire_pieces(struct link *link)
 
 /* ---- Short messages ---- */
 
-bool link_send_control(struct link *link, const void *message, size_t bytes)
+bool link_send_control(struct net_link *link, const void *message, size_t bytes)
 {
     const ssize_t sent = send(link->socket, message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN)
@@ -396,7 +397,7 @@ bool link_send_control(struct link *link, const void *message, size_t bytes)
     return sent == (ssize_t)bytes || link_fail(link, "it does not read its connection");
 }
 
-bool link_receive_control(struct link *link, void *message, size_t bytes)
+bool link_receive_control(struct net_link *link, void *message, size_t bytes)
 {
     if (!link->readable)
         return false;

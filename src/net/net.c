@@ -102,7 +102,7 @@ tutti_status net_open(const struct net_options *options, struct net **opened, st
     return TUTTI_OK;
 }
 
-static void close_link(struct net *net, struct link *link)
+static void close_link(struct net *net, struct net_link *link)
 {
     connector_cancel(net->connector, link);
     net->ops->stop(link);
@@ -112,7 +112,7 @@ static void close_link(struct net *net, struct link *link)
 static void close_links(struct net *net)
 {
     if (net->ops->begin_close) {
-        for (struct link *link = link_set_first(net->links); link; link = link->next)
+        for (struct net_link *link = link_set_first(net->links); link; link = link->next)
             net->ops->begin_close(link);
         for (int pass = 0; link_set_first(net->links) && pass < CLOSING_PASSES; pass++)
             if (!net_progress(net))
@@ -217,7 +217,7 @@ void net_deregister(struct net *net, uint32_t number)
     struct region *region = *place;
     if (!region)
         return;
-    for (struct link *link = link_set_first(net->links), *next; link; link = next) {
+    for (struct net_link *link = link_set_first(net->links), *next; link; link = next) {
         next = link->next;
         link_retire_pieces(link);
         if (link_uses(link, region)) {
@@ -240,7 +240,7 @@ tutti_status net_put(struct net *net, int peer, const struct net_put *put)
         return fail(TUTTI_ERROR_ARGUMENT,
                     "rank %d puts %" PRIu64 " bytes from offset %" PRIu64 " of its region %" PRIu32 ", which has %zu",
                     net->options.rank, put->bytes, put->from.offset, put->from.region, source ? source->bytes : 0);
-    struct link *new_link = link_create(net->links, peer, true);
+    struct net_link *new_link = link_create(net->links, peer, true);
     if (new_link)
         connector_dial(net->connector, new_link, 0);
     link_set_put(net->links, peer, put, source, &net->transport.striping);
@@ -261,7 +261,7 @@ uint64_t net_done(const struct net *net, int peer)
 /* Under TCP, a link's streams may hold data after its socket has ended. */
 bool net_hears(const struct net *net, int peer)
 {
-    const struct link *link = link_set_find(net->links, peer, false);
+    const struct net_link *link = link_set_find(net->links, peer, false);
     return link && (!link->hung_up || net->transport.traits.kind == NET_TCP);
 }
 
@@ -274,7 +274,7 @@ static void poll_sockets(struct net *net)
     const uint64_t now = clock_now();
     bool for_connector = now >= connector_due(net->connector);
     for (int i = 0; i < count; i++) {
-        struct link *link = events[i].data.ptr;
+        struct net_link *link = events[i].data.ptr;
         if (events[i].data.ptr == net->connector) {
             for_connector = true;
         } else if (link) {
@@ -294,7 +294,7 @@ bool net_progress(struct net *net)
     if (net->ops->poll)
         net->ops->poll(&net->transport);
     bool moved = false;
-    for (struct link *link = link_set_first(net->links), *next; link; link = next) {
+    for (struct net_link *link = link_set_first(net->links), *next; link; link = next) {
         next = link->next;
         if (link->socket >= 0 && !link->over)
             moved |= net->ops->advance(link);

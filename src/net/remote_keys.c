@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static const struct remote_key *find(struct link *link, struct remote_keys *keys, uint32_t region)
+static const struct remote_key *find(struct net_link *link, struct remote_keys *keys, uint32_t region)
 {
     for (uint64_t i = 0; i < least(keys->learned, REMOTE_KEYS); i++)
         if (keys->entries[i].region == region)
@@ -12,7 +12,7 @@ static const struct remote_key *find(struct link *link, struct remote_keys *keys
     return NULL;
 }
 
-bool remote_keys_find(struct link *link, struct remote_keys *keys, const struct piece *piece,
+bool remote_keys_find(struct net_link *link, struct remote_keys *keys, const struct net_piece *piece,
                       const struct remote_key **to)
 {
     const struct piece_header *header = &piece->header;
@@ -28,7 +28,7 @@ bool remote_keys_find(struct link *link, struct remote_keys *keys, const struct 
                                  link_check_signal(link, header->signal, signal->extent)));
 }
 
-bool remote_keys_answer(struct link *link)
+bool remote_keys_answer(struct net_link *link)
 {
     struct remote_key entry = {0};
     if (!link_receive_control(link, &entry.region, sizeof entry.region))

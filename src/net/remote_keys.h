@@ -24,10 +24,10 @@ struct remote_keys {
 /* At the sender: checks the piece's places, since an adapter would write the data before the receiver could. `*to` is
  * the region of its data, or NULL, and lasts until the next call. False if an answer is awaited, or if the link has
  * failed. */
-bool remote_keys_find(struct link *link, struct remote_keys *keys, const struct piece *piece,
+bool remote_keys_find(struct net_link *link, struct remote_keys *keys, const struct net_piece *piece,
                       const struct remote_key **to);
 
 /* At the receiver. Returns whether there was a request. */
-bool remote_keys_answer(struct link *link);
+bool remote_keys_answer(struct net_link *link);
 
 #endif

@@ -33,13 +33,13 @@ struct transport_ops {
     /* These four may be NULL. */
     tutti_status (*pin)(struct transport *transport, struct region *region); /* beside the endpoint's thread */
     void (*unpin)(struct transport *transport, struct region *region);
-    void (*poll)(struct transport *transport); /* before the links advance */
-    void (*begin_close)(struct link *link);    /* asks for an orderly end, which the endpoint then awaits briefly */
+    void (*poll)(struct transport *transport);  /* before the links advance */
+    void (*begin_close)(struct net_link *link); /* asks for an orderly end, which the endpoint then awaits briefly */
 
     size_t link_bytes; /* of a link's state, which starts as zeros */
     /* For a link whose socket is connected. Returns whether anything moved. */
-    bool (*advance)(struct link *link);
-    void (*stop)(struct link *link);
+    bool (*advance)(struct net_link *link);
+    void (*stop)(struct net_link *link);
     connector_add_stream *add_stream; /* may be NULL */
     /* As net_prepare_sleep(), after a pass in which nothing moved. */
     uint64_t (*prepare_sleep)(struct transport *transport);

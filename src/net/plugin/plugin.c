@@ -56,7 +56,7 @@ struct plugin_connection {
     struct plugin_registration *pins;
     void *requests[DEPTH];
     uint64_t posted, reaped;
-    struct piece *first, *unposted, *last;
+    struct net_piece *first, *unposted, *last;
     bool broken;
     bool flushing; /* the oldest request is the first piece's flush */
 };
@@ -71,21 +71,21 @@ struct plugin_link {
     struct plugin_handles offer; /* a plugin may keep its progress in the handles */
     struct plugin_connection connections[MAX_CONNECTIONS];
     struct remote_keys keys;
-    struct region eager;         /* DEPTH eager messages */
-    struct piece *pieces[DEPTH]; /* of the eager messages under way */
+    struct region eager;             /* DEPTH eager messages */
+    struct net_piece *pieces[DEPTH]; /* of the eager messages under way */
     struct plugin_fault fault;
     bool ready, closing;
     int close_messages;
 };
 
-static struct net_plugin *plugin_of(const struct link *link)
+static struct net_plugin *plugin_of(const struct net_link *link)
 {
     return &((struct plugin_state *)link->transport->state)->plugin;
 }
 
 /* A fault stops only its own connection at first. When a peer exits, what it sent over the others can still be had, and
  * its socket may take a moment longer to show why. */
-static bool succeeded(struct link *link, struct plugin_connection *connection, const char *call, int result)
+static bool succeeded(struct net_link *link, struct plugin_connection *connection, const char *call, int result)
 {
     struct plugin_link *own = link->state;
     if (result != 0 && !own->fault.call)
@@ -94,7 +94,7 @@ static bool succeeded(struct link *link, struct plugin_connection *connection, c
     return result == 0;
 }
 
-static void report_fault(struct link *link, const struct plugin_link *own)
+static void report_fault(struct net_link *link, const struct plugin_link *own)
 {
     for (const struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
          connection++)
@@ -111,13 +111,13 @@ static void report_fault(struct link *link, const struct plugin_link *own)
 
 /* ---- Connecting ---- */
 
-static int device_of(const struct link *link, uint64_t connection)
+static int device_of(const struct net_link *link, uint64_t connection)
 {
     return ((struct plugin_state *)link->transport->state)
         ->devices[connection ? (connection - 1) % link->transport->striping.streams : 0];
 }
 
-static bool make_offer(struct link *link, struct plugin_link *own)
+static bool make_offer(struct net_link *link, struct plugin_link *own)
 {
     struct plugin_handles *offer = &own->offer;
     offer->connections = 1 + link->transport->striping.streams;
@@ -129,14 +129,14 @@ static bool make_offer(struct link *link, struct plugin_link *own)
     return link_send_control(link, offer, sizeof *offer);
 }
 
-static bool take_offer(struct link *link, struct plugin_handles *offer)
+static bool take_offer(struct net_link *link, struct plugin_handles *offer)
 {
     return link_receive_control(link, offer, sizeof *offer) &&
            ((offer->connections >= 2 && offer->connections <= MAX_CONNECTIONS) ||
             link_fail(link, "it sent a garbled message"));
 }
 
-static bool set_up_link(struct link *link, struct plugin_link *own)
+static bool set_up_link(struct net_link *link, struct plugin_link *own)
 {
     struct net_plugin *plugin = plugin_of(link);
     if (link_is_overdue(link))
@@ -165,14 +165,14 @@ static bool set_up_link(struct link *link, struct plugin_link *own)
 
 /* ---- Memory ---- */
 
-static int register_region(const struct link *link, void *comm, const struct region *region, void **handle)
+static int register_region(const struct net_link *link, void *comm, const struct region *region, void **handle)
 {
     if (region->on_device)
         return gpu_region_register(region->pins[0], comm, handle);
     return plugin_of(link)->calls->pin(comm, region->address, region->bytes, ABI_HOST, handle);
 }
 
-static const struct plugin_registration *find_pin(struct link *link, struct plugin_connection *connection,
+static const struct plugin_registration *find_pin(struct net_link *link, struct plugin_connection *connection,
                                                   const struct region *region)
 {
     struct plugin_registration *pin = connection->pins;
@@ -194,7 +194,7 @@ static const struct plugin_registration *find_pin(struct link *link, struct plug
 }
 
 /* With NULL, those of every region. */
-static void drop_pins(const struct link *link, const struct region *region)
+static void drop_pins(const struct net_link *link, const struct region *region)
 {
     struct plugin_link *own = link->state;
     for (struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
@@ -225,7 +225,7 @@ static tutti_status pin(struct transport *transport, struct region *region)
 
 static void unpin(struct transport *transport, struct region *region)
 {
-    for (const struct link *link = link_set_first(transport->links); link; link = link->next)
+    for (const struct net_link *link = link_set_first(transport->links); link; link = link->next)
         drop_pins(link, region);
     gpu_region_close(region->pins[0]);
 }
@@ -238,7 +238,7 @@ static bool has_room(const struct plugin_connection *connection)
 }
 
 /* False if the plugin asks to be called again. */
-static bool post(struct link *link, struct plugin_connection *connection, const struct region *region, void *data,
+static bool post(struct net_link *link, struct plugin_connection *connection, const struct region *region, void *data,
                  size_t bytes)
 {
     const struct plugin_registration *pin =
@@ -253,7 +253,7 @@ static bool post(struct link *link, struct plugin_connection *connection, const 
     return posted;
 }
 
-static bool oldest_is_done(struct link *link, struct plugin_connection *connection, int *bytes)
+static bool oldest_is_done(struct net_link *link, struct plugin_connection *connection, int *bytes)
 {
     int done = 0;
     return connection->reaped < connection->posted && !link->over && !connection->broken &&
@@ -264,13 +264,13 @@ static bool oldest_is_done(struct link *link, struct plugin_connection *connecti
 
 /* ---- Data ---- */
 
-static void finish_part(struct piece *piece)
+static void finish_part(struct net_piece *piece)
 {
     if (--piece->awaited == 0)
         piece_finish(piece);
 }
 
-static void add_piece(struct plugin_connection *connection, struct piece *piece)
+static void add_piece(struct plugin_connection *connection, struct net_piece *piece)
 {
     *(connection->first ? &connection->last->next_in_stream : &connection->first) = piece;
     connection->last = piece;
@@ -280,7 +280,7 @@ static void add_piece(struct plugin_connection *connection, struct piece *piece)
 }
 
 /* Returns whether there is a flush to wait for. */
-static bool start_flush(struct link *link, struct plugin_connection *connection, struct piece *piece)
+static bool start_flush(struct net_link *link, struct plugin_connection *connection, struct net_piece *piece)
 {
     if (!piece->region->on_device || !link->transport->flushes)
         return false;
@@ -293,11 +293,11 @@ static bool start_flush(struct link *link, struct plugin_connection *connection,
            *request;
 }
 
-static bool move_data(struct link *link, struct plugin_connection *connection)
+static bool move_data(struct net_link *link, struct plugin_connection *connection)
 {
     bool moved = false;
     for (int bytes = 0; oldest_is_done(link, connection, &bytes); moved = true) {
-        struct piece *piece = connection->first;
+        struct net_piece *piece = connection->first;
         if (!link->outgoing && !connection->flushing && (uint64_t)bytes != piece->header.bytes)
             return link_fail(link, "it sent a garbled message");
         connection->flushing = !link->outgoing && !connection->flushing && start_flush(link, connection, piece);
@@ -307,8 +307,8 @@ static bool move_data(struct link *link, struct plugin_connection *connection)
         connection->first = piece->next_in_stream;
         finish_part(piece);
     }
-    for (struct piece *piece; (piece = connection->unposted) && has_room(connection) &&
-                              post(link, connection, piece->region, piece->data, piece->header.bytes);
+    for (struct net_piece *piece; (piece = connection->unposted) && has_room(connection) &&
+                                  post(link, connection, piece->region, piece->data, piece->header.bytes);
          moved = true)
         connection->unposted = piece->next_in_stream;
     return moved;
@@ -321,7 +321,7 @@ static struct eager_message *message_at(const struct plugin_link *own, uint64_t 
     return (struct eager_message *)own->eager.address + number % DEPTH;
 }
 
-static bool send_piece(struct link *link, struct plugin_link *own, struct piece *piece)
+static bool send_piece(struct net_link *link, struct plugin_link *own, struct net_piece *piece)
 {
     const struct remote_key *to;
     if (!remote_keys_find(link, &own->keys, piece, &to))
@@ -345,7 +345,7 @@ static bool send_piece(struct link *link, struct plugin_link *own, struct piece 
     return true;
 }
 
-static bool send_close(struct link *link, struct plugin_link *own)
+static bool send_close(struct net_link *link, struct plugin_link *own)
 {
     struct eager_message *message = message_at(own, own->connections->posted);
     own->pieces[own->connections->posted % DEPTH] = NULL;
@@ -355,12 +355,12 @@ static bool send_close(struct link *link, struct plugin_link *own)
     return sent;
 }
 
-static bool send_messages(struct link *link, struct plugin_link *own)
+static bool send_messages(struct net_link *link, struct plugin_link *own)
 {
     struct plugin_connection *connection = own->connections;
     bool moved = false;
     for (int bytes; oldest_is_done(link, connection, &bytes); moved = true) {
-        struct piece *piece = own->pieces[connection->reaped++ % DEPTH];
+        struct net_piece *piece = own->pieces[connection->reaped++ % DEPTH];
         if (piece)
             finish_part(piece);
     }
@@ -371,7 +371,8 @@ static bool send_messages(struct link *link, struct plugin_link *own)
     return moved;
 }
 
-static void take_message(struct link *link, struct plugin_link *own, const struct eager_message *message, size_t bytes)
+static void take_message(struct net_link *link, struct plugin_link *own, const struct eager_message *message,
+                         size_t bytes)
 {
     const struct piece_header *header = &message->header;
     if (bytes < sizeof *header || bytes > sizeof *message ||
@@ -381,7 +382,7 @@ static void take_message(struct link *link, struct plugin_link *own, const struc
         return;
     }
     own->close_messages += !!header->closes;
-    struct piece *piece = header->closes ? NULL : link_expect(link, header);
+    struct net_piece *piece = header->closes ? NULL : link_expect(link, header);
     if (!piece)
         return;
     if (header->stream) {
@@ -395,7 +396,7 @@ static void take_message(struct link *link, struct plugin_link *own, const struc
     }
 }
 
-static bool receive_messages(struct link *link, struct plugin_link *own)
+static bool receive_messages(struct net_link *link, struct plugin_link *own)
 {
     struct plugin_connection *connection = own->connections;
     bool moved = remote_keys_answer(link);
@@ -418,7 +419,7 @@ static bool is_busy(const struct plugin_link *own)
     return busy;
 }
 
-static bool advance(struct link *link)
+static bool advance(struct net_link *link)
 {
     struct plugin_link *own = link->state;
     own->closing |= link->hung_up;
@@ -438,7 +439,7 @@ static bool advance(struct link *link)
     return moved;
 }
 
-static void stop(struct link *link)
+static void stop(struct net_link *link)
 {
     const struct abi_plugin *calls = plugin_of(link)->calls;
     struct plugin_link *own = link->state;
@@ -454,7 +455,7 @@ static void stop(struct link *link)
 }
 
 /* A receiver asks for the close messages by closing its half of the socket. */
-static void begin_close(struct link *link)
+static void begin_close(struct net_link *link)
 {
     ((struct plugin_link *)link->state)->closing = true;
     if (link->socket < 0)
@@ -466,7 +467,7 @@ static void begin_close(struct link *link)
 static uint64_t prepare_sleep(struct transport *transport)
 {
     uint64_t time = UINT64_MAX;
-    for (const struct link *link = link_set_first(transport->links); link; link = link->next) {
+    for (const struct net_link *link = link_set_first(transport->links); link; link = link->next) {
         const struct plugin_link *own = link->state;
         if (link->socket >= 0 && (link->first || !own->ready))
             time = NAP_IF_BUSY;

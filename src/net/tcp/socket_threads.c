@@ -19,7 +19,7 @@ struct tcp_stream {
     struct socket_thread *thread;
     bool outgoing;
     int socket;
-    struct piece *first, *last;
+    struct net_piece *first, *last;
     atomic_int error; /* stored before `endpoint_sleeps` is read, as a finished piece is */
 };
 
@@ -54,7 +54,7 @@ static bool watch(int poller, int fd, uint32_t events)
 /* Returns whether anything moved. It is entered and left with the lock. */
 static bool serve(struct socket_thread *thread, struct tcp_stream *stream)
 {
-    struct piece *piece = stream->first;
+    struct net_piece *piece = stream->first;
     if (!piece || stream->socket < 0 || tcp_stream_error(stream))
         return false;
     thread->held = stream;
@@ -207,7 +207,7 @@ bool tcp_stream_is_attached(const struct tcp_stream *stream)
     return stream->socket >= 0;
 }
 
-void tcp_stream_add(struct tcp_stream *stream, struct piece *piece)
+void tcp_stream_add(struct tcp_stream *stream, struct net_piece *piece)
 {
     piece->moved = 0;
     pthread_mutex_lock(&stream->thread->lock);

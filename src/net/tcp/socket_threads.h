@@ -28,7 +28,7 @@ bool tcp_stream_attach(struct tcp_stream *stream, int socket);
 bool tcp_stream_is_attached(const struct tcp_stream *stream);
 
 /* Its pieces are moved in order, once it has a socket, and marked as finished. */
-void tcp_stream_add(struct tcp_stream *stream, struct piece *piece);
+void tcp_stream_add(struct tcp_stream *stream, struct net_piece *piece);
 
 /* 0, or the errno that stopped it, or TCP_STREAM_CLOSED if its connection ended in order. */
 enum { TCP_STREAM_CLOSED = -1 };

@@ -21,17 +21,17 @@ enum { AHEAD_BYTES = 16 * 1024 + 256, MAX_PARTS = 64, FEW_LINKS = 2 };
 /* About what one thread copies through a socket. */
 #define THREAD_MEGABITS 20000
 
-struct tcp_link {
+struct socket_link {
     struct tcp_stream *streams[MAX_STREAMS];
-    struct piece *filling; /* the piece whose data comes next on the socket */
-    size_t begin, end;     /* of what was read ahead */
-    bool drained;          /* the socket has ended; the streams may hold more */
+    struct net_piece *filling; /* the piece whose data comes next on the socket */
+    size_t begin, end;         /* of what was read ahead */
+    bool drained;              /* the socket has ended; the streams may hold more */
     char ahead[AHEAD_BYTES];
 };
 
-static struct tcp_stream *find_stream(struct link *link, int number)
+static struct tcp_stream *find_stream(struct net_link *link, int number)
 {
-    struct tcp_stream **stream = &((struct tcp_link *)link->state)->streams[number - 1];
+    struct tcp_stream **stream = &((struct socket_link *)link->state)->streams[number - 1];
     if (*stream)
         return *stream;
     if (!(*stream = tcp_stream_open(link->transport->state, link->outgoing)))
@@ -41,7 +41,7 @@ static struct tcp_stream *find_stream(struct link *link, int number)
     return *stream;
 }
 
-static void add_stream(struct link *link, int number, int socket)
+static void add_stream(struct net_link *link, int number, int socket)
 {
     struct tcp_stream *stream = find_stream(link, number);
     if (!stream || !tcp_stream_attach(stream, socket))
@@ -49,7 +49,7 @@ static void add_stream(struct link *link, int number, int socket)
 }
 
 /* The socket is through with this piece. */
-static void pass_on(struct link *link, struct piece *piece)
+static void pass_on(struct net_link *link, struct net_piece *piece)
 {
     struct tcp_stream *stream = piece->header.stream ? find_stream(link, piece->header.stream) : NULL;
     if (stream)
@@ -58,12 +58,12 @@ static void pass_on(struct link *link, struct piece *piece)
         piece_finish(piece);
 }
 
-static uint64_t data_on_socket(const struct piece *piece)
+static uint64_t data_on_socket(const struct net_piece *piece)
 {
     return piece->header.stream ? 0 : piece->header.bytes;
 }
 
-static int gather(struct piece *piece, struct iovec parts[MAX_PARTS])
+static int gather(struct net_piece *piece, struct iovec parts[MAX_PARTS])
 {
     int count = 0;
     for (; piece && count + 2 <= MAX_PARTS; piece = piece->next) {
@@ -76,7 +76,7 @@ static int gather(struct piece *piece, struct iovec parts[MAX_PARTS])
     return count;
 }
 
-static bool send_some(struct link *link)
+static bool send_some(struct net_link *link)
 {
     if (!link->unsent)
         return false;
@@ -86,7 +86,7 @@ static bool send_some(struct link *link)
     if (sent < 0)
         return errno != EAGAIN && link_fail_connection(link, errno);
     while (sent && link->unsent) {
-        struct piece *piece = link->unsent;
+        struct net_piece *piece = link->unsent;
         const uint64_t left = sizeof piece->header + data_on_socket(piece) - piece->moved, part = least(left, sent);
         piece->moved += part;
         sent -= part;
@@ -98,9 +98,9 @@ static bool send_some(struct link *link)
     return true;
 }
 
-static void note_filled(struct link *link, struct tcp_link *tcp, size_t bytes)
+static void note_filled(struct net_link *link, struct socket_link *tcp, size_t bytes)
 {
-    struct piece *piece = tcp->filling;
+    struct net_piece *piece = tcp->filling;
     piece->moved += bytes;
     if (piece->moved == data_on_socket(piece)) {
         tcp->filling = NULL;
@@ -108,7 +108,7 @@ static void note_filled(struct link *link, struct tcp_link *tcp, size_t bytes)
     }
 }
 
-static void unpack(struct link *link, struct tcp_link *tcp)
+static void unpack(struct net_link *link, struct socket_link *tcp)
 {
     struct piece_header header;
     while (!link->over && !tcp->filling && tcp->end - tcp->begin >= sizeof header) {
@@ -127,11 +127,11 @@ static void unpack(struct link *link, struct tcp_link *tcp)
     tcp->begin = 0;
 }
 
-static bool receive_some(struct link *link, struct tcp_link *tcp)
+static bool receive_some(struct net_link *link, struct socket_link *tcp)
 {
     if (tcp->drained || (!link->readable && link->transport->polls_sockets))
         return false;
-    struct piece *piece = tcp->filling;
+    struct net_piece *piece = tcp->filling;
     const size_t wanted = piece ? piece->header.bytes - piece->moved : 0;
     struct iovec parts[] = {{piece ? piece->data + piece->moved : NULL, wanted},
                             {tcp->ahead + tcp->end, AHEAD_BYTES - tcp->end}};
@@ -152,15 +152,15 @@ static bool receive_some(struct link *link, struct tcp_link *tcp)
 }
 
 /* The stream that the oldest piece waits for, or NULL. */
-static const struct tcp_stream *stream_of_first(const struct link *link)
+static const struct tcp_stream *stream_of_first(const struct net_link *link)
 {
     const int stream = link->first && link->first != link->unsent ? link->first->header.stream : 0;
-    return stream ? ((const struct tcp_link *)link->state)->streams[stream - 1] : NULL;
+    return stream ? ((const struct socket_link *)link->state)->streams[stream - 1] : NULL;
 }
 
-static bool advance(struct link *link)
+static bool advance(struct net_link *link)
 {
-    struct tcp_link *tcp = link->state;
+    struct socket_link *tcp = link->state;
     bool moved = link->outgoing ? send_some(link) : receive_some(link, tcp);
     moved |= link_retire_pieces(link);
     const bool ended = link->outgoing ? link->hung_up : tcp->drained;
@@ -179,9 +179,9 @@ static void poll_tcp(struct transport *transport)
     transport->polls_sockets = link_set_incoming(transport->links) > FEW_LINKS;
 }
 
-static void stop(struct link *link)
+static void stop(struct net_link *link)
 {
-    struct tcp_link *tcp = link->state;
+    struct socket_link *tcp = link->state;
     for (int i = 0; i < MAX_STREAMS; i++)
         tcp_stream_close(tcp->streams[i]);
 }
@@ -189,7 +189,7 @@ static void stop(struct link *link)
 static uint64_t prepare_sleep(struct transport *transport)
 {
     socket_threads_prepare_sleep(transport->state);
-    for (struct link *link = link_set_first(transport->links); link; link = link->next) {
+    for (struct net_link *link = link_set_first(transport->links); link; link = link->next) {
         const struct tcp_stream *stream = stream_of_first(link);
         if ((link->first && piece_is_finished(link->first)) || (stream && tcp_stream_error(stream)))
             return 0;
@@ -258,7 +258,7 @@ const struct transport_ops tcp_transport = {
     .open = open_tcp,
     .close = close_tcp,
     .poll = poll_tcp,
-    .link_bytes = sizeof(struct tcp_link),
+    .link_bytes = sizeof(struct socket_link),
     .advance = advance,
     .stop = stop,
     .add_stream = add_stream,

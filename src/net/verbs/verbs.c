@@ -36,7 +36,7 @@ struct queue_pair {
     int port;
     uint32_t inline_bytes;
     uint64_t posted, reaped;
-    struct piece *pieces[DEPTH];        /* of sends and flushes */
+    struct net_piece *pieces[DEPTH];    /* of sends and flushes */
     struct piece_header headers[DEPTH]; /* of sends and receives; a flush writes from and reads into the first */
 };
 
@@ -50,12 +50,12 @@ struct verbs_link {
     bool ready;
 };
 
-static const struct ib_ports *ports_of(const struct link *link)
+static const struct ib_ports *ports_of(const struct net_link *link)
 {
     return link->transport->state;
 }
 
-static int count_all_qps(const struct link *link)
+static int count_all_qps(const struct net_link *link)
 {
     const struct verbs_link *connection = link->state;
     return connection->count + (link->outgoing ? 0 : ports_of(link)->count);
@@ -72,7 +72,7 @@ static bool has_room(const struct queue_pair *qp)
 }
 
 /* Posts a chain of requests, of which the last completes the piece. */
-static bool post(struct link *link, struct queue_pair *qp, struct piece *piece, struct ibv_send_wr *request)
+static bool post(struct net_link *link, struct queue_pair *qp, struct net_piece *piece, struct ibv_send_wr *request)
 {
     struct ibv_send_wr *refused;
     for (struct ibv_send_wr *each = request; each; each = each->next) {
@@ -85,7 +85,7 @@ static bool post(struct link *link, struct queue_pair *qp, struct piece *piece, 
     return !error || link_fail(link, "cannot post a request: %s", strerror(error));
 }
 
-static bool post_receive(struct link *link, struct verbs_link *connection, struct queue_pair *qp)
+static bool post_receive(struct net_link *link, struct verbs_link *connection, struct queue_pair *qp)
 {
     struct ibv_sge room =
         span(qp, &connection->qp_memory, &qp->headers[qp->posted++ % DEPTH], sizeof(struct piece_header));
@@ -96,7 +96,7 @@ static bool post_receive(struct link *link, struct verbs_link *connection, struc
 
 /* ---- Connecting ---- */
 
-static bool make_qp(struct link *link, struct verbs_link *connection, struct queue_pair *qp, int index,
+static bool make_qp(struct net_link *link, struct verbs_link *connection, struct queue_pair *qp, int index,
                     enum qp_role role, struct qp_address *address)
 {
     const struct ib_ports *ports = ports_of(link);
@@ -114,7 +114,7 @@ static bool make_qp(struct link *link, struct verbs_link *connection, struct que
     return true;
 }
 
-static bool connect_qp(struct link *link, const struct queue_pair *qp, const struct qp_address *remote)
+static bool connect_qp(struct net_link *link, const struct queue_pair *qp, const struct qp_address *remote)
 {
     const struct ib_port *port = &ports_of(link)->at[qp->port];
     if (port->address.ethernet != remote->ethernet)
@@ -125,7 +125,7 @@ static bool connect_qp(struct link *link, const struct queue_pair *qp, const str
                      port->name, port->gid_index, strerror(error));
 }
 
-static bool make_qps(struct link *link, struct verbs_link *connection, int count, struct qp_exchange *own)
+static bool make_qps(struct net_link *link, struct verbs_link *connection, int count, struct qp_exchange *own)
 {
     const struct ib_ports *ports = ports_of(link);
     connection->count = count;
@@ -145,7 +145,7 @@ static bool make_qps(struct link *link, struct verbs_link *connection, int count
     return !link->over;
 }
 
-static bool connect_qps(struct link *link, struct verbs_link *connection, const struct qp_exchange *remote)
+static bool connect_qps(struct net_link *link, struct verbs_link *connection, const struct qp_exchange *remote)
 {
     for (int i = 0; i < connection->count; i++)
         if (!connect_qp(link, &connection->qps[i], &remote->addresses[i]))
@@ -154,7 +154,7 @@ static bool connect_qps(struct link *link, struct verbs_link *connection, const 
     return connection->ready = true;
 }
 
-static bool set_up_qps(struct link *link, struct verbs_link *connection)
+static bool set_up_qps(struct net_link *link, struct verbs_link *connection)
 {
     struct qp_exchange own, remote = {0};
     if (link->outgoing && !connection->count)
@@ -182,9 +182,9 @@ static unsigned inline_flag(const struct queue_pair *qp, size_t bytes)
     return bytes <= qp->inline_bytes ? IBV_SEND_INLINE : 0;
 }
 
-static bool send_piece(struct link *link, struct verbs_link *connection)
+static bool send_piece(struct net_link *link, struct verbs_link *connection)
 {
-    struct piece *piece = link->unsent;
+    struct net_piece *piece = link->unsent;
     const int index = piece->header.stream ? piece->header.stream - 1 : 0;
     struct queue_pair *qp = &connection->qps[index];
     const struct remote_key *to;
@@ -211,7 +211,7 @@ static bool send_piece(struct link *link, struct verbs_link *connection)
 
 /* ---- Receiving ---- */
 
-static bool flush(struct link *link, struct verbs_link *connection, int port, struct piece *piece)
+static bool flush(struct net_link *link, struct verbs_link *connection, int port, struct net_piece *piece)
 {
     struct queue_pair *qp = &connection->qps[connection->count + port];
     struct qp_address own = {0};
@@ -228,14 +228,14 @@ static bool flush(struct link *link, struct verbs_link *connection, int port, st
 }
 
 /* A queue pair's headers are in order, so the next of the link is the oldest of some queue pair, or has yet to come. */
-static bool take_header(struct link *link, struct verbs_link *connection)
+static bool take_header(struct net_link *link, struct verbs_link *connection)
 {
     for (struct queue_pair *qp = connection->qps; qp < connection->qps + connection->count; qp++) {
         const struct piece_header *header = &qp->headers[qp->posted % DEPTH];
         if (!has_room(qp) || header->sequence != connection->sequence ||
             !has_room(&connection->qps[connection->count + qp->port]))
             continue;
-        struct piece *piece = link_expect(link, header);
+        struct net_piece *piece = link_expect(link, header);
         if (!piece || !post_receive(link, connection, qp))
             return false;
         connection->sequence++;
@@ -257,7 +257,7 @@ static const char *advice(enum ibv_wc_status status)
     return status == IBV_WC_REM_ACCESS_ERR ? "; the region is no longer registered there" : "";
 }
 
-static bool reap(struct link *link, struct verbs_link *connection, int port)
+static bool reap(struct net_link *link, struct verbs_link *connection, int port)
 {
     struct ibv_wc done[16];
     const char *name = ports_of(link)->at[port].name;
@@ -279,7 +279,7 @@ static bool reap(struct link *link, struct verbs_link *connection, int port)
     return count > 0;
 }
 
-static bool awaits_completions(const struct link *link, int port)
+static bool awaits_completions(const struct net_link *link, int port)
 {
     const struct verbs_link *connection = link->state;
     return connection->ready && !link->over && port < MAX_ADAPTERS && connection->queues[port] &&
@@ -288,7 +288,7 @@ static bool awaits_completions(const struct link *link, int port)
 
 /* ---- A link ---- */
 
-static bool advance(struct link *link)
+static bool advance(struct net_link *link)
 {
     struct verbs_link *connection = link->state;
     if (!connection->ready)
@@ -305,7 +305,7 @@ static bool advance(struct link *link)
     return moved;
 }
 
-static void stop(struct link *link)
+static void stop(struct net_link *link)
 {
     struct verbs_link *connection = link->state;
     for (int i = 0; connection->qps && i < count_all_qps(link); i++)
@@ -327,7 +327,7 @@ static uint64_t prepare_sleep(struct transport *transport)
         while (ibv.get_cq_event(ports->at[port].channel, &queue, &cookie) == 0)
             ibv.ack_cq_events(queue, 1);
     uint64_t time = UINT64_MAX;
-    for (struct link *link = link_set_first(transport->links); link; link = link->next) {
+    for (struct net_link *link = link_set_first(transport->links); link; link = link->next) {
         struct verbs_link *connection = link->state;
         for (int port = 0; awaits_completions(link, port); port++)
             ibv_req_notify_cq(connection->queues[port], 0);
