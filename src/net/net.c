@@ -9,9 +9,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "net/plugin/plugin.h"
-#include "net/tcp/tcp.h"
-#include "net/verbs/verbs.h"
+#include "net/transport.h"
 
 /* How often a busy endpoint spends a system call on its sockets' events. */
 #define POLL_SOCKETS_EVERY (100 * MICROSECOND)
@@ -200,13 +198,6 @@ tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned
     pinned->number = number;
     *end = pinned;
     return TUTTI_OK;
-}
-
-tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory)
-{
-    struct region *region = NULL;
-    const tutti_status status = net_pin(net, (struct net_region){address, bytes, .memory = memory}, &region);
-    return status == TUTTI_OK ? net_publish(net, number, region) : status;
 }
 
 void net_deregister(struct net *net, uint32_t number)

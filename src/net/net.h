@@ -30,12 +30,11 @@ tutti_status net_add_peer(struct net *net, int peer, const struct net_peer_info 
 
 /* ---- Regions ---- */
 
-/* The owner picks the number, and peers need nothing else to put there. A number serves once in an endpoint's life. A
+/* Registering takes two steps. The first is slow and may call the GPU's driver, so it may run while another thread uses
+ * the endpoint. The second takes over its result.
+ *
+ * The owner picks the number, and peers need nothing else to put there. A number serves once in an endpoint's life. A
  * put that finds no such region, or does not fit it, writes nothing and fails the link. */
-tutti_status net_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory);
-
-/* The same in two steps. The first is slow and may call the GPU's driver, so it may run while another thread uses the
- * endpoint. The second takes over its result. */
 struct region;
 tutti_status net_pin(struct net *net, struct net_region wanted, struct region **pinned);
 tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned);

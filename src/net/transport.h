@@ -45,4 +45,6 @@ struct transport_ops {
     uint64_t (*prepare_sleep)(struct transport *transport);
 };
 
+extern const struct transport_ops tcp_transport, verbs_transport, plugin_transport;
+
 #endif

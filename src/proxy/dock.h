@@ -52,7 +52,8 @@ void dock_signal(struct dock *remote, int peer, size_t word, uint64_t value);
 /* The peer is gone: transfers to it count as done from now on. So do those over a link that has failed. */
 void dock_write_off(struct dock *remote, int peer);
 
-/* The first peer that is not given up, but to which a transfer was lost; or -1. It is this rank if the port failed. */
+/* The first peer that is not given up on, but to which a transfer was lost; or -1. It is this rank if the port failed.
+ */
 int dock_failure(struct dock *remote, char *cause, size_t bytes);
 
 /* As net_failure_status(), for that peer. */

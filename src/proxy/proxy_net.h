@@ -34,7 +34,7 @@ void proxy_net_remove_sender(struct proxy_net *shared, struct proxy_sender *send
 struct net *proxy_net_lock(struct proxy_net *shared);
 void proxy_net_unlock(struct proxy_net *shared);
 
-/* As net_register() and net_deregister(), without the lock held. The proxy goes on while the first calls the driver. */
+/* Register and deregister a region, without the lock held. The proxy goes on while the first calls the driver. */
 tutti_status proxy_net_register(struct proxy_net *shared, uint32_t number, struct net_region wanted);
 void proxy_net_deregister(struct proxy_net *shared, uint32_t number);
 

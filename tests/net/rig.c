@@ -106,6 +106,13 @@ static void check_status(tutti_status status)
         rank_fail("%s", tutti_last_error());
 }
 
+tutti_status rig_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory)
+{
+    struct region *region = NULL;
+    const tutti_status status = net_pin(net, (struct net_region){address, bytes, .memory = memory}, &region);
+    return status == TUTTI_OK ? net_publish(net, number, region) : status;
+}
+
 void rig_open(int count, size_t bytes)
 {
     rig_settings();
@@ -117,9 +124,9 @@ void rig_open(int count, size_t bytes)
             node->source[i] = rig_byte(rank, i);
         rig_options.rank = rank;
         check_status(net_open(&rig_options, &node->net, &node->info));
-        check_status(net_register(node->net, SOURCE, node->source, bytes, NET_HOST));
-        check_status(net_register(node->net, TARGET, node->target, bytes, NET_HOST));
-        check_status(net_register(node->net, WORDS, (void *)node->words, RIG_WORDS * 8, NET_HOST));
+        check_status(rig_register(node->net, SOURCE, node->source, bytes, NET_HOST));
+        check_status(rig_register(node->net, TARGET, node->target, bytes, NET_HOST));
+        check_status(rig_register(node->net, WORDS, (void *)node->words, RIG_WORDS * 8, NET_HOST));
     }
     for (int i = 0; i < count * count; i++)
         check_status(net_add_peer(nodes[i / count].net, i % count, &nodes[i % count].info));

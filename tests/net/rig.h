@@ -37,6 +37,8 @@ extern struct mapping rig_last_created;
 void rig_arguments(char **arguments);
 void rig_settings(void);
 
+tutti_status rig_register(struct net *net, uint32_t number, void *address, size_t bytes, enum net_memory memory);
+
 void rig_open(int count, size_t bytes);
 void rig_close_node(int rank);
 void rig_close(void);

@@ -87,8 +87,8 @@ static void pass_between_gpus(void)
     enum { BYTES = 400000, GPU = FIRST_FREE_REGION };
     rig_open(2, BYTES);
     CHECK(net_traits(nodes[0].net)->gpu_direct);
-    CHECK_EQUAL(net_register(nodes[0].net, GPU, nodes[0].source, BYTES, NET_DEVICE), TUTTI_OK);
-    CHECK_EQUAL(net_register(nodes[1].net, GPU, nodes[1].target, BYTES, NET_DEVICE), TUTTI_OK);
+    CHECK_EQUAL(rig_register(nodes[0].net, GPU, nodes[0].source, BYTES, NET_DEVICE), TUTTI_OK);
+    CHECK_EQUAL(rig_register(nodes[1].net, GPU, nodes[1].target, BYTES, NET_DEVICE), TUTTI_OK);
     rig_driver_calls = 0;
     const struct net_put puts[] = {
         {{GPU, 1}, {GPU, 2}, 50, true, {WORDS, 0}, 1},
@@ -108,7 +108,7 @@ static void pass_between_gpus(void)
 static void a_gpu_out_of_reach_is_refused(void)
 {
     rig_open(1, 1000);
-    CHECK(net_register(nodes[0].net, FIRST_FREE_REGION, nodes[0].source, 1000, NET_DEVICE) != TUTTI_OK);
+    CHECK(rig_register(nodes[0].net, FIRST_FREE_REGION, nodes[0].source, 1000, NET_DEVICE) != TUTTI_OK);
     CHECK_CONTAINS(tutti_last_error(), "cannot register the GPU's memory");
     rig_close();
 }
@@ -221,7 +221,7 @@ static void regions_come_and_go_while_a_link_lives(void)
     rig_open(2, 100000);
     for (uint32_t region = FIRST_FREE_REGION; region < FIRST_FREE_REGION + 4; region++) {
         unsigned char *memory = calloc(1, 100000);
-        CHECK_EQUAL(net_register(nodes[1].net, region, memory, 100000, NET_HOST), TUTTI_OK);
+        CHECK_EQUAL(rig_register(nodes[1].net, region, memory, 100000, NET_HOST), TUTTI_OK);
         const struct net_put put = {{SOURCE, 0}, {region, 0}, 100000, true, {WORDS, 0}, region};
         CHECK_EQUAL(net_put(nodes[0].net, 1, &put), TUTTI_OK);
         RIG_UNTIL(nodes[1].words[0] == region);

@@ -104,7 +104,7 @@ static void a_flush_writes_a_strictly_ordered_word_before_the_signal(void)
     rig_gpu.rdma = true;
     rig_open(2, 1000);
     const volatile uint32_t *word = (uint32_t *)rig_last_created.address;
-    CHECK_EQUAL(net_register(nodes[1].net, FIRST_FREE_REGION, nodes[1].target, 1000, NET_DEVICE), TUTTI_OK);
+    CHECK_EQUAL(rig_register(nodes[1].net, FIRST_FREE_REGION, nodes[1].target, 1000, NET_DEVICE), TUTTI_OK);
     rig_put(0, 1, 0, 0, 8, 1);
     RIG_UNTIL(nodes[1].words[0] == 1);
     CHECK_EQUAL(*word, UINT32_MAX);

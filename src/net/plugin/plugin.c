@@ -4,8 +4,6 @@
  * holds a header, and the data if that is small. Other data goes over one more connection for each adapter, straight
  * into the region, where the receiver posts for it on reading the header. At the end the sender fills the posted
  * receives with close messages, because a plugin has no way to cancel one. */
-#include "net/plugin/plugin.h"
-
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +15,7 @@
 #include "net/plugin/gpu_region.h"
 #include "net/plugin/loader.h"
 #include "net/remote_keys.h"
+#include "net/transport.h"
 
 /* Older plugins take no more than 8 requests on a connection. */
 enum { DEPTH = 8, EAGER_BYTES = 12 * 1024, MAX_CONNECTIONS = 1 + MAX_ADAPTERS };

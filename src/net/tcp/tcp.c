@@ -1,7 +1,5 @@
 /* Puts over TCP. A link's socket carries the headers, each followed by its data if that is small. Whatever is queued
  * goes in one system call, straight from the regions, and all but the first few KiB come straight into them. */
-#include "net/tcp/tcp.h"
-
 #include <errno.h>
 #include <sched.h>
 #include <stdio.h>
@@ -13,6 +11,7 @@
 
 #include "base/settings.h"
 #include "net/tcp/socket_threads.h"
+#include "net/transport.h"
 #include "sock/tcp.h"
 
 /* Reading from this many sockets costs less than asking which of them to read. */

@@ -7,8 +7,6 @@
  * For a GPU that needs a flush, the receiver then writes a word of that GPU's memory and reads it back, through the
  * same adapter, over a queue pair that is connected to itself. The word is strictly ordered, so its write passes none
  * of the piece's relaxed ones. A read of the piece alone does not do that on AMD's GPUs. */
-#include "net/verbs/verbs.h"
-
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +16,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "net/remote_keys.h"
+#include "net/transport.h"
 #include "net/verbs/ib_ports.h"
 
 /* Pieces under way on a queue pair. */
