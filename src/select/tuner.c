@@ -9,10 +9,9 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "select/tuner_abi.h"
 
 /* ---- NCCL's interface ---- */
-
-enum { OLDEST_VERSION = 2, NEWEST_VERSION = 6, ROWS = 7, COLUMNS = 3 };
 
 /* The generator of each of its algorithms, and whether each of its protocols is staged. The mesh has no row. */
 static const int row_generators[ROWS] = {GENERATOR_TREE, GENERATOR_RING, -1, -1, -1, -1, GENERATOR_BRUCK};
@@ -22,43 +21,14 @@ static const bool column_is_staged[COLUMNS] = {false, false, true};
 static const tutti_collective functions[] = {TUTTI_BROADCAST, TUTTI_REDUCE, TUTTI_ALL_GATHER, TUTTI_REDUCE_SCATTER,
                                              TUTTI_ALL_REDUCE};
 
-typedef void logger(int level, unsigned long subsystems, const char *file, int line, const char *format, ...);
-
-struct domain_info {
-    int count, smallest, largest;
-};
-
-/* The constants of NCCL's own model, which a plugin may overwrite. Ours has no use for them. */
-struct constants {
-    double latencies[4][ROWS][COLUMNS], bandwidths[5][4][3];
-};
-
-struct plugin {
-    const char *name;
-    union {
-        int (*v2)(size_t ranks, size_t nodes, logger *log, void **context);
-        int (*v5)(void **context, uint64_t id, size_t ranks, size_t nodes, logger *log, struct domain_info *domains,
-                  struct constants *constants);
-    } init;
-    union {
-        int (*v2)(void *context, int function, size_t bytes, int collnet, int nvls, int calls, int *row, int *column,
-                  int *channels);
-        int (*v3)(void *context, int function, size_t bytes, int calls, float **costs, int rows, int columns,
-                  int *channels);
-        int (*v4)(void *context, int function, size_t bytes, int calls, float **costs, int rows, int columns,
-                  int registered, int *channels);
-    } advise;
-    int (*finalize)(void *context);
-};
-
 /* ---- Ours ---- */
 
 struct tuner {
-    const struct plugin *plugin;
+    const struct tuner_plugin *plugin;
     int version;
     void *context;
-    struct domain_info domains;
-    struct constants constants;
+    struct tuner_domains domains;
+    struct tuner_constants constants;
 };
 
 /* The library stays loaded: it may have left threads or handlers behind. */
@@ -82,12 +52,12 @@ static bool find_plugin(const char *name, struct tuner *tuner)
 static bool start_plugin(struct tuner *tuner, struct cluster cluster, uint64_t comm_hash)
 {
     const size_t ranks = cluster.firsts[cluster.domains];
-    tuner->domains = (struct domain_info){cluster.domains, INT_MAX, 0};
+    tuner->domains = (struct tuner_domains){cluster.domains, INT_MAX, 0};
     for (int i = 0; i < cluster.domains; i++) {
         tuner->domains.smallest = (int)least(tuner->domains.smallest, cluster.firsts[i + 1] - cluster.firsts[i]);
         tuner->domains.largest = (int)greatest(tuner->domains.largest, cluster.firsts[i + 1] - cluster.firsts[i]);
     }
-    const struct plugin *plugin = tuner->plugin;
+    const struct tuner_plugin *plugin = tuner->plugin;
     const int result = tuner->version >= 5 ? plugin->init.v5(&tuner->context, comm_hash, ranks, cluster.domains,
                                                              log_relay, &tuner->domains, &tuner->constants)
                                            : plugin->init.v2(ranks, cluster.domains, log_relay, &tuner->context);
@@ -117,7 +87,7 @@ void tuner_close(struct tuner *tuner)
 
 static int consult(const struct tuner *tuner, int function, uint64_t bytes, float costs[ROWS][COLUMNS], int *channels)
 {
-    const struct plugin *plugin = tuner->plugin;
+    const struct tuner_plugin *plugin = tuner->plugin;
     if (tuner->version >= 4)
         return plugin->advise.v4(tuner->context, function, bytes, 1, (float **)costs, ROWS, COLUMNS, 0, channels);
     if (tuner->version == 3)
