@@ -2,7 +2,7 @@ add_library(test_net_rig STATIC rig.c)
 target_link_libraries(test_net_rig PUBLIC tutti_internal test_capture)
 
 # soft_roce.sh runs the last of these.
-foreach(name connections plugins port_choice puts verbs)
+foreach(name connections plugins ib_settings puts verbs)
     add_executable(test_net_${name} test_${name}.c)
     target_link_libraries(test_net_${name} PRIVATE test_net_rig)
 endforeach()
@@ -21,13 +21,16 @@ file(MAKE_DIRECTORY ${plugins})
 file(CREATE_LINK libnccl-net-v11.so ${plugins}/librccl-net.so SYMBOLIC)
 set(awkward NCCL_NET=Awkward NCCL_NET_PLUGIN=${plugins}/libnccl-net-v12.so)
 
-add_test(NAME net.port_choice COMMAND test_net_port_choice)
+add_test(NAME net.ib_settings COMMAND test_net_ib_settings)
 add_test(NAME net.connections COMMAND test_net_connections NCCL_NET=Socket NCCL_SOCKET_NTHREADS=0)
 add_test(NAME net.tcp COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=0)
-add_test(NAME net.tcp_lanes COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=2)
+add_test(NAME net.tcp_streams COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=2)
 add_test(NAME net.plugin COMMAND test_net_puts ${awkward})
 add_test(NAME net.plugins COMMAND test_net_plugins NCCL_IB_DISABLE=1)
 set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugins})
+
+add_test(NAME net.plugin_abi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plugin_abi.sh)
+set_tests_properties(net.plugin_abi PROPERTIES SKIP_RETURN_CODE 77)
 
 # ThreadSanitizer sees the same threads over TCP, and would take long.
 if(NOT TUTTI_SANITIZE STREQUAL thread)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "net/ports.h"
+#include "net/verbs/ib_ports.h"
 #include "rig.h"
 
 static void exchange(void)
@@ -104,7 +104,7 @@ static void a_flush_writes_a_strictly_ordered_word_before_the_signal(void)
     rig_gpu.rdma = true;
     rig_open(2, 1000);
     const volatile uint32_t *word = (uint32_t *)rig_last_created.address;
-    CHECK_EQUAL(net_register(nodes[1].net, FIRST_FREE_REGION, nodes[1].target, 1000, NET_DEVICE), TUTTI_OK);
+    CHECK_EQUAL(rig_register(nodes[1].net, FIRST_FREE_REGION, nodes[1].target, 1000, NET_DEVICE), TUTTI_OK);
     rig_put(0, 1, 0, 0, 8, 1);
     RIG_UNTIL(nodes[1].words[0] == 1);
     CHECK_EQUAL(*word, UINT32_MAX);
@@ -128,7 +128,7 @@ static void settings_that_fit_no_port_are_named(void)
     rig_options.ranks = 2;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         setenv(cases[i][0], cases[i][1], 1);
-        CHECK_EQUAL(net_open(&rig_options, &nodes[0].net, &nodes[0].card), TUTTI_ERROR_USAGE);
+        CHECK_EQUAL(net_open(&rig_options, &nodes[0].net, &nodes[0].info), TUTTI_ERROR_USAGE);
         CHECK_MATCHES(tutti_last_error(), cases[i][2]);
         unsetenv(cases[i][0]);
     }
