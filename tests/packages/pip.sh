@@ -1,9 +1,12 @@
 #!/bin/bash
 # pip gives the module, the command and the drop-ins: from a folder, from git, and from a wheel. The builds leave out
-# CUDA and optimisation, to be quick.
+# CUDA and optimisation, and only the first compiles: the others find its objects in a cache.
 # shellcheck source=tests/packages/common.sh
 . "$(dirname "$0")/common.sh"
 export CMAKE_ARGS="-DTUTTI_CUDA=OFF -DTUTTI_HIP=OFF" SKBUILD_CMAKE_BUILD_TYPE=None PIP_DISABLE_PIP_VERSION_CHECK=1
+# The build folder lies at the same place in pip's clone as in the checkout, so the cache sees the same relative paths.
+export SKBUILD_BUILD_DIR=build/pip CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=$scratch/cache CCACHE_BASEDIR=/
+rm -rf "${root:?}/$SKBUILD_BUILD_DIR"
 
 python3 -m venv venv
 PATH=$scratch/venv/bin:$PATH
@@ -18,12 +21,12 @@ check_pip() {
 check_pip "git+file://$root"
 quietly pip uninstall --yes tutti
 
-export SKBUILD_BUILD_DIR=$scratch/build
 check_pip "$root"
 quietly pip uninstall --yes tutti
 
 quietly pip wheel --no-deps --wheel-dir wheels "$root"
-rm -r build
+rm -r "${root:?}/$SKBUILD_BUILD_DIR"
+unset SKBUILD_BUILD_DIR
 check_pip wheels/tutti-*-cp39-abi3-*.whl
 check_prefix "$(python -c 'import tutti; print(tutti.__path__[0])')"
 quietly python -m tutti.bench -e 64K
