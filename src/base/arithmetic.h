@@ -1,4 +1,4 @@
-/* Arithmetic on sizes, for the host and the devices. */
+/* Arithmetic on sizes, for the host and the devices. The command shares it, as trace_format.h needs it. */
 #ifndef TUTTI_BASE_ARITHMETIC_H
 #define TUTTI_BASE_ARITHMETIC_H
 

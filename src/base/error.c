@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
-
 static _Thread_local char last_error[STATUS_TEXT_BYTES];
 
 const char *tutti_status_text(tutti_status status)

@@ -1,10 +1,11 @@
-/* Failures. The function that finds a fault words it with fail(); its callers only pass the status up. */
+/* Failures. The function that finds a fault reports it with fail(); its callers only pass the status up. */
 #ifndef TUTTI_BASE_ERROR_H
 #define TUTTI_BASE_ERROR_H
 
+#include "base/log.h"
 #include "tutti.h"
 
-enum { STATUS_TEXT_BYTES = 1024 };
+enum { STATUS_TEXT_BYTES = LOG_TEXT_BYTES };
 
 /* Makes the message this thread's last error and logs it as a warning. Yields `status`. */
 #define fail(status, ...) (status_note(__FILE__, __LINE__, 0, __VA_ARGS__), (status))

@@ -13,12 +13,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "base/global_lock.h"
 #include "base/settings_table.h"
-#include "base/thread.h"
+#include "tutti.h"
 
 enum level { LEVEL_NONE, LEVEL_VERSION, LEVEL_WARN, LEVEL_INFO, LEVEL_ABORT, LEVEL_TRACE, LEVEL_COUNT };
-enum { SUBSYSTEM_COUNT = 18, UNREAD = 1 << 30, LINE_BYTES = 2 * STATUS_TEXT_BYTES };
+enum { SUBSYSTEM_COUNT = 18, UNREAD = 1 << 30, LINE_BYTES = 2 * LOG_TEXT_BYTES };
 
 static const char *const level_names[LEVEL_COUNT] = {"NONE", "VERSION", "WARN", "INFO", "ABORT", "TRACE"};
 
@@ -40,7 +40,7 @@ static struct {
     FILE *out;
     char host[HOST_NAME_MAX + 1];
     bool banner_written;
-    char last_warning[STATUS_TEXT_BYTES];
+    char last_warning[LOG_TEXT_BYTES];
 } state;
 
 static _Thread_local int thread_device;
@@ -104,6 +104,13 @@ static bool read_level(enum level *level)
     return !text || strcasecmp(text, level_names[LEVEL_NONE]) == 0;
 }
 
+static void complain(enum setting setting)
+{
+    char complaint[LOG_TEXT_BYTES];
+    if (setting_complaint(setting, complaint, sizeof complaint))
+        log_alert("%s", complaint);
+}
+
 static void read_settings(bool again)
 {
     global_lock_take(&lock);
@@ -125,11 +132,11 @@ static void read_settings(bool again)
     global_lock_drop(&lock);
 
     if (!level_ok)
-        setting_complain(SETTING_DEBUG);
+        complain(SETTING_DEBUG);
     if (!subsystems_ok)
-        setting_complain(SETTING_DEBUG_SUBSYS);
+        complain(SETTING_DEBUG_SUBSYS);
     if (!stamps_ok)
-        setting_complain(SETTING_STAMP_LEVELS);
+        complain(SETTING_STAMP_LEVELS);
     char reason[128];
     if (error)
         log_alert("Tutti cannot write to NCCL_DEBUG_FILE=%s (%s), and logs to stdout", path,
@@ -204,7 +211,7 @@ static void write_line(FILE *out, enum level level, const char *place, const cha
 void log_write_info(const char *format, ...)
 {
     int error = errno;
-    char text[STATUS_TEXT_BYTES];
+    char text[LOG_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
@@ -219,7 +226,7 @@ void log_write_info(const char *format, ...)
 void log_write_warning(const char *file, int line, bool alert, const char *format, ...)
 {
     int error = errno;
-    char text[STATUS_TEXT_BYTES];
+    char text[LOG_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
@@ -242,7 +249,7 @@ void log_write_warning(const char *file, int line, bool alert, const char *forma
 
 const char *tutti_last_warning(void)
 {
-    static _Thread_local char copy[STATUS_TEXT_BYTES];
+    static _Thread_local char copy[LOG_TEXT_BYTES];
     global_lock_take(&lock);
     memcpy(copy, state.last_warning, sizeof copy);
     global_lock_drop(&lock);
@@ -251,7 +258,7 @@ const char *tutti_last_warning(void)
 
 void log_relay(int level, unsigned long subsystems, const char *file, int line, const char *format, ...)
 {
-    char text[STATUS_TEXT_BYTES];
+    char text[LOG_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);

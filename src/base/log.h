@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+/* Of the text of one line. */
+enum { LOG_TEXT_BYTES = 1024 };
+
 enum log_subsystem {
     LOG_INIT = 1 << 0,
     LOG_COLL = 1 << 1,

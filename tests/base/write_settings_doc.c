@@ -6,7 +6,7 @@
 #include "base/settings_table.h"
 
 static const char opening[] =
-    "<!-- Generated from src/base/settings_table.c by the build target settings_doc. -->\n"
+    "<!-- Generated from src/base/settings_rows.h by the build target settings_doc. -->\n"
     "# Settings\n"
     "\n"
     "Tutti needs no setting. It has a few of its own, and honours those of NCCL's that mean something here.\n"
@@ -42,7 +42,7 @@ static void print_row(const struct setting_row *row)
     printf("| `%s`", row->name);
     if (row->alias)
         printf(", or `%s`", row->alias);
-    bool unset = !row->fallback || (row->kind != KIND_TEXT && strtod(row->fallback, NULL) < row->min);
+    bool unset = !row->fallback || (row->kind != SETTING_IS_TEXT && strtod(row->fallback, NULL) < row->min);
     printf(" | %s | ", accepted);
     printf(unset ? "unset" : "`%s`", row->fallback);
     printf(" | %s |\n", row->help);
