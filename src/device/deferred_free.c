@@ -1,4 +1,4 @@
-#include "device/sweeper.h"
+#include "device/deferred_free.h"
 
 #include <stdalign.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 #define CALLER_WAITS (100 * MILLISECOND)
 #define EXIT_WAITS SECOND
 
-struct sweep {
+struct deferred_free {
     void (*release)(void *argument);
     alignas(max_align_t) char argument[];
 };
@@ -38,29 +38,29 @@ static void install_handlers(void)
 
 static void *run(void *argument)
 {
-    struct sweep *sweep = argument;
-    sweep->release(sweep->argument);
-    free(sweep);
+    struct deferred_free *deferred = argument;
+    deferred->release(deferred->argument);
+    free(deferred);
     atomic_fetch_sub(&running, 1);
     return NULL;
 }
 
 /* With no memory or thread to spare, waiting is better than leaking. */
-void sweeper_run(void (*release)(void *argument), void *argument, size_t bytes)
+void deferred_free(void (*release)(void *argument), void *argument, size_t bytes)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, install_handlers);
-    struct sweep *sweep = malloc(sizeof *sweep + bytes);
-    if (!sweep) {
+    struct deferred_free *deferred = malloc(sizeof *deferred + bytes);
+    if (!deferred) {
         release(argument);
         return;
     }
-    sweep->release = release;
-    memcpy(sweep->argument, argument, bytes);
+    deferred->release = release;
+    memcpy(deferred->argument, argument, bytes);
     atomic_fetch_add(&running, 1);
     pthread_t thread;
-    if (thread_start(&thread, "tutti-sweeper", run, sweep) != TUTTI_OK) {
-        run(sweep);
+    if (thread_start(&thread, "tutti-sweeper", run, deferred) != TUTTI_OK) {
+        run(deferred);
         return;
     }
     struct timespec now;

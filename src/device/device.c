@@ -105,14 +105,14 @@ tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struc
 
 /* ---- Users' memory ---- */
 
-struct loan {
-    struct loan *next;
+struct user_allocation {
+    struct user_allocation *next;
     struct device *device;
     struct mapping mapping;
 };
 
-static struct global_lock loans_lock = GLOBAL_LOCK_INIT(NULL);
-static struct loan *loans;
+static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
+static struct user_allocation *allocations;
 
 tutti_status tutti_alloc(tutti_backend backend, int ordinal, size_t bytes, void **memory)
 {
@@ -121,25 +121,25 @@ tutti_status tutti_alloc(tutti_backend backend, int ordinal, size_t bytes, void 
     *memory = NULL;
     if (bytes > MAX_BUFFER_BYTES)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_alloc: bytes is %zu, which is more than any machine addresses", bytes);
-    struct loan made = {0};
+    struct user_allocation made = {0};
     tutti_status status = device_open(backend, ordinal, 0, &made.device);
     if (status != TUTTI_OK || bytes == 0)
         return status;
-    struct loan *loan = malloc(sizeof *loan);
-    if (!loan)
+    struct user_allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation)
         return fail_system("tutti_alloc");
     status = made.device->backend->create(made.device, MEMORY_FOR_USER, bytes, &made.mapping);
     if (status != TUTTI_OK) {
-        free(loan);
+        free(allocation);
         return status;
     }
     made.device->backend->open_to_peers(made.device, made.mapping);
     log_info(LOG_ALLOC, "Allocated %zu bytes at %p", made.mapping.bytes, (void *)made.mapping.address);
-    global_lock_take(&loans_lock);
-    made.next = loans;
-    *loan = made;
-    loans = loan;
-    global_lock_drop(&loans_lock);
+    global_lock_take(&lock);
+    made.next = allocations;
+    *allocation = made;
+    allocations = allocation;
+    global_lock_drop(&lock);
     *memory = made.mapping.address;
     return TUTTI_OK;
 }
@@ -148,17 +148,17 @@ tutti_status tutti_free(void *memory)
 {
     if (!memory)
         return TUTTI_OK;
-    global_lock_take(&loans_lock);
-    struct loan **link = &loans;
+    global_lock_take(&lock);
+    struct user_allocation **link = &allocations;
     while (*link && (*link)->mapping.address != memory)
         link = &(*link)->next;
-    struct loan *loan = *link;
-    if (loan)
-        *link = loan->next;
-    global_lock_drop(&loans_lock);
-    if (!loan)
+    struct user_allocation *allocation = *link;
+    if (allocation)
+        *link = allocation->next;
+    global_lock_drop(&lock);
+    if (!allocation)
         return fail(TUTTI_ERROR_ARGUMENT, "tutti_free: memory %p is not from tutti_alloc(), or was freed", memory);
-    loan->device->backend->unmap(loan->device, loan->mapping);
-    free(loan);
+    allocation->device->backend->unmap(allocation->device, allocation->mapping);
+    free(allocation);
     return TUTTI_OK;
 }

@@ -79,7 +79,7 @@ struct allocation {
 struct queue {
     struct device *device;
     void *state;           /* in the device's memory */
-    void *watch;           /* in host memory */
+    void *watch;           /* the status page, in host memory */
     void *watch_on_device; /* where kernels find it */
 };
 
@@ -111,7 +111,7 @@ struct backend {
 
     /* `bytes` is rounded up. The CPU's memory starts as zeros, and a GPU's as anything. */
     tutti_status (*create)(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
-    /* False if the memory is of a kind that cannot be shared. Neither words an error. The caller closes `*fd`. */
+    /* False if the memory is of a kind that cannot be shared. Neither reports an error. The caller closes `*fd`. */
     bool (*identify)(struct device *device, const void *address, struct allocation *allocation);
     bool (*export)(struct device *device, struct mapping whole, int *fd);
     /* The mapping keeps the memory alive, whatever becomes of its owner. `fd` stays the caller's. */
@@ -125,7 +125,7 @@ struct backend {
     /* For pinned_create() and its like. `host` is whole pages. Both are NULL on the CPU. */
     tutti_status (*pin)(struct device *device, char *host, size_t bytes, char **on_device);
     void (*unpin)(struct device *device, char *host);
-    /* For ibv_reg_dmabuf_mr(), of whole pages of the device's memory. False, with no error worded, if the driver
+    /* For ibv_reg_dmabuf_mr(), of whole pages of the device's memory. False, with no error reported, if the driver
      * cannot. The caller closes `*fd`; `*offset` is where the range begins in it. May be NULL. */
     bool (*export_dma_buf)(struct device *device, struct mapping range, int *fd, uint64_t *offset);
     /* Like create() and import(), across hosts. Both are NULL where there is no such fabric. */

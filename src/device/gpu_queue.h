@@ -1,5 +1,6 @@
 /* A GPU's queues, and keeping one communicator's launches in order. It is written once, over primitives that the
- * including file supplies for its vendor. That file first declares struct visit.
+ * including file supplies for its vendor. That file first defines enter() and leave(), which begin and end a
+ * device scope.
  *
  * One event stands for a queue's latest launch. An eager launch records it, and waits for it first unless the stream is
  * the same as last time. A graph begins by waiting for it and ends by recording it. We never see a replay, so once
@@ -17,11 +18,11 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "device/device.h"
+#include "device/gpu.h"
 
 enum { QUEUES_AT_ONCE = 16, OPEN_CAPTURES = 4 };
 
-struct capture {
+struct gpu_capture {
     uint64_t id;
     void *last;   /* the node of the queue's latest kernel in it */
     void *record; /* hangs on `last`, off the stream's path */
@@ -36,9 +37,9 @@ struct gpu_queue {
 
     unsigned long long stream_id; /* of the latest eager launch */
     bool launched, captured;
-    struct capture captures[OPEN_CAPTURES];
+    struct gpu_capture captures[OPEN_CAPTURES];
     unsigned captures_seen;
-    struct capture *open; /* between begin and end, if the launches go into a graph */
+    struct gpu_capture *open; /* between begin and end, if the launches go into a graph */
 };
 
 static struct gpu_queue *gpu_queue_of(struct queue *queue)
@@ -48,12 +49,8 @@ static struct gpu_queue *gpu_queue_of(struct queue *queue)
 
 /* ---- The primitives ---- */
 
-/* A thread's stay on a device. In a relaxed one it may do what would otherwise break a capture. */
-static struct visit enter(struct device *device, bool relaxed);
-static tutti_status leave(struct visit visit, tutti_status status);
-
-/* Allocates the pool's `state`, and pins its `watch` at `watch_on_device`. It does both or neither. */
-static tutti_status furnish_pool(struct queue *pool, size_t state_bytes, size_t watch_bytes);
+static tutti_status alloc_state(void **state, size_t bytes);
+static void free_state(void *state);
 
 static tutti_status create_stream(void **stream);
 static tutti_status create_event(void **event);
@@ -88,7 +85,7 @@ static tutti_status move_node(void *graph, void *node, void *was_after, void *no
 
 /* ---- The pool ---- */
 
-/* The watches are our own pages, pinned: the driver's would vanish under our threads when the device is reset. They are
+/* The status pages are our own, pinned: the driver's would vanish under our threads when the device is reset. They are
  * shared, so that a fork does not move them. */
 static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t watch_bytes)
 {
@@ -96,28 +93,31 @@ static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, si
     watch_bytes = round_up(watch_bytes, 256);
     const size_t pinned = QUEUES_AT_ONCE * watch_bytes;
     struct gpu_queue *queues = calloc(QUEUES_AT_ONCE, sizeof *queues);
-    char *watches = queues ? mmap(NULL, pinned, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
-    if (watches == MAP_FAILED) {
+    char *pages = queues ? mmap(NULL, pinned, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    if (pages == MAP_FAILED) {
         free(queues);
         return fail_system("cannot allocate a communicator's queue");
     }
-    struct queue all = {.device = device, .watch = watches};
-    tutti_status status = furnish_pool(&all, QUEUES_AT_ONCE * state_bytes, pinned);
+    void *states = NULL;
+    char *on_device = NULL;
+    tutti_status status = alloc_state(&states, QUEUES_AT_ONCE * state_bytes);
+    if (status == TUTTI_OK && (status = device->backend->pin(device, pages, pinned, &on_device)) != TUTTI_OK)
+        free_state(states);
     if (status != TUTTI_OK) {
-        munmap(watches, pinned);
+        munmap(pages, pinned);
         free(queues);
         return status;
     }
     for (int i = 0; i < QUEUES_AT_ONCE; i++) {
-        queues[i].queue = (struct queue){device, (char *)all.state + i * state_bytes, watches + i * watch_bytes,
-                                         (char *)all.watch_on_device + i * watch_bytes};
+        queues[i].queue = (struct queue){device, (char *)states + i * state_bytes, pages + i * watch_bytes,
+                                         on_device + i * watch_bytes};
         queues[i].next = i + 1 < QUEUES_AT_ONCE ? &queues[i + 1] : *pool;
     }
     *pool = queues;
     return TUTTI_OK;
 }
 
-/* In a relaxed visit, with the pool's lock held. */
+/* In a relaxed scope, with the pool's lock held. */
 static tutti_status take_queue(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t watch_bytes,
                                struct queue **taken)
 {
@@ -169,14 +169,14 @@ static tutti_status begin_in_graph(struct gpu_queue *queue, void *stream, uint64
             return queue->open->last ? follow(stream, queue->open->last) : TUTTI_OK;
 
     queue->open = &queue->captures[queue->captures_seen++ % OPEN_CAPTURES];
-    *queue->open = (struct capture){.id = id};
+    *queue->open = (struct gpu_capture){.id = id};
     queue->captured = mixing;
     return mixing ? capture_wait(stream, queue->latest) : TUTTI_OK;
 }
 
 static tutti_status end_in_graph(struct gpu_queue *queue, void *stream)
 {
-    struct capture *capture = queue->open;
+    struct gpu_capture *capture = queue->open;
     struct frontier frontier = {0};
     tutti_status status = find_frontier(stream, &frontier);
     if (status != TUTTI_OK || frontier.count != 1)
@@ -194,12 +194,12 @@ static tutti_status capture_of(struct queue *queue, void *stream, uint64_t *capt
 {
     enum capturing capturing = NOT_CAPTURING;
     uint64_t id = 0;
-    struct visit visit = enter(queue->device, false);
+    struct device_scope scope = enter(queue->device, false);
     tutti_status status = find_capture(stream, &capturing, &id);
     if (capturing == CAPTURE_BROKEN)
         status = fail(TUTTI_ERROR_USAGE, "the capture of stream %p was broken by an earlier error", stream);
     *capture = capturing == CAPTURING ? id + 1 : 0;
-    return leave(visit, status);
+    return leave(scope, status);
 }
 
 static tutti_status begin_eagerly(struct gpu_queue *queue, void *stream)
@@ -216,38 +216,38 @@ static tutti_status begin_eagerly(struct gpu_queue *queue, void *stream)
 
 static tutti_status begin(struct queue *queue, void *stream, uint64_t capture, bool mixing)
 {
-    struct visit visit = enter(queue->device, false);
-    return leave(visit, capture ? begin_in_graph(gpu_queue_of(queue), stream, capture, mixing)
+    struct device_scope scope = enter(queue->device, false);
+    return leave(scope, capture ? begin_in_graph(gpu_queue_of(queue), stream, capture, mixing)
                                 : begin_eagerly(gpu_queue_of(queue), stream));
 }
 
 static tutti_status end(struct queue *queue, void *stream)
 {
     struct gpu_queue *own = gpu_queue_of(queue);
-    struct visit visit = enter(queue->device, false);
-    return leave(visit, own->open ? end_in_graph(own, stream) : record_launches(own->latest, stream));
+    struct device_scope scope = enter(queue->device, false);
+    return leave(scope, own->open ? end_in_graph(own, stream) : record_launches(own->latest, stream));
 }
 
 static tutti_status link_streams(struct queue *queue, void *earlier, void *later)
 {
-    struct visit visit = enter(queue->device, false);
+    struct device_scope scope = enter(queue->device, false);
     tutti_status status = record_event(gpu_queue_of(queue)->link, earlier);
-    return leave(visit, status == TUTTI_OK ? await_event(later, gpu_queue_of(queue)->link) : status);
+    return leave(scope, status == TUTTI_OK ? await_event(later, gpu_queue_of(queue)->link) : status);
 }
 
 static tutti_status side_stream(struct queue *queue, void **stream)
 {
     struct gpu_queue *own = gpu_queue_of(queue);
-    struct visit visit = enter(queue->device, true);
+    struct device_scope scope = enter(queue->device, true);
     tutti_status status = own->side ? TUTTI_OK : create_stream(&own->side);
     *stream = own->side;
-    return leave(visit, status);
+    return leave(scope, status);
 }
 
 static tutti_status poll_queue(struct queue *queue)
 {
-    struct visit visit = enter(queue->device, true);
-    return leave(visit, query_event(gpu_queue_of(queue)->latest));
+    struct device_scope scope = enter(queue->device, true);
+    return leave(scope, query_event(gpu_queue_of(queue)->latest));
 }
 
 #endif

@@ -6,8 +6,8 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "device/deferred_free.h"
 #include "device/device.h"
-#include "device/sweeper.h"
 
 /* The kernel would kill us for either excess: for the first only later, since a file is sparse. */
 tutti_status memory_file(size_t bytes, int *fd)
@@ -96,7 +96,7 @@ void pinned_free(struct device *device, struct pinned pinned)
 {
     if (pinned.host && device->backend->pin) {
         struct pinned_on memory = {device, pinned};
-        sweeper_run(release, &memory, sizeof memory);
+        deferred_free(release, &memory, sizeof memory);
     } else if (pinned.host) {
         device->backend->unmap(device, (struct mapping){pinned.host, pinned.bytes});
     }

@@ -9,19 +9,19 @@
  * list, so that a handle needs no wrapper that an abort could free under another thread's call. */
 enum ending { FINALIZED = 1, REVOKED = 2 };
 
-struct mark {
-    struct mark *next;
+struct ending_mark {
+    struct ending_mark *next;
     ncclComm_t comm;
     enum ending ending;
 };
 
-static struct mark *marks;
+static struct ending_mark *marks;
 static struct global_lock marks_lock = GLOBAL_LOCK_INIT(NULL);
 
 static bool is_marked(ncclComm_t comm, unsigned endings)
 {
     global_lock_take(&marks_lock);
-    struct mark *mark = marks;
+    struct ending_mark *mark = marks;
     while (mark && !(mark->comm == comm && (mark->ending & endings)))
         mark = mark->next;
     global_lock_drop(&marks_lock);
@@ -30,11 +30,11 @@ static bool is_marked(ncclComm_t comm, unsigned endings)
 
 static ncclResult_t add_mark(const char *call, ncclComm_t comm, enum ending ending)
 {
-    struct mark *mark = malloc(sizeof *mark);
+    struct ending_mark *mark = malloc(sizeof *mark);
     if (!mark)
         return front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", call);
     global_lock_take(&marks_lock);
-    *mark = (struct mark){marks, comm, ending};
+    *mark = (struct ending_mark){marks, comm, ending};
     marks = mark;
     global_lock_drop(&marks_lock);
     return ncclSuccess;
@@ -43,8 +43,8 @@ static ncclResult_t add_mark(const char *call, ncclComm_t comm, enum ending endi
 static void remove_marks(ncclComm_t comm)
 {
     global_lock_take(&marks_lock);
-    for (struct mark **link = &marks; *link;) {
-        struct mark *mark = *link;
+    for (struct ending_mark **link = &marks; *link;) {
+        struct ending_mark *mark = *link;
         if (mark->comm == comm) {
             *link = mark->next;
             free(mark);

@@ -25,8 +25,8 @@ static ncclResult_t init_rank(const char *call, ncclComm_t *comm, int nranks, co
         return result;
     options.backend = front_backend();
     /* PyTorch makes no id for a communicator of one rank, and passes whatever the variable holds. */
-    const tutti_id *meeting = nranks == 1 ? NULL : (const tutti_id *)id;
-    return front_result(tutti_comm_create(meeting, rank, nranks, &options, (tutti_comm **)comm));
+    const tutti_id *shared_id = nranks == 1 ? NULL : (const tutti_id *)id;
+    return front_result(tutti_comm_create(shared_id, rank, nranks, &options, (tutti_comm **)comm));
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId id, int rank)

@@ -5,14 +5,14 @@
 #include "front.h"
 
 /* A run may wait for a rank whose thread is yet to load, so it counts as a user and does not hold the lock. */
-struct entry {
+struct msccl_entry {
     tutti_plan *plan;
     int users;
     bool loaded; /* which counts as one */
 };
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
-static struct entry *entries;
+static struct msccl_entry *entries;
 static int entry_count;
 
 /* NULL unless it is loaded. One who unloads it takes over that use. */
@@ -28,7 +28,7 @@ static tutti_plan *take(mscclAlgoHandle_t handle, bool unloads)
     return plan;
 }
 
-static void let_go(mscclAlgoHandle_t handle)
+static void release(mscclAlgoHandle_t handle)
 {
     global_lock_take(&lock);
     tutti_plan *unused = --entries[handle].users ? NULL : entries[handle].plan;
@@ -39,11 +39,11 @@ static void let_go(mscclAlgoHandle_t handle)
 static bool add_entry(tutti_plan *plan, mscclAlgoHandle_t *handle)
 {
     global_lock_take(&lock);
-    struct entry *longer = reallocarray(entries, (size_t)entry_count + 1, sizeof *entries);
+    struct msccl_entry *longer = reallocarray(entries, (size_t)entry_count + 1, sizeof *entries);
     if (longer) {
         entries = longer;
         *handle = entry_count++;
-        entries[*handle] = (struct entry){plan, 1, true};
+        entries[*handle] = (struct msccl_entry){plan, 1, true};
     }
     global_lock_drop(&lock);
     return longer;
@@ -88,7 +88,7 @@ ncclResult_t mscclRunAlgo(const void *send, const size_t send_counts[], const si
         return refuse_handle(__func__, handle);
     const tutti_status status =
         tutti_plan_run(front_comm(comm), plan, send, recv, count, front_type(comm, type), (tutti_op)op, root, stream);
-    let_go(handle);
+    release(handle);
     return front_result(status);
 }
 FRONT_TWIN(mscclRunAlgo);
@@ -97,7 +97,7 @@ ncclResult_t mscclUnloadAlgo(mscclAlgoHandle_t handle)
 {
     if (!take(handle, true))
         return refuse_handle(__func__, handle);
-    let_go(handle);
+    release(handle);
     return ncclSuccess;
 }
 FRONT_TWIN(mscclUnloadAlgo);

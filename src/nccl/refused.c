@@ -91,16 +91,16 @@ REFUSE(ncclLLA2ACreateRequirement, DEVICE_API)
 REFUSE(ncclLsaBarrierCreateRequirement, DEVICE_API)
 REFUSE(ncclWinGetUserPtr, DEVICE_API)
 
-struct team {
+struct nccl_team {
     int size, rank, stride;
 };
-static const struct team no_team = {0, -1, 0};
+static const struct nccl_team no_team = {0, -1, 0};
 
-REFUSE_WITH(struct team, no_team, ncclTeamCft)
-REFUSE_WITH(struct team, no_team, ncclTeamCftMultimem)
-REFUSE_WITH(struct team, no_team, ncclTeamLsa)
-REFUSE_WITH(struct team, no_team, ncclTeamRail)
-REFUSE_WITH(struct team, no_team, ncclTeamWorld)
+REFUSE_WITH(struct nccl_team, no_team, ncclTeamCft)
+REFUSE_WITH(struct nccl_team, no_team, ncclTeamCftMultimem)
+REFUSE_WITH(struct nccl_team, no_team, ncclTeamLsa)
+REFUSE_WITH(struct nccl_team, no_team, ncclTeamRail)
+REFUSE_WITH(struct nccl_team, no_team, ncclTeamWorld)
 REFUSE_WITH(int, -1, ncclTeamRankToLsa)
 REFUSE_WITH(int, -1, ncclTeamRankToWorld)
 REFUSE_WITH(int, 0, ncclLLA2ACalcSlots)

@@ -33,7 +33,7 @@ static void identify_cpu(struct tree *tree, struct element *cpu)
 }
 
 /* `cores` is a mask as sysfs writes it, which is also NCCL's form, or "". */
-static struct element *find_cpu(struct machine *machine, int numa, const char *cores)
+static struct element *find_cpu(struct discovered_host *machine, int numa, const char *cores)
 {
     struct element *cpu = machine->host->child;
     while (cpu && tree_integer(cpu, "numaid", NO_NUMA) != numa)
@@ -48,7 +48,7 @@ static struct element *find_cpu(struct machine *machine, int numa, const char *c
 }
 
 /* Memory that is no CPU's own (CXL, HBM, a GPU's) is a node without cores. */
-void board_discover_cpus(struct machine *machine)
+void board_discover_cpus(struct discovered_host *machine)
 {
     for (const char *const *node = sysfs_list(machine, machine->sysfs, "devices/system/node"); *node; node++) {
         const char *cores = sysfs_read(machine, *node, "cpumap");
@@ -59,13 +59,13 @@ void board_discover_cpus(struct machine *machine)
     }
 }
 
-struct element *board_any_cpu(struct machine *machine)
+struct element *board_any_cpu(struct discovered_host *machine)
 {
     return machine->numa_nodes == 1 ? machine->only_cpu : find_cpu(machine, NO_NUMA, "");
 }
 
 /* Firmware that does not tell, as in most virtual machines, leaves numa_node at -1. */
-static struct element *nearest_cpu(struct machine *machine, const char *device)
+static struct element *nearest_cpu(struct discovered_host *machine, const char *device)
 {
     const char *text = sysfs_read(machine, device, "numa_node");
     const int numa = *text ? (int)strtol(text, NULL, 10) : NO_NUMA;
@@ -75,7 +75,8 @@ static struct element *nearest_cpu(struct machine *machine, const char *device)
 /* ---- PCI devices ---- */
 
 /* The most that both the device and its port can do. The current speed would not serve: idle GPUs lower it. */
-static void describe_link(struct machine *machine, struct element *pci, const char *folder, const char *attribute)
+static void describe_link(struct discovered_host *machine, struct element *pci, const char *folder,
+                          const char *attribute)
 {
     const char *own = sysfs_read(machine, folder, tree_print(machine->tree, "max_%s", attribute));
     const char *port = sysfs_read(machine, folder, tree_print(machine->tree, "../max_%s", attribute));
@@ -84,7 +85,7 @@ static void describe_link(struct machine *machine, struct element *pci, const ch
         tree_fill(machine->tree, pci, attribute, "%s", port_value > 0 && port_value < own_value ? port : own);
 }
 
-static void describe_pci(struct machine *machine, struct element *pci, const char *folder)
+static void describe_pci(struct discovered_host *machine, struct element *pci, const char *folder)
 {
     static const char *const names[] = {"class", "vendor", "device", "subsystem_vendor", "subsystem_device"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
@@ -96,7 +97,7 @@ static void describe_pci(struct machine *machine, struct element *pci, const cha
     describe_link(machine, pci, folder, "link_width");
 }
 
-static struct element *add_pci(struct machine *machine, struct element *parent, int64_t bus)
+static struct element *add_pci(struct discovered_host *machine, struct element *parent, int64_t bus)
 {
     struct element *pci = tree_add(machine->tree, parent, TAG_PCI);
     tree_set_bus(machine->tree, pci, bus);
@@ -105,7 +106,7 @@ static struct element *add_pci(struct machine *machine, struct element *parent, 
 }
 
 /* The folder of the PCI bridge above a device's, or NULL below a root complex. */
-static const char *bridge_above(struct machine *machine, const char *folder)
+static const char *bridge_above(struct discovered_host *machine, const char *folder)
 {
     const char *slash = folder ? strrchr(folder, '/') : NULL;
     const char *above = slash ? tree_print(machine->tree, "%.*s", (int)(slash - folder), folder) : "";
@@ -113,7 +114,7 @@ static const char *bridge_above(struct machine *machine, const char *folder)
 }
 
 /* In NCCL's tree a switch is its upstream port. Downstream ports and root ports are left out. */
-static struct element *place(struct machine *machine, int64_t bus, const char *folder)
+static struct element *place(struct discovered_host *machine, int64_t bus, const char *folder)
 {
     struct element *pci = tree_find_pci(machine->tree, machine->host, bus);
     if (!pci) {
@@ -130,13 +131,13 @@ static struct element *place(struct machine *machine, int64_t bus, const char *f
     return pci;
 }
 
-static bool find_folder(struct machine *machine, int64_t bus, char folder[PATH_MAX])
+static bool find_folder(struct discovered_host *machine, int64_t bus, char folder[PATH_MAX])
 {
     return realpath(tree_print(machine->tree, "%s/bus/pci/devices/%s", machine->sysfs, bus_text(machine->tree, bus)),
                     folder);
 }
 
-struct element *board_place(struct machine *machine, int64_t bus)
+struct element *board_place(struct discovered_host *machine, int64_t bus)
 {
     /* A GPU's partitions have function numbers that are on no bus, and lie where function 0 does. */
     char folder[PATH_MAX];

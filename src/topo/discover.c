@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-struct element *discover_gpu(struct machine *machine, int64_t bus, int device)
+struct element *discover_gpu(struct discovered_host *machine, int64_t bus, int device)
 {
     struct element *pci = board_place(machine, bus), *gpu = tree_child(pci, TAG_GPU);
     if (!gpu)
@@ -18,7 +18,7 @@ struct element *discover_gpu(struct machine *machine, int64_t bus, int device)
     return gpu;
 }
 
-struct element *discover_link(struct machine *machine, struct element *gpu, enum tag tag, const char *target)
+struct element *discover_link(struct discovered_host *machine, struct element *gpu, enum tag tag, const char *target)
 {
     struct element *link = tree_child(gpu, tag);
     while (link && strcmp(tree_text(link, "target"), target) != 0)
@@ -52,7 +52,7 @@ static void drop_absent_gpus(struct tree *tree, struct element *parent)
 
 void discover(struct tree *tree, struct element *host, const char *sysfs)
 {
-    struct machine machine = {.tree = tree, .host = host, .sysfs = sysfs};
+    struct discovered_host machine = {.tree = tree, .host = host, .sysfs = sysfs};
     board_discover_cpus(&machine);
     nvml_discover(&machine);
     sysfs_discover_gpus(&machine);

@@ -5,7 +5,7 @@
 
 #include "topo/tree.h"
 
-struct machine {
+struct discovered_host {
     struct tree *tree;
     struct element *host;
     const char *sysfs;        /* where it is mounted */
@@ -18,34 +18,34 @@ struct machine {
 void discover(struct tree *tree, struct element *host, const char *sysfs);
 
 /* board.c: NUMA nodes and the PCIe tree. This one runs first. */
-void board_discover_cpus(struct machine *machine);
+void board_discover_cpus(struct discovered_host *machine);
 
 /* The cpu for a device whose NUMA node is unknown. */
-struct element *board_any_cpu(struct machine *machine);
+struct element *board_any_cpu(struct discovered_host *machine);
 
 /* The pci of a device, which is added with its switches if the host lacks it. One that sysfs does not show is
  * marked as hidden. */
-struct element *board_place(struct machine *machine, int64_t bus);
+struct element *board_place(struct discovered_host *machine, int64_t bus);
 
 /* nvml.c: NVIDIA's GPUs, NVLink and cliques. */
-void nvml_discover(struct machine *machine);
+void nvml_discover(struct discovered_host *machine);
 
 /* sysfs.c: AMD's GPUs and xGMI, NVIDIA's GPUs by their PCI class alone, and adapters. */
-void sysfs_discover_gpus(struct machine *machine);
-void sysfs_discover_gpus_by_class(struct machine *machine);
-void sysfs_discover_adapters(struct machine *machine);
+void sysfs_discover_gpus(struct discovered_host *machine);
+void sysfs_discover_gpus_by_class(struct discovered_host *machine);
+void sysfs_discover_adapters(struct discovered_host *machine);
 
 /* The file's text without its last newline, or "". */
-const char *sysfs_read(struct machine *machine, const char *folder, const char *name);
+const char *sysfs_read(struct discovered_host *machine, const char *folder, const char *name);
 
 /* The paths in a folder, with mlx5_2 before mlx5_10, and NULL after the last. */
-const char *const *sysfs_list(struct machine *machine, const char *folder, const char *name);
+const char *const *sysfs_list(struct discovered_host *machine, const char *folder, const char *name);
 
 /* For the sources of GPUs: the gpu element of the device at `bus`, marked as found. */
-struct element *discover_gpu(struct machine *machine, int64_t bus, int device);
+struct element *discover_gpu(struct discovered_host *machine, int64_t bus, int device);
 
 /* Counts one more link from a GPU to `target`, and returns its element. */
-struct element *discover_link(struct machine *machine, struct element *gpu, enum tag tag, const char *target);
+struct element *discover_link(struct discovered_host *machine, struct element *gpu, enum tag tag, const char *target);
 
 /* Whether a file gave the GPU's links. */
 bool discover_has_links(const struct element *gpu);

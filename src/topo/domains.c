@@ -8,7 +8,7 @@
 /* Pairs looked at before the search for a ring settles for its best. It is a count so that all ranks agree. */
 enum { SEARCH_BUDGET = 4000000 };
 
-struct search {
+struct ring_search {
     int count;
     float *costs;    /* of each pair */
     float *cheapest; /* of the steps from each GPU */
@@ -29,7 +29,7 @@ static float step_cost(struct topo_path path)
 
 /* Branch and bound, cheapest step first, so the first ring is the greedy one. `bound` is the cost so far, plus the
  * cheapest step from each GPU that has yet to take one. */
-static void extend(struct search *search, int length, double bound)
+static void extend(struct ring_search *search, int length, double bound)
 {
     int at = search->ring[length - 1], count = search->count;
     const float *costs = search->costs + (size_t)at * count;
@@ -61,7 +61,7 @@ static void extend(struct search *search, int length, double bound)
     }
 }
 
-static void find_ring(const tutti_topo *topo, struct search search, int *gpus)
+static void find_ring(const tutti_topo *topo, struct ring_search search, int *gpus)
 {
     const int count = search.count;
     double bound = 0;
@@ -83,7 +83,7 @@ static void find_ring(const tutti_topo *topo, struct search search, int *gpus)
 
 static bool order_ring(const tutti_topo *topo, int *gpus, int count)
 {
-    const struct search search = {
+    const struct ring_search search = {
         .count = count,
         .costs = calloc((size_t)count * count, sizeof(float)),
         .cheapest = calloc(count, sizeof(float)),

@@ -16,7 +16,8 @@ struct nvml {
 /* Whether the driver has the function, and it succeeded. */
 #define ASK(name, ...) (nvml->name && nvml->name(__VA_ARGS__) == NVML_OK)
 
-static bool ask_field(const struct nvml *nvml, void *device, enum nvml_field_id id, unsigned link, unsigned *value)
+static bool ask_field(const struct nvml *nvml, struct nvml_device *device, enum nvml_field_id id, unsigned link,
+                      unsigned *value)
 {
     struct nvml_field field = {.id = id, .scope = link};
     if (!ASK(DeviceGetFieldValues, device, 1, &field) || field.result != NVML_OK)
@@ -25,16 +26,17 @@ static bool ask_field(const struct nvml *nvml, void *device, enum nvml_field_id 
     return true;
 }
 
-static bool is_active(const struct nvml *nvml, void *device, unsigned link)
+static bool is_active(const struct nvml *nvml, struct nvml_device *device, unsigned link)
 {
     unsigned state;
-    int active;
+    unsigned active;
     if (ask_field(nvml, device, NVML_FIELD_LINK_STATE, link, &state))
         return state == 1;
     return ASK(DeviceGetNvLinkState, device, link, &active) && active;
 }
 
-static void add_links(struct machine *machine, const struct nvml *nvml, void *device, struct element *gpu)
+static void add_links(struct discovered_host *machine, const struct nvml *nvml, struct nvml_device *device,
+                      struct element *gpu)
 {
     static const int classes[] = {
         [NVML_REMOTE_GPU] = CLASS_GPU, [NVML_REMOTE_CPU] = CLASS_NVLINK_CPU, [NVML_REMOTE_SWITCH] = CLASS_NVSWITCH};
@@ -49,15 +51,16 @@ static void add_links(struct machine *machine, const struct nvml *nvml, void *de
         bool seen = bus != NO_BUS && remote.device < 0xff;
         struct element *link =
             discover_link(machine, gpu, TAG_NVLINK, seen ? bus_text(machine->tree, bus) : UNSEEN_SWITCH);
-        int type;
-        if (ASK(DeviceGetNvLinkRemoteDeviceType, device, i, &type) && (unsigned)type <= NVML_REMOTE_SWITCH)
+        unsigned type;
+        if (ASK(DeviceGetNvLinkRemoteDeviceType, device, i, &type) && type <= NVML_REMOTE_SWITCH)
             tree_fill(machine->tree, link, "tclass", "0x%06x", classes[type]);
         if (!seen)
             tree_fill(machine->tree, link, "tclass", "0x%06x", CLASS_NVSWITCH);
     }
 }
 
-static void add_c2c(struct machine *machine, const struct nvml *nvml, void *device, struct element *gpu)
+static void add_c2c(struct discovered_host *machine, const struct nvml *nvml, struct nvml_device *device,
+                    struct element *gpu)
 {
     unsigned links = 0, active = 0, megabytes = 0, state;
     ask_field(nvml, device, NVML_FIELD_C2C_COUNT, 0, &links);
@@ -69,9 +72,10 @@ static void add_c2c(struct machine *machine, const struct nvml *nvml, void *devi
     tree_fill(machine->tree, c2c, "bw", "%u", megabytes);
 }
 
-static void add_clique(struct machine *machine, const struct nvml *nvml, void *device, struct element *gpu)
+static void add_clique(struct discovered_host *machine, const struct nvml *nvml, struct nvml_device *device,
+                       struct element *gpu)
 {
-    struct nvml_fabric_v2 answer = {.version = sizeof answer | 2U << 24};
+    struct nvml_fabric_v2 answer = {.version = NVML_FABRIC_VERSION};
     struct nvml_fabric *fabric = &answer.fabric;
     if (!(ASK(DeviceGetGpuFabricInfoV, device, &answer) || ASK(DeviceGetGpuFabricInfo, device, fabric)) ||
         !fabric->state)
@@ -91,7 +95,8 @@ static void add_clique(struct machine *machine, const struct nvml *nvml, void *d
 }
 
 /* For sandboxes without sysfs. */
-static void describe_pci(struct machine *machine, const struct nvml *nvml, void *device, struct element *pci)
+static void describe_pci(struct discovered_host *machine, const struct nvml *nvml, struct nvml_device *device,
+                         struct element *pci)
 {
     unsigned generation, width;
     tree_fill(machine->tree, pci, "class", "0x%06x", CLASS_GPU);
@@ -103,9 +108,9 @@ static void describe_pci(struct machine *machine, const struct nvml *nvml, void 
         tree_fill(machine->tree, pci, "link_width", "%u", width);
 }
 
-static void add_gpu(struct machine *machine, const struct nvml *nvml, unsigned index)
+static void add_gpu(struct discovered_host *machine, const struct nvml *nvml, unsigned index)
 {
-    void *device;
+    struct nvml_device *device;
     struct nvml_pci pci = {0};
     if (!ASK(DeviceGetHandleByIndex_v2, index, &device) || !ASK(DeviceGetPciInfo_v3, device, &pci) ||
         bus_parse(pci.bus_id) == NO_BUS) {
@@ -129,7 +134,7 @@ static void add_gpu(struct machine *machine, const struct nvml *nvml, unsigned i
     add_clique(machine, nvml, device, gpu);
 }
 
-void nvml_discover(struct machine *machine)
+void nvml_discover(struct discovered_host *machine)
 {
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {

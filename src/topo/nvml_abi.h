@@ -1,4 +1,5 @@
-/* The part of NVML's ABI that we use, as in the nvml.h of CUDA 12.9. Toolkits do not always have that header. */
+/* The part of NVML's ABI that we use, since toolkits do not always have nvml.h. Where there is one, a test holds
+ * this against it. */
 #ifndef TUTTI_TOPO_NVML_ABI_H
 #define TUTTI_TOPO_NVML_ABI_H
 
@@ -12,6 +13,8 @@ enum nvml_field_id {
     NVML_FIELD_C2C_STATE = 171,
     NVML_FIELD_C2C_MEGABYTES = 172,
 };
+
+struct nvml_device;
 
 struct nvml_pci {
     char legacy_bus_id[16];
@@ -37,27 +40,29 @@ struct nvml_fabric {
 };
 
 struct nvml_fabric_v2 {
-    unsigned version; /* its size, and 2 in the top byte */
+    unsigned version;
     struct nvml_fabric fabric;
     unsigned health;
 };
 
+enum { NVML_FABRIC_VERSION = sizeof(struct nvml_fabric_v2) | 2 << 24 };
+
 /* All return NVML_OK or an error. Older drivers lack some. */
-#define NVML_FUNCTIONS(X)                                                                 \
-    X(Init_v2, void)                                                                      \
-    X(Shutdown, void)                                                                     \
-    X(DeviceGetCount_v2, unsigned *count)                                                 \
-    X(DeviceGetHandleByIndex_v2, unsigned index, void **device)                           \
-    X(DeviceGetPciInfo_v3, void *device, struct nvml_pci *pci)                            \
-    X(DeviceGetName, void *device, char *name, unsigned bytes)                            \
-    X(DeviceGetCudaComputeCapability, void *device, int *major, int *minor)               \
-    X(DeviceGetMaxPcieLinkGeneration, void *device, unsigned *generation)                 \
-    X(DeviceGetMaxPcieLinkWidth, void *device, unsigned *width)                           \
-    X(DeviceGetFieldValues, void *device, int count, struct nvml_field *fields)           \
-    X(DeviceGetNvLinkState, void *device, unsigned link, int *active)                     \
-    X(DeviceGetNvLinkRemoteDeviceType, void *device, unsigned link, int *type)            \
-    X(DeviceGetNvLinkRemotePciInfo_v2, void *device, unsigned link, struct nvml_pci *pci) \
-    X(DeviceGetGpuFabricInfo, void *device, struct nvml_fabric *fabric)                   \
-    X(DeviceGetGpuFabricInfoV, void *device, struct nvml_fabric_v2 *fabric)
+#define NVML_FUNCTIONS(X)                                                                               \
+    X(Init_v2, void)                                                                                    \
+    X(Shutdown, void)                                                                                   \
+    X(DeviceGetCount_v2, unsigned *count)                                                               \
+    X(DeviceGetHandleByIndex_v2, unsigned index, struct nvml_device **device)                           \
+    X(DeviceGetPciInfo_v3, struct nvml_device *device, struct nvml_pci *pci)                            \
+    X(DeviceGetName, struct nvml_device *device, char *name, unsigned bytes)                            \
+    X(DeviceGetCudaComputeCapability, struct nvml_device *device, int *major, int *minor)               \
+    X(DeviceGetMaxPcieLinkGeneration, struct nvml_device *device, unsigned *generation)                 \
+    X(DeviceGetMaxPcieLinkWidth, struct nvml_device *device, unsigned *width)                           \
+    X(DeviceGetFieldValues, struct nvml_device *device, int count, struct nvml_field *fields)           \
+    X(DeviceGetNvLinkState, struct nvml_device *device, unsigned link, unsigned *active)                \
+    X(DeviceGetNvLinkRemoteDeviceType, struct nvml_device *device, unsigned link, unsigned *type)       \
+    X(DeviceGetNvLinkRemotePciInfo_v2, struct nvml_device *device, unsigned link, struct nvml_pci *pci) \
+    X(DeviceGetGpuFabricInfo, struct nvml_device *device, struct nvml_fabric *fabric)                   \
+    X(DeviceGetGpuFabricInfoV, struct nvml_device *device, struct nvml_fabric_v2 *fabric)
 
 #endif

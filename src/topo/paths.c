@@ -92,8 +92,8 @@ struct topo_path topo_path(const tutti_topo *topo, int from, int to)
         struct topo_path mesh = a->host == b->host && x->mesh ? x->mesh[slot(topo, to)] : (struct topo_path){0};
         int links = fewer(x->switch_links, y->switch_links);
         double rate = links * narrower(x->link_rate, y->link_rate);
-        bool switched = strcmp(a->clique, b->clique) == 0 && (*a->clique || (a->host == b->host && links));
-        if (switched && (mesh.relays || rate >= mesh.rate))
+        bool via_switch = strcmp(a->clique, b->clique) == 0 && (*a->clique || (a->host == b->host && links));
+        if (via_switch && (mesh.relays || rate >= mesh.rate))
             return (struct topo_path){.link = TUTTI_TOPO_NVLINK, .links = links, .rate = rate};
         if (mesh.links)
             return mesh;

@@ -7,7 +7,7 @@
 
 #include "topo/discover.h"
 
-const char *sysfs_read(struct machine *machine, const char *folder, const char *name)
+const char *sysfs_read(struct discovered_host *machine, const char *folder, const char *name)
 {
     char text[4096];
     FILE *file = fopen(tree_print(machine->tree, "%s/%s", folder, name), "re");
@@ -23,7 +23,7 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-const char *const *sysfs_list(struct machine *machine, const char *folder, const char *name)
+const char *const *sysfs_list(struct discovered_host *machine, const char *folder, const char *name)
 {
     static const char *const none = NULL;
     const char *path = tree_print(machine->tree, "%s/%s", folder, name);
@@ -62,7 +62,7 @@ static int64_t kfd_bus(const char *properties)
     return bus_number(property(properties, "domain"), location >> 8 & 0xff, location >> 3 & 0x1f, location & 7);
 }
 
-static void add_xgmi(struct machine *machine, struct element *gpu, const char *node)
+static void add_xgmi(struct discovered_host *machine, struct element *gpu, const char *node)
 {
     /* kfd also lists pairs that have only a path through other GPUs, with the weight of several hops. */
     enum { XGMI = 11, ONE_HOP = 15 };
@@ -79,7 +79,7 @@ static void add_xgmi(struct machine *machine, struct element *gpu, const char *n
     }
 }
 
-void sysfs_discover_gpus(struct machine *machine)
+void sysfs_discover_gpus(struct discovered_host *machine)
 {
     int device = 0;
     for (const char *const *node = sysfs_list(machine, machine->sysfs, "class/kfd/kfd/topology/nodes"); *node; node++) {
@@ -102,7 +102,7 @@ void sysfs_discover_gpus(struct machine *machine)
 /* ---- NVIDIA's GPUs without NVML ---- */
 
 /* A container may have CUDA and no NVML. Its GPUs still need their NUMA nodes and their distances to the adapters. */
-void sysfs_discover_gpus_by_class(struct machine *machine)
+void sysfs_discover_gpus_by_class(struct discovered_host *machine)
 {
     for (const char *const *device = sysfs_list(machine, machine->sysfs, "bus/pci/devices"); *device; device++)
         if (strtol(sysfs_read(machine, *device, "vendor"), NULL, 16) == VENDOR_NVIDIA &&
@@ -113,7 +113,7 @@ void sysfs_discover_gpus_by_class(struct machine *machine)
 /* ---- Adapters ---- */
 
 /* The PCI function nearest above an adapter's folder. Virtio, for one, has a device of its own in between. */
-static int64_t adapter_bus(struct machine *machine, const char *folder)
+static int64_t adapter_bus(struct discovered_host *machine, const char *folder)
 {
     char path[PATH_MAX];
     int64_t bus = NO_BUS;
@@ -123,7 +123,7 @@ static int64_t adapter_bus(struct machine *machine, const char *folder)
     return bus;
 }
 
-static struct element *find_net(const struct machine *machine, const char *name, int port, int *count)
+static struct element *find_net(const struct discovered_host *machine, const char *name, int port, int *count)
 {
     struct element *found = NULL;
     *count = 0;
@@ -135,7 +135,7 @@ static struct element *find_net(const struct machine *machine, const char *name,
     return found;
 }
 
-static struct element *add_net(struct machine *machine, const char *folder, int port, long megabits)
+static struct element *add_net(struct discovered_host *machine, const char *folder, int port, long megabits)
 {
     const char *name = basename(folder);
     int count;
@@ -153,7 +153,7 @@ static struct element *add_net(struct machine *machine, const char *folder, int 
     return net;
 }
 
-static bool add_rdma(struct machine *machine, const char *folder)
+static bool add_rdma(struct discovered_host *machine, const char *folder)
 {
     enum { ACTIVE = 4 };
     bool added = false;
@@ -169,7 +169,7 @@ static bool add_rdma(struct machine *machine, const char *folder)
 }
 
 /* An interface on a function that already has an adapter is that adapter's other face. */
-static bool add_interface(struct machine *machine, const char *folder, bool virtual_too)
+static bool add_interface(struct discovered_host *machine, const char *folder, bool virtual_too)
 {
     const char *state = sysfs_read(machine, folder, "operstate");
     int64_t bus = adapter_bus(machine, folder);
@@ -181,7 +181,7 @@ static bool add_interface(struct machine *machine, const char *folder, bool virt
     return true;
 }
 
-void sysfs_discover_adapters(struct machine *machine)
+void sysfs_discover_adapters(struct discovered_host *machine)
 {
     bool any = false;
     for (const char *const *folder = sysfs_list(machine, machine->sysfs, "class/infiniband"); *folder; folder++)

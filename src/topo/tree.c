@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct block {
-    struct block *next;
+struct tree_block {
+    struct tree_block *next;
     max_align_t data[];
 };
 
@@ -24,7 +24,7 @@ static void keep_element(void *element)
 void tree_destroy(struct tree *tree)
 {
     tdestroy(tree->by_bus, keep_element);
-    for (struct block *block = tree->blocks, *next; block; block = next) {
+    for (struct tree_block *block = tree->blocks, *next; block; block = next) {
         next = block->next;
         free(block);
     }
@@ -33,7 +33,7 @@ void tree_destroy(struct tree *tree)
 
 void *tree_alloc(struct tree *tree, size_t count, size_t size)
 {
-    struct block *block = calloc(1, sizeof *block + count * size);
+    struct tree_block *block = calloc(1, sizeof *block + count * size);
     if (!block) {
         tree->exhausted = true;
         return NULL;
@@ -151,7 +151,7 @@ bool tree_is_adapter(const struct element *pci)
 
 const char *tree_text(const struct element *element, const char *name)
 {
-    for (const struct attribute *at = element ? element->attributes : NULL; at; at = at->next)
+    for (const struct topo_attribute *at = element ? element->attributes : NULL; at; at = at->next)
         if (strcmp(at->name, name) == 0)
             return at->value;
     return "";
@@ -167,7 +167,7 @@ void tree_set(struct tree *tree, struct element *element, const char *name, cons
 {
     if (!element)
         return;
-    struct attribute **place = &element->attributes;
+    struct topo_attribute **place = &element->attributes;
     while (*place && strcmp((*place)->name, name) != 0)
         place = &(*place)->next;
     if (!*place && !(*place = tree_alloc(tree, 1, sizeof **place)))

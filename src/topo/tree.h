@@ -28,9 +28,9 @@ enum tag {
 enum { CLASS_BRIDGE = 0x060400, CLASS_NVSWITCH = 0x068000, CLASS_NVLINK_CPU = 0x068001, CLASS_GPU = 0x030200 };
 enum { VENDOR_AMD = 0x1002, VENDOR_NVIDIA = 0x10de };
 
-struct attribute {
+struct topo_attribute {
     const char *name, *value;
-    struct attribute *next;
+    struct topo_attribute *next;
 };
 
 struct element {
@@ -40,7 +40,7 @@ struct element {
     bool found;        /* a pci in which a driver reported a GPU */
     int64_t bus;       /* a pci's busid, or NO_BUS */
     const char *label; /* a system's name */
-    struct attribute *attributes;
+    struct topo_attribute *attributes;
     struct element *parent, *child, *last_child, *next;
     const struct element *host; /* the system that it is in, or is */
 };
@@ -49,7 +49,7 @@ struct tree {
     struct element top;
     int element_count;
     bool exhausted;
-    struct block *blocks;
+    struct tree_block *blocks;
     void *by_bus; /* for tsearch(): the first pci with each host and bus id */
 };
 

@@ -38,7 +38,7 @@ static const struct {
     {"bw", 0, INT32_MAX},   {"speed", -1, INT32_MAX},  {"clique_id", 0, UINT32_MAX},
 };
 
-struct reader {
+struct topo_reader {
     struct tree *tree;
     const char *path;
     bool may_be_empty;
@@ -54,7 +54,7 @@ struct reader {
     } hosts[MAX_EACH];
 };
 
-__attribute__((format(printf, 3, 4))) static void refuse(struct reader *reader, int line, const char *format, ...)
+__attribute__((format(printf, 3, 4))) static void refuse(struct topo_reader *reader, int line, const char *format, ...)
 {
     if (reader->status != TUTTI_OK)
         return;
@@ -67,7 +67,7 @@ __attribute__((format(printf, 3, 4))) static void refuse(struct reader *reader, 
     XML_StopParser(reader->parser, XML_FALSE);
 }
 
-static int line_now(const struct reader *reader)
+static int line_now(const struct topo_reader *reader)
 {
     return (int)XML_GetCurrentLineNumber(reader->parser);
 }
@@ -82,7 +82,7 @@ static bool is_mask(const char *text)
     }
 }
 
-static void check_value(struct reader *reader, const char *name, const char *value)
+static void check_value(struct topo_reader *reader, const char *name, const char *value)
 {
     int line = line_now(reader);
     for (size_t i = 0; i < sizeof integers / sizeof *integers; i++) {
@@ -107,7 +107,7 @@ static void check_value(struct reader *reader, const char *name, const char *val
         refuse(reader, line, "affinity=\"%.64s\" is not a mask of cores such as 0000ffff,00000000", value);
 }
 
-static void read_attributes(struct reader *reader, struct element *element, const char **pairs)
+static void read_attributes(struct topo_reader *reader, struct element *element, const char **pairs)
 {
     for (int i = 0; pairs[i] && reader->status == TUTTI_OK; i += 2) {
         const char *name = pairs[i], *value = pairs[i + 1] + strspn(pairs[i + 1], " ");
@@ -130,7 +130,7 @@ static void read_attributes(struct reader *reader, struct element *element, cons
 }
 
 /* NCCL's dump of a multi-node NVLink clique holds the CPUs of all its hosts, told apart by host_hash. */
-static struct element *host_of_cpu(struct reader *reader, const char **pairs)
+static struct element *host_of_cpu(struct topo_reader *reader, const char **pairs)
 {
     const char *hash = "";
     for (int i = 0; pairs[i]; i += 2)
@@ -157,7 +157,7 @@ static struct element *host_of_cpu(struct reader *reader, const char **pairs)
 
 static void on_start(void *data, const char *name, const char **pairs)
 {
-    struct reader *reader = data;
+    struct topo_reader *reader = data;
     int line = line_now(reader);
     if (++reader->depth > MAX_DEPTH)
         refuse(reader, line, "elements may nest at most %d deep", MAX_DEPTH);
@@ -200,7 +200,7 @@ static void on_start(void *data, const char *name, const char **pairs)
 
 static void on_end(void *data, const char *name)
 {
-    struct reader *reader = data;
+    struct topo_reader *reader = data;
     (void)name;
     reader->depth--;
     if (reader->skipped_depth)
@@ -215,7 +215,7 @@ static void on_doctype(void *data, const char *name, const char *system, const c
     refuse(data, line_now(data), "NCCL's topology XML has no DOCTYPE, and this file has one for <%.64s>", name);
 }
 
-static void parse(struct reader *reader, FILE *file)
+static void parse(struct topo_reader *reader, FILE *file)
 {
     /* In one piece, since expat starts a token afresh with each. */
     enum { LIMIT = MAX_MIB << 20 };
@@ -244,7 +244,7 @@ static void parse(struct reader *reader, FILE *file)
 }
 
 /* What only the whole file shows. */
-static void finish(struct reader *reader)
+static void finish(struct topo_reader *reader)
 {
     struct element *first = reader->first_host;
     if (!first->child && !reader->may_be_empty)
@@ -280,7 +280,7 @@ tutti_status xml_read(struct tree *tree, const char *path, bool may_be_empty)
     FILE *file = fopen(path, "re");
     if (!file)
         return fail_system("cannot open %s", path);
-    struct reader reader = {
+    struct topo_reader reader = {
         .tree = tree, .path = path, .may_be_empty = may_be_empty, .parser = XML_ParserCreate(NULL), .at = &tree->top};
     if (reader.parser) {
         XML_SetUserData(reader.parser, &reader);
@@ -315,7 +315,7 @@ static void write_element(FILE *file, const struct element *element, int depth, 
     fprintf(file, "%*s<%s", 2 * depth, "", tags[element->tag].name);
     if (host)
         fprintf(file, " host_hash=\"%#x\"", host);
-    for (const struct attribute *at = element->attributes; at; at = at->next) {
+    for (const struct topo_attribute *at = element->attributes; at; at = at->next) {
         if (host && strcmp(at->name, "host_hash") == 0)
             continue;
         fprintf(file, " %s=\"", at->name);

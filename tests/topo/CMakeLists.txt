@@ -18,6 +18,20 @@ target_include_directories(fake_nvml PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 C_VISIBILITY_PRESET default
                                            LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvml)
 
+# Older headers lack the second version of the fabric struct.
+find_path(TUTTI_NVML_INCLUDE nvml.h HINTS ${TUTTI_CUDA_INCLUDE})
+if(TUTTI_NVML_INCLUDE)
+    file(STRINGS ${TUTTI_NVML_INCLUDE}/nvml.h nvml_is_recent REGEX "nvmlGpuFabricInfo_v2_t")
+endif()
+if(nvml_is_recent)
+    add_library(test_nvml_abi OBJECT test_nvml_abi.c)
+    target_include_directories(test_nvml_abi PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_include_directories(test_nvml_abi SYSTEM PRIVATE ${TUTTI_NVML_INCLUDE})
+    target_compile_options(test_nvml_abi PRIVATE -Wno-deprecated-declarations)
+else()
+    message(STATUS "Our view of NVML will not be checked: no recent nvml.h was found")
+endif()
+
 find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
 add_test(NAME topo.command COMMAND Python3::Interpreter -B -m unittest test_files test_discovery
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

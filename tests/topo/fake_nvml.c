@@ -32,7 +32,7 @@ static bool has_links(const char *kind)
     return text && strcmp(text, kind) == 0;
 }
 
-static int index_of(void *device)
+static int index_of(struct nvml_device *device)
 {
     return (int)((char *)device - handles);
 }
@@ -53,27 +53,27 @@ int nvmlDeviceGetCount_v2(unsigned *count)
     return NVML_OK;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device)
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct nvml_device **device)
 {
-    *device = &handles[index];
+    *device = (void *)&handles[index];
     return (int)index == number("FAKE_LOST") ? GPU_IS_LOST : NVML_OK;
 }
 
-int nvmlDeviceGetPciInfo_v3(void *device, struct nvml_pci *pci)
+int nvmlDeviceGetPciInfo_v3(struct nvml_device *device, struct nvml_pci *pci)
 {
     *pci = (struct nvml_pci){.domain = 0xabcd, .bus = 16 + index_of(device)};
     snprintf(pci->bus_id, sizeof pci->bus_id, "%08X:%02X:00.0", pci->domain, pci->bus);
     return NVML_OK;
 }
 
-int nvmlDeviceGetName(void *device, char *name, unsigned bytes)
+int nvmlDeviceGetName(struct nvml_device *device, char *name, unsigned bytes)
 {
     (void)device;
     snprintf(name, bytes, "Stand-in \"GPU\" <&>");
     return NVML_OK;
 }
 
-int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor)
+int nvmlDeviceGetCudaComputeCapability(struct nvml_device *device, int *major, int *minor)
 {
     (void)device;
     *major = has_links("switch") ? 10 : 8;
@@ -81,14 +81,14 @@ int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor)
     return NVML_OK;
 }
 
-int nvmlDeviceGetMaxPcieLinkGeneration(void *device, unsigned *generation)
+int nvmlDeviceGetMaxPcieLinkGeneration(struct nvml_device *device, unsigned *generation)
 {
     (void)device;
     *generation = 4;
     return NVML_OK;
 }
 
-int nvmlDeviceGetFieldValues(void *device, int count, struct nvml_field *fields)
+int nvmlDeviceGetFieldValues(struct nvml_device *device, int count, struct nvml_field *fields)
 {
     (void)device;
     for (struct nvml_field *field = fields; field < fields + count; field++) {
@@ -101,27 +101,27 @@ int nvmlDeviceGetFieldValues(void *device, int count, struct nvml_field *fields)
     return NVML_OK;
 }
 
-int nvmlDeviceGetNvLinkState(void *device, unsigned link, int *active)
+int nvmlDeviceGetNvLinkState(struct nvml_device *device, unsigned link, unsigned *active)
 {
     (void)device;
     *active = link % 3 == 0;
     return !has_links("pairs") ? NOT_SUPPORTED : link < 12 ? NVML_OK : INVALID_ARGUMENT;
 }
 
-int nvmlDeviceGetNvLinkRemoteDeviceType(void *device, unsigned link, int *type)
+int nvmlDeviceGetNvLinkRemoteDeviceType(struct nvml_device *device, unsigned link, unsigned *type)
 {
     (void)device, (void)link;
     *type = has_links("switch") ? NVML_REMOTE_SWITCH : NVML_REMOTE_GPU;
     return NVML_OK;
 }
 
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *device, unsigned link, struct nvml_pci *pci)
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct nvml_device *device, unsigned link, struct nvml_pci *pci)
 {
     (void)link;
-    return has_links("pairs") ? nvmlDeviceGetPciInfo_v3(&handles[index_of(device) ^ 1], pci) : NOT_SUPPORTED;
+    return has_links("pairs") ? nvmlDeviceGetPciInfo_v3((void *)&handles[index_of(device) ^ 1], pci) : NOT_SUPPORTED;
 }
 
-int nvmlDeviceGetGpuFabricInfoV(void *device, struct nvml_fabric_v2 *fabric)
+int nvmlDeviceGetGpuFabricInfoV(struct nvml_device *device, struct nvml_fabric_v2 *fabric)
 {
     if (fabric->version != 0x02000024)
         return VERSION_MISMATCH;

@@ -38,8 +38,8 @@ static tutti_status open_device(int ordinal, int fallback, struct device **devic
 /* ---- Memory ---- */
 
 /* The ranks of one process share a view of a file: it saves page tables, and ThreadSanitizer sees one address. */
-struct view {
-    struct view *next;
+struct cpu_view {
+    struct cpu_view *next;
     struct mapping mapping;
     ino_t inode;
     uint64_t id;
@@ -48,13 +48,13 @@ struct view {
 };
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
-static struct view *views;
+static struct cpu_view *views;
 static uint64_t views_made;
 
 /* With the lock held. */
-static struct view **view_at(const void *address)
+static struct cpu_view **view_at(const void *address)
 {
-    struct view **link = &views;
+    struct cpu_view **link = &views;
     while (*link && (uintptr_t)address - (uintptr_t)(*link)->mapping.address >= (*link)->mapping.bytes)
         link = &(*link)->next;
     return link;
@@ -68,8 +68,8 @@ void AnnotateIgnoreWritesEnd(const char *file, int line);
 #define AnnotateIgnoreWritesEnd(file, line)
 #endif
 
-/* ThreadSanitizer takes mapping for writing. What orders a registrar's before a kernel's reads runs through another
- * process, where it cannot follow. */
+/* ThreadSanitizer takes mapping for writing. What orders a registering thread's before a kernel's reads runs through
+ * another process, where it cannot follow. */
 static char *map_file(int fd, size_t bytes)
 {
     AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
@@ -86,14 +86,14 @@ static tutti_status add_view(int fd, bool keeps_fd, size_t bytes, struct mapping
     if ((size_t)file.st_size < bytes)
         return fail(TUTTI_ERROR_INTERNAL, "a descriptor does not stand for %zu bytes of shared memory", bytes);
     global_lock_take(&lock);
-    struct view *view = views;
+    struct cpu_view *view = views;
     while (view && view->inode != file.st_ino)
         view = view->next;
     if (view) {
         view->users++;
     } else if ((view = malloc(sizeof *view))) {
         char *address = map_file(fd, bytes);
-        *view = (struct view){views, {address, bytes}, file.st_ino, ++views_made, 1, keeps_fd ? fd : -1};
+        *view = (struct cpu_view){views, {address, bytes}, file.st_ino, ++views_made, 1, keeps_fd ? fd : -1};
         if (address == MAP_FAILED) {
             free(view);
             view = NULL;
@@ -123,7 +123,7 @@ static bool identify(struct device *device, const void *address, struct allocati
 {
     (void)device;
     global_lock_take(&lock);
-    const struct view *view = *view_at(address);
+    const struct cpu_view *view = *view_at(address);
     if (view)
         *allocation = (struct allocation){view->mapping, view->id};
     global_lock_drop(&lock);
@@ -134,7 +134,7 @@ static bool export(struct device *device, struct mapping whole, int *fd)
 {
     (void)device;
     global_lock_take(&lock);
-    const struct view *view = *view_at(whole.address);
+    const struct cpu_view *view = *view_at(whole.address);
     *fd = view ? fcntl(view->fd, F_DUPFD_CLOEXEC, 0) : -1;
     global_lock_drop(&lock);
     return *fd >= 0;
@@ -150,7 +150,7 @@ static void unmap(struct device *device, struct mapping mapping)
 {
     (void)device;
     global_lock_take(&lock);
-    struct view **link = view_at(mapping.address), *view = *link;
+    struct cpu_view **link = view_at(mapping.address), *view = *link;
     bool last = view && --view->users == 0;
     if (last)
         *link = view->next;

@@ -6,15 +6,15 @@
 #include "base/error.h"
 #include "base/thread.h"
 
-struct worker {
-    struct worker *next;
+struct pool_thread {
+    struct pool_thread *next;
     sem_t start, done;
     void (*task)(const void *argument, int index, int count);
     const void *argument;
     int index, count;
 };
 
-static struct worker *idle;
+static struct pool_thread *idle;
 
 static void forget_workers(void)
 {
@@ -37,17 +37,17 @@ static void await(sem_t *semaphore)
 
 static void *serve(void *argument)
 {
-    for (struct worker *worker = argument;; sem_post(&worker->done)) {
+    for (struct pool_thread *worker = argument;; sem_post(&worker->done)) {
         await(&worker->start);
         worker->task(worker->argument, worker->index, worker->count);
     }
     return NULL;
 }
 
-static tutti_status hire(struct worker **hired)
+static tutti_status acquire(struct pool_thread **taken)
 {
     global_lock_take(&lock);
-    struct worker *worker = idle;
+    struct pool_thread *worker = idle;
     idle = worker ? worker->next : NULL;
     global_lock_drop(&lock);
     if (!worker) {
@@ -64,16 +64,16 @@ static tutti_status hire(struct worker **hired)
         }
         pthread_detach(thread);
     }
-    worker->next = *hired;
-    *hired = worker;
+    worker->next = *taken;
+    *taken = worker;
     return TUTTI_OK;
 }
 
-static void dismiss(struct worker *hired)
+static void release(struct pool_thread *taken)
 {
-    while (hired) {
-        struct worker *worker = hired;
-        hired = worker->next;
+    while (taken) {
+        struct pool_thread *worker = taken;
+        taken = worker->next;
         global_lock_take(&lock);
         worker->next = idle;
         idle = worker;
@@ -83,13 +83,13 @@ static void dismiss(struct worker *hired)
 
 tutti_status thread_pool_run(void (*task)(const void *argument, int index, int count), const void *argument, int count)
 {
-    struct worker *hired = NULL;
+    struct pool_thread *taken = NULL;
     tutti_status status = TUTTI_OK;
     for (int i = 1; i < count && status == TUTTI_OK; i++)
-        status = hire(&hired);
+        status = acquire(&taken);
     if (status == TUTTI_OK) {
         int index = count;
-        for (struct worker *worker = hired; worker; worker = worker->next) {
+        for (struct pool_thread *worker = taken; worker; worker = worker->next) {
             worker->task = task;
             worker->argument = argument;
             worker->index = --index;
@@ -97,9 +97,9 @@ tutti_status thread_pool_run(void (*task)(const void *argument, int index, int c
             sem_post(&worker->start);
         }
         task(argument, 0, count);
-        for (struct worker *worker = hired; worker; worker = worker->next)
+        for (struct pool_thread *worker = taken; worker; worker = worker->next)
             await(&worker->done);
     }
-    dismiss(hired);
+    release(taken);
     return status;
 }

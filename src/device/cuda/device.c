@@ -6,46 +6,35 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "device/engine.h"
 #include "device/multicast_object.h"
 
-static struct cuda_device *devices;
-
-/* The fork may have copied a device's own lock held. */
-static void forget_devices(void)
+struct device_scope cuda_enter(struct device *device, bool relaxed)
 {
-    devices = NULL;
-}
-
-static struct global_lock lock = GLOBAL_LOCK_INIT(forget_devices);
-
-struct visit cuda_enter(struct device *device, bool relaxed)
-{
-    struct visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED, .relaxed = relaxed};
-    cu.CtxGetCurrent(&visit.home);
-    visit.moved = visit.home != cuda_device_of(device)->context;
-    if (visit.moved)
+    struct device_scope scope = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED, .relaxed = relaxed};
+    cu.CtxGetCurrent((CUcontext *)&scope.previous_context);
+    scope.moved = scope.previous_context != cuda_device_of(device)->context;
+    if (scope.moved)
         cu.CtxSetCurrent(cuda_device_of(device)->context);
     if (relaxed)
-        cu.ThreadExchangeStreamCaptureMode(&visit.mode);
-    return visit;
+        cu.ThreadExchangeStreamCaptureMode((CUstreamCaptureMode *)&scope.capture_mode);
+    return scope;
 }
 
-tutti_status cuda_leave(struct visit visit, tutti_status status)
+tutti_status cuda_leave(struct device_scope scope, tutti_status status)
 {
-    if (visit.relaxed)
-        cu.ThreadExchangeStreamCaptureMode(&visit.mode);
-    if (visit.moved)
-        cu.CtxSetCurrent(visit.home);
+    if (scope.relaxed)
+        cu.ThreadExchangeStreamCaptureMode((CUstreamCaptureMode *)&scope.capture_mode);
+    if (scope.moved)
+        cu.CtxSetCurrent(scope.previous_context);
     return status;
 }
 
 static void run_selected(struct device *device, void (*run)(void *argument), void *argument)
 {
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     run(argument);
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
 }
 
 static int count(void)
@@ -73,9 +62,9 @@ static bool is_under_mps(const struct cuda_device *gpu)
     return access(path, F_OK) == 0;
 }
 
-static tutti_status describe(struct cuda_device *gpu)
+static tutti_status describe(struct device *device)
 {
-    struct device *device = &gpu->device;
+    struct cuda_device *gpu = cuda_device_of(device);
     device->isolated = !attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     gpu->architecture = 10 * attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                         attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -96,11 +85,11 @@ static tutti_status describe(struct cuda_device *gpu)
     pthread_mutex_init(&gpu->lock, NULL);
 
     tutti_status status = TUTTI_OK;
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     CUDA_TRY(status, DeviceGetName, device->model, sizeof device->model, gpu->handle);
     CUDA_TRY(status, DeviceGetUuid, (CUuuid *)device->uuid, gpu->handle);
-    CUDA_TRY(status, StreamCreate, &gpu->errands, CU_STREAM_NON_BLOCKING);
-    return cuda_leave(visit, status);
+    CUDA_TRY(status, StreamCreate, &gpu->copy_stream, CU_STREAM_NON_BLOCKING);
+    return cuda_leave(scope, status);
 }
 
 /* The thread's context if it is on that device, or else the primary one. We never release that: it would take the
@@ -121,38 +110,12 @@ static tutti_status choose_context(int ordinal, int fallback, struct cuda_device
     return status;
 }
 
-static tutti_status add_device(const struct cuda_device *chosen)
-{
-    struct cuda_device *gpu = malloc(sizeof *gpu);
-    if (!gpu)
-        return fail_system("cannot open GPU %d", chosen->device.ordinal);
-    *gpu = *chosen;
-    tutti_status status = describe(gpu);
-    if (status != TUTTI_OK) {
-        free(gpu);
-        return status;
-    }
-    gpu->next = devices;
-    devices = gpu;
-    return TUTTI_OK;
-}
-
 static tutti_status open_device(int ordinal, int fallback, struct device **device)
 {
     struct cuda_device chosen = {.device.backend = &cuda_backend};
     tutti_status status = choose_context(ordinal, fallback, &chosen);
-    if (status != TUTTI_OK)
-        return status;
-    global_lock_take(&lock);
-    struct cuda_device *gpu = devices;
-    while (gpu && gpu->context_id != chosen.context_id)
-        gpu = gpu->next;
-    if (!gpu && (status = add_device(&chosen)) == TUTTI_OK)
-        gpu = devices;
-    global_lock_drop(&lock);
-    if (gpu)
-        *device = &gpu->device;
-    return status;
+    return status == TUTTI_OK ? gpu_find_or_add(&chosen.device, sizeof chosen, chosen.context_id, describe, device)
+                              : status;
 }
 
 const struct backend cuda_backend = {

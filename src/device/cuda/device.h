@@ -6,19 +6,18 @@
 
 #include "base/error.h"
 #include "device/cuda/driver.h"
-#include "device/device.h"
+#include "device/gpu.h"
 
 enum { CUDA_MAX_KERNELS = 160 };
 
 /* One for each context. After cudaDeviceReset() the context has another id, and the old record lies unused. */
 struct cuda_device {
     struct device device;
-    struct cuda_device *next;
     CUdevice handle;
     CUcontext context;
     unsigned long long context_id;
-    int architecture; /* as in 90 */
-    CUstream errands; /* for copy() and fill() */
+    int architecture;     /* as in 90 */
+    CUstream copy_stream; /* for copy() and fill() */
 
     pthread_mutex_t lock; /* for the rest */
     CUmodule module;
@@ -32,19 +31,15 @@ static inline struct cuda_device *cuda_device_of(struct device *device)
     return (struct cuda_device *)device;
 }
 
-/* A thread's stay in a device's context. In a relaxed one it may do what would otherwise break a capture. */
-struct visit {
-    CUcontext home;
-    CUstreamCaptureMode mode;
-    bool moved, relaxed;
-};
+struct device_scope cuda_enter(struct device *device, bool relaxed);
 
-struct visit cuda_enter(struct device *device, bool relaxed);
+/* Ends the scope and passes `status` on. */
+tutti_status cuda_leave(struct device_scope scope, tutti_status status);
 
-/* Ends the visit and passes `status` on. */
-tutti_status cuda_leave(struct visit visit, tutti_status status);
+/* Calls cu<name>, and gives the outcome. */
+#define CUDA_CALL(name, ...) cuda_check(cu.name(__VA_ARGS__), "cu" #name)
 
-/* Calls cu<name> unless `status` is a failure already, and leaves the outcome in it. */
+/* The same unless `status` is a failure already, and leaves the outcome in it. */
 #define CUDA_TRY(status, name, ...) \
     ((status) = (status) != TUTTI_OK ? (status) : cuda_check(cu.name(__VA_ARGS__), "cu" #name))
 
@@ -54,7 +49,7 @@ static inline tutti_status cuda_check(CUresult result, const char *call)
                                   : fail(TUTTI_ERROR_DEVICE, "%s failed: %s", call, cuda_driver_error(result));
 }
 
-/* The rows of cuda_backend that cuda_memory.c and cuda_queue.c fill. */
+/* The rows of cuda_backend that memory.c and queue.c fill. */
 tutti_status cuda_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
 bool cuda_identify(struct device *device, const void *address, struct allocation *allocation);
 bool cuda_export(struct device *device, struct mapping whole, int *fd);

@@ -41,9 +41,9 @@ static void load(void)
         snprintf(problem, sizeof problem, "no CUDA driver: %s", dlerror());
         return;
     }
-    CUresult result = cu.Init(0);
-    if (result != CUDA_SUCCESS) {
-        snprintf(problem, sizeof problem, "the CUDA driver did not start: %s", cuda_driver_error(result));
+    cu.started = cu.Init(0);
+    if (cu.started != CUDA_SUCCESS) {
+        snprintf(problem, sizeof problem, "the CUDA driver did not start: %s", cuda_driver_error(cu.started));
         return;
     }
     cu.DriverGetVersion(&cu.version);

@@ -92,6 +92,7 @@ struct cuda_driver {
     CUDA_DRIVER_FUNCTIONS(CUDA_DRIVER_FIELD)
     PFN_cuStreamGetCaptureInfo_v12030 StreamGetCaptureInfoWithEdges; /* may be NULL */
     int version;                                                     /* as in 12020 */
+    CUresult started;                                                /* what cuInit() gave, if it was found */
 };
 
 /* Filled by cuda_driver_open(): cu.MemAlloc(...) is cuMemAlloc(...). */

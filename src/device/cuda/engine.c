@@ -13,14 +13,14 @@ struct engine {
 
 static void close_engine(struct engine *engine)
 {
-    struct visit visit = cuda_enter(engine->device, true);
+    struct device_scope scope = cuda_enter(engine->device, true);
     if (engine->stream) {
         cu.StreamSynchronize(engine->stream);
         cu.StreamDestroy(engine->stream);
     }
     if (engine->mark)
         cu.EventDestroy(engine->mark);
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
     free(engine);
 }
 
@@ -30,30 +30,28 @@ static tutti_status open_engine(struct device *device, struct engine **opened)
     if (!engine)
         return fail_system("cannot allocate a copy engine");
     engine->device = device;
-    struct visit visit = cuda_enter(device, true);
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, StreamCreate, &engine->stream, CU_STREAM_NON_BLOCKING);
+    struct device_scope scope = cuda_enter(device, true);
+    tutti_status status = CUDA_CALL(StreamCreate, &engine->stream, CU_STREAM_NON_BLOCKING);
     CUDA_TRY(status, EventCreate, &engine->mark, CU_EVENT_DISABLE_TIMING);
     if (status == TUTTI_OK)
         *opened = engine;
     else
         close_engine(engine);
-    return cuda_leave(visit, status);
+    return cuda_leave(scope, status);
 }
 
 static tutti_status copy(struct engine *engine, void *to, const void *from, size_t bytes)
 {
-    struct visit visit = cuda_enter(engine->device, true);
-    tutti_status status = TUTTI_OK;
+    struct device_scope scope = cuda_enter(engine->device, true);
     engine->started++;
-    return cuda_leave(visit, CUDA_TRY(status, MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, engine->stream));
+    return cuda_leave(scope, CUDA_CALL(MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, engine->stream));
 }
 
 static tutti_status advance(struct engine *engine)
 {
     if (engine->marked == engine->finished) {
         engine->marked = engine->started;
-        return cuda_check(cu.EventRecord(engine->mark, engine->stream), "cuEventRecord");
+        return CUDA_CALL(EventRecord, engine->mark, engine->stream);
     }
     const CUresult result = cu.EventQuery(engine->mark);
     if (result == CUDA_SUCCESS)
@@ -65,8 +63,8 @@ static tutti_status poll_engine(struct engine *engine, uint64_t *finished)
 {
     tutti_status status = TUTTI_OK;
     if (engine->finished != engine->started) {
-        struct visit visit = cuda_enter(engine->device, true);
-        status = cuda_leave(visit, advance(engine));
+        struct device_scope scope = cuda_enter(engine->device, true);
+        status = cuda_leave(scope, advance(engine));
     }
     *finished = engine->finished;
     return status;

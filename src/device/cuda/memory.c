@@ -20,8 +20,7 @@ static tutti_status map(struct device *device, CUmemGenericAllocationHandle hand
                         struct mapping *mapping)
 {
     CUdeviceptr address = 0;
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, MemAddressReserve, &address, bytes, 0, 0, 0);
+    tutti_status status = CUDA_CALL(MemAddressReserve, &address, bytes, 0, 0, 0);
     CUDA_TRY(status, MemMap, address, bytes, 0, handle, 0);
     cu.MemRelease(handle);
     struct mapping made = {(char *)address, bytes};
@@ -74,18 +73,18 @@ tutti_status cuda_create_on_fabric(struct device *device, size_t bytes, struct m
                                    struct fabric_handle *handle)
 {
     static_assert(sizeof *handle == sizeof(CUmemFabricHandle), "the driver fills one");
-    struct visit visit = cuda_enter(device, true);
-    return cuda_leave(visit, create(device, bytes, mapping, handle));
+    struct device_scope scope = cuda_enter(device, true);
+    return cuda_leave(scope, create(device, bytes, mapping, handle));
 }
 
 bool cuda_identify(struct device *device, const void *address, struct allocation *allocation)
 {
     CUdeviceptr base = 0;
     unsigned long long id = 0;
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     bool known = cu.PointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (CUdeviceptr)address) == CUDA_SUCCESS &&
                  cu.MemGetAddressRange(&base, &allocation->whole.bytes, (CUdeviceptr)address) == CUDA_SUCCESS;
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
     allocation->whole.address = (char *)base;
     allocation->id = id;
     return known;
@@ -94,13 +93,13 @@ bool cuda_identify(struct device *device, const void *address, struct allocation
 bool cuda_export(struct device *device, struct mapping whole, int *fd)
 {
     CUmemGenericAllocationHandle handle;
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     bool exported = cu.MemRetainAllocationHandle(&handle, whole.address) == CUDA_SUCCESS;
     if (exported) {
         exported = cu.MemExportToShareableHandle(fd, handle, SHARED_BY, 0) == CUDA_SUCCESS;
         cu.MemRelease(handle);
     }
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
     if (exported)
         fcntl(*fd, F_SETFD, FD_CLOEXEC);
     return exported;
@@ -108,10 +107,10 @@ bool cuda_export(struct device *device, struct mapping whole, int *fd)
 
 bool cuda_export_dma_buf(struct device *device, struct mapping range, int *fd, uint64_t *offset)
 {
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     bool exported = cu.MemGetHandleForAddressRange(fd, (CUdeviceptr)range.address, range.bytes,
                                                    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) == CUDA_SUCCESS;
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
     if (exported)
         fcntl(*fd, F_SETFD, FD_CLOEXEC);
     *offset = 0;
@@ -122,10 +121,9 @@ static tutti_status import(struct device *device, void *shared, CUmemAllocationH
                            struct mapping *mapping)
 {
     CUmemGenericAllocationHandle handle = 0;
-    struct visit visit = cuda_enter(device, true);
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, MemImportFromShareableHandle, &handle, shared, type);
-    return cuda_leave(visit, status == TUTTI_OK ? map(device, handle, bytes, mapping) : status);
+    struct device_scope scope = cuda_enter(device, true);
+    tutti_status status = CUDA_CALL(MemImportFromShareableHandle, &handle, shared, type);
+    return cuda_leave(scope, status == TUTTI_OK ? map(device, handle, bytes, mapping) : status);
 }
 
 tutti_status cuda_import(struct device *device, int fd, size_t bytes, struct mapping *mapping)
@@ -141,15 +139,15 @@ tutti_status cuda_import_from_fabric(struct device *device, const struct fabric_
 
 void cuda_unmap(struct device *device, struct mapping mapping)
 {
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     cu.MemUnmap((CUdeviceptr)mapping.address, mapping.bytes);
     cu.MemAddressFree((CUdeviceptr)mapping.address, mapping.bytes);
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
 }
 
 void cuda_open_to_peers(struct device *device, struct mapping mapping)
 {
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     for (int ordinal = 0, count = cuda_backend.count(); ordinal < count; ordinal++) {
         CUdevice peer;
         int reaches = 0;
@@ -157,7 +155,7 @@ void cuda_open_to_peers(struct device *device, struct mapping mapping)
             cu.DeviceCanAccessPeer(&reaches, peer, cuda_device_of(device)->handle) == CUDA_SUCCESS && reaches)
             grant(peer, mapping);
     }
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
 }
 
 bool cuda_reaches(struct device *device, const unsigned char uuid[16])
@@ -176,12 +174,12 @@ bool cuda_reaches(struct device *device, const unsigned char uuid[16])
 tutti_status cuda_pin(struct device *device, char *host, size_t bytes, char **on_device)
 {
     CUdeviceptr address = 0;
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     CUresult result = cu.MemHostRegister(host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
     if (result == CUDA_SUCCESS && (result = cu.MemHostGetDevicePointer(&address, host, 0)) != CUDA_SUCCESS)
         cu.MemHostUnregister(host);
     *on_device = (char *)address;
-    return cuda_leave(visit, result == CUDA_SUCCESS
+    return cuda_leave(scope, result == CUDA_SUCCESS
                                  ? TUTTI_OK
                                  : fail(TUTTI_ERROR_SYSTEM, "cannot pin %zu bytes of host memory for GPU %d: %s", bytes,
                                         device->ordinal, cuda_driver_error(result)));
@@ -189,25 +187,24 @@ tutti_status cuda_pin(struct device *device, char *host, size_t bytes, char **on
 
 void cuda_unpin(struct device *device, char *host)
 {
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     cu.MemHostUnregister(host);
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
 }
 
 tutti_status cuda_copy(struct device *device, void *to, const void *from, size_t bytes)
 {
-    struct visit visit = cuda_enter(device, true);
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, cuda_device_of(device)->errands);
-    CUDA_TRY(status, StreamSynchronize, cuda_device_of(device)->errands);
-    return cuda_leave(visit, status);
+    struct device_scope scope = cuda_enter(device, true);
+    tutti_status status =
+        CUDA_CALL(MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, cuda_device_of(device)->copy_stream);
+    CUDA_TRY(status, StreamSynchronize, cuda_device_of(device)->copy_stream);
+    return cuda_leave(scope, status);
 }
 
 tutti_status cuda_fill(struct device *device, void *to, uint8_t value, size_t bytes)
 {
-    struct visit visit = cuda_enter(device, true);
-    tutti_status status = TUTTI_OK;
-    CUDA_TRY(status, MemsetD8Async, (CUdeviceptr)to, value, bytes, cuda_device_of(device)->errands);
-    CUDA_TRY(status, StreamSynchronize, cuda_device_of(device)->errands);
-    return cuda_leave(visit, status);
+    struct device_scope scope = cuda_enter(device, true);
+    tutti_status status = CUDA_CALL(MemsetD8Async, (CUdeviceptr)to, value, bytes, cuda_device_of(device)->copy_stream);
+    CUDA_TRY(status, StreamSynchronize, cuda_device_of(device)->copy_stream);
+    return cuda_leave(scope, status);
 }

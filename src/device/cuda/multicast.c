@@ -47,16 +47,16 @@ static tutti_status create(struct device *device, int devices, size_t bytes, str
                            struct multicast **object)
 {
     const CUmulticastObjectProp kind = describe(devices, bytes, name);
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     tutti_status status = prepare(device, &kind, object);
     if (CUDA_TRY(status, MulticastCreate, &(*object)->handle, &kind) != TUTTI_OK)
-        return cuda_leave(visit, status);
+        return cuda_leave(scope, status);
     (*object)->held = true;
     void *shared = name->on_fabric ? (void *)&name->handle : &name->fd;
     CUDA_TRY(status, MemExportToShareableHandle, shared, (*object)->handle, kind.handleTypes, 0);
     if (status == TUTTI_OK && !name->on_fabric)
         fcntl(name->fd, F_SETFD, FD_CLOEXEC);
-    return cuda_leave(visit, CUDA_TRY(status, MulticastAddDevice, (*object)->handle, cuda_device_of(device)->handle));
+    return cuda_leave(scope, CUDA_TRY(status, MulticastAddDevice, (*object)->handle, cuda_device_of(device)->handle));
 }
 
 static tutti_status import(struct device *device, int devices, size_t bytes, const struct multicast_name *name,
@@ -64,19 +64,19 @@ static tutti_status import(struct device *device, int devices, size_t bytes, con
 {
     const CUmulticastObjectProp kind = describe(devices, bytes, name);
     void *shared = name->on_fabric ? (void *)&name->handle : (void *)(intptr_t)name->fd;
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     tutti_status status = prepare(device, &kind, object);
     if (CUDA_TRY(status, MemImportFromShareableHandle, &(*object)->handle, shared, kind.handleTypes) != TUTTI_OK)
-        return cuda_leave(visit, status);
+        return cuda_leave(scope, status);
     (*object)->held = true;
-    return cuda_leave(visit, CUDA_TRY(status, MulticastAddDevice, (*object)->handle, cuda_device_of(device)->handle));
+    return cuda_leave(scope, CUDA_TRY(status, MulticastAddDevice, (*object)->handle, cuda_device_of(device)->handle));
 }
 
 static tutti_status bind_memory(struct multicast *object, char *memory, char **address)
 {
     const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, cuda_device_of(object->device)->handle},
                                     CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    struct visit visit = cuda_enter(object->device, true);
+    struct device_scope scope = cuda_enter(object->device, true);
     tutti_status status = TUTTI_OK;
     CUDA_TRY(status, MulticastBindAddr, object->handle, 0, (CUdeviceptr)memory, object->bytes, 0);
     object->bound = status == TUTTI_OK;
@@ -85,12 +85,12 @@ static tutti_status bind_memory(struct multicast *object, char *memory, char **a
     object->mapped = status == TUTTI_OK;
     if (CUDA_TRY(status, MemSetAccess, object->address, object->bytes, &access, 1) == TUTTI_OK)
         *address = (char *)object->address;
-    return cuda_leave(visit, status);
+    return cuda_leave(scope, status);
 }
 
 static void close_object(struct multicast *object)
 {
-    struct visit visit = cuda_enter(object->device, true);
+    struct device_scope scope = cuda_enter(object->device, true);
     if (object->mapped)
         cu.MemUnmap(object->address, object->bytes);
     if (object->address)
@@ -99,7 +99,7 @@ static void close_object(struct multicast *object)
         cu.MulticastUnbind(object->handle, cuda_device_of(object->device)->handle, 0, object->bytes);
     if (object->held)
         cu.MemRelease(object->handle);
-    cuda_leave(visit, TUTTI_OK);
+    cuda_leave(scope, TUTTI_OK);
     free(object);
 }
 

@@ -1,4 +1,5 @@
-/* What Tutti uses of newer drivers, for toolkits from 11.8 on whose headers lack it. */
+/* What Tutti uses of newer drivers, for toolkits from 11.8 on whose headers lack it. The command shares it,
+ * as a part of driver.h. */
 #ifndef TUTTI_DEVICE_CUDA_NEWER_H
 #define TUTTI_DEVICE_CUDA_NEWER_H
 

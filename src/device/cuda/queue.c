@@ -2,33 +2,19 @@
 #include <stdio.h>
 
 #include "device/cuda/device.h"
+
+#define enter cuda_enter
+#define leave cuda_leave
 #include "device/gpu_queue.h"
 
-/* Calls cu<name>, and gives the outcome. */
-#define CUDA_CALL(name, ...) cuda_check(cu.name(__VA_ARGS__), "cu" #name)
-
-static struct visit enter(struct device *device, bool relaxed)
+static tutti_status alloc_state(void **state, size_t bytes)
 {
-    return cuda_enter(device, relaxed);
+    return CUDA_CALL(MemAlloc, (CUdeviceptr *)state, bytes);
 }
 
-static tutti_status leave(struct visit visit, tutti_status status)
+static void free_state(void *state)
 {
-    return cuda_leave(visit, status);
-}
-
-static tutti_status furnish_pool(struct queue *pool, size_t state_bytes, size_t watch_bytes)
-{
-    CUdeviceptr states = 0, seen_at = 0;
-    tutti_status status = CUDA_CALL(MemAlloc, &states, state_bytes);
-    CUDA_TRY(status, MemHostRegister, pool->watch, watch_bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (CUDA_TRY(status, MemHostGetDevicePointer, &seen_at, pool->watch, 0) != TUTTI_OK) {
-        cu.MemFree(states);
-        cu.MemHostUnregister(pool->watch);
-    }
-    pool->state = (void *)states;
-    pool->watch_on_device = (void *)seen_at;
-    return status;
+    cu.MemFree((CUdeviceptr)state);
 }
 
 /* ---- Streams and events ---- */
@@ -166,13 +152,13 @@ tutti_status cuda_open_queue(struct device *device, const struct image *image, s
                              struct queue **queue)
 {
     struct cuda_device *gpu = cuda_device_of(device);
-    struct visit visit = cuda_enter(device, true);
+    struct device_scope scope = cuda_enter(device, true);
     pthread_mutex_lock(&gpu->lock);
     tutti_status status = gpu->module ? TUTTI_OK : load(gpu, image);
     if (status == TUTTI_OK)
         status = take_queue(device, &gpu->queues, state_bytes, watch_bytes, queue);
     pthread_mutex_unlock(&gpu->lock);
-    return cuda_leave(visit, status);
+    return cuda_leave(scope, status);
 }
 
 void cuda_close_queue(struct queue *queue)
@@ -189,8 +175,8 @@ tutti_status cuda_launch(struct queue *queue, void *stream, int kernel, struct g
                                .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig launch = {grid.blocks, 1, 1,      grid.threads, 1,
                              1,           0, stream, &early,       gpu->launches_early && cu.version >= 12030};
-    struct visit visit = cuda_enter(queue->device, false);
+    struct device_scope scope = cuda_enter(queue->device, false);
     tutti_status status = TUTTI_OK;
     CUDA_TRY(status, LaunchKernelEx, &launch, gpu->kernels[kernel], (void **)&arguments, NULL);
-    return cuda_leave(visit, status);
+    return cuda_leave(scope, status);
 }

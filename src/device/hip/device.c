@@ -6,44 +6,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/thread.h"
-
-static struct hip_device *devices;
-
-/* The fork may have copied a device's own lock held. */
-static void forget_devices(void)
+struct device_scope hip_enter(struct device *device, bool relaxed)
 {
-    devices = NULL;
-}
-
-static struct global_lock lock = GLOBAL_LOCK_INIT(forget_devices);
-
-struct visit hip_enter(struct device *device, bool relaxed)
-{
-    struct visit visit = {.mode = HIP_CAPTURE_RELAXED, .relaxed = relaxed};
-    hip.GetDevice(&visit.home);
-    visit.moved = visit.home != device->ordinal;
-    if (visit.moved)
+    struct device_scope scope = {.capture_mode = HIP_CAPTURE_RELAXED, .relaxed = relaxed};
+    hip.GetDevice(&scope.previous_device);
+    scope.moved = scope.previous_device != device->ordinal;
+    if (scope.moved)
         hip.SetDevice(device->ordinal);
     if (relaxed)
-        hip.ThreadExchangeStreamCaptureMode(&visit.mode);
-    return visit;
+        hip.ThreadExchangeStreamCaptureMode(&scope.capture_mode);
+    return scope;
 }
 
-tutti_status hip_leave(struct visit visit, tutti_status status)
+tutti_status hip_leave(struct device_scope scope, tutti_status status)
 {
-    if (visit.relaxed)
-        hip.ThreadExchangeStreamCaptureMode(&visit.mode);
-    if (visit.moved)
-        hip.SetDevice(visit.home);
+    if (scope.relaxed)
+        hip.ThreadExchangeStreamCaptureMode(&scope.capture_mode);
+    if (scope.moved)
+        hip.SetDevice(scope.previous_device);
     return status;
 }
 
 static void run_selected(struct device *device, void (*run)(void *argument), void *argument)
 {
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     run(argument);
-    hip_leave(visit, TUTTI_OK);
+    hip_leave(scope, TUTTI_OK);
 }
 
 static int count(void)
@@ -80,20 +68,20 @@ static bool reaches(struct device *device, const unsigned char uuid[16])
     return can;
 }
 
-static tutti_status describe(struct hip_device *gpu)
+static tutti_status describe(struct device *device)
 {
-    struct device *device = &gpu->device;
+    struct hip_device *gpu = hip_device_of(device);
     int large_bar = 0, least = 0, greatest = 0;
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     tutti_status status = identify_gpu(device->ordinal, device->uuid, &device->bus);
     HIP_TRY(status, DeviceGetName, device->model, sizeof device->model, device->ordinal);
     HIP_TRY(status, DeviceGetAttribute, &gpu->major, HIP_DEVICE_MAJOR, device->ordinal);
     HIP_TRY(status, DeviceGetAttribute, &gpu->minor, HIP_DEVICE_MINOR, device->ordinal);
     HIP_TRY(status, DeviceGetAttribute, &device->processors, HIP_DEVICE_PROCESSORS, device->ordinal);
     HIP_TRY(status, DeviceGetAttribute, &large_bar, HIP_DEVICE_LARGE_BAR, device->ordinal);
-    /* Streams of one priority share a few queues in hardware, where a kernel that waits would hold up the errands. */
+    /* Streams of one priority share a few queues in hardware, where a kernel that waits would hold up our copies. */
     HIP_TRY(status, DeviceGetStreamPriorityRange, &least, &greatest);
-    HIP_TRY(status, StreamCreateWithPriority, &gpu->errands, HIP_STREAM_NON_BLOCKING, greatest);
+    HIP_TRY(status, StreamCreateWithPriority, &gpu->copy_stream, HIP_STREAM_NON_BLOCKING, greatest);
 
     const char *channels = getenv("GPU_MAX_HW_QUEUES");
     device->channels = channels ? (int)strtol(channels, NULL, 10) : 4;
@@ -102,21 +90,7 @@ static tutti_status describe(struct hip_device *gpu)
     snprintf(device->runtime, sizeof device->runtime, "hip%d.%d", hip.version / HIP_MAJOR_UNIT,
              hip.version % HIP_MAJOR_UNIT / HIP_MINOR_UNIT);
     pthread_mutex_init(&gpu->lock, NULL);
-    return hip_leave(visit, status);
-}
-
-static tutti_status add_device(int ordinal)
-{
-    struct hip_device *gpu = malloc(sizeof *gpu);
-    if (!gpu)
-        return fail_system("cannot open GPU %d", ordinal);
-    *gpu = (struct hip_device){.device = {.backend = &hip_backend, .ordinal = ordinal}, .next = devices};
-    tutti_status status = describe(gpu);
-    if (status == TUTTI_OK)
-        devices = gpu;
-    else
-        free(gpu);
-    return status;
+    return hip_leave(scope, status);
 }
 
 /* In HIP every thread has a device, which is 0 until it chooses. So a thread on 0 counts as one that has not. */
@@ -127,16 +101,8 @@ static tutti_status open_device(int ordinal, int fallback, struct device **devic
     if (status != TUTTI_OK)
         return status;
     ordinal = ordinal != TUTTI_CURRENT_DEVICE ? ordinal : current ? current : fallback;
-    global_lock_take(&lock);
-    struct hip_device *gpu = devices;
-    while (gpu && gpu->device.ordinal != ordinal)
-        gpu = gpu->next;
-    if (!gpu && (status = add_device(ordinal)) == TUTTI_OK)
-        gpu = devices;
-    global_lock_drop(&lock);
-    if (gpu)
-        *device = &gpu->device;
-    return status;
+    const struct hip_device chosen = {.device = {.backend = &hip_backend, .ordinal = ordinal}};
+    return gpu_find_or_add(&chosen.device, sizeof chosen, (uint64_t)ordinal, describe, device);
 }
 
 const struct backend hip_backend = {

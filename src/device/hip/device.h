@@ -5,14 +5,13 @@
 #include <pthread.h>
 
 #include "base/error.h"
-#include "device/device.h"
+#include "device/gpu.h"
 #include "device/hip/runtime.h"
 
 struct hip_device {
     struct device device;
-    struct hip_device *next;
-    int major, minor; /* 9 and 4 for gfx942 */
-    void *errands;    /* a stream for copy() and fill() */
+    int major, minor;  /* 9 and 4 for gfx942 */
+    void *copy_stream; /* a stream for copy() and fill() */
 
     pthread_mutex_t lock; /* for the rest */
     void **kernels;       /* NULL until they are loaded */
@@ -24,16 +23,10 @@ static inline struct hip_device *hip_device_of(struct device *device)
     return (struct hip_device *)device;
 }
 
-/* A thread's stay on a device. In a relaxed one it may do what would otherwise break a capture. */
-struct visit {
-    int home, mode;
-    bool moved, relaxed;
-};
+struct device_scope hip_enter(struct device *device, bool relaxed);
 
-struct visit hip_enter(struct device *device, bool relaxed);
-
-/* Ends the visit and passes `status` on. */
-tutti_status hip_leave(struct visit visit, tutti_status status);
+/* Ends the scope and passes `status` on. */
+tutti_status hip_leave(struct device_scope scope, tutti_status status);
 
 /* Every result passes through here. The runtime keeps an error for the thread's next hipGetLastError(), where the
  * program would take it for its own. */
@@ -55,10 +48,10 @@ static inline tutti_status hip_check(int error, const char *call)
 /* The same unless `status` is a failure already, and leaves the outcome in it. */
 #define HIP_TRY(status, name, ...) ((status) = (status) != TUTTI_OK ? (status) : HIP_CALL(name, __VA_ARGS__))
 
-/* Whether it succeeded. It words no error. */
+/* Whether it succeeded. It reports no error. */
 #define HIP_WORKS(name, ...) (hip_result(hip.name(__VA_ARGS__)) == HIP_OK)
 
-/* The rows of hip_backend that hip_memory.c and hip_queue.c fill. */
+/* The rows of hip_backend that memory.c and queue.c fill. */
 tutti_status hip_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
 bool hip_identify(struct device *device, const void *address, struct allocation *allocation);
 bool hip_export(struct device *device, struct mapping whole, int *fd);

@@ -1,4 +1,4 @@
-/* An AMD GPU's memory. A descriptor for it is a small file that holds a ticket. Another process opens the ticket's IPC
+/* An AMD GPU's memory. A descriptor for it is a small file that holds a record. Another process opens the record's IPC
  * handle, which keeps the memory alive. HIP refuses that in the owner's process, whose GPUs use the address itself. */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -8,13 +8,13 @@
 
 #include "base/arithmetic.h"
 #include "base/thread.h"
+#include "device/deferred_free.h"
 #include "device/hip/device.h"
-#include "device/sweeper.h"
 
 /* The runtime cuts smaller allocations out of shared blocks. */
 #define GRAIN (2 * MIB)
 
-struct ticket {
+struct hip_export_record {
     uint64_t process; /* random, since two containers may have the same process id */
     char *address;
     uint64_t serial; /* 0 unless create() made it */
@@ -24,16 +24,16 @@ struct ticket {
 };
 
 /* One for each create() or import() that is yet to be undone. Memory that create() made goes with its last view. */
-struct view {
-    struct view *next;
+struct hip_view {
+    struct hip_view *next;
     struct device *device;
     char *address;
-    uint64_t serial; /* as in a ticket */
+    uint64_t serial; /* as in a record */
     bool opened;     /* by a handle */
 };
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(NULL);
-static struct view *views;
+static struct hip_view *views;
 static uint64_t serials;
 
 static uint64_t process;
@@ -54,14 +54,14 @@ static uint64_t this_process(void)
 /* With the lock held. Gives 0 if create() made nothing there, or it is gone. */
 static uint64_t serial_at(const char *address)
 {
-    for (const struct view *view = views; view; view = view->next)
+    for (const struct hip_view *view = views; view; view = view->next)
         if (view->address == address && view->serial)
             return view->serial;
     return 0;
 }
 
 /* With the lock held. */
-static void list_view(struct view *view)
+static void list_view(struct hip_view *view)
 {
     view->next = views;
     views = view;
@@ -70,22 +70,22 @@ static void list_view(struct view *view)
 /* A heap is uncached and fine-grained, so that a running kernel sees what its peers write there. */
 tutti_status hip_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping)
 {
-    struct view *view = malloc(sizeof *view);
+    struct hip_view *view = malloc(sizeof *view);
     if (!view)
         return fail_system("cannot allocate on GPU %d", device->ordinal);
     void *memory = NULL;
     bytes = round_up(bytes, GRAIN);
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     int error = hip_result(
         hip.ExtMallocWithFlags(&memory, bytes, use == MEMORY_FOR_HEAP ? HIP_MALLOC_UNCACHED : HIP_MALLOC_CACHED));
-    hip_leave(visit, TUTTI_OK);
+    hip_leave(scope, TUTTI_OK);
     if (error) {
         free(view);
         return fail(TUTTI_ERROR_DEVICE, "cannot allocate %zu %sbytes on GPU %d: %s", bytes,
                     use == MEMORY_FOR_HEAP ? "uncached " : "", device->ordinal, hip.GetErrorName(error));
     }
     global_lock_take(&lock);
-    *view = (struct view){.device = device, .address = memory, .serial = ++serials};
+    *view = (struct hip_view){.device = device, .address = memory, .serial = ++serials};
     list_view(view);
     global_lock_drop(&lock);
     *mapping = (struct mapping){memory, bytes};
@@ -96,28 +96,28 @@ bool hip_identify(struct device *device, const void *address, struct allocation 
 {
     void *base = NULL;
     allocation->id = 0; /* the runtime may fill only its low half */
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     bool known = HIP_WORKS(PointerGetAttribute, &allocation->id, HIP_POINTER_BUFFER_ID, (void *)address) &&
                  HIP_WORKS(MemGetAddressRange, &base, &allocation->whole.bytes, (void *)address);
-    hip_leave(visit, TUTTI_OK);
+    hip_leave(scope, TUTTI_OK);
     allocation->whole.address = base;
     return known && base;
 }
 
 bool hip_export(struct device *device, struct mapping whole, int *fd)
 {
-    struct ticket ticket = {.process = this_process(), .address = whole.address, .ordinal = device->ordinal};
-    struct visit visit = hip_enter(device, true);
-    ticket.error = hip_result(hip.IpcGetMemHandle(&ticket.handle, whole.address));
-    hip_leave(visit, TUTTI_OK);
+    struct hip_export_record record = {.process = this_process(), .address = whole.address, .ordinal = device->ordinal};
+    struct device_scope scope = hip_enter(device, true);
+    record.error = hip_result(hip.IpcGetMemHandle(&record.handle, whole.address));
+    hip_leave(scope, TUTTI_OK);
     global_lock_take(&lock);
-    ticket.serial = serial_at(whole.address);
+    record.serial = serial_at(whole.address);
     global_lock_drop(&lock);
 
-    int file = ticket.error && !ticket.serial ? -1 : memfd_create("tutti", MFD_CLOEXEC);
+    int file = record.error && !record.serial ? -1 : memfd_create("tutti", MFD_CLOEXEC);
     if (file < 0)
         return false;
-    if (write(file, &ticket, sizeof ticket) != sizeof ticket) {
+    if (write(file, &record, sizeof record) != sizeof record) {
         close(file);
         return false;
     }
@@ -132,44 +132,44 @@ static int enable_access(int owner)
     return error == HIP_ERROR_PEER_ALREADY_ENABLED ? HIP_OK : error;
 }
 
-static tutti_status redeem(const struct ticket *ticket, struct view *view)
+static tutti_status open_record(const struct hip_export_record *record, struct hip_view *view)
 {
     const int ordinal = view->device->ordinal;
-    view->opened = ticket->process != this_process();
+    view->opened = record->process != this_process();
     if (!view->opened) {
-        view->address = ticket->address;
-        view->serial = ticket->serial;
-        int error = ticket->ordinal == ordinal ? HIP_OK : enable_access(ticket->ordinal);
+        view->address = record->address;
+        view->serial = record->serial;
+        int error = record->ordinal == ordinal ? HIP_OK : enable_access(record->ordinal);
         return error ? fail(TUTTI_ERROR_DEVICE, "GPU %d cannot address the memory of GPU %d: %s", ordinal,
-                            ticket->ordinal, hip.GetErrorName(error))
+                            record->ordinal, hip.GetErrorName(error))
                      : TUTTI_OK;
     }
     void *memory = NULL;
-    int error = ticket->error ? ticket->error
-                              : hip_result(hip.IpcOpenMemHandle(&memory, ticket->handle, hip_ipc_flag(hip.version)));
+    int error = record->error ? record->error
+                              : hip_result(hip.IpcOpenMemHandle(&memory, record->handle, hip_ipc_flag(hip.version)));
     view->address = memory;
     return error ? fail(TUTTI_ERROR_DEVICE,
                         "GPU %d cannot map another process's memory (%s gave %s); check that each process sees the "
                         "other's GPU, and that HSA_ENABLE_IPC_MODE_LEGACY suits the kernel's driver",
-                        ordinal, ticket->error ? "its hipIpcGetMemHandle" : "hipIpcOpenMemHandle",
+                        ordinal, record->error ? "its hipIpcGetMemHandle" : "hipIpcOpenMemHandle",
                         hip.GetErrorName(error))
                  : TUTTI_OK;
 }
 
 tutti_status hip_import(struct device *device, int fd, size_t bytes, struct mapping *mapping)
 {
-    struct ticket ticket;
-    struct view *view = pread(fd, &ticket, sizeof ticket, 0) == sizeof ticket ? malloc(sizeof *view) : NULL;
+    struct hip_export_record record;
+    struct hip_view *view = pread(fd, &record, sizeof record, 0) == sizeof record ? malloc(sizeof *view) : NULL;
     if (!view)
         return fail_system("cannot read the handle of a peer's memory");
-    *view = (struct view){.device = device};
-    struct visit visit = hip_enter(device, true);
-    tutti_status status = hip_leave(visit, redeem(&ticket, view));
+    *view = (struct hip_view){.device = device};
+    struct device_scope scope = hip_enter(device, true);
+    tutti_status status = hip_leave(scope, open_record(&record, view));
     *mapping = (struct mapping){view->address, bytes};
 
     global_lock_take(&lock);
     if (status == TUTTI_OK && view->serial && serial_at(view->address) != view->serial)
-        status = fail(TUTTI_ERROR_DEVICE, "GPU %d has freed the memory that it offered", ticket.ordinal);
+        status = fail(TUTTI_ERROR_DEVICE, "GPU %d has freed the memory that it offered", record.ordinal);
     if (status == TUTTI_OK)
         list_view(view);
     global_lock_drop(&lock);
@@ -182,28 +182,28 @@ tutti_status hip_import(struct device *device, int fd, size_t bytes, struct mapp
 
 static void release(void *argument)
 {
-    const struct view *view = argument;
-    struct visit visit = hip_enter(view->device, true);
+    const struct hip_view *view = argument;
+    struct device_scope scope = hip_enter(view->device, true);
     hip_result(view->opened ? hip.IpcCloseMemHandle(view->address) : hip.Free(view->address));
-    hip_leave(visit, TUTTI_OK);
+    hip_leave(scope, TUTTI_OK);
 }
 
 /* The oldest view goes first: a user's memory may have been freed under it, and its address given to us. */
 void hip_unmap(struct device *device, struct mapping mapping)
 {
-    struct view **oldest = NULL;
+    struct hip_view **oldest = NULL;
     global_lock_take(&lock);
-    for (struct view **link = &views; *link; link = &(*link)->next)
+    for (struct hip_view **link = &views; *link; link = &(*link)->next)
         if ((*link)->device == device && (*link)->address == mapping.address)
             oldest = link;
-    struct view *view = oldest ? *oldest : NULL;
+    struct hip_view *view = oldest ? *oldest : NULL;
     if (view)
         *oldest = view->next;
     const bool was_last = view && view->serial && !serial_at(view->address);
     global_lock_drop(&lock);
 
     if (was_last || (view && view->opened))
-        sweeper_run(release, view, sizeof *view);
+        deferred_free(release, view, sizeof *view);
     free(view);
 }
 
@@ -214,9 +214,9 @@ void hip_open_to_peers(struct device *device, struct mapping mapping)
         int can = 0;
         if (ordinal == device->ordinal || !HIP_WORKS(DeviceCanAccessPeer, &can, ordinal, device->ordinal) || !can)
             continue;
-        struct visit visit = hip_enter(&(struct device){.ordinal = ordinal}, true);
+        struct device_scope scope = hip_enter(&(struct device){.ordinal = ordinal}, true);
         enable_access(device->ordinal);
-        hip_leave(visit, TUTTI_OK);
+        hip_leave(scope, TUTTI_OK);
     }
 }
 
@@ -224,21 +224,21 @@ void hip_open_to_peers(struct device *device, struct mapping mapping)
 tutti_status hip_pin(struct device *device, char *host, size_t bytes, char **on_device)
 {
     void *address = NULL;
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     int error = hip_result(hip.HostRegister(host, bytes, HIP_REGISTER_MAPPED));
     if (!error && (error = hip_result(hip.HostGetDevicePointer(&address, host, 0))))
         hip_result(hip.HostUnregister(host));
     *on_device = address;
-    return hip_leave(visit, error ? fail(TUTTI_ERROR_SYSTEM, "cannot pin %zu bytes of host memory for GPU %d: %s",
+    return hip_leave(scope, error ? fail(TUTTI_ERROR_SYSTEM, "cannot pin %zu bytes of host memory for GPU %d: %s",
                                          bytes, device->ordinal, hip.GetErrorName(error))
                                   : TUTTI_OK);
 }
 
 void hip_unpin(struct device *device, char *host)
 {
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     hip_result(hip.HostUnregister(host));
-    hip_leave(visit, TUTTI_OK);
+    hip_leave(scope, TUTTI_OK);
 }
 
 bool hip_export_dma_buf(struct device *device, struct mapping range, int *fd, uint64_t *offset)
@@ -252,16 +252,16 @@ bool hip_export_dma_buf(struct device *device, struct mapping range, int *fd, ui
 
 tutti_status hip_copy(struct device *device, void *to, const void *from, size_t bytes)
 {
-    void *errands = hip_device_of(device)->errands;
-    struct visit visit = hip_enter(device, true);
-    tutti_status status = HIP_CALL(MemcpyAsync, to, from, bytes, HIP_COPY_ANY_WAY, errands);
-    return hip_leave(visit, HIP_TRY(status, StreamSynchronize, errands));
+    void *copy_stream = hip_device_of(device)->copy_stream;
+    struct device_scope scope = hip_enter(device, true);
+    tutti_status status = HIP_CALL(MemcpyAsync, to, from, bytes, HIP_COPY_ANY_WAY, copy_stream);
+    return hip_leave(scope, HIP_TRY(status, StreamSynchronize, copy_stream));
 }
 
 tutti_status hip_fill(struct device *device, void *to, uint8_t value, size_t bytes)
 {
-    void *errands = hip_device_of(device)->errands;
-    struct visit visit = hip_enter(device, true);
-    tutti_status status = HIP_CALL(MemsetAsync, to, value, bytes, errands);
-    return hip_leave(visit, HIP_TRY(status, StreamSynchronize, errands));
+    void *copy_stream = hip_device_of(device)->copy_stream;
+    struct device_scope scope = hip_enter(device, true);
+    tutti_status status = HIP_CALL(MemsetAsync, to, value, bytes, copy_stream);
+    return hip_leave(scope, HIP_TRY(status, StreamSynchronize, copy_stream));
 }

@@ -3,28 +3,20 @@
 
 #include "device/hip/device.h"
 
+#define enter hip_enter
+#define leave hip_leave
 #include "device/gpu_queue.h"
 
 enum { WAVE = 64 };
 
-static struct visit enter(struct device *device, bool relaxed)
+static tutti_status alloc_state(void **state, size_t bytes)
 {
-    return hip_enter(device, relaxed);
+    return HIP_CALL(ExtMallocWithFlags, state, bytes, HIP_MALLOC_CACHED);
 }
 
-static tutti_status leave(struct visit visit, tutti_status status)
+static void free_state(void *state)
 {
-    return hip_leave(visit, status);
-}
-
-static tutti_status furnish_pool(struct queue *pool, size_t state_bytes, size_t watch_bytes)
-{
-    char *on_device = NULL;
-    tutti_status status = HIP_CALL(ExtMallocWithFlags, &pool->state, state_bytes, HIP_MALLOC_CACHED);
-    if (status == TUTTI_OK && (status = hip_pin(pool->device, pool->watch, watch_bytes, &on_device)) != TUTTI_OK)
-        hip_result(hip.Free(pool->state));
-    pool->watch_on_device = on_device;
-    return status;
+    hip_result(hip.Free(state));
 }
 
 /* ---- Streams and events ---- */
@@ -173,13 +165,13 @@ tutti_status hip_open_queue(struct device *device, const struct image *image, si
                             struct queue **queue)
 {
     struct hip_device *gpu = hip_device_of(device);
-    struct visit visit = hip_enter(device, true);
+    struct device_scope scope = hip_enter(device, true);
     pthread_mutex_lock(&gpu->lock);
     tutti_status status = gpu->kernels ? TUTTI_OK : load(gpu, image);
     if (status == TUTTI_OK)
         status = take_queue(device, &gpu->queues, state_bytes, watch_bytes, queue);
     pthread_mutex_unlock(&gpu->lock);
-    return hip_leave(visit, status);
+    return hip_leave(scope, status);
 }
 
 void hip_close_queue(struct queue *queue)
@@ -193,9 +185,9 @@ tutti_status hip_launch(struct queue *queue, void *stream, int kernel, struct gr
     const struct gpu_queue *own = gpu_queue_of(queue);
     void *function = hip_device_of(queue->device)->kernels[kernel], *parameters[] = {(void *)arguments};
     const uint32_t blocks = (uint32_t)grid.blocks, threads = (uint32_t)round_up((uint64_t)grid.threads, WAVE);
-    struct visit visit = hip_enter(queue->device, false);
+    struct device_scope scope = hip_enter(queue->device, false);
     return hip_leave(
-        visit, !begun || own->open
+        scope, !begun || own->open
                    ? HIP_CALL(ModuleLaunchKernel, function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, NULL)
                    : HIP_CALL(ExtModuleLaunchKernel, function, blocks * threads, 1, 1, threads, 1, 1, 0, stream,
                               parameters, NULL, NULL, own->latest, 0));
