@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -9,6 +10,8 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "shim.h"
 
 static char prefix[32] = "tutti";
 
@@ -41,6 +44,11 @@ void cli_die(int status, const char *format, ...)
     va_end(arguments);
     /* Exit handlers could wait for a kernel, or pull state from under another thread. */
     _exit(status);
+}
+
+void shim_fail(const char *message)
+{
+    cli_die(EXIT_FAILURE, "%s", message);
 }
 
 void cli_require(tutti_status status)
@@ -110,8 +118,10 @@ double cli_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-void cli_version(char *text, size_t size)
+FILE *cli_claim_stdout(bool alone)
 {
-    int version = tutti_version();
-    snprintf(text, size, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    FILE *out = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "w");
+    if (!out || (alone && dup2(STDERR_FILENO, STDOUT_FILENO) < 0))
+        cli_die(EXIT_FAILURE, "cannot write to stdout: %m");
+    return out;
 }

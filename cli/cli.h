@@ -2,7 +2,8 @@
 #ifndef TUTTI_CLI_CLI_H
 #define TUTTI_CLI_CLI_H
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdio.h>
 
 #include "tutti.h"
 
@@ -32,6 +33,16 @@ void cli_require(tutti_status status);
 /* Zeroed memory for free(); never NULL. */
 void *cli_alloc(size_t count, size_t size);
 
+/* An array that grows. It starts as zeros, and its owner frees `items`. */
+#define LIST(type)              \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+#define APPEND(list, item)                                                                        \
+    ((list).items = cli_grow((list).items, (list).count, &(list).capacity, sizeof *(list).items), \
+     (list).items[(list).count++] = (item))
+
 /* Returns the list, with room for one more after its `count` items. */
 void *cli_grow(void *items, size_t count, size_t *capacity, size_t size);
 
@@ -46,7 +57,8 @@ __attribute__((format(printf, 2, 3))) void cli_setenv(const char *name, const ch
 /* Monotonic seconds. */
 double cli_now(void);
 
-/* That of the loaded library, as in "0.1.0". */
-void cli_version(char *text, size_t size);
+/* Returns a stream for the standard output, and if `alone`, sends all else that is printed there to stderr. Libraries
+ * log to the standard output, where they would spoil a document. */
+FILE *cli_claim_stdout(bool alone);
 
 #endif

@@ -1,5 +1,6 @@
 #include "flags.h"
 
+#include <ctype.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,59 +8,79 @@
 #include <strings.h>
 
 #include "cli.h"
+#include "text.h"
 
-enum { MAX_FLAGS = 48 };
+/* getopt_long() gives a flag's letter, or else LONG_ONLY plus its place in the table. */
+enum { MAX_FLAGS = 48, LONG_ONLY = 256 };
 
 static void print_flag(const struct flag *flag)
 {
-    char spelling[64];
-    snprintf(spelling, sizeof spelling, "--%s %s", flag->name, flag->value ? flag->value : "");
-    if (flag->key < FLAG_LONG_ONLY)
-        printf("  -%c, %-22s %s\n", flag->key, spelling, flag->help);
-    else
-        printf("      %-22s %s\n", spelling, flag->help);
+    const struct string letter = flag->letter ? sprint("-%c,", flag->letter) : sprint("   ");
+    printf("  %s %-22s %s\n", letter.text, sprint("--%s %s", flag->name, flag->value ? flag->value : "").text,
+           flag->help);
 }
 
-static _Noreturn void serve_help(const struct syntax *syntax)
+static _Noreturn void serve_help(const char *usage, const struct flag *flags)
 {
-    printf("%s\n", syntax->usage);
-    for (int i = 0; i < syntax->count; i++)
-        print_flag(&syntax->flags[i]);
-    print_flag(&(struct flag){'h', "help", NULL, "print this"});
+    printf("%s\n", usage);
+    for (; flags->name; flags++)
+        print_flag(flags);
+    print_flag(&(struct flag){'h', "help", .help = "print this"});
     exit(EXIT_SUCCESS);
 }
 
-const struct flag *flags_next(const struct syntax *syntax, int argc, char **argv)
+static void store(const struct flag *flag)
 {
-    struct option names[MAX_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
-    char letters[2 * MAX_FLAGS + 4] = "";
-    char *end = stpcpy(letters, syntax->stop_at_word ? "+:h" : ":h");
-    for (int i = 0; i < syntax->count && i < MAX_FLAGS; i++) {
-        const struct flag *flag = &syntax->flags[i];
-        names[i + 1] = (struct option){flag->name, flag->value ? required_argument : no_argument, NULL, flag->key};
-        if (flag->key < FLAG_LONG_ONLY)
-            end += sprintf(end, "%c%s", flag->key, flag->value ? ":" : "");
-    }
+    if (flag->integer.to)
+        *flag->integer.to = flag_integer(flag, flag->integer.least, flag->integer.most);
+    else if (flag->bytes)
+        *flag->bytes = flag_bytes(flag);
+    else if (flag->text)
+        *flag->text = optarg;
+    else if (flag->read)
+        flag->read(flag);
+    if (flag->given)
+        *flag->given = true;
+}
 
-    int key = getopt_long(argc, argv, letters, names, NULL);
-    if (key == -1)
-        return NULL;
-    if (key == 'h')
-        serve_help(syntax);
-    for (int i = 0; i < syntax->count; i++)
-        if (syntax->flags[i].key == key)
-            return &syntax->flags[i];
-    if (key == ':')
-        cli_die(EXIT_USAGE, "%s needs a value; --help says which", argv[optind - 1]);
-    if (optopt > 0 && optopt < FLAG_LONG_ONLY)
-        cli_die(EXIT_USAGE, "there is no flag -%c; --help lists them", optopt);
-    cli_die(EXIT_USAGE, "there is no flag %s; --help lists them", argv[optind - 1]);
+static void parse(const char *mode, const char *usage, const struct flag *flags, int argc, char **argv)
+{
+    struct option names[MAX_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}}, *name = names;
+    char letters[2 * MAX_FLAGS + 4], *end = stpcpy(letters, mode);
+    for (int i = 0; flags[i].name && i < MAX_FLAGS; i++) {
+        const int key = flags[i].letter ? flags[i].letter : LONG_ONLY + i;
+        *++name = (struct option){flags[i].name, flags[i].value ? required_argument : no_argument, NULL, key};
+        if (flags[i].letter)
+            end += sprintf(end, "%c%s", key, flags[i].value ? ":" : "");
+    }
+    for (int key; (key = getopt_long(argc, argv, letters, names, NULL)) != -1;) {
+        if (key == 'h')
+            serve_help(usage, flags);
+        if (key == ':')
+            cli_die(EXIT_USAGE, "%s needs a value; --help says which", argv[optind - 1]);
+        if (key == '?')
+            cli_die(EXIT_USAGE, "there is no flag %s; --help lists them",
+                    optopt > 0 && optopt < LONG_ONLY ? sprint("-%c", optopt).text : argv[optind - 1]);
+        for (name = names + 1; name->val != key;)
+            name++;
+        store(&flags[name - names - 1]);
+    }
+}
+
+void flags_parse(const char *usage, const struct flag *flags, int argc, char **argv)
+{
+    parse(":h", usage, flags, argc, argv);
+}
+
+void flags_parse_leading(const char *usage, const struct flag *flags, int argc, char **argv)
+{
+    parse("+:h", usage, flags, argc, argv);
 }
 
 void flag_refuse(const struct flag *flag, const char *accepted)
 {
-    if (flag->key < FLAG_LONG_ONLY)
-        cli_die(EXIT_USAGE, "-%c (--%s) takes %s, not '%s'", flag->key, flag->name, accepted, optarg);
+    if (flag->letter)
+        cli_die(EXIT_USAGE, "-%c (--%s) takes %s, not '%s'", flag->letter, flag->name, accepted, optarg);
     cli_die(EXIT_USAGE, "--%s takes %s, not '%s'", flag->name, accepted, optarg);
 }
 
@@ -67,11 +88,8 @@ int flag_integer(const struct flag *flag, int least, int most)
 {
     char *end;
     long value = strtol(optarg, &end, 0);
-    if (end == optarg || *end || value < least || value > most) {
-        char accepted[64];
-        snprintf(accepted, sizeof accepted, "a whole number from %d to %d", least, most);
-        flag_refuse(flag, accepted);
-    }
+    if (end == optarg || *end || value < least || value > most)
+        flag_refuse(flag, sprint("a whole number from %d to %d", least, most).text);
     return (int)value;
 }
 
@@ -92,8 +110,23 @@ size_t flag_bytes(const struct flag *flag)
     return (size_t)bytes;
 }
 
-void flag_list_add(char *list, size_t size, const char *word)
+static bool is_spelling_of(const char *word, const char *name)
 {
-    size_t used = strlen(list);
-    snprintf(list + used, size - used, "%s%s", used ? ", " : "", word);
+    for (;; word++, name++) {
+        word += strspn(word, "_-");
+        name += strspn(name, "_");
+        if (!*word || tolower((unsigned char)*word) != *name)
+            return !*word && !*name;
+    }
+}
+
+tutti_collective parse_collective(const char *word)
+{
+    struct string known = {""};
+    for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
+        if (is_spelling_of(word, tutti_collective_name(collective)))
+            return collective;
+        list_add(&known, tutti_collective_name(collective));
+    }
+    cli_die(EXIT_USAGE, "'%s' is none of the collectives %s", word, known.text);
 }

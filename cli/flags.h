@@ -1,38 +1,41 @@
-/* A subcommand's flags stand in one table, which gives the parser, the help and the wording of refusals. */
+/* A subcommand's flags stand in one table, which gives the parser, the help and the text of refusals. */
 #ifndef TUTTI_CLI_FLAGS_H
 #define TUTTI_CLI_FLAGS_H
 
 #include <stdbool.h>
-#include <stddef.h>
 
-enum { FLAG_LONG_ONLY = 256 };
+#include "tutti.h"
 
 struct flag {
-    int key; /* the short flag's letter, or a number from FLAG_LONG_ONLY up */
+    char letter; /* or 0 */
     const char *name;
     const char *value; /* its name in the help, or NULL for a flag without one */
     const char *help;
+
+    /* Where the value goes: at most one of these four. */
+    struct {
+        int *to, least, most;
+    } integer;
+    size_t *bytes;
+    const char **text;
+    void (*read)(const struct flag *flag); /* takes it from `optarg` */
+
+    bool *given; /* unless NULL, set if the flag appears */
 };
 
-struct syntax {
-    const char *usage; /* the help above the flags */
-    const struct flag *flags;
-    int count;
-    bool stop_at_word; /* what follows the first plain word is not ours */
-};
+/* The table ends with a row of zeros. Leaves the plain words from `optind` on; the second stops at the first of them.
+ * Both serve -h and --help with `usage` above the flags, and die on bad input. */
+void flags_parse(const char *usage, const struct flag *flags, int argc, char **argv);
+void flags_parse_leading(const char *usage, const struct flag *flags, int argc, char **argv);
 
-/* The next flag, with its value in `optarg`; or NULL, with the plain words from `optind` on. It serves -h and --help
- * itself, and dies on an unknown flag. */
-const struct flag *flags_next(const struct syntax *syntax, int argc, char **argv);
-
-/* Each reads `optarg`, and dies with what is accepted if that is something else. */
+/* For `read`. Each dies with what is accepted if `optarg` is something else. */
 int flag_integer(const struct flag *flag, int least, int most);
 size_t flag_bytes(const struct flag *flag);
 
 /* Dies; `accepted` completes "takes ...". */
 _Noreturn void flag_refuse(const struct flag *flag, const char *accepted);
 
-/* Adds a word to a list with commas. */
-void flag_list_add(char *list, size_t size, const char *word);
+/* One that an algorithm can be chosen for, in any letter case and with or without underscores. Dies on another word. */
+tutti_collective parse_collective(const char *word);
 
 #endif

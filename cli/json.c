@@ -20,7 +20,7 @@ json_object *json_append(json_object *list, json_object *value)
 
 json_object *json_text(const char *text)
 {
-    return text ? json_object_new_string(words("%s", text).text) : NULL;
+    return text ? json_object_new_string(sprint("%s", text).text) : NULL;
 }
 
 void json_put_text(json_object *object, const char *key, const char *text)
@@ -55,13 +55,29 @@ void json_save(json_object *object, const char *path)
     free(line);
 }
 
+json_object *json_in(json_object *object, const char *key)
+{
+    return json_object_object_get(object, key);
+}
+
+size_t json_length_in(json_object *object, const char *key)
+{
+    return json_object_is_type(json_in(object, key), json_type_array) ? json_object_array_length(json_in(object, key))
+                                                                      : 0;
+}
+
+json_object *json_item_in(json_object *object, const char *key, size_t index)
+{
+    return index < json_length_in(object, key) ? json_object_array_get_idx(json_in(object, key), index) : NULL;
+}
+
 const char *json_text_in(json_object *object, const char *key)
 {
-    const char *text = json_object_get_string(json_object_object_get(object, key));
+    const char *text = json_object_get_string(json_in(object, key));
     return text ? text : "";
 }
 
 double json_number_in(json_object *object, const char *key)
 {
-    return json_object_get_double(json_object_object_get(object, key));
+    return json_object_get_double(json_in(object, key));
 }

@@ -7,6 +7,10 @@
 json_object *json_put(json_object *object, const char *key, json_object *value);
 json_object *json_append(json_object *list, json_object *value);
 
+/* These add an empty list or object, and return it. */
+#define json_put_list(object, key) json_put(object, key, json_object_new_array())
+#define json_append_object(list) json_append(list, json_object_new_object())
+
 /* NULL, and a number that is not finite, become null. */
 json_object *json_text(const char *text);
 void json_put_text(json_object *object, const char *key, const char *text);
@@ -18,6 +22,11 @@ const char *json_format(json_object *object);
 
 /* As cli_write_file(). */
 void json_save(json_object *object, const char *path);
+
+/* A member, or NULL; the length of one that is a list, or 0; and an item of such a list, or NULL past its end. */
+json_object *json_in(json_object *object, const char *key);
+size_t json_length_in(json_object *object, const char *key);
+json_object *json_item_in(json_object *object, const char *key, size_t index);
 
 /* A member as text, whatever its type, or ""; and as a number, or 0. */
 const char *json_text_in(json_object *object, const char *key);

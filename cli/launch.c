@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -16,6 +17,7 @@
 #include "bootstrap/launchers.h"
 #include "cli.h"
 #include "mps.h"
+#include "text.h"
 
 /* Each rank leads a process group, so that a signal reaches what it has started too. */
 struct rank {
@@ -269,4 +271,27 @@ int launch_run(const struct launch *launch)
     mps_stop();
     close(reservation);
     return job.status || job.any_success ? job.status : job.spared;
+}
+
+json_object *launch_self(const char *command, const char *setting, int log, bool *passed)
+{
+    char self[PATH_MAX], *arguments[32] = {NULL};
+    const int out = memfd_create("results", MFD_CLOEXEC);
+    const pid_t child = out >= 0 && realpath("/proc/self/exe", self) ? fork() : -1;
+    if (child == 0) {
+        struct string copy = sprint("%s", command);
+        char *rest = copy.text;
+        for (int i = 0; i < LENGTH(arguments) - 1 && rest; i++)
+            arguments[i] = strsep(&rest, " ");
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
+        if (dup2(out, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0 && (!setting || !putenv((char *)setting)))
+            execv(self, arguments);
+    }
+    int status = 0;
+    if (child <= 0 || waitpid(child, &status, 0) < 0 || lseek(out, 0, SEEK_SET) < 0)
+        cli_die(EXIT_FAILURE, "cannot run `%s`: %m", command);
+    json_object *results = json_object_from_fd(out);
+    close(out);
+    *passed = status == 0 && results;
+    return results;
 }

@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#include "json.h"
+
 enum { LAUNCH_MAX_PROCESSES = 1024 };
 
 struct launch {
@@ -26,5 +28,10 @@ int launch_host_of(const struct launch *launch, int rank);
 
 /* How many processes the launcher of this one started, or 0 if it has none. */
 int launch_inherited_size(void);
+
+/* Runs this program again as `command`, whose words hold no spaces, with stderr on the descriptor `log`. `setting` is
+ * as in "NAME=value", or NULL. Returns what it printed, or NULL, and tells whether it gave both that and the status 0.
+ */
+json_object *launch_self(const char *command, const char *setting, int log, bool *passed);
 
 #endif

@@ -9,10 +9,8 @@
 #include <unistd.h>
 
 #include "cli.h"
-#if HAVE_CUDA
-#include "device/cuda/driver.h"
-#endif
-
+#include "shim.h"
+#include "text.h"
 static struct gpus find_gpus(void)
 {
     struct gpus gpus = {0};
@@ -22,13 +20,8 @@ static struct gpus find_gpus(void)
         return gpus;
     cli_require(tutti_device_count(backend, &gpus.count));
     gpus.amd = backend == TUTTI_BACKEND_HIP;
-#if HAVE_CUDA
-    CUdevice device;
-    CUuuid uuid;
-    if (!gpus.amd && !cuda_driver_open() && cu.DeviceGet(&device, 0) == CUDA_SUCCESS &&
-        cu.DeviceGetUuid(&uuid, device) == CUDA_SUCCESS)
-        memcpy(gpus.first, uuid.bytes, sizeof gpus.first);
-#endif
+    if (!gpus.amd && !shim_load(backend, &(int){0}))
+        memcpy(gpus.first, shim_identify(backend, 0).uuid, sizeof gpus.first);
     return gpus;
 }
 
@@ -59,14 +52,9 @@ int machine_cores(void)
 
 static bool is_first_of_its_core(int cpu)
 {
-    char path[96], siblings[32];
-    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return true;
-    bool first = !fgets(siblings, sizeof siblings, file) || strtol(siblings, NULL, 10) == cpu;
-    fclose(file);
-    return first;
+    const struct string siblings =
+        file_text(sprint("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu).text);
+    return !*siblings.text || strtol(siblings.text, NULL, 10) == cpu;
 }
 
 bool machine_pin(int first, int count)

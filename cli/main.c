@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli.h"
+#include "text.h"
 
 static const struct {
     const char *name, *summary;
@@ -32,7 +33,7 @@ static void print_help(FILE *out)
 
 int main(int argc, char **argv)
 {
-    setlocale(LC_CTYPE, "C.UTF-8"); /* for words() */
+    setlocale(LC_CTYPE, "C.UTF-8"); /* for sprint() */
     if (argc < 2) {
         print_help(stderr);
         return EXIT_USAGE;
@@ -42,9 +43,7 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (strcmp(argv[1], "--version") == 0) {
-        char version[32];
-        cli_version(version, sizeof version);
-        printf("tutti %s\n", version);
+        printf("tutti %s\n", format_version(tutti_version()).text);
         return EXIT_SUCCESS;
     }
     for (int i = 0; i < LENGTH(commands); i++) {

@@ -17,10 +17,10 @@
 #define CONTROL "nvidia-cuda-mps-control"
 #define PIPE_VARIABLE "CUDA_MPS_PIPE_DIRECTORY"
 
-enum { BOOTSTRAP_SECONDS = 20 };
+enum { CONTROL_SECONDS = 20 };
 
-static pid_t keeper;
-static int lifeline = -1; /* the keeper acts when this is closed */
+static pid_t supervisor;
+static int to_supervisor = -1; /* the supervisor acts when this is closed */
 
 bool mps_in_use(void)
 {
@@ -28,7 +28,7 @@ bool mps_in_use(void)
     return (folder && *folder) || access("/tmp/nvidia-mps/control", F_OK) == 0;
 }
 
-/* The daemon must not hold our output open, nor inherit the keeper's blocked signals. Returns 0 or an errno. */
+/* The daemon must not hold our output open, nor inherit the supervisor's blocked signals. Returns 0 or an errno. */
 static int spawn_control(char *flag, int input, pid_t *child)
 {
     sigset_t none;
@@ -51,7 +51,7 @@ static int spawn_control(char *flag, int input, pid_t *child)
 static const char *await_control(pid_t child)
 {
     int status = 0;
-    for (double end = cli_now() + BOOTSTRAP_SECONDS; waitpid(child, &status, WNOHANG) == 0; usleep(5000)) {
+    for (double end = cli_now() + CONTROL_SECONDS; waitpid(child, &status, WNOHANG) == 0; usleep(5000)) {
         if (cli_now() > end) {
             kill(child, SIGKILL);
             return "it does not answer";
@@ -61,7 +61,7 @@ static const char *await_control(pid_t child)
 }
 
 /* Returns NULL, or what went wrong. */
-static const char *bootstrap(char *flag, const char *command)
+static const char *run_control(char *flag, const char *command)
 {
     int input[2];
     if (pipe2(input, O_CLOEXEC) != 0 || write(input[1], command, strlen(command)) < 0)
@@ -80,7 +80,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return 0;
 }
 
-static _Noreturn void keep(const char *folder, int line)
+static _Noreturn void supervise(const char *folder, int parent)
 {
     sigset_t all;
     sigfillset(&all);
@@ -90,16 +90,16 @@ static _Noreturn void keep(const char *folder, int line)
     cli_setenv(PIPE_VARIABLE, "%s", folder);
     cli_setenv("CUDA_MPS_LOG_DIRECTORY", "%s", folder);
 
-    const char *problem = bootstrap("-d", "");
+    const char *problem = run_control("-d", "");
     if (problem) {
         cli_warn("cannot start " CONTROL " (%s): processes that share a GPU will take turns on it, which is slow",
                  problem);
     } else {
         char byte = 0;
-        if (write(line, &byte, 1) == 1)
-            while (read(line, &byte, 1) > 0)
+        if (write(parent, &byte, 1) == 1)
+            while (read(parent, &byte, 1) > 0)
                 continue;
-        problem = bootstrap(NULL, "quit -t 5\n");
+        problem = run_control(NULL, "quit -t 5\n");
         if (problem)
             cli_die(EXIT_FAILURE, "cannot stop the MPS daemon (%s); try: echo quit | " PIPE_VARIABLE "=%s " CONTROL,
                     problem, folder);
@@ -117,21 +117,21 @@ void mps_start(char folder[MPS_FOLDER_BYTES])
         folder[0] = '\0';
         return;
     }
-    int line[2];
-    keeper = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line) == 0 ? fork() : -1;
-    if (keeper < 0) {
+    int ends[2];
+    supervisor = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    if (supervisor < 0) {
         cli_warn("cannot start a process for MPS: %m");
         rmdir(folder);
         _exit(EXIT_FAILURE);
     }
-    if (keeper == 0) {
-        close(line[0]);
-        keep(folder, line[1]);
+    if (supervisor == 0) {
+        close(ends[0]);
+        supervise(folder, ends[1]);
     }
-    close(line[1]);
-    lifeline = line[0];
+    close(ends[1]);
+    to_supervisor = ends[0];
     char started;
-    if (read(lifeline, &started, 1) != 1) {
+    if (read(to_supervisor, &started, 1) != 1) {
         mps_stop();
         folder[0] = '\0';
     }
@@ -153,10 +153,10 @@ void mps_join(const char *folder, int gpus)
 
 void mps_stop(void)
 {
-    if (lifeline < 0)
+    if (to_supervisor < 0)
         return;
-    shutdown(lifeline, SHUT_RDWR);
-    close(lifeline);
-    lifeline = -1;
-    waitpid(keeper, NULL, 0);
+    shutdown(to_supervisor, SHUT_RDWR);
+    close(to_supervisor);
+    to_supervisor = -1;
+    waitpid(supervisor, NULL, 0);
 }

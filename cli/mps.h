@@ -1,5 +1,5 @@
 /* A private CUDA MPS daemon. Without one, processes get a GPU in time slices, and kernels that wait for each other
- * crawl. A keeper process owns the daemon and its folder, and removes both when this process ends in any way. */
+ * crawl. A supervisor process owns the daemon and its folder, and removes both when this process ends in any way. */
 #ifndef TUTTI_CLI_MPS_H
 #define TUTTI_CLI_MPS_H
 

@@ -8,48 +8,67 @@
 #include "cli.h"
 #include "flags.h"
 #include "json.h"
-#include "words.h"
+#include "text.h"
 
-enum { JSON = FLAG_LONG_ONLY, SVG, DOMAINS, ROOT, MAX_PLAN_RANKS = 1024 };
+enum { MAX_PLAN_RANKS = 1024 };
+
+static struct {
+    tutti_plan_format format;
+    const char *output, *collective;
+    int sizes[MAX_PLAN_RANKS], domains, root;
+} options = {.sizes = {4}, .domains = 1};
+
+static void read_format(const struct flag *flag)
+{
+    options.format = strcmp(flag->name, "json") == 0 ? TUTTI_PLAN_JSON : TUTTI_PLAN_SVG;
+}
+
+static void read_sizes(const struct flag *flag)
+{
+    const bool is_list = flag->letter != 'n';
+    char *end = NULL;
+    for (options.domains = 0; options.domains < MAX_PLAN_RANKS && (!end || (is_list && *end == ','));) {
+        const long size = strtol(end ? end + 1 : optarg, &end, 10);
+        if (size < 1 || size > MAX_PLAN_RANKS)
+            break;
+        options.sizes[options.domains++] = (int)size;
+        if (!*end)
+            return;
+    }
+    flag_refuse(flag,
+                sprint("%s from 1 to %d", is_list ? "a list with commas of numbers" : "a number", MAX_PLAN_RANKS).text);
+}
 
 static const struct flag flags[] = {
-    {JSON, "json", NULL, "check: report as JSON; show: write the form that can be edited and loaded again"},
-    {SVG, "svg", NULL, "show: draw it"},
-    {'o', "output", "FILE", "show: write there, not to the standard output"},
-    {'c', "collective", "NAME", "a built-in algorithm's collective (its first)"},
-    {'n', "ranks", "N", "its ranks, in one domain (4)"},
-    {DOMAINS, "domains", "N,N...", "or the ranks of each domain"},
-    {ROOT, "root", "RANK", "its root (0)"},
+    {0, "json", NULL, "check: report as JSON; show: write the form that can be edited and loaded again",
+     .read = read_format},
+    {0, "svg", NULL, "show: draw it", .read = read_format},
+    {'o', "output", "FILE", "show: write there, not to the standard output", .text = &options.output},
+    {'c', "collective", "NAME", "a built-in algorithm's collective (its first)", .text = &options.collective},
+    {'n', "ranks", "N", "its ranks, in one domain (4)", .read = read_sizes},
+    {0, "domains", "N,N...", "or the ranks of each domain", .read = read_sizes},
+    {0, "root", "RANK", "its root (0)", .integer = {&options.root, 0, MAX_PLAN_RANKS - 1}},
+    {0},
 };
 
-static const struct syntax syntax = {
+static const char usage[] =
     "Usage: tutti plan check [--json] FILE...\n"
     "       tutti plan show [--json | --svg] FILE\n"
     "       tutti plan show [--json | --svg] ALGORITHM [COLLECTIVE] [--ranks N]\n\n"
     "A file is an MSCCL algorithm (XML), an MSCCL++ execution plan (JSON) or what `show --json` writes. `check` exits\n"
     "with 0 only if each computes its collective, stays in bounds, and has no race or deadlock. The built-in "
     "algorithms\n"
-    "are ring, tree, bruck, pairwise, rail-ring, rail-tree and rail-doubling.\n",
-    flags,
-    LENGTH(flags),
-    false,
-};
+    "are ring, tree, bruck, pairwise, rail-ring, rail-tree and rail-doubling.\n";
 
-struct wishes {
-    tutti_plan_format format;
-    const char *output, *collective;
-    int sizes[MAX_PLAN_RANKS], domains, root;
-};
-
-static tutti_status obtain(const char *name, const struct wishes *wishes, tutti_plan **plan)
+static tutti_status load_or_generate(const char *name, tutti_plan **plan)
 {
     if (access(name, F_OK) == 0 || strpbrk(name, "./"))
         return tutti_plan_load(name, plan);
-    tutti_collective collective = wishes->collective ? word_collective(wishes->collective) : TUTTI_ALL_REDUCE;
+    tutti_collective collective = options.collective ? parse_collective(options.collective) : TUTTI_ALL_REDUCE;
     tutti_status status;
     do
-        status = tutti_plan_generate(name, collective, wishes->sizes, wishes->domains, wishes->root, plan);
-    while (status == TUTTI_ERROR_UNSUPPORTED && !wishes->collective && ++collective <= TUTTI_ALL_TO_ALL);
+        status = tutti_plan_generate(name, collective, options.sizes, options.domains, options.root, plan);
+    while (status == TUTTI_ERROR_UNSUPPORTED && !options.collective && ++collective <= TUTTI_ALL_TO_ALL);
     return status;
 }
 
@@ -64,16 +83,16 @@ static void describe(json_object *entry, const tutti_plan_info *info)
     json_put_text(entry, "declined", info->declined);
 }
 
-static int check(char **names, int count, const struct wishes *wishes)
+static int check(char **names, int count)
 {
-    const bool as_json = wishes->format == TUTTI_PLAN_JSON;
+    const bool as_json = options.format == TUTTI_PLAN_JSON;
     json_object *report = json_object_new_array();
     int faulty = 0;
     for (int i = 0; i < count; i++) {
         tutti_plan *plan = NULL;
         tutti_plan_info info = TUTTI_PLAN_INFO_INIT;
-        const bool correct = obtain(names[i], wishes, &plan) == TUTTI_OK && tutti_plan_query(plan, &info) == TUTTI_OK;
-        json_object *entry = json_append(report, json_object_new_object());
+        const bool correct = load_or_generate(names[i], &plan) == TUTTI_OK && tutti_plan_query(plan, &info) == TUTTI_OK;
+        json_object *entry = json_append_object(report);
         json_put_text(entry, "file", names[i]);
         json_put(entry, "correct", json_object_new_boolean(correct));
         if (correct)
@@ -96,15 +115,15 @@ static int check(char **names, int count, const struct wishes *wishes)
     return faulty ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int show(const char *name, const struct wishes *wishes)
+static int show(const char *name)
 {
     tutti_plan *plan = NULL;
     char *text = NULL;
-    cli_require(obtain(name, wishes, &plan));
-    cli_require(tutti_plan_write(plan, wishes->format, &text));
+    cli_require(load_or_generate(name, &plan));
+    cli_require(tutti_plan_write(plan, options.format, &text));
     tutti_plan_destroy(plan);
-    if (wishes->output)
-        cli_write_file(wishes->output, text);
+    if (options.output)
+        cli_write_file(options.output, text);
     else
         fputs(text, stdout);
     cli_flush();
@@ -114,23 +133,13 @@ static int show(const char *name, const struct wishes *wishes)
 
 int plan_main(int argc, char **argv)
 {
-    struct wishes wishes = {.sizes = {4}, .domains = 1};
-    for (const struct flag *flag; (flag = flags_next(&syntax, argc, argv));) {
-        if (flag->key == JSON || flag->key == SVG)
-            wishes.format = flag->key == JSON ? TUTTI_PLAN_JSON : TUTTI_PLAN_SVG;
-        else if (flag->key == 'o' || flag->key == 'c')
-            *(flag->key == 'o' ? &wishes.output : &wishes.collective) = optarg;
-        else if (flag->key == ROOT)
-            wishes.root = flag_integer(flag, 0, MAX_PLAN_RANKS - 1);
-        else
-            wishes.domains = flag_sizes(flag, wishes.sizes, flag->key == 'n' ? 1 : MAX_PLAN_RANKS, MAX_PLAN_RANKS);
-    }
-    char **words = argv + optind;
+    flags_parse(usage, flags, argc, argv);
+    char **arguments = argv + optind;
     const int count = argc - optind;
-    if (count >= 2 && strcmp(words[0], "check") == 0)
-        return check(words + 1, count - 1, &wishes);
-    if (count < 2 || count > 3 || strcmp(words[0], "show") != 0)
+    if (count >= 2 && strcmp(arguments[0], "check") == 0)
+        return check(arguments + 1, count - 1);
+    if (count < 2 || count > 3 || strcmp(arguments[0], "show") != 0)
         cli_die(EXIT_USAGE, "say what to do, as in: tutti plan check ring.xml, or: tutti plan show ring --ranks 4");
-    wishes.collective = count == 3 ? words[2] : wishes.collective;
-    return show(words[1], &wishes);
+    options.collective = count == 3 ? arguments[2] : options.collective;
+    return show(arguments[1]);
 }

@@ -1,6 +1,7 @@
 /* tutti run: a program with the drop-in for NCCL preloaded. */
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,23 +14,24 @@
 #include "machine.h"
 #include "mps.h"
 
-enum { HOSTS = FLAG_LONG_ONLY, KEEP_GOING, GRACE };
+static struct launch launch = {.grace = 10, .foreign = true};
 
 static const struct flag flags[] = {
-    {'n', "ranks", "N", "start N processes, with torchrun's variables"},
-    {HOSTS, "hosts", "N", "deal them in blocks to N hosts that this machine plays, over its loopback"},
-    {KEEP_GOING, "keep-going", NULL, "let the rest run on when a rank fails; succeed if any rank does"},
-    {GRACE, "grace", "SECONDS", "after a rank fails, how long the rest have between TERM and KILL (10)"},
+    {'n', "ranks", "N", "start N processes, with torchrun's variables",
+     .integer = {&launch.processes, 1, LAUNCH_MAX_PROCESSES}},
+    {0, "hosts", "N", "deal them in blocks to N hosts that this machine plays, over its loopback",
+     .integer = {&launch.hosts, 1, LAUNCH_MAX_PROCESSES}},
+    {0, "keep-going", NULL, "let the rest run on when a rank fails; succeed if any rank does",
+     .given = &launch.keep_going},
+    {0, "grace", "SECONDS", "after a rank fails, how long the rest have between TERM and KILL (10)",
+     .integer = {&launch.grace, 0, 86400}},
+    {0},
 };
 
-static const struct syntax syntax = {
+static const char usage[] =
     "Usage: tutti run [-n N [--hosts N]] [--] PROGRAM [ARGUMENT...]\n\n"
     "Runs a program with Tutti in place of NCCL or RCCL. With -n, signals are passed on to the ranks, the first\n"
-    "one that fails stops the rest and gives the exit status, and ranks that share a GPU get an MPS daemon.\n",
-    flags,
-    LENGTH(flags),
-    true,
-};
+    "one that fails stops the rest and gives the exit status, and ranks that share a GPU get an MPS daemon.\n";
 
 /* <prefix>/lib/tutti, where this program is <prefix>/bin/tutti. */
 static void find_drop_in_folder(char *folder, size_t size)
@@ -37,12 +39,7 @@ static void find_drop_in_folder(char *folder, size_t size)
     char prefix[PATH_MAX];
     if (!realpath("/proc/self/exe", prefix))
         cli_die(EXIT_FAILURE, "cannot find this program through /proc/self/exe: %m");
-    for (int level = 0; level < 2; level++) {
-        char *slash = strrchr(prefix, '/');
-        if (slash)
-            *slash = '\0';
-    }
-    snprintf(folder, size, "%s/lib/tutti", prefix);
+    snprintf(folder, size, "%s/lib/tutti", dirname(dirname(prefix)));
 }
 
 /* Asking a driver takes long, so that is done only where the answer could be yes. */
@@ -94,19 +91,10 @@ static int execute(void *argument)
 
 int run_main(int argc, char **argv)
 {
-    struct launch launch = {.grace = 10, .foreign = true, .body = execute};
-    for (const struct flag *flag; (flag = flags_next(&syntax, argc, argv));) {
-        if (flag->key == 'n')
-            launch.processes = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES);
-        else if (flag->key == HOSTS)
-            launch.hosts = flag_integer(flag, 1, LAUNCH_MAX_PROCESSES);
-        else if (flag->key == KEEP_GOING)
-            launch.keep_going = true;
-        else
-            launch.grace = flag_integer(flag, 0, 86400);
-    }
+    flags_parse_leading(usage, flags, argc, argv);
     if (optind == argc)
         cli_die(EXIT_USAGE, "name a program, as in: tutti run -n 8 -- python train.py");
+    launch.body = execute;
     launch.argument = argv + optind;
     if (launch.processes == 0)
         launch.processes = launch.hosts;

@@ -5,9 +5,9 @@
 #include <wchar.h>
 #include <wctype.h>
 
-struct words words(const char *format, ...)
+struct string sprint(const char *format, ...)
 {
-    struct words result;
+    struct string result;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(result.text, sizeof result.text, format, arguments);
@@ -23,9 +23,9 @@ struct words words(const char *format, ...)
     return result;
 }
 
-void list_add(struct words *list, const char *word)
+void list_add(struct string *list, const char *word)
 {
-    *list = words("%s%s%s", list->text, *list->text ? ", " : "", word);
+    *list = sprint("%s%s%s", list->text, *list->text ? ", " : "", word);
 }
 
 void print_as_xml(FILE *out, const char *text)
@@ -38,18 +38,36 @@ void print_as_xml(FILE *out, const char *text)
     }
 }
 
-struct words word_bytes(double bytes)
+struct string file_text(const char *path)
+{
+    struct string content = {""};
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return content;
+    const size_t length = fread(content.text, 1, sizeof content.text - 1, file);
+    fclose(file);
+    if (length && content.text[length - 1] == '\n')
+        content.text[length - 1] = '\0';
+    return content;
+}
+
+struct string format_bytes(double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     int unit = 0;
     for (; bytes >= 1024 && unit < 4; unit++)
         bytes /= 1024;
-    return words("%.4g %s", bytes, units[unit]);
+    return sprint("%.4g %s", bytes, units[unit]);
 }
 
-struct words word_time(double nanoseconds)
+struct string format_time(double nanoseconds)
 {
-    return nanoseconds >= 1e9   ? words("%.2f s", nanoseconds / 1e9)
-           : nanoseconds >= 1e6 ? words("%.2f ms", nanoseconds / 1e6)
-                                : words("%.1f us", nanoseconds / 1e3);
+    return nanoseconds >= 1e9   ? sprint("%.2f s", nanoseconds / 1e9)
+           : nanoseconds >= 1e6 ? sprint("%.2f ms", nanoseconds / 1e6)
+                                : sprint("%.1f us", nanoseconds / 1e3);
+}
+
+struct string format_version(int version)
+{
+    return sprint("%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
 }

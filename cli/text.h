@@ -6,20 +6,24 @@
 #include <stdio.h>
 
 /* Valid UTF-8 without control characters, whatever a file or its name held. */
-struct words {
+struct string {
     char text[4096];
 };
 
-__attribute__((format(printf, 1, 2))) struct words words(const char *format, ...);
+__attribute__((format(printf, 1, 2))) struct string sprint(const char *format, ...);
 
 /* Adds a word to a list with commas. */
-void list_add(struct words *list, const char *word);
+void list_add(struct string *list, const char *word);
 
 /* As the content of an XML element. */
 void print_as_xml(FILE *out, const char *text);
 
-/* As in "4 KiB", and "12.5 us". */
-struct words word_bytes(double bytes);
-struct words word_time(double nanoseconds);
+/* A small file's content as it is, without the last newline; "" if it cannot be read. */
+struct string file_text(const char *path);
+
+/* As in "4 KiB", "12.5 us", and "2.28.9" for 22809. */
+struct string format_bytes(double bytes);
+struct string format_time(double nanoseconds);
+struct string format_version(int version);
 
 #endif

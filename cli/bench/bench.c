@@ -43,33 +43,32 @@ static int check_plan(struct options *options)
 
 int bench_main(int argc, char **argv)
 {
-    struct options options;
-    options_parse(&options, argc, argv);
-    if (options.plot_from) {
-        plot_redraw(options.plot_from, options.plot);
+    struct options *options = options_parse(argc, argv);
+    if (options->plot_from) {
+        plot_redraw(options->plot_from, options->plot);
         return EXIT_SUCCESS;
     }
 
-    int plan_ranks = options.algorithm && options_names_file(options.algorithm) ? check_plan(&options) : 0;
+    int plan_ranks = options->algorithm && options_names_file(options->algorithm) ? check_plan(options) : 0;
 
     int inherited = launch_inherited_size();
-    if (inherited > 1 && options.processes)
+    if (inherited > 1 && options->processes)
         cli_die(EXIT_USAGE, "--ranks starts processes, but a launcher has started %d already: use one or the other",
                 inherited);
-    if (!inherited && options.has_count && !options.processes && options.hosts > 1)
-        options.processes = options.hosts;
-    if (options.processes <= 1 && (inherited || options.has_count))
-        return process_run(&options, inherited > 1 && !mps_in_use());
+    if (!inherited && options->has_count && !options->processes && options->hosts > 1)
+        options->processes = options->hosts;
+    if (options->processes <= 1 && (inherited || options->has_count))
+        return process_run(options, inherited > 1 && !mps_in_use());
 
-    struct gpus gpus = options.has_count && mps_in_use() ? (struct gpus){0} : machine_gpus();
-    int processes = options.has_count ? options.processes
-                    : plan_ranks      ? plan_ranks
-                                      : choose_processes(&options, gpus.count);
+    struct gpus gpus = options->has_count && mps_in_use() ? (struct gpus){0} : machine_gpus();
+    int processes = options->has_count ? options->processes
+                    : plan_ranks       ? plan_ranks
+                                       : choose_processes(options, gpus.count);
     return launch_run(&(struct launch){
         .processes = processes,
-        .shared_gpus = !gpus.amd && options_share_gpus(&options, processes, gpus.count) ? gpus.count : 0,
+        .shared_gpus = !gpus.amd && options_share_gpus(options, processes, gpus.count) ? gpus.count : 0,
         .grace = 3,
         .body = run_launched,
-        .argument = &options,
+        .argument = options,
     });
 }

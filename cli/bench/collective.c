@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "cli.h"
-#include "flags.h"
+#include "text.h"
 
 static const struct collective collectives[] = {
     {"all_reduce", TUTTI_ALL_REDUCE, REDUCES},
@@ -28,15 +28,15 @@ static bool spells(const char *text, const char *name)
 
 const struct collective *collective_find(const char *name)
 {
-    char accepted[256] = "";
+    struct string accepted = {""};
     for (int i = 0; i < LENGTH(collectives); i++) {
         const struct collective *collective = &collectives[i];
         if (spells(name, collective->name) || spells(name, tutti_collective_name(collective->kind)) ||
             (collective->kind == TUTTI_SEND && spells(name, tutti_collective_name(TUTTI_RECV))))
             return collective;
-        flag_list_add(accepted, sizeof accepted, collective->name);
+        list_add(&accepted, collective->name);
     }
-    cli_die(EXIT_USAGE, "cannot time '%s'; the collectives are %s", name, accepted);
+    cli_die(EXIT_USAGE, "cannot time '%s'; the collectives are %s", name, accepted.text);
 }
 
 /* nccl-tests keeps each rank's part a multiple of 16 bytes. */

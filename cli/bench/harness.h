@@ -1,39 +1,39 @@
-/* The harness's own line between processes or threads: a communicator on the CPU back end, apart from those that are
+/* How the benchmark's processes or threads talk: a communicator on the CPU back end, apart from those that are
  * measured. All functions are collective, and die on failure. */
-#ifndef TUTTI_CLI_BENCH_TEAM_H
-#define TUTTI_CLI_BENCH_TEAM_H
+#ifndef TUTTI_CLI_BENCH_HARNESS_H
+#define TUTTI_CLI_BENCH_HARNESS_H
 
 #include <stddef.h>
 
 #include "tutti.h"
 
-struct team {
+struct harness {
     tutti_comm *comm;
     int member, size;
 };
 
 /* The processes that the launcher started, or this one alone. */
-struct team team_of_processes(int timeout);
+struct harness harness_of_processes(int timeout);
 
-/* Fills `teams` with one member for each of this process's threads. Each is left on its own. */
-void team_of_threads(const struct team *processes, int threads, int timeout, struct team *teams);
+/* Fills `harnesses` with one member for each of this process's threads. Each is left on its own. */
+void harness_of_threads(const struct harness *processes, int threads, int timeout, struct harness *harnesses);
 
-void team_leave(struct team *team);
+void harness_leave(struct harness *harness);
 
-void team_barrier(const struct team *team);
+void harness_barrier(const struct harness *harness);
 
 /* A barrier that all members leave at nearly the same time. */
-void team_line_up(const struct team *team);
+void harness_synchronize(const struct harness *harness);
 
 /* Member 0's bytes go to all. */
-void team_broadcast(const struct team *team, void *data, size_t bytes);
+void harness_broadcast(const struct harness *harness, void *data, size_t bytes);
 
 /* Everyone's bytes, in order, for free(). */
-void *team_gather(const struct team *team, const void *mine, size_t bytes);
+void *harness_gather(const struct harness *harness, const void *mine, size_t bytes);
 
 struct spread {
     double first, least, greatest, sum;
 };
-struct spread team_spread(const struct team *team, double mine);
+struct spread harness_spread(const struct harness *harness, double mine);
 
 #endif

@@ -1,4 +1,5 @@
-/* Any libnccl.so.2, opened at run time. Its types and operators have Tutti's numbers, and its id has Tutti's size. */
+/* Theirs is any libnccl.so.2, opened at run time. Its types and operators have Tutti's numbers, and its id has Tutti's
+ * size. */
 #include "bench/library.h"
 
 #include <dlfcn.h>
@@ -11,34 +12,34 @@
 enum { NCCL_SUCCESS = 0, NCCL_IN_PROGRESS = 7, NCCL_SCALAR_HOST_IMMEDIATE = 1, NCCL_WIN_COLL_SYMMETRIC = 1 };
 
 /* X(name, result, parameters) */
-#define NCCL_FUNCTIONS(X)                                                                                \
-    X(GetVersion, int, (int *version))                                                                   \
-    X(GetErrorString, const char *, (int result))                                                        \
-    X(GetLastError, const char *, (void *comm))                                                          \
-    X(GetUniqueId, int, (tutti_id * id))                                                                 \
-    X(CommInitRank, int, (void **comm, int ranks, tutti_id id, int rank))                                \
-    X(CommDestroy, int, (void *comm))                                                                    \
-    X(CommAbort, int, (void *comm))                                                                      \
-    X(CommGetAsyncError, int, (void *comm, int *result))                                                 \
-    X(GroupStart, int, (void))                                                                           \
-    X(GroupEnd, int, (void))                                                                             \
-    X(AllReduce, int, (const void *, void *, size_t, int type, int op, void *comm, void *stream))        \
-    X(AllGather, int, (const void *, void *, size_t, int type, void *comm, void *stream))                \
-    X(ReduceScatter, int, (const void *, void *, size_t, int type, int op, void *comm, void *stream))    \
-    X(Broadcast, int, (const void *, void *, size_t, int type, int root, void *comm, void *stream))      \
-    X(Reduce, int, (const void *, void *, size_t, int type, int op, int root, void *comm, void *stream)) \
-    X(Gather, int, (const void *, void *, size_t, int type, int root, void *comm, void *stream))         \
-    X(Scatter, int, (const void *, void *, size_t, int type, int root, void *comm, void *stream))        \
-    X(AlltoAll, int, (const void *, void *, size_t, int type, void *comm, void *stream))                 \
-    X(Send, int, (const void *, size_t, int type, int peer, void *comm, void *stream))                   \
-    X(Recv, int, (void *, size_t, int type, int peer, void *comm, void *stream))                         \
-    X(RedOpCreatePreMulSum, int, (int *op, void *scale, int type, int residence, void *comm))            \
-    X(RedOpDestroy, int, (int op, void *comm))                                                           \
-    X(MemAlloc, int, (void **memory, size_t bytes))                                                      \
-    X(MemFree, int, (void *memory))                                                                      \
-    X(CommRegister, int, (void *comm, void *memory, size_t bytes, void **handle))                        \
-    X(CommDeregister, int, (void *comm, void *handle))                                                   \
-    X(CommWindowRegister, int, (void *comm, void *memory, size_t bytes, void **window, int flags))       \
+#define NCCL_FUNCTIONS(X)                                                                                  \
+    X(GetVersion, int, (int *version))                                                                     \
+    X(GetErrorString, const char *, (int result))                                                          \
+    X(GetLastError, const char *, (void *comm))                                                            \
+    X(GetUniqueId, int, (tutti_id * id))                                                                   \
+    X(CommInitRank, int, (tutti_comm * *comm, int ranks, tutti_id id, int rank))                           \
+    X(CommDestroy, int, (void *comm))                                                                      \
+    X(CommAbort, int, (void *comm))                                                                        \
+    X(CommGetAsyncError, int, (void *comm, int *result))                                                   \
+    X(GroupStart, int, (void))                                                                             \
+    X(GroupEnd, int, (void))                                                                               \
+    X(AllReduce, int, (const void *, void *, size_t, int type, int op, void *comm, void *stream))          \
+    X(AllGather, int, (const void *, void *, size_t, int type, void *comm, void *stream))                  \
+    X(ReduceScatter, int, (const void *, void *, size_t, int type, int op, void *comm, void *stream))      \
+    X(Broadcast, int, (const void *, void *, size_t, int type, int root, void *comm, void *stream))        \
+    X(Reduce, int, (const void *, void *, size_t, int type, int op, int root, void *comm, void *stream))   \
+    X(Gather, int, (const void *, void *, size_t, int type, int root, void *comm, void *stream))           \
+    X(Scatter, int, (const void *, void *, size_t, int type, int root, void *comm, void *stream))          \
+    X(AlltoAll, int, (const void *, void *, size_t, int type, void *comm, void *stream))                   \
+    X(Send, int, (const void *, size_t, int type, int peer, void *comm, void *stream))                     \
+    X(Recv, int, (void *, size_t, int type, int peer, void *comm, void *stream))                           \
+    X(RedOpCreatePreMulSum, int, (tutti_op * op, void *scale, int type, int residence, void *comm))        \
+    X(RedOpDestroy, int, (int op, void *comm))                                                             \
+    X(MemAlloc, int, (void **memory, size_t bytes))                                                        \
+    X(MemFree, int, (void *memory))                                                                        \
+    X(CommRegister, int, (void *comm, void *memory, size_t bytes, tutti_region **handle))                  \
+    X(CommDeregister, int, (void *comm, void *handle))                                                     \
+    X(CommWindowRegister, int, (void *comm, void *memory, size_t bytes, tutti_region **window, int flags)) \
     X(CommWindowDeregister, int, (void *comm, void *window))
 
 #define NCCL_FIELD(name, result, parameters) result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
@@ -46,10 +47,14 @@ static struct {
     NCCL_FUNCTIONS(NCCL_FIELD)
 } nccl;
 
-static const char *given_path;
+static const char *given_path, *their_name;
+static int their_version;
 
 /* Older libraries lack some functions, which matters only to the runs that need them. */
 #define CALL(name, ...) require("nccl" #name, nccl.name ? nccl.name(__VA_ARGS__) : lacks("nccl" #name))
+
+/* Makes our call `ours`, or calls their nccl<name> with the remaining arguments. */
+#define EITHER(which, ours, name, ...) ((which) == OURS ? cli_require(ours) : CALL(name, __VA_ARGS__))
 
 static _Noreturn int lacks(const char *function)
 {
@@ -71,43 +76,82 @@ static void require(const char *function, int result)
         cli_die(EXIT_FAILURE, "--vs: %s of %s failed: %s", function, given_path, describe(result));
 }
 
-static void create_id(tutti_id *id)
+void library_load(const char *path)
 {
-    CALL(GetUniqueId, id);
+    /* A bare name would be searched for, and could find another file. */
+    char full[PATH_MAX];
+    if (!realpath(given_path = path, full))
+        cli_die(EXIT_USAGE, "--vs: cannot find %s: %m", path);
+    /* NCCL calls some of its own exported functions, and must not reach those of a drop-in that is preloaded. */
+    const int binding = dlsym(RTLD_DEFAULT, "ncclGetVersion") ? RTLD_DEEPBIND : 0;
+    void *handle = dlopen(full, RTLD_NOW | RTLD_NOLOAD);
+    if (!handle && !(handle = dlopen(full, RTLD_NOW | RTLD_LOCAL | binding)))
+        cli_die(EXIT_USAGE, "--vs takes the path of a libnccl.so.2: %s", dlerror());
+#define NCCL_FIND(name, result, parameters) nccl.name = (__typeof__(nccl.name))dlsym(handle, "nccl" #name);
+    NCCL_FUNCTIONS(NCCL_FIND)
+    /* Another library may be behind these functions, as in benchmarks/mpi_peer.c. */
+    their_name = dlsym(handle, "tutti_peer_name");
+    CALL(GetVersion, &their_version);
 }
 
-static void create(const tutti_id *id, int rank, int ranks, const struct device *device, int timeout, void **comm)
+const char *library_name(int which)
 {
-    (void)timeout;
-    device_select(device);
-    CALL(CommInitRank, comm, ranks, *id, rank);
+    return which == OURS ? "Tutti" : their_name ? their_name : "NCCL";
 }
 
-static void destroy(void *comm)
+struct string library_version(int which)
 {
-    CALL(CommDestroy, comm);
+    return format_version(which == OURS ? tutti_version() : their_version);
 }
 
-static void abort_comm(void *comm)
+/* ---- Communicators ---- */
+
+void library_create_id(int which, tutti_id *id)
 {
-    CALL(CommAbort, comm);
+    EITHER(which, tutti_id_create(id), GetUniqueId, id);
 }
 
-static const char *failure(void *comm)
+void library_create(int which, const tutti_id *id, int rank, int ranks, const struct shim *device, int timeout,
+                    tutti_comm **comm)
 {
+    tutti_options options = TUTTI_OPTIONS_INIT;
+    options.backend = device->backend;
+    options.device = device->identity.ordinal;
+    options.timeout = timeout;
+    options.name = "bench";
+    shim_select(device);
+    EITHER(which, tutti_comm_create(id, rank, ranks, &options, comm), CommInitRank, comm, ranks, *id, rank);
+}
+
+void library_destroy(int which, tutti_comm *comm)
+{
+    EITHER(which, tutti_comm_destroy(comm), CommDestroy, comm);
+}
+
+void library_abort(int which, tutti_comm *comm)
+{
+    which == OURS ? (void)tutti_comm_abort(comm) : CALL(CommAbort, comm);
+}
+
+const char *library_failure(int which, tutti_comm *comm)
+{
+    if (which == OURS)
+        return tutti_comm_status(comm) == TUTTI_OK ? NULL : tutti_last_error();
     int result = NCCL_SUCCESS;
     CALL(CommGetAsyncError, comm, &result);
     return result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS ? NULL : describe(result);
 }
 
-static void group_start(void)
+/* ---- Calls ---- */
+
+void library_group_start(int which)
 {
-    CALL(GroupStart);
+    which == OURS ? cli_require(tutti_group_start()) : CALL(GroupStart);
 }
 
-static void group_end(void)
+void library_group_end(int which)
 {
-    CALL(GroupEnd);
+    which == OURS ? cli_require(tutti_group_end()) : CALL(GroupEnd);
 }
 
 /* What users write where NCCL has no call: always for uneven counts, and before 2.28 for the other three. */
@@ -115,7 +159,7 @@ static void exchange(void *comm, const struct call *c)
 {
     size_t size = tutti_type_size(c->type);
     int type = (int)c->type;
-    group_start();
+    CALL(GroupStart);
     for (int peer = 0; peer < c->ranks; peer++) {
         size_t part = (size_t)peer * c->count * size;
         if (c->kind == TUTTI_GATHER) {
@@ -135,10 +179,10 @@ static void exchange(void *comm, const struct call *c)
                 CALL(Recv, c->recv + c->recv_offsets[peer] * size, c->recv_counts[peer], type, peer, comm, c->stream);
         }
     }
-    group_end();
+    CALL(GroupEnd);
 }
 
-static void run(void *comm, const struct call *c)
+static void run_theirs(void *comm, const struct call *c)
 {
     int type = (int)c->type;
     if (c->kind == TUTTI_ALL_REDUCE)
@@ -165,93 +209,81 @@ static void run(void *comm, const struct call *c)
         exchange(comm, c);
 }
 
-static int create_scaled_sum(void *comm, void *scale, tutti_type type)
+static tutti_status run_ours(tutti_comm *comm, const struct call *c)
 {
-    int op = 0;
-    CALL(RedOpCreatePreMulSum, &op, scale, (int)type, NCCL_SCALAR_HOST_IMMEDIATE, comm);
+    switch (c->kind) {
+    case TUTTI_ALL_REDUCE:
+        return tutti_all_reduce(comm, c->send, c->recv, c->count, c->type, c->op, c->stream);
+    case TUTTI_ALL_GATHER:
+        return tutti_all_gather(comm, c->send, c->recv, c->count, c->type, c->stream);
+    case TUTTI_REDUCE_SCATTER:
+        return tutti_reduce_scatter(comm, c->send, c->recv, c->count, c->type, c->op, c->stream);
+    case TUTTI_BROADCAST:
+        return tutti_broadcast(comm, c->send, c->recv, c->count, c->type, c->peer, c->stream);
+    case TUTTI_REDUCE:
+        return tutti_reduce(comm, c->send, c->recv, c->count, c->type, c->op, c->peer, c->stream);
+    case TUTTI_GATHER:
+        return tutti_gather(comm, c->send, c->recv, c->count, c->type, c->peer, c->stream);
+    case TUTTI_SCATTER:
+        return tutti_scatter(comm, c->send, c->recv, c->count, c->type, c->peer, c->stream);
+    case TUTTI_ALL_TO_ALL:
+        return tutti_all_to_all(comm, c->send, c->recv, c->count, c->type, c->stream);
+    case TUTTI_ALL_TO_ALL_V:
+        return tutti_all_to_all_v(comm, c->send, c->send_counts, c->send_offsets, c->recv, c->recv_counts,
+                                  c->recv_offsets, c->type, c->stream);
+    case TUTTI_SEND:
+        return tutti_send(comm, c->send, c->count, c->type, c->peer, c->stream);
+    default:
+        return tutti_recv(comm, c->recv, c->count, c->type, c->peer, c->stream);
+    }
+}
+
+void library_run(int which, tutti_comm *comm, const struct call *call)
+{
+    which == OURS ? cli_require(run_ours(comm, call)) : run_theirs(comm, call);
+}
+
+int library_create_scaled_sum(int which, tutti_comm *comm, void *scale, tutti_type type)
+{
+    tutti_op op = TUTTI_SUM;
+    EITHER(which, tutti_op_create_scaled_sum(comm, scale, type, TUTTI_SCALE_NOW, &op), RedOpCreatePreMulSum, &op, scale,
+           (int)type, NCCL_SCALAR_HOST_IMMEDIATE, comm);
     return op;
 }
 
-static void destroy_op(void *comm, int op)
+void library_destroy_op(int which, tutti_comm *comm, int op)
 {
-    CALL(RedOpDestroy, op, comm);
+    EITHER(which, tutti_op_destroy(comm, op), RedOpDestroy, op, comm);
 }
 
-static void *alloc(const struct device *device, size_t bytes)
+/* ---- Memory. Tutti has one kind of registration. ---- */
+
+void *library_alloc(int which, const struct shim *device, size_t bytes)
 {
     void *memory = NULL;
-    device_select(device);
-    CALL(MemAlloc, &memory, bytes);
+    shim_select(device);
+    EITHER(which, tutti_alloc(device->backend, device->identity.ordinal, bytes, &memory), MemAlloc, &memory, bytes);
     return memory;
 }
 
-static void free_memory(void *memory)
+void library_free(int which, void *memory)
 {
-    CALL(MemFree, memory);
+    EITHER(which, tutti_free(memory), MemFree, memory);
 }
 
-static void enrol(void *comm, enum registration how, void *memory, size_t bytes, void **handle)
+void library_register(int which, tutti_comm *comm, enum registration how, void *memory, size_t bytes,
+                      tutti_region **handle)
 {
-    if (how == REGISTER_WINDOW)
+    if (which == THEIRS && how == REGISTER_WINDOW)
         CALL(CommWindowRegister, comm, memory, bytes, handle, NCCL_WIN_COLL_SYMMETRIC);
     else
-        CALL(CommRegister, comm, memory, bytes, handle);
+        EITHER(which, tutti_register(comm, memory, bytes, handle), CommRegister, comm, memory, bytes, handle);
 }
 
-static void withdraw(void *comm, enum registration how, void *handle)
+void library_deregister(int which, tutti_comm *comm, enum registration how, tutti_region *handle)
 {
-    if (how == REGISTER_WINDOW)
+    if (which == THEIRS && how == REGISTER_WINDOW)
         CALL(CommWindowDeregister, comm, handle);
     else
-        CALL(CommDeregister, comm, handle);
-}
-
-static void *open_library(const char *path)
-{
-    /* A bare name would be searched for, and could find another file. */
-    char full[PATH_MAX];
-    if (!realpath(path, full))
-        cli_die(EXIT_USAGE, "--vs: cannot find %s: %m", path);
-    void *handle = dlopen(full, RTLD_NOW | RTLD_NOLOAD);
-    if (handle)
-        return handle;
-    /* NCCL calls some of its own exported functions, and must not reach those of a drop-in that is preloaded. */
-    int binding = dlsym(RTLD_DEFAULT, "ncclGetVersion") ? RTLD_DEEPBIND : 0;
-    handle = dlopen(full, RTLD_NOW | RTLD_LOCAL | binding);
-    if (!handle)
-        cli_die(EXIT_USAGE, "--vs takes the path of a libnccl.so.2: %s", dlerror());
-    return handle;
-}
-
-const struct library *library_nccl(const char *path)
-{
-    static struct library library = {
-        .name = "NCCL",
-        .create_id = create_id,
-        .create = create,
-        .destroy = destroy,
-        .abort = abort_comm,
-        .failure = failure,
-        .group_start = group_start,
-        .group_end = group_end,
-        .run = run,
-        .create_scaled_sum = create_scaled_sum,
-        .destroy_op = destroy_op,
-        .alloc = alloc,
-        .free = free_memory,
-        .enrol = enrol,
-        .withdraw = withdraw,
-    };
-    given_path = path;
-    void *handle = open_library(path);
-#define NCCL_FIND(name, result, parameters) nccl.name = (__typeof__(nccl.name))dlsym(handle, "nccl" #name);
-    NCCL_FUNCTIONS(NCCL_FIND)
-
-    /* Another library may be behind these functions, as in benchmarks/mpi_peer.c. */
-    const char *name = dlsym(handle, "tutti_peer_name");
-    library.name = name ? name : library.name;
-    int version = 0;
-    CALL(GetVersion, &version);
-    snprintf(library.version, sizeof library.version, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
-    return &library;
+        EITHER(which, tutti_deregister(comm, handle), CommDeregister, comm, handle);
 }

@@ -1,10 +1,11 @@
-/* A library under test. Tutti and the one of --vs are driven through the same table, so the harness costs both the
+/* A library under test. Tutti and the one of --vs are driven through the same functions, so the harness costs both the
  * same. Every function dies on failure. */
 #ifndef TUTTI_CLI_BENCH_LIBRARY_H
 #define TUTTI_CLI_BENCH_LIBRARY_H
 
-#include "bench/device.h"
 #include "bench/options.h"
+#include "shim.h"
+#include "text.h"
 
 enum { OURS, THEIRS, MAX_LIBRARIES };
 
@@ -21,34 +22,31 @@ struct call {
     void *stream;
 };
 
+/* Loads the one of --vs, once in a process. */
+void library_load(const char *path);
+
+/* `which` is OURS or THEIRS. */
+const char *library_name(int which);
+struct string library_version(int which);
+
 /* Inside a group, `comm` and `handle` may be set as late as the group's end. */
-struct library {
-    const char *name;
-    char version[32];
-    bool all_to_all_in_place;
+void library_create_id(int which, tutti_id *id);
+void library_create(int which, const tutti_id *id, int rank, int ranks, const struct shim *device, int timeout,
+                    tutti_comm **comm);
+void library_destroy(int which, tutti_comm *comm);
+void library_abort(int which, tutti_comm *comm);
+const char *library_failure(int which, tutti_comm *comm); /* NULL while all is well */
 
-    void (*create_id)(tutti_id *id);
-    void (*create)(const tutti_id *id, int rank, int ranks, const struct device *device, int timeout, void **comm);
-    void (*destroy)(void *comm);
-    void (*abort)(void *comm);
-    const char *(*failure)(void *comm); /* NULL while all is well */
+void library_group_start(int which);
+void library_group_end(int which);
+void library_run(int which, tutti_comm *comm, const struct call *call);
+int library_create_scaled_sum(int which, tutti_comm *comm, void *scale, tutti_type type);
+void library_destroy_op(int which, tutti_comm *comm, int op);
 
-    void (*group_start)(void);
-    void (*group_end)(void);
-    void (*run)(void *comm, const struct call *call);
-
-    int (*create_scaled_sum)(void *comm, void *scale, tutti_type type);
-    void (*destroy_op)(void *comm, int op);
-
-    void *(*alloc)(const struct device *device, size_t bytes);
-    void (*free)(void *memory);
-    void (*enrol)(void *comm, enum registration how, void *memory, size_t bytes, void **handle);
-    void (*withdraw)(void *comm, enum registration how, void *handle);
-};
-
-const struct library *library_tutti(void);
-
-/* Once in a process. */
-const struct library *library_nccl(const char *path);
+void *library_alloc(int which, const struct shim *device, size_t bytes);
+void library_free(int which, void *memory);
+void library_register(int which, tutti_comm *comm, enum registration how, void *memory, size_t bytes,
+                      tutti_region **handle);
+void library_deregister(int which, tutti_comm *comm, enum registration how, tutti_region *handle);
 
 #endif

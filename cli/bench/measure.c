@@ -6,16 +6,15 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "bench/watch.h"
+#include "bench/watchdog.h"
 #include "cli.h"
 
 /* One problem in one library, with all that can be worked out before the clock starts. The buffers are cut into slots
  * of one span, and each call takes the next: that keeps caches honest, and exposes a pointer left over from before. */
-struct trial {
+struct run {
     struct worker *worker;
     const struct options *options;
     const struct problem *problem;
-    const struct library *library;
     int which;
     struct call *calls; /* for each of the worker's ranks, in slot 0 */
     size_t *shares;
@@ -31,19 +30,18 @@ struct timing {
 
 static _Noreturn void give_up(const struct worker *worker, int which)
 {
-    watch_last_call();
+    watchdog_begin_exit();
     for (int r = 0; r < worker->setup->options->ranks_per_thread; r++)
-        worker->setup->libraries[which]->abort(worker->ranks[r].seats[which].comm);
-    watch_exit();
+        library_abort(which, worker->ranks[r].in[which].comm);
+    watchdog_exit();
 }
 
 static void require_health(const struct worker *worker, int which)
 {
-    const struct library *library = worker->setup->libraries[which];
     for (int r = 0; r < worker->setup->options->ranks_per_thread; r++) {
-        const char *failure = library->failure(worker->ranks[r].seats[which].comm);
+        const char *failure = library_failure(which, worker->ranks[r].in[which].comm);
         if (failure) {
-            cli_warn("%s failed on rank %d: %s", library->name, worker->ranks[r].job_number, failure);
+            cli_warn("%s failed on rank %d: %s", library_name(which), worker->ranks[r].job_number, failure);
             give_up(worker, which);
         }
     }
@@ -54,14 +52,14 @@ void measure_wait(const struct worker *worker, int which)
     const struct options *options = worker->setup->options;
     double start = 0;
     for (int r = 0; r < options->ranks_per_thread; r++) {
-        while (!device_is_idle(&worker->ranks[r].device)) {
+        while (!shim_is_idle(&worker->ranks[r].device)) {
             require_health(worker, which);
-            if (watch_told_to_stop())
+            if (watchdog_told_to_stop())
                 give_up(worker, which);
             if (start == 0) {
                 start = cli_now();
             } else if (options->timeout && cli_now() - start > options->timeout) {
-                cli_warn("%s has not finished on rank %d within the %d s of -T", worker->setup->libraries[which]->name,
+                cli_warn("%s has not finished on rank %d within the %d s of -T", library_name(which),
                          worker->ranks[r].job_number, options->timeout);
                 give_up(worker, which);
             }
@@ -85,86 +83,85 @@ static void lay_out_shares(const struct problem *problem, struct call *call, siz
     }
 }
 
-static char *slot_of(const struct trial *trial, const struct rank *rank, int buffer, size_t slot)
+static char *slot_of(const struct run *run, const struct rank *rank, int buffer, size_t slot)
 {
-    char *start = rank->seats[trial->which].buffers[trial->problem->in_place ? RECV : buffer];
-    return start + (size_t)trial->options->unalign * trial->size + slot * trial->slot_bytes;
+    char *start = rank->in[run->which].buffers[run->problem->in_place ? RECV : buffer];
+    return start + (size_t)run->options->unalign * run->size + slot * run->slot_bytes;
 }
 
-static char *input_of(const struct trial *trial, const struct rank *rank, size_t slot)
+static char *input_of(const struct run *run, const struct rank *rank, size_t slot)
 {
-    return slot_of(trial, rank, SEND, slot) + problem_input_at(trial->problem, rank->number) * trial->size;
+    return slot_of(run, rank, SEND, slot) + problem_input_at(run->problem, rank->number) * run->size;
 }
 
-static char *output_of(const struct trial *trial, const struct rank *rank, size_t slot)
+static char *output_of(const struct run *run, const struct rank *rank, size_t slot)
 {
-    return slot_of(trial, rank, RECV, slot) + problem_output_at(trial->problem, rank->number) * trial->size;
+    return slot_of(run, rank, RECV, slot) + problem_output_at(run->problem, rank->number) * run->size;
 }
 
 /* Launches go first, since a graph's own cost must stay a small part of its time. Groups of unequal size round a size
  * differently, yet must meet in the same barriers. */
-static void taper(struct trial *trial)
+static void taper(struct run *run)
 {
     enum { FEWEST_ITERATIONS = 5 };
-    const struct options *options = trial->options;
-    const double bytes = team_spread(&trial->worker->team, (double)trial->slot_bytes).greatest;
+    const struct options *options = run->options;
+    const double bytes = harness_spread(&run->worker->harness, (double)run->slot_bytes).greatest;
     const double share = options->taper ? MIN(1, (double)options->taper / MAX(1, bytes)) : 1;
     const double calls = share * options->iterations * MAX(1, options->graph_launches);
-    trial->launches = (int)MAX(1, calls / options->iterations);
-    trial->iterations = (int)MIN(options->iterations, MAX(FEWEST_ITERATIONS, calls));
-    trial->warm_ups = (int)ceil(share * options->warm_ups);
+    run->launches = (int)MAX(1, calls / options->iterations);
+    run->iterations = (int)MIN(options->iterations, MAX(FEWEST_ITERATIONS, calls));
+    run->warm_ups = (int)ceil(share * options->warm_ups);
 }
 
-static struct trial trial_create(struct worker *worker, const struct problem *problem, int which)
+static struct run run_create(struct worker *worker, const struct problem *problem, int which)
 {
     const struct options *options = worker->setup->options;
     size_t size = tutti_type_size(problem->type), shares_per_rank = 4 * (size_t)problem->ranks;
-    struct trial trial = {
+    struct run run = {
         .worker = worker,
         .options = options,
         .problem = problem,
-        .library = worker->setup->libraries[which],
         .which = which,
-        .calls = cli_alloc((size_t)options->ranks_per_thread, sizeof *trial.calls),
-        .shares = cli_alloc((size_t)options->ranks_per_thread * shares_per_rank, sizeof *trial.shares),
+        .calls = cli_alloc((size_t)options->ranks_per_thread, sizeof *run.calls),
+        .shares = cli_alloc((size_t)options->ranks_per_thread * shares_per_rank, sizeof *run.shares),
         .size = size,
         .slots = problem->span ? options->max_bytes / (problem->span * size) : 1,
         .slot_bytes = problem->span * size,
     };
-    taper(&trial);
+    taper(&run);
     for (int r = 0; r < options->ranks_per_thread; r++) {
         const struct rank *rank = &worker->ranks[r];
-        trial.calls[r] = (struct call){
+        run.calls[r] = (struct call){
             .kind = problem->collective->kind,
-            .send = input_of(&trial, rank, 0),
-            .recv = output_of(&trial, rank, 0),
+            .send = input_of(&run, rank, 0),
+            .recv = output_of(&run, rank, 0),
             .count = problem->count,
             .type = problem->type,
-            .op = rank->seats[which].op,
+            .op = rank->in[which].op,
             .peer = problem->root,
             .rank = rank->number,
             .ranks = problem->ranks,
             .stream = rank->device.stream,
         };
-        lay_out_shares(problem, &trial.calls[r], trial.shares + (size_t)r * shares_per_rank);
+        lay_out_shares(problem, &run.calls[r], run.shares + (size_t)r * shares_per_rank);
     }
-    return trial;
+    return run;
 }
 
-static void trial_destroy(struct trial *trial)
+static void run_destroy(struct run *run)
 {
-    free(trial->calls);
-    free(trial->shares);
+    free(run->calls);
+    free(run->shares);
 }
 
 /* Around the ring; or, in a hypercube, all that the rank has so far, with the rank `distance` away. */
-static void send_and_receive(const struct trial *trial, const struct rank *rank, struct call *call, int distance)
+static void send_and_receive(const struct run *run, const struct rank *rank, struct call *call, int distance)
 {
     int to = (call->rank + 1) % call->ranks, from = (call->rank + call->ranks - 1) % call->ranks;
-    if (problem_has(trial->problem, HYPERCUBE)) {
-        size_t part = call->count * trial->size;
-        if (distance == 1 && !trial->problem->in_place)
-            device_copy(&rank->device, call->recv + (size_t)call->rank * part, call->send, part);
+    if (problem_has(run->problem, HYPERCUBE)) {
+        size_t part = call->count * run->size;
+        if (distance == 1 && !run->problem->in_place)
+            shim_copy(&rank->device, call->recv + (size_t)call->rank * part, call->send, part);
         if (call->ranks == 1)
             return;
         to = from = call->rank ^ distance;
@@ -173,212 +170,212 @@ static void send_and_receive(const struct trial *trial, const struct rank *rank,
         call->count *= (size_t)distance;
     }
     call->peer = to;
-    trial->library->run(rank->seats[trial->which].comm, call);
+    library_run(run->which, rank->in[run->which].comm, call);
     call->kind = TUTTI_RECV;
     call->peer = from;
-    trial->library->run(rank->seats[trial->which].comm, call);
+    library_run(run->which, rank->in[run->which].comm, call);
 }
 
 /* Makes `count` calls on every rank, from slot `first` on, and returns the next slot. A hypercube needs a group for
  * each step, since a step sends what the one before has received. */
-static size_t issue(const struct trial *trial, size_t first, int count)
+static size_t issue(const struct run *run, size_t first, int count)
 {
-    int ranks = trial->options->ranks_per_thread;
-    bool pairs = trial->problem->collective->kind == TUTTI_SEND, grouped = pairs || ranks > 1 || count > 1;
-    int farthest = problem_has(trial->problem, HYPERCUBE) ? MAX(1, trial->problem->ranks / 2) : 1;
+    int ranks = run->options->ranks_per_thread;
+    bool pairs = run->problem->collective->kind == TUTTI_SEND, grouped = pairs || ranks > 1 || count > 1;
+    int farthest = problem_has(run->problem, HYPERCUBE) ? MAX(1, run->problem->ranks / 2) : 1;
     size_t slot = first;
     for (int distance = 1; distance <= farthest; distance *= 2) {
         if (grouped)
-            trial->library->group_start();
+            library_group_start(run->which);
         slot = first;
         for (int i = 0; i < count; i++) {
             for (int r = 0; r < ranks; r++) {
-                const struct rank *rank = &trial->worker->ranks[r];
-                struct call call = trial->calls[r];
-                call.send += slot * trial->slot_bytes;
-                call.recv += slot * trial->slot_bytes;
+                const struct rank *rank = &run->worker->ranks[r];
+                struct call call = run->calls[r];
+                call.send += slot * run->slot_bytes;
+                call.recv += slot * run->slot_bytes;
                 if (pairs)
-                    send_and_receive(trial, rank, &call, distance);
+                    send_and_receive(run, rank, &call, distance);
                 else
-                    trial->library->run(rank->seats[trial->which].comm, &call);
+                    library_run(run->which, rank->in[run->which].comm, &call);
             }
-            slot = slot + 1 < trial->slots ? slot + 1 : 0;
+            slot = slot + 1 < run->slots ? slot + 1 : 0;
         }
         if (grouped)
-            trial->library->group_end();
+            library_group_end(run->which);
     }
     return slot;
 }
 
-static void each_graph(const struct trial *trial, enum graph_action action)
+static void each_graph(const struct run *run, enum graph_action action)
 {
-    for (int r = 0; r < trial->options->ranks_per_thread; r++)
-        device_graph(&trial->worker->ranks[r].device, action);
+    for (int r = 0; r < run->options->ranks_per_thread; r++)
+        shim_graph(&run->worker->ranks[r].device, action);
 }
 
-static void capture(const struct trial *trial, int iterations, int calls)
+static void capture(const struct run *run, int iterations, int calls)
 {
-    each_graph(trial, GRAPH_BEGIN);
+    each_graph(run, GRAPH_BEGIN);
     size_t slot = 0;
     for (int i = 0; i < iterations; i++)
-        slot = issue(trial, slot, calls);
-    each_graph(trial, GRAPH_END);
-    each_graph(trial, GRAPH_INSTANTIATE);
+        slot = issue(run, slot, calls);
+    each_graph(run, GRAPH_END);
+    each_graph(run, GRAPH_INSTANTIATE);
 }
 
 /* Until no rank has work running. Set-up in one thread can wait for another's kernel, which may be waiting for it. */
-static void settle(const struct trial *trial)
+static void settle(const struct run *run)
 {
-    measure_wait(trial->worker, trial->which);
-    require_health(trial->worker, trial->which);
-    team_line_up(&trial->worker->team);
+    measure_wait(run->worker, run->which);
+    require_health(run->worker, run->which);
+    harness_synchronize(&run->worker->harness);
 }
 
-static struct timing time_graph(const struct trial *trial)
+static struct timing time_graph(const struct run *run)
 {
-    const struct options *options = trial->options;
-    capture(trial, trial->iterations, options->aggregated);
-    team_line_up(&trial->worker->team);
+    const struct options *options = run->options;
+    capture(run, run->iterations, options->aggregated);
+    harness_synchronize(&run->worker->harness);
     double start = cli_now();
-    for (int i = 0; i < trial->launches; i++)
-        each_graph(trial, GRAPH_LAUNCH);
+    for (int i = 0; i < run->launches; i++)
+        each_graph(run, GRAPH_LAUNCH);
     double issued = cli_now() - start;
-    measure_wait(trial->worker, trial->which);
+    measure_wait(run->worker, run->which);
     double seconds = cli_now() - start;
-    settle(trial);
-    each_graph(trial, GRAPH_DESTROY);
-    return (struct timing){seconds / trial->launches, issued / trial->launches};
+    settle(run);
+    each_graph(run, GRAPH_DESTROY);
+    return (struct timing){seconds / run->launches, issued / run->launches};
 }
 
-static struct timing time_calls(const struct trial *trial)
+static struct timing time_calls(const struct run *run)
 {
-    const struct options *options = trial->options;
+    const struct options *options = run->options;
     size_t slot = 0;
     double untimed = 0, start = cli_now();
-    for (int i = 0; i < trial->iterations; i++) {
-        slot = issue(trial, slot, options->aggregated);
+    for (int i = 0; i < run->iterations; i++) {
+        slot = issue(run, slot, options->aggregated);
         if (options->blocking == BLOCK_NEVER)
             continue;
-        measure_wait(trial->worker, trial->which);
+        measure_wait(run->worker, run->which);
         if (options->blocking == BLOCK_WITH_BARRIER) {
-            team_barrier(&trial->worker->team);
+            harness_barrier(&run->worker->harness);
         } else if (options->blocking == BLOCK_WITH_UNTIMED_BARRIER) {
             double pause = cli_now();
-            team_barrier(&trial->worker->team);
+            harness_barrier(&run->worker->harness);
             untimed += cli_now() - pause;
         }
     }
     double issued = cli_now() - start - untimed;
-    measure_wait(trial->worker, trial->which);
+    measure_wait(run->worker, run->which);
     double seconds = cli_now() - start - untimed;
-    settle(trial);
+    settle(run);
     return (struct timing){seconds, issued};
 }
 
 /* Of one call. As in nccl-tests, -a does not apply to the host's time, which is this worker's own. */
-static struct timing time_once(const struct trial *trial)
+static struct timing time_once(const struct run *run)
 {
-    const struct options *options = trial->options;
-    size_t calls = (size_t)trial->iterations * (size_t)options->aggregated;
-    size_t used = MIN(trial->slots, MAX(calls, (size_t)trial->warm_ups));
+    const struct options *options = run->options;
+    size_t calls = (size_t)run->iterations * (size_t)options->aggregated;
+    size_t used = MIN(run->slots, MAX(calls, (size_t)run->warm_ups));
     for (int r = 0; r < options->ranks_per_thread; r++) {
-        const struct rank *rank = &trial->worker->ranks[r];
-        pattern_fill(rank->pattern, trial->worker->serial, &rank->device, slot_of(trial, rank, SEND, 0),
-                     used * trial->problem->span);
+        const struct rank *rank = &run->worker->ranks[r];
+        pattern_fill(rank->pattern, run->worker->serial, &rank->device, slot_of(run, rank, SEND, 0),
+                     used * run->problem->span);
     }
-    settle(trial);
+    settle(run);
 
     /* Like nccl-tests, one call more than -w asks for, so that a library never connects on the clock. */
     size_t slot = 0;
-    for (int i = 0; i < trial->warm_ups; i++)
-        slot = issue(trial, slot, 1);
-    issue(trial, 0, 1);
-    settle(trial);
+    for (int i = 0; i < run->warm_ups; i++)
+        slot = issue(run, slot, 1);
+    issue(run, 0, 1);
+    settle(run);
 
-    struct timing timing = options->graph_launches ? time_graph(trial) : time_calls(trial);
-    const struct team *team = &trial->worker->team;
-    struct spread spread = team_spread(team, timing.whole / (double)calls);
+    struct timing timing = options->graph_launches ? time_graph(run) : time_calls(run);
+    const struct harness *harness = &run->worker->harness;
+    struct spread spread = harness_spread(harness, timing.whole / (double)calls);
     const double statistics[] = {
         [TIME_OF_RANK_0] = spread.first,
-        [TIME_MEAN] = spread.sum / team->size,
+        [TIME_MEAN] = spread.sum / harness->size,
         [TIME_MIN] = spread.least,
         [TIME_MAX] = spread.greatest,
     };
     return (struct timing){statistics[options->statistic], timing.cpu / (double)calls};
 }
 
-static void prepare_slot(const struct trial *trial, const struct rank *rank, size_t slot, uint64_t serial)
+static void prepare_slot(const struct run *run, const struct rank *rank, size_t slot, uint64_t serial)
 {
-    const struct problem *problem = trial->problem;
-    device_set(&rank->device, slot_of(trial, rank, RECV, slot), PATTERN_POISON, trial->slot_bytes);
+    const struct problem *problem = run->problem;
+    shim_fill(&rank->device, slot_of(run, rank, RECV, slot), PATTERN_POISON, run->slot_bytes);
     if (!problem->in_place || !problem_has(problem, FROM_ROOT) || rank->number == problem->root)
-        pattern_fill(rank->pattern, serial, &rank->device, input_of(trial, rank, slot), problem_input_count(problem));
+        pattern_fill(rank->pattern, serial, &rank->device, input_of(run, rank, slot), problem_input_count(problem));
 }
 
-static uint64_t count_wrong(const struct trial *trial, struct rank *rank, size_t slot, uint64_t serial)
+static uint64_t count_wrong(const struct run *run, struct rank *rank, size_t slot, uint64_t serial)
 {
-    const struct problem *problem = trial->problem;
+    const struct problem *problem = run->problem;
     struct piece *pieces = cli_alloc((size_t)problem->ranks, sizeof *pieces);
     int count = problem_output(problem, rank->number, pieces);
-    const char *output = output_of(trial, rank, slot), *next = output;
+    const char *output = output_of(run, rank, slot), *next = output;
     struct mismatch mismatch = {0};
     for (int i = 0; i < count; i++) {
         pattern_check(rank->pattern, serial, &rank->device, next, &pieces[i], &mismatch);
-        next += pieces[i].count * trial->size;
+        next += pieces[i].count * run->size;
     }
     free(pieces);
 
-    struct seat *seat = &rank->seats[trial->which];
-    if (mismatch.count && !seat->was_wrong) {
-        seat->was_wrong = true;
+    struct in_library *own = &rank->in[run->which];
+    if (mismatch.count && !own->was_wrong) {
+        own->was_wrong = true;
         cli_warn("%s's first wrong result on rank %d (%zu bytes, %s, %s, %s): element %zu is 0x%" PRIx64
                  ", not 0x%" PRIx64,
-                 trial->library->name, rank->job_number, trial->slot_bytes, options_type_name(problem->type),
+                 library_name(run->which), rank->job_number, run->slot_bytes, options_type_name(problem->type),
                  options_op_name(problem->op), problem->in_place ? "in place" : "out of place",
-                 (size_t)(mismatch.first - output) / trial->size, mismatch.found, mismatch.expected);
+                 (size_t)(mismatch.first - output) / run->size, mismatch.found, mismatch.expected);
     }
     return mismatch.count;
 }
 
 /* Runs one iteration the way that it was timed, with as many of its calls as have a slot of their own. */
-static uint64_t check_once(const struct trial *trial)
+static uint64_t check_once(const struct run *run)
 {
-    struct worker *worker = trial->worker;
-    const struct options *options = trial->options;
-    size_t calls = MIN(trial->slots, (size_t)options->aggregated);
+    struct worker *worker = run->worker;
+    const struct options *options = run->options;
+    size_t calls = MIN(run->slots, (size_t)options->aggregated);
     uint64_t serial = worker->serial + 1, wrong = 0;
     worker->serial += calls;
     for (int r = 0; r < options->ranks_per_thread; r++)
         for (size_t slot = 0; slot < calls; slot++)
-            prepare_slot(trial, &worker->ranks[r], slot, serial + slot);
-    settle(trial);
+            prepare_slot(run, &worker->ranks[r], slot, serial + slot);
+    settle(run);
 
     if (options->graph_launches) {
-        capture(trial, 1, (int)calls);
-        team_line_up(&worker->team);
-        each_graph(trial, GRAPH_LAUNCH);
-        settle(trial);
-        each_graph(trial, GRAPH_DESTROY);
+        capture(run, 1, (int)calls);
+        harness_synchronize(&worker->harness);
+        each_graph(run, GRAPH_LAUNCH);
+        settle(run);
+        each_graph(run, GRAPH_DESTROY);
     } else {
-        issue(trial, 0, (int)calls);
-        settle(trial);
+        issue(run, 0, (int)calls);
+        settle(run);
     }
 
     for (int r = 0; r < options->ranks_per_thread; r++)
         for (size_t slot = 0; slot < calls; slot++)
-            wrong += count_wrong(trial, &worker->ranks[r], slot, serial + slot);
-    return (uint64_t)team_spread(&worker->team, (double)wrong).sum;
+            wrong += count_wrong(run, &worker->ranks[r], slot, serial + slot);
+    return (uint64_t)harness_spread(&worker->harness, (double)wrong).sum;
 }
 
-/* Receiving into a buffer that is being sent has no defined result. */
-static bool has_defined_result(const struct trial *trial)
+/* Receiving into a buffer that is being sent has no defined result, except in Tutti's all-to-all. */
+static bool has_defined_result(const struct run *run)
 {
-    const struct problem *problem = trial->problem;
+    const struct problem *problem = run->problem;
     if (!problem->in_place)
         return true;
     if (problem->collective->kind == TUTTI_SEND)
         return problem_has(problem, HYPERCUBE);
-    return trial->library->all_to_all_in_place || !problem_has(problem, WIDE_SEND) || !problem_has(problem, WIDE_RECV);
+    return run->which == OURS || !problem_has(problem, WIDE_SEND) || !problem_has(problem, WIDE_RECV);
 }
 
 static int compare_doubles(const void *a, const void *b)
@@ -397,9 +394,9 @@ void measure(struct worker *worker, const struct problem *problem, struct result
 {
     const struct options *options = worker->setup->options;
     size_t libraries = (size_t)worker->setup->library_count, repeats = (size_t)options->repeats;
-    struct trial trials[MAX_LIBRARIES];
+    struct run runs[MAX_LIBRARIES];
     for (size_t which = 0; which < libraries; which++)
-        trials[which] = trial_create(worker, problem, (int)which);
+        runs[which] = run_create(worker, problem, (int)which);
 
     /* The libraries take turns to go first, so that drift favours neither. */
     double *times = cli_alloc(libraries * repeats, sizeof *times);
@@ -407,7 +404,7 @@ void measure(struct worker *worker, const struct problem *problem, struct result
     for (size_t repeat = 0; repeat < repeats; repeat++) {
         for (size_t turn = 0; turn < libraries; turn++) {
             size_t which = (turn + repeat) % libraries;
-            const struct timing timing = time_once(&trials[which]);
+            const struct timing timing = time_once(&runs[which]);
             times[which * repeats + repeat] = timing.whole;
             cpu_times[which * repeats + repeat] = timing.cpu;
         }
@@ -417,11 +414,11 @@ void measure(struct worker *worker, const struct problem *problem, struct result
         struct result *result = &results[which];
         result->seconds = median(times + which * repeats, repeats);
         result->cpu_seconds = median(cpu_times + which * repeats, repeats);
-        result->checked = options->checks > 0 && has_defined_result(&trials[which]);
+        result->checked = options->checks > 0 && has_defined_result(&runs[which]);
         result->wrong = 0;
         for (int i = 0; result->checked && i < options->checks && result->wrong == 0; i++)
-            result->wrong = check_once(&trials[which]);
-        trial_destroy(&trials[which]);
+            result->wrong = check_once(&runs[which]);
+        run_destroy(&runs[which]);
     }
     free(times);
     free(cpu_times);

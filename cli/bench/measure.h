@@ -2,7 +2,7 @@
 #ifndef TUTTI_CLI_BENCH_MEASURE_H
 #define TUTTI_CLI_BENCH_MEASURE_H
 
-#include "bench/worker.h"
+#include "bench/state.h"
 
 /* Collective over the workers, which all get the same results: one for each library. */
 void measure(struct worker *worker, const struct problem *problem, struct result *results);

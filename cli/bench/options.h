@@ -29,23 +29,22 @@ struct options {
     size_t taper; /* or 0 */
     int timeout;  /* seconds, or 0 */
     int unalign;  /* elements */
-    bool odd, null_stream;
-    enum blocking blocking;
-    enum statistic statistic;
-    enum registration registration;
+    int null_stream;
+    bool odd;
+    int blocking, statistic, registration;
     const char *algorithm; /* NULL for the automatic choice */
 
     bool has_count; /* one of the next three was given */
     int processes;  /* 0 if not given */
     int threads, ranks_per_thread;
     int hosts; /* that the processes play */
-    bool parallel_init;
+    int parallel_init;
 
     const char *peer_path; /* --vs */
     const char *output_file;
     const char *plot, *plot_from;
-    bool json;
-    bool report_cpu_time, report_timestamps, report_memory, report_algorithm;
+    bool json, report_algorithm;
+    int report_cpu_time, report_timestamps, report_memory;
 
     /* From nccl-tests' variables. */
     double min_bandwidth; /* or negative */
@@ -54,8 +53,8 @@ struct options {
     struct split split;
 };
 
-/* Dies on bad input. */
-void options_parse(struct options *options, int argc, char **argv);
+/* Once in a process. Dies on bad input. */
+struct options *options_parse(int argc, char **argv);
 
 /* Fills in the sizes that were not given. */
 void options_choose_sizes(struct options *options, bool gpu);
@@ -67,7 +66,7 @@ size_t options_next_size(const struct options *options, size_t bytes);
 bool options_share_gpus(const struct options *options, int processes, int gpus);
 
 /* As the flags and the table spell them. */
-const char *options_type_name(tutti_type type);
+const char *options_type_name(int type);
 const char *options_op_name(int op);
 
 /* Whether the value of -k is a plan's file, as no algorithm's name has a dot or a slash. */

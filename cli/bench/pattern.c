@@ -216,13 +216,12 @@ static size_t phase_of(const struct pattern *pattern, uint64_t serial, int rank,
     return (serial * SERIAL_STRIDE + lead + position) % PERIOD * pattern->size;
 }
 
-void pattern_fill(const struct pattern *pattern, uint64_t serial, const struct device *device, char *input,
-                  size_t count)
+void pattern_fill(const struct pattern *pattern, uint64_t serial, const struct shim *device, char *input, size_t count)
 {
     size_t bytes = count * pattern->size, done = MIN(count, PERIOD) * pattern->size;
-    device_copy(device, input, pattern->inputs + phase_of(pattern, serial, pattern->rank, 0), done);
+    shim_copy(device, input, pattern->inputs + phase_of(pattern, serial, pattern->rank, 0), done);
     for (; done < bytes; done *= 2)
-        device_copy(device, input + done, input, MIN(done, bytes - done));
+        shim_copy(device, input + done, input, MIN(done, bytes - done));
 }
 
 static void compare_elements(const struct pattern *pattern, const char *found, const char *expected, size_t count,
@@ -237,15 +236,15 @@ static void compare_elements(const struct pattern *pattern, const char *found, c
     }
 }
 
-void pattern_check(const struct pattern *pattern, uint64_t serial, const struct device *device, const char *output,
+void pattern_check(const struct pattern *pattern, uint64_t serial, const struct shim *device, const char *output,
                    const struct piece *piece, struct mismatch *mismatch)
 {
     size_t size = pattern->size;
-    size_t per_view = DEVICE_VIEW_BYTES / size / PERIOD * PERIOD;
+    size_t per_view = SHIM_VIEW_BYTES / size / PERIOD * PERIOD;
     const char *expected = pattern->results + phase_of(pattern, serial, piece->source, piece->source_at);
     for (size_t start = 0; start < piece->count; start += per_view) {
         size_t viewed = MIN(per_view, piece->count - start);
-        const char *found = device_view(device, output + start * size, viewed * size);
+        const char *found = shim_view(device, output + start * size, viewed * size);
         for (size_t at = 0; at < viewed; at += PERIOD) {
             size_t count = MIN(PERIOD, viewed - at);
             if (memcmp(found + at * size, expected, count * size) != 0)

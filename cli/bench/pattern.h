@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #include "bench/collective.h"
-#include "bench/device.h"
+#include "shim.h"
 
 /* No right result is made of this byte. */
 enum { PATTERN_POISON = 0xff };
@@ -24,8 +24,7 @@ void pattern_destroy(struct pattern *pattern);
 uint64_t pattern_scale(const struct pattern *pattern);
 
 /* Writes the rank's input for call number `serial`, in stream order. */
-void pattern_fill(const struct pattern *pattern, uint64_t serial, const struct device *device, char *input,
-                  size_t count);
+void pattern_fill(const struct pattern *pattern, uint64_t serial, const struct shim *device, char *input, size_t count);
 
 struct mismatch {
     uint64_t count;
@@ -34,7 +33,7 @@ struct mismatch {
 };
 
 /* Adds the piece's wrong elements to `mismatch`. */
-void pattern_check(const struct pattern *pattern, uint64_t serial, const struct device *device, const char *output,
+void pattern_check(const struct pattern *pattern, uint64_t serial, const struct shim *device, const char *output,
                    const struct piece *piece, struct mismatch *mismatch);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/report.h"
+#include "bench/library.h"
 #include "cli.h"
 #include "text.h"
 
@@ -42,7 +42,7 @@ struct axis {
 
 static json_object *member(const struct plot *plot, json_object *object, const char *key, json_type type)
 {
-    json_object *value = json_object_object_get(object, key);
+    json_object *value = json_in(object, key);
     if (!json_object_is_type(value, type) && !(type == json_type_double && json_object_is_type(value, json_type_int)))
         cli_die(EXIT_FAILURE, "%s: '%s' is missing or is no %s, so this is not what tutti bench writes", plot->source,
                 key, type == json_type_double ? "number" : json_type_to_name(type));
@@ -72,7 +72,7 @@ static bool continues(const struct plot *plot, json_object *row)
 {
     static const char *const keys[] = {"type", "op", "root"};
     for (int i = 0; i < LENGTH(keys); i++)
-        if (!json_object_equal(json_object_object_get(row, keys[i]), json_object_object_get(plot->first_row, keys[i])))
+        if (!json_object_equal(json_in(row, keys[i]), json_in(plot->first_row, keys[i])))
             return false;
     return !plot->count || figure_of(plot, row, "size") >= plot->points[plot->count - 1].size;
 }
@@ -153,7 +153,7 @@ static void mark_size(const struct plot *plot, enum measure measure, double size
 {
     const double x = x_of(plot, measure, size);
     rule(plot, x, TOP, 0, BOTTOM - TOP, "grid");
-    text(plot, x, BOTTOM + 18, "tick mid", word_bytes(size).text);
+    text(plot, x, BOTTOM + 18, "tick mid", format_bytes(size).text);
 }
 
 static void draw_grid(const struct plot *plot, enum measure measure, struct axis axis)
@@ -162,7 +162,7 @@ static void draw_grid(const struct plot *plot, enum measure measure, struct axis
     for (int i = 0; i <= (int)lround((axis.high - axis.low) / axis.step); i++) {
         const double value = axis.logarithmic ? pow(10, axis.low + i) : i * axis.step, y = y_of(axis, value);
         rule(plot, left, y, PANEL, 0, i ? "grid" : "axis");
-        text(plot, left - 8, y + 4, "tick end", words("%g", value).text);
+        text(plot, left - 8, y + 4, "tick end", sprint("%g", value).text);
     }
     const double first = plot->points[0].size, last = plot->points[plot->count - 1].size;
     const int from = (int)ceil(log2(first)), to = (int)floor(log2(last));
@@ -198,18 +198,7 @@ static void draw_series(const struct plot *plot, enum measure measure, struct ax
     for (const struct point *point = plot->points; point < end && plot->count <= MOST_MARKS; point++)
         fprintf(plot->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\" fill=\"%s\"><title>%s: %g</title></circle>\n",
                 x_of(plot, measure, point->size), y_of(axis, point->values[library][measure]), colour_of(library),
-                word_bytes(point->size).text, point->values[library][measure]);
-}
-
-static bool has_note(const struct plot *plot, const char *note)
-{
-    json_object *notes = member(plot, plot->results, "notes", json_type_array);
-    for (size_t i = 0; i < json_object_array_length(notes); i++) {
-        const char *found = json_object_get_string(json_object_array_get_idx(notes, i));
-        if (found && strcmp(found, note) == 0)
-            return true;
-    }
-    return false;
+                format_bytes(point->size).text, point->values[library][measure]);
 }
 
 /* The rows are for rank 0's group. A file that names no groups has one. */
@@ -224,35 +213,37 @@ static size_t ranks_in_first_group(const struct plot *plot)
 }
 
 /* What the figures do not show stays with the picture. */
-static struct words describe_run(const struct plot *plot)
+static struct string describe_run(const struct plot *plot)
 {
     json_object *settings = member(plot, plot->results, "settings", json_type_object);
-    struct words list = words("%s, out of place", text_of(plot, plot->first_row, "type"));
+    struct string list = sprint("%s, out of place", text_of(plot, plot->first_row, "type"));
     if (figure_of(plot, settings, "cudagraph") > 0)
         list_add(&list, "in graphs");
     if (figure_of(plot, settings, "local_register") > 0)
         list_add(&list, "on registered buffers");
-    if (json_object_get_int(json_object_object_get(settings, "hosts")) > 1)
+    if (json_object_get_int(json_in(settings, "hosts")) > 1)
         list_add(&list, "on hosts that one machine plays");
-    if (ranks_in_first_group(plot) < json_object_array_length(member(plot, plot->results, "ranks", json_type_array)))
+    if (ranks_in_first_group(plot) < json_length_in(plot->results, "ranks"))
         list_add(&list, "beside other groups");
-    return words("%s.%s", list.text, has_note(plot, NOTE_SHARED_GPU) ? " " NOTE_SHARED_GPU "." : "");
+    const bool shared =
+        strstr(json_object_get_string(member(plot, plot->results, "notes", json_type_array)), NOTE_SHARED_GPU);
+    return sprint("%s.%s", list.text, shared ? " " NOTE_SHARED_GPU "." : "");
 }
 
 static void draw_heading(const struct plot *plot)
 {
     const size_t ranks = ranks_in_first_group(plot);
     text(plot, 24, 32, "title",
-         words("%.24s, %zu rank%s on %.48s", text_of(plot, plot->results, "collective"), ranks, ranks == 1 ? "" : "s",
-               text_of(plot, first_of(plot, "ranks"), "device_name"))
+         sprint("%.24s, %zu rank%s on %.48s", text_of(plot, plot->results, "collective"), ranks, ranks == 1 ? "" : "s",
+                text_of(plot, first_of(plot, "ranks"), "device_name"))
              .text);
     text(plot, 24, 54, "tick", describe_run(plot).text);
     for (int library = 0; library < plot->libraries; library++) {
-        json_object *entry = json_object_array_get_idx(json_object_object_get(plot->results, "libraries"), library);
+        json_object *entry = json_item_in(plot->results, "libraries", library);
         open_line(plot, library);
         fprintf(plot->out, "%d,%d %d,%d\"/>\n", WIDTH - 156, 27 + 22 * library, WIDTH - 128, 27 + 22 * library);
         text(plot, WIDTH - 120, 32 + 22 * library, "",
-             words("%.8s %.10s", text_of(plot, entry, "name"), text_of(plot, entry, "version")).text);
+             sprint("%.8s %.10s", text_of(plot, entry, "name"), text_of(plot, entry, "version")).text);
     }
 }
 

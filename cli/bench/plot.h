@@ -4,6 +4,10 @@
 
 #include "json.h"
 
+/* What the readers of that JSON count on. */
+enum { REPORT_VERSION = 1 };
+#define NOTE_SHARED_GPU "Ranks share a GPU: links between GPUs are not measured"
+
 /* `source` names the results in messages. */
 void plot_draw(json_object *results, const char *source, const char *svg_path);
 

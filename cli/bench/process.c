@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "bench/watch.h"
+#include "bench/watchdog.h"
 #include "bench/worker.h"
 #include "cli.h"
 #include "launch.h"
@@ -16,10 +16,10 @@
 
 struct process {
     struct options *options;
-    struct team team;
+    struct harness harness;
     struct group group;
     int group_count;
-    char host[sizeof((struct whereabouts){0}).host];
+    char host[sizeof((struct location){0}).host];
     int local_index, local_count; /* among the processes of this host */
     bool gpu;
     bool pinned;
@@ -29,44 +29,39 @@ struct process {
 };
 
 /* What processes tell each other before CUDA starts. */
-struct introduction {
-    char host[sizeof((struct whereabouts){0}).host];
+struct peer_info {
+    char host[sizeof((struct location){0}).host];
     struct gpus gpus;
     char mps_folder[MPS_FOLDER_BYTES];
 };
 
-/* For a fault that every process finds: one words it, and none leaves before it has. */
+/* For a fault that every process finds: one reports it, and none leaves before it has. */
 static _Noreturn void refuse(const struct process *process, const char *message)
 {
-    if (process->team.member == 0)
+    if (process->harness.member == 0)
         cli_warn("%s", message);
-    team_barrier(&process->team);
+    harness_barrier(&process->harness);
     _exit(EXIT_USAGE);
 }
 
 static void check_rank_count(const struct process *process, int ranks)
 {
     const struct options *options = process->options;
-    char message[128];
-    if (options->collective->traits & (FROM_ROOT | TO_ROOT) && options->root >= ranks) {
-        snprintf(message, sizeof message, "-r (--root) takes a rank from 0 to %d, or all, not '%d'", ranks - 1,
-                 options->root);
-        refuse(process, message);
-    }
-    if (options->collective->traits & HYPERCUBE && !powerof2(ranks)) {
-        snprintf(message, sizeof message, "hypercube needs a rank count that is a power of two, not %d", ranks);
-        refuse(process, message);
-    }
+    if (options->collective->traits & (FROM_ROOT | TO_ROOT) && options->root >= ranks)
+        refuse(process,
+               sprint("-r (--root) takes a rank from 0 to %d, or all, not '%d'", ranks - 1, options->root).text);
+    if (options->collective->traits & HYPERCUBE && !powerof2(ranks))
+        refuse(process, sprint("hypercube needs a rank count that is a power of two, not %d", ranks).text);
 }
 
 /* Returns the fewest ranks that a group has. Every process checks every group, so that all refuse together. */
 static int form_groups(struct process *process)
 {
     const struct split *split = &process->options->split;
-    const int processes = process->team.size;
+    const int processes = process->harness.size;
     int fewest = processes;
-    process->group = split_group(split, process->team.member, processes);
-    struct group *groups = team_gather(&process->team, &process->group, sizeof process->group);
+    process->group = split_group(split, process->harness.member, processes);
+    struct group *groups = harness_gather(&process->harness, &process->group, sizeof process->group);
     for (const struct group *group = groups; group < groups + processes; group++) {
         process->group_count += group->index == 0;
         fewest = MIN(fewest, group->size);
@@ -80,27 +75,27 @@ static int form_groups(struct process *process)
 }
 
 /* The first process of each host starts the daemon, which stops when that process has ended. */
-static void meet_neighbours(struct process *process, struct gpus gpus)
+static void find_local_processes(struct process *process, struct gpus gpus)
 {
-    struct introduction mine = {.gpus = gpus};
+    struct peer_info mine = {.gpus = gpus};
     memcpy(mine.host, process->host, sizeof mine.host);
-    struct introduction *all = team_gather(&process->team, &mine, sizeof mine);
+    struct peer_info *all = harness_gather(&process->harness, &mine, sizeof mine);
     int leader = -1;
     bool same_gpus = true;
-    for (int i = 0; i < process->team.size; i++) {
+    for (int i = 0; i < process->harness.size; i++) {
         if (strcmp(all[i].host, mine.host) != 0)
             continue;
         leader = leader < 0 ? i : leader;
-        process->local_index += i < process->team.member;
+        process->local_index += i < process->harness.member;
         process->local_count++;
         same_gpus &= memcmp(&all[i].gpus, &gpus, sizeof gpus) == 0;
     }
     free(all);
 
-    if (leader == process->team.member && same_gpus && !gpus.amd && gpus.count > 0 && process->local_count > 1 &&
+    if (leader == process->harness.member && same_gpus && !gpus.amd && gpus.count > 0 && process->local_count > 1 &&
         options_share_gpus(process->options, process->local_count, gpus.count))
         mps_start(mine.mps_folder);
-    all = team_gather(&process->team, &mine, sizeof mine);
+    all = harness_gather(&process->harness, &mine, sizeof mine);
     mps_join(all[leader].mps_folder, gpus.count);
     free(all);
 }
@@ -150,28 +145,28 @@ static void open_devices(struct process *process)
     for (int i = 0; i < process->rank_count; i++) {
         struct rank *rank = &process->ranks[i];
         rank->number = process->group.index * process->rank_count + i;
-        rank->job_number = process->team.member * process->rank_count + i;
-        device_open(&rank->device, backend, (first + i) % devices);
+        rank->job_number = process->harness.member * process->rank_count + i;
+        rank->device = shim_open(backend, (first + i) % devices);
         if (options->null_stream)
-            device_use_null_stream(&rank->device);
+            rank->device.stream = NULL;
     }
 }
 
-static struct whereabouts *find_all_ranks(const struct process *process)
+static struct location *find_all_ranks(const struct process *process)
 {
-    struct whereabouts *mine = cli_alloc((size_t)process->rank_count, sizeof *mine);
+    struct location *mine = cli_alloc((size_t)process->rank_count, sizeof *mine);
     for (int i = 0; i < process->rank_count; i++) {
         mine[i].pid = getpid();
         mine[i].group = process->group.color;
         mine[i].device = process->ranks[i].device.identity;
         memcpy(mine[i].host, process->host, sizeof mine[i].host);
     }
-    struct whereabouts *all = team_gather(&process->team, mine, (size_t)process->rank_count * sizeof *mine);
+    struct location *all = harness_gather(&process->harness, mine, (size_t)process->rank_count * sizeof *mine);
     free(mine);
     return all;
 }
 
-static bool share_a_gpu(const struct whereabouts *ranks, int count)
+static bool share_a_gpu(const struct location *ranks, int count)
 {
     for (int i = 0; i < count; i++)
         for (int j = 0; j < i; j++)
@@ -180,23 +175,16 @@ static bool share_a_gpu(const struct whereabouts *ranks, int count)
     return false;
 }
 
-static void note(const struct process *process, const char *text)
-{
-    if (process->report)
-        report_note(process->report, "%s", text);
-}
-
 static void set_unless_set(const struct process *process, const char *name, const char *value)
 {
     if (getenv(name))
         return;
     cli_setenv(name, "%s", value);
-    if (process->report)
-        report_note(process->report, "%s=%s is set for both libraries, because ranks share a GPU", name, value);
+    report_note(process->report, "%s=%s is set for both libraries, because ranks share a GPU", name, value);
 }
 
 /* Settles the options that depend on the devices, and tells the reader. */
-static void open_report(struct process *process, int out)
+static void open_report(struct process *process, FILE *out)
 {
     struct options *options = process->options;
     bool drop_graphs = options->graph_launches && !process->gpu;
@@ -206,34 +194,34 @@ static void open_report(struct process *process, int out)
     if (drop_blocking)
         options->blocking = BLOCK_NEVER;
 
-    int count = process->team.size * process->rank_count;
-    struct whereabouts *ranks = find_all_ranks(process);
-    if (process->team.member == 0)
+    int count = process->harness.size * process->rank_count;
+    struct location *ranks = find_all_ranks(process);
+    if (process->harness.member == 0)
         process->report = report_open(options, out, process->ranks[0].device.backend, ranks, count);
     bool shared = process->gpu && share_a_gpu(ranks, count);
     free(ranks);
 
     if (drop_graphs)
-        note(process, "-G has nothing to capture on the CPU: the calls run eagerly");
+        report_note(process->report, "-G has nothing to capture on the CPU: the calls run eagerly");
     if (options->null_stream && !process->gpu)
-        note(process, "-y has no effect on the CPU, which has no streams");
+        report_note(process->report, "-y has no effect on the CPU, which has no streams");
     if (options->first_gpu >= 0 && !process->gpu)
-        note(process, "NCCL_TESTS_DEVICE has no effect on the CPU");
-    if (options->split.variable && process->report)
+        report_note(process->report, "NCCL_TESTS_DEVICE has no effect on the CPU");
+    if (options->split.variable)
         report_note(process->report, "%s makes %d group%s of processes; the rows are for the %d ranks of the first",
                     options->split.variable, process->group_count, process->group_count == 1 ? "" : "s",
                     process->group.size * process->rank_count);
     if (drop_blocking)
-        note(process, "-z is ignored: the calls in a graph cannot be waited for");
+        report_note(process->report, "-z is ignored: the calls in a graph cannot be waited for");
     if (options->registration)
-        note(process,
-             "The algorithm that is named is the choice for ordinary buffers; registered ones may skip staging");
+        report_note(process->report,
+                    "The algorithm that is named is the choice for ordinary buffers; registered ones may skip staging");
     if (process->pinned)
-        note(process, "Each rank is pinned to a core of its own");
-    if (options->hosts > 1 && process->report)
+        report_note(process->report, "Each rank is pinned to a core of its own");
+    if (options->hosts > 1)
         report_note(process->report, "This machine plays %d hosts, which talk over its loopback", options->hosts);
     if (shared)
-        note(process, NOTE_SHARED_GPU);
+        report_note(process->report, NOTE_SHARED_GPU);
     if (shared && options->peer_path) {
         set_unless_set(process, "NCCL_MULTI_RANK_GPU_ENABLE", "1");
         set_unless_set(process, "NCCL_MAX_CTAS", "16");
@@ -242,20 +230,18 @@ static void open_report(struct process *process, int out)
 
 static void check_hosts(const struct process *process)
 {
-    char message[128];
-    snprintf(message, sizeof message, "--hosts is %d, but there are only %d processes", process->options->hosts,
-             process->team.size);
-    if (process->options->hosts > process->team.size)
-        refuse(process, message);
-    if (process->options->hosts > 1 && process->local_count < process->team.size)
+    const int hosts = process->options->hosts;
+    if (hosts > process->harness.size)
+        refuse(process, sprint("--hosts is %d, but there are only %d processes", hosts, process->harness.size).text);
+    if (hosts > 1 && process->local_count < process->harness.size)
         refuse(process, "--hosts makes one machine play several, but the processes are on several already");
 }
 
 /* The harness's own communicators are made by now, so they stay off the network. Both libraries read these. */
 static void play_host(const struct process *process)
 {
-    const struct launch launch = {.processes = process->team.size, .hosts = process->options->hosts};
-    cli_setenv("NCCL_HOSTID", "host%d", launch_host_of(&launch, process->team.member));
+    const struct launch launch = {.processes = process->harness.size, .hosts = process->options->hosts};
+    cli_setenv("NCCL_HOSTID", "host%d", launch_host_of(&launch, process->harness.member));
     cli_setenv("NCCL_SOCKET_IFNAME", "lo");
 }
 
@@ -263,16 +249,16 @@ static void run_workers(struct process *process, const struct setup *setup)
 {
     const struct options *options = process->options;
     int threads = options->threads;
-    struct team *teams = cli_alloc((size_t)threads, sizeof *teams);
-    teams[0] = process->team;
+    struct harness *harnesses = cli_alloc((size_t)threads, sizeof *harnesses);
+    harnesses[0] = process->harness;
     if (threads > 1)
-        team_of_threads(&process->team, threads, options->timeout, teams);
+        harness_of_threads(&process->harness, threads, options->timeout, harnesses);
     struct worker *workers = cli_alloc((size_t)threads, sizeof *workers);
     for (int i = 0; i < threads; i++) {
         int first = i * options->ranks_per_thread;
         workers[i] = (struct worker){
             .setup = setup,
-            .team = teams[i],
+            .harness = harnesses[i],
             .ranks = process->ranks + first,
             .first_core = process->pinned ? process->local_index * process->rank_count + first : -1,
             .report = i == 0 ? process->report : NULL,
@@ -281,7 +267,7 @@ static void run_workers(struct process *process, const struct setup *setup)
     if (options->hosts > 1)
         play_host(process);
     if (!options->parallel_init)
-        worker_connect(&workers[0], &process->team, process->ranks, process->rank_count);
+        worker_connect(&workers[0], &process->harness, process->ranks, process->rank_count);
 
     for (int i = 1; i < threads; i++) {
         int error = pthread_create(&workers[i].thread, NULL, worker_run, &workers[i]);
@@ -292,62 +278,52 @@ static void run_workers(struct process *process, const struct setup *setup)
     for (int i = 1; i < threads; i++)
         pthread_join(workers[i].thread, NULL);
 
-    team_barrier(&process->team);
+    harness_barrier(&process->harness);
     for (int i = 0; threads > 1 && i < threads; i++)
-        team_leave(&teams[i]);
+        harness_leave(&harnesses[i]);
     free(workers);
-    free(teams);
-}
-
-/* The descriptor for the report. Libraries log to the standard output, which must hold nothing but the JSON. */
-static int claim_output(const struct options *options)
-{
-    int out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (options->json)
-        dup2(STDERR_FILENO, STDOUT_FILENO);
-    return out;
+    free(harnesses);
 }
 
 int process_run(struct options *options, bool arrange_mps)
 {
-    int out = claim_output(options);
+    FILE *out = cli_claim_stdout(options->json);
     struct gpus gpus = arrange_mps ? machine_gpus() : (struct gpus){0};
     struct process process = {
         .options = options,
-        .team = team_of_processes(options->timeout),
+        .harness = harness_of_processes(options->timeout),
         .rank_count = options->threads * options->ranks_per_thread,
     };
     gethostname(process.host, sizeof process.host - 1);
     const int fewest_ranks = form_groups(&process);
     struct setup setup = {
         .options = options,
-        .process_count = process.team.size,
+        .library_count = options->peer_path ? MAX_LIBRARIES : 1,
+        .process_count = process.harness.size,
         .group = process.group,
         .rank_count = process.group.size * process.rank_count,
         .fewest_ranks = fewest_ranks,
     };
-    meet_neighbours(&process, gpus);
+    find_local_processes(&process, gpus);
     check_hosts(&process);
 
     open_devices(&process);
-    watch_start(options->timeout, process.gpu);
+    watchdog_start(options->timeout, process.gpu);
     options_choose_sizes(options, process.gpu);
     if (!process.gpu)
         check_host_memory(&process);
     open_report(&process, out);
-    setup.libraries[setup.library_count++] = library_tutti();
     if (options->peer_path)
-        setup.libraries[setup.library_count++] = library_nccl(options->peer_path);
-
+        library_load(options->peer_path);
     run_workers(&process, &setup);
 
     for (int i = 0; i < process.rank_count; i++)
-        device_close(&process.ranks[i].device);
+        shim_close(&process.ranks[i].device);
     free(process.ranks);
     /* No process may end before the report is out: a launcher stops the rest at the first failure. */
     bool passed = process.report && report_close(process.report);
-    team_broadcast(&process.team, &passed, sizeof passed);
-    team_barrier(&process.team);
-    team_leave(&process.team);
+    harness_broadcast(&process.harness, &passed, sizeof passed);
+    harness_barrier(&process.harness);
+    harness_leave(&process.harness);
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,7 +9,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "bench/plot.h"
 #include "cli.h"
 
 struct report {
@@ -42,7 +41,7 @@ __attribute__((format(printf, 2, 3))) static void print(const struct report *rep
 
 static json_object *append(const struct report *report, const char *list, json_object *value)
 {
-    return json_append(json_object_object_get(report->document, list), value);
+    return json_append(json_in(report->document, list), value);
 }
 
 static void describe_settings(const struct report *report)
@@ -85,11 +84,11 @@ static void describe_settings(const struct report *report)
     json_put_text(settings, "kernel_num", o->algorithm ? o->algorithm : tutti_algorithm_name(0));
 }
 
-static void describe_ranks(const struct report *report, const struct whereabouts *ranks, int count)
+static void describe_ranks(const struct report *report, const struct location *ranks, int count)
 {
     print(report, "#\n# Using devices\n");
     for (int i = 0; i < count; i++) {
-        const struct device_identity *device = &ranks[i].device;
+        const struct shim_identity *device = &ranks[i].device;
         print(report, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s\n", i, ranks[i].group, ranks[i].pid,
               ranks[i].host, device->ordinal, device->bus[0] ? device->bus : "host", device->name);
         json_object *rank = append(report, "ranks", json_object_new_object());
@@ -102,14 +101,12 @@ static void describe_ranks(const struct report *report, const struct whereabouts
     print(report, "#\n");
 }
 
-struct report *report_open(const struct options *options, int out, tutti_backend backend,
-                           const struct whereabouts *ranks, int count)
+struct report *report_open(const struct options *options, FILE *out, tutti_backend backend,
+                           const struct location *ranks, int count)
 {
     struct report *report = cli_alloc(1, sizeof *report);
-    *report = (struct report){.options = options, .out = fdopen(out, "w"), .document = json_object_new_object()};
+    *report = (struct report){.options = options, .out = out, .document = json_object_new_object()};
     report->gpu = backend != TUTTI_BACKEND_CPU;
-    if (!report->out)
-        cli_die(EXIT_FAILURE, "cannot write to the standard output: %m");
     setvbuf(report->out, NULL, _IOLBF, 0);
     /* What the file holds is kept until there are new results. */
     if (options->output_file && !(report->file = fopen(options->output_file, "ae")))
@@ -118,9 +115,8 @@ struct report *report_open(const struct options *options, int out, tutti_backend
     if (options->plot && (!plot || fclose(plot) != 0))
         cli_die(EXIT_USAGE, "--plot: cannot write '%s': %m", options->plot);
 
-    char version[32];
-    cli_version(version, sizeof version);
-    print(report, "# tutti bench %s\n# Collective test starting: %s_perf\n", version, options->collective->name);
+    print(report, "# tutti bench %s\n# Collective test starting: %s_perf\n", library_version(OURS).text,
+          options->collective->name);
     json_put_integer(report->document, "version", REPORT_VERSION);
     json_put_text(report->document, "collective", options->collective->name);
     json_put_text(report->document, "backend",
@@ -130,13 +126,15 @@ struct report *report_open(const struct options *options, int out, tutti_backend
     describe_settings(report);
     static const char *const lists[] = {"ranks", "notes", "libraries", "results"};
     for (int i = 0; i < LENGTH(lists); i++)
-        json_put(report->document, lists[i], json_object_new_array());
+        json_put_list(report->document, lists[i]);
     describe_ranks(report, ranks, count);
     return report;
 }
 
 void report_note(struct report *report, const char *format, ...)
 {
+    if (!report)
+        return;
     char text[512];
     va_list arguments;
     va_start(arguments, format);
@@ -146,22 +144,21 @@ void report_note(struct report *report, const char *format, ...)
     append(report, "notes", json_text(text));
 }
 
-void report_library(struct report *report, const struct library *library, const char *path, double init_seconds,
-                    double memory)
+void report_library(struct report *report, int which, const char *path, double init_seconds, double memory)
 {
     json_object *entry = append(report, "libraries", json_object_new_object());
-    json_put_text(entry, "name", library->name);
-    json_put_text(entry, "version", library->version);
+    json_put_text(entry, "name", library_name(which));
+    json_put_text(entry, "version", library_version(which).text);
     json_put_text(entry, "path", path);
     json_put_number(entry, "init_seconds", init_seconds);
     json_put(entry, "memory_per_rank", memory < 0 ? NULL : json_object_new_int64((int64_t)memory));
 
-    print(report, "# %s %s: init %.3f s", library->name, library->version, init_seconds);
+    print(report, "# %s %s: init %.3f s", library_name(which), library_version(which).text, init_seconds);
     if (memory >= 0)
         print(report, ", %.1f MiB per rank", memory / (1 << 20));
     if (path)
         print(report, ", from %s",
-              json_object_to_json_string_ext(json_object_object_get(entry, "path"), JSON_C_TO_STRING_NOSLASHESCAPE));
+              json_object_to_json_string_ext(json_in(entry, "path"), JSON_C_TO_STRING_NOSLASHESCAPE));
     print(report, "\n");
 }
 

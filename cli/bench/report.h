@@ -5,10 +5,7 @@
 #include <stdint.h>
 
 #include "bench/library.h"
-
-enum { REPORT_VERSION = 1 };
-
-#define NOTE_SHARED_GPU "Ranks share a GPU: links between GPUs are not measured"
+#include "bench/plot.h"
 
 enum { OUT_OF_PLACE, IN_PLACE, PLACES };
 
@@ -27,24 +24,23 @@ struct row {
 };
 
 /* Where a rank runs. */
-struct whereabouts {
+struct location {
     int pid, group;
     char host[72];
-    struct device_identity device;
+    struct shim_identity device;
 };
 
 struct report;
 
-/* Prints to the descriptor `out`, which it then owns. `options` must outlive it. Dies if the file cannot be written. */
-struct report *report_open(const struct options *options, int out, tutti_backend backend,
-                           const struct whereabouts *ranks, int count);
+/* Prints to `out`, which it then owns. `options` must outlive it. Dies if the file cannot be written. */
+struct report *report_open(const struct options *options, FILE *out, tutti_backend backend,
+                           const struct location *ranks, int count);
 
-/* A remark on how the run was made. */
+/* A remark on how the run was made. Without a report it does nothing. */
 __attribute__((format(printf, 2, 3))) void report_note(struct report *report, const char *format, ...);
 
 /* `path` is NULL for Tutti; `memory` is in bytes for each rank, or negative if unknown. */
-void report_library(struct report *report, const struct library *library, const char *path, double init_seconds,
-                    double memory);
+void report_library(struct report *report, int which, const char *path, double init_seconds, double memory);
 
 void report_row(struct report *report, const struct row *row);
 

@@ -1,4 +1,4 @@
-#include "bench/watch.h"
+#include "bench/watchdog.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -18,7 +18,7 @@ static char complaint[128];
 static atomic_int stop_signal;
 static atomic_bool ending;
 
-void watch_exit(void)
+void watchdog_exit(void)
 {
     int number = stop_signal;
     if (number) {
@@ -28,7 +28,7 @@ void watch_exit(void)
     _exit(number ? 128 + number : EXIT_FAILURE);
 }
 
-void watch_last_call(void)
+void watchdog_begin_exit(void)
 {
     if (!atomic_exchange(&ending, true))
         alarm(SLACK_SECONDS);
@@ -37,7 +37,7 @@ void watch_last_call(void)
 static void on_stop(int number)
 {
     stop_signal = number;
-    watch_last_call();
+    watchdog_begin_exit();
 }
 
 static void on_alarm(int number)
@@ -45,10 +45,10 @@ static void on_alarm(int number)
     (void)number;
     if (!ending && write(STDERR_FILENO, complaint, strlen(complaint)) < 0)
         _exit(EXIT_FAILURE);
-    watch_exit();
+    watchdog_exit();
 }
 
-void watch_start(int timeout, bool gpu)
+void watchdog_start(int timeout, bool gpu)
 {
     /* The slack lets a wait that knows more complain first. */
     limit = timeout ? (unsigned)timeout + SLACK_SECONDS : 0;
@@ -58,18 +58,18 @@ void watch_start(int timeout, bool gpu)
     for (int i = 0; gpu && i < LENGTH(stops); i++)
         if (signal(stops[i], on_stop) == SIG_IGN)
             signal(stops[i], SIG_IGN);
-    watch_progress();
+    watchdog_progress();
 }
 
-void watch_progress(void)
+void watchdog_progress(void)
 {
     if (stop_signal)
-        watch_exit();
+        watchdog_exit();
     if (limit && !ending)
         alarm(limit);
 }
 
-bool watch_told_to_stop(void)
+bool watchdog_told_to_stop(void)
 {
     return stop_signal != 0;
 }

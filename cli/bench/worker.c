@@ -2,6 +2,8 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "bench/measure.h"
 #include "cli.h"
@@ -12,7 +14,7 @@ static double memory_of(const struct rank *ranks, int count)
     double most = 0;
     for (int i = 0; i < count; i++) {
         tutti_comm_info info = TUTTI_COMM_INFO_INIT;
-        cli_require(tutti_comm_query(ranks[i].seats[OURS].comm, &info));
+        cli_require(tutti_comm_query(ranks[i].in[OURS].comm, &info));
         most = fmax(most, (double)info.memory);
     }
     return most;
@@ -28,22 +30,36 @@ static void force_algorithm(const struct options *options, struct rank *ranks, i
     }
     for (int i = 0; i < count; i++) {
         if (plan)
-            cli_require(tutti_comm_add_plan(ranks[i].seats[OURS].comm, plan));
-        cli_require(tutti_comm_set_algorithm(ranks[i].seats[OURS].comm, plan ? info.name : options->algorithm));
+            cli_require(tutti_comm_add_plan(ranks[i].in[OURS].comm, plan));
+        cli_require(tutti_comm_set_algorithm(ranks[i].in[OURS].comm, plan ? info.name : options->algorithm));
     }
     tutti_plan_destroy(plan);
 }
 
+/* The bytes that all processes have taken of a GPU, or the resident memory of this one. */
+static size_t memory_used(const struct shim *device)
+{
+    size_t available = 0, total = 0;
+    if (device->backend != TUTTI_BACKEND_CPU) {
+        shim_memory_info(device, &available, &total);
+        return total - available;
+    }
+    const struct string pages = file_text("/proc/self/statm");
+    if (!*pages.text)
+        cli_die(EXIT_FAILURE, "-M (--memory) cannot read /proc/self/statm: %m");
+    return strtoul(pages.text + strcspn(pages.text, " "), NULL, 10) * (size_t)getpagesize();
+}
+
 /* Ranks may share a device, so none moves on until all have looked. */
-static void sample_memory(const struct options *options, const struct team *team, struct rank *ranks, int count,
+static void sample_memory(const struct options *options, const struct harness *harness, struct rank *ranks, int count,
                           enum memory_stage next)
 {
     if (!options->report_memory)
         return;
-    team_barrier(team);
+    harness_barrier(harness);
     for (int i = 0; i < count; i++)
-        ranks[i].memory_before[next] = device_memory_used(&ranks[i].device);
-    team_barrier(team);
+        ranks[i].memory_before[next] = memory_used(&ranks[i].device);
+    harness_barrier(harness);
 }
 
 static void sum_up_memory(const struct worker *worker)
@@ -54,51 +70,50 @@ static void sum_up_memory(const struct worker *worker)
             const size_t *before = &worker->ranks[r].memory_before[stage];
             most[stage] = fmax(most[stage], (double)before[1] - (double)before[0]);
         }
-        most[stage] = team_spread(&worker->team, most[stage]).greatest;
+        most[stage] = harness_spread(&worker->harness, most[stage]).greatest;
     }
     if (worker->report)
         report_memory(worker->report, most);
 }
 
-/* The first rank of each group makes one. Every process has equally many members in the team. */
-static tutti_id share_id(const struct setup *setup, const struct team *team, const struct library *library)
+/* The first rank of each group makes one. Every process has equally many members in the harness. */
+static tutti_id share_id(const struct setup *setup, const struct harness *harness, int which)
 {
-    const int maker = setup->group.first * (team->size / setup->process_count);
+    const int maker = setup->group.first * (harness->size / setup->process_count);
     tutti_id id = {0};
-    if (team->member == maker)
-        library->create_id(&id);
-    tutti_id *all = team_gather(team, &id, sizeof id);
+    if (harness->member == maker)
+        library_create_id(which, &id);
+    tutti_id *all = harness_gather(harness, &id, sizeof id);
     id = all[maker];
     free(all);
     return id;
 }
 
-void worker_connect(const struct worker *worker, const struct team *team, struct rank *ranks, int count)
+void worker_connect(const struct worker *worker, const struct harness *harness, struct rank *ranks, int count)
 {
     const struct setup *setup = worker->setup;
     const struct options *options = setup->options;
-    sample_memory(options, team, ranks, count, MEMORY_OF_INIT);
+    sample_memory(options, harness, ranks, count, MEMORY_OF_INIT);
     for (int which = 0; which < setup->library_count; which++) {
-        const struct library *library = setup->libraries[which];
-        device_select(&ranks[0].device);
-        const tutti_id id = share_id(setup, team, library);
-        team_line_up(team);
+        shim_select(&ranks[0].device);
+        const tutti_id id = share_id(setup, harness, which);
+        harness_synchronize(harness);
 
         double start = cli_now();
-        library->group_start();
+        library_group_start(which);
         for (int i = 0; i < count; i++)
-            library->create(&id, ranks[i].number, setup->rank_count, &ranks[i].device, options->timeout,
-                            &ranks[i].seats[which].comm);
-        library->group_end();
-        double seconds = team_spread(team, cli_now() - start).greatest;
+            library_create(which, &id, ranks[i].number, setup->rank_count, &ranks[i].device, options->timeout,
+                           &ranks[i].in[which].comm);
+        library_group_end(which);
+        double seconds = harness_spread(harness, cli_now() - start).greatest;
 
-        double memory = which == OURS ? team_spread(team, memory_of(ranks, count)).greatest : -1;
+        double memory = which == OURS ? harness_spread(harness, memory_of(ranks, count)).greatest : -1;
         if (worker->report)
-            report_library(worker->report, library, which == OURS ? NULL : options->peer_path, seconds, memory);
+            report_library(worker->report, which, which == OURS ? NULL : options->peer_path, seconds, memory);
     }
     if (options->algorithm)
         force_algorithm(options, ranks, count);
-    sample_memory(options, team, ranks, count, MEMORY_OF_BUFFERS);
+    sample_memory(options, harness, ranks, count, MEMORY_OF_BUFFERS);
 }
 
 /* In whole pages, as windows need. */
@@ -115,15 +130,17 @@ static void allocate_buffers(const struct worker *worker, struct rank *rank)
     bool registered = setup->options->registration != REGISTER_NOTHING;
     for (int which = 0; which < setup->library_count; which++) {
         for (int i = 0; i < BUFFERS; i++) {
-            char **buffer = &rank->seats[which].buffers[i];
+            char **buffer = &rank->in[which].buffers[i];
             if (which != OURS && !registered) {
-                *buffer = rank->seats[OURS].buffers[i];
+                *buffer = rank->in[OURS].buffers[i];
                 continue;
             }
-            *buffer =
-                registered ? setup->libraries[which]->alloc(&rank->device, bytes) : device_alloc(&rank->device, bytes);
+            *buffer = registered ? library_alloc(which, &rank->device, bytes) : shim_alloc(&rank->device, bytes);
+            if (!*buffer)
+                cli_die(EXIT_FAILURE, "rank %d has no room for a buffer of %zu bytes: lower -e", rank->job_number,
+                        bytes);
             /* So that no timing pays for page faults. */
-            device_set(&rank->device, *buffer, PATTERN_POISON, bytes);
+            shim_fill(&rank->device, *buffer, PATTERN_POISON, bytes);
         }
     }
 }
@@ -132,40 +149,38 @@ static void allocate_buffers(const struct worker *worker, struct rank *rank)
 static void register_buffers(const struct worker *worker, int which)
 {
     const struct options *options = worker->setup->options;
-    const struct library *library = worker->setup->libraries[which];
-    library->group_start();
+    library_group_start(which);
     for (int r = 0; r < options->ranks_per_thread; r++) {
-        struct seat *seat = &worker->ranks[r].seats[which];
-        device_select(&worker->ranks[r].device);
+        struct in_library *own = &worker->ranks[r].in[which];
+        shim_select(&worker->ranks[r].device);
         for (int i = 0; i < BUFFERS; i++)
-            library->enrol(seat->comm, options->registration, seat->buffers[i], buffer_bytes(options),
-                           &seat->registrations[i]);
+            library_register(which, own->comm, options->registration, own->buffers[i], buffer_bytes(options),
+                             &own->registrations[i]);
     }
-    library->group_end();
+    library_group_end(which);
 }
 
 static void leave_library(const struct worker *worker, int which)
 {
     const struct options *options = worker->setup->options;
-    const struct library *library = worker->setup->libraries[which];
     for (int r = 0; options->registration && r < options->ranks_per_thread; r++) {
-        struct seat *seat = &worker->ranks[r].seats[which];
-        device_select(&worker->ranks[r].device);
+        struct in_library *own = &worker->ranks[r].in[which];
+        shim_select(&worker->ranks[r].device);
         for (int i = 0; i < BUFFERS; i++)
-            library->withdraw(seat->comm, options->registration, seat->registrations[i]);
+            library_deregister(which, own->comm, options->registration, own->registrations[i]);
     }
-    team_line_up(&worker->team);
+    harness_synchronize(&worker->harness);
     for (int r = 0; r < options->ranks_per_thread; r++)
-        library->destroy(worker->ranks[r].seats[which].comm);
-    team_line_up(&worker->team);
+        library_destroy(which, worker->ranks[r].in[which].comm);
+    harness_synchronize(&worker->harness);
     for (int r = 0; r < options->ranks_per_thread; r++) {
         struct rank *rank = &worker->ranks[r];
-        device_select(&rank->device);
+        shim_select(&rank->device);
         for (int i = 0; i < BUFFERS; i++) {
             if (options->registration)
-                library->free(rank->seats[which].buffers[i]);
+                library_free(which, rank->in[which].buffers[i]);
             else if (which == OURS)
-                device_free(&rank->device, rank->seats[which].buffers[i]);
+                shim_free(&rank->device, rank->in[which].buffers[i]);
         }
     }
 }
@@ -175,17 +190,16 @@ static void begin_series(const struct worker *worker, struct rank *rank, const s
     rank->pattern = pattern_create(problem, rank->number);
     uint64_t scale = pattern_scale(rank->pattern);
     for (int which = 0; which < worker->setup->library_count; which++) {
-        const struct library *library = worker->setup->libraries[which];
-        struct seat *seat = &rank->seats[which];
-        seat->op =
-            problem->op == OP_MULSUM ? library->create_scaled_sum(seat->comm, &scale, problem->type) : problem->op;
+        struct in_library *own = &rank->in[which];
+        own->op =
+            problem->op == OP_MULSUM ? library_create_scaled_sum(which, own->comm, &scale, problem->type) : problem->op;
     }
 }
 
 static void end_series(const struct worker *worker, struct rank *rank, const struct problem *problem)
 {
     for (int which = 0; problem->op == OP_MULSUM && which < worker->setup->library_count; which++)
-        worker->setup->libraries[which]->destroy_op(rank->seats[which].comm, rank->seats[which].op);
+        library_destroy_op(which, rank->in[which].comm, rank->in[which].op);
     pattern_destroy(rank->pattern);
 }
 
@@ -199,8 +213,8 @@ static void run_size(struct worker *worker, struct problem problem, size_t bytes
     }
     if (worker->report) {
         tutti_choice choice = TUTTI_CHOICE_INIT;
-        cli_require(tutti_explain(worker->ranks[0].seats[OURS].comm, problem.collective->kind, problem.count,
-                                  problem.type, worker->ranks[0].seats[OURS].op, problem.root, &choice));
+        cli_require(tutti_explain(worker->ranks[0].in[OURS].comm, problem.collective->kind, problem.count, problem.type,
+                                  worker->ranks[0].in[OURS].op, problem.root, &choice));
         row.problem = &problem;
         row.algorithm = choice.algorithm;
         report_row(worker->report, &row);
@@ -253,7 +267,7 @@ void *worker_run(void *argument)
     const struct setup *setup = worker->setup;
     const struct options *options = setup->options;
     if (options->parallel_init)
-        worker_connect(worker, &worker->team, worker->ranks, options->ranks_per_thread);
+        worker_connect(worker, &worker->harness, worker->ranks, options->ranks_per_thread);
     if (worker->first_core >= 0 && !machine_pin(worker->first_core, options->ranks_per_thread))
         cli_warn("cannot pin rank %d to a core: %m", worker->ranks[0].job_number);
 
@@ -261,13 +275,13 @@ void *worker_run(void *argument)
         allocate_buffers(worker, &worker->ranks[r]);
     measure_wait(worker, OURS);
     for (int which = 0; options->registration && which < setup->library_count; which++) {
-        team_line_up(&worker->team);
+        harness_synchronize(&worker->harness);
         register_buffers(worker, which);
     }
 
-    sample_memory(options, &worker->team, worker->ranks, options->ranks_per_thread, MEMORY_OF_CALLS);
+    sample_memory(options, &worker->harness, worker->ranks, options->ranks_per_thread, MEMORY_OF_CALLS);
     run_all_series(worker);
-    sample_memory(options, &worker->team, worker->ranks, options->ranks_per_thread, MEMORY_STAGES);
+    sample_memory(options, &worker->harness, worker->ranks, options->ranks_per_thread, MEMORY_STAGES);
     if (options->report_memory)
         sum_up_memory(worker);
 

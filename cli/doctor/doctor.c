@@ -44,18 +44,38 @@ enum { FULL_CHECKS = 3 }; /* the last ones */
 
 static const char *const level_names[LEVEL_COUNT] = {"ok", "note", "unchecked", "warning", "problem"};
 
-enum { JSON = FLAG_LONG_ONLY, FULL, REPORT, ROOT, TIMEOUT };
+struct doctor doctor = {.root = "", .seconds = 90};
+
+static struct {
+    bool full, json;
+    const char *path; /* or NULL */
+    json_object *document;
+    int counts[LEVEL_COUNT];
+} report;
+
+static void read_most_bytes(const struct flag *flag)
+{
+    if ((doctor.most_bytes = flag_bytes(flag)) < 1024)
+        flag_refuse(flag, "a size of at least 1K");
+}
+
+static void read_root(const struct flag *flag)
+{
+    struct stat folder;
+    if (stat(doctor.root = optarg, &folder) != 0 || !S_ISDIR(folder.st_mode))
+        flag_refuse(flag, "a folder");
+}
 
 static const struct flag flags[] = {
-    {FULL, "full", NULL, "run topology, sweep and speed too, and write a report to send us"},
-    {REPORT, "report", "FILE", "write the report here (with --full, tutti-report.json)"},
-    {'e', "maxbytes", "SIZE", "make no larger call in sweep and speed"},
-    {JSON, "json", NULL, "print JSON in place of the text"},
-    {ROOT, "root", "FOLDER", "read sys, proc and dev from FOLDER, such as a copy of another machine's"},
-    {TIMEOUT, "timeout", "SECONDS", "give up on a check that finds nothing for this long (90)"},
+    {0, "full", NULL, "run topology, sweep and speed too, and write a report to send us", .given = &report.full},
+    {0, "report", "FILE", "write the report here (with --full, tutti-report.json)", .text = &report.path},
+    {'e', "maxbytes", "SIZE", "make no larger call in sweep and speed", .read = read_most_bytes},
+    {0, "json", NULL, "print JSON in place of the text", .given = &report.json},
+    {0, "root", "FOLDER", "read sys, proc and dev from FOLDER, such as a copy of another machine's", .read = read_root},
+    {0, "timeout", "SECONDS", "give up on a check that finds nothing for this long (90)",
+     .integer = {&doctor.seconds, 1, 86400}},
+    {0},
 };
-
-struct doctor doctor = {.root = "", .seconds = 90};
 
 /* ---- Running a check ---- */
 
@@ -64,7 +84,7 @@ static struct findings {
     atomic_int count; /* its store publishes a finding */
     struct finding {
         enum level level;
-        struct words text, remedy;
+        struct string text, remedy;
     } list[MOST_FINDINGS];
 } *findings;
 
@@ -72,7 +92,7 @@ static int output, attachments;
 
 void found(enum level level, const char *remedy, const char *format, ...)
 {
-    struct words text;
+    struct string text;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text.text, sizeof text.text, format, arguments);
@@ -83,7 +103,7 @@ void found(enum level level, const char *remedy, const char *format, ...)
         *last = (struct finding){level > last->level ? level : last->level, {"Further findings are left out"}, {""}};
         return;
     }
-    findings->list[count] = (struct finding){level, words("%s", text.text), words("%s", remedy ? remedy : "")};
+    findings->list[count] = (struct finding){level, sprint("%s", text.text), sprint("%s", remedy ? remedy : "")};
     findings->count = count + 1;
 }
 
@@ -128,22 +148,15 @@ static void report_early_end(int status)
     free(text);
 }
 
-struct report {
-    bool json;        /* on stdout */
-    const char *path; /* or NULL */
-    json_object *document;
-    int counts[LEVEL_COUNT];
-};
-
-static void tell(struct report *report, const struct check *check, const struct finding *finding)
+static void report_finding(const struct check *check, const struct finding *finding)
 {
-    report->counts[finding->level]++;
-    json_object *item = json_append(json_object_object_get(report->document, "findings"), json_object_new_object());
+    report.counts[finding->level]++;
+    json_object *item = json_append_object(json_in(report.document, "findings"));
     json_put_text(item, "check", check->name);
     json_put_text(item, "level", level_names[finding->level]);
     json_put_text(item, "text", finding->text.text);
     json_put_text(item, "remedy", *finding->remedy.text ? finding->remedy.text : NULL);
-    if (report->json)
+    if (report.json)
         return;
     printf("%-9s  %-10s  %s\n", level_names[finding->level], check->name, finding->text.text);
     if (*finding->remedy.text)
@@ -151,7 +164,7 @@ static void tell(struct report *report, const struct check *check, const struct 
     fflush(stdout);
 }
 
-static void run_check(struct report *report, const struct check *check)
+static void run_check(const struct check *check)
 {
     /* New memory each time, since a process that is stuck in a driver may outlive its check. */
     findings = mmap(NULL, sizeof *findings, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -168,7 +181,7 @@ static void run_check(struct report *report, const struct check *check)
         usleep(1000);
         for (; seen < findings->count; seen++) {
             end = cli_now() + doctor.seconds;
-            tell(report, check, &findings->list[seen]);
+            report_finding(check, &findings->list[seen]);
         }
     }
     if (!ended) {
@@ -179,24 +192,16 @@ static void run_check(struct report *report, const struct check *check)
         report_early_end(status);
     }
     for (; seen < findings->count; seen++)
-        tell(report, check, &findings->list[seen]);
+        report_finding(check, &findings->list[seen]);
     close(output);
     munmap(findings, sizeof *findings);
 }
 
 /* ---- The command ---- */
 
-static size_t read_most_bytes(const struct flag *flag)
+static void read_arguments(int argc, char **argv, bool wanted[])
 {
-    const size_t bytes = flag_bytes(flag);
-    if (bytes < 1024)
-        flag_refuse(flag, "a size of at least 1K");
-    return bytes;
-}
-
-static void read_arguments(int argc, char **argv, struct report *report, bool wanted[])
-{
-    struct words names = {""};
+    struct string names = {""};
     for (int i = 0; i < LENGTH(checks); i++)
         list_add(&names, checks[i].name);
     char help[1024];
@@ -205,27 +210,11 @@ static void read_arguments(int argc, char **argv, struct report *report, bool wa
              "Looks for what breaks jobs on this machine, and gives the remedy for each finding. It changes nothing\n"
              "and needs no root. It exits with 1 if it finds a problem.\n\nThe checks:\n  %.512s\n",
              names.text);
-    const struct syntax syntax = {help, flags, LENGTH(flags), false};
-    bool full = false;
-    for (const struct flag *flag; (flag = flags_next(&syntax, argc, argv));) {
-        struct stat folder;
-        if (flag->key == JSON)
-            report->json = true;
-        else if (flag->key == FULL)
-            full = true;
-        else if (flag->key == REPORT)
-            report->path = optarg;
-        else if (flag->key == 'e')
-            doctor.most_bytes = read_most_bytes(flag);
-        else if (flag->key == TIMEOUT)
-            doctor.seconds = flag_integer(flag, 1, 86400);
-        else if (stat(doctor.root = optarg, &folder) != 0 || !S_ISDIR(folder.st_mode))
-            flag_refuse(flag, "a folder");
-    }
-    if (full && !report->path)
-        report->path = "tutti-report.json";
+    flags_parse(help, flags, argc, argv);
+    if (report.full && !report.path)
+        report.path = "tutti-report.json";
     for (int i = 0; i < LENGTH(checks); i++)
-        wanted[i] = i < LENGTH(checks) - FULL_CHECKS ? optind == argc : full;
+        wanted[i] = i < LENGTH(checks) - FULL_CHECKS ? optind == argc : report.full;
     for (int word = optind; word < argc; word++) {
         int i = 0;
         while (i < LENGTH(checks) && strcmp(argv[word], checks[i].name) != 0)
@@ -238,7 +227,7 @@ static void read_arguments(int argc, char **argv, struct report *report, bool wa
 
 static void add_attachments(json_object *document)
 {
-    json_object *runs = json_put(document, "runs", json_object_new_array());
+    json_object *runs = json_put_list(document, "runs");
     FILE *file = fdopen(attachments, "r");
     if (!file || fseek(file, 0, SEEK_SET) != 0)
         cli_die(EXIT_FAILURE, "cannot read what the checks attached: %m");
@@ -249,32 +238,31 @@ static void add_attachments(json_object *document)
     fclose(file);
 }
 
-static void write_report(const struct report *report, const char *mode)
+static void write_report(const char *mode)
 {
-    FILE *file = fopen(report->path, mode);
-    if (!file || (report->document && fprintf(file, "%s\n", json_format(report->document)) < 0) || fclose(file) != 0)
-        cli_die(EXIT_FAILURE, "cannot write the report '%s': %m; --report names another file", report->path);
+    FILE *file = fopen(report.path, mode);
+    if (!file || (report.document && fprintf(file, "%s\n", json_format(report.document)) < 0) || fclose(file) != 0)
+        cli_die(EXIT_FAILURE, "cannot write the report '%s': %m; --report names another file", report.path);
 }
 
 int doctor_main(int argc, char **argv)
 {
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, a check's exit status would be lost */
     bool wanted[LENGTH(checks)];
-    struct report report = {0};
-    read_arguments(argc, argv, &report, wanted);
+    read_arguments(argc, argv, wanted);
     if (report.path)
-        write_report(&report, "ae"); /* to fail now, and not after minutes */
+        write_report("ae"); /* to fail now, and not after minutes */
     attachments = memfd_create("tutti-doctor", MFD_CLOEXEC);
     report.document = json_object_new_object();
     json_put_integer(report.document, "version", JSON_VERSION);
-    json_put(report.document, "findings", json_object_new_array());
+    json_put_list(report.document, "findings");
     for (int i = 0; i < LENGTH(checks); i++)
         if (wanted[i])
-            run_check(&report, &checks[i]);
+            run_check(&checks[i]);
     add_attachments(report.document);
 
     if (report.path)
-        write_report(&report, "we");
+        write_report("we");
     if (report.json)
         puts(json_format(report.document));
     else
@@ -282,7 +270,7 @@ int doctor_main(int argc, char **argv)
                report.counts[LEVEL_WARNING], report.counts[LEVEL_UNCHECKED]);
     if (report.path && !report.json)
         printf("The report is %s. It names this host, its addresses and your settings.\n",
-               words("%s", report.path).text);
+               sprint("%s", report.path).text);
     json_object_put(report.document);
     cli_flush();
     return report.counts[LEVEL_PROBLEM] ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 #include "json.h"
 #include "text.h"
@@ -51,11 +52,11 @@ void check_speed(void);
 
 /* ---- files.c. Paths begin with a slash, and lie under the root. ---- */
 
-/* Without the last newline; "" if it cannot be read. */
-PRINTF_LIKE(1) struct words file_text(const char *format, ...);
+PRINTF_LIKE(1) struct string root_path(const char *format, ...);
 
-/* `mode` is as for access(). */
-PRINTF_LIKE(2) bool file_allows(int mode, const char *format, ...);
+/* As file_text(), and as access(). */
+#define root_text(...) file_text(root_path(__VA_ARGS__).text)
+#define root_allows(mode, ...) (access(root_path(__VA_ARGS__).text, mode) == 0)
 
 /* Gives a folder's names in order: for (struct folder f = folder_open(...); folder_next(&f);) use(f.name). */
 struct folder {
@@ -65,8 +66,10 @@ struct folder {
     const char *name;
 };
 
-PRINTF_LIKE(1) struct folder folder_open(const char *format, ...);
+#define folder_open(...) folder_at(root_path(__VA_ARGS__).text)
+struct folder folder_at(const char *path);
 bool folder_next(struct folder *folder);
+bool folder_is_empty(struct folder folder);
 
 /* ---- pci.c ---- */
 

@@ -5,37 +5,15 @@
 
 #include "doctor/doctor.h"
 
-__attribute__((format(printf, 1, 0))) static struct words under_root(const char *format, va_list arguments)
+struct string root_path(const char *format, ...)
 {
-    struct words path;
-    int used = snprintf(path.text, sizeof path.text, "%.2048s", doctor.root);
+    struct string path;
+    const int used = snprintf(path.text, sizeof path.text, "%.2048s", doctor.root);
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(path.text + used, sizeof path.text - (size_t)used, format, arguments);
+    va_end(arguments);
     return path;
-}
-
-struct words file_text(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    FILE *file = fopen(under_root(format, arguments).text, "re");
-    va_end(arguments);
-    struct words content = {""};
-    if (!file)
-        return content;
-    size_t length = fread(content.text, 1, sizeof content.text - 1, file);
-    fclose(file);
-    if (length && content.text[length - 1] == '\n')
-        content.text[length - 1] = '\0';
-    return content;
-}
-
-bool file_allows(int mode, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    bool allows = access(under_root(format, arguments).text, mode) == 0;
-    va_end(arguments);
-    return allows;
 }
 
 static int is_visible(const struct dirent *entry)
@@ -43,13 +21,10 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-struct folder folder_open(const char *format, ...)
+struct folder folder_at(const char *path)
 {
     struct folder folder = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    folder.count = scandir(under_root(format, arguments).text, &folder.entries, is_visible, alphasort);
-    va_end(arguments);
+    folder.count = scandir(path, &folder.entries, is_visible, alphasort);
     return folder;
 }
 
@@ -63,4 +38,11 @@ bool folder_next(struct folder *folder)
     }
     folder->name = folder->entries[folder->next++]->d_name;
     return true;
+}
+
+bool folder_is_empty(struct folder folder)
+{
+    while (folder_next(&folder))
+        continue;
+    return folder.count <= 0;
 }

@@ -33,12 +33,12 @@ static const char *choice_in(const char *variable)
 void check_interfaces(void)
 {
     const char *choice = choice_in("NCCL_SOCKET_IFNAME");
-    struct words up = {""};
+    struct string up = {""};
     int chosen = 0;
     struct folder interfaces = folder_open(INTERFACES);
     while (folder_next(&interfaces)) {
         /* Loopback and many virtual interfaces never say more than "unknown". */
-        struct words state = file_text(INTERFACES "/%s/operstate", interfaces.name);
+        struct string state = root_text(INTERFACES "/%s/operstate", interfaces.name);
         if (strcmp(state.text, "up") != 0 && strcmp(state.text, "unknown") != 0)
             continue;
         chosen += choice && is_chosen(choice, interfaces.name);
@@ -58,7 +58,7 @@ void check_interfaces(void)
 }
 
 struct ports {
-    struct words active, idle;
+    struct string active, idle;
     double slowest, fastest; /* Gb/s */
     int chosen;
 };
@@ -67,12 +67,12 @@ static void read_ports(const char *adapter, const char *choice, struct ports *po
 {
     for (struct folder folder = folder_open(ADAPTERS "/%s/ports", adapter); folder_next(&folder);) {
         /* "4: ACTIVE" and "400 Gb/sec (4X NDR)". */
-        if (!strstr(file_text(ADAPTERS "/%s/ports/%s/state", adapter, folder.name).text, "ACTIVE")) {
-            list_add(&ports->idle, words("%s:%s", adapter, folder.name).text);
+        if (!strstr(root_text(ADAPTERS "/%s/ports/%s/state", adapter, folder.name).text, "ACTIVE")) {
+            list_add(&ports->idle, sprint("%s:%s", adapter, folder.name).text);
             continue;
         }
-        double rate = strtod(file_text(ADAPTERS "/%s/ports/%s/rate", adapter, folder.name).text, NULL);
-        list_add(&ports->active, words("%s:%s (%g Gb/s)", adapter, folder.name, rate).text);
+        double rate = strtod(root_text(ADAPTERS "/%s/ports/%s/rate", adapter, folder.name).text, NULL);
+        list_add(&ports->active, sprint("%s:%s (%g Gb/s)", adapter, folder.name, rate).text);
         if (choice && !is_chosen(choice, adapter))
             continue;
         ports->slowest = !ports->chosen++ || rate < ports->slowest ? rate : ports->slowest;
@@ -99,7 +99,7 @@ void check_adapters(void)
     if (ports.slowest < ports.fastest)
         found(LEVEL_WARNING, "Leave the slow ones out with NCCL_IB_HCA.", "The ports' rates differ, from %g to %g Gb/s",
               ports.slowest, ports.fastest);
-    if (*ports.active.text && !file_allows(X_OK, "/dev/infiniband"))
+    if (*ports.active.text && !root_allows(X_OK, "/dev/infiniband"))
         found(LEVEL_WARNING, "Load ib_uverbs, or give the container /dev/infiniband.",
               "Programs cannot open the adapters: there is no /dev/infiniband");
     if (*ports.active.text && !dlopen("libibverbs.so.1", RTLD_LAZY))
@@ -109,7 +109,7 @@ void check_adapters(void)
 
 static bool kernel_has_rdma_dma_buf(void)
 {
-    struct words release = file_text("/proc/sys/kernel/osrelease");
+    struct string release = root_text("/proc/sys/kernel/osrelease");
     char *dot = NULL;
     long major = strtol(release.text, &dot, 10);
     return major > 5 || (major == 5 && *dot && strtol(dot + 1, NULL, 10) >= 12);
@@ -117,20 +117,17 @@ static bool kernel_has_rdma_dma_buf(void)
 
 bool has_adapters(void)
 {
-    int adapters = 0;
-    for (struct folder folder = folder_open(ADAPTERS); folder_next(&folder);)
-        adapters++;
-    return adapters > 0;
+    return !folder_is_empty(folder_open(ADAPTERS));
 }
 
 void check_gpudirect(void)
 {
-    struct words driver = file_text("/proc/driver/nvidia/version");
+    struct string driver = root_text("/proc/driver/nvidia/version");
     if (has_adapters() && !can_read_bus())
         return;
     if (!has_adapters() || !gpus_on_bus(NVIDIA))
         found(LEVEL_OK, NULL, "Does not matter without both an NVIDIA GPU and an RDMA adapter");
-    else if (file_allows(F_OK, "/sys/module/nvidia_peermem") || file_allows(F_OK, "/sys/module/nv_peer_mem"))
+    else if (root_allows(F_OK, "/sys/module/nvidia_peermem") || root_allows(F_OK, "/sys/module/nv_peer_mem"))
         found(LEVEL_OK, NULL, "Adapters can reach the GPUs' memory through the peermem module");
     else if (!*driver.text)
         found(LEVEL_UNCHECKED, "See the versions check.",
@@ -147,13 +144,13 @@ void check_gpudirect(void)
 
 void check_imex(void)
 {
-    struct words usable = {""};
+    struct string usable = {""};
     for (struct folder channels = folder_open(CHANNELS); folder_next(&channels);)
-        if (file_allows(R_OK, CHANNELS "/%s", channels.name))
+        if (root_allows(R_OK, CHANNELS "/%s", channels.name))
             list_add(&usable, channels.name);
     if (*usable.text)
         found(LEVEL_OK, NULL, "This user has the IMEX channels %s", usable.text);
-    else if (!strstr(file_text("/proc/devices").text, "nvidia-caps-imex-channels"))
+    else if (!strstr(root_text("/proc/devices").text, "nvidia-caps-imex-channels"))
         found(LEVEL_OK, NULL, "No driver here has IMEX channels");
     else
         found(LEVEL_NOTE,

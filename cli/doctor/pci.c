@@ -16,7 +16,7 @@
 
 static unsigned long device_number(const char *device, const char *file)
 {
-    return strtoul(file_text(DEVICES "/%s/%s", device, file).text, NULL, 16);
+    return strtoul(root_text(DEVICES "/%s/%s", device, file).text, NULL, 16);
 }
 
 /* A display controller, or a processing accelerator, as AMD's Instinct calls itself. */
@@ -44,13 +44,11 @@ int gpus_on_bus(enum vendor vendor)
 
 bool can_read_bus(void)
 {
-    int devices = 0;
-    for (struct folder folder = folder_open(DEVICES); folder_next(&folder);)
-        devices++;
-    if (!devices)
+    const bool is_empty = folder_is_empty(folder_open(DEVICES));
+    if (is_empty)
         found(LEVEL_UNCHECKED, "Run this outside the container, or mount /sys in it.",
               "Cannot see any device in " DEVICES);
-    return devices > 0;
+    return !is_empty;
 }
 
 /* Says so if it has not. */
@@ -79,8 +77,8 @@ void check_pci_tree(void)
         found(LEVEL_PROBLEM, "Correct NCCL_TOPO_FILE, or unset it.", "%s", tutti_last_error());
         return;
     }
-    const bool may_open_adapters = file_allows(F_OK, "/dev/infiniband"), has_rdma = may_open_adapters || has_adapters();
-    struct words unknown = {""};
+    const bool may_open_adapters = root_allows(F_OK, "/dev/infiniband"), has_rdma = may_open_adapters || has_adapters();
+    struct string unknown = {""};
     int gpus = 0, hidden_gpus = 0;
     const tutti_topo_node *node;
     for (int i = 0; (node = tutti_topo_get_node(topo, i)); i++) {
@@ -115,12 +113,12 @@ void check_iommu(void)
 {
     if (!has_several_gpus())
         return;
-    struct words translated = {""}, unknown = {""};
+    struct string translated = {""}, unknown = {""};
     for (struct folder devices = folder_open(DEVICES); next_gpu(&devices, ANY_VENDOR);) {
-        struct words type = file_text(DEVICES "/%s/iommu_group/type", devices.name);
+        struct string type = root_text(DEVICES "/%s/iommu_group/type", devices.name);
         if (strncmp(type.text, "DMA", 3) == 0)
             list_add(&translated, devices.name);
-        else if (!*type.text && file_allows(F_OK, DEVICES "/%s/iommu_group", devices.name))
+        else if (!*type.text && root_allows(F_OK, DEVICES "/%s/iommu_group", devices.name))
             list_add(&unknown, devices.name);
     }
     if (*translated.text)
@@ -143,7 +141,7 @@ enum acs { ACS_DIRECT, ACS_REDIRECTS, ACS_UNKNOWN };
 static enum acs read_acs(const char *bridge)
 {
     uint32_t config[PCI_CFG_SPACE_EXP_SIZE / 4];
-    FILE *file = fopen(words("%s" DEVICES "/%s/config", doctor.root, bridge).text, "re");
+    FILE *file = fopen(root_path(DEVICES "/%s/config", bridge).text, "re");
     size_t bytes = file ? fread(config, 1, sizeof config, file) : 0;
     if (file)
         fclose(file);
@@ -155,8 +153,8 @@ static enum acs read_acs(const char *bridge)
     for (size_t steps = 0; at >= PCI_CFG_SPACE_SIZE && at + 8 <= bytes && steps < bytes / 4; steps++) {
         uint32_t header = le32toh(config[at / 4]);
         if (PCI_EXT_CAP_ID(header) == PCI_EXT_CAP_ID_ACS) {
-            uint32_t bootstrap = le32toh(config[(at + PCI_ACS_CTRL) / 4]) >> 16;
-            return bootstrap & (PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_EC) ? ACS_REDIRECTS : ACS_DIRECT;
+            uint32_t control = le32toh(config[(at + PCI_ACS_CTRL) / 4]) >> 16;
+            return control & (PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_EC) ? ACS_REDIRECTS : ACS_DIRECT;
         }
         at = PCI_EXT_CAP_NEXT(header);
     }
@@ -164,15 +162,15 @@ static enum acs read_acs(const char *bridge)
 }
 
 /* A device's real path leads through the bridges above it. */
-static void sort_bridges_above(const char *gpu, struct words lists[])
+static void sort_bridges_above(const char *gpu, struct string lists[])
 {
     char path[PATH_MAX];
-    if (!realpath(words("%s" DEVICES "/%s", doctor.root, gpu).text, path))
+    if (!realpath(root_path(DEVICES "/%s", gpu).text, path))
         return;
     for (char *rest = path, *part; (part = strsep(&rest, "/")) && rest;) {
         if (!*part || device_number(part, "class") >> 8 != 0x0604)
             continue;
-        struct words *list = &lists[read_acs(part)];
+        struct string *list = &lists[read_acs(part)];
         if (!strstr(list->text, part))
             list_add(list, part);
     }
@@ -182,7 +180,7 @@ void check_acs(void)
 {
     if (!has_several_gpus())
         return;
-    struct words lists[ACS_UNKNOWN + 1] = {0};
+    struct string lists[ACS_UNKNOWN + 1] = {0};
     for (struct folder devices = folder_open(DEVICES); next_gpu(&devices, ANY_VENDOR);)
         sort_bridges_above(devices.name, lists);
     if (*lists[ACS_REDIRECTS].text)
@@ -219,16 +217,16 @@ void check_bar(void)
     enum { LEGACY_MIB = 256 };
     if (!has_several_gpus())
         return;
-    struct words small = {""}, unknown = {""};
+    struct string small = {""}, unknown = {""};
     uint64_t least = UINT64_MAX;
     for (struct folder devices = folder_open(DEVICES); next_gpu(&devices, ANY_VENDOR);) {
-        struct words resources = file_text(DEVICES "/%s/resource", devices.name);
+        struct string resources = root_text(DEVICES "/%s/resource", devices.name);
         uint64_t mib = largest_bar(resources.text) >> 20;
         least = mib < least ? mib : least;
         if (!*resources.text)
             list_add(&unknown, devices.name);
         else if (mib <= LEGACY_MIB)
-            list_add(&small, words("%s (%u MiB)", devices.name, (unsigned)mib).text);
+            list_add(&small, sprint("%s (%u MiB)", devices.name, (unsigned)mib).text);
     }
     if (*small.text)
         found(LEVEL_WARNING, "Turn on Above 4G Decoding and Resizable BAR in the firmware." UNLESS_LINKED,

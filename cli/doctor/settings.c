@@ -28,12 +28,12 @@ static bool is_brief(const char *value)
     return strtod(value, NULL) > 0 && strtod(value, NULL) < 60;
 }
 
-static const struct doubt {
+static const struct caution {
     const char *name;
     bool (*applies)(const char *value);
     enum level level;
     const char *effect, *remedy;
-} doubts[] = {
+} cautions[] = {
     {"TUTTI_TIMEOUT", is_brief, LEVEL_WARNING, "fails the job when a rank is that many seconds late",
      "Allow for the longest checkpoint or compilation, or unset it."},
     {"NCCL_GRAPH_MIXING_SUPPORT", is_zero, LEVEL_WARNING, "leaves a communicator's graphs and other calls unordered",
@@ -56,9 +56,9 @@ static const struct doubt {
      "makes each launch wait, so a thread that drives several ranks waits for itself until the timeout", "Unset it."},
 };
 
-static bool doubt(const char *name, const char *value, const char *place)
+static bool caution_about(const char *name, const char *value, const char *place)
 {
-    for (const struct doubt *row = doubts; row < doubts + LENGTH(doubts); row++) {
+    for (const struct caution *row = cautions; row < cautions + LENGTH(cautions); row++) {
         if (strcmp(row->name, name) == 0 && row->applies(value)) {
             found(row->level, row->remedy, "%s=%s (%s) %s", name, value, place, row->effect);
             return true;
@@ -78,16 +78,16 @@ static char *cut(char *text, const char *mark)
 }
 
 /* "... NCCL INFO NAME set by PLACE to VALUE", perhaps with ", which has no effect in Tutti". */
-static void read_setting(char *line, struct words *idle)
+static void read_setting(char *line, struct string *idle)
 {
     char *name = cut(line, "NCCL INFO "), *place = cut(name, " set by "), *value = cut(place, " to ");
     bool is_idle = cut(value, ", which has no effect");
-    if (value && !doubt(name, value, place) && is_idle)
+    if (value && !caution_about(name, value, place) && is_idle)
         list_add(idle, name);
 }
 
 /* Gives why it cannot be made, or "". It has two ranks, since one alone loads no plan, table or plugin. */
-static struct words try_communicator(void)
+static struct string try_communicator(void)
 {
     tutti_options options = TUTTI_OPTIONS_INIT;
     options.backend = TUTTI_BACKEND_CPU;
@@ -101,14 +101,14 @@ static struct words try_communicator(void)
     tutti_status status = tutti_group_end();
     for (; status == TUTTI_IN_PROGRESS; status = tutti_comm_status(comms[0]))
         usleep(1000);
-    struct words refusal = words("%s", status == TUTTI_OK ? "" : tutti_last_error());
+    struct string refusal = sprint("%s", status == TUTTI_OK ? "" : tutti_last_error());
     for (int rank = 0; rank < 2; rank++)
         tutti_comm_destroy(comms[rank]);
     return refusal;
 }
 
-/* Both ranks give each warning, and a later one may quote it. A table for GPUs is rightly not for this trial. */
-static bool is_news(const char *warning, const char *rest, const struct words refusals[2])
+/* Both ranks give each warning, and a later one may quote it. A table for GPUs is rightly not for this communicator. */
+static bool is_first_mention(const char *warning, const char *rest, const struct string refusals[2])
 {
     return !(rest && strstr(rest, warning)) && !strstr(refusals[0].text, warning) &&
            !strstr(refusals[1].text, warning) && !strstr(warning, "it is from other hardware");
@@ -122,26 +122,26 @@ void check_settings(void)
     cli_setenv("NCCL_DEBUG_SUBSYS", "ENV");
     tutti_log_reload();
 
-    struct words refusals[2] = {try_communicator()};
+    struct string refusals[2] = {try_communicator()};
     tutti_backend backend;
     if (tutti_default_backend(&backend) != TUTTI_OK)
-        refusals[1] = words("%s", tutti_last_error());
+        refusals[1] = sprint("%s", tutti_last_error());
     for (int i = 0; i < LENGTH(refusals); i++)
         if (*refusals[i].text)
             found(LEVEL_PROBLEM, SEE_DOCS, "No communicator can be made: %s", refusals[i].text);
 
     char *log = output_so_far();
-    struct words idle = {""};
+    struct string idle = {""};
     for (char *rest = log, *line; (line = strsep(&rest, "\n"));) {
         const char *warning = cut(line, "NCCL WARN ");
         if (!warning)
             read_setting(line, &idle);
-        else if (is_news(warning, rest, refusals))
+        else if (is_first_mention(warning, rest, refusals))
             found(LEVEL_WARNING, SEE_DOCS, "%s", warning);
     }
     free(log);
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
-    doubt("CUDA_LAUNCH_BLOCKING", blocking ? blocking : "", "environment");
+    caution_about("CUDA_LAUNCH_BLOCKING", blocking ? blocking : "", "environment");
     if (*idle.text)
         found(LEVEL_NOTE, "They do no harm; docs/settings.md says why.", "No effect in this release: %s", idle.text);
     else if (!found_so_far())

@@ -9,17 +9,15 @@
 #include "doctor/doctor.h"
 #if HAVE_CUDA
 #include "device/cuda/driver.h"
-#endif
 
-#if HAVE_CUDA
-static const char *driver_remedy(const char *problem)
+static const char *driver_remedy(void)
 {
-    if (strstr(problem, "DRIVER_MISMATCH"))
+    if (cu.started == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
         return "libcuda and the kernel module are of different releases: reboot after an upgrade, and keep any other "
                "libcuda off LD_LIBRARY_PATH.";
-    if (strstr(problem, "SYSTEM_NOT_READY"))
+    if (cu.started == CUDA_ERROR_SYSTEM_NOT_READY)
         return "Start nvidia-fabricmanager, of the same release as the driver.";
-    if (strstr(problem, "NO_DEVICE"))
+    if (cu.started == CUDA_ERROR_NO_DEVICE)
         return "Check CUDA_VISIBLE_DEVICES, and the GPUs that the container or the scheduler gives this process.";
     return "Install NVIDIA's driver for CUDA 12.0 or later, and start a container with access to the GPUs.";
 }
@@ -27,13 +25,12 @@ static const char *driver_remedy(const char *problem)
 static void check_cuda(int on_bus)
 {
     const char *problem = cuda_driver_open();
-    int version = 0, count = 0;
+    int version = cu.version, count = 0;
     if (problem) {
-        found(on_bus ? LEVEL_PROBLEM : LEVEL_OK, on_bus ? driver_remedy(problem) : NULL, "%s: %s",
+        found(on_bus ? LEVEL_PROBLEM : LEVEL_OK, on_bus ? driver_remedy() : NULL, "%s: %s",
               on_bus ? "The NVIDIA GPUs cannot be used" : "There is no NVIDIA GPU, so Tutti runs on the CPU", problem);
         return;
     }
-    cu.DriverGetVersion(&version);
     cli_require(tutti_device_count(TUTTI_BACKEND_CUDA, &count));
     bool older = version < CUDA_VERSION;
     found(older ? LEVEL_WARNING : LEVEL_OK,
@@ -69,16 +66,14 @@ static void check_hip(void)
 
 void check_versions(void)
 {
-    char version[32];
-    cli_version(version, sizeof version);
     Dl_info library = {.dli_fname = "?"};
     dladdr(dlsym(RTLD_DEFAULT, "tutti_version"), &library);
     bool same = tutti_version() == TUTTI_VERSION;
     found(same ? LEVEL_OK : LEVEL_WARNING,
           same ? NULL : "The command is of another release: take the other libtutti off LD_LIBRARY_PATH.",
-          "Tutti %s, from %s", version, library.dli_fname);
+          "Tutti %s, from %s", format_version(tutti_version()).text, library.dli_fname);
 
-    struct words kernel = file_text("/proc/sys/kernel/osrelease"), module = file_text("/sys/module/nvidia/version");
+    struct string kernel = root_text("/proc/sys/kernel/osrelease"), module = root_text("/sys/module/nvidia/version");
     int nvidia = gpus_on_bus(NVIDIA), amd = gpus_on_bus(AMD);
     if (*kernel.text)
         found(LEVEL_OK, NULL, "Linux %s", kernel.text);

@@ -3,21 +3,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/device.h"
 #include "cli.h"
 #include "doctor/doctor.h"
+#include "shim.h"
 
-enum { MOST_WORDS = DEVICE_VIEW_BYTES / 2 / sizeof(uint32_t) };
+enum { MOST_WORDS = SHIM_VIEW_BYTES / 2 / sizeof(uint32_t) };
 
 struct end {
-    struct device device;
+    struct shim device;
     uint32_t *send, *recv;
     tutti_comm *comm;
 };
 
-static uint32_t word_at(size_t at, uint32_t trial)
+static uint32_t word_at(size_t at, uint32_t round)
 {
-    return (uint32_t)(at + 1) * 2654435761U + trial * 40503U;
+    return (uint32_t)(at + 1) * 2654435761U + round * 40503U;
 }
 
 static tutti_status connect_ends(struct end *ends[2])
@@ -39,30 +39,30 @@ static tutti_status connect_ends(struct end *ends[2])
 }
 
 /* Each of these gives what went wrong, or "". */
-static struct words gather(struct end *ends[2], size_t count)
+static struct string gather(struct end *ends[2], size_t count)
 {
-    static uint32_t pattern[2 * MOST_WORDS], trial;
-    trial++;
+    static uint32_t pattern[2 * MOST_WORDS], round;
+    round++;
     for (size_t at = 0; at < 2 * count; at++)
-        pattern[at] = word_at(at, trial);
+        pattern[at] = word_at(at, round);
     for (int rank = 0; rank < 2; rank++)
-        device_copy(&ends[rank]->device, ends[rank]->send, pattern + rank * count, count * sizeof *pattern);
+        shim_copy(&ends[rank]->device, ends[rank]->send, pattern + rank * count, count * sizeof *pattern);
     tutti_group_start();
     for (int rank = 0; rank < 2; rank++)
         tutti_all_gather(ends[rank]->comm, ends[rank]->send, ends[rank]->recv, count, TUTTI_UINT32,
                          ends[rank]->device.stream);
     if (tutti_group_end() != TUTTI_OK || tutti_comm_synchronize(ends[0]->comm) != TUTTI_OK ||
         tutti_comm_synchronize(ends[1]->comm) != TUTTI_OK)
-        return words("%s", tutti_last_error());
+        return sprint("%s", tutti_last_error());
     for (int rank = 0; rank < 2; rank++) {
-        const uint32_t *got = device_view(&ends[rank]->device, ends[rank]->recv, 2 * count * sizeof *got);
+        const uint32_t *got = shim_view(&ends[rank]->device, ends[rank]->recv, 2 * count * sizeof *got);
         size_t wrong = 0;
         for (size_t at = 0; at < 2 * count; at++)
             wrong += got[at] != pattern[at];
         if (wrong)
-            return words("%zu of %zu words arrived damaged at the %s", wrong, 2 * count, rank ? "second" : "first");
+            return sprint("%zu of %zu words arrived damaged at the %s", wrong, 2 * count, rank ? "second" : "first");
     }
-    return (struct words){""};
+    return (struct string){""};
 }
 
 static size_t log_length(void)
@@ -73,29 +73,29 @@ static size_t log_length(void)
     return length;
 }
 
-/* Init gives up a path that fails its trial, and takes the next. Gives what it said of that since `from`, or "". */
-static struct words find_detour(size_t from)
+/* Init gives up a path that fails its probe, and takes the next. Gives what it said of that since `from`, or "". */
+static struct string find_fallback(size_t from)
 {
     char *log = output_so_far();
-    struct words detour = {""};
+    struct string fallback = {""};
     for (char *rest = log + from, *line; (line = strsep(&rest, "\n"));) {
         const char *start = strstr(line, "NCCL WARN ") ? strstr(line, "NCCL WARN ") : strstr(line, "NCCL INFO ");
-        if (start && strstr(start, "so data goes through") && !*detour.text)
-            detour = words("%s", start + strlen("NCCL WARN "));
+        if (start && strstr(start, "so data goes through") && !*fallback.text)
+            fallback = sprint("%s", start + strlen("NCCL WARN "));
     }
     free(log);
-    return detour;
+    return fallback;
 }
 
 /* A small call goes in packets, and a large one is staged. */
-static struct words try_pair(struct end *first, struct end *second, struct words *detour)
+static struct string try_pair(struct end *first, struct end *second, struct string *fallback)
 {
     struct end *ends[2] = {first, second};
     const size_t logged = log_length();
-    struct words fault = connect_ends(ends) == TUTTI_OK ? gather(ends, 256) : words("%s", tutti_last_error());
+    struct string fault = connect_ends(ends) == TUTTI_OK ? gather(ends, 256) : sprint("%s", tutti_last_error());
     if (!*fault.text)
         fault = gather(ends, MOST_WORDS);
-    *detour = find_detour(logged);
+    *fallback = find_fallback(logged);
     for (int rank = 0; rank < 2; rank++) {
         tutti_comm_abort(ends[rank]->comm);
         ends[rank]->comm = NULL;
@@ -105,23 +105,23 @@ static struct words try_pair(struct end *first, struct end *second, struct words
 
 static void try_all_pairs(struct end *ends, int count)
 {
-    int pairs = 0, sound = 0;
+    int pairs = 0, intact = 0;
     for (int first = 0; first < count; first++) {
         for (int second = first + 1; second < count; second++, pairs++) {
-            struct words detour, fault = try_pair(&ends[first], &ends[second], &detour);
-            sound += !*fault.text;
-            if (*fault.text || *detour.text)
+            struct string fallback, fault = try_pair(&ends[first], &ends[second], &fallback);
+            intact += !*fault.text;
+            if (*fault.text || *fallback.text)
                 found(*fault.text ? LEVEL_PROBLEM : LEVEL_WARNING, "See the iommu, acs and bar checks.",
-                      "GPU %d and GPU %d: %s", first, second, *fault.text ? fault.text : detour.text);
+                      "GPU %d and GPU %d: %s", first, second, *fault.text ? fault.text : fallback.text);
         }
     }
-    if (sound)
-        found(LEVEL_OK, NULL, "Data arrived intact, both ways, between %d of %d pairs of GPUs", sound, pairs);
+    if (intact)
+        found(LEVEL_OK, NULL, "Data arrived intact, both ways, between %d of %d pairs of GPUs", intact, pairs);
 }
 
 static void try_one_device(struct end ends[2], const char *place)
 {
-    struct words detour, fault = try_pair(&ends[0], &ends[1], &detour);
+    struct string fallback, fault = try_pair(&ends[0], &ends[1], &fallback);
     if (*fault.text)
         found(LEVEL_PROBLEM, "Look the message up in docs/troubleshooting.md.", "Two ranks on %s: %s", place,
               fault.text);
@@ -146,9 +146,11 @@ void check_transfers(void)
     }
     struct end *ends = cli_alloc((size_t)count + 1, sizeof *ends);
     for (int i = 0; i < count || i < 2; i++) {
-        device_open(&ends[i].device, backend, i % count);
-        ends[i].send = device_alloc(&ends[i].device, DEVICE_VIEW_BYTES / 2);
-        ends[i].recv = device_alloc(&ends[i].device, DEVICE_VIEW_BYTES);
+        ends[i].device = shim_open(backend, i % count);
+        ends[i].send = shim_alloc(&ends[i].device, SHIM_VIEW_BYTES / 2);
+        ends[i].recv = shim_alloc(&ends[i].device, SHIM_VIEW_BYTES);
+        if (!ends[i].send || !ends[i].recv)
+            cli_die(EXIT_FAILURE, "device %d has no room for two small buffers", i % count);
     }
     if (count > 1)
         try_all_pairs(ends, count);

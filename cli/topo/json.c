@@ -20,7 +20,7 @@ static void put_integer(json_object *object, const char *key, int value)
 
 static void put_rate(json_object *object, const char *key, double rate)
 {
-    json_put(object, key, rate > 0 ? json_object_new_double_s(rate, words("%.10g", rate).text) : NULL);
+    json_put(object, key, rate > 0 ? json_object_new_double_s(rate, sprint("%.10g", rate).text) : NULL);
 }
 
 static int number_of(const struct view *view, int node, tutti_topo_kind kind)
@@ -40,7 +40,7 @@ static void put_paths(const struct view *view, json_object *paths, int gpu)
             json_append(paths, json_object_get(entry));
             continue;
         }
-        entry = json_append(paths, json_object_new_object());
+        entry = json_append_object(paths);
         put_text(entry, "link", tutti_topo_link_name(path.link));
         put_integer(entry, "links", path.links);
         put_integer(entry, "relays", path.relays);
@@ -72,7 +72,7 @@ static void describe_node(const struct view *view, json_object *entry, int index
         put_integer(entry, "adapter", number_of(view, node->adapter, TUTTI_TOPO_ADAPTER));
         put_integer(entry, "domain", node->domain);
         put_text(entry, "clique", node->clique);
-        put_paths(view, json_put(entry, "paths", json_object_new_array()), index);
+        put_paths(view, json_put_list(entry, "paths"), index);
     }
 }
 
@@ -80,7 +80,7 @@ static void describe_domain(const struct view *view, json_object *entry, int num
 {
     const tutti_topo_domain *domain = tutti_topo_get_domain(view->topo, number);
     put_integer(entry, "id", number);
-    json_object *gpus = json_put(entry, "gpus", json_object_new_array());
+    json_object *gpus = json_put_list(entry, "gpus");
     for (int i = 0; i < domain->gpu_count; i++)
         json_append(gpus, json_object_new_int(view_node(view, domain->gpus[i])->number));
     put_integer(entry, "host_count", domain->host_count);

@@ -65,9 +65,9 @@ static void draw_tree(struct canvas *canvas)
                     MARGIN + ROW * (node->parent + 1.5) + 9, y, x);
         box(canvas, x, y - 9, BADGE, 18, node_colours[node->kind], false);
         text(canvas, x + BADGE / 2.0, y, "mid", node_title(view, i).text);
-        struct words details = node_details(view, i);
+        struct string details = node_details(view, i);
         if (node->adapter >= 0)
-            details = words("%s  nearest %s", details.text, node_title(view, node->adapter).text);
+            details = sprint("%s  nearest %s", details.text, node_title(view, node->adapter).text);
         text(canvas, x + BADGE + 8, y, "dim", details.text);
     }
     free(lefts);
@@ -137,9 +137,9 @@ static double draw_domain(struct canvas *canvas, int number, double left, double
     const struct view *view = canvas->view;
     const tutti_topo_domain *domain = tutti_topo_get_domain(view->topo, number);
     int count = domain->gpu_count;
-    text(canvas, left, top, "head", words("Domain %d: %s", number, domain_summary(domain).text).text);
+    text(canvas, left, top, "head", sprint("Domain %d: %s", number, domain_summary(domain).text).text);
     if (domain->host_count > 1)
-        text(canvas, left, top += ROW, "dim", words("Clique %s", view_node(view, domain->gpus[0])->clique).text);
+        text(canvas, left, top += ROW, "dim", sprint("Clique %s", view_node(view, domain->gpus[0])->clique).text);
     if (domain->assumed)
         text(canvas, left, top += ROW, "dim", SKELETON_NOTE);
 
@@ -162,7 +162,7 @@ static double draw_domain(struct canvas *canvas, int number, double left, double
         struct point at = on_circle(centre, radius, i, count);
         fprintf(canvas->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%.0f\" fill=\"%s\" stroke=\"#fff\"/>\n", at.x, at.y,
                 dot, node_colours[TUTTI_TOPO_GPU]);
-        text(canvas, at.x, at.y, "mid small", words("%d", view_node(view, domain->gpus[i])->number).text);
+        text(canvas, at.x, at.y, "mid small", sprint("%d", view_node(view, domain->gpus[i])->number).text);
     }
     reach(canvas, centre.x + radius + dot, centre.y + radius + dot);
     return centre.y + radius + dot + ROW;

@@ -21,7 +21,7 @@ static void print_branch(const struct view *view, FILE *out, int node, const cha
     for (int child = next_child(view, node, node), next; child >= 0; child = next) {
         next = next_child(view, node, child);
         fprintf(out, "%s%s", indent, next < 0 ? "`- " : "|- ");
-        print_branch(view, out, child, words("%s%s", indent, next < 0 ? "   " : "|  ").text);
+        print_branch(view, out, child, sprint("%s%s", indent, next < 0 ? "   " : "|  ").text);
     }
 }
 
@@ -30,7 +30,7 @@ static void print_matrix(const struct view *view, FILE *out, int host, bool *see
     struct matrix matrix = view_matrix(view, host);
     if (matrix.rows) {
         int width =
-            (int)strlen(words("GPU%d", view->counts[TUTTI_TOPO_GPU] + view->counts[TUTTI_TOPO_ADAPTER]).text) + 1;
+            (int)strlen(sprint("GPU%d", view->counts[TUTTI_TOPO_GPU] + view->counts[TUTTI_TOPO_ADAPTER]).text) + 1;
         if (host >= 0)
             fprintf(out, "\nPaths in host %d\n%*s", view_node(view, host)->number, width, "");
         else
@@ -46,7 +46,7 @@ static void print_matrix(const struct view *view, FILE *out, int host, bool *see
                 seen[path.link] = true;
                 fprintf(out, "%-*s ", width - 1, path_label(path).text);
             }
-            struct words adapter = gpu->adapter < 0 ? words("-") : node_title(view, gpu->adapter);
+            struct string adapter = gpu->adapter < 0 ? sprint("-") : node_title(view, gpu->adapter);
             fprintf(out, " %-*s %s\n", width + 2, adapter.text, *gpu->cores ? gpu->cores : "-");
         }
     }
@@ -58,7 +58,7 @@ static void print_domain(const struct view *view, FILE *out, int number)
     const tutti_topo_domain *domain = tutti_topo_get_domain(view->topo, number);
     fprintf(out, "\nDomain %d: %s\n", number, domain_summary(domain).text);
     if (domain->host_count > 1)
-        fprintf(out, "  Clique %s\n", words("%s", view_node(view, domain->gpus[0])->clique).text);
+        fprintf(out, "  Clique %s\n", sprint("%s", view_node(view, domain->gpus[0])->clique).text);
     for (int i = 0; i < domain->gpu_count; i++)
         fprintf(out, "%s%s%s", i % RING_LINE ? " " : "  ", node_title(view, domain->gpus[i]).text,
                 (i + 1) % RING_LINE && i + 1 < domain->gpu_count ? "" : "\n");

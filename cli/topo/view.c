@@ -65,54 +65,54 @@ struct matrix view_matrix(const struct view *view, int host)
     return matrix;
 }
 
-struct words node_title(const struct view *view, int index)
+struct string node_title(const struct view *view, int index)
 {
     const tutti_topo_node *node = view_node(view, index);
     switch (node->kind) {
     case TUTTI_TOPO_HOST:
-        return words("Host %d", node->number);
+        return sprint("Host %d", node->number);
     case TUTTI_TOPO_CPU:
-        return node->numa < 0 ? words("CPU") : words("NUMA %d", node->numa);
+        return node->numa < 0 ? sprint("CPU") : sprint("NUMA %d", node->numa);
     case TUTTI_TOPO_SWITCH:
-        return words("Switch");
+        return sprint("Switch");
     case TUTTI_TOPO_GPU:
-        return words("GPU%d", node->number);
+        return sprint("GPU%d", node->number);
     case TUTTI_TOPO_ADAPTER:
-        return words("NIC%d", node->number);
+        return sprint("NIC%d", node->number);
     default:
-        return words("Device");
+        return sprint("Device");
     }
 }
 
-static void add(struct words *list, const char *word)
+static void add(struct string *list, const char *word)
 {
     if (*word)
-        *list = words("%s%s%s", list->text, *list->text ? "  " : "", word);
+        *list = sprint("%s%s%s", list->text, *list->text ? "  " : "", word);
 }
 
-struct words node_details(const struct view *view, int index)
+struct string node_details(const struct view *view, int index)
 {
     const tutti_topo_node *node = view_node(view, index);
-    struct words list = {""};
+    struct string list = {""};
     add(&list, node->bus_id);
     add(&list, node->name);
     if (node->kind == TUTTI_TOPO_CPU && *node->cores)
-        add(&list, words("cores %s", node->cores).text);
+        add(&list, sprint("cores %s", node->cores).text);
     if (node->hidden)
         add(&list, "place unknown");
     if (node->speed > 0)
-        add(&list, words("%g Gb/s", node->speed * 8).text);
+        add(&list, sprint("%g Gb/s", node->speed * 8).text);
     if (node->uplink > 0)
-        add(&list, words("up %.4g GB/s", node->uplink).text);
+        add(&list, sprint("up %.4g GB/s", node->uplink).text);
     return list;
 }
 
-struct words path_label(struct path path)
+struct string path_label(struct path path)
 {
     const char *label = link_words[path.link].label;
     if (path.relays)
-        return words("%s+%d", label, path.relays);
-    return path.links ? words("%s%d", label, path.links) : words("%s", label);
+        return sprint("%s+%d", label, path.relays);
+    return path.links ? sprint("%s%d", label, path.links) : sprint("%s", label);
 }
 
 const char *link_legend(tutti_topo_link link)
@@ -120,13 +120,13 @@ const char *link_legend(tutti_topo_link link)
     return link_words[link].legend;
 }
 
-struct words domain_summary(const tutti_topo_domain *domain)
+struct string domain_summary(const tutti_topo_domain *domain)
 {
     if (domain->gpu_count == 1)
-        return words("1 GPU, uniform");
-    struct words hosts = words(" on %d hosts", domain->host_count);
-    struct words rate = words(", ring at %.4g GB/s", domain->ring_rate);
-    return words("%d GPUs%s %s, %s%s", domain->gpu_count, domain->host_count > 1 ? hosts.text : "",
-                 link_words[domain->link].phrase, domain->uniform ? "uniform" : "not uniform",
-                 domain->ring_rate > 0 ? rate.text : "");
+        return sprint("1 GPU, uniform");
+    struct string hosts = sprint(" on %d hosts", domain->host_count);
+    struct string rate = sprint(", ring at %.4g GB/s", domain->ring_rate);
+    return sprint("%d GPUs%s %s, %s%s", domain->gpu_count, domain->host_count > 1 ? hosts.text : "",
+                  link_words[domain->link].phrase, domain->uniform ? "uniform" : "not uniform",
+                  domain->ring_rate > 0 ? rate.text : "");
 }

@@ -43,14 +43,14 @@ struct matrix {
 struct matrix view_matrix(const struct view *view, int host);
 
 /* "GPU3", and what else there is to say of it. */
-struct words node_title(const struct view *view, int index);
-struct words node_details(const struct view *view, int index);
+struct string node_title(const struct view *view, int index);
+struct string node_details(const struct view *view, int index);
 
 /* "NV18", "PIX" and so on; and what the labels of a kind of link mean. */
-struct words path_label(struct path path);
+struct string path_label(struct path path);
 const char *link_legend(tutti_topo_link link);
 
-struct words domain_summary(const tutti_topo_domain *domain);
+struct string domain_summary(const tutti_topo_domain *domain);
 
 #define SKELETON_NOTE "It is not known where NVLink or xGMI leads, so there may be better paths."
 

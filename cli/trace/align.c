@@ -57,20 +57,13 @@ static void start_by_time_of_day(struct job *job)
 
 /* ---- GPUs ---- */
 
-struct readings {
-    struct device_clock *clock;
-    size_t capacity;
-};
-
 static void add_reading(void *user, uint64_t device, uint64_t host)
 {
-    struct readings *readings = user;
-    struct device_clock *clock = readings->clock;
-    if (!clock->count)
+    struct device_clock *clock = user;
+    if (!clock->knots.count)
         *clock = (struct device_clock){.device_zero = device, .host_zero = host};
-    clock->knots = cli_grow(clock->knots, clock->count, &readings->capacity, sizeof *clock->knots);
     const double since = (double)(int64_t)(device - clock->device_zero);
-    clock->knots[clock->count++] = (struct knot){since, (double)(int64_t)(host - clock->host_zero) - since};
+    APPEND(clock->knots, ((struct knot){since, (double)(int64_t)(host - clock->host_zero) - since}));
 }
 
 static int by_device_time(const void *first, const void *second)
@@ -88,22 +81,21 @@ static void bound_by(struct knot *knot, struct knot neighbour)
 static void tie_to_host(struct job *job, struct rank *first)
 {
     struct device_clock *clock = cli_alloc(1, sizeof *clock);
-    struct readings readings = {clock, 0};
     for (struct rank *rank = first; rank; rank = rank->on_device.next) {
         rank->clock = clock;
-        track_read_clock(rank, add_reading, &readings);
+        track_read_clock(rank, add_reading, clock);
     }
-    if (!clock->count) {
+    if (!clock->knots.count) {
         job_lacks(job, "The clock of GPU %d on %s was never read, so its kernels are placed by the time of day",
                   first->header.device, first->header.host);
-        add_reading(&readings, first->header.opened_by_wall, first->header.opened);
+        add_reading(clock, first->header.opened_by_wall, first->header.opened);
         clock->guessed = true;
     }
-    qsort(clock->knots, clock->count, sizeof *clock->knots, by_device_time);
-    for (size_t i = 1; i < clock->count; i++)
-        bound_by(&clock->knots[i], clock->knots[i - 1]);
-    for (size_t i = clock->count - 1; i > 0; i--)
-        bound_by(&clock->knots[i - 1], clock->knots[i]);
+    qsort(clock->knots.items, clock->knots.count, sizeof *clock->knots.items, by_device_time);
+    for (size_t i = 1; i < clock->knots.count; i++)
+        bound_by(&clock->knots.items[i], clock->knots.items[i - 1]);
+    for (size_t i = clock->knots.count - 1; i > 0; i--)
+        bound_by(&clock->knots.items[i - 1], clock->knots.items[i]);
 }
 
 /* ---- Hosts ---- */
@@ -155,8 +147,8 @@ static void place_by_calls(struct placing *placing, const struct rank *rank, con
     const double by = least_move <= 0 && most_move >= 0 ? 0 : round((least_move + most_move) / 2);
     const double doubt = fmax(fabs(most_move - by), fabs(by - least_move));
     json_append(placing->job->clocks,
-                json_text(words("The clock of %s is moved %s %s, and is right within %s", rank->header.host,
-                                by < 0 ? "back" : "on", word_time(fabs(by)).text, word_time(doubt).text)
+                json_text(sprint("The clock of %s is moved %s %s, and is right within %s", rank->header.host,
+                                 by < 0 ? "back" : "on", format_time(fabs(by)).text, format_time(doubt).text)
                               .text));
     place_host(placing, rank, by);
 }

@@ -12,18 +12,6 @@ struct merger {
     uint64_t next;  /* the lowest that its next collective can have */
 };
 
-void spans_add(struct spans *spans, struct span span)
-{
-    spans->items = cli_grow(spans->items, spans->count, &spans->capacity, sizeof span);
-    spans->items[spans->count++] = span;
-}
-
-static void add_gap(struct gaps *gaps, struct gap gap)
-{
-    gaps->items = cli_grow(gaps->items, gaps->count, &gaps->capacity, sizeof gap);
-    gaps->items[gaps->count++] = gap;
-}
-
 /* Messages have the number of the collective that follows them. */
 static void keep_call(void *user, const struct span *span)
 {
@@ -31,11 +19,11 @@ static void keep_call(void *user, const struct span *span)
     if (span->kind != TRACE_CALL)
         return;
     if (span->follows_damage && merger->next < span->number)
-        add_gap(&merger->rank->gaps, (struct gap){merger->next, span->number - 1});
+        APPEND(merger->rank->gaps, ((struct gap){merger->next, span->number - 1}));
     merger->first = least(merger->first, span->number);
     merger->next = span->number + !span_is_message(span);
     if (!span_is_message(span))
-        spans_add(&merger->rank->calls, *span);
+        APPEND(merger->rank->calls, *span);
 }
 
 static void read_team(struct rank *rank, uint32_t team)
@@ -43,7 +31,7 @@ static void read_team(struct rank *rank, uint32_t team)
     struct merger merger = {rank, UINT64_MAX, 0};
     const struct losses losses = track_walk(rank, HOST_TRACKS + team, keep_call, &merger);
     if (losses.ends_in_damage)
-        add_gap(&rank->gaps, (struct gap){merger.next, UINT64_MAX});
+        APPEND(rank->gaps, ((struct gap){merger.next, UINT64_MAX}));
     if (losses.dropped)
         rank->oldest_kept = greatest(rank->oldest_kept, merger.first);
 }
@@ -54,18 +42,18 @@ static int by_first(const void *first, const void *second)
     return (a->first > b->first) - (a->first < b->first);
 }
 
-static void join_gaps(struct gaps *gaps)
+static void join_gaps(struct rank *rank)
 {
-    if (!gaps->count)
+    if (!rank->gaps.count)
         return;
-    qsort(gaps->items, gaps->count, sizeof *gaps->items, by_first);
-    struct gap *last = gaps->items;
-    for (const struct gap *gap = last + 1; gap < gaps->items + gaps->count; gap++) {
+    qsort(rank->gaps.items, rank->gaps.count, sizeof *rank->gaps.items, by_first);
+    struct gap *last = rank->gaps.items;
+    for (const struct gap *gap = last + 1; gap < rank->gaps.items + rank->gaps.count; gap++) {
         if (gap->first > last->last)
             *++last = *gap;
         last->last = greatest(last->last, gap->last);
     }
-    gaps->count = (size_t)(last - gaps->items) + 1;
+    rank->gaps.count = (size_t)(last - rank->gaps.items) + 1;
 }
 
 static int by_number(const void *first, const void *second)
@@ -76,34 +64,35 @@ static int by_number(const void *first, const void *second)
 
 static void join_parts(struct rank *rank)
 {
-    struct spans *calls = &rank->calls;
-    const size_t parts = calls->count;
+    const size_t parts = rank->calls.count;
     if (!parts)
         return;
-    qsort(calls->items, parts, sizeof *calls->items, by_number);
-    calls->count = 0;
+    qsort(rank->calls.items, parts, sizeof *rank->calls.items, by_number);
+    rank->calls.count = 0;
     struct span *last = NULL;
-    for (const struct span *part = calls->items; part < calls->items + parts; part++) {
+    for (const struct span *part = rank->calls.items; part < rank->calls.items + parts; part++) {
         if (rank_has_gap_at(rank, part->number))
             continue;
         if (!last || part->number != last->number) {
-            last = &calls->items[calls->count++];
+            last = &rank->calls.items[rank->calls.count++];
             *last = *part;
         }
         last->start = fmin(last->start, part->start);
         last->end = fmax(last->end, part->end);
         last->finished &= part->finished;
     }
-    last = calls->count ? realloc(calls->items, calls->count * sizeof *last) : NULL;
-    if (last)
-        *calls = (struct spans){last, calls->count, calls->count};
+    last = rank->calls.count ? realloc(rank->calls.items, rank->calls.count * sizeof *last) : NULL;
+    if (last) {
+        rank->calls.items = last;
+        rank->calls.capacity = rank->calls.count;
+    }
 }
 
 void rank_merge_calls(struct rank *rank)
 {
     for (uint32_t team = 0; team < rank->header.teams; team++)
         read_team(rank, team);
-    join_gaps(&rank->gaps);
+    join_gaps(rank);
     join_parts(rank);
 }
 

@@ -9,7 +9,7 @@
 #include "trace/trace.h"
 
 /* Spans of one thread must nest, and the proxy's overlap. So it has several. */
-enum { PROXY_LANES = 64, FIRST_LANE = 2, FIRST_TEAM = 100 };
+enum { PROXY_THREADS = 64, FIRST_PROXY_THREAD = 2, FIRST_TEAM = 100 };
 
 struct writer {
     FILE *out;
@@ -20,8 +20,8 @@ struct writer {
     int process;
     uint32_t track;
     bool named; /* the track */
-    double lane_ends[PROXY_LANES];
-    int lanes;
+    double proxy_ends[PROXY_THREADS];
+    int proxy_threads;
 };
 
 static void open_event(struct writer *writer, char phase, const char *name, int thread)
@@ -38,7 +38,7 @@ static void write_text(const struct writer *writer, const char *key, const char 
     json_object_put(value);
 }
 
-static void write_name(struct writer *writer, const char *what, int thread, struct words name)
+static void write_name(struct writer *writer, const char *what, int thread, struct string name)
 {
     open_event(writer, 'M', what, thread);
     fputs(",\"args\":{", writer->out);
@@ -46,24 +46,24 @@ static void write_name(struct writer *writer, const char *what, int thread, stru
     fputs("}}", writer->out);
 }
 
-static int choose_lane(struct writer *writer, const struct span *span)
+static int choose_proxy_thread(struct writer *writer, const struct span *span)
 {
-    int lane = 0;
-    while (lane < writer->lanes && lane < PROXY_LANES - 1 && writer->lane_ends[lane] > span->start)
-        lane++;
-    if (lane == writer->lanes)
-        write_name(writer, "thread_name", FIRST_LANE + writer->lanes++, words("proxy"));
-    writer->lane_ends[lane] = span->end;
-    return FIRST_LANE + lane;
+    int thread = 0;
+    while (thread < writer->proxy_threads && thread < PROXY_THREADS - 1 && writer->proxy_ends[thread] > span->start)
+        thread++;
+    if (thread == writer->proxy_threads)
+        write_name(writer, "thread_name", FIRST_PROXY_THREAD + writer->proxy_threads++, sprint("proxy"));
+    writer->proxy_ends[thread] = span->end;
+    return FIRST_PROXY_THREAD + thread;
 }
 
 static int choose_thread(struct writer *writer, const struct span *span)
 {
     if (writer->track == TRACK_PROXY)
-        return choose_lane(writer, span);
+        return choose_proxy_thread(writer, span);
     const int team = (int)writer->track - HOST_TRACKS, thread = team < 0 ? 1 : FIRST_TEAM + team;
     if (!writer->named)
-        write_name(writer, "thread_name", thread, team < 0 ? words("calls") : words("team %d", team));
+        write_name(writer, "thread_name", thread, team < 0 ? sprint("calls") : sprint("team %d", team));
     writer->named = true;
     return thread;
 }
@@ -118,7 +118,7 @@ static void note_end(void *user, const struct span *span)
 static void walk_rank(struct writer *writer, const struct rank *rank, int teams, visit_span *visit)
 {
     writer->rank = rank;
-    writer->lanes = 0;
+    writer->proxy_threads = 0;
     for (writer->track = 0; writer->track < HOST_TRACKS + least(rank->header.teams, (uint64_t)teams); writer->track++) {
         writer->named = false;
         if (writer->track != TRACK_CLOCK)
@@ -140,8 +140,8 @@ void job_write_chrome(const struct job *job, const char *path, bool must_be_new,
         const struct trace_header *header = &job->ranks[i].header;
         writer.process = i + 1;
         write_name(&writer, "process_name", 0,
-                   words("rank %d of %s%s%016" PRIx64 " (%s, process %d)", header->rank, header->name,
-                         *header->name ? " " : "", header->communicator, header->host, header->process));
+                   sprint("rank %d of %s%s%016" PRIx64 " (%s, process %d)", header->rank, header->name,
+                          *header->name ? " " : "", header->communicator, header->host, header->process));
         walk_rank(&writer, &job->ranks[i], teams, write_span);
     }
     fputs("\n]}\n", writer.out);

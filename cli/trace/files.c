@@ -28,19 +28,19 @@ static uint64_t whole_size(const struct trace_header *header)
 #define END_TEXT(field) ((field)[sizeof(field) - 1] = '\0')
 
 /* Each of these two gives why the file cannot be used, or "". */
-static struct words read_header(int fd, size_t size, struct trace_header *header)
+static struct string read_header(int fd, size_t size, struct trace_header *header)
 {
     if (pread(fd, header, sizeof *header, 0) != (ssize_t)sizeof *header)
-        return words("%m");
+        return sprint("%m");
     if (memcmp(header->magic, TRACE_MAGIC, sizeof header->magic) != 0)
-        return words("it does not begin as a trace does");
+        return sprint("it does not begin as a trace does");
     if (header->version != TRACE_VERSION)
-        return words("it is of version %u, and this release reads version %d", header->version, TRACE_VERSION);
+        return sprint("it is of version %u, and this release reads version %d", header->version, TRACE_VERSION);
     if (header->size > MOST_RANKS || header->rank < 0 || header->rank >= header->size || header->teams > MOST_TEAMS ||
         header->shift > TRACE_MAX_SHIFT || header->opened > LONGEST_UPTIME)
-        return words("its header is damaged");
+        return sprint("its header is damaged");
     if (size > whole_size(header))
-        return words("it is longer than its header says, as if it had been copied as text");
+        return sprint("it is longer than its header says, as if it had been copied as text");
     END_TEXT(header->backend);
     END_TEXT(header->host);
     END_TEXT(header->host_clock);
@@ -48,22 +48,22 @@ static struct words read_header(int fd, size_t size, struct trace_header *header
     END_TEXT(header->name);
     END_TEXT(header->failure);
     END_TEXT(header->algorithms);
-    return (struct words){""};
+    return (struct string){""};
 }
 
-static struct words open_rank(int folder, const char *name, struct rank *rank)
+static struct string open_rank(int folder, const char *name, struct rank *rank)
 {
     struct stat file;
     const int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
-        return words("%m");
+        return sprint("%m");
     rank->size = fstat(fd, &file) == 0 ? (size_t)file.st_size : 0;
     const bool has_header = rank->size >= TRACE_HEADER_BYTES;
-    struct words refusal =
-        has_header ? read_header(fd, rank->size, &rank->header) : words("it has only %zu bytes", rank->size);
+    struct string refusal =
+        has_header ? read_header(fd, rank->size, &rank->header) : sprint("it has only %zu bytes", rank->size);
     if (has_header && !*refusal.text &&
         (rank->bytes = mmap(NULL, rank->size, PROT_READ, MAP_PRIVATE, fd, 0)) == MAP_FAILED)
-        refusal = words("%m");
+        refusal = sprint("%m");
     close(fd);
     return refusal;
 }
@@ -110,7 +110,7 @@ struct job job_open(const char *folder)
     struct job job = {cli_alloc((size_t)files, sizeof *job.ranks), 0, json_object_new_array(), json_object_new_array()};
     for (int i = 0; i < files; i++) {
         struct rank *rank = &job.ranks[job.count];
-        const struct words refusal = open_rank(fd, entries[i]->d_name, rank);
+        const struct string refusal = open_rank(fd, entries[i]->d_name, rank);
         job.count += !*refusal.text;
         if (*refusal.text)
             job_lacks(&job, "%s is left out: %s", entries[i]->d_name, refusal.text);
@@ -134,7 +134,7 @@ void job_close(struct job *job)
     for (struct rank *rank = job->ranks; rank < job->ranks + job->count; rank++) {
         struct device_clock *clock = rank->on_device.first == rank ? rank->clock : NULL;
         if (clock)
-            free(clock->knots);
+            free(clock->knots.items);
         free(clock);
         close_rank(rank);
     }

@@ -1,4 +1,4 @@
-/* Words what a communicator's trace lacks, and what its ranks left undone. */
+/* Reports what a communicator's trace lacks, and what its ranks left undone. */
 #include <inttypes.h>
 
 #include "trace/summary.h"
@@ -6,14 +6,14 @@
 enum { MOST_LISTED = 8 };
 
 struct rank_list {
-    struct words text;
+    struct string text;
     int count;
 };
 
 static void list_rank(struct rank_list *list, int rank)
 {
     if (list->count++ < MOST_LISTED)
-        list_add(&list->text, words("rank %d", rank).text);
+        list_add(&list->text, sprint("rank %d", rank).text);
 }
 
 /* Up to `end`, without it. */
@@ -24,9 +24,10 @@ static void list_ranks(struct rank_list *list, int first, int end)
     list->count += first < end ? end - first : 0;
 }
 
-static struct words word_ranks(const struct rank_list *list)
+static struct string format_ranks(const struct rank_list *list)
 {
-    return list->count > MOST_LISTED ? words("%s and %d more", list->text.text, list->count - MOST_LISTED) : list->text;
+    return list->count > MOST_LISTED ? sprint("%s and %d more", list->text.text, list->count - MOST_LISTED)
+                                     : list->text;
 }
 
 /* Of a collective that the rank has no record of. */
@@ -52,8 +53,8 @@ static void note_unfinished(const struct communicator *communicator)
             list_rank(call ? &stuck : &absent, rank->header.rank);
     }
     job_lacks(communicator->job, "In %s, %s never finished collective %" PRIu64 ", %s%s%s%s", communicator->title.text,
-              word_ranks(&stuck).text, first->number, span_name(first, HOST_TRACKS), absent.count ? "; " : "",
-              word_ranks(&absent).text, absent.count ? " never began it" : "");
+              format_ranks(&stuck).text, first->number, span_name(first, HOST_TRACKS), absent.count ? "; " : "",
+              format_ranks(&absent).text, absent.count ? " never began it" : "");
 }
 
 static void note_gaps(const struct communicator *communicator)
@@ -75,10 +76,10 @@ static void note_gaps(const struct communicator *communicator)
     }
     list_ranks(&fileless, next, size);
     if (fileless.count)
-        job_lacks(job, "In %s, there is no trace of %s", title, word_ranks(&fileless).text);
+        job_lacks(job, "In %s, there is no trace of %s", title, format_ranks(&fileless).text);
     if (open.count)
         job_lacks(job, "In %s, %s never closed the trace: killed, still running, or gone without a destroy%s", title,
-                  word_ranks(&open).text, communicator->first->clock ? ". A GPU's last 0.1 s may be lost" : "");
+                  format_ranks(&open).text, communicator->first->clock ? ". A GPU's last 0.1 s may be lost" : "");
     if (failed)
         job_lacks(job, "In %s, rank %d failed: %s", title, failed->header.rank, failed->header.failure);
     if (dropped)
@@ -104,12 +105,12 @@ static void note_damage(const struct communicator *communicator)
     }
     if (damaged.count)
         job_lacks(job, "In %s, %" PRIu64 " records of %s are cut off, half written or damaged, and are left out", title,
-                  records, word_ranks(&damaged).text);
+                  records, format_ranks(&damaged).text);
     if (lacking.count)
         job_lacks(job,
                   "In %s, the trace of %s lacks collectives that other ranks finished, first collective %" PRIu64
                   ": it is damaged, or ends early",
-                  title, word_ranks(&lacking).text, first);
+                  title, format_ranks(&lacking).text, first);
     if (communicator->disputed.count)
         job_lacks(job,
                   "In %s, the ranks' records of %" PRIu64 " finished collectives differ, first of collective %" PRIu64

@@ -28,12 +28,12 @@ const char *span_name(const struct span *span, uint32_t track)
     return name ? name : "unknown";
 }
 
-struct words span_algorithm(const struct rank *rank, const struct span *call)
+struct string span_algorithm(const struct rank *rank, const struct span *call)
 {
     if (span_is_message(call) || call->collective == TUTTI_ALL_TO_ALL_V)
-        return words("messages");
+        return sprint("messages");
     const char *line = rank->header.algorithms;
     for (int i = 0; i < call->algorithm && *line; i++)
         line += strcspn(line, "\n") + (strchr(line, '\n') != NULL);
-    return *line ? words("%.*s", (int)strcspn(line, "\n"), line) : words("a loaded plan");
+    return *line ? sprint("%.*s", (int)strcspn(line, "\n"), line) : sprint("a loaded plan");
 }

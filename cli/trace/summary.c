@@ -18,11 +18,8 @@ static void count_in(struct tally *tally, double time, uint64_t bytes)
 static void add_call(struct communicator *communicator, const struct rank *rank, struct sample sample)
 {
     count_in(&standing_of(communicator, rank)->calls, sample.call.end - sample.call.start, 0);
-    if (sample.weight == 0)
-        return;
-    communicator->samples =
-        cli_grow(communicator->samples, communicator->sample_count, &communicator->sample_capacity, sizeof sample);
-    communicator->samples[communicator->sample_count++] = sample;
+    if (sample.weight != 0)
+        APPEND(communicator->samples, sample);
 }
 
 /* ---- Collectives ---- */
@@ -178,18 +175,18 @@ static int by_shape(const void *first, const void *second)
 
 static int by_time(const void *first, const void *second)
 {
-    const double a = json_object_get_double(json_object_object_get(*(json_object *const *)first, "time_us"));
-    const double b = json_object_get_double(json_object_object_get(*(json_object *const *)second, "time_us"));
+    const double a = json_number_in(*(json_object *const *)first, "time_us");
+    const double b = json_number_in(*(json_object *const *)second, "time_us");
     return (a < b) - (a > b);
 }
 
 /* Figures are a rank's, on average. */
 static void put_calls(const struct communicator *communicator, json_object *list)
 {
-    const struct sample *samples = communicator->samples;
-    const size_t count = communicator->sample_count;
+    const struct sample *samples = communicator->samples.items;
+    const size_t count = communicator->samples.count;
     if (count)
-        qsort(communicator->samples, count, sizeof *samples, by_shape);
+        qsort(communicator->samples.items, count, sizeof *samples, by_shape);
     for (size_t first = 0, end = 0; first < count; first = end) {
         const struct span *call = &samples[first].call;
         double calls = 0, time = 0, waited = 0;
@@ -198,7 +195,7 @@ static void put_calls(const struct communicator *communicator, json_object *list
             time += samples[end].weight * (samples[end].call.end - samples[end].call.start);
             waited += samples[end].weight * samples[end].waited;
         }
-        json_object *entry = json_append(list, json_object_new_object());
+        json_object *entry = json_append_object(list);
         json_put_text(entry, "name", span_name(call, HOST_TRACKS));
         json_put_integer(entry, "count", (int64_t)call->amount);
         json_put_text(entry, "type", call->amount ? tutti_type_name(call->type) : NULL);
@@ -216,7 +213,7 @@ static void put_kinds(const struct communicator *communicator, json_object *list
         const struct tally *tally = &communicator->kinds[kind];
         if (!tally->count)
             continue;
-        json_object *entry = json_append(list, json_object_new_object());
+        json_object *entry = json_append_object(list);
         json_put_text(entry, "name", span_name(&(struct span){.kind = kind}, 0));
         json_put_integer(entry, "spans", (int64_t)tally->count);
         json_put_number(entry, "time_us", tally->time / 1e3);
@@ -228,12 +225,12 @@ static void put_kinds(const struct communicator *communicator, json_object *list
 
 static void put_ranks(const struct communicator *communicator, json_object *document)
 {
-    json_object *list = json_put(document, "ranks", json_object_new_array());
+    json_object *list = json_put_list(document, "ranks");
     const struct rank *slowest = NULL;
     double most = 0;
     for (const struct rank *rank = communicator->first; rank < communicator->end; rank++) {
         const struct standing *standing = standing_of(communicator, rank);
-        json_object *entry = json_append(list, json_object_new_object());
+        json_object *entry = json_append_object(list);
         json_put_integer(entry, "rank", rank->header.rank);
         json_put_text(entry, "host", rank->header.host);
         json_put_integer(entry, "pid", rank->header.process);
@@ -253,7 +250,7 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
 {
     const struct trace_header *header = &first->header;
     struct communicator communicator = {
-        job, first, end, words("%016" PRIx64 "%s%s", header->communicator, *header->name ? " " : "", header->name),
+        job, first, end, sprint("%016" PRIx64 "%s%s", header->communicator, *header->name ? " " : "", header->name),
         .standings = cli_alloc((size_t)(end - first), sizeof *communicator.standings)};
     count_collectives(&communicator);
     for (const struct rank *rank = first; rank < end; rank++)
@@ -263,16 +260,16 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
     communicator_note_missing(&communicator);
 
     json_object *document = json_object_new_object();
-    json_put_text(document, "id", words("%016" PRIx64, header->communicator).text);
+    json_put_text(document, "id", sprint("%016" PRIx64, header->communicator).text);
     json_put_text(document, "name", *header->name ? header->name : NULL);
     json_put_integer(document, "size", header->size);
     json_put_text(document, "backend", header->backend);
-    put_calls(&communicator, json_put(document, "calls", json_object_new_array()));
-    put_kinds(&communicator, json_put(document, "steps", json_object_new_array()), TRACE_WAIT, TRACE_MOVE);
-    put_kinds(&communicator, json_put(document, "proxy", json_object_new_array()), TRACE_PROXY_SEND, TRACE_PROXY_COPY);
+    put_calls(&communicator, json_put_list(document, "calls"));
+    put_kinds(&communicator, json_put_list(document, "steps"), TRACE_WAIT, TRACE_MOVE);
+    put_kinds(&communicator, json_put_list(document, "proxy"), TRACE_PROXY_SEND, TRACE_PROXY_COPY);
     put_ranks(&communicator, document);
     free(communicator.standings);
-    free(communicator.samples);
+    free(communicator.samples.items);
     return document;
 }
 
@@ -280,7 +277,7 @@ json_object *job_sum_up(struct job *job)
 {
     json_object *summary = json_object_new_object();
     json_put_integer(summary, "version", JSON_VERSION);
-    json_object *list = json_put(summary, "communicators", json_object_new_array());
+    json_object *list = json_put_list(summary, "communicators");
     for (const struct rank *first = job->ranks; first < job->ranks + job->count; first = communicator_end(job, first))
         json_append(list, sum_up(job, first, communicator_end(job, first)));
     json_put(summary, "clocks", json_object_get(job->clocks));

@@ -1,4 +1,4 @@
-/* What summary.c finds out about a communicator, and missing.c words. */
+/* What summary.c finds out about a communicator, and missing.c reports. */
 #ifndef TUTTI_CLI_TRACE_SUMMARY_H
 #define TUTTI_CLI_TRACE_SUMMARY_H
 
@@ -26,10 +26,9 @@ struct sample {
 struct communicator {
     struct job *job;
     const struct rank *first, *end;
-    struct words title;
+    struct string title;
     struct tally kinds[KINDS]; /* of steps, and of the proxy's work */
-    struct sample *samples;
-    size_t sample_count, sample_capacity;
+    LIST(struct sample) samples;
     struct some disputed; /* finished, but not as the same call on every rank */
     int whole_ranks;      /* that have lost no call, except to a full ring */
     struct standing {

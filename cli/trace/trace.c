@@ -10,26 +10,32 @@
 #include "cli.h"
 #include "flags.h"
 
-enum { MOST_CALL_ROWS = 12, MOST_RANK_ROWS = 16, TEAMS = FLAG_LONG_ONLY, JSON };
+enum { MOST_CALL_ROWS = 12, MOST_RANK_ROWS = 16 };
+
+static const char *output;
+static int teams = 4;
+static bool json;
+
+static void read_teams(const struct flag *flag)
+{
+    teams = strcmp(optarg, "all") == 0 ? INT_MAX : flag_integer(flag, 0, INT_MAX);
+}
 
 static const struct flag flags[] = {
-    {'o', "output", "FILE", "write the Chrome trace here (FOLDER/trace.json)"},
-    {TEAMS, "teams", "N|all", "show this many of each rank's teams in it; the summary counts all (4)"},
-    {JSON, "json", NULL, "print the summary as JSON"},
+    {'o', "output", "FILE", "write the Chrome trace here (FOLDER/trace.json)", .text = &output},
+    {0, "teams", "N|all", "show this many of each rank's teams in it; the summary counts all (4)", .read = read_teams},
+    {0, "json", NULL, "print the summary as JSON", .given = &json},
+    {0},
 };
 
-static const struct syntax syntax = {
+static const char usage[] =
     "Usage: tutti trace [FLAG...] FOLDER\n\n"
     "Merges what a job wrote under TUTTI_TRACE=FOLDER into one Chrome trace, which ui.perfetto.dev opens.\n"
-    "Prints where the time went, which rank kept the others waiting, and what is missing.\n",
-    flags,
-    LENGTH(flags),
-    false,
-};
+    "Prints where the time went, which rank kept the others waiting, and what is missing.\n";
 
-static struct words time_in(json_object *object, const char *key)
+static struct string time_in(json_object *object, const char *key)
 {
-    return word_time(json_number_in(object, key) * 1e3);
+    return format_time(json_number_in(object, key) * 1e3);
 }
 
 static double total_time(json_object *list)
@@ -51,8 +57,8 @@ static void print_calls(json_object *calls)
         const double time = json_number_in(call, "time_us"), made = json_number_in(call, "calls");
         const char *type = json_text_in(call, "type");
         printf("  %-15s %22s  %-21s %7.6g %10s %10s %5.0f%% %7.0f%%\n", json_text_in(call, "name"),
-               *type ? words("%s %s", json_text_in(call, "count"), type).text : "", json_text_in(call, "algorithm"),
-               made, word_time(time / made * 1e3).text, time_in(call, "time_us").text, 100 * time / total,
+               *type ? sprint("%s %s", json_text_in(call, "count"), type).text : "", json_text_in(call, "algorithm"),
+               made, format_time(time / made * 1e3).text, time_in(call, "time_us").text, 100 * time / total,
                time > 0 ? 100 * json_number_in(call, "waiting_us") / time : 0);
     }
     if (count > MOST_CALL_ROWS)
@@ -61,22 +67,21 @@ static void print_calls(json_object *calls)
 
 static void print_work(json_object *communicator)
 {
-    json_object *steps = json_object_object_get(communicator, "steps");
-    struct words list = {""};
+    json_object *steps = json_in(communicator, "steps");
+    struct string list = {""};
     for (size_t i = 0; i < json_object_array_length(steps); i++) {
         json_object *step = json_object_array_get_idx(steps, i);
         const double share = json_number_in(step, "time_us") / total_time(steps);
-        list_add(&list, words("%s %.0f%%", json_text_in(step, "name"), 100 * share).text);
+        list_add(&list, sprint("%s %.0f%%", json_text_in(step, "name"), 100 * share).text);
     }
     if (*list.text)
         printf("\n  Inside the kernels: %s\n", list.text);
-    json_object *proxy = json_object_object_get(communicator, "proxy");
-    for (size_t i = 0; i < json_object_array_length(proxy); i++) {
-        json_object *work = json_object_array_get_idx(proxy, i);
+    json_object *work;
+    for (size_t i = 0; (work = json_item_in(communicator, "proxy", i)); i++) {
         const double spans = json_number_in(work, "spans");
         printf("  Proxies, %s: %.0f times, %s in all, %s each\n", json_text_in(work, "name"), spans,
-               word_bytes(json_number_in(work, "bytes")).text,
-               word_time(json_number_in(work, "time_us") / spans * 1e3).text);
+               format_bytes(json_number_in(work, "bytes")).text,
+               format_time(json_number_in(work, "time_us") / spans * 1e3).text);
     }
 }
 
@@ -112,10 +117,9 @@ static void print_sentences(const char *heading, json_object *sentences)
 
 static void print_summary(json_object *summary)
 {
-    json_object *communicators = json_object_object_get(summary, "communicators");
-    for (size_t i = 0; i < json_object_array_length(communicators); i++) {
-        json_object *communicator = json_object_array_get_idx(communicators, i);
-        json_object *calls = json_object_object_get(communicator, "calls");
+    json_object *communicator;
+    for (size_t i = 0; (communicator = json_item_in(summary, "communicators", i)); i++) {
+        json_object *calls = json_in(communicator, "calls");
         const char *name = json_text_in(communicator, "name");
         printf("Communicator %s%s%s: size %s, on %s%s\n", json_text_in(communicator, "id"), *name ? " " : "", name,
                json_text_in(communicator, "size"), json_text_in(communicator, "backend"),
@@ -124,41 +128,33 @@ static void print_summary(json_object *summary)
             print_calls(calls);
         print_work(communicator);
         if (json_object_array_length(calls))
-            print_ranks(json_object_object_get(communicator, "ranks"));
+            print_ranks(json_in(communicator, "ranks"));
         putchar('\n');
     }
-    print_sentences("Clocks:\n", json_object_object_get(summary, "clocks"));
-    print_sentences("Missing:\n", json_object_object_get(summary, "missing"));
+    print_sentences("Clocks:\n", json_in(summary, "clocks"));
+    print_sentences("Missing:\n", json_in(summary, "missing"));
     printf("Wrote %s; ui.perfetto.dev opens it\n", json_text_in(summary, "output"));
 }
 
 int trace_main(int argc, char **argv)
 {
-    const char *output = NULL;
-    int teams = 4;
-    bool json = false;
-    for (const struct flag *flag; (flag = flags_next(&syntax, argc, argv));) {
-        if (flag->key == TEAMS)
-            teams = strcmp(optarg, "all") == 0 ? INT_MAX : flag_integer(flag, 0, INT_MAX);
-        output = flag->key == 'o' ? optarg : output;
-        json |= flag->key == JSON;
-    }
+    flags_parse(usage, flags, argc, argv);
     if (argc - optind != 1)
         cli_die(EXIT_USAGE, "name one folder, the one that TUTTI_TRACE named");
     struct job job = job_open(argv[optind]);
     char usual[PATH_MAX + 16];
     snprintf(usual, sizeof usual, "%s/trace.json", argv[optind]);
-    output = output ? output : usual;
-    if (strstr(output, TRACE_SUFFIX) && strcmp(strrchr(output, '.'), TRACE_SUFFIX) == 0)
-        cli_die(EXIT_USAGE, "-o (--output) would write JSON over a rank's trace, '%s'", output);
+    const char *path = output ? output : usual;
+    if (strstr(path, TRACE_SUFFIX) && strcmp(strrchr(path, '.'), TRACE_SUFFIX) == 0)
+        cli_die(EXIT_USAGE, "-o (--output) would write JSON over a rank's trace, '%s'", path);
 
     job_align(&job);
     /* In a folder that others may write to, what has the usual name may be their file, or a link to one of ours. */
-    if (output == usual)
+    if (path == usual)
         unlink(usual);
-    job_write_chrome(&job, output, output == usual, teams);
+    job_write_chrome(&job, path, path == usual, teams);
     json_object *summary = job_sum_up(&job);
-    json_put_text(summary, "output", output);
+    json_put_text(summary, "output", path);
     if (json)
         puts(json_format(summary));
     else

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "base/trace_format.h"
+#include "cli.h"
 #include "json.h"
 #include "text.h"
 #include "tutti.h"
@@ -21,31 +22,24 @@ struct span {
     bool follows_damage; /* its track may have lost calls just before it */
 };
 
-struct spans {
-    struct span *items;
-    size_t count, capacity;
-};
-
 /* Two clocks' rates differ by less. */
 #define MOST_DRIFT 1e-4
 
-/* How a GPU's clock runs against its host's: at the time `device`, the host's is later by `lead`. Both count from the
- * zeros. */
+/* At the GPU's time `device`, the host's clock is later by `lead`. Both count from the zeros below. */
+struct knot {
+    double device, lead;
+};
+
+/* How a GPU's clock runs against its host's. */
 struct device_clock {
     uint64_t device_zero, host_zero;
-    struct knot {
-        double device, lead;
-    } *knots;
-    size_t count;
+    LIST(struct knot) knots;
     bool guessed; /* it was never read */
 };
 
 /* Collectives by number, with both ends. */
-struct gaps {
-    struct gap {
-        uint64_t first, last;
-    } *items;
-    size_t count, capacity;
+struct gap {
+    uint64_t first, last;
 };
 
 /* One file. */
@@ -58,9 +52,9 @@ struct rank {
     struct peers {
         struct rank *first, *next; /* in the job's order; `next` is NULL for the last */
     } on_host, on_device;          /* the ranks that share that clock. The first on a device owns `clock` */
-    struct spans calls;   /* its collectives in order, each from its first team's start to its last one's end */
-    struct gaps gaps;     /* in order, what a cut or damage may have touched; `calls` has none of these */
-    uint64_t oldest_kept; /* the rings may have dropped the collectives before this one */
+    LIST(struct span) calls; /* its collectives in order, each from its first team's start to its last one's end */
+    LIST(struct gap) gaps;   /* in order, what a cut or damage may have touched; `calls` has none of these */
+    uint64_t oldest_kept;    /* the rings may have dropped the collectives before this one */
 };
 
 /* The ranks are in order of their communicators and numbers. */
@@ -80,7 +74,7 @@ void job_close(struct job *job);
 /* Past the last rank of that one's communicator. */
 struct rank *communicator_end(const struct job *job, const struct rank *first);
 
-#define job_lacks(job, ...) json_append((job)->missing, json_text(words(__VA_ARGS__).text))
+#define job_lacks(job, ...) json_append((job)->missing, json_text(sprint(__VA_ARGS__).text))
 
 /* ---- tracks.c. A rank's tracks are the host's, and then its teams'. ---- */
 
@@ -109,11 +103,9 @@ bool span_needs_all_ranks(const struct span *call);
 
 /* "push", "all_reduce" and so on; and for a kernel's call, its algorithm. */
 const char *span_name(const struct span *span, uint32_t track);
-struct words span_algorithm(const struct rank *rank, const struct span *call);
+struct string span_algorithm(const struct rank *rank, const struct span *call);
 
 /* ---- calls.c ---- */
-
-void spans_add(struct spans *spans, struct span span);
 
 /* Fills in `calls`, `gaps` and `oldest_kept`. */
 void rank_merge_calls(struct rank *rank);

@@ -1,14 +1,13 @@
 /* Turns a track's records into spans. A file may be cut short, damaged, or still being written. */
 #include <math.h>
 
-#include "base/clock.h"
 #include "trace/trace.h"
 
 /* No rank lives two years, which is less than any change to a time's highest byte. */
-#define LONGEST_LIFE (SECOND * 3600 * 24 * 365 * 2)
+#define LONGEST_LIFE (UINT64_C(1000000000) * 3600 * 24 * 365 * 2)
 
 /* A GPU's clock may be set back a little. */
-#define DEVICE_SLACK MILLISECOND
+#define DEVICE_SLACK UINT64_C(1000000)
 
 #define NO_NUMBER UINT64_MAX
 #define LARGEST_PIECE (UINT64_C(1) << 40)
@@ -133,10 +132,10 @@ static double between(uint64_t earlier, uint64_t later)
 
 static double lead_at(const struct device_clock *clock, double device)
 {
-    size_t low = 0, high = clock->count - 1;
+    size_t low = 0, high = clock->knots.count - 1;
     while (high - low > 1)
-        *(clock->knots[(low + high) / 2].device <= device ? &low : &high) = (low + high) / 2;
-    const struct knot a = clock->knots[low], b = clock->knots[high];
+        *(clock->knots.items[(low + high) / 2].device <= device ? &low : &high) = (low + high) / 2;
+    const struct knot a = clock->knots.items[low], b = clock->knots.items[high];
     return device <= a.device   ? a.lead
            : device >= b.device ? b.lead
                                 : a.lead + (b.lead - a.lead) * (device - a.device) / (b.device - a.device);
@@ -240,7 +239,7 @@ static bool numbers_rise(const struct reader *reader, uint64_t number, struct re
 }
 
 /* Of two calls that are out of order, either may be the damaged one, so both are left out. */
-static bool is_sound(const struct reader *reader, const struct span *call, uint64_t first, uint64_t after)
+static bool is_intact(const struct reader *reader, const struct span *call, uint64_t first, uint64_t after)
 {
     const struct record following = record_at(reader, after);
     const bool may_have_no_end = after == reader->end ? !is_uncounted(reader, after)
@@ -259,13 +258,13 @@ static void walk_team_call(struct reader *reader, struct span call, visit_span *
     call.finished = end.kind == TRACE_END;
     call.end = call.finished ? fmax(call.end, time_of(reader, end)) : call.end;
     call.number = number_of(reader, call.number);
-    const bool sound = is_sound(reader, &call, first, last + call.finished);
+    const bool intact = is_intact(reader, &call, first, last + call.finished);
     reader->last_number = call.number;
-    if (sound)
+    if (intact)
         pass_on(reader, call, visit, user);
     else
         count_damage(reader, last + call.finished - first);
-    for (; sound && reader->next < last; reader->next++) {
+    for (; intact && reader->next < last; reader->next++) {
         const struct record record = record_at(reader, reader->next);
         const bool is_last = reader->next + 1 == last;
         struct span step = {record.kind, call.finished || !is_last, time_of(reader, record), .number = record.number};

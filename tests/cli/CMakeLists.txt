@@ -1,7 +1,7 @@
 set(cli ${PROJECT_SOURCE_DIR}/cli)
-add_executable(test_pattern test_pattern.c ../fold/reference.c ${cli}/cli.c ${cli}/bench/pattern.c)
+add_executable(test_pattern test_pattern.c  ${cli}/cli.c ${cli}/bench/pattern.c)
 target_include_directories(test_pattern PRIVATE .. ${cli} ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_pattern PRIVATE bench_device cmocka m)
+target_link_libraries(test_pattern PRIVATE tutti shim test_reference_code cmocka)
 add_test(NAME cli.pattern COMMAND test_pattern)
 
 add_library(faulty_nccl MODULE faulty_nccl.c)

@@ -8,11 +8,11 @@
 #include <cmocka.h>
 
 #include "bench/pattern.h"
-#include "fold/reference.h"
+#include "collectives/reference_arithmetic.h"
 
 enum { COUNT = 500, MAX_RANKS = 9, SERIAL = 5, NOBODY = -1 };
 
-static const struct device cpu = {.backend = TUTTI_BACKEND_CPU};
+static const struct shim cpu = {.backend = TUTTI_BACKEND_CPU};
 
 struct job {
     struct problem problem;
@@ -24,7 +24,7 @@ struct job {
 
 static uint64_t fold_at_once(const struct job *job, const uint64_t *elements)
 {
-    return reference_fold(job->problem.type, job->problem.op, elements, job->scales, job->problem.ranks);
+    return reference_reduce(job->problem.type, job->problem.op, elements, job->scales, job->problem.ranks);
 }
 
 /* As a ring does it: scaled first, from the last rank down, and rounded to the type at every step. */
@@ -38,8 +38,8 @@ static uint64_t fold_in_steps(const struct job *job, const uint64_t *elements)
     uint64_t pair[2] = {0};
     for (int rank = ranks - 1; rank >= 0; rank--) {
         uint64_t scale = op == TUTTI_AVG ? reference_element(type, 1.0 / ranks) : job->scales[rank];
-        pair[1] = scaled ? reference_fold(type, OP_MULSUM, &elements[rank], &scale, 1) : elements[rank];
-        pair[0] = rank == ranks - 1 ? pair[1] : reference_fold(type, scaled ? TUTTI_SUM : op, pair, NULL, 2);
+        pair[1] = scaled ? reference_reduce(type, OP_MULSUM, &elements[rank], &scale, 1) : elements[rank];
+        pair[0] = rank == ranks - 1 ? pair[1] : reference_reduce(type, scaled ? TUTTI_SUM : op, pair, NULL, 2);
     }
     return pair[0];
 }

@@ -1,6 +1,9 @@
-add_executable(test_reference test_reference.c reference.c)
-target_include_directories(test_reference PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(test_reference PRIVATE test_support m)
+add_library(test_reference_code STATIC reference.c)
+target_include_directories(test_reference_code PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(test_reference_code PUBLIC m)
+
+add_executable(test_reference test_reference.c)
+target_link_libraries(test_reference PRIVATE test_reference_code cmocka)
 add_test(NAME reference COMMAND test_reference)
 
 add_executable(test_collectives main.c team.c call.c reference.c arguments.c communicators.c domains.c failures.c groups.c memory.c

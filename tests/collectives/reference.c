@@ -7,19 +7,22 @@ static const struct format {
     int fraction_bits; /* 0 for an integer */
     bool is_signed;
     uint64_t largest; /* the bits of the largest finite float */
-} formats[TYPE_COUNT] = {
-    [TUTTI_INT8] = {8, 0, true, 0},
-    [TUTTI_UINT8] = {8, 0, false, 0},
-    [TUTTI_INT32] = {32, 0, true, 0},
-    [TUTTI_UINT32] = {32, 0, false, 0},
-    [TUTTI_INT64] = {64, 0, true, 0},
-    [TUTTI_UINT64] = {64, 0, false, 0},
-    [TUTTI_FLOAT16] = {16, 10, true, 0x7bff},
-    [TUTTI_FLOAT32] = {32, 23, true, 0x7f7fffff},
-    [TUTTI_FLOAT64] = {64, 52, true, 0x7fefffffffffffff},
-    [TUTTI_BFLOAT16] = {16, 7, true, 0x7f7f},
-    [TUTTI_FLOAT8_E4M3] = {8, 3, true, 0x7e},
-    [TUTTI_FLOAT8_E5M2] = {8, 2, true, 0x7b},
+    bool fnuz;        /* its bias is one more, and the bits of -0 are its only NaN */
+} formats[NO_TYPE] = {
+    [TUTTI_INT8] = {8, 0, true, 0, false},
+    [TUTTI_UINT8] = {8, 0, false, 0, false},
+    [TUTTI_INT32] = {32, 0, true, 0, false},
+    [TUTTI_UINT32] = {32, 0, false, 0, false},
+    [TUTTI_INT64] = {64, 0, true, 0, false},
+    [TUTTI_UINT64] = {64, 0, false, 0, false},
+    [TUTTI_FLOAT16] = {16, 10, true, 0x7bff, false},
+    [TUTTI_FLOAT32] = {32, 23, true, 0x7f7fffff, false},
+    [TUTTI_FLOAT64] = {64, 52, true, 0x7fefffffffffffff, false},
+    [TUTTI_BFLOAT16] = {16, 7, true, 0x7f7f, false},
+    [TUTTI_FLOAT8_E4M3] = {8, 3, true, 0x7e, false},
+    [TUTTI_FLOAT8_E5M2] = {8, 2, true, 0x7b, false},
+    [TUTTI_FLOAT8_E4M3_FNUZ] = {8, 3, true, 0x7f, true},
+    [TUTTI_FLOAT8_E5M2_FNUZ] = {8, 2, true, 0x7f, true},
 };
 
 size_t reference_width(tutti_type type)
@@ -53,7 +56,7 @@ static uint64_t all_ones(const struct format *f)
 
 static int lowest_exponent(const struct format *f)
 {
-    return 2 - (1 << (f->bits - f->fraction_bits - 2));
+    return 2 - (1 << (f->bits - f->fraction_bits - 2)) - f->fnuz;
 }
 
 static double decode(const struct format *f, uint64_t bits)
@@ -61,7 +64,9 @@ static double decode(const struct format *f, uint64_t bits)
     uint64_t magnitude = bits & (sign_bit(f) - 1), one = (uint64_t)1 << f->fraction_bits;
     int exponent = (int)(magnitude / one);
     double value;
-    if (magnitude > f->largest)
+    if (f->fnuz && magnitude == 0 && bits & sign_bit(f))
+        value = NAN;
+    else if (magnitude > f->largest)
         value = magnitude % one ? NAN : INFINITY;
     else if (exponent == 0)
         value = ldexp((double)magnitude, lowest_exponent(f) - f->fraction_bits);
@@ -73,7 +78,7 @@ static double decode(const struct format *f, uint64_t bits)
 static uint64_t encode(const struct format *f, double value)
 {
     if (isnan(value))
-        return sign_bit(f) - 1;
+        return f->fnuz ? sign_bit(f) : sign_bit(f) - 1;
     uint64_t magnitude = UINT64_MAX;
     if (isfinite(value)) {
         int exponent = value != 0 && ilogb(value) > lowest_exponent(f) ? ilogb(value) : lowest_exponent(f);
@@ -82,7 +87,7 @@ static uint64_t encode(const struct format *f, double value)
     }
     if (magnitude > f->largest)
         magnitude = f->bits == 8 ? f->largest : f->largest + 1;
-    return magnitude | (signbit(value) ? sign_bit(f) : 0);
+    return magnitude | (signbit(value) && (magnitude || !f->fnuz) ? sign_bit(f) : 0);
 }
 
 /* A double has more than twice a float's digits, so rounding its sum, product or quotient gives the float's own. */
@@ -142,6 +147,17 @@ uint64_t reference_reduce(tutti_type type, int op, const uint64_t *values, const
         return values[0];
     const struct format *f = &formats[type];
     return (f->fraction_bits ? reduce_floats : reduce_integers)(f, op, values, scales, count);
+}
+
+double reference_float(tutti_type type, uint64_t element)
+{
+    return decode(&formats[type], element);
+}
+
+uint64_t reference_element(tutti_type type, double value)
+{
+    const struct format *f = &formats[type];
+    return f->fraction_bits ? encode(f, value) : (uint64_t)llrint(value) & all_ones(f);
 }
 
 bool reference_is_poison(tutti_type type, uint64_t bits)

@@ -1,22 +1,18 @@
-/* The arithmetic that tutti.h promises, and the values that the tests feed it. It is written from that text, one
- * element at a time, and shares nothing with the library. An element travels as the low bits of a uint64_t. */
+/* The values that the tests feed the library, and with them the reference that judges its results. */
 #ifndef TUTTI_TESTS_REFERENCE_H
 #define TUTTI_TESTS_REFERENCE_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "tutti.h"
+#include "collectives/reference_arithmetic.h"
 
-/* The FNUZ types are left to tests/amd. */
+/* The sweeps take all but the FNUZ types, which have tests of their own. */
 enum { TYPE_COUNT = TUTTI_FLOAT8_E5M2 + 1, NO_TYPE = TUTTI_FLOAT8_E5M2_FNUZ + 1 };
 enum { SCALED_NOW = TUTTI_AVG + 1, SCALED_ON_DEVICE, OP_COUNT };
 
 size_t reference_width(tutti_type type);
 const char *reference_op_name(int op);
-
-/* `scales` is for the scaled sums. */
-uint64_t reference_reduce(tutti_type type, int op, const uint64_t *values, const uint64_t *scales, int count);
 
 /* NaN, or all ones for an integer. */
 bool reference_is_poison(tutti_type type, uint64_t bits);

@@ -33,7 +33,11 @@ static void known_results(void **state)
         {TUTTI_FLOAT8_E4M3, TUTTI_SUM, 2, {0x78, 0x78}, 0x7e}, /* 256 + 256 saturates at 448 */
         {TUTTI_FLOAT8_E4M3, TUTTI_SUM, 2, {0xff, 0x38}, 0x7f},
         {TUTTI_FLOAT8_E5M2, TUTTI_SUM, 2, {0xfc, 0x3c}, 0xfb},
-        {TUTTI_INT8, TUTTI_AVG, 2, {0xfb, 0x02}, 0xff}, /* -3 / 2 */
+        {TUTTI_FLOAT8_E4M3_FNUZ, TUTTI_SUM, 2, {0x40, 0x40}, 0x48}, /* 1 + 1 */
+        {TUTTI_FLOAT8_E4M3_FNUZ, TUTTI_PROD, 2, {0xc0, 0}, 0},      /* it has no -0 */
+        {TUTTI_FLOAT8_E5M2_FNUZ, TUTTI_SUM, 2, {0x80, 0x40}, 0x80},
+        {TUTTI_FLOAT8_E5M2_FNUZ, TUTTI_PROD, 2, {0x44, 0x48}, 0x4c}, /* 2 * 4 */
+        {TUTTI_INT8, TUTTI_AVG, 2, {0xfb, 0x02}, 0xff},              /* -3 / 2 */
         {TUTTI_INT8, TUTTI_MAX, 2, {0x80, 0x7f}, 0x7f},
         {TUTTI_UINT8, TUTTI_AVG, 2, {200, 100}, 22},
         {TUTTI_UINT64, TUTTI_MIN, 2, {UINT64_MAX, 5}, 5},

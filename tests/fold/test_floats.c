@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
+#include "collectives/reference_arithmetic.h"
 #include "kernels/prims/floats.h"
-#include "reference.h"
 
 static struct float8_format format_of(tutti_type type)
 {

@@ -11,8 +11,8 @@
 
 #include <cmocka.h>
 
+#include "collectives/reference_arithmetic.h"
 #include "kernels/prims/cpu/fold_internal.h"
-#include "reference.h"
 
 enum { MAX_SOURCES = 72, MAX_DESTINATIONS = 3, MAX_BYTES = 1 << 17, GUARD_BYTES = 256, GUARD = 0xa5 };
 
@@ -187,7 +187,7 @@ static void check(const struct trial *trial)
         for (int s = 0; s < trial->source_count; s++)
             elements[s] = element_at(trial->type, trial->sources[s], i);
         set_element(trial->type, expected, i,
-                    reference_fold(trial->type, trial->op, elements, trial->scales, trial->source_count));
+                    reference_reduce(trial->type, trial->op, elements, trial->scales, trial->source_count));
     }
     for (enum fold_isa isa = 0; isa <= fold_best_isa(); isa++)
         check_isa(trial, isa, expected);
@@ -253,7 +253,7 @@ static void known_answers(void **state)
             set_element(trial.type, trial.sources[s], 0, answers[a].elements[s]);
             trial.scales[s] = answers[a].scales[s];
         }
-        assert_int_equal(reference_fold(trial.type, trial.op, answers[a].elements, trial.scales, trial.source_count),
+        assert_int_equal(reference_reduce(trial.type, trial.op, answers[a].elements, trial.scales, trial.source_count),
                          answers[a].result);
         check(&trial);
     }

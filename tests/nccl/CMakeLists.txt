@@ -2,9 +2,9 @@ add_executable(test_nccl test_nccl.c job.c data.c ending.c groups.c init.c memor
 target_link_libraries(test_nccl PRIVATE nccl tutti test_support ${CMAKE_DL_LIBS})
 add_backend_test(nccl test_nccl)
 
-add_executable(test_rccl test_rccl.c job.c ../fold/reference.c)
+add_executable(test_rccl test_rccl.c job.c)
 target_compile_definitions(test_rccl PRIVATE TEST_RCCL)
-target_link_libraries(test_rccl PRIVATE rccl tutti test_support m)
+target_link_libraries(test_rccl PRIVATE rccl tutti test_support test_reference_code)
 add_backend_test(rccl test_rccl)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})

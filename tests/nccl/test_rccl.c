@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "collectives/reference.h"
 #include "device/hip/runtime.h"
-#include "fold/reference.h"
 #include "job.h"
 
 enum { RANKS = 3 };
@@ -55,7 +55,8 @@ static void check_pairs(struct job *job, const uint8_t *recv, int first, int cou
 {
     const uint8_t *got = job_get(job, recv, count);
     for (int i = first; i < first + count; i++) {
-        const uint64_t expected = reference_fold(type, op, (uint64_t[]){i & 0xff, i >> 8}, (uint64_t[]){0x45, 0x45}, 2);
+        const uint64_t expected =
+            reference_reduce(type, op, (uint64_t[]){i & 0xff, i >> 8}, (uint64_t[]){0x45, 0x45}, 2);
         if (got[i - first] != expected)
             rank_fail("%s, operator %d: %#x and %#x gave %#x, not %#x", tutti_type_name(type), op, i & 0xff, i >> 8,
                       got[i - first], (unsigned)expected);
@@ -84,7 +85,7 @@ static void fp8_has_the_encodings_of_the_gpu(struct job *job)
         ncclRedOp_t op;
         CHECK_OK(ncclRedOpCreatePreMulSum(&op, &scale, type, ncclScalarHostImmediate, job->comm));
         CHECK_OK(ncclReduce(send, recv, PAIRS, type, op, 0, job->comm, job->stream));
-        check_pairs(job, recv, 0, job->rank == 0 ? PAIRS : 0, meant, OP_SCALED_SUM);
+        check_pairs(job, recv, 0, job->rank == 0 ? PAIRS : 0, meant, SCALED_NOW);
         CHECK_OK(ncclRedOpDestroy(op, job->comm));
     }
     CHECK_RESULT(ncclAllReduce(send, recv, 1, ncclNumTypes, ncclSum, job->comm, job->stream), ncclInvalidArgument);

@@ -1,6 +1,6 @@
-add_library(test_support STATIC ranks.c backend.c backend_hip.c $<$<BOOL:${HAVE_CUDA}>:backend_cuda.c>)
-target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(test_support PUBLIC cmocka cuda_driver hip_runtime Threads::Threads)
+add_library(test_support STATIC ranks.c backend.c memory.c)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(test_support PUBLIC cmocka shim Threads::Threads)
 
 add_executable(test_ranks test_ranks.c)
 target_link_libraries(test_ranks PRIVATE test_support)

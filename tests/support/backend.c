@@ -4,27 +4,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "support/backend_ops.h"
+#include "shim.h"
 #include "support/ranks.h"
 
-static const struct backend_ops *gpu; /* NULL on the CPU */
+static tutti_backend backend = TUTTI_BACKEND_CPU;
 
-static void probe(const void *ops)
+/* Tests choose their threads' contexts themselves. */
+#define ON(on_stream) (&(struct shim){backend, .identity.ordinal = TUTTI_CURRENT_DEVICE, .stream = (on_stream)})
+
+void shim_fail(const char *message)
 {
-    const char *problem = ((const struct backend_ops *)ops)->probe();
+    rank_fail("%s", message);
+}
+
+static void probe(const void *kind)
+{
+    const char *problem = shim_load(*(const tutti_backend *)kind, &(int){0});
     snprintf(rank_shared(), RANKS_SHARED_BYTES, "%s", problem ? problem : "");
 }
 
 /* Returns NULL, or why there is none. */
 static const char *find_gpu(const char *name)
 {
-    const struct backend_ops *ops = strcmp(name, "hip") == 0 ? &backend_hip : NULL;
-#if HAVE_CUDA
-    ops = ops ? ops : &backend_cuda;
-#endif
-    if (!ops)
-        return "this build has no CUDA";
-    const char *problem = ranks_try(&(struct ranks){.body = probe, .count = 1, .argument = ops});
+    const tutti_backend kind = strcmp(name, "hip") == 0 ? TUTTI_BACKEND_HIP : TUTTI_BACKEND_CUDA;
+    const char *problem = ranks_try(&(struct ranks){.body = probe, .count = 1, .argument = &kind});
     if (problem) {
         fprintf(stderr, "Looking for a GPU failed: %s", problem);
         exit(EXIT_FAILURE);
@@ -32,7 +35,7 @@ static const char *find_gpu(const char *name)
     problem = rank_shared();
     if (problem[0])
         return problem;
-    gpu = ops;
+    backend = kind;
     return NULL;
 }
 
@@ -54,27 +57,35 @@ void backend_choose(void)
 
 bool backend_is_hip(void)
 {
-    return gpu == &backend_hip;
+    return backend == TUTTI_BACKEND_HIP;
 }
 
 bool backend_is_gpu(void)
 {
-    return gpu != NULL;
+    return backend != TUTTI_BACKEND_CPU;
 }
 
 int backend_enter(int rank)
 {
-    return gpu ? gpu->enter(rank) : 0;
+    if (!backend_is_gpu())
+        return 0;
+    int count = 0;
+    const char *problem = shim_load(backend, &count);
+    if (problem)
+        shim_fail(problem);
+    return shim_attach(backend, rank % count).identity.ordinal;
 }
 
 size_t backend_free_bytes(void)
 {
-    if (gpu)
-        return gpu->free_bytes();
+    size_t bytes = 0;
+    if (backend_is_gpu()) {
+        shim_memory_info(ON(NULL), &bytes, &(size_t){0});
+        return bytes;
+    }
     FILE *file = fopen("/proc/meminfo", "re");
     CHECK(file);
     char line[256];
-    size_t bytes = 0;
     while (!bytes && fgets(line, sizeof line, file))
         if (strncmp(line, "MemAvailable:", 13) == 0)
             bytes = strtoull(line + 13, NULL, 10) * 1024;
@@ -90,82 +101,61 @@ size_t backend_free_bytes(void)
     return bytes;
 }
 
-const char *memory_kind_name(enum memory_kind kind)
-{
-    static const char *const names[MEMORY_KIND_COUNT] = {"device", "pinned", "managed", "pool", "vmm"};
-    return names[kind];
-}
-
-void *memory_alloc(enum memory_kind kind, size_t bytes)
-{
-    void *memory = gpu ? gpu->alloc(kind, bytes) : malloc(bytes);
-    CHECK(memory);
-    return memory;
-}
-
-void memory_free(enum memory_kind kind, void *memory, size_t bytes)
-{
-    if (gpu)
-        gpu->release(kind, memory, bytes);
-    else
-        free(memory);
-}
-
 void *stream_create(void)
 {
-    return gpu ? gpu->stream_create() : NULL;
+    return shim_create_stream(ON(NULL));
 }
 
 void stream_destroy(void *stream)
 {
-    if (gpu)
-        gpu->stream_destroy(stream);
+    shim_destroy_stream(ON(NULL), stream);
 }
 
 void stream_wait(void *stream)
 {
-    if (gpu)
-        gpu->stream_wait(stream);
+    shim_wait(ON(stream));
 }
 
 bool stream_is_idle(void *stream)
 {
-    return !gpu || gpu->stream_is_idle(stream);
+    return shim_is_idle(ON(stream));
 }
 
 void stream_copy(void *stream, void *to, const void *from, size_t bytes)
 {
-    if (bytes && gpu)
-        gpu->copy(stream, to, from, bytes);
-    else if (bytes)
-        memcpy(to, from, bytes);
+    shim_copy(ON(stream), to, from, bytes);
 }
 
 void stream_fill(void *stream, void *to, unsigned char byte, size_t bytes)
 {
-    if (bytes && gpu)
-        gpu->fill(stream, to, byte, bytes);
-    else if (bytes)
-        memset(to, byte, bytes);
+    shim_fill(ON(stream), to, byte, bytes);
+}
+
+static void *act_on_graph(void *graph, void *stream, enum graph_action action)
+{
+    CHECK(backend_is_gpu());
+    struct shim *shim = ON(stream);
+    shim->graph = graph;
+    shim_graph(shim, action);
+    return shim->graph;
 }
 
 void graph_begin(void *stream)
 {
-    CHECK(gpu);
-    gpu->graph_begin(stream);
+    act_on_graph(NULL, stream, GRAPH_BEGIN_GLOBAL);
 }
 
 void *graph_end(void *stream)
 {
-    return gpu->graph_end(stream);
+    return act_on_graph(act_on_graph(NULL, stream, GRAPH_END), stream, GRAPH_INSTANTIATE);
 }
 
 void graph_launch(void *graph, void *stream)
 {
-    gpu->graph_launch(graph, stream);
+    act_on_graph(graph, stream, GRAPH_LAUNCH);
 }
 
 void graph_destroy(void *graph)
 {
-    gpu->graph_destroy(graph);
+    act_on_graph(graph, NULL, GRAPH_DESTROY);
 }
