@@ -21,7 +21,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_definitions(_GNU_SOURCE $<$<BOOL:${TUTTI_TEST_HOOKS}>:TUTTI_TEST_HOOKS>)
-# A fused multiply-add rounds differently, and results must not depend on the compiler's mood.
+# A fused multiply-add rounds differently, and results must not depend on whether the compiler uses one.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -ffp-contract=off
                     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
 set(SANITIZED 0)

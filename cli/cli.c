@@ -21,29 +21,14 @@ void cli_set_command(const char *name)
 }
 
 /* One write for each line, because several processes share stderr. */
-__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
-{
-    char text[2048];
-    vsnprintf(text, sizeof text, format, arguments);
-    fprintf(stderr, "%s: %s\n", prefix, text);
-}
-
 void cli_warn(const char *format, ...)
 {
+    char text[2048];
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-}
-
-void cli_die(int status, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-    /* Exit handlers could wait for a kernel, or pull state from under another thread. */
-    _exit(status);
+    fprintf(stderr, "%s: %s\n", prefix, text);
 }
 
 void shim_fail(const char *message)
@@ -93,10 +78,24 @@ void cli_write_file(const char *path, const char *text)
     cli_die(EXIT_FAILURE, "cannot write %s: %m", path);
 }
 
-void cli_flush(void)
+bool cli_can_write(const char *path)
 {
-    if (fflush(stdout) != 0 || ferror(stdout))
-        cli_die(EXIT_FAILURE, "cannot write to stdout: %m");
+    struct stat old;
+    const bool existed = lstat(path, &old) == 0;
+    const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return fd >= 0 && close(fd) == 0 && (existed || unlink(path) == 0);
+}
+
+void cli_flush(FILE *out, const char *name)
+{
+    if (fflush(out) != 0 || ferror(out) || (out != stdout && fclose(out) != 0))
+        cli_die(EXIT_FAILURE, "cannot write to %s: %m", name);
+}
+
+const char *cli_getenv(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }
 
 void cli_setenv(const char *name, const char *format, ...)

@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "tutti.h"
 
@@ -25,7 +27,9 @@ int trace_main(int argc, char **argv);
 /* Messages begin with "tutti NAME: ". */
 void cli_set_command(const char *name);
 __attribute__((format(printf, 1, 2))) void cli_warn(const char *format, ...);
-__attribute__((format(printf, 2, 3))) _Noreturn void cli_die(int status, const char *format, ...);
+
+/* Exit handlers could wait for a kernel, or pull state from under another thread. */
+#define cli_die(status, ...) (cli_warn(__VA_ARGS__), _exit(status))
 
 /* Dies with the library's last error, unless the status is TUTTI_OK. */
 void cli_require(tutti_status status);
@@ -49,9 +53,14 @@ void *cli_grow(void *items, size_t count, size_t *capacity, size_t size);
 /* Dies on failure, and a file that was there then stays as it was. */
 void cli_write_file(const char *path, const char *text);
 
-/* Dies if stdout has not taken all that was printed. */
-void cli_flush(void);
+/* For failing early: tries the file, and leaves it as it was. Sets errno if it is false. */
+bool cli_can_write(const char *path);
 
+/* Dies if the stream has not taken all that was printed to it. */
+void cli_flush(FILE *out, const char *name);
+
+/* NULL if it is unset or empty. */
+const char *cli_getenv(const char *name);
 __attribute__((format(printf, 2, 3))) void cli_setenv(const char *name, const char *format, ...);
 
 /* Monotonic seconds. */

@@ -1,7 +1,6 @@
 #include "flags.h"
 
 #include <ctype.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,10 +42,10 @@ static void store(const struct flag *flag)
         *flag->given = true;
 }
 
-static void parse(const char *mode, const char *usage, const struct flag *flags, int argc, char **argv)
+void flags_parse(const char *usage, const struct flag *flags, enum flag_order order, int argc, char **argv)
 {
     struct option names[MAX_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}}, *name = names;
-    char letters[2 * MAX_FLAGS + 4], *end = stpcpy(letters, mode);
+    char letters[2 * MAX_FLAGS + 4], *end = stpcpy(letters, order == FLAGS_FIRST ? "+:h" : ":h");
     for (int i = 0; flags[i].name && i < MAX_FLAGS; i++) {
         const int key = flags[i].letter ? flags[i].letter : LONG_ONLY + i;
         *++name = (struct option){flags[i].name, flags[i].value ? required_argument : no_argument, NULL, key};
@@ -65,16 +64,6 @@ static void parse(const char *mode, const char *usage, const struct flag *flags,
             name++;
         store(&flags[name - names - 1]);
     }
-}
-
-void flags_parse(const char *usage, const struct flag *flags, int argc, char **argv)
-{
-    parse(":h", usage, flags, argc, argv);
-}
-
-void flags_parse_leading(const char *usage, const struct flag *flags, int argc, char **argv)
-{
-    parse("+:h", usage, flags, argc, argv);
 }
 
 void flag_refuse(const struct flag *flag, const char *accepted)

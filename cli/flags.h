@@ -2,6 +2,7 @@
 #ifndef TUTTI_CLI_FLAGS_H
 #define TUTTI_CLI_FLAGS_H
 
+#include <getopt.h>
 #include <stdbool.h>
 
 #include "tutti.h"
@@ -23,10 +24,12 @@ struct flag {
     bool *given; /* unless NULL, set if the flag appears */
 };
 
-/* The table ends with a row of zeros. Leaves the plain words from `optind` on; the second stops at the first of them.
- * Both serve -h and --help with `usage` above the flags, and die on bad input. */
-void flags_parse(const char *usage, const struct flag *flags, int argc, char **argv);
-void flags_parse_leading(const char *usage, const struct flag *flags, int argc, char **argv);
+/* With FLAGS_FIRST, what follows the first plain word is not ours. */
+enum flag_order { FLAGS_ANYWHERE, FLAGS_FIRST };
+
+/* The table ends with a row of zeros. Leaves the plain words from `optind` on. Serves -h and --help, with `usage` above
+ * the flags, and dies on bad input. */
+void flags_parse(const char *usage, const struct flag *flags, enum flag_order order, int argc, char **argv);
 
 /* For `read`. Each dies with what is accepted if `optarg` is something else. */
 int flag_integer(const struct flag *flag, int least, int most);

@@ -23,16 +23,6 @@ json_object *json_text(const char *text)
     return text ? json_object_new_string(sprint("%s", text).text) : NULL;
 }
 
-void json_put_text(json_object *object, const char *key, const char *text)
-{
-    json_put(object, key, json_text(text));
-}
-
-void json_put_integer(json_object *object, const char *key, int64_t value)
-{
-    json_put(object, key, json_object_new_int64(value));
-}
-
 void json_put_number(json_object *object, const char *key, double value)
 {
     char text[32];
@@ -53,11 +43,6 @@ void json_save(json_object *object, const char *path)
         cli_die(EXIT_FAILURE, "out of memory for %s", path);
     cli_write_file(path, line);
     free(line);
-}
-
-json_object *json_in(json_object *object, const char *key)
-{
-    return json_object_object_get(object, key);
 }
 
 size_t json_length_in(json_object *object, const char *key)

@@ -13,8 +13,8 @@ json_object *json_append(json_object *list, json_object *value);
 
 /* NULL, and a number that is not finite, become null. */
 json_object *json_text(const char *text);
-void json_put_text(json_object *object, const char *key, const char *text);
-void json_put_integer(json_object *object, const char *key, int64_t value);
+#define json_put_text(object, key, text) json_put(object, key, json_text(text))
+#define json_put_integer(object, key, value) json_put(object, key, json_object_new_int64(value))
 void json_put_number(json_object *object, const char *key, double value);
 
 /* Valid while the object is. */
@@ -24,7 +24,7 @@ const char *json_format(json_object *object);
 void json_save(json_object *object, const char *path);
 
 /* A member, or NULL; the length of one that is a list, or 0; and an item of such a list, or NULL past its end. */
-json_object *json_in(json_object *object, const char *key);
+#define json_in json_object_object_get
 size_t json_length_in(json_object *object, const char *key);
 json_object *json_item_in(json_object *object, const char *key, size_t index);
 

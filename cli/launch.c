@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -79,16 +80,11 @@ static int choose_port(void)
     cli_die(EXIT_FAILURE, "cannot find a free port on 127.0.0.1: %m");
 }
 
-static int host_count(const struct launch *launch)
-{
-    return launch->hosts > 1 ? launch->hosts : 1;
-}
-
 /* The first hosts take the ranks that are left over. */
 static int first_rank_of(const struct launch *launch, int host)
 {
-    int over = launch->processes % host_count(launch);
-    return host * (launch->processes / host_count(launch)) + (host < over ? host : over);
+    int over = launch->processes % MAX(1, launch->hosts);
+    return host * (launch->processes / MAX(1, launch->hosts)) + MIN(host, over);
 }
 
 int launch_host_of(const struct launch *launch, int rank)
@@ -146,7 +142,7 @@ static _Noreturn void become_rank(const struct launch *launch, int rank, pid_t p
         _exit(EXIT_FAILURE);
     set_rank_variables(launch, rank);
     sigprocmask(SIG_SETMASK, mask, NULL);
-    exit(launch->body(launch->argument));
+    exit(launch->body());
 }
 
 static void signal_ranks(const struct job *job, int number)
@@ -233,7 +229,7 @@ int launch_run(const struct launch *launch)
 {
     if (launch->hosts > launch->processes)
         cli_die(EXIT_USAGE, "--hosts is %d, but there are only %d processes", launch->hosts, launch->processes);
-    set_job_variables(launch->processes, host_count(launch));
+    set_job_variables(launch->processes, MAX(1, launch->hosts));
     int reservation = choose_port();
     if (launch->shared_gpus && !mps_in_use()) {
         char folder[MPS_FOLDER_BYTES];

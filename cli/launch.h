@@ -10,13 +10,12 @@ enum { LAUNCH_MAX_PROCESSES = 1024 };
 
 struct launch {
     int processes;
-    int hosts;                   /* above 1: the ranks are dealt in blocks to this many played hosts */
-    int shared_gpus;             /* not 0: the processes share this many GPUs, so they get MPS unless it is in use */
-    int grace;                   /* seconds between TERM and KILL */
-    bool keep_going;             /* a failure stops nobody, and counts only if no rank succeeds */
-    bool foreign;                /* a user's program: it may read the terminal, and may fail without a word */
-    int (*body)(void *argument); /* runs in each child, and gives its exit status */
-    void *argument;
+    int hosts;         /* above 1: the ranks are dealt in blocks to this many played hosts */
+    int shared_gpus;   /* not 0: the processes share this many GPUs, so they get MPS unless it is in use */
+    int grace;         /* seconds between TERM and KILL */
+    bool keep_going;   /* a failure stops nobody, and counts only if no rank succeeds */
+    bool foreign;      /* a user's program: it may read the terminal, and may fail without a word */
+    int (*body)(void); /* runs in each child, and gives its exit status */
 };
 
 /* Returns 0, or the status of the first process that failed (128 + a signal). The caller must have one thread and no

@@ -49,7 +49,9 @@ int main(int argc, char **argv)
     for (int i = 0; i < LENGTH(commands); i++) {
         if (strcmp(argv[1], commands[i].name) == 0) {
             cli_set_command(commands[i].name);
-            return commands[i].main(argc - 1, argv + 1);
+            const int status = commands[i].main(argc - 1, argv + 1);
+            cli_flush(stdout, "stdout");
+            return status;
         }
     }
     cli_die(EXIT_USAGE, "there is no command '%s'; 'tutti --help' lists them", argv[1]);

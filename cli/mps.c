@@ -24,8 +24,7 @@ static int to_supervisor = -1; /* the supervisor acts when this is closed */
 
 bool mps_in_use(void)
 {
-    const char *folder = getenv(PIPE_VARIABLE);
-    return (folder && *folder) || access("/tmp/nvidia-mps/control", F_OK) == 0;
+    return cli_getenv(PIPE_VARIABLE) || access("/tmp/nvidia-mps/control", F_OK) == 0;
 }
 
 /* The daemon must not hold our output open, nor inherit the supervisor's blocked signals. Returns 0 or an errno. */
@@ -48,29 +47,23 @@ static int spawn_control(char *flag, int input, pid_t *child)
     return error;
 }
 
-static const char *await_control(pid_t child)
+/* Returns NULL, or what went wrong. */
+static const char *run_control(char *flag, const char *command)
 {
-    int status = 0;
-    for (double end = cli_now() + CONTROL_SECONDS; waitpid(child, &status, WNOHANG) == 0; usleep(5000)) {
+    int input[2], status = 0;
+    if (pipe2(input, O_CLOEXEC) != 0 || write(input[1], command, strlen(command)) < 0)
+        return "no pipe could be made";
+    close(input[1]);
+    pid_t child;
+    const int error = spawn_control(flag, input[0], &child);
+    close(input[0]);
+    for (double end = cli_now() + CONTROL_SECONDS; !error && waitpid(child, &status, WNOHANG) == 0; usleep(5000)) {
         if (cli_now() > end) {
             kill(child, SIGKILL);
             return "it does not answer";
         }
     }
-    return status == 0 ? NULL : "it failed";
-}
-
-/* Returns NULL, or what went wrong. */
-static const char *run_control(char *flag, const char *command)
-{
-    int input[2];
-    if (pipe2(input, O_CLOEXEC) != 0 || write(input[1], command, strlen(command)) < 0)
-        return "no pipe could be made";
-    close(input[1]);
-    pid_t child;
-    int error = spawn_control(flag, input[0], &child);
-    close(input[0]);
-    return error ? strerror(error) : await_control(child);
+    return error ? strerror(error) : status ? "it failed" : NULL;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)

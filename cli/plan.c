@@ -1,5 +1,4 @@
 /* tutti plan: proves and shows algorithms. It needs no hardware. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -111,7 +110,6 @@ static int check(char **names, int count)
     if (as_json)
         puts(json_format(report));
     json_object_put(report);
-    cli_flush();
     return faulty ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -126,14 +124,13 @@ static int show(const char *name)
         cli_write_file(options.output, text);
     else
         fputs(text, stdout);
-    cli_flush();
     free(text);
     return EXIT_SUCCESS;
 }
 
 int plan_main(int argc, char **argv)
 {
-    flags_parse(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     char **arguments = argv + optind;
     const int count = argc - optind;
     if (count >= 2 && strcmp(arguments[0], "check") == 0)

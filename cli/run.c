@@ -15,6 +15,7 @@
 #include "mps.h"
 
 static struct launch launch = {.grace = 10, .foreign = true};
+static char **program;
 
 static const struct flag flags[] = {
     {'n', "ranks", "N", "start N processes, with torchrun's variables",
@@ -33,27 +34,21 @@ static const char usage[] =
     "Runs a program with Tutti in place of NCCL or RCCL. With -n, signals are passed on to the ranks, the first\n"
     "one that fails stops the rest and gives the exit status, and ranks that share a GPU get an MPS daemon.\n";
 
-/* <prefix>/lib/tutti, where this program is <prefix>/bin/tutti. */
-static void find_drop_in_folder(char *folder, size_t size)
-{
-    char prefix[PATH_MAX];
-    if (!realpath("/proc/self/exe", prefix))
-        cli_die(EXIT_FAILURE, "cannot find this program through /proc/self/exe: %m");
-    snprintf(folder, size, "%s/lib/tutti", dirname(dirname(prefix)));
-}
-
 /* Asking a driver takes long, so that is done only where the answer could be yes. */
 static bool replaces_rccl(void)
 {
-    const char *device = getenv("TUTTI_DEVICE");
-    return device && *device ? strcasecmp(device, "hip") == 0 : access("/dev/kfd", F_OK) == 0 && machine_gpus().amd;
+    const char *device = cli_getenv("TUTTI_DEVICE");
+    return device ? strcasecmp(device, "hip") == 0 : access("/dev/kfd", F_OK) == 0 && machine_gpus().amd;
 }
 
 static void preload_drop_in(void)
 {
     const char *name = replaces_rccl() ? "librccl.so.1" : "libnccl.so.2";
-    char folder[PATH_MAX + 16], path[PATH_MAX + 32];
-    find_drop_in_folder(folder, sizeof folder);
+    /* This program is <prefix>/bin/tutti. */
+    char self[PATH_MAX], folder[PATH_MAX + 16], path[PATH_MAX + 32];
+    if (!realpath("/proc/self/exe", self))
+        cli_die(EXIT_FAILURE, "cannot find this program through /proc/self/exe: %m");
+    snprintf(folder, sizeof folder, "%s/lib/tutti", dirname(dirname(self)));
     snprintf(path, sizeof path, "%s/%s", folder, name);
     if (access(path, R_OK) != 0)
         cli_die(EXIT_FAILURE, "cannot read the drop-in %s: %m", path);
@@ -70,8 +65,8 @@ static void preload_drop_in(void)
     }
 
     /* Sanitizers and profilers must stay in front, and another NCCL must not. */
-    const char *others = getenv("LD_PRELOAD");
-    if (!others || !*others)
+    const char *others = cli_getenv("LD_PRELOAD");
+    if (!others)
         cli_setenv("LD_PRELOAD", "%s", path);
     else if (strstr(others, "libnccl.so") || strstr(others, "librccl.so"))
         cli_setenv("LD_PRELOAD", "%s:%s", path, others);
@@ -82,26 +77,25 @@ static void preload_drop_in(void)
     setenv("EP_SUPPRESS_NCCL_CHECK", "1", 0);
 }
 
-static int execute(void *argument)
+static int execute(void)
 {
-    char **program = argument;
     execvp(program[0], program);
     cli_die(errno == ENOENT ? 127 : 126, "cannot run '%s': %m", program[0]);
 }
 
 int run_main(int argc, char **argv)
 {
-    flags_parse_leading(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_FIRST, argc, argv);
     if (optind == argc)
         cli_die(EXIT_USAGE, "name a program, as in: tutti run -n 8 -- python train.py");
     launch.body = execute;
-    launch.argument = argv + optind;
+    program = argv + optind;
     if (launch.processes == 0)
         launch.processes = launch.hosts;
 
     preload_drop_in();
     if (launch.processes == 0)
-        return execute(launch.argument);
+        return execute();
     if (launch.processes > 1 && !mps_in_use()) {
         struct gpus gpus = machine_gpus();
         launch.shared_gpus = !gpus.amd && launch.processes > gpus.count ? gpus.count : 0;

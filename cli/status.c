@@ -1,8 +1,6 @@
 /* tutti status: asks this user's processes what their ranks are doing (health/status_format.h). */
 #include <errno.h>
-#include <getopt.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -335,7 +333,7 @@ static void print_report(json_object *report)
 int status_main(int argc, char **argv)
 {
     struct survey survey = {0};
-    flags_parse(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     for (char **name = argv + optind; *name; name++)
         if (!**name || (*name)[strspn(*name, "0123456789")])
             cli_die(EXIT_USAGE, "a process is named by its number, not '%s'", *name);
@@ -358,6 +356,5 @@ int status_main(int argc, char **argv)
     free(survey.ranks.items);
     free(survey.queries.items);
     free(survey.polls.items);
-    cli_flush();
     return EXIT_SUCCESS;
 }

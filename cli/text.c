@@ -28,14 +28,12 @@ void list_add(struct string *list, const char *word)
     *list = sprint("%s%s%s", list->text, *list->text ? ", " : "", word);
 }
 
-void print_as_xml(FILE *out, const char *text)
+void print_svg_text(FILE *out, double x, double y, const char *style, const char *text)
 {
-    for (const char *at = text; *at; at++) {
-        if (strchr("&<>", *at))
-            fprintf(out, "&#%d;", *at);
-        else
-            fputc(*at, out);
-    }
+    fprintf(out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y, style);
+    for (; *text; text++)
+        fprintf(out, strchr("&<>", *text) ? "&#%d;" : "%c", *text);
+    fputs("</text>\n", out);
 }
 
 struct string file_text(const char *path)

@@ -15,8 +15,8 @@ __attribute__((format(printf, 1, 2))) struct string sprint(const char *format, .
 /* Adds a word to a list with commas. */
 void list_add(struct string *list, const char *word);
 
-/* As the content of an XML element. */
-void print_as_xml(FILE *out, const char *text);
+/* An SVG text element of the class `style`. */
+void print_svg_text(FILE *out, double x, double y, const char *style, const char *text);
 
 /* A small file's content as it is, without the last newline; "" if it cannot be read. */
 struct string file_text(const char *path);

@@ -1,14 +1,9 @@
 /* tutti tune: times each algorithm with `tutti bench`, and writes down the fastest. It starts no device itself. */
-#include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli.h"
@@ -33,7 +28,7 @@ static const struct flag flags[] = {
     {'b', "minbytes", "SIZE", "smallest size (1K)", .bytes = &options.smallest},
     {'e', "maxbytes", "SIZE", "largest size; each is twice the last (64M on GPUs, 16M on the CPU)",
      .bytes = &options.largest},
-    {'o', "output", "FILE", "write the table there (tutti-options.json)", .text = &options.path},
+    {'o', "output", "FILE", "write the table there (tutti-tuning.json)", .text = &options.path},
     {0, "any-order", NULL, "let reductions use plans too, whose rounding depends on the size",
      .given = &options.any_order},
     {0, "json", NULL, "print the table as well", .given = &options.json},
@@ -118,7 +113,7 @@ static void tune(json_object *table, json_object *choices, tutti_collective coll
 
 int tune_main(int argc, char **argv)
 {
-    flags_parse(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     const char *path = options.path;
     for (int i = optind; i < argc; i++)
         parse_collective(argv[i]);
@@ -130,10 +125,7 @@ int tune_main(int argc, char **argv)
     if (!options.smallest || options.smallest > options.largest)
         cli_die(EXIT_USAGE, "--minbytes must be from 1 to --maxbytes");
 
-    /* Find out now if it cannot be written, but keep an old table until there is a new one. */
-    const bool existed = access(path, F_OK) == 0;
-    const int probe = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (probe < 0 || close(probe) != 0 || (!existed && unlink(path) != 0))
+    if (!cli_can_write(path))
         cli_die(EXIT_FAILURE, "cannot write %s: %m", path);
 
     /* Plans from files and the switch are not ours to rank, and the log would get into the reports. */
@@ -156,6 +148,5 @@ int tune_main(int argc, char **argv)
     else
         printf("Wrote %s. To use it, set TUTTI_TUNING_FILE=%s\n", path, realpath(path, whole) ? whole : path);
     json_object_put(table);
-    cli_flush();
     return EXIT_SUCCESS;
 }

@@ -4,19 +4,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench/options.h"
 #include "bench/watchdog.h"
 #include "cli.h"
 
 #define TUNING_VARIABLE "TUTTI_TUNING_FILE"
 
-static tutti_options harness_options(int timeout)
+static tutti_options harness_options(void)
 {
-    tutti_options options = TUTTI_OPTIONS_INIT;
-    options.backend = TUTTI_BACKEND_CPU;
-    options.max_blocks = 1;
-    options.timeout = timeout;
-    options.name = "bench harness";
-    return options;
+    tutti_options own = TUTTI_OPTIONS_INIT;
+    own.backend = TUTTI_BACKEND_CPU;
+    own.max_blocks = 1;
+    own.timeout = options.timeout;
+    own.name = "bench harness";
+    return own;
 }
 
 /* A table is for the communicator under test. The harness's, on the CPU, would warn that it is from other hardware. */
@@ -37,19 +38,19 @@ static void show_tuning_table(char *kept)
     free(kept);
 }
 
-struct harness harness_of_processes(int timeout)
+struct harness harness_of_processes(void)
 {
-    tutti_options options = harness_options(timeout);
+    tutti_options own = harness_options();
     tutti_comm *comm;
     char *table = hide_tuning_table();
-    cli_require(tutti_comm_create_from_env(&options, &comm));
+    cli_require(tutti_comm_create_from_env(&own, &comm));
     show_tuning_table(table);
     return (struct harness){comm, tutti_comm_rank(comm), tutti_comm_size(comm)};
 }
 
-void harness_of_threads(const struct harness *processes, int threads, int timeout, struct harness *harnesses)
+void harness_of_threads(const struct harness *processes, int threads, struct harness *harnesses)
 {
-    tutti_options options = harness_options(timeout);
+    tutti_options own = harness_options();
     tutti_id id = {0};
     if (processes->member == 0)
         cli_require(tutti_id_create(&id));
@@ -58,7 +59,7 @@ void harness_of_threads(const struct harness *processes, int threads, int timeou
     cli_require(tutti_group_start());
     for (int i = 0; i < threads; i++) {
         harnesses[i] = (struct harness){.member = processes->member * threads + i, .size = processes->size * threads};
-        cli_require(tutti_comm_create(&id, harnesses[i].member, harnesses[i].size, &options, &harnesses[i].comm));
+        cli_require(tutti_comm_create(&id, harnesses[i].member, harnesses[i].size, &own, &harnesses[i].comm));
     }
     cli_require(tutti_group_end());
     show_tuning_table(table);

@@ -13,10 +13,10 @@ struct harness {
 };
 
 /* The processes that the launcher started, or this one alone. */
-struct harness harness_of_processes(int timeout);
+struct harness harness_of_processes(void);
 
 /* Fills `harnesses` with one member for each of this process's threads. Each is left on its own. */
-void harness_of_threads(const struct harness *processes, int threads, int timeout, struct harness *harnesses);
+void harness_of_threads(const struct harness *processes, int threads, struct harness *harnesses);
 
 void harness_leave(struct harness *harness);
 

@@ -47,7 +47,7 @@ static struct {
     NCCL_FUNCTIONS(NCCL_FIELD)
 } nccl;
 
-static const char *given_path, *their_name;
+static const char *their_name;
 static int their_version;
 
 /* Older libraries lack some functions, which matters only to the runs that need them. */
@@ -58,7 +58,7 @@ static int their_version;
 
 static _Noreturn int lacks(const char *function)
 {
-    cli_die(EXIT_FAILURE, "--vs: %s has no %s, which this run needs", given_path, function);
+    cli_die(EXIT_FAILURE, "--vs: %s has no %s, which this run needs", options.peer_path, function);
 }
 
 static const char *describe(int result)
@@ -73,15 +73,15 @@ static const char *describe(int result)
 static void require(const char *function, int result)
 {
     if (result != NCCL_SUCCESS)
-        cli_die(EXIT_FAILURE, "--vs: %s of %s failed: %s", function, given_path, describe(result));
+        cli_die(EXIT_FAILURE, "--vs: %s of %s failed: %s", function, options.peer_path, describe(result));
 }
 
-void library_load(const char *path)
+void library_load(void)
 {
     /* A bare name would be searched for, and could find another file. */
     char full[PATH_MAX];
-    if (!realpath(given_path = path, full))
-        cli_die(EXIT_USAGE, "--vs: cannot find %s: %m", path);
+    if (!realpath(options.peer_path, full))
+        cli_die(EXIT_USAGE, "--vs: cannot find %s: %m", options.peer_path);
     /* NCCL calls some of its own exported functions, and must not reach those of a drop-in that is preloaded. */
     const int binding = dlsym(RTLD_DEFAULT, "ncclGetVersion") ? RTLD_DEEPBIND : 0;
     void *handle = dlopen(full, RTLD_NOW | RTLD_NOLOAD);
@@ -111,16 +111,15 @@ void library_create_id(int which, tutti_id *id)
     EITHER(which, tutti_id_create(id), GetUniqueId, id);
 }
 
-void library_create(int which, const tutti_id *id, int rank, int ranks, const struct shim *device, int timeout,
-                    tutti_comm **comm)
+void library_create(int which, const tutti_id *id, int rank, int ranks, const struct shim *device, tutti_comm **comm)
 {
-    tutti_options options = TUTTI_OPTIONS_INIT;
-    options.backend = device->backend;
-    options.device = device->identity.ordinal;
-    options.timeout = timeout;
-    options.name = "bench";
+    tutti_options own = TUTTI_OPTIONS_INIT;
+    own.backend = device->backend;
+    own.device = device->identity.ordinal;
+    own.timeout = options.timeout;
+    own.name = "bench";
     shim_select(device);
-    EITHER(which, tutti_comm_create(id, rank, ranks, &options, comm), CommInitRank, comm, ranks, *id, rank);
+    EITHER(which, tutti_comm_create(id, rank, ranks, &own, comm), CommInitRank, comm, ranks, *id, rank);
 }
 
 void library_destroy(int which, tutti_comm *comm)
@@ -182,65 +181,41 @@ static void exchange(void *comm, const struct call *c)
     CALL(GroupEnd);
 }
 
-static void run_theirs(void *comm, const struct call *c)
-{
-    int type = (int)c->type;
-    if (c->kind == TUTTI_ALL_REDUCE)
-        CALL(AllReduce, c->send, c->recv, c->count, type, c->op, comm, c->stream);
-    else if (c->kind == TUTTI_ALL_GATHER)
-        CALL(AllGather, c->send, c->recv, c->count, type, comm, c->stream);
-    else if (c->kind == TUTTI_REDUCE_SCATTER)
-        CALL(ReduceScatter, c->send, c->recv, c->count, type, c->op, comm, c->stream);
-    else if (c->kind == TUTTI_BROADCAST)
-        CALL(Broadcast, c->send, c->recv, c->count, type, c->peer, comm, c->stream);
-    else if (c->kind == TUTTI_REDUCE)
-        CALL(Reduce, c->send, c->recv, c->count, type, c->op, c->peer, comm, c->stream);
-    else if (c->kind == TUTTI_GATHER && nccl.Gather)
-        CALL(Gather, c->send, c->recv, c->count, type, c->peer, comm, c->stream);
-    else if (c->kind == TUTTI_SCATTER && nccl.Scatter)
-        CALL(Scatter, c->send, c->recv, c->count, type, c->peer, comm, c->stream);
-    else if (c->kind == TUTTI_ALL_TO_ALL && nccl.AlltoAll)
-        CALL(AlltoAll, c->send, c->recv, c->count, type, comm, c->stream);
-    else if (c->kind == TUTTI_SEND)
-        CALL(Send, c->send, c->count, type, c->peer, comm, c->stream);
-    else if (c->kind == TUTTI_RECV)
-        CALL(Recv, c->recv, c->count, type, c->peer, comm, c->stream);
-    else
-        exchange(comm, c);
-}
-
-static tutti_status run_ours(tutti_comm *comm, const struct call *c)
-{
-    switch (c->kind) {
-    case TUTTI_ALL_REDUCE:
-        return tutti_all_reduce(comm, c->send, c->recv, c->count, c->type, c->op, c->stream);
-    case TUTTI_ALL_GATHER:
-        return tutti_all_gather(comm, c->send, c->recv, c->count, c->type, c->stream);
-    case TUTTI_REDUCE_SCATTER:
-        return tutti_reduce_scatter(comm, c->send, c->recv, c->count, c->type, c->op, c->stream);
-    case TUTTI_BROADCAST:
-        return tutti_broadcast(comm, c->send, c->recv, c->count, c->type, c->peer, c->stream);
-    case TUTTI_REDUCE:
-        return tutti_reduce(comm, c->send, c->recv, c->count, c->type, c->op, c->peer, c->stream);
-    case TUTTI_GATHER:
-        return tutti_gather(comm, c->send, c->recv, c->count, c->type, c->peer, c->stream);
-    case TUTTI_SCATTER:
-        return tutti_scatter(comm, c->send, c->recv, c->count, c->type, c->peer, c->stream);
-    case TUTTI_ALL_TO_ALL:
-        return tutti_all_to_all(comm, c->send, c->recv, c->count, c->type, c->stream);
-    case TUTTI_ALL_TO_ALL_V:
-        return tutti_all_to_all_v(comm, c->send, c->send_counts, c->send_offsets, c->recv, c->recv_counts,
-                                  c->recv_offsets, c->type, c->stream);
-    case TUTTI_SEND:
-        return tutti_send(comm, c->send, c->count, c->type, c->peer, c->stream);
-    default:
-        return tutti_recv(comm, c->recv, c->count, c->type, c->peer, c->stream);
-    }
-}
-
 void library_run(int which, tutti_comm *comm, const struct call *call)
 {
-    which == OURS ? cli_require(run_ours(comm, call)) : run_theirs(comm, call);
+    const void *send = call->send;
+    void *recv = call->recv, *stream = call->stream;
+    const size_t count = call->count;
+    const tutti_type type = call->type;
+    const int op = call->op, peer = call->peer;
+    const tutti_collective kind = call->kind;
+/* Both libraries take the same arguments, but the communicator in another place. */
+#define RUN(ours, theirs, ...) EITHER(which, ours(comm, __VA_ARGS__, stream), theirs, __VA_ARGS__, comm, stream)
+    if (kind == TUTTI_ALL_REDUCE)
+        RUN(tutti_all_reduce, AllReduce, send, recv, count, type, op);
+    else if (kind == TUTTI_ALL_GATHER)
+        RUN(tutti_all_gather, AllGather, send, recv, count, type);
+    else if (kind == TUTTI_REDUCE_SCATTER)
+        RUN(tutti_reduce_scatter, ReduceScatter, send, recv, count, type, op);
+    else if (kind == TUTTI_BROADCAST)
+        RUN(tutti_broadcast, Broadcast, send, recv, count, type, peer);
+    else if (kind == TUTTI_REDUCE)
+        RUN(tutti_reduce, Reduce, send, recv, count, type, op, peer);
+    else if (kind == TUTTI_SEND)
+        RUN(tutti_send, Send, send, count, type, peer);
+    else if (kind == TUTTI_RECV)
+        RUN(tutti_recv, Recv, recv, count, type, peer);
+    else if (kind == TUTTI_GATHER && (which == OURS || nccl.Gather))
+        RUN(tutti_gather, Gather, send, recv, count, type, peer);
+    else if (kind == TUTTI_SCATTER && (which == OURS || nccl.Scatter))
+        RUN(tutti_scatter, Scatter, send, recv, count, type, peer);
+    else if (kind == TUTTI_ALL_TO_ALL && (which == OURS || nccl.AlltoAll))
+        RUN(tutti_all_to_all, AlltoAll, send, recv, count, type);
+    else if (which == OURS)
+        cli_require(tutti_all_to_all_v(comm, send, call->send_counts, call->send_offsets, recv, call->recv_counts,
+                                       call->recv_offsets, type, stream));
+    else
+        exchange(comm, call);
 }
 
 int library_create_scaled_sum(int which, tutti_comm *comm, void *scale, tutti_type type)
@@ -271,18 +246,17 @@ void library_free(int which, void *memory)
     EITHER(which, tutti_free(memory), MemFree, memory);
 }
 
-void library_register(int which, tutti_comm *comm, enum registration how, void *memory, size_t bytes,
-                      tutti_region **handle)
+void library_register(int which, tutti_comm *comm, void *memory, size_t bytes, tutti_region **handle)
 {
-    if (which == THEIRS && how == REGISTER_WINDOW)
+    if (which == THEIRS && options.registration == REGISTER_WINDOW)
         CALL(CommWindowRegister, comm, memory, bytes, handle, NCCL_WIN_COLL_SYMMETRIC);
     else
         EITHER(which, tutti_register(comm, memory, bytes, handle), CommRegister, comm, memory, bytes, handle);
 }
 
-void library_deregister(int which, tutti_comm *comm, enum registration how, tutti_region *handle)
+void library_deregister(int which, tutti_comm *comm, tutti_region *handle)
 {
-    if (which == THEIRS && how == REGISTER_WINDOW)
+    if (which == THEIRS && options.registration == REGISTER_WINDOW)
         CALL(CommWindowDeregister, comm, handle);
     else
         EITHER(which, tutti_deregister(comm, handle), CommDeregister, comm, handle);

@@ -23,7 +23,7 @@ struct call {
 };
 
 /* Loads the one of --vs, once in a process. */
-void library_load(const char *path);
+void library_load(void);
 
 /* `which` is OURS or THEIRS. */
 const char *library_name(int which);
@@ -31,8 +31,7 @@ struct string library_version(int which);
 
 /* Inside a group, `comm` and `handle` may be set as late as the group's end. */
 void library_create_id(int which, tutti_id *id);
-void library_create(int which, const tutti_id *id, int rank, int ranks, const struct shim *device, int timeout,
-                    tutti_comm **comm);
+void library_create(int which, const tutti_id *id, int rank, int ranks, const struct shim *device, tutti_comm **comm);
 void library_destroy(int which, tutti_comm *comm);
 void library_abort(int which, tutti_comm *comm);
 const char *library_failure(int which, tutti_comm *comm); /* NULL while all is well */
@@ -45,8 +44,7 @@ void library_destroy_op(int which, tutti_comm *comm, int op);
 
 void *library_alloc(int which, const struct shim *device, size_t bytes);
 void library_free(int which, void *memory);
-void library_register(int which, tutti_comm *comm, enum registration how, void *memory, size_t bytes,
-                      tutti_region **handle);
-void library_deregister(int which, tutti_comm *comm, enum registration how, tutti_region *handle);
+void library_register(int which, tutti_comm *comm, void *memory, size_t bytes, tutti_region **handle);
+void library_deregister(int which, tutti_comm *comm, tutti_region *handle);
 
 #endif

@@ -13,7 +13,6 @@
  * of one span, and each call takes the next: that keeps caches honest, and exposes a pointer left over from before. */
 struct run {
     struct worker *worker;
-    const struct options *options;
     const struct problem *problem;
     int which;
     struct call *calls; /* for each of the worker's ranks, in slot 0 */
@@ -31,14 +30,14 @@ struct timing {
 static _Noreturn void give_up(const struct worker *worker, int which)
 {
     watchdog_begin_exit();
-    for (int r = 0; r < worker->setup->options->ranks_per_thread; r++)
+    for (int r = 0; r < options.ranks_per_thread; r++)
         library_abort(which, worker->ranks[r].in[which].comm);
     watchdog_exit();
 }
 
 static void require_health(const struct worker *worker, int which)
 {
-    for (int r = 0; r < worker->setup->options->ranks_per_thread; r++) {
+    for (int r = 0; r < options.ranks_per_thread; r++) {
         const char *failure = library_failure(which, worker->ranks[r].in[which].comm);
         if (failure) {
             cli_warn("%s failed on rank %d: %s", library_name(which), worker->ranks[r].job_number, failure);
@@ -49,18 +48,17 @@ static void require_health(const struct worker *worker, int which)
 
 void measure_wait(const struct worker *worker, int which)
 {
-    const struct options *options = worker->setup->options;
     double start = 0;
-    for (int r = 0; r < options->ranks_per_thread; r++) {
+    for (int r = 0; r < options.ranks_per_thread; r++) {
         while (!shim_is_idle(&worker->ranks[r].device)) {
             require_health(worker, which);
             if (watchdog_told_to_stop())
                 give_up(worker, which);
             if (start == 0) {
                 start = cli_now();
-            } else if (options->timeout && cli_now() - start > options->timeout) {
+            } else if (options.timeout && cli_now() - start > options.timeout) {
                 cli_warn("%s has not finished on rank %d within the %d s of -T", library_name(which),
-                         worker->ranks[r].job_number, options->timeout);
+                         worker->ranks[r].job_number, options.timeout);
                 give_up(worker, which);
             }
             sched_yield();
@@ -86,7 +84,7 @@ static void lay_out_shares(const struct problem *problem, struct call *call, siz
 static char *slot_of(const struct run *run, const struct rank *rank, int buffer, size_t slot)
 {
     char *start = rank->in[run->which].buffers[run->problem->in_place ? RECV : buffer];
-    return start + (size_t)run->options->unalign * run->size + slot * run->slot_bytes;
+    return start + (size_t)options.unalign * run->size + slot * run->slot_bytes;
 }
 
 static char *input_of(const struct run *run, const struct rank *rank, size_t slot)
@@ -104,32 +102,29 @@ static char *output_of(const struct run *run, const struct rank *rank, size_t sl
 static void taper(struct run *run)
 {
     enum { FEWEST_ITERATIONS = 5 };
-    const struct options *options = run->options;
     const double bytes = harness_spread(&run->worker->harness, (double)run->slot_bytes).greatest;
-    const double share = options->taper ? MIN(1, (double)options->taper / MAX(1, bytes)) : 1;
-    const double calls = share * options->iterations * MAX(1, options->graph_launches);
-    run->launches = (int)MAX(1, calls / options->iterations);
-    run->iterations = (int)MIN(options->iterations, MAX(FEWEST_ITERATIONS, calls));
-    run->warm_ups = (int)ceil(share * options->warm_ups);
+    const double share = options.taper ? MIN(1, (double)options.taper / MAX(1, bytes)) : 1;
+    const double calls = share * options.iterations * MAX(1, options.graph_launches);
+    run->launches = (int)MAX(1, calls / options.iterations);
+    run->iterations = (int)MIN(options.iterations, MAX(FEWEST_ITERATIONS, calls));
+    run->warm_ups = (int)ceil(share * options.warm_ups);
 }
 
 static struct run run_create(struct worker *worker, const struct problem *problem, int which)
 {
-    const struct options *options = worker->setup->options;
     size_t size = tutti_type_size(problem->type), shares_per_rank = 4 * (size_t)problem->ranks;
     struct run run = {
         .worker = worker,
-        .options = options,
         .problem = problem,
         .which = which,
-        .calls = cli_alloc((size_t)options->ranks_per_thread, sizeof *run.calls),
-        .shares = cli_alloc((size_t)options->ranks_per_thread * shares_per_rank, sizeof *run.shares),
+        .calls = cli_alloc((size_t)options.ranks_per_thread, sizeof *run.calls),
+        .shares = cli_alloc((size_t)options.ranks_per_thread * shares_per_rank, sizeof *run.shares),
         .size = size,
-        .slots = problem->span ? options->max_bytes / (problem->span * size) : 1,
+        .slots = problem->span ? options.max_bytes / (problem->span * size) : 1,
         .slot_bytes = problem->span * size,
     };
     taper(&run);
-    for (int r = 0; r < options->ranks_per_thread; r++) {
+    for (int r = 0; r < options.ranks_per_thread; r++) {
         const struct rank *rank = &worker->ranks[r];
         run.calls[r] = (struct call){
             .kind = problem->collective->kind,
@@ -146,12 +141,6 @@ static struct run run_create(struct worker *worker, const struct problem *proble
         lay_out_shares(problem, &run.calls[r], run.shares + (size_t)r * shares_per_rank);
     }
     return run;
-}
-
-static void run_destroy(struct run *run)
-{
-    free(run->calls);
-    free(run->shares);
 }
 
 /* Around the ring; or, in a hypercube, all that the rank has so far, with the rank `distance` away. */
@@ -180,7 +169,7 @@ static void send_and_receive(const struct run *run, const struct rank *rank, str
  * each step, since a step sends what the one before has received. */
 static size_t issue(const struct run *run, size_t first, int count)
 {
-    int ranks = run->options->ranks_per_thread;
+    int ranks = options.ranks_per_thread;
     bool pairs = run->problem->collective->kind == TUTTI_SEND, grouped = pairs || ranks > 1 || count > 1;
     int farthest = problem_has(run->problem, HYPERCUBE) ? MAX(1, run->problem->ranks / 2) : 1;
     size_t slot = first;
@@ -209,7 +198,7 @@ static size_t issue(const struct run *run, size_t first, int count)
 
 static void each_graph(const struct run *run, enum graph_action action)
 {
-    for (int r = 0; r < run->options->ranks_per_thread; r++)
+    for (int r = 0; r < options.ranks_per_thread; r++)
         shim_graph(&run->worker->ranks[r].device, action);
 }
 
@@ -233,8 +222,7 @@ static void settle(const struct run *run)
 
 static struct timing time_graph(const struct run *run)
 {
-    const struct options *options = run->options;
-    capture(run, run->iterations, options->aggregated);
+    capture(run, run->iterations, options.aggregated);
     harness_synchronize(&run->worker->harness);
     double start = cli_now();
     for (int i = 0; i < run->launches; i++)
@@ -249,17 +237,16 @@ static struct timing time_graph(const struct run *run)
 
 static struct timing time_calls(const struct run *run)
 {
-    const struct options *options = run->options;
     size_t slot = 0;
     double untimed = 0, start = cli_now();
     for (int i = 0; i < run->iterations; i++) {
-        slot = issue(run, slot, options->aggregated);
-        if (options->blocking == BLOCK_NEVER)
+        slot = issue(run, slot, options.aggregated);
+        if (options.blocking == BLOCK_NEVER)
             continue;
         measure_wait(run->worker, run->which);
-        if (options->blocking == BLOCK_WITH_BARRIER) {
+        if (options.blocking == BLOCK_WITH_BARRIER) {
             harness_barrier(&run->worker->harness);
-        } else if (options->blocking == BLOCK_WITH_UNTIMED_BARRIER) {
+        } else if (options.blocking == BLOCK_WITH_UNTIMED_BARRIER) {
             double pause = cli_now();
             harness_barrier(&run->worker->harness);
             untimed += cli_now() - pause;
@@ -275,10 +262,9 @@ static struct timing time_calls(const struct run *run)
 /* Of one call. As in nccl-tests, -a does not apply to the host's time, which is this worker's own. */
 static struct timing time_once(const struct run *run)
 {
-    const struct options *options = run->options;
-    size_t calls = (size_t)run->iterations * (size_t)options->aggregated;
+    size_t calls = (size_t)run->iterations * (size_t)options.aggregated;
     size_t used = MIN(run->slots, MAX(calls, (size_t)run->warm_ups));
-    for (int r = 0; r < options->ranks_per_thread; r++) {
+    for (int r = 0; r < options.ranks_per_thread; r++) {
         const struct rank *rank = &run->worker->ranks[r];
         pattern_fill(rank->pattern, run->worker->serial, &rank->device, slot_of(run, rank, SEND, 0),
                      used * run->problem->span);
@@ -292,7 +278,7 @@ static struct timing time_once(const struct run *run)
     issue(run, 0, 1);
     settle(run);
 
-    struct timing timing = options->graph_launches ? time_graph(run) : time_calls(run);
+    struct timing timing = options.graph_launches ? time_graph(run) : time_calls(run);
     const struct harness *harness = &run->worker->harness;
     struct spread spread = harness_spread(harness, timing.whole / (double)calls);
     const double statistics[] = {
@@ -301,7 +287,7 @@ static struct timing time_once(const struct run *run)
         [TIME_MIN] = spread.least,
         [TIME_MAX] = spread.greatest,
     };
-    return (struct timing){statistics[options->statistic], timing.cpu / (double)calls};
+    return (struct timing){statistics[options.statistic], timing.cpu / (double)calls};
 }
 
 static void prepare_slot(const struct run *run, const struct rank *rank, size_t slot, uint64_t serial)
@@ -341,16 +327,15 @@ static uint64_t count_wrong(const struct run *run, struct rank *rank, size_t slo
 static uint64_t check_once(const struct run *run)
 {
     struct worker *worker = run->worker;
-    const struct options *options = run->options;
-    size_t calls = MIN(run->slots, (size_t)options->aggregated);
+    size_t calls = MIN(run->slots, (size_t)options.aggregated);
     uint64_t serial = worker->serial + 1, wrong = 0;
     worker->serial += calls;
-    for (int r = 0; r < options->ranks_per_thread; r++)
+    for (int r = 0; r < options.ranks_per_thread; r++)
         for (size_t slot = 0; slot < calls; slot++)
             prepare_slot(run, &worker->ranks[r], slot, serial + slot);
     settle(run);
 
-    if (options->graph_launches) {
+    if (options.graph_launches) {
         capture(run, 1, (int)calls);
         harness_synchronize(&worker->harness);
         each_graph(run, GRAPH_LAUNCH);
@@ -361,7 +346,7 @@ static uint64_t check_once(const struct run *run)
         settle(run);
     }
 
-    for (int r = 0; r < options->ranks_per_thread; r++)
+    for (int r = 0; r < options.ranks_per_thread; r++)
         for (size_t slot = 0; slot < calls; slot++)
             wrong += count_wrong(run, &worker->ranks[r], slot, serial + slot);
     return (uint64_t)harness_spread(&worker->harness, (double)wrong).sum;
@@ -392,8 +377,7 @@ static double median(double *values, size_t count)
 
 void measure(struct worker *worker, const struct problem *problem, struct result *results)
 {
-    const struct options *options = worker->setup->options;
-    size_t libraries = (size_t)worker->setup->library_count, repeats = (size_t)options->repeats;
+    size_t libraries = (size_t)setup.library_count, repeats = (size_t)options.repeats;
     struct run runs[MAX_LIBRARIES];
     for (size_t which = 0; which < libraries; which++)
         runs[which] = run_create(worker, problem, (int)which);
@@ -414,11 +398,12 @@ void measure(struct worker *worker, const struct problem *problem, struct result
         struct result *result = &results[which];
         result->seconds = median(times + which * repeats, repeats);
         result->cpu_seconds = median(cpu_times + which * repeats, repeats);
-        result->checked = options->checks > 0 && has_defined_result(&runs[which]);
+        result->checked = options.checks > 0 && has_defined_result(&runs[which]);
         result->wrong = 0;
-        for (int i = 0; result->checked && i < options->checks && result->wrong == 0; i++)
+        for (int i = 0; result->checked && i < options.checks && result->wrong == 0; i++)
             result->wrong = check_once(&runs[which]);
-        run_destroy(&runs[which]);
+        free(runs[which].calls);
+        free(runs[which].shares);
     }
     free(times);
     free(cpu_times);

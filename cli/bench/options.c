@@ -1,7 +1,6 @@
 #include "bench/options.h"
 
 #include <float.h>
-#include <getopt.h>
 #include <limits.h>
 #include <math.h>
 #include <stdint.h>
@@ -11,17 +10,15 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/arithmetic.h"
 #include "cli.h"
 #include "flags.h"
 #include "launch.h"
 #include "text.h"
 
-#define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
-
 enum { MANY = 1000000000 };
 
-static struct options parsed = {
+struct options options = {
     .type = TUTTI_FLOAT32,
     .op = TUTTI_SUM,
     .step_bytes = MIB,
@@ -72,12 +69,12 @@ static const char *library_type_name(int type)
 
 static void read_type(const struct flag *flag)
 {
-    parsed.type = read_choice(flag, BENCH_TYPES, options_type_name, library_type_name);
+    options.type = read_choice(flag, BENCH_TYPES, options_type_name, library_type_name);
 }
 
 static void read_op(const struct flag *flag)
 {
-    parsed.op = read_choice(flag, BENCH_OPS, options_op_name, options_op_name);
+    options.op = read_choice(flag, BENCH_OPS, options_op_name, options_op_name);
 }
 
 static void read_root(const struct flag *flag)
@@ -87,7 +84,7 @@ static void read_root(const struct flag *flag)
     const bool all = strcasecmp(optarg, "all") == 0;
     if (!all && (end == optarg || *end || root < EVERY || root > INT_MAX))
         flag_refuse(flag, "a rank, or all");
-    parsed.root = all ? EVERY : (int)root;
+    options.root = all ? EVERY : (int)root;
 }
 
 bool options_names_file(const char *algorithm)
@@ -98,12 +95,12 @@ bool options_names_file(const char *algorithm)
 static void read_algorithm(const struct flag *flag)
 {
     struct string accepted = {""};
-    for (int i = 0; (parsed.algorithm = tutti_algorithm_name(i)); i++) {
-        if (strcasecmp(optarg, parsed.algorithm) == 0 || strcmp(optarg, sprint("%d", i).text) == 0)
+    for (int i = 0; (options.algorithm = tutti_algorithm_name(i)); i++) {
+        if (strcasecmp(optarg, options.algorithm) == 0 || strcmp(optarg, sprint("%d", i).text) == 0)
             return;
-        list_add(&accepted, sprint("%s (%d)", parsed.algorithm, i).text);
+        list_add(&accepted, sprint("%s (%d)", options.algorithm, i).text);
     }
-    const char *dash = strrchr(parsed.algorithm = optarg, '-');
+    const char *dash = strrchr(options.algorithm = optarg, '-');
     if (!options_names_file(optarg) &&
         !(dash && (strcasecmp(dash, "-packets") == 0 || strcasecmp(dash, "-staged") == 0)))
         flag_refuse(flag, sprint("%s, or a plan's file", accepted.text).text);
@@ -118,60 +115,61 @@ static void require_default(const struct flag *flag)
 }
 
 static const struct flag flags[] = {
-    {0, "ranks", "N", "start N processes", .integer = {&parsed.processes, 1, LAUNCH_MAX_PROCESSES},
-     .given = &parsed.has_count},
+    {0, "ranks", "N", "start N processes", .integer = {&options.processes, 1, LAUNCH_MAX_PROCESSES},
+     .given = &options.has_count},
     {0, "hosts", "N", "deal the processes in blocks to N hosts that this machine plays, over its loopback",
-     .integer = {&parsed.hosts, 1, LAUNCH_MAX_PROCESSES}},
-    {'t', "nthreads", "N", "threads in each process (1)", .integer = {&parsed.threads, 1, 256},
-     .given = &parsed.has_count},
-    {'g', "ngpus", "N", "ranks that each thread drives (1)", .integer = {&parsed.ranks_per_thread, 1, 256},
-     .given = &parsed.has_count},
+     .integer = {&options.hosts, 1, LAUNCH_MAX_PROCESSES}},
+    {'t', "nthreads", "N", "threads in each process (1)", .integer = {&options.threads, 1, 256},
+     .given = &options.has_count},
+    {'g', "ngpus", "N", "ranks that each thread drives (1)", .integer = {&options.ranks_per_thread, 1, 256},
+     .given = &options.has_count},
     {'p', "parallel_init", "0|1", "1: each thread makes its own communicators (0)",
-     .integer = {&parsed.parallel_init, 0, 1}},
-    {'b', "minbytes", "SIZE", "smallest size, such as 8, 1K or 3m", .bytes = &parsed.min_bytes,
-     .given = &parsed.has_min},
-    {'e', "maxbytes", "SIZE", "largest size", .bytes = &parsed.max_bytes, .given = &parsed.has_max},
-    {'i', "stepbytes", "SIZE", "add this to get the next size (1M)", .bytes = &parsed.step_bytes,
-     .given = &parsed.has_step},
-    {'f', "stepfactor", "N", "multiply by this instead", .integer = {&parsed.step_factor, 1, 1 << 20},
-     .given = &parsed.has_step},
+     .integer = {&options.parallel_init, 0, 1}},
+    {'b', "minbytes", "SIZE", "smallest size, such as 8, 1K or 3m", .bytes = &options.min_bytes,
+     .given = &options.has_min},
+    {'e', "maxbytes", "SIZE", "largest size", .bytes = &options.max_bytes, .given = &options.has_max},
+    {'i', "stepbytes", "SIZE", "add this to get the next size (1M)", .bytes = &options.step_bytes,
+     .given = &options.has_step},
+    {'f', "stepfactor", "N", "multiply by this instead", .integer = {&options.step_factor, 1, 1 << 20},
+     .given = &options.has_step},
     {'d', "datatype", "TYPE", "[u]int8|32|64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all (float)",
      .read = read_type},
     {'o', "op", "OP", "sum, prod, max, min, avg, mulsum or all (sum)", .read = read_op},
-    {'r', "root", "RANK", "a rank, or all (0, or that of -k's file)", .read = read_root, .given = &parsed.has_root},
-    {'n', "iters", "N", "timed iterations (20)", .integer = {&parsed.iterations, 1, MANY}},
-    {'w', "warmup_iters", "N", "iterations before those (1)", .integer = {&parsed.warm_ups, 0, MANY}},
-    {0, "taper", "SIZE", "above this size, time fewer calls, in proportion", .bytes = &parsed.taper},
-    {'m', "agg_iters", "N", "calls in each iteration, as one group (1)", .integer = {&parsed.aggregated, 1, 65536}},
+    {'r', "root", "RANK", "a rank, or all (0, or that of -k's file)", .read = read_root, .given = &options.has_root},
+    {'n', "iters", "N", "timed iterations (20)", .integer = {&options.iterations, 1, MANY}},
+    {'w', "warmup_iters", "N", "iterations before those (1)", .integer = {&options.warm_ups, 0, MANY}},
+    {0, "taper", "SIZE", "above this size, time fewer calls, in proportion", .bytes = &options.taper},
+    {'m', "agg_iters", "N", "calls in each iteration, as one group (1)", .integer = {&options.aggregated, 1, 65536}},
     {'G', "cudagraph", "N", "capture the iterations in a graph, and time N launches of it (0)",
-     .integer = {&parsed.graph_launches, 0, MANY}},
+     .integer = {&options.graph_launches, 0, MANY}},
     {'z', "blocking", "0..3", "after each iteration 1: wait and barrier, 2: wait, 3: wait and untimed barrier (0)",
-     .integer = {&parsed.blocking, 0, 3}},
+     .integer = {&options.blocking, 0, 3}},
     {'a', "average", "0..3", "report 0: rank 0's time, 1: the mean, 2: the least, 3: the greatest (1)",
-     .integer = {&parsed.statistic, 0, 3}},
-    {0, "repeats", "N", "report the median of N timings (1; 5 with --vs)", .integer = {&parsed.repeats, 1, 100000}},
-    {'N', "run_cycles", "N", "run the sweep N times; 0: until stopped (1)", .integer = {&parsed.cycles, 0, MANY}},
-    {'c', "check", "N", "checked runs for each size (1)", .integer = {&parsed.checks, 0, MANY}},
-    {'T', "timeout", "SECONDS", "give up when one step takes longer (0: never)", .integer = {&parsed.timeout, 0, MANY}},
-    {'u', "unalign", "N", "start the buffers N elements late (0)", .integer = {&parsed.unalign, 0, 1 << 20}},
-    {0, "odd", NULL, "take one element off each even count", .given = &parsed.odd},
+     .integer = {&options.statistic, 0, 3}},
+    {0, "repeats", "N", "report the median of N timings (1; 5 with --vs)", .integer = {&options.repeats, 1, 100000}},
+    {'N', "run_cycles", "N", "run the sweep N times; 0: until stopped (1)", .integer = {&options.cycles, 0, MANY}},
+    {'c', "check", "N", "checked runs for each size (1)", .integer = {&options.checks, 0, MANY}},
+    {'T', "timeout", "SECONDS", "give up when one step takes longer (0: never)",
+     .integer = {&options.timeout, 0, MANY}},
+    {'u', "unalign", "N", "start the buffers N elements late (0)", .integer = {&options.unalign, 0, 1 << 20}},
+    {0, "odd", NULL, "take one element off each even count", .given = &options.odd},
     {'R', "local_register", "0..2", "1: register the buffers, 2: as symmetric windows (0)",
-     .integer = {&parsed.registration, 0, 2}},
-    {'y', "stream_null", "0|1", "1: run on the GPU's default stream (0)", .integer = {&parsed.null_stream, 0, 1}},
+     .integer = {&options.registration, 0, 2}},
+    {'y', "stream_null", "0|1", "1: run on the GPU's default stream (0)", .integer = {&options.null_stream, 0, 1}},
     {'C', "report_cputime", "0|1", "1: show the time that the host takes to issue a call (0)",
-     .integer = {&parsed.report_cpu_time, 0, 1}},
+     .integer = {&options.report_cpu_time, 0, 1}},
     {'S', "report_timestamps", "0|1", "1: add the date and time to each row (0)",
-     .integer = {&parsed.report_timestamps, 0, 1}},
+     .integer = {&options.report_timestamps, 0, 1}},
     {'M', "memory", "0|1", "1: report the memory that init, the buffers and the calls took (0)",
-     .integer = {&parsed.report_memory, 0, 1}},
-    {0, "report_algorithm", NULL, "add the algorithm to each row, as --vs does", .given = &parsed.report_algorithm},
+     .integer = {&options.report_memory, 0, 1}},
+    {0, "report_algorithm", NULL, "add the algorithm to each row, as --vs does", .given = &options.report_algorithm},
     {'k', "kernel_num", "NAME", "force an algorithm, by name or number, or a plan's file (auto)",
      .read = read_algorithm},
-    {0, "vs", "PATH", "run this libnccl.so.2 too, interleaved, and print the speed-up", .text = &parsed.peer_path},
-    {0, "json", NULL, "print JSON instead of the table", .given = &parsed.json},
-    {'J', "output_file", "FILE", "write JSON to this file as well", .text = &parsed.output_file},
-    {0, "plot", "FILE.svg", "draw latency and bus bandwidth against size", .text = &parsed.plot},
-    {0, "from", "FILE", "run nothing, and draw --plot from this JSON of an earlier run", .text = &parsed.plot_from},
+    {0, "vs", "PATH", "run this libnccl.so.2 too, interleaved, and print the speed-up", .text = &options.peer_path},
+    {0, "json", NULL, "print JSON instead of the table", .given = &options.json},
+    {'J', "output_file", "FILE", "write JSON to this file as well", .text = &options.output_file},
+    {0, "plot", "FILE.svg", "draw latency and bus bandwidth against size", .text = &options.plot},
+    {0, "from", "FILE", "run nothing, and draw --plot from this JSON of an earlier run", .text = &options.plot_from},
     {'x', "cta_policy", "0", "Tutti has no CTA policies", .read = require_default},
     {'D', "device_implementation", "0", "the benchmark has no kernels for NCCL's device API", .read = require_default},
     {'V', "device_cta_count", "16", "it is for the kernels of -D; NCCL_MAX_CTAS limits Tutti's",
@@ -191,8 +189,8 @@ static const char usage[] =
 
 static double read_variable(const char *name, double unset, double least, double most, bool whole, const char *accepted)
 {
-    const char *text = getenv(name);
-    if (!text || !*text)
+    const char *text = cli_getenv(name);
+    if (!text)
         return unset;
     char *end;
     const double value = strtod(text, &end);
@@ -201,14 +199,14 @@ static double read_variable(const char *name, double unset, double least, double
     return value;
 }
 
-static void read_variables(struct options *options)
+static void read_variables(void)
 {
-    options->min_bandwidth = read_variable("NCCL_TESTS_MIN_BW", -1, 0, DBL_MAX, false, "a bandwidth in GB/s");
-    options->first_gpu = (int)read_variable("NCCL_TESTS_DEVICE", -1, -1, INT16_MAX, true, "the number of a GPU");
-    options->split = split_from_environment();
-    if (options->collective->kind != TUTTI_ALL_TO_ALL_V)
+    options.min_bandwidth = read_variable("NCCL_TESTS_MIN_BW", -1, 0, DBL_MAX, false, "a bandwidth in GB/s");
+    options.first_gpu = (int)read_variable("NCCL_TESTS_DEVICE", -1, -1, INT16_MAX, true, "the number of a GPU");
+    options.split = split_from_environment();
+    if (options.collective->kind != TUTTI_ALL_TO_ALL_V)
         return;
-    options->spread = read_variable("NCCL_TESTS_ALLTOALLV_SPREAD", 1, 0, 1, false, "a number from 0 to 1");
+    options.spread = read_variable("NCCL_TESTS_ALLTOALLV_SPREAD", 1, 0, 1, false, "a number from 0 to 1");
     read_variable("NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY", 0, 0, 0, true, "only 0, as there are no figures for each rank");
     static const char *const of_matrix[] = {"NCCL_TESTS_ALLTOALLV_MATRIX_FILE", "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE"};
     for (int i = 0; i < LENGTH(of_matrix); i++)
@@ -216,66 +214,77 @@ static void read_variables(struct options *options)
             cli_die(EXIT_USAGE, "%s is set, but the benchmark reads no traffic matrix: unset it", of_matrix[i]);
 }
 
-static void refuse_conflicts(const struct options *options)
+static void refuse_conflicts(void)
 {
-    if (options->has_min && options->has_max && options->min_bytes > options->max_bytes)
-        cli_die(EXIT_USAGE, "-b (--minbytes) is %zu, which is more than the %zu of -e (--maxbytes)", options->min_bytes,
-                options->max_bytes);
-    if (options->step_factor == 1 && options->step_bytes == 0)
+    if (options.has_min && options.has_max && options.min_bytes > options.max_bytes)
+        cli_die(EXIT_USAGE, "-b (--minbytes) is %zu, which is more than the %zu of -e (--maxbytes)", options.min_bytes,
+                options.max_bytes);
+    if (options.step_factor == 1 && options.step_bytes == 0)
         cli_die(EXIT_USAGE, "-i (--stepbytes) takes at least 1 byte, not '0', unless -f gives a factor");
-    if (options->cycles == 0 && (options->json || options->output_file || options->plot))
+    if (options.cycles == 0 && (options.json || options.output_file || options.plot))
         cli_die(EXIT_USAGE,
                 "-N (--run_cycles) 0 never ends, and JSON and plots are written at the end: give a number of cycles");
-    const char *ending = options->plot ? strrchr(basename(options->plot), '.') : NULL;
+    const char *ending = options.plot ? strrchr(basename(options.plot), '.') : NULL;
     if (ending && strcasecmp(ending, ".svg") != 0)
         cli_die(EXIT_USAGE, "--plot writes SVG, so its file should not end in '%s'", ending);
-    if (options->null_stream && options->graph_launches)
+    if (options.null_stream && options.graph_launches)
         cli_die(EXIT_USAGE, "-G (--cudagraph) cannot capture the default stream of -y (--stream_null)");
-    if (options->plot_from && !options->plot)
+    if (options.plot_from && !options.plot)
         cli_die(EXIT_USAGE, "--from only draws: name the picture with --plot");
-    if (options->peer_path && access(options->peer_path, R_OK) != 0)
-        cli_die(EXIT_USAGE, "--vs takes the path of a libnccl.so.2, and '%s' cannot be read: %m", options->peer_path);
+    if (options.peer_path && access(options.peer_path, R_OK) != 0)
+        cli_die(EXIT_USAGE, "--vs takes the path of a libnccl.so.2, and '%s' cannot be read: %m", options.peer_path);
 }
 
-struct options *options_parse(int argc, char **argv)
+void options_parse(int argc, char **argv)
 {
-    struct options *options = &parsed;
-    flags_parse(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     if (argc - optind > 1)
         cli_die(EXIT_USAGE, "name one collective, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
-    options->collective = collective_find(optind < argc ? argv[optind] : "all_reduce");
-    if (options->repeats == 0)
-        options->repeats = options->peer_path ? 5 : 1;
-    options->report_algorithm |= options->peer_path != NULL;
-    read_variables(options);
-    refuse_conflicts(options);
-    return options;
+    options.collective = collective_find(optind < argc ? argv[optind] : "all_reduce");
+    if (options.repeats == 0)
+        options.repeats = options.peer_path ? 5 : 1;
+    options.report_algorithm |= options.peer_path != NULL;
+    read_variables();
+    refuse_conflicts();
 }
 
-void options_choose_sizes(struct options *options, bool gpu)
+void options_describe(json_object *settings)
+{
+    static const char names[] =
+        " nthreads ngpus parallel_init minbytes maxbytes stepbytes stepfactor iters warmup_iters agg_iters cudagraph "
+        "blocking average repeats run_cycles check unalign local_register stream_null taper hosts ";
+    for (const struct flag *flag = flags; flag->name; flag++)
+        if (strstr(names, sprint(" %s ", flag->name).text))
+            json_put_integer(settings, flag->name, flag->bytes ? (int64_t)*flag->bytes : *flag->integer.to);
+    json_put_integer(settings, "odd", options.odd);
+    if (options.collective->kind == TUTTI_ALL_TO_ALL_V)
+        json_put_number(settings, "spread", options.spread);
+    json_put_text(settings, "kernel_num", options.algorithm ? options.algorithm : tutti_algorithm_name(0));
+}
+
+void options_choose_sizes(bool gpu)
 {
     const size_t usual = 32 * MIB; /* nccl-tests' default for both ends */
-    if (!options->has_min && !options->has_max) {
-        options->min_bytes = KIB;
-        options->max_bytes = (gpu ? 256 : 64) * MIB;
-        if (!options->has_step)
-            options->step_factor = 4;
-    } else if (!options->has_min) {
-        options->min_bytes = options->max_bytes < usual ? options->max_bytes : usual;
-    } else if (!options->has_max) {
-        options->max_bytes = options->min_bytes > usual ? options->min_bytes : usual;
+    if (!options.has_min && !options.has_max) {
+        options.min_bytes = KIB;
+        options.max_bytes = (gpu ? 256 : 64) * MIB;
+        if (!options.has_step)
+            options.step_factor = 4;
+    } else if (!options.has_min) {
+        options.min_bytes = options.max_bytes < usual ? options.max_bytes : usual;
+    } else if (!options.has_max) {
+        options.max_bytes = options.min_bytes > usual ? options.min_bytes : usual;
     }
 }
 
-bool options_share_gpus(const struct options *options, int processes, int gpus)
+bool options_share_gpus(int processes, int gpus)
 {
-    return processes * options->threads * options->ranks_per_thread > gpus ||
-           (options->first_gpu >= 0 && processes > 1);
+    return processes * options.threads * options.ranks_per_thread > gpus || (options.first_gpu >= 0 && processes > 1);
 }
 
-size_t options_next_size(const struct options *options, size_t bytes)
+size_t options_next_size(size_t bytes)
 {
-    if (options->step_factor == 1)
-        return bytes + options->step_bytes;
-    return bytes == 0 ? 1 : bytes * (size_t)options->step_factor;
+    if (options.step_factor == 1)
+        return bytes + options.step_bytes;
+    return bytes == 0 ? 1 : bytes * (size_t)options.step_factor;
 }

@@ -7,6 +7,7 @@
 
 #include "bench/collective.h"
 #include "bench/split.h"
+#include "json.h"
 
 /* For type, op and root. */
 enum { EVERY = -1 };
@@ -53,17 +54,23 @@ struct options {
     struct split split;
 };
 
-/* Once in a process. Dies on bad input. */
-struct options *options_parse(int argc, char **argv);
+/* Constant once the workers run. */
+extern struct options options;
+
+/* Dies on bad input. */
+void options_parse(int argc, char **argv);
+
+/* Puts those that bear on the results into the report's JSON, under their flags' names. */
+void options_describe(json_object *settings);
 
 /* Fills in the sizes that were not given. */
-void options_choose_sizes(struct options *options, bool gpu);
+void options_choose_sizes(bool gpu);
 
 /* The sweep goes from min_bytes while this stays within max_bytes. */
-size_t options_next_size(const struct options *options, size_t bytes);
+size_t options_next_size(size_t bytes);
 
 /* Whether so many processes on a host would put two ranks on one of its GPUs. */
-bool options_share_gpus(const struct options *options, int processes, int gpus);
+bool options_share_gpus(int processes, int gpus);
 
 /* As the flags and the table spell them. */
 const char *options_type_name(int type);

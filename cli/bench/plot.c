@@ -109,13 +109,6 @@ static void read_points(struct plot *plot)
 
 /* ---- Drawing ---- */
 
-static void text(const struct plot *plot, double x, double y, const char *style, const char *content)
-{
-    fprintf(plot->out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y, style);
-    print_as_xml(plot->out, content);
-    fputs("</text>\n", plot->out);
-}
-
 static void rule(const struct plot *plot, double x, double y, double width, double height, const char *style)
 {
     fprintf(plot->out, "<path class=\"%s\" d=\"M%.1f %.1fl%.1f %.1f\"/>\n", style, x, y, width, height);
@@ -153,7 +146,7 @@ static void mark_size(const struct plot *plot, enum measure measure, double size
 {
     const double x = x_of(plot, measure, size);
     rule(plot, x, TOP, 0, BOTTOM - TOP, "grid");
-    text(plot, x, BOTTOM + 18, "tick mid", format_bytes(size).text);
+    print_svg_text(plot->out, x, BOTTOM + 18, "tick mid", format_bytes(size).text);
 }
 
 static void draw_grid(const struct plot *plot, enum measure measure, struct axis axis)
@@ -162,7 +155,7 @@ static void draw_grid(const struct plot *plot, enum measure measure, struct axis
     for (int i = 0; i <= (int)lround((axis.high - axis.low) / axis.step); i++) {
         const double value = axis.logarithmic ? pow(10, axis.low + i) : i * axis.step, y = y_of(axis, value);
         rule(plot, left, y, PANEL, 0, i ? "grid" : "axis");
-        text(plot, left - 8, y + 4, "tick end", sprint("%g", value).text);
+        print_svg_text(plot->out, left - 8, y + 4, "tick end", sprint("%g", value).text);
     }
     const double first = plot->points[0].size, last = plot->points[plot->count - 1].size;
     const int from = (int)ceil(log2(first)), to = (int)floor(log2(last));
@@ -173,18 +166,15 @@ static void draw_grid(const struct plot *plot, enum measure measure, struct axis
     }
     for (int power = from; to > from && power <= to; power += (to - from + 5) / 6)
         mark_size(plot, measure, ldexp(1, power));
-    text(plot, left, TOP - 14, "panel", panels[measure].title);
-    text(plot, left + PANEL / 2.0, BOTTOM + 40, "tick mid", "Size");
+    print_svg_text(plot->out, left, TOP - 14, "panel", panels[measure].title);
+    print_svg_text(plot->out, left + PANEL / 2.0, BOTTOM + 40, "tick mid", "Size");
 }
 
-static const char *colour_of(int library)
-{
-    return library == OURS ? "#1664c0" : "#d9730d";
-}
+static const char *const colours[MAX_LIBRARIES] = {[OURS] = "#1664c0", [THEIRS] = "#d9730d"};
 
 static void open_line(const struct plot *plot, int library)
 {
-    fprintf(plot->out, "<polyline class=\"line\" stroke=\"%s\"%s points=\"", colour_of(library),
+    fprintf(plot->out, "<polyline class=\"line\" stroke=\"%s\"%s points=\"", colours[library],
             library == THEIRS ? " stroke-dasharray=\"6 4\"" : "");
 }
 
@@ -197,7 +187,7 @@ static void draw_series(const struct plot *plot, enum measure measure, struct ax
     fputs("\"/>\n", plot->out);
     for (const struct point *point = plot->points; point < end && plot->count <= MOST_MARKS; point++)
         fprintf(plot->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\" fill=\"%s\"><title>%s: %g</title></circle>\n",
-                x_of(plot, measure, point->size), y_of(axis, point->values[library][measure]), colour_of(library),
+                x_of(plot, measure, point->size), y_of(axis, point->values[library][measure]), colours[library],
                 format_bytes(point->size).text, point->values[library][measure]);
 }
 
@@ -233,17 +223,17 @@ static struct string describe_run(const struct plot *plot)
 static void draw_heading(const struct plot *plot)
 {
     const size_t ranks = ranks_in_first_group(plot);
-    text(plot, 24, 32, "title",
-         sprint("%.24s, %zu rank%s on %.48s", text_of(plot, plot->results, "collective"), ranks, ranks == 1 ? "" : "s",
-                text_of(plot, first_of(plot, "ranks"), "device_name"))
-             .text);
-    text(plot, 24, 54, "tick", describe_run(plot).text);
+    print_svg_text(plot->out, 24, 32, "title",
+                   sprint("%.24s, %zu rank%s on %.48s", text_of(plot, plot->results, "collective"), ranks,
+                          ranks == 1 ? "" : "s", text_of(plot, first_of(plot, "ranks"), "device_name"))
+                       .text);
+    print_svg_text(plot->out, 24, 54, "tick", describe_run(plot).text);
     for (int library = 0; library < plot->libraries; library++) {
         json_object *entry = json_item_in(plot->results, "libraries", library);
         open_line(plot, library);
         fprintf(plot->out, "%d,%d %d,%d\"/>\n", WIDTH - 156, 27 + 22 * library, WIDTH - 128, 27 + 22 * library);
-        text(plot, WIDTH - 120, 32 + 22 * library, "",
-             sprint("%.8s %.10s", text_of(plot, entry, "name"), text_of(plot, entry, "version")).text);
+        print_svg_text(plot->out, WIDTH - 120, 32 + 22 * library, "",
+                       sprint("%.8s %.10s", text_of(plot, entry, "name"), text_of(plot, entry, "version")).text);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "bench/process.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,10 +13,10 @@
 #include "machine.h"
 #include "mps.h"
 
-struct process {
-    struct options *options;
+struct setup setup;
+
+static struct {
     struct harness harness;
-    struct group group;
     int group_count;
     char host[sizeof((struct location){0}).host];
     int local_index, local_count; /* among the processes of this host */
@@ -25,8 +24,7 @@ struct process {
     bool pinned;
     int rank_count; /* in this process */
     struct rank *ranks;
-    struct report *report; /* in process 0 */
-};
+} process;
 
 /* What processes tell each other before CUDA starts. */
 struct peer_info {
@@ -36,132 +34,127 @@ struct peer_info {
 };
 
 /* For a fault that every process finds: one reports it, and none leaves before it has. */
-static _Noreturn void refuse(const struct process *process, const char *message)
+static _Noreturn void refuse(const char *message)
 {
-    if (process->harness.member == 0)
+    if (process.harness.member == 0)
         cli_warn("%s", message);
-    harness_barrier(&process->harness);
+    harness_barrier(&process.harness);
     _exit(EXIT_USAGE);
 }
 
-static void check_rank_count(const struct process *process, int ranks)
+static void check_rank_count(int ranks)
 {
-    const struct options *options = process->options;
-    if (options->collective->traits & (FROM_ROOT | TO_ROOT) && options->root >= ranks)
-        refuse(process,
-               sprint("-r (--root) takes a rank from 0 to %d, or all, not '%d'", ranks - 1, options->root).text);
-    if (options->collective->traits & HYPERCUBE && !powerof2(ranks))
-        refuse(process, sprint("hypercube needs a rank count that is a power of two, not %d", ranks).text);
+    if (options.collective->traits & (FROM_ROOT | TO_ROOT) && options.root >= ranks)
+        refuse(sprint("-r (--root) takes a rank from 0 to %d, or all, not '%d'", ranks - 1, options.root).text);
+    if (options.collective->traits & HYPERCUBE && !powerof2(ranks))
+        refuse(sprint("hypercube needs a rank count that is a power of two, not %d", ranks).text);
 }
 
-/* Returns the fewest ranks that a group has. Every process checks every group, so that all refuse together. */
-static int form_groups(struct process *process)
+/*  Every process checks every group, so that all refuse together. */
+static void form_groups(void)
 {
-    const struct split *split = &process->options->split;
-    const int processes = process->harness.size;
+    const int processes = process.harness.size;
     int fewest = processes;
-    process->group = split_group(split, process->harness.member, processes);
-    struct group *groups = harness_gather(&process->harness, &process->group, sizeof process->group);
+    setup.group = split_group(&options.split, process.harness.member, processes);
+    struct group *groups = harness_gather(&process.harness, &setup.group, sizeof setup.group);
     for (const struct group *group = groups; group < groups + processes; group++) {
-        process->group_count += group->index == 0;
+        process.group_count += group->index == 0;
         fewest = MIN(fewest, group->size);
-        check_rank_count(process, group->size * process->rank_count);
+        check_rank_count(group->size * process.rank_count);
     }
     free(groups);
-    const char *address = getenv("NCCL_COMM_ID");
-    if (process->group_count > 1 && address && *address)
-        refuse(process, "the groups of NCCL_TESTS_SPLIT or its mask cannot all meet at NCCL_COMM_ID: unset that");
-    return fewest * process->rank_count;
+    if (process.group_count > 1 && cli_getenv("NCCL_COMM_ID"))
+        refuse("the groups of NCCL_TESTS_SPLIT or its mask cannot all meet at NCCL_COMM_ID: unset that");
+    setup.process_count = processes;
+    setup.rank_count = setup.group.size * process.rank_count;
+    setup.fewest_ranks = fewest * process.rank_count;
 }
 
 /* The first process of each host starts the daemon, which stops when that process has ended. */
-static void find_local_processes(struct process *process, struct gpus gpus)
+static void find_local_processes(struct gpus gpus)
 {
     struct peer_info mine = {.gpus = gpus};
-    memcpy(mine.host, process->host, sizeof mine.host);
-    struct peer_info *all = harness_gather(&process->harness, &mine, sizeof mine);
+    memcpy(mine.host, process.host, sizeof mine.host);
+    struct peer_info *all = harness_gather(&process.harness, &mine, sizeof mine);
     int leader = -1;
     bool same_gpus = true;
-    for (int i = 0; i < process->harness.size; i++) {
+    for (int i = 0; i < process.harness.size; i++) {
         if (strcmp(all[i].host, mine.host) != 0)
             continue;
         leader = leader < 0 ? i : leader;
-        process->local_index += i < process->harness.member;
-        process->local_count++;
+        process.local_index += i < process.harness.member;
+        process.local_count++;
         same_gpus &= memcmp(&all[i].gpus, &gpus, sizeof gpus) == 0;
     }
     free(all);
 
-    if (leader == process->harness.member && same_gpus && !gpus.amd && gpus.count > 0 && process->local_count > 1 &&
-        options_share_gpus(process->options, process->local_count, gpus.count))
+    if (leader == process.harness.member && same_gpus && !gpus.amd && gpus.count > 0 && process.local_count > 1 &&
+        options_share_gpus(process.local_count, gpus.count))
         mps_start(mine.mps_folder);
-    all = harness_gather(&process->harness, &mine, sizeof mine);
+    all = harness_gather(&process.harness, &mine, sizeof mine);
     mps_join(all[leader].mps_folder, gpus.count);
     free(all);
 }
 
-static void check_host_memory(const struct process *process)
+static void check_host_memory(void)
 {
-    const struct options *options = process->options;
-    double sets = options->peer_path && options->registration ? 2 : 1;
-    double needed = sets * BUFFERS * (double)options->max_bytes * process->local_count * process->rank_count;
+    double sets = options.peer_path && options.registration ? 2 : 1;
+    double needed = sets * BUFFERS * (double)options.max_bytes * process.local_count * process.rank_count;
     double present = (double)sysconf(_SC_PHYS_PAGES) * getpagesize();
     if (needed > present)
         cli_die(EXIT_USAGE, "the buffers for -e (--maxbytes) %zu take %.1f GiB, and this host has %.1f GiB",
-                options->max_bytes, needed / 0x1p30, present / 0x1p30);
+                options.max_bytes, needed / 0x1p30, present / 0x1p30);
 }
 
-static void check_gpus(const struct process *process, int gpus)
+static void check_gpus(int gpus)
 {
-    const struct options *options = process->options;
-    if (options->first_gpu >= gpus)
+    if (options.first_gpu >= gpus)
         cli_die(EXIT_USAGE, "NCCL_TESTS_DEVICE takes the number of a GPU, from 0 to %d, not '%d'", gpus - 1,
-                options->first_gpu);
-    if (options->null_stream && process->rank_count > gpus)
+                options.first_gpu);
+    if (options.null_stream && process.rank_count > gpus)
         cli_die(EXIT_USAGE,
                 "-y (--stream_null) would put ranks on one stream, where they wait for each other for ever: "
                 "lower -t and -g, or use --ranks");
 }
 
-static void open_devices(struct process *process)
+static void open_devices(void)
 {
-    const struct options *options = process->options;
     /* Streams that share a hardware queue run in turn, so ranks on them would wait for each other for ever. */
-    if (process->rank_count > 1 && !getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
-        cli_setenv("CUDA_DEVICE_MAX_CONNECTIONS", "%d", MIN(32, MAX(8, 4 * process->rank_count)));
+    if (process.rank_count > 1 && !getenv("CUDA_DEVICE_MAX_CONNECTIONS"))
+        cli_setenv("CUDA_DEVICE_MAX_CONNECTIONS", "%d", MIN(32, MAX(8, 4 * process.rank_count)));
     tutti_backend backend;
     int devices;
     cli_require(tutti_default_backend(&backend));
     cli_require(tutti_device_count(backend, &devices));
     if (devices == 0)
         cli_die(EXIT_FAILURE, "there is no GPU that this build can use; TUTTI_DEVICE=cpu runs without one");
-    process->gpu = backend != TUTTI_BACKEND_CPU;
-    process->pinned = !process->gpu && machine_cores() >= process->local_count * process->rank_count;
-    if (process->gpu)
-        check_gpus(process, devices);
+    process.gpu = backend != TUTTI_BACKEND_CPU;
+    process.pinned = !process.gpu && machine_cores() >= process.local_count * process.rank_count;
+    if (process.gpu)
+        check_gpus(devices);
 
-    const int first = options->first_gpu >= 0 ? options->first_gpu : process->local_index * process->rank_count;
-    process->ranks = cli_alloc((size_t)process->rank_count, sizeof *process->ranks);
-    for (int i = 0; i < process->rank_count; i++) {
-        struct rank *rank = &process->ranks[i];
-        rank->number = process->group.index * process->rank_count + i;
-        rank->job_number = process->harness.member * process->rank_count + i;
+    const int first = options.first_gpu >= 0 ? options.first_gpu : process.local_index * process.rank_count;
+    process.ranks = cli_alloc((size_t)process.rank_count, sizeof *process.ranks);
+    for (int i = 0; i < process.rank_count; i++) {
+        struct rank *rank = &process.ranks[i];
+        rank->number = setup.group.index * process.rank_count + i;
+        rank->job_number = process.harness.member * process.rank_count + i;
         rank->device = shim_open(backend, (first + i) % devices);
-        if (options->null_stream)
+        if (options.null_stream)
             rank->device.stream = NULL;
     }
 }
 
-static struct location *find_all_ranks(const struct process *process)
+static struct location *find_all_ranks(void)
 {
-    struct location *mine = cli_alloc((size_t)process->rank_count, sizeof *mine);
-    for (int i = 0; i < process->rank_count; i++) {
+    struct location *mine = cli_alloc((size_t)process.rank_count, sizeof *mine);
+    for (int i = 0; i < process.rank_count; i++) {
         mine[i].pid = getpid();
-        mine[i].group = process->group.color;
-        mine[i].device = process->ranks[i].device.identity;
-        memcpy(mine[i].host, process->host, sizeof mine[i].host);
+        mine[i].group = setup.group.color;
+        mine[i].device = process.ranks[i].device.identity;
+        memcpy(mine[i].host, process.host, sizeof mine[i].host);
     }
-    struct location *all = harness_gather(&process->harness, mine, (size_t)process->rank_count * sizeof *mine);
+    struct location *all = harness_gather(&process.harness, mine, (size_t)process.rank_count * sizeof *mine);
     free(mine);
     return all;
 }
@@ -175,99 +168,96 @@ static bool share_a_gpu(const struct location *ranks, int count)
     return false;
 }
 
-static void set_unless_set(const struct process *process, const char *name, const char *value)
+static void set_unless_set(const char *name, const char *value)
 {
     if (getenv(name))
         return;
     cli_setenv(name, "%s", value);
-    report_note(process->report, "%s=%s is set for both libraries, because ranks share a GPU", name, value);
+    report_note("%s=%s is set for both libraries, because ranks share a GPU", name, value);
 }
 
 /* Settles the options that depend on the devices, and tells the reader. */
-static void open_report(struct process *process, FILE *out)
+static void open_report(FILE *out)
 {
-    struct options *options = process->options;
-    bool drop_graphs = options->graph_launches && !process->gpu;
+    bool drop_graphs = options.graph_launches && !process.gpu;
     if (drop_graphs)
-        options->graph_launches = 0;
-    bool drop_blocking = options->graph_launches && options->blocking;
+        options.graph_launches = 0;
+    bool drop_blocking = options.graph_launches && options.blocking;
     if (drop_blocking)
-        options->blocking = BLOCK_NEVER;
+        options.blocking = BLOCK_NEVER;
 
-    int count = process->harness.size * process->rank_count;
-    struct location *ranks = find_all_ranks(process);
-    if (process->harness.member == 0)
-        process->report = report_open(options, out, process->ranks[0].device.backend, ranks, count);
-    bool shared = process->gpu && share_a_gpu(ranks, count);
+    int count = process.harness.size * process.rank_count;
+    struct location *ranks = find_all_ranks();
+    if (process.harness.member == 0)
+        report_open(out, process.ranks[0].device.backend, ranks, count);
+    bool shared = process.gpu && share_a_gpu(ranks, count);
     free(ranks);
 
     if (drop_graphs)
-        report_note(process->report, "-G has nothing to capture on the CPU: the calls run eagerly");
-    if (options->null_stream && !process->gpu)
-        report_note(process->report, "-y has no effect on the CPU, which has no streams");
-    if (options->first_gpu >= 0 && !process->gpu)
-        report_note(process->report, "NCCL_TESTS_DEVICE has no effect on the CPU");
-    if (options->split.variable)
-        report_note(process->report, "%s makes %d group%s of processes; the rows are for the %d ranks of the first",
-                    options->split.variable, process->group_count, process->group_count == 1 ? "" : "s",
-                    process->group.size * process->rank_count);
+        report_note("-G has nothing to capture on the CPU: the calls run eagerly");
+    if (options.null_stream && !process.gpu)
+        report_note("-y has no effect on the CPU, which has no streams");
+    if (options.first_gpu >= 0 && !process.gpu)
+        report_note("NCCL_TESTS_DEVICE has no effect on the CPU");
+    if (options.split.variable)
+        report_note(sprint("%s makes %d group%s of processes; the rows are for the %d ranks of the first",
+                           options.split.variable, process.group_count, process.group_count == 1 ? "" : "s",
+                           setup.rank_count)
+                        .text);
     if (drop_blocking)
-        report_note(process->report, "-z is ignored: the calls in a graph cannot be waited for");
-    if (options->registration)
-        report_note(process->report,
-                    "The algorithm that is named is the choice for ordinary buffers; registered ones may skip staging");
-    if (process->pinned)
-        report_note(process->report, "Each rank is pinned to a core of its own");
-    if (options->hosts > 1)
-        report_note(process->report, "This machine plays %d hosts, which talk over its loopback", options->hosts);
+        report_note("-z is ignored: the calls in a graph cannot be waited for");
+    if (options.registration)
+        report_note("The algorithm that is named is the choice for ordinary buffers; registered ones may skip staging");
+    if (process.pinned)
+        report_note("Each rank is pinned to a core of its own");
+    if (options.hosts > 1)
+        report_note("This machine plays %d hosts, which talk over its loopback", options.hosts);
     if (shared)
-        report_note(process->report, NOTE_SHARED_GPU);
-    if (shared && options->peer_path) {
-        set_unless_set(process, "NCCL_MULTI_RANK_GPU_ENABLE", "1");
-        set_unless_set(process, "NCCL_MAX_CTAS", "16");
+        report_note(NOTE_SHARED_GPU);
+    if (shared && options.peer_path) {
+        set_unless_set("NCCL_MULTI_RANK_GPU_ENABLE", "1");
+        set_unless_set("NCCL_MAX_CTAS", "16");
     }
 }
 
-static void check_hosts(const struct process *process)
+static void check_hosts(void)
 {
-    const int hosts = process->options->hosts;
-    if (hosts > process->harness.size)
-        refuse(process, sprint("--hosts is %d, but there are only %d processes", hosts, process->harness.size).text);
-    if (hosts > 1 && process->local_count < process->harness.size)
-        refuse(process, "--hosts makes one machine play several, but the processes are on several already");
+    const int hosts = options.hosts;
+    if (hosts > process.harness.size)
+        refuse(sprint("--hosts is %d, but there are only %d processes", hosts, process.harness.size).text);
+    if (hosts > 1 && process.local_count < process.harness.size)
+        refuse("--hosts makes one machine play several, but the processes are on several already");
 }
 
 /* The harness's own communicators are made by now, so they stay off the network. Both libraries read these. */
-static void play_host(const struct process *process)
+static void play_host(void)
 {
-    const struct launch launch = {.processes = process->harness.size, .hosts = process->options->hosts};
-    cli_setenv("NCCL_HOSTID", "host%d", launch_host_of(&launch, process->harness.member));
+    const struct launch launch = {.processes = process.harness.size, .hosts = options.hosts};
+    cli_setenv("NCCL_HOSTID", "host%d", launch_host_of(&launch, process.harness.member));
     cli_setenv("NCCL_SOCKET_IFNAME", "lo");
 }
 
-static void run_workers(struct process *process, const struct setup *setup)
+static void run_workers(void)
 {
-    const struct options *options = process->options;
-    int threads = options->threads;
+    int threads = options.threads;
     struct harness *harnesses = cli_alloc((size_t)threads, sizeof *harnesses);
-    harnesses[0] = process->harness;
+    harnesses[0] = process.harness;
     if (threads > 1)
-        harness_of_threads(&process->harness, threads, options->timeout, harnesses);
+        harness_of_threads(&process.harness, threads, harnesses);
     struct worker *workers = cli_alloc((size_t)threads, sizeof *workers);
     for (int i = 0; i < threads; i++) {
-        int first = i * options->ranks_per_thread;
+        int first = i * options.ranks_per_thread;
         workers[i] = (struct worker){
-            .setup = setup,
             .harness = harnesses[i],
-            .ranks = process->ranks + first,
-            .first_core = process->pinned ? process->local_index * process->rank_count + first : -1,
-            .report = i == 0 ? process->report : NULL,
+            .ranks = process.ranks + first,
+            .first_core = process.pinned ? process.local_index * process.rank_count + first : -1,
+            .reports = i == 0 && process.harness.member == 0,
         };
     }
-    if (options->hosts > 1)
-        play_host(process);
-    if (!options->parallel_init)
-        worker_connect(&workers[0], &process->harness, process->ranks, process->rank_count);
+    if (options.hosts > 1)
+        play_host();
+    if (!options.parallel_init)
+        worker_connect(&workers[0], &process.harness, process.ranks, process.rank_count);
 
     for (int i = 1; i < threads; i++) {
         int error = pthread_create(&workers[i].thread, NULL, worker_run, &workers[i]);
@@ -278,50 +268,40 @@ static void run_workers(struct process *process, const struct setup *setup)
     for (int i = 1; i < threads; i++)
         pthread_join(workers[i].thread, NULL);
 
-    harness_barrier(&process->harness);
+    harness_barrier(&process.harness);
     for (int i = 0; threads > 1 && i < threads; i++)
         harness_leave(&harnesses[i]);
     free(workers);
     free(harnesses);
 }
 
-int process_run(struct options *options, bool arrange_mps)
+int process_run(bool arrange_mps)
 {
-    FILE *out = cli_claim_stdout(options->json);
+    FILE *out = cli_claim_stdout(options.json);
     struct gpus gpus = arrange_mps ? machine_gpus() : (struct gpus){0};
-    struct process process = {
-        .options = options,
-        .harness = harness_of_processes(options->timeout),
-        .rank_count = options->threads * options->ranks_per_thread,
-    };
+    process.harness = harness_of_processes();
+    process.rank_count = options.threads * options.ranks_per_thread;
     gethostname(process.host, sizeof process.host - 1);
-    const int fewest_ranks = form_groups(&process);
-    struct setup setup = {
-        .options = options,
-        .library_count = options->peer_path ? MAX_LIBRARIES : 1,
-        .process_count = process.harness.size,
-        .group = process.group,
-        .rank_count = process.group.size * process.rank_count,
-        .fewest_ranks = fewest_ranks,
-    };
-    find_local_processes(&process, gpus);
-    check_hosts(&process);
+    setup.library_count = options.peer_path ? MAX_LIBRARIES : 1;
+    form_groups();
+    find_local_processes(gpus);
+    check_hosts();
 
-    open_devices(&process);
-    watchdog_start(options->timeout, process.gpu);
-    options_choose_sizes(options, process.gpu);
+    open_devices();
+    watchdog_start(options.timeout, process.gpu);
+    options_choose_sizes(process.gpu);
     if (!process.gpu)
-        check_host_memory(&process);
-    open_report(&process, out);
-    if (options->peer_path)
-        library_load(options->peer_path);
-    run_workers(&process, &setup);
+        check_host_memory();
+    open_report(out);
+    if (options.peer_path)
+        library_load();
+    run_workers();
 
     for (int i = 0; i < process.rank_count; i++)
         shim_close(&process.ranks[i].device);
     free(process.ranks);
     /* No process may end before the report is out: a launcher stops the rest at the first failure. */
-    bool passed = process.report && report_close(process.report);
+    bool passed = process.harness.member == 0 && report_close();
     harness_broadcast(&process.harness, &passed, sizeof passed);
     harness_barrier(&process.harness);
     harness_leave(&process.harness);

@@ -5,6 +5,6 @@
 #include "bench/options.h"
 
 /* Returns the exit status. `arrange_mps` is for a launcher that has not seen to MPS. CUDA must not have started. */
-int process_run(struct options *options, bool arrange_mps);
+int process_run(bool arrange_mps);
 
 #endif

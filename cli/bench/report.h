@@ -30,24 +30,22 @@ struct location {
     struct shim_identity device;
 };
 
-struct report;
+/* Prints to `out`, which it then owns.  Dies if the file cannot be written. */
+void report_open(FILE *out, tutti_backend backend, const struct location *ranks, int count);
 
-/* Prints to `out`, which it then owns. `options` must outlive it. Dies if the file cannot be written. */
-struct report *report_open(const struct options *options, FILE *out, tutti_backend backend,
-                           const struct location *ranks, int count);
+/* A remark on how the run was made. It does nothing unless the report is open. */
+#define report_note(...) report_add_note(sprint(__VA_ARGS__).text)
+void report_add_note(const char *text);
 
-/* A remark on how the run was made. Without a report it does nothing. */
-__attribute__((format(printf, 2, 3))) void report_note(struct report *report, const char *format, ...);
+/*  `memory` is in bytes for each rank, or negative if unknown. */
+void report_library(int which, double init_seconds, double memory);
 
-/* `path` is NULL for Tutti; `memory` is in bytes for each rank, or negative if unknown. */
-void report_library(struct report *report, int which, const char *path, double init_seconds, double memory);
-
-void report_row(struct report *report, const struct row *row);
+void report_row(const struct row *row);
 
 /* For the footer of -M: the most bytes that each stage took on any device. */
-void report_memory(struct report *report, const double bytes[MEMORY_STAGES]);
+void report_memory(const double bytes[MEMORY_STAGES]);
 
-/* Frees the report, and returns whether the run passed. */
-bool report_close(struct report *report);
+/* Ends the report, and returns whether the run passed. */
+bool report_close(void);
 
 #endif

@@ -9,17 +9,12 @@
 
 #include "cli.h"
 
-static const char *skip_spaces(const char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    return text;
-}
+#define SPACES " \t\n\v\f\r"
 
 /* A process's number has 31 bits, so a larger operand acts as INT_MAX does; but a mask just loses its high bits. */
 static bool read_operand(const char *text, int base, struct split *split)
 {
-    text = skip_spaces(text);
+    text += strspn(text, SPACES);
     if (base == 0 && strncasecmp(text, "0b", 2) == 0) {
         text += 2;
         base = 2;
@@ -28,7 +23,7 @@ static bool read_operand(const char *text, int base, struct split *split)
     const unsigned long value = strtoul(text, &end, base);
     const bool divides = split->kind == SPLIT_MOD || split->kind == SPLIT_DIV;
     split->operand = divides && value > INT_MAX ? INT_MAX : (int)(value & INT_MAX);
-    return isxdigit((unsigned char)*text) && end != text && !*skip_spaces(end) && (value > 0 || !divides);
+    return isxdigit((unsigned char)*text) && end != text && !end[strspn(end, SPACES)] && (value > 0 || !divides);
 }
 
 static bool read_expression(const char *text, struct split *split)
@@ -57,8 +52,7 @@ struct split split_from_environment(void)
         return split;
 
     split.variable = "NCCL_TESTS_SPLIT";
-    text = getenv(split.variable);
-    if (!text || !*text)
+    if (!(text = cli_getenv(split.variable)))
         return (struct split){0};
     if (!read_expression(text, &split))
         cli_die(EXIT_USAGE, "%s takes AND or OR and a number, or MOD or DIV and a number above 0, not '%s'",

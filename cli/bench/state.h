@@ -31,22 +31,20 @@ struct rank {
 };
 
 /* The same for all workers of a process, and constant while they run. */
-struct setup {
-    const struct options *options;
+extern struct setup {
     int library_count;
     int process_count;
     struct group group; /* of this process */
     int rank_count;     /* of that group */
     int fewest_ranks;   /* of any group */
-};
+} setup;
 
 struct worker {
-    const struct setup *setup;
     struct harness harness;
-    struct rank *ranks;    /* options->ranks_per_thread */
-    int first_core;        /* or -1 to stay unpinned */
-    struct report *report; /* NULL except for the worker of rank 0 */
-    uint64_t serial;       /* of the latest checked call */
+    struct rank *ranks; /* options.ranks_per_thread */
+    int first_core;     /* or -1 to stay unpinned */
+    bool reports;       /* only the worker of rank 0 does */
+    uint64_t serial;    /* of the latest checked call */
     pthread_t thread;
 };
 

@@ -20,18 +20,18 @@ static double memory_of(const struct rank *ranks, int count)
     return most;
 }
 
-static void force_algorithm(const struct options *options, struct rank *ranks, int count)
+static void force_algorithm(struct rank *ranks, int count)
 {
     tutti_plan *plan = NULL;
     tutti_plan_info info = TUTTI_PLAN_INFO_INIT;
-    if (options_names_file(options->algorithm)) {
-        cli_require(tutti_plan_load(options->algorithm, &plan));
+    if (options_names_file(options.algorithm)) {
+        cli_require(tutti_plan_load(options.algorithm, &plan));
         cli_require(tutti_plan_query(plan, &info));
     }
     for (int i = 0; i < count; i++) {
         if (plan)
             cli_require(tutti_comm_add_plan(ranks[i].in[OURS].comm, plan));
-        cli_require(tutti_comm_set_algorithm(ranks[i].in[OURS].comm, plan ? info.name : options->algorithm));
+        cli_require(tutti_comm_set_algorithm(ranks[i].in[OURS].comm, plan ? info.name : options.algorithm));
     }
     tutti_plan_destroy(plan);
 }
@@ -51,10 +51,9 @@ static size_t memory_used(const struct shim *device)
 }
 
 /* Ranks may share a device, so none moves on until all have looked. */
-static void sample_memory(const struct options *options, const struct harness *harness, struct rank *ranks, int count,
-                          enum memory_stage next)
+static void sample_memory(const struct harness *harness, struct rank *ranks, int count, enum memory_stage next)
 {
-    if (!options->report_memory)
+    if (!options.report_memory)
         return;
     harness_barrier(harness);
     for (int i = 0; i < count; i++)
@@ -66,20 +65,20 @@ static void sum_up_memory(const struct worker *worker)
 {
     double most[MEMORY_STAGES] = {0};
     for (int stage = 0; stage < MEMORY_STAGES; stage++) {
-        for (int r = 0; r < worker->setup->options->ranks_per_thread; r++) {
+        for (int r = 0; r < options.ranks_per_thread; r++) {
             const size_t *before = &worker->ranks[r].memory_before[stage];
             most[stage] = fmax(most[stage], (double)before[1] - (double)before[0]);
         }
         most[stage] = harness_spread(&worker->harness, most[stage]).greatest;
     }
-    if (worker->report)
-        report_memory(worker->report, most);
+    if (worker->reports)
+        report_memory(most);
 }
 
 /* The first rank of each group makes one. Every process has equally many members in the harness. */
-static tutti_id share_id(const struct setup *setup, const struct harness *harness, int which)
+static tutti_id share_id(const struct harness *harness, int which)
 {
-    const int maker = setup->group.first * (harness->size / setup->process_count);
+    const int maker = setup.group.first * (harness->size / setup.process_count);
     tutti_id id = {0};
     if (harness->member == maker)
         library_create_id(which, &id);
@@ -91,44 +90,40 @@ static tutti_id share_id(const struct setup *setup, const struct harness *harnes
 
 void worker_connect(const struct worker *worker, const struct harness *harness, struct rank *ranks, int count)
 {
-    const struct setup *setup = worker->setup;
-    const struct options *options = setup->options;
-    sample_memory(options, harness, ranks, count, MEMORY_OF_INIT);
-    for (int which = 0; which < setup->library_count; which++) {
+    sample_memory(harness, ranks, count, MEMORY_OF_INIT);
+    for (int which = 0; which < setup.library_count; which++) {
         shim_select(&ranks[0].device);
-        const tutti_id id = share_id(setup, harness, which);
+        const tutti_id id = share_id(harness, which);
         harness_synchronize(harness);
 
         double start = cli_now();
         library_group_start(which);
         for (int i = 0; i < count; i++)
-            library_create(which, &id, ranks[i].number, setup->rank_count, &ranks[i].device, options->timeout,
-                           &ranks[i].in[which].comm);
+            library_create(which, &id, ranks[i].number, setup.rank_count, &ranks[i].device, &ranks[i].in[which].comm);
         library_group_end(which);
         double seconds = harness_spread(harness, cli_now() - start).greatest;
 
         double memory = which == OURS ? harness_spread(harness, memory_of(ranks, count)).greatest : -1;
-        if (worker->report)
-            report_library(worker->report, which, which == OURS ? NULL : options->peer_path, seconds, memory);
+        if (worker->reports)
+            report_library(which, seconds, memory);
     }
-    if (options->algorithm)
-        force_algorithm(options, ranks, count);
-    sample_memory(options, harness, ranks, count, MEMORY_OF_BUFFERS);
+    if (options.algorithm)
+        force_algorithm(ranks, count);
+    sample_memory(harness, ranks, count, MEMORY_OF_BUFFERS);
 }
 
 /* In whole pages, as windows need. */
-static size_t buffer_bytes(const struct options *options)
+static size_t buffer_bytes(void)
 {
-    size_t bytes = options->max_bytes + (size_t)options->unalign * sizeof(double);
+    size_t bytes = options.max_bytes + (size_t)options.unalign * sizeof(double);
     return bytes == 0 ? 4096 : (bytes + 4095) / 4096 * 4096;
 }
 
-static void allocate_buffers(const struct worker *worker, struct rank *rank)
+static void allocate_buffers(struct rank *rank)
 {
-    const struct setup *setup = worker->setup;
-    size_t bytes = buffer_bytes(setup->options);
-    bool registered = setup->options->registration != REGISTER_NOTHING;
-    for (int which = 0; which < setup->library_count; which++) {
+    size_t bytes = buffer_bytes();
+    bool registered = options.registration != REGISTER_NOTHING;
+    for (int which = 0; which < setup.library_count; which++) {
         for (int i = 0; i < BUFFERS; i++) {
             char **buffer = &rank->in[which].buffers[i];
             if (which != OURS && !registered) {
@@ -148,36 +143,33 @@ static void allocate_buffers(const struct worker *worker, struct rank *rank)
 /* In a group, because making a window is collective. */
 static void register_buffers(const struct worker *worker, int which)
 {
-    const struct options *options = worker->setup->options;
     library_group_start(which);
-    for (int r = 0; r < options->ranks_per_thread; r++) {
+    for (int r = 0; r < options.ranks_per_thread; r++) {
         struct in_library *own = &worker->ranks[r].in[which];
         shim_select(&worker->ranks[r].device);
         for (int i = 0; i < BUFFERS; i++)
-            library_register(which, own->comm, options->registration, own->buffers[i], buffer_bytes(options),
-                             &own->registrations[i]);
+            library_register(which, own->comm, own->buffers[i], buffer_bytes(), &own->registrations[i]);
     }
     library_group_end(which);
 }
 
 static void leave_library(const struct worker *worker, int which)
 {
-    const struct options *options = worker->setup->options;
-    for (int r = 0; options->registration && r < options->ranks_per_thread; r++) {
+    for (int r = 0; options.registration && r < options.ranks_per_thread; r++) {
         struct in_library *own = &worker->ranks[r].in[which];
         shim_select(&worker->ranks[r].device);
         for (int i = 0; i < BUFFERS; i++)
-            library_deregister(which, own->comm, options->registration, own->registrations[i]);
+            library_deregister(which, own->comm, own->registrations[i]);
     }
     harness_synchronize(&worker->harness);
-    for (int r = 0; r < options->ranks_per_thread; r++)
+    for (int r = 0; r < options.ranks_per_thread; r++)
         library_destroy(which, worker->ranks[r].in[which].comm);
     harness_synchronize(&worker->harness);
-    for (int r = 0; r < options->ranks_per_thread; r++) {
+    for (int r = 0; r < options.ranks_per_thread; r++) {
         struct rank *rank = &worker->ranks[r];
         shim_select(&rank->device);
         for (int i = 0; i < BUFFERS; i++) {
-            if (options->registration)
+            if (options.registration)
                 library_free(which, rank->in[which].buffers[i]);
             else if (which == OURS)
                 shim_free(&rank->device, rank->in[which].buffers[i]);
@@ -185,20 +177,20 @@ static void leave_library(const struct worker *worker, int which)
     }
 }
 
-static void begin_series(const struct worker *worker, struct rank *rank, const struct problem *problem)
+static void begin_series(struct rank *rank, const struct problem *problem)
 {
     rank->pattern = pattern_create(problem, rank->number);
     uint64_t scale = pattern_scale(rank->pattern);
-    for (int which = 0; which < worker->setup->library_count; which++) {
+    for (int which = 0; which < setup.library_count; which++) {
         struct in_library *own = &rank->in[which];
         own->op =
             problem->op == OP_MULSUM ? library_create_scaled_sum(which, own->comm, &scale, problem->type) : problem->op;
     }
 }
 
-static void end_series(const struct worker *worker, struct rank *rank, const struct problem *problem)
+static void end_series(struct rank *rank, const struct problem *problem)
 {
-    for (int which = 0; problem->op == OP_MULSUM && which < worker->setup->library_count; which++)
+    for (int which = 0; problem->op == OP_MULSUM && which < setup.library_count; which++)
         library_destroy_op(which, rank->in[which].comm, rank->in[which].op);
     pattern_destroy(rank->pattern);
 }
@@ -206,32 +198,31 @@ static void end_series(const struct worker *worker, struct rank *rank, const str
 static void run_size(struct worker *worker, struct problem problem, size_t bytes)
 {
     struct row row = {0};
-    problem_set_size(&problem, bytes, worker->setup->options->odd);
+    problem_set_size(&problem, bytes, options.odd);
     for (int place = 0; place < PLACES; place++) {
         problem.in_place = place == IN_PLACE;
         measure(worker, &problem, row.results[place]);
     }
-    if (worker->report) {
+    if (worker->reports) {
         tutti_choice choice = TUTTI_CHOICE_INIT;
         cli_require(tutti_explain(worker->ranks[0].in[OURS].comm, problem.collective->kind, problem.count, problem.type,
                                   worker->ranks[0].in[OURS].op, problem.root, &choice));
         row.problem = &problem;
         row.algorithm = choice.algorithm;
-        report_row(worker->report, &row);
+        report_row(&row);
     }
 }
 
 /* All sizes of one type, operator and root. */
 static void run_series(struct worker *worker, const struct problem *problem)
 {
-    const struct options *options = worker->setup->options;
-    for (int r = 0; r < options->ranks_per_thread; r++)
-        begin_series(worker, &worker->ranks[r], problem);
-    for (long cycle = 0; options->cycles == 0 || cycle < options->cycles; cycle++)
-        for (size_t bytes = options->min_bytes; bytes <= options->max_bytes; bytes = options_next_size(options, bytes))
+    for (int r = 0; r < options.ranks_per_thread; r++)
+        begin_series(&worker->ranks[r], problem);
+    for (long cycle = 0; options.cycles == 0 || cycle < options.cycles; cycle++)
+        for (size_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes = options_next_size(bytes))
             run_size(worker, *problem, bytes);
-    for (int r = 0; r < options->ranks_per_thread; r++)
-        end_series(worker, &worker->ranks[r], problem);
+    for (int r = 0; r < options.ranks_per_thread; r++)
+        end_series(&worker->ranks[r], problem);
 }
 
 struct range {
@@ -245,14 +236,12 @@ static struct range range_of(int choice, int count)
 
 static void run_all_series(struct worker *worker)
 {
-    const struct options *options = worker->setup->options;
-    struct problem problem = {
-        .collective = options->collective, .ranks = worker->setup->rank_count, .spread = options->spread};
-    struct range types = range_of(options->type, BENCH_TYPES);
-    struct range ops = range_of(problem_has(&problem, REDUCES) ? options->op : OP_NONE, BENCH_OPS);
+    struct problem problem = {.collective = options.collective, .ranks = setup.rank_count, .spread = options.spread};
+    struct range types = range_of(options.type, BENCH_TYPES);
+    struct range ops = range_of(problem_has(&problem, REDUCES) ? options.op : OP_NONE, BENCH_OPS);
     struct range roots = {-1, -1};
     if (problem_has(&problem, FROM_ROOT | TO_ROOT))
-        roots = range_of(options->root, worker->setup->fewest_ranks);
+        roots = range_of(options.root, setup.fewest_ranks);
     for (int type = types.first; type <= types.last; type++) {
         problem.type = (tutti_type)type;
         for (problem.op = ops.first; problem.op <= ops.last; problem.op++)
@@ -264,28 +253,26 @@ static void run_all_series(struct worker *worker)
 void *worker_run(void *argument)
 {
     struct worker *worker = argument;
-    const struct setup *setup = worker->setup;
-    const struct options *options = setup->options;
-    if (options->parallel_init)
-        worker_connect(worker, &worker->harness, worker->ranks, options->ranks_per_thread);
-    if (worker->first_core >= 0 && !machine_pin(worker->first_core, options->ranks_per_thread))
+    if (options.parallel_init)
+        worker_connect(worker, &worker->harness, worker->ranks, options.ranks_per_thread);
+    if (worker->first_core >= 0 && !machine_pin(worker->first_core, options.ranks_per_thread))
         cli_warn("cannot pin rank %d to a core: %m", worker->ranks[0].job_number);
 
-    for (int r = 0; r < options->ranks_per_thread; r++)
-        allocate_buffers(worker, &worker->ranks[r]);
+    for (int r = 0; r < options.ranks_per_thread; r++)
+        allocate_buffers(&worker->ranks[r]);
     measure_wait(worker, OURS);
-    for (int which = 0; options->registration && which < setup->library_count; which++) {
+    for (int which = 0; options.registration && which < setup.library_count; which++) {
         harness_synchronize(&worker->harness);
         register_buffers(worker, which);
     }
 
-    sample_memory(options, &worker->harness, worker->ranks, options->ranks_per_thread, MEMORY_OF_CALLS);
+    sample_memory(&worker->harness, worker->ranks, options.ranks_per_thread, MEMORY_OF_CALLS);
     run_all_series(worker);
-    sample_memory(options, &worker->harness, worker->ranks, options->ranks_per_thread, MEMORY_STAGES);
-    if (options->report_memory)
+    sample_memory(&worker->harness, worker->ranks, options.ranks_per_thread, MEMORY_STAGES);
+    if (options.report_memory)
         sum_up_memory(worker);
 
-    for (int which = setup->library_count - 1; which >= 0; which--)
+    for (int which = setup.library_count - 1; which >= 0; which--)
         leave_library(worker, which);
     return NULL;
 }

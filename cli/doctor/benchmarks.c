@@ -1,10 +1,7 @@
 /* The checks of --full: they run `tutti bench` on whatever is present, and attach all that it says to the report. */
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "bench/plot.h"

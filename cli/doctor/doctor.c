@@ -2,7 +2,6 @@
 #include "doctor/doctor.h"
 
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,20 +89,15 @@ static struct findings {
 
 static int output, attachments;
 
-void found(enum level level, const char *remedy, const char *format, ...)
+void add_finding(enum level level, const char *remedy, struct string text)
 {
-    struct string text;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text.text, sizeof text.text, format, arguments);
-    va_end(arguments);
-    int count = findings->count;
+    const int count = findings->count;
     if (count == MOST_FINDINGS) {
         struct finding *last = &findings->list[count - 1];
         *last = (struct finding){level > last->level ? level : last->level, {"Further findings are left out"}, {""}};
         return;
     }
-    findings->list[count] = (struct finding){level, sprint("%s", text.text), sprint("%s", remedy ? remedy : "")};
+    findings->list[count] = (struct finding){level, text, sprint("%s", remedy ? remedy : "")};
     findings->count = count + 1;
 }
 
@@ -174,9 +168,8 @@ static void run_check(const struct check *check)
         cli_die(EXIT_FAILURE, "cannot start a process for a check: %m");
     if (child == 0)
         run_in_child(check);
-    int status = 0;
+    int status = 0, seen = 0;
     pid_t ended = 0;
-    int seen = 0;
     for (double end = cli_now() + doctor.seconds; !(ended = waitpid(child, &status, WNOHANG)) && cli_now() < end;) {
         usleep(1000);
         for (; seen < findings->count; seen++) {
@@ -210,7 +203,7 @@ static void read_arguments(int argc, char **argv, bool wanted[])
              "Looks for what breaks jobs on this machine, and gives the remedy for each finding. It changes nothing\n"
              "and needs no root. It exits with 1 if it finds a problem.\n\nThe checks:\n  %.512s\n",
              names.text);
-    flags_parse(help, flags, argc, argv);
+    flags_parse(help, flags, FLAGS_ANYWHERE, argc, argv);
     if (report.full && !report.path)
         report.path = "tutti-report.json";
     for (int i = 0; i < LENGTH(checks); i++)
@@ -238,20 +231,13 @@ static void add_attachments(json_object *document)
     fclose(file);
 }
 
-static void write_report(const char *mode)
-{
-    FILE *file = fopen(report.path, mode);
-    if (!file || (report.document && fprintf(file, "%s\n", json_format(report.document)) < 0) || fclose(file) != 0)
-        cli_die(EXIT_FAILURE, "cannot write the report '%s': %m; --report names another file", report.path);
-}
-
 int doctor_main(int argc, char **argv)
 {
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, a check's exit status would be lost */
     bool wanted[LENGTH(checks)];
     read_arguments(argc, argv, wanted);
-    if (report.path)
-        write_report("ae"); /* to fail now, and not after minutes */
+    if (report.path && !cli_can_write(report.path))
+        cli_die(EXIT_FAILURE, "cannot write the report '%s': %m; --report names another file", report.path);
     attachments = memfd_create("tutti-doctor", MFD_CLOEXEC);
     report.document = json_object_new_object();
     json_put_integer(report.document, "version", JSON_VERSION);
@@ -262,7 +248,7 @@ int doctor_main(int argc, char **argv)
     add_attachments(report.document);
 
     if (report.path)
-        write_report("we");
+        json_save(report.document, report.path);
     if (report.json)
         puts(json_format(report.document));
     else
@@ -272,6 +258,5 @@ int doctor_main(int argc, char **argv)
         printf("The report is %s. It names this host, its addresses and your settings.\n",
                sprint("%s", report.path).text);
     json_object_put(report.document);
-    cli_flush();
     return report.counts[LEVEL_PROBLEM] ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -10,8 +10,6 @@
 #include "json.h"
 #include "text.h"
 
-#define PRINTF_LIKE(first) __attribute__((format(printf, first, first + 1)))
-
 struct doctor {
     const char *root;  /* holds sys, proc and dev; "" for this machine's */
     int seconds;       /* from a check's start, or its latest finding, to the next */
@@ -23,7 +21,8 @@ extern struct doctor doctor;
 enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_UNCHECKED, LEVEL_WARNING, LEVEL_PROBLEM, LEVEL_COUNT };
 
 /* `remedy` may be NULL. */
-PRINTF_LIKE(3) void found(enum level level, const char *remedy, const char *format, ...);
+#define found(level, remedy, ...) add_finding(level, remedy, sprint(__VA_ARGS__))
+void add_finding(enum level level, const char *remedy, struct string text);
 int found_so_far(void);
 
 /* Takes over what a command gave, for the report. */
@@ -52,7 +51,7 @@ void check_speed(void);
 
 /* ---- files.c. Paths begin with a slash, and lie under the root. ---- */
 
-PRINTF_LIKE(1) struct string root_path(const char *format, ...);
+__attribute__((format(printf, 1, 2))) struct string root_path(const char *format, ...);
 
 /* As file_text(), and as access(). */
 #define root_text(...) file_text(root_path(__VA_ARGS__).text)

@@ -1,7 +1,5 @@
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "doctor/doctor.h"
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli.h"
 #include "doctor/doctor.h"
 
 #define INTERFACES "/sys/class/net"
@@ -24,15 +25,9 @@ static bool is_chosen(const char *list, const char *name)
     return negated;
 }
 
-static const char *choice_in(const char *variable)
-{
-    const char *list = getenv(variable);
-    return list && *list ? list : NULL;
-}
-
 void check_interfaces(void)
 {
-    const char *choice = choice_in("NCCL_SOCKET_IFNAME");
+    const char *choice = cli_getenv("NCCL_SOCKET_IFNAME");
     struct string up = {""};
     int chosen = 0;
     struct folder interfaces = folder_open(INTERFACES);
@@ -82,7 +77,7 @@ static void read_ports(const char *adapter, const char *choice, struct ports *po
 
 void check_adapters(void)
 {
-    const char *choice = choice_in("NCCL_IB_HCA");
+    const char *choice = cli_getenv("NCCL_IB_HCA");
     struct ports ports = {0};
     for (struct folder adapters = folder_open(ADAPTERS); folder_next(&adapters);)
         read_ports(adapters.name, choice, &ports);

@@ -65,22 +65,17 @@ static struct string gather(struct end *ends[2], size_t count)
     return (struct string){""};
 }
 
-static size_t log_length(void)
+/* Init gives up a path that fails its probe, and takes the next. Gives what it has said of that since the last call, or
+ * "". */
+static struct string find_fallback(void)
 {
-    char *log = output_so_far();
-    const size_t length = strlen(log);
-    free(log);
-    return length;
-}
-
-/* Init gives up a path that fails its probe, and takes the next. Gives what it said of that since `from`, or "". */
-static struct string find_fallback(size_t from)
-{
-    char *log = output_so_far();
+    static size_t seen;
+    char *log = output_so_far(), *rest = log + seen;
+    seen = strlen(log);
     struct string fallback = {""};
-    for (char *rest = log + from, *line; (line = strsep(&rest, "\n"));) {
+    for (char *line; !*fallback.text && (line = strsep(&rest, "\n"));) {
         const char *start = strstr(line, "NCCL WARN ") ? strstr(line, "NCCL WARN ") : strstr(line, "NCCL INFO ");
-        if (start && strstr(start, "so data goes through") && !*fallback.text)
+        if (start && strstr(start, "so data goes through"))
             fallback = sprint("%s", start + strlen("NCCL WARN "));
     }
     free(log);
@@ -88,14 +83,12 @@ static struct string find_fallback(size_t from)
 }
 
 /* A small call goes in packets, and a large one is staged. */
-static struct string try_pair(struct end *first, struct end *second, struct string *fallback)
+static struct string try_pair(struct end *first, struct end *second)
 {
     struct end *ends[2] = {first, second};
-    const size_t logged = log_length();
     struct string fault = connect_ends(ends) == TUTTI_OK ? gather(ends, 256) : sprint("%s", tutti_last_error());
     if (!*fault.text)
         fault = gather(ends, MOST_WORDS);
-    *fallback = find_fallback(logged);
     for (int rank = 0; rank < 2; rank++) {
         tutti_comm_abort(ends[rank]->comm);
         ends[rank]->comm = NULL;
@@ -108,7 +101,7 @@ static void try_all_pairs(struct end *ends, int count)
     int pairs = 0, intact = 0;
     for (int first = 0; first < count; first++) {
         for (int second = first + 1; second < count; second++, pairs++) {
-            struct string fallback, fault = try_pair(&ends[first], &ends[second], &fallback);
+            const struct string fault = try_pair(&ends[first], &ends[second]), fallback = find_fallback();
             intact += !*fault.text;
             if (*fault.text || *fallback.text)
                 found(*fault.text ? LEVEL_PROBLEM : LEVEL_WARNING, "See the iommu, acs and bar checks.",
@@ -121,7 +114,7 @@ static void try_all_pairs(struct end *ends, int count)
 
 static void try_one_device(struct end ends[2], const char *place)
 {
-    struct string fallback, fault = try_pair(&ends[0], &ends[1], &fallback);
+    const struct string fault = try_pair(&ends[0], &ends[1]);
     if (*fault.text)
         found(LEVEL_PROBLEM, "Look the message up in docs/troubleshooting.md.", "Two ranks on %s: %s", place,
               fault.text);

@@ -38,9 +38,7 @@ static void reach(struct canvas *canvas, double x, double y)
 /* `style` is a class: "" starts at x, "mid" is centred on it, and so on. `y` is the middle of the line. */
 static void text(struct canvas *canvas, double x, double y, const char *style, const char *words)
 {
-    fprintf(canvas->out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y + 4, style);
-    print_as_xml(canvas->out, words);
-    fputs("</text>\n", canvas->out);
+    print_svg_text(canvas->out, x, y + 4, style, words);
     double share = strstr(style, "mid") ? 0.5 : strstr(style, "end") ? 0 : 1;
     reach(canvas, x + share * LETTER * (double)strlen(words), y + ROW / 2.0);
 }

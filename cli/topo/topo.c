@@ -1,7 +1,6 @@
 /* tutti topo: what is connected to what. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli.h"
 #include "flags.h"
@@ -31,12 +30,6 @@ static const char usage[] =
     "GPUs and adapters, the paths between them, and the domains of GPUs that can share memory.\n"
     "Discovery starts from $NCCL_TOPO_FILE, and $NCCL_TOPO_DUMP_FILE gets the result as XML.\n";
 
-static void finish(FILE *out, const char *name)
-{
-    if (fflush(out) != 0 || ferror(out) || (out != stdout && fclose(out) != 0))
-        cli_die(EXIT_FAILURE, "cannot write to %s: %m", name);
-}
-
 static void warn_of_hidden_devices(const struct view *view)
 {
     int hidden = 0;
@@ -50,7 +43,7 @@ static void warn_of_hidden_devices(const struct view *view)
 
 int topo_main(int argc, char **argv)
 {
-    flags_parse(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     bool svg_only = svg && strcmp(svg, "-") == 0;
     if (json && svg_only)
         cli_die(EXIT_USAGE, "--json and --svg - cannot share stdout; give --svg a file");
@@ -69,10 +62,10 @@ int topo_main(int argc, char **argv)
         if (!file)
             cli_die(EXIT_FAILURE, "cannot write to %s: %m", svg);
         report_svg(&view, file);
-        finish(file, svg);
+        cli_flush(file, svg);
     }
     (svg_only ? report_svg : json ? report_json : report_text)(&view, out);
-    finish(out, "stdout");
+    cli_flush(out, "stdout");
     view_close(&view);
     tutti_topo_destroy(topo);
     return EXIT_SUCCESS;

@@ -1,7 +1,6 @@
 #include "topo/view.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli.h"
 

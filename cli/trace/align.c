@@ -8,21 +8,16 @@
 #include "cli.h"
 #include "trace/trace.h"
 
-static int compare_hosts(const struct rank *a, const struct rank *b)
+static int compare_clocks(const struct rank *a, const struct rank *b, bool by_device)
 {
-    return strcmp(a->header.host_clock, b->header.host_clock);
-}
-
-static int compare_devices(const struct rank *a, const struct rank *b)
-{
-    const int hosts = compare_hosts(a, b);
-    return hosts ? hosts : strcmp(a->header.device_clock, b->header.device_clock);
+    const int hosts = strcmp(a->header.host_clock, b->header.host_clock);
+    return hosts || !by_device ? hosts : strcmp(a->header.device_clock, b->header.device_clock);
 }
 
 static int by_clock(const void *first, const void *second, void *by_device)
 {
     const struct rank *a = *(struct rank *const *)first, *b = *(struct rank *const *)second;
-    const int clocks = *(bool *)by_device ? compare_devices(a, b) : compare_hosts(a, b);
+    const int clocks = compare_clocks(a, b, *(bool *)by_device);
     return clocks ? clocks : (a > b) - (a < b);
 }
 
@@ -36,7 +31,7 @@ static void link_peers(struct job *job, bool by_device)
     struct peers *before = NULL;
     for (int i = 0; i < job->count; i++) {
         struct peers *peers = by_device ? &sorted[i]->on_device : &sorted[i]->on_host;
-        const bool shares = before && (by_device ? compare_devices : compare_hosts)(sorted[i], before->first) == 0;
+        const bool shares = before && compare_clocks(sorted[i], before->first, by_device) == 0;
         *peers = (struct peers){shares ? before->first : sorted[i], NULL};
         if (shares)
             before->next = sorted[i];
@@ -57,15 +52,6 @@ static void start_by_time_of_day(struct job *job)
 
 /* ---- GPUs ---- */
 
-static void add_reading(void *user, uint64_t device, uint64_t host)
-{
-    struct device_clock *clock = user;
-    if (!clock->knots.count)
-        *clock = (struct device_clock){.device_zero = device, .host_zero = host};
-    const double since = (double)(int64_t)(device - clock->device_zero);
-    APPEND(clock->knots, ((struct knot){since, (double)(int64_t)(host - clock->host_zero) - since}));
-}
-
 static int by_device_time(const void *first, const void *second)
 {
     const struct knot *a = first, *b = second;
@@ -83,12 +69,12 @@ static void tie_to_host(struct job *job, struct rank *first)
     struct device_clock *clock = cli_alloc(1, sizeof *clock);
     for (struct rank *rank = first; rank; rank = rank->on_device.next) {
         rank->clock = clock;
-        track_read_clock(rank, add_reading, clock);
+        track_read_clock(rank, clock);
     }
     if (!clock->knots.count) {
         job_lacks(job, "The clock of GPU %d on %s was never read, so its kernels are placed by the time of day",
                   first->header.device, first->header.host);
-        add_reading(clock, first->header.opened_by_wall, first->header.opened);
+        clock_add_reading(clock, first->header.opened_by_wall, first->header.opened);
         clock->guessed = true;
     }
     qsort(clock->knots.items, clock->knots.count, sizeof *clock->knots.items, by_device_time);

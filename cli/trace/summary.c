@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli.h"
 
@@ -153,8 +152,8 @@ static void count_tracks(struct communicator *communicator, const struct rank *r
     communicator->rank = rank;
     for (uint32_t track = 0; track < HOST_TRACKS + rank->header.teams; track++) {
         communicator->track = track;
-        const struct losses lost = track == TRACK_CLOCK ? track_read_clock(rank, NULL, NULL)
-                                                        : track_walk(rank, track, count_span, communicator);
+        const struct losses lost =
+            track == TRACK_CLOCK ? track_read_clock(rank, NULL) : track_walk(rank, track, count_span, communicator);
         losses->dropped += track == TRACK_CLOCK ? 0 : lost.dropped;
         losses->damaged += lost.damaged;
     }

@@ -1,7 +1,6 @@
 /* tutti trace: merges a job's trace files, and prints the summary. */
 #include "trace/trace.h"
 
-#include <getopt.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -138,7 +137,7 @@ static void print_summary(json_object *summary)
 
 int trace_main(int argc, char **argv)
 {
-    flags_parse(usage, flags, argc, argv);
+    flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     if (argc - optind != 1)
         cli_die(EXIT_USAGE, "name one folder, the one that TUTTI_TRACE named");
     struct job job = job_open(argv[optind]);
@@ -161,6 +160,5 @@ int trace_main(int argc, char **argv)
         print_summary(summary);
     json_object_put(summary);
     job_close(&job);
-    cli_flush();
     return EXIT_SUCCESS;
 }

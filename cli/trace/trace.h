@@ -89,10 +89,9 @@ typedef void visit_span(void *user, const struct span *span);
 /* A call comes before its steps. What is damaged is not visited. */
 struct losses track_walk(const struct rank *rank, uint32_t track, visit_span *visit, void *user);
 
-typedef void visit_reading(void *user, uint64_t device, uint64_t host);
-
-/* The readings of the GPU's clock. `visit` may be NULL. */
-struct losses track_read_clock(const struct rank *rank, visit_reading *visit, void *user);
+/* Adds the readings of the GPU's clock to `clock`, unless that is NULL. */
+struct losses track_read_clock(const struct rank *rank, struct device_clock *clock);
+void clock_add_reading(struct device_clock *clock, uint64_t device, uint64_t host);
 
 /* ---- spans.c ---- */
 

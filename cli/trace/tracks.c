@@ -331,14 +331,22 @@ static bool readings_agree(const struct reader *reader, uint64_t n)
            ran <= between(reader->rank->header.opened, seen) * (1 + MOST_DRIFT) + (double)DEVICE_SLACK;
 }
 
-struct losses track_read_clock(const struct rank *rank, visit_reading *visit, void *user)
+void clock_add_reading(struct device_clock *clock, uint64_t device, uint64_t host)
+{
+    if (!clock->knots.count)
+        *clock = (struct device_clock){.device_zero = device, .host_zero = host};
+    const double since = between(clock->device_zero, device);
+    APPEND(clock->knots, ((struct knot){since, between(clock->host_zero, host) - since}));
+}
+
+struct losses track_read_clock(const struct rank *rank, struct device_clock *clock)
 {
     struct reader reader = open_track(rank, TRACK_CLOCK);
     skip_remains(&reader);
     for (uint64_t n = reader.next; n < reader.end; n++) {
         if (is_reading(&reader, n) && readings_agree(&reader, n - 2) && readings_agree(&reader, n)) {
-            if (visit)
-                visit(user, record_at(&reader, n + 1).wide, record_at(&reader, n).wide);
+            if (clock)
+                clock_add_reading(clock, record_at(&reader, n + 1).wide, record_at(&reader, n).wide);
             n++;
         } else if (n + 1 < reader.end || record_at(&reader, n).kind != TRACE_END) {
             const uint64_t lost = lost_with(&reader, n);

@@ -21,10 +21,10 @@
 enum { DEFAULT_SECONDS = 180, ERRORS_SHOWN = 12, RANKS_SHOWN = 9, LINE_BYTES = 1024 };
 
 /* What the parent shares with its workers. Atomics are sequentially consistent; the semaphores order the rest. */
-struct board {
+struct shared_state {
     struct ranks run; /* no body: exit */
     sem_t start[RANKS_MAX];
-    sem_t news;
+    sem_t wakeup;
     pthread_barrier_t barrier;
     atomic_int busy_workers;
     atomic_bool stopping;
@@ -38,12 +38,12 @@ struct board {
     _Alignas(64) char message[RANKS_SHARED_BYTES];
 };
 
-struct crew {
-    struct board *board;
+struct pool {
+    struct shared_state *state;
     pid_t workers[RANKS_MAX]; /* 0 for none */
 };
 
-static struct crew kept, fresh;
+static struct pool kept, fresh;
 static void *shared;
 static char report[(ERRORS_SHOWN * 2 + RANKS_SHOWN + 8) * LINE_BYTES];
 
@@ -51,7 +51,7 @@ static char report[(ERRORS_SHOWN * 2 + RANKS_SHOWN + 8) * LINE_BYTES];
 static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
 static struct sigaction crash_actions[sizeof crash_signals / sizeof *crash_signals];
 
-static struct board *board; /* in a worker */
+static struct shared_state *state; /* in a worker */
 static sem_t rank_ended;
 static _Thread_local int self;
 
@@ -97,7 +97,7 @@ int rank_self(void)
 
 int rank_count(void)
 {
-    return board->run.count;
+    return state->run.count;
 }
 
 void *rank_shared(void)
@@ -119,17 +119,17 @@ void rank_sleep(double seconds)
 
 void rank_barrier(void)
 {
-    pthread_barrier_wait(&board->barrier);
+    pthread_barrier_wait(&state->barrier);
 }
 
 void rank_broadcast(void *data, size_t bytes, int root)
 {
-    CHECK(bytes <= sizeof board->message);
+    CHECK(bytes <= sizeof state->message);
     if (self == root)
-        memcpy(board->message, data, bytes);
+        memcpy(state->message, data, bytes);
     rank_barrier();
     if (self != root)
-        memcpy(data, board->message, bytes);
+        memcpy(data, state->message, bytes);
     rank_barrier();
 }
 
@@ -137,19 +137,19 @@ void rank_case(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(board->rank[self].doing, sizeof board->rank[self].doing, format, arguments);
+    vsnprintf(state->rank[self].doing, sizeof state->rank[self].doing, format, arguments);
     va_end(arguments);
 }
 
 static void note_error(const char *format, va_list arguments)
 {
-    int slot = atomic_fetch_add(&board->error_count, 1);
+    int slot = atomic_fetch_add(&state->error_count, 1);
     if (slot >= ERRORS_SHOWN)
         return;
-    char text[LINE_BYTES], doing[sizeof board->rank[0].doing];
+    char text[LINE_BYTES], doing[sizeof state->rank[0].doing];
     vsnprintf(text, sizeof text, format, arguments);
-    memcpy(doing, board->rank[self].doing, sizeof doing);
-    snprintf(board->errors[slot], sizeof board->errors[slot], "rank %d of %d: %s%s%s", self, rank_count(), text,
+    memcpy(doing, state->rank[self].doing, sizeof doing);
+    snprintf(state->errors[slot], sizeof state->errors[slot], "rank %d of %d: %s%s%s", self, rank_count(), text,
              doing[0] ? "\n    in: " : "", doing);
 }
 
@@ -167,15 +167,15 @@ void rank_fail(const char *format, ...)
     va_start(arguments, format);
     note_error(format, arguments);
     va_end(arguments);
-    atomic_store(&board->stopping, true);
-    sem_post(&board->news);
+    atomic_store(&state->stopping, true);
+    sem_post(&state->wakeup);
     for (;;)
         pause();
 }
 
 void rank_die(int signal)
 {
-    atomic_store(&board->rank[self].dying, true);
+    atomic_store(&state->rank[self].dying, true);
     if (signal)
         raise(signal);
     _exit(0);
@@ -198,25 +198,25 @@ void check_contains(const char *file, int line, const char *text, const char *pa
 static void *play_rank(void *rank)
 {
     self = *(const int *)rank;
-    board->run.body(board->run.argument);
-    atomic_store(&board->rank[self].finished, true);
+    state->run.body(state->run.argument);
+    atomic_store(&state->rank[self].finished, true);
     sem_post(&rank_ended);
     return NULL;
 }
 
 static void play_ranks(int worker)
 {
-    int first = worker * board->run.per_process, count = 0, ranks[RANKS_MAX];
+    int first = worker * state->run.per_process, count = 0, ranks[RANKS_MAX];
     pthread_t threads[RANKS_MAX];
-    for (; count < board->run.per_process && first + count < board->run.count; count++) {
+    for (; count < state->run.per_process && first + count < state->run.count; count++) {
         ranks[count] = first + count;
         CHECK_EQUAL(pthread_create(&threads[count], NULL, play_rank, &ranks[count]), 0);
     }
     for (int ended = 0; ended < count;) {
         ended += wait_briefly(&rank_ended);
-        if (atomic_load(&board->stopping)) {
-            if (board->run.stop)
-                board->run.stop();
+        if (atomic_load(&state->stopping)) {
+            if (state->run.stop)
+                state->run.stop();
             for (;;)
                 pause();
         }
@@ -225,24 +225,24 @@ static void play_ranks(int worker)
         pthread_join(threads[i], NULL);
 }
 
-static _Noreturn void work(struct board *crew_board, int worker)
+static _Noreturn void work(struct shared_state *pool_board, int worker)
 {
-    board = crew_board;
+    state = pool_board;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (size_t i = 0; i < sizeof crash_signals / sizeof *crash_signals; i++)
         sigaction(crash_signals[i], &crash_actions[i], NULL);
     /* Streams that share a hardware queue wait for each other, and ranks must not. */
-    if (board->run.per_process > 1)
+    if (state->run.per_process > 1)
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     sem_init(&rank_ended, 0, 0);
     for (;;) {
-        if (sem_wait(&board->start[worker]))
+        if (sem_wait(&state->start[worker]))
             continue;
-        if (!board->run.body)
+        if (!state->run.body)
             exit(0);
         play_ranks(worker);
-        atomic_fetch_sub(&board->busy_workers, 1);
-        sem_post(&board->news);
+        atomic_fetch_sub(&state->busy_workers, 1);
+        sem_post(&state->wakeup);
     }
 }
 
@@ -265,7 +265,7 @@ static void report_end(int rank, int status)
         report_add("the process of rank %d exited with status %d\n", rank, WEXITSTATUS(status));
 }
 
-static void report_errors(const struct board *b)
+static void report_errors(const struct shared_state *b)
 {
     int count = atomic_load(&b->error_count);
     for (int i = 0; i < count && i < ERRORS_SHOWN; i++)
@@ -274,7 +274,7 @@ static void report_errors(const struct board *b)
         report_add("and %d more errors\n", count - ERRORS_SHOWN);
 }
 
-static void report_unfinished(const struct board *b)
+static void report_unfinished(const struct shared_state *b)
 {
     for (int rank = 0, shown = 0; rank < b->run.count && shown < RANKS_SHOWN; rank++) {
         if (!atomic_load(&b->rank[rank].finished) && !atomic_load(&b->rank[rank].dying)) {
@@ -284,15 +284,15 @@ static void report_unfinished(const struct board *b)
     }
 }
 
-static void crew_start(struct crew *crew, const struct ranks *ranks)
+static void pool_start(struct pool *pool, const struct ranks *ranks)
 {
-    if (!crew->board) {
-        crew->board = map_shared(sizeof *crew->board);
-        sem_init(&crew->board->news, 1, 0);
+    if (!pool->state) {
+        pool->state = map_shared(sizeof *pool->state);
+        sem_init(&pool->state->wakeup, 1, 0);
         for (int i = 0; i < RANKS_MAX; i++)
-            sem_init(&crew->board->start[i], 1, 0);
+            sem_init(&pool->state->start[i], 1, 0);
     }
-    struct board *b = crew->board;
+    struct shared_state *b = pool->state;
     b->run = *ranks;
     b->run.per_process = ranks->per_process ? ranks->per_process : 1;
     int workers = (b->run.count + b->run.per_process - 1) / b->run.per_process;
@@ -309,28 +309,28 @@ static void crew_start(struct crew *crew, const struct ranks *ranks)
 
     fflush(NULL);
     for (int i = 0; i < workers; i++) {
-        if (!crew->workers[i] && (crew->workers[i] = fork()) == 0)
+        if (!pool->workers[i] && (pool->workers[i] = fork()) == 0)
             work(b, i);
-        if (crew->workers[i] < 0)
+        if (pool->workers[i] < 0)
             abort();
         sem_post(&b->start[i]);
     }
 }
 
 /* False if a worker ended that was not meant to. */
-static bool crew_reap(struct crew *crew)
+static bool pool_reap(struct pool *pool)
 {
     bool fine = true;
     for (int i = 0, status; i < RANKS_MAX; i++) {
-        if (!crew->workers[i] || waitpid(crew->workers[i], &status, WNOHANG) <= 0)
+        if (!pool->workers[i] || waitpid(pool->workers[i], &status, WNOHANG) <= 0)
             continue;
-        crew->workers[i] = 0;
-        int first = i * crew->board->run.per_process;
+        pool->workers[i] = 0;
+        int first = i * pool->state->run.per_process;
         bool meant = false;
-        for (int rank = first; rank < first + crew->board->run.per_process && rank < RANKS_MAX; rank++)
-            meant |= atomic_load(&crew->board->rank[rank].dying);
+        for (int rank = first; rank < first + pool->state->run.per_process && rank < RANKS_MAX; rank++)
+            meant |= atomic_load(&pool->state->rank[rank].dying);
         if (meant)
-            atomic_fetch_sub(&crew->board->busy_workers, 1);
+            atomic_fetch_sub(&pool->state->busy_workers, 1);
         else
             report_end(first, status);
         fine &= meant;
@@ -339,13 +339,13 @@ static bool crew_reap(struct crew *crew)
 }
 
 /* True if every rank came to its end. */
-static bool crew_watch(struct crew *crew)
+static bool pool_watch(struct pool *pool)
 {
-    int seconds = crew->board->run.seconds ? crew->board->run.seconds : DEFAULT_SECONDS;
+    int seconds = pool->state->run.seconds ? pool->state->run.seconds : DEFAULT_SECONDS;
     double deadline = rank_clock() + seconds;
-    while (atomic_load(&crew->board->busy_workers) > 0) {
-        wait_briefly(&crew->board->news);
-        if (!crew_reap(crew) || atomic_load(&crew->board->stopping))
+    while (atomic_load(&pool->state->busy_workers) > 0) {
+        wait_briefly(&pool->state->wakeup);
+        if (!pool_reap(pool) || atomic_load(&pool->state->stopping))
             return false;
         if (rank_clock() > deadline) {
             report_add("the deadline of %d s passed\n", seconds);
@@ -355,48 +355,48 @@ static bool crew_watch(struct crew *crew)
     return true;
 }
 
-static void crew_dismiss(struct crew *crew, bool by_force)
+static void pool_dismiss(struct pool *pool, bool by_force)
 {
-    struct ranks *run = &crew->board->run;
+    struct ranks *run = &pool->state->run;
     if (!by_force)
         run->body = NULL;
     for (int i = 0; i < RANKS_MAX; i++) {
-        if (crew->workers[i] && by_force)
-            kill(crew->workers[i], SIGKILL);
-        else if (crew->workers[i])
-            sem_post(&crew->board->start[i]);
+        if (pool->workers[i] && by_force)
+            kill(pool->workers[i], SIGKILL);
+        else if (pool->workers[i])
+            sem_post(&pool->state->start[i]);
     }
     double deadline = rank_clock() + DEFAULT_SECONDS;
     for (int i = 0, status = 0; i < RANKS_MAX; i++) {
-        while (crew->workers[i] && waitpid(crew->workers[i], &status, WNOHANG) == 0) {
+        while (pool->workers[i] && waitpid(pool->workers[i], &status, WNOHANG) == 0) {
             if (rank_clock() > deadline)
-                kill(crew->workers[i], SIGKILL);
+                kill(pool->workers[i], SIGKILL);
             rank_sleep(0.001);
         }
-        if (crew->workers[i] && status && !by_force)
+        if (pool->workers[i] && status && !by_force)
             report_end(i * run->per_process, status);
     }
-    munmap(crew->board, sizeof *crew->board);
-    *crew = (struct crew){0};
+    munmap(pool->state, sizeof *pool->state);
+    *pool = (struct pool){0};
 }
 
 const char *ranks_try(const struct ranks *ranks)
 {
     if (ranks->count < 1 || ranks->count > RANKS_MAX)
         return "the number of ranks is out of range";
-    struct crew *crew = ranks->reuse && ranks->per_process <= 1 ? &kept : &fresh;
+    struct pool *pool = ranks->reuse && ranks->per_process <= 1 ? &kept : &fresh;
     report[0] = 0;
-    crew_start(crew, ranks);
-    bool ended = crew_watch(crew);
+    pool_start(pool, ranks);
+    bool ended = pool_watch(pool);
     if (!ended) {
-        report_unfinished(crew->board);
+        report_unfinished(pool->state);
         /* The pause lets the peers say what they saw, and kernels end: under MPS, killing one harms other clients. */
-        atomic_store(&crew->board->stopping, true);
+        atomic_store(&pool->state->stopping, true);
         rank_sleep(0.3);
     }
-    report_errors(crew->board);
-    if (!ended || crew == &fresh)
-        crew_dismiss(crew, !ended);
+    report_errors(pool->state);
+    if (!ended || pool == &fresh)
+        pool_dismiss(pool, !ended);
     return report[0] ? report : NULL;
 }
 
@@ -412,8 +412,8 @@ void ranks_run(const struct ranks *ranks)
 bool ranks_finish(void)
 {
     report[0] = 0;
-    if (kept.board)
-        crew_dismiss(&kept, false);
+    if (kept.state)
+        pool_dismiss(&kept, false);
     fputs(report, stderr);
     return !report[0];
 }
