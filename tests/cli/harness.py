@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BUILD = Path(os.environ["TEST_BUILD"]).resolve()
@@ -56,7 +57,12 @@ class CommandTest(unittest.TestCase):
         return process
 
     def finish(self, process, status=0):
-        out, err = process.communicate(timeout=PATIENCE)
+        # Not communicate(), which would lose what an earlier readline() has buffered.
+        readers = ThreadPoolExecutor(2)
+        reads = [readers.submit(pipe.read) for pipe in (process.stdout, process.stderr)]
+        readers.shutdown(wait=False)
+        out, err = (read.result(PATIENCE) for read in reads)
+        process.wait(PATIENCE)
         self.assertEqual(process.returncode, status, f"{process.args}\n{out}\n{err}")
         return subprocess.CompletedProcess(process.args, status, out, err)
 

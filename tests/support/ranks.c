@@ -225,9 +225,9 @@ static void play_ranks(int worker)
         pthread_join(threads[i], NULL);
 }
 
-static _Noreturn void work(struct shared_state *pool_board, int worker)
+static _Noreturn void work(struct shared_state *pool_state, int worker)
 {
-    state = pool_board;
+    state = pool_state;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (size_t i = 0; i < sizeof crash_signals / sizeof *crash_signals; i++)
         sigaction(crash_signals[i], &crash_actions[i], NULL);
