@@ -5,7 +5,7 @@
 . "$(dirname "$0")/common.sh"
 export CMAKE_ARGS="-DTUTTI_CUDA=OFF -DTUTTI_HIP=OFF" SKBUILD_CMAKE_BUILD_TYPE=None PIP_DISABLE_PIP_VERSION_CHECK=1
 # The build folder lies at the same place in pip's clone as in the checkout, so the cache sees the same relative paths.
-export SKBUILD_BUILD_DIR=build/pip CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=$scratch/cache CCACHE_BASEDIR=/
+export SKBUILD_BUILD_DIR=build/pip CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_DIR=$scratch/cache CCACHE_BASEDIR=$root
 rm -rf "${root:?}/$SKBUILD_BUILD_DIR"
 
 python3 -m venv venv
@@ -18,7 +18,7 @@ check_pip() {
     passed "pip install $1"
 }
 
-check_pip "git+file://$root"
+TMPDIR=$scratch CCACHE_BASEDIR=$scratch check_pip "git+file://$root"
 quietly pip uninstall --yes tutti
 
 check_pip "$root"
