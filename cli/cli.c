@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -10,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "shim.h"
+
 static char prefix[32] = "tutti";
 
 void cli_set_command(const char *name)
@@ -18,29 +21,19 @@ void cli_set_command(const char *name)
 }
 
 /* One write for each line, because several processes share stderr. */
-__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
+void cli_warn(const char *format, ...)
 {
     char text[2048];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
     fprintf(stderr, "%s: %s\n", prefix, text);
 }
 
-void cli_warn(const char *format, ...)
+void shim_fail(const char *message)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-}
-
-void cli_die(int status, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-    /* Exit handlers could wait for a kernel, or pull state from under another thread. */
-    _exit(status);
+    cli_die(EXIT_FAILURE, "%s", message);
 }
 
 void cli_require(tutti_status status)
@@ -85,10 +78,24 @@ void cli_write_file(const char *path, const char *text)
     cli_die(EXIT_FAILURE, "cannot write %s: %m", path);
 }
 
-void cli_flush(void)
+bool cli_can_write(const char *path)
 {
-    if (fflush(stdout) != 0 || ferror(stdout))
-        cli_die(EXIT_FAILURE, "cannot write to stdout: %m");
+    struct stat old;
+    const bool existed = lstat(path, &old) == 0;
+    const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return fd >= 0 && close(fd) == 0 && (existed || unlink(path) == 0);
+}
+
+void cli_flush(FILE *out, const char *name)
+{
+    if (fflush(out) != 0 || ferror(out) || (out != stdout && fclose(out) != 0))
+        cli_die(EXIT_FAILURE, "cannot write to %s: %m", name);
+}
+
+const char *cli_getenv(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }
 
 void cli_setenv(const char *name, const char *format, ...)
@@ -110,8 +117,10 @@ double cli_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-void cli_version(char *text, size_t size)
+FILE *cli_claim_stdout(bool alone)
 {
-    int version = tutti_version();
-    snprintf(text, size, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    FILE *out = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "w");
+    if (!out || (alone && dup2(STDERR_FILENO, STDOUT_FILENO) < 0))
+        cli_die(EXIT_FAILURE, "cannot write to stdout: %m");
+    return out;
 }

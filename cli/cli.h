@@ -2,7 +2,10 @@
 #ifndef TUTTI_CLI_CLI_H
 #define TUTTI_CLI_CLI_H
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "tutti.h"
 
@@ -24,7 +27,9 @@ int trace_main(int argc, char **argv);
 /* Messages begin with "tutti NAME: ". */
 void cli_set_command(const char *name);
 __attribute__((format(printf, 1, 2))) void cli_warn(const char *format, ...);
-__attribute__((format(printf, 2, 3))) _Noreturn void cli_die(int status, const char *format, ...);
+
+/* Exit handlers could wait for a kernel, or pull state from under another thread. */
+#define cli_die(status, ...) (cli_warn(__VA_ARGS__), _exit(status))
 
 /* Dies with the library's last error, unless the status is TUTTI_OK. */
 void cli_require(tutti_status status);
@@ -32,21 +37,37 @@ void cli_require(tutti_status status);
 /* Zeroed memory for free(); never NULL. */
 void *cli_alloc(size_t count, size_t size);
 
+/* An array that grows. It starts as zeros, and its owner frees `items`. */
+#define LIST(type)              \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+#define APPEND(list, item)                                                                        \
+    ((list).items = cli_grow((list).items, (list).count, &(list).capacity, sizeof *(list).items), \
+     (list).items[(list).count++] = (item))
+
 /* Returns the list, with room for one more after its `count` items. */
 void *cli_grow(void *items, size_t count, size_t *capacity, size_t size);
 
 /* Dies on failure, and a file that was there then stays as it was. */
 void cli_write_file(const char *path, const char *text);
 
-/* Dies if stdout has not taken all that was printed. */
-void cli_flush(void);
+/* For failing early: tries the file, and leaves it as it was. Sets errno if it is false. */
+bool cli_can_write(const char *path);
 
+/* Dies if the stream has not taken all that was printed to it. */
+void cli_flush(FILE *out, const char *name);
+
+/* NULL if it is unset or empty. */
+const char *cli_getenv(const char *name);
 __attribute__((format(printf, 2, 3))) void cli_setenv(const char *name, const char *format, ...);
 
 /* Monotonic seconds. */
 double cli_now(void);
 
-/* That of the loaded library, as in "0.1.0". */
-void cli_version(char *text, size_t size);
+/* Returns a stream for the standard output, and if `alone`, sends all else that is printed there to stderr. Libraries
+ * log to the standard output, where they would spoil a document. */
+FILE *cli_claim_stdout(bool alone);
 
 #endif

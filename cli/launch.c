@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -16,6 +18,7 @@
 #include "bootstrap/launchers.h"
 #include "cli.h"
 #include "mps.h"
+#include "text.h"
 
 /* Each rank leads a process group, so that a signal reaches what it has started too. */
 struct rank {
@@ -77,16 +80,11 @@ static int choose_port(void)
     cli_die(EXIT_FAILURE, "cannot find a free port on 127.0.0.1: %m");
 }
 
-static int host_count(const struct launch *launch)
-{
-    return launch->hosts > 1 ? launch->hosts : 1;
-}
-
 /* The first hosts take the ranks that are left over. */
 static int first_rank_of(const struct launch *launch, int host)
 {
-    int over = launch->processes % host_count(launch);
-    return host * (launch->processes / host_count(launch)) + (host < over ? host : over);
+    int over = launch->processes % MAX(1, launch->hosts);
+    return host * (launch->processes / MAX(1, launch->hosts)) + MIN(host, over);
 }
 
 int launch_host_of(const struct launch *launch, int rank)
@@ -144,7 +142,7 @@ static _Noreturn void become_rank(const struct launch *launch, int rank, pid_t p
         _exit(EXIT_FAILURE);
     set_rank_variables(launch, rank);
     sigprocmask(SIG_SETMASK, mask, NULL);
-    exit(launch->body(launch->argument));
+    exit(launch->body());
 }
 
 static void signal_ranks(const struct job *job, int number)
@@ -231,7 +229,7 @@ int launch_run(const struct launch *launch)
 {
     if (launch->hosts > launch->processes)
         cli_die(EXIT_USAGE, "--hosts is %d, but there are only %d processes", launch->hosts, launch->processes);
-    set_job_variables(launch->processes, host_count(launch));
+    set_job_variables(launch->processes, MAX(1, launch->hosts));
     int reservation = choose_port();
     if (launch->shared_gpus && !mps_in_use()) {
         char folder[MPS_FOLDER_BYTES];
@@ -269,4 +267,27 @@ int launch_run(const struct launch *launch)
     mps_stop();
     close(reservation);
     return job.status || job.any_success ? job.status : job.spared;
+}
+
+json_object *launch_self(const char *command, const char *setting, int log, bool *passed)
+{
+    char self[PATH_MAX], *arguments[32] = {NULL};
+    const int out = memfd_create("results", MFD_CLOEXEC);
+    const pid_t child = out >= 0 && realpath("/proc/self/exe", self) ? fork() : -1;
+    if (child == 0) {
+        struct string copy = sprint("%s", command);
+        char *rest = copy.text;
+        for (int i = 0; i < LENGTH(arguments) - 1 && rest; i++)
+            arguments[i] = strsep(&rest, " ");
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
+        if (dup2(out, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0 && (!setting || !putenv((char *)setting)))
+            execv(self, arguments);
+    }
+    int status = 0;
+    if (child <= 0 || waitpid(child, &status, 0) < 0 || lseek(out, 0, SEEK_SET) < 0)
+        cli_die(EXIT_FAILURE, "cannot run `%s`: %m", command);
+    json_object *results = json_object_from_fd(out);
+    close(out);
+    *passed = status == 0 && results;
+    return results;
 }

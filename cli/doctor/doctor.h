@@ -5,11 +5,10 @@
 
 #include <dirent.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 #include "json.h"
 #include "text.h"
-
-#define PRINTF_LIKE(first) __attribute__((format(printf, first, first + 1)))
 
 struct doctor {
     const char *root;  /* holds sys, proc and dev; "" for this machine's */
@@ -22,7 +21,8 @@ extern struct doctor doctor;
 enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_UNCHECKED, LEVEL_WARNING, LEVEL_PROBLEM, LEVEL_COUNT };
 
 /* `remedy` may be NULL. */
-PRINTF_LIKE(3) void found(enum level level, const char *remedy, const char *format, ...);
+#define found(level, remedy, ...) add_finding(level, remedy, sprint(__VA_ARGS__))
+void add_finding(enum level level, const char *remedy, struct string text);
 int found_so_far(void);
 
 /* Takes over what a command gave, for the report. */
@@ -51,11 +51,11 @@ void check_speed(void);
 
 /* ---- files.c. Paths begin with a slash, and lie under the root. ---- */
 
-/* Without the last newline; "" if it cannot be read. */
-PRINTF_LIKE(1) struct words file_text(const char *format, ...);
+__attribute__((format(printf, 1, 2))) struct string root_path(const char *format, ...);
 
-/* `mode` is as for access(). */
-PRINTF_LIKE(2) bool file_allows(int mode, const char *format, ...);
+/* As file_text(), and as access(). */
+#define root_text(...) file_text(root_path(__VA_ARGS__).text)
+#define root_allows(mode, ...) (access(root_path(__VA_ARGS__).text, mode) == 0)
 
 /* Gives a folder's names in order: for (struct folder f = folder_open(...); folder_next(&f);) use(f.name). */
 struct folder {
@@ -65,8 +65,10 @@ struct folder {
     const char *name;
 };
 
-PRINTF_LIKE(1) struct folder folder_open(const char *format, ...);
+#define folder_open(...) folder_at(root_path(__VA_ARGS__).text)
+struct folder folder_at(const char *path);
 bool folder_next(struct folder *folder);
+bool folder_is_empty(struct folder folder);
 
 /* ---- pci.c ---- */
 

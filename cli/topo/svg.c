@@ -38,9 +38,7 @@ static void reach(struct canvas *canvas, double x, double y)
 /* `style` is a class: "" starts at x, "mid" is centred on it, and so on. `y` is the middle of the line. */
 static void text(struct canvas *canvas, double x, double y, const char *style, const char *words)
 {
-    fprintf(canvas->out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y + 4, style);
-    print_as_xml(canvas->out, words);
-    fputs("</text>\n", canvas->out);
+    print_svg_text(canvas->out, x, y + 4, style, words);
     double share = strstr(style, "mid") ? 0.5 : strstr(style, "end") ? 0 : 1;
     reach(canvas, x + share * LETTER * (double)strlen(words), y + ROW / 2.0);
 }
@@ -65,9 +63,9 @@ static void draw_tree(struct canvas *canvas)
                     MARGIN + ROW * (node->parent + 1.5) + 9, y, x);
         box(canvas, x, y - 9, BADGE, 18, node_colours[node->kind], false);
         text(canvas, x + BADGE / 2.0, y, "mid", node_title(view, i).text);
-        struct words details = node_details(view, i);
+        struct string details = node_details(view, i);
         if (node->adapter >= 0)
-            details = words("%s  nearest %s", details.text, node_title(view, node->adapter).text);
+            details = sprint("%s  nearest %s", details.text, node_title(view, node->adapter).text);
         text(canvas, x + BADGE + 8, y, "dim", details.text);
     }
     free(lefts);
@@ -137,9 +135,9 @@ static double draw_domain(struct canvas *canvas, int number, double left, double
     const struct view *view = canvas->view;
     const tutti_topo_domain *domain = tutti_topo_get_domain(view->topo, number);
     int count = domain->gpu_count;
-    text(canvas, left, top, "head", words("Domain %d: %s", number, domain_summary(domain).text).text);
+    text(canvas, left, top, "head", sprint("Domain %d: %s", number, domain_summary(domain).text).text);
     if (domain->host_count > 1)
-        text(canvas, left, top += ROW, "dim", words("Clique %s", view_node(view, domain->gpus[0])->clique).text);
+        text(canvas, left, top += ROW, "dim", sprint("Clique %s", view_node(view, domain->gpus[0])->clique).text);
     if (domain->assumed)
         text(canvas, left, top += ROW, "dim", SKELETON_NOTE);
 
@@ -162,7 +160,7 @@ static double draw_domain(struct canvas *canvas, int number, double left, double
         struct point at = on_circle(centre, radius, i, count);
         fprintf(canvas->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%.0f\" fill=\"%s\" stroke=\"#fff\"/>\n", at.x, at.y,
                 dot, node_colours[TUTTI_TOPO_GPU]);
-        text(canvas, at.x, at.y, "mid small", words("%d", view_node(view, domain->gpus[i])->number).text);
+        text(canvas, at.x, at.y, "mid small", sprint("%d", view_node(view, domain->gpus[i])->number).text);
     }
     reach(canvas, centre.x + radius + dot, centre.y + radius + dot);
     return centre.y + radius + dot + ROW;
