@@ -44,7 +44,7 @@ struct term {
     alignas(16) uint32_t index; /* a slice of a user's buffer, a chunk of scratch, or a channel */
     uint32_t part;
     uint16_t message, messages; /* on a channel: its place among those of one round, and their number */
-    uint16_t peer;              /* a rank of the plan; once the program is seated, as plan_seat() says */
+    uint16_t peer;              /* a rank of the plan; later, as program_map_ranks() says */
     uint8_t place;
     uint8_t is_target : 1;
     uint8_t is_root : 1;  /* the peer is the program's `root`, so that calls with different roots can share the code */

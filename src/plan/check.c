@@ -12,7 +12,7 @@ struct cell {
     uint32_t readers; /* since it was written */
 };
 
-struct reader {
+struct cell_read {
     uint32_t step, offset, next;
 };
 
@@ -28,30 +28,24 @@ struct checker {
     uint64_t inputs, outputs, row; /* chunks of one rank: in these two buffers, and in all four */
     struct flow_graph graph;
     struct cell *cells;
-    struct reader *readers;
+    struct cell_read *readers;
     uint64_t *sets;
-    uint32_t *cargo, *cargo_at; /* the values in messages, and where those of each sending operand begin */
-    uint32_t *proven;           /* for each step, the latest that it is known to precede */
-    uint32_t source_count, reader_count, set_count, cargo_count, set_words;
+    uint32_t *payloads, *payloads_at; /* the values in messages, and where those of each sending operand begin */
+    uint32_t *proven;                 /* for each step, the latest that it is known to precede */
+    uint32_t source_count, reader_count, set_count, payload_count, set_words;
 };
-
-static bool holds_data(enum plan_place place)
-{
-    return place <= PLACE_PACKETS;
-}
 
 /* ---- Bounds ---- */
 
-#define FAIL_AT(plan, block, step, format, ...)                                                                      \
-    plan_fail(plan, (step)->line, "rank %d, block %d, step %u: " format, (block)->rank, (block)->id, (step)->number, \
-              __VA_ARGS__)
+#define FAIL_AT(plan, block, step, format, ...) \
+    plan_fail(plan, (step)->line, STEP_FORMAT ": " format, (block)->rank, (block)->id, (step)->number, __VA_ARGS__)
 
 static tutti_status check_step(const struct plan *plan, const struct plan_block *block, const struct plan_step *step,
                                struct demand *demand)
 {
     uint32_t moved[2] = {0, 0};
     for (uint32_t k = 0; k < step->sources + step->targets; k++) {
-        const struct operand operand = plan->operands[step->first + k];
+        const struct plan_operand operand = plan->operands[step->first + k];
         const char *name = place_name(operand.place);
         if (operand.place == PLACE_STEP && k >= step->sources)
             return FAIL_AT(plan, block, step, "a %s cannot be a target", name);
@@ -60,7 +54,7 @@ static tutti_status check_step(const struct plan *plan, const struct plan_block 
                            plan->ranks - 1);
         if (operand.place == PLACE_CHANNEL && operand.rank == block->rank)
             return FAIL_AT(plan, block, step, "its %s leads to its own rank", name);
-        if (!holds_data(operand.place))
+        if (!place_holds_data(operand.place))
             continue;
         moved[k >= step->sources]++;
         const bool is_source = k < step->sources, is_channel = operand.place == PLACE_CHANNEL;
@@ -108,27 +102,28 @@ static tutti_status check_bounds(const struct plan *plan, uint64_t row, struct d
 
 /* ---- Values ---- */
 
-static uint32_t add_value(struct checker *c, struct value value)
+static uint32_t add_value(struct checker *c, struct flow_value value)
 {
     c->graph.values[c->graph.count] = value;
     return c->graph.count++;
 }
 
 /* A plan that can run sends a value to few enough ranks for this search to find any earlier copy. */
-static uint32_t bring(struct checker *c, uint32_t number, int rank)
+static uint32_t copy_on_rank(struct checker *c, uint32_t number, int rank)
 {
-    struct value *values = c->graph.values, copy = values[number];
+    struct flow_value *values = c->graph.values, copy = values[number];
     if (copy.rank == rank)
         return number;
     for (uint32_t each = copy.copies, tries = 0; each && tries < MAX_RANKS; each = values[each].next, tries++)
         if (values[each].rank == rank)
             return each;
-    copy = (struct value){rank, copy.chunk, c->source_count, 1, copy.lowest, copy.members, copy.set, 0, copy.copies};
+    copy =
+        (struct flow_value){rank, copy.chunk, c->source_count, 1, copy.lowest, copy.members, copy.set, 0, copy.copies};
     c->graph.sources[c->source_count++] = number;
     return values[number].copies = add_value(c, copy);
 }
 
-static bool holds_rank(const struct checker *c, const struct value *value, int rank)
+static bool holds_rank(const struct checker *c, const struct flow_value *value, int rank)
 {
     return value->members == 1 ? value->lowest == rank
                                : c->sets[(size_t)value->set * c->set_words + rank / 64] >> rank % 64 & 1;
@@ -136,16 +131,16 @@ static bool holds_rank(const struct checker *c, const struct value *value, int r
 
 static tutti_status reduce(struct checker *c, uint32_t step, const uint32_t *numbers, uint32_t count, uint32_t *result)
 {
-    const struct value *values = c->graph.values;
+    const struct flow_value *values = c->graph.values;
     const bool defined = c->plan->collective != NO_COLLECTIVE;
     if (defined && !collective_reduces(c->plan->collective))
         return order_fail(c->order, step, "it reduces, which %s never does",
                           tutti_collective_name(c->plan->collective));
-    struct value sum = {values[numbers[0]].rank, values[numbers[0]].chunk, c->source_count, count, INT32_MAX,
-                        .set = c->set_count++};
+    struct flow_value sum = {values[numbers[0]].rank, values[numbers[0]].chunk, c->source_count, count, INT32_MAX,
+                             .set = c->set_count++};
     uint64_t *set = &c->sets[(size_t)sum.set * c->set_words];
     for (uint32_t i = 0; i < count; i++) {
-        const struct value *value = &values[numbers[i]];
+        const struct flow_value *value = &values[numbers[i]];
         if (defined && value->chunk != sum.chunk)
             return order_fail(c->order, step, "wrong result: it reduces input[%u] of rank %d with input[%u] of rank %d",
                               sum.chunk, sum.lowest, value->chunk, value->lowest);
@@ -167,19 +162,13 @@ static tutti_status reduce(struct checker *c, uint32_t step, const uint32_t *num
 
 /* ---- Memory ---- */
 
-/* In place, the smaller of the user's buffers is this rank's slice of the larger. */
 static struct cell *cell_at(const struct checker *c, enum plan_place place, int rank, uint64_t index)
 {
-    uint64_t start = c->inputs + c->outputs + (place == PLACE_PACKETS ? c->plan->scratch : 0);
-    if (place <= PLACE_OUTPUT && !c->in_place)
-        start = place == PLACE_OUTPUT ? c->inputs : 0;
-    else if (place <= PLACE_OUTPUT)
-        start = (place == PLACE_INPUT ? c->inputs < c->outputs : c->outputs < c->inputs) ? rank * c->plan->chunks : 0;
-    return &c->cells[rank * c->row + start + index];
+    return &c->cells[rank * c->row + plan_buffer_start(c->plan, place, rank, c->in_place) + index];
 }
 
 static tutti_status require_order(struct checker *c, uint32_t earlier, const char *did, uint32_t step, bool reads,
-                                  struct operand at)
+                                  struct plan_operand at)
 {
     const uint32_t proof = 2 * (step + 1) + reads;
     if (c->proven[earlier] == proof || order_precedes(c->order, earlier, step, reads)) {
@@ -191,12 +180,13 @@ static tutti_status require_order(struct checker *c, uint32_t earlier, const cha
                       order_name(c->order, earlier).text, did, c->in_place ? " (in place)" : "");
 }
 
-static tutti_status refuse_overlap(const struct checker *c, uint32_t step, struct operand at)
+static tutti_status refuse_overlap(const struct checker *c, uint32_t step, struct plan_operand at)
 {
     return order_fail(c->order, step, "race: its ranges overlap at %s[%u]", place_name(at.place), at.index);
 }
 
-static tutti_status read_cell(struct checker *c, uint32_t step, uint32_t offset, struct operand at, uint32_t *value)
+static tutti_status read_cell(struct checker *c, uint32_t step, uint32_t offset, struct plan_operand at,
+                              uint32_t *value)
 {
     struct cell *cell = cell_at(c, at.place, at.rank, at.index);
     if (!cell->value)
@@ -205,12 +195,13 @@ static tutti_status read_cell(struct checker *c, uint32_t step, uint32_t offset,
     if (cell->writer == step + 1)
         return refuse_overlap(c, step, at);
     *value = cell->value;
-    c->readers[++c->reader_count] = (struct reader){step, offset, cell->readers};
+    c->readers[++c->reader_count] = (struct cell_read){step, offset, cell->readers};
     cell->readers = c->reader_count;
     return cell->writer ? require_order(c, cell->writer - 1, "writes", step, true, at) : TUTTI_OK;
 }
 
-static tutti_status write_cell(struct checker *c, uint32_t step, uint32_t offset, struct operand at, uint32_t value)
+static tutti_status write_cell(struct checker *c, uint32_t step, uint32_t offset, struct plan_operand at,
+                               uint32_t value)
 {
     struct cell *cell = cell_at(c, at.place, at.rank, at.index);
     if (at.place == PLACE_INPUT && (!c->in_place || c->plan->direct) && c->plan->collective != NO_COLLECTIVE)
@@ -220,7 +211,7 @@ static tutti_status write_cell(struct checker *c, uint32_t step, uint32_t offset
         return refuse_overlap(c, step, at);
     tutti_status status = cell->writer ? require_order(c, cell->writer - 1, "writes", step, false, at) : TUTTI_OK;
     for (uint32_t each = cell->readers; each && status == TUTTI_OK; each = c->readers[each].next) {
-        const struct reader *reader = &c->readers[each];
+        const struct cell_read *reader = &c->readers[each];
         status = reader->step == step && reader->offset != offset
                      ? refuse_overlap(c, step, at)
                      : require_order(c, reader->step, "reads", step, false, at);
@@ -230,7 +221,7 @@ static tutti_status write_cell(struct checker *c, uint32_t step, uint32_t offset
 }
 
 /* A rank's user may touch its buffers before its call and after it. */
-static tutti_status check_visit(struct checker *c, uint32_t step, struct operand at)
+static tutti_status check_peer_access(struct checker *c, uint32_t step, struct plan_operand at)
 {
     bool early = !order_follows_start(c->order, step, at.rank);
     if (early || !order_precedes_end(c->order, step, at.rank))
@@ -243,7 +234,7 @@ static tutti_status check_visit(struct checker *c, uint32_t step, struct operand
 /* ---- Steps ---- */
 
 /* What the executor takes on trust. */
-static tutti_status check_marks(const struct checker *c, uint32_t number, const struct value *result,
+static tutti_status check_marks(const struct checker *c, uint32_t number, const struct flow_value *result,
                                 const uint32_t *numbers, uint32_t sources)
 {
     const struct plan_step *step = &c->plan->steps[number];
@@ -268,28 +259,28 @@ static tutti_status move_chunk(struct checker *c, uint32_t number, uint32_t offs
     tutti_status status = TUTTI_OK;
     uint32_t count = 0, result = 0;
     for (uint32_t k = step->first; k < step->first + step->sources && status == TUTTI_OK; k++) {
-        struct operand at = c->plan->operands[k];
-        if (!holds_data(at.place))
+        struct plan_operand at = c->plan->operands[k];
+        if (!place_holds_data(at.place))
             continue;
         at.index += offset;
         if (at.place == PLACE_CHANNEL)
-            result = c->cargo[c->cargo_at[c->order->partner[k]] + offset];
+            result = c->payloads[c->payloads_at[c->order->partner[k]] + offset];
         else
             status = read_cell(c, number, offset, at, &result);
         if (status == TUTTI_OK)
-            result = numbers[count++] = bring(c, result, rank);
+            result = numbers[count++] = copy_on_rank(c, result, rank);
     }
     if (status == TUTTI_OK && count > 1)
         status = reduce(c, number, numbers, count, &result);
     if (status == TUTTI_OK)
         status = check_marks(c, number, &c->graph.values[result], numbers, count);
     for (uint32_t i = 0, k = step->first + step->sources; i < step->targets && status == TUTTI_OK; i++, k++) {
-        struct operand at = c->plan->operands[k];
+        struct plan_operand at = c->plan->operands[k];
         at.index += offset;
         if (at.place == PLACE_CHANNEL)
-            c->cargo[c->cargo_at[k] + offset] = result;
-        else if (holds_data(at.place))
-            status = write_cell(c, number, offset, at, bring(c, result, at.rank));
+            c->payloads[c->payloads_at[k] + offset] = result;
+        else if (place_holds_data(at.place))
+            status = write_cell(c, number, offset, at, copy_on_rank(c, result, at.rank));
     }
     return status;
 }
@@ -301,13 +292,13 @@ static tutti_status run_step(struct checker *c, uint32_t number, uint32_t *numbe
     tutti_status status = TUTTI_OK;
     bool moves = false;
     for (uint32_t k = step->first; k < step->first + step->sources + step->targets && status == TUTTI_OK; k++) {
-        const struct operand at = c->plan->operands[k];
-        moves |= holds_data(at.place);
+        const struct plan_operand at = c->plan->operands[k];
+        moves |= place_holds_data(at.place);
         if (at.place <= PLACE_OUTPUT && at.rank != rank)
-            status = check_visit(c, number, at);
+            status = check_peer_access(c, number, at);
         if (at.place == PLACE_CHANNEL && k >= step->first + step->sources) {
-            c->cargo_at[k] = c->cargo_count;
-            c->cargo_count += step->count;
+            c->payloads_at[k] = c->payload_count;
+            c->payload_count += step->count;
         }
     }
     for (uint32_t offset = 0; moves && offset < step->count && status == TUTTI_OK; offset++)
@@ -341,7 +332,7 @@ static struct wanted wanted_at(const struct plan *plan, int rank, uint32_t index
 static bool is_right(const struct checker *c, int rank, uint32_t index, int root)
 {
     const uint32_t number = cell_at(c, PLACE_OUTPUT, rank, index)->value;
-    const struct value *value = &c->graph.values[number];
+    const struct flow_value *value = &c->graph.values[number];
     const struct wanted wanted = wanted_at(c->plan, rank, index, root);
     return number && value->chunk == wanted.chunk &&
            (wanted.rank == ALL_RANKS ? value->members == c->plan->ranks : value->lowest == wanted.rank);
@@ -361,7 +352,7 @@ static int find_root(const struct checker *c)
 static tutti_status refuse_result(const struct checker *c, int rank, uint32_t index)
 {
     const struct cell *cell = cell_at(c, PLACE_OUTPUT, rank, index);
-    const struct value *value = &c->graph.values[cell->value];
+    const struct flow_value *value = &c->graph.values[cell->value];
     const struct wanted wanted = wanted_at(c->plan, rank, index, c->plan->root);
     if (!cell->writer)
         return plan_fail(c->plan, 0, "rank %d: wrong result: no step writes output[%u]", rank, index);
@@ -403,7 +394,7 @@ static tutti_status execute(struct checker *c, uint32_t *numbers)
     for (int rank = 0; rank < c->plan->ranks; rank++)
         for (uint32_t chunk = 0; chunk < c->inputs; chunk++)
             cell_at(c, PLACE_INPUT, rank, chunk)->value =
-                add_value(c, (struct value){rank, chunk, .lowest = rank, .members = 1});
+                add_value(c, (struct flow_value){rank, chunk, .lowest = rank, .members = 1});
     tutti_status status = TUTTI_OK;
     for (uint32_t time = 0; time < c->plan->step_count && status == TUTTI_OK; time++)
         status = run_step(c, c->order->sequence[time], numbers);
@@ -422,15 +413,15 @@ static tutti_status check_placement(struct checker c, struct demand demand, stru
     c.cells = calloc(plan->ranks * c.row, sizeof *c.cells);
     c.readers = calloc(demand.reads + 1, sizeof *c.readers);
     c.sets = calloc((demand.sums + 1) * c.set_words, sizeof *c.sets);
-    c.cargo = calloc(demand.sent + 1, sizeof *c.cargo);
-    c.cargo_at = calloc(plan->operand_count + 1, sizeof *c.cargo_at);
+    c.payloads = calloc(demand.sent + 1, sizeof *c.payloads);
+    c.payloads_at = calloc(plan->operand_count + 1, sizeof *c.payloads_at);
     c.proven = calloc(plan->step_count, sizeof *c.proven);
     uint32_t *numbers = calloc(plan->operand_count + 1, sizeof *numbers);
     tutti_status status = c.graph.values && c.graph.sources && c.graph.outputs && c.cells && c.readers && c.sets &&
-                                  c.cargo && c.cargo_at && c.proven && numbers
+                                  c.payloads && c.payloads_at && c.proven && numbers
                               ? execute(&c, numbers)
                               : fail_system("cannot allocate the memory to check %s", plan->name);
-    void *const arrays[] = {c.cells, c.readers, c.sets, c.cargo, c.cargo_at, c.proven, numbers};
+    void *const arrays[] = {c.cells, c.readers, c.sets, c.payloads, c.payloads_at, c.proven, numbers};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
     if (status == TUTTI_OK && graph)
@@ -445,7 +436,7 @@ tutti_status plan_check(struct plan *plan, struct flow_graph *graph)
     struct order order = {0};
     struct checker c = {plan, &order, .inputs = plan_buffer_chunks(plan, PLACE_INPUT),
                         .outputs = plan_buffer_chunks(plan, PLACE_OUTPUT)};
-    c.row = c.inputs + c.outputs + 2 * (uint64_t)plan->scratch;
+    c.row = plan_chunks_per_rank(plan, false);
     struct demand demand = {0};
     tutti_status status = check_bounds(plan, c.row, &demand);
     if (status == TUTTI_OK && !plan->in_place && !plan->out_of_place)

@@ -7,7 +7,7 @@
 
 /* What one rank holds at some time: a chunk of its input (no sources), a copy of another rank's value (one), or a
  * reduction of its own values. Values are numbered from 1, each after its sources. */
-struct value {
+struct flow_value {
     int rank;
     uint32_t chunk;          /* of the inputs */
     uint32_t first, sources; /* in the flow's `sources` */
@@ -18,7 +18,7 @@ struct value {
 
 /* How the plan's results come about. The first values are the inputs, rank by rank. */
 struct flow_graph {
-    struct value *values;
+    struct flow_value *values;
     uint32_t *sources;
     uint32_t *outputs; /* the value in each chunk of each rank's output, or 0 for a rank that has none */
     uint32_t count;

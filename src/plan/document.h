@@ -1,4 +1,4 @@
-/* A JSON file whose faults are worded with their line. After the first fault, the getters give harmless values, so a
+/* A JSON file whose faults are reported with their line. After the first fault, the getters give harmless values, so a
  * reader need only look at `status` before it uses one as an index. */
 #ifndef TUTTI_PLAN_DOCUMENT_H
 #define TUTTI_PLAN_DOCUMENT_H

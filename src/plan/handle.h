@@ -11,7 +11,10 @@ struct tutti_plan {
     const char *declined; /* why it cannot run, or NULL */
 };
 
-/* Takes over a plan that has been read, and checks it. */
+/* Checks a plan. On success the handle takes over all that it holds, and leaves it zeros. */
 tutti_status plan_adopt(struct plan *plan, tutti_plan **handle);
+
+/* NULL is allowed. */
+void plan_destroy(tutti_plan *plan);
 
 #endif

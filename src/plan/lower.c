@@ -1,5 +1,5 @@
 /* A file's blocks may be more than can be resident, and may touch peers' buffers, which are not mapped. So we keep only
- * its flow of data. Each value becomes a step on its rank, or is folded into the one reduction that uses it. Values
+ * its flow of data. Each value becomes a step on its rank, or is merged into the one reduction that uses it. Values
  * that depend on each other share a block, in the order of their depth; as each message has a channel to itself, no
  * rank waits for anything but an earlier step. */
 #include "plan/lower.h"
@@ -10,11 +10,11 @@
 
 #define NO_OUTPUT UINT32_MAX
 
-struct node {
-    uint32_t folds;  /* live reductions that use it */
-    uint32_t copies; /* its live copies */
-    uint32_t output; /* the chunk that it ends in */
-    uint32_t family; /* towards the value that stands for those that must share a block */
+struct value_state {
+    uint32_t reductions; /* live reductions that use it */
+    uint32_t copies;     /* its live copies */
+    uint32_t output;     /* the chunk that it ends in */
+    uint32_t component;  /* towards the value that stands for those that must share a block */
     uint32_t block, level, hops;
     uint32_t channel; /* of a copy */
     uint32_t scratch;
@@ -24,7 +24,7 @@ struct node {
 struct lowering {
     const struct plan *plan;
     const struct flow_graph *graph;
-    struct node *nodes;
+    struct value_state *nodes;
     uint32_t *steps, step_count; /* the values that get a step */
     const char *obstacle;
 };
@@ -34,23 +34,23 @@ static uint32_t source_of(const struct lowering *l, uint32_t value, uint32_t i)
     return l->graph->sources[l->graph->values[value].first + i];
 }
 
-static bool is_folded_in(const struct node *node)
+static bool is_merged(const struct value_state *node)
 {
-    return node->folds == 1 && !node->copies && node->output == NO_OUTPUT;
+    return node->reductions == 1 && !node->copies && node->output == NO_OUTPUT;
 }
 
-static uint32_t family_of(struct node *nodes, uint32_t value)
+static uint32_t component_of(struct value_state *nodes, uint32_t value)
 {
-    while (nodes[value].family != value)
-        value = nodes[value].family = nodes[nodes[value].family].family;
+    while (nodes[value].component != value)
+        value = nodes[value].component = nodes[nodes[value].component].component;
     return value;
 }
 
-static void join(struct node *nodes, uint32_t a, uint32_t b)
+static void join(struct value_state *nodes, uint32_t a, uint32_t b)
 {
-    a = family_of(nodes, a);
-    b = family_of(nodes, b);
-    nodes[greatest(a, b)].family = least(a, b);
+    a = component_of(nodes, a);
+    b = component_of(nodes, b);
+    nodes[greatest(a, b)].component = least(a, b);
 }
 
 /* In place, an output lands on an input, which the same block must have read. */
@@ -59,9 +59,10 @@ static void mark_outputs(struct lowering *l)
     const struct plan *plan = l->plan;
     const int64_t inputs = plan_buffer_chunks(plan, PLACE_INPUT), outputs = plan_buffer_chunks(plan, PLACE_OUTPUT);
     for (uint32_t value = 0; value < l->graph->count; value++)
-        l->nodes[value] = (struct node){.output = NO_OUTPUT, .family = value};
+        l->nodes[value] = (struct value_state){.output = NO_OUTPUT, .component = value};
     for (int64_t rank = 0; rank < plan->ranks; rank++) {
-        const int64_t shift = rank * plan->chunks * ((inputs > outputs) - (inputs < outputs));
+        const int64_t shift = (int64_t)plan_buffer_start(plan, PLACE_OUTPUT, (int)rank, true) -
+                              (int64_t)plan_buffer_start(plan, PLACE_INPUT, (int)rank, true);
         for (int64_t chunk = 0; chunk < outputs; chunk++) {
             const uint32_t value = l->graph->outputs[rank * outputs + chunk];
             if (!value)
@@ -74,43 +75,43 @@ static void mark_outputs(struct lowering *l)
     }
 }
 
-static void trace(struct lowering *l)
+static void mark_live(struct lowering *l)
 {
-    const struct value *values = l->graph->values;
-    struct node *nodes = l->nodes;
+    const struct flow_value *values = l->graph->values;
+    struct value_state *nodes = l->nodes;
     for (uint32_t value = l->graph->count; value-- > 1;) {
         for (uint32_t i = 0; nodes[value].live && i < values[value].sources; i++) {
-            struct node *source = &nodes[source_of(l, value, i)];
+            struct value_state *source = &nodes[source_of(l, value, i)];
             source->live = true;
-            ++*(values[value].sources > 1 ? &source->folds : &source->copies);
+            ++*(values[value].sources > 1 ? &source->reductions : &source->copies);
             join(nodes, value, source_of(l, value, i));
         }
     }
     for (uint32_t value = 1; value < l->graph->count; value++) {
-        struct node *node = &nodes[value];
+        struct value_state *node = &nodes[value];
         for (uint32_t i = 0; i < values[value].sources; i++) {
-            const struct node *source = &nodes[source_of(l, value, i)];
-            node->level = greatest(node->level, source->level + !is_folded_in(source));
+            const struct value_state *source = &nodes[source_of(l, value, i)];
+            node->level = greatest(node->level, source->level + !is_merged(source));
             node->hops = greatest(node->hops, source->hops + (values[value].sources == 1));
         }
-        if (node->live && !is_folded_in(node))
+        if (node->live && !is_merged(node))
             l->steps[l->step_count++] = value;
     }
 }
 
-/* Returns how many blocks got a family. */
-static uint32_t deal_families(struct lowering *l, uint32_t blocks)
+/* Returns how many blocks got a component. */
+static uint32_t assign_blocks(struct lowering *l, uint32_t blocks)
 {
-    uint32_t families = 0;
+    uint32_t components = 0;
     for (uint32_t value = 1; value < l->graph->count; value++)
         l->nodes[value].block = UINT32_MAX;
     for (uint32_t value = 1; value < l->graph->count; value++) {
-        struct node *head = &l->nodes[family_of(l->nodes, value)];
+        struct value_state *head = &l->nodes[component_of(l->nodes, value)];
         if (l->nodes[value].live && head->block == UINT32_MAX)
-            head->block = families++ % blocks;
+            head->block = components++ % blocks;
         l->nodes[value].block = head->block;
     }
-    return greatest(least(families, blocks), 1);
+    return greatest(least(components, blocks), 1);
 }
 
 /* Gives each copy the first channel that is free at both ends. Returns how many a block needs, or 0 for too many.
@@ -121,7 +122,7 @@ static uint32_t assign_channels(struct lowering *l, uint32_t blocks, uint64_t *u
     uint32_t channels = 1;
     memset(used, 0, 2 * words * blocks * l->plan->ranks * sizeof *used);
     for (uint32_t value = 1; value < l->graph->count; value++) {
-        struct node *node = &l->nodes[value];
+        struct value_state *node = &l->nodes[value];
         if (!node->live || l->graph->values[value].sources != 1)
             continue;
         uint64_t *in = used + 2 * words * (l->graph->values[value].rank * blocks + node->block);
@@ -151,26 +152,26 @@ static int compare_steps(const void *left, const void *right, void *lowering)
     return l->nodes[a].level != l->nodes[b].level ? (int)l->nodes[a].level - (int)l->nodes[b].level : (int)a - (int)b;
 }
 
-struct source {
-    int lowest; /* of its ranks. Sources go in this order, so that ranks that reduce the same values get the same bits
-                 */
-    struct operand operand;
+struct ranked_source {
+    int lowest; /* of its ranks */
+    struct plan_operand operand;
 };
 
+/* Ranks that reduce the same values do so in the same order, and get the same bits. */
 static int compare_sources(const void *left, const void *right)
 {
-    return ((const struct source *)left)->lowest - ((const struct source *)right)->lowest;
+    return ((const struct ranked_source *)left)->lowest - ((const struct ranked_source *)right)->lowest;
 }
 
 /* Returns the end of the list. */
-static struct source *list_sources(const struct lowering *l, const struct plan *direct, uint32_t number, bool own_step,
-                                   struct source *end)
+static struct ranked_source *list_sources(const struct lowering *l, const struct plan *direct, uint32_t number,
+                                          bool own_step, struct ranked_source *end)
 {
-    const struct value *value = &l->graph->values[number];
-    const struct node *node = &l->nodes[number];
+    const struct flow_value *value = &l->graph->values[number];
+    const struct value_state *node = &l->nodes[number];
     const uint32_t blocks = direct->outline.blocks;
-    struct operand operand = {PLACE_INPUT, value->rank, value->chunk, value->members};
-    if (!own_step && !is_folded_in(node)) {
+    struct plan_operand operand = {PLACE_INPUT, value->rank, value->chunk, value->members};
+    if (!own_step && !is_merged(node)) {
         operand.place = PLACE_SCRATCH;
         operand.index = node->scratch * blocks + node->block;
     } else if (value->sources == 1) {
@@ -182,22 +183,22 @@ static struct source *list_sources(const struct lowering *l, const struct plan *
             end = list_sources(l, direct, source_of(l, number, i), false, end);
         return end;
     }
-    *end = (struct source){value->lowest, operand};
+    *end = (struct ranked_source){value->lowest, operand};
     return end + 1;
 }
 
 static void add_step(struct lowering *l, struct plan *direct, uint32_t number, uint32_t *scratch)
 {
-    const struct value *values = l->graph->values, *value = &values[number];
-    struct node *node = &l->nodes[number];
+    const struct flow_value *values = l->graph->values, *value = &values[number];
+    struct value_state *node = &l->nodes[number];
     const bool completes = value->sources > 1 && value->members == direct->ranks;
     plan_add_step(
         direct,
         (struct plan_step){.count = 1, .part = value->chunk % direct->chunks, .flags = completes ? STEP_COMPLETES : 0});
-    struct source sources[PLAN_MAX_RANKS];
-    const struct source *end = list_sources(l, direct, number, true, sources);
+    struct ranked_source sources[PLAN_MAX_RANKS];
+    const struct ranked_source *end = list_sources(l, direct, number, true, sources);
     qsort(sources, end - sources, sizeof *sources, compare_sources);
-    for (const struct source *source = sources; source < end; source++) {
+    for (const struct ranked_source *source = sources; source < end; source++) {
         plan_from(direct, source->operand.place, source->operand.rank, source->operand.index);
         plan_holding(direct, source->operand.ranks);
     }
@@ -208,7 +209,7 @@ static void add_step(struct lowering *l, struct plan *direct, uint32_t number, u
             plan_to(direct, PLACE_CHANNEL, values[copy].rank, l->nodes[copy].channel * blocks + node->block);
     if (node->output != NO_OUTPUT)
         plan_to(direct, PLACE_OUTPUT, value->rank, node->output);
-    if (node->folds) {
+    if (node->reductions) {
         node->scratch = (*scratch)++;
         plan_to(direct, PLACE_SCRATCH, value->rank, node->scratch * blocks + node->block);
     }
@@ -225,7 +226,7 @@ static tutti_status verify(struct plan *direct)
         return status;
     uint64_t *shapes = calloc(graph.count, sizeof *shapes);
     for (uint32_t number = 1; shapes && number < graph.count; number++) {
-        const struct value *value = &graph.values[number];
+        const struct flow_value *value = &graph.values[number];
         shapes[number] = value->sources == 1 ? shapes[graph.sources[value->first]] : hash_mix(0, value->lowest);
         for (uint32_t i = 0; value->sources > 1 && i < value->sources; i++)
             shapes[number] = hash_mix(shapes[number], shapes[graph.sources[value->first + i]]);
@@ -244,13 +245,13 @@ static tutti_status build(struct lowering *l, uint32_t most_blocks, uint64_t *us
 {
     struct outline *outline = &direct->outline;
     mark_outputs(l);
-    trace(l);
+    mark_live(l);
     for (uint32_t blocks = most_blocks; !outline->channels; blocks = outline->blocks / 2) {
         if (!blocks) {
             l->obstacle = "a rank sends or receives more than 4096 chunks";
             return TUTTI_OK;
         }
-        outline->blocks = deal_families(l, blocks);
+        outline->blocks = assign_blocks(l, blocks);
         outline->channels = assign_channels(l, outline->blocks, used);
     }
     qsort_r(l->steps, l->step_count, sizeof *l->steps, compare_steps, l);
@@ -274,19 +275,11 @@ static tutti_status build(struct lowering *l, uint32_t most_blocks, uint64_t *us
 static tutti_status lower(const struct plan *plan, const struct flow_graph *graph, uint32_t most_blocks,
                           struct plan *direct, const char **obstacle)
 {
-    *direct = (struct plan){.collective = plan->collective,
-                            .ranks = plan->ranks,
-                            .root = plan->root,
-                            .chunks = plan->chunks,
-                            .slots = CHANNEL_SLOTS,
-                            .in_place = true,
-                            .out_of_place = true,
-                            .packets = plan->packets,
-                            .direct = true,
-                            .min_bytes = plan->min_bytes,
-                            .max_bytes = plan->max_bytes,
-                            .outline = {.chunks = plan->chunks, .depth = 1, .width = 1, .spreads = true}};
-    memcpy(direct->name, plan->name, sizeof plan->name);
+    plan_start_direct(direct, plan->name, plan->collective, plan->ranks, plan->root,
+                      (struct outline){.chunks = plan->chunks, .depth = 1, .width = 1, .spreads = true});
+    direct->packets = plan->packets;
+    direct->min_bytes = plan->min_bytes;
+    direct->max_bytes = plan->max_bytes;
     struct lowering l = {plan, graph, calloc(graph->count, sizeof *l.nodes), calloc(graph->count, sizeof *l.steps),
                          0,    NULL};
     uint64_t *used = calloc(2 * (MAX_CHANNELS / 64 + (size_t)most_blocks) * plan->ranks, sizeof *used);
@@ -308,7 +301,7 @@ tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph,
         return status;
     if (obstacle)
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", plan->name, obstacle);
-    plan_measure(direct, 0, direct->ranks, &direct->outline);
+    plan_measure(direct, direct->ranks, &direct->outline);
     return verify(direct);
 }
 
@@ -320,122 +313,4 @@ const char *plan_obstacle(const struct plan *plan, const struct flow_graph *grap
     lower(plan, graph, 1, &direct, &obstacle);
     plan_clear(&direct);
     return obstacle;
-}
-
-/* ---- One rank's program ---- */
-
-/* Of one channel in one direction. */
-struct traffic_count {
-    uint16_t messages, peer;
-};
-
-/* False if the operand breaks the outline's promises. */
-static bool make_term(const struct plan *plan, const struct plan_step *step, uint32_t k, struct traffic_count *counts,
-                      struct term *term)
-{
-    const struct outline *outline = &plan->outline;
-    const struct operand operand = plan->operands[step->first + k];
-    *term = (struct term){operand.index / (operand.place <= PLACE_OUTPUT ? plan->chunks : outline->blocks), step->part,
-                          .place = operand.place, .peer = operand.rank, .is_target = k >= step->sources};
-    if (operand.place != PLACE_CHANNEL)
-        return step->count == 1 || plan->chunks == 1;
-    if (term->index >= outline->channels || step->count > outline->width)
-        return false;
-    struct traffic_count *count = &counts[2 * term->index + term->is_target];
-    const bool same_peer = !count->messages || count->peer == term->peer;
-    count->peer = term->peer;
-    term->message = count->messages++;
-    return same_peer && count->messages <= outline->depth;
-}
-
-/* See average_exponent(). A plain copy leaves its data as it is, however many ranks that holds. */
-static void set_halvings(const struct plan *plan, const struct plan_step *step, struct instruction *instruction,
-                         struct term *terms)
-{
-    const struct operand *sources = &plan->operands[step->first];
-    uint32_t ranks = step->ranks;
-    for (uint32_t k = 0; !step->ranks && k < step->sources; k++)
-        ranks += sources[k].ranks;
-    for (uint32_t k = 0; k < step->sources; k++) {
-        terms[k].halvings = average_exponent(ranks) - average_exponent(sources[k].ranks);
-        instruction->halves |= terms[k].halvings > 0;
-    }
-}
-
-static bool compile_block(const struct plan *plan, const struct plan_block *block, struct instruction *instructions,
-                          struct term *terms)
-{
-    struct traffic_count counts[2 * MAX_CHANNELS];
-    memset(counts, 0, 2 * plan->outline.channels * sizeof *counts);
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < block->count; i++) {
-        const struct plan_step *step = &plan->steps[block->first + i];
-        instructions[i] =
-            (struct instruction){count,         step->part,    step->count,
-                                 step->sources, step->targets, .completes = (step->flags & STEP_COMPLETES) != 0};
-        for (uint32_t k = 0; k < step->sources + step->targets; k++, count++) {
-            if (k >= MAX_TERMS || !make_term(plan, step, k, counts, &terms[count]))
-                return false;
-            instructions[i].reads_input |= terms[count].place == PLACE_INPUT;
-        }
-        set_halvings(plan, step, &instructions[i], &terms[instructions[i].first]);
-    }
-    instructions[block->count].first = count;
-    for (struct term *term = terms; term < terms + count; term++)
-        term->messages = term->place == PLACE_CHANNEL ? counts[2 * term->index + term->is_target].messages : 0;
-    return true;
-}
-
-tutti_status plan_compile(const struct plan *direct, int rank, struct program *program, void **code)
-{
-    const struct plan_block *blocks = plan_find_block(direct, rank, 0);
-    *program = (struct program){.blocks = direct->outline.blocks, .instructions = 1};
-    for (const struct plan_block *block = blocks; block < blocks + program->blocks; block++) {
-        uint32_t terms = 0;
-        for (uint32_t i = block->first; i < block->first + block->count; i++)
-            terms += direct->steps[i].sources + direct->steps[i].targets;
-        program->instructions = greatest(program->instructions, block->count + 1);
-        program->terms = greatest(program->terms, terms);
-    }
-    struct instruction *instructions = *code = calloc(1, program_bytes(*program));
-    if (!instructions)
-        return fail_system("cannot allocate the program of %s", direct->name);
-    struct term *terms = (struct term *)(instructions + program->blocks * program->instructions);
-    for (uint32_t i = 0; i < program->blocks; i++)
-        if (!compile_block(direct, &blocks[i], instructions + i * program->instructions, terms + i * program->terms))
-            return fail(TUTTI_ERROR_INTERNAL, "block %u of rank %d in %s does not fit its outline", i, rank,
-                        direct->name);
-    return TUTTI_OK;
-}
-
-static void seat_term(const struct seating *seating, struct instruction *step, struct term *term)
-{
-    const bool sliced = term->place == PLACE_INPUT
-                            ? input_is_sliced(seating->collective)
-                            : term->place == PLACE_OUTPUT && output_is_sliced(seating->collective);
-    if (sliced && seating->ranks)
-        term->index = seating->ranks[term->index];
-    if (term->place != PLACE_CHANNEL)
-        return;
-    const int rank = seating->ranks ? seating->ranks[term->peer] : term->peer;
-    const int member = seating->member(seating->context, rank);
-    term->is_root = member < 0 && collective_has_root(seating->collective) && rank == seating->root;
-    term->peer = member >= 0 ? member : term->is_root ? 0 : rank;
-    if (member < 0) {
-        term->place = PLACE_REMOTE;
-        step->remote_sources |= !term->is_target;
-        step->remote_targets |= term->is_target;
-    }
-}
-
-struct program plan_seat(const struct seating *seating, struct program program, void *code)
-{
-    struct instruction *instructions = code;
-    struct term *terms = (struct term *)(instructions + program.blocks * program.instructions);
-    for (uint32_t block = 0; block < program.blocks; block++)
-        for (struct instruction *step = instructions + block * program.instructions; step->sources; step++)
-            for (int k = 0; k < step->sources + step->targets; k++)
-                seat_term(seating, step, &terms[block * program.terms + step->first + k]);
-    program.root = seating->root;
-    return program;
 }

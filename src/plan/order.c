@@ -21,7 +21,7 @@ struct edge {
 };
 
 /* Of a step. Lists end in NONE. */
-struct moment {
+struct vertex {
     uint32_t edges;
     uint32_t time;    /* its place in the sequence, or NONE */
     uint32_t waiters; /* blocks */
@@ -29,7 +29,7 @@ struct moment {
 };
 
 /* One use of a channel or a semaphore. Sorted, those of one lie together: first the targets, then the sources. */
-struct end {
+struct endpoint {
     uint64_t key;
     uint32_t step, operand;
     uint32_t edge; /* of a wait that has ended */
@@ -38,7 +38,7 @@ struct end {
 };
 
 struct semaphore {
-    struct end *signals, *waits; /* rewritten in the order in which they run */
+    struct endpoint *signals, *waits; /* rewritten in the order in which they run */
     uint32_t signalled, taken;
     uint32_t waiters;
     bool is_shared; /* several blocks signal it, or several wait */
@@ -52,7 +52,7 @@ struct proof {
 };
 
 /* Of a block. */
-struct runner {
+struct block_state {
     uint32_t step, edge, source; /* how far it has come */
     uint32_t next;               /* in a list of blocks */
     uint32_t search, reached;    /* that search has looked at its steps below this one */
@@ -72,8 +72,8 @@ static const struct plan_block *block_at(const struct order *order, uint32_t ste
 struct step_name order_name(const struct order *order, uint32_t step)
 {
     struct step_name name;
-    snprintf(name.text, sizeof name.text, "rank %d, block %d, step %u", block_at(order, step)->rank,
-             block_at(order, step)->id, order->plan->steps[step].number);
+    snprintf(name.text, sizeof name.text, STEP_FORMAT, block_at(order, step)->rank, block_at(order, step)->id,
+             order->plan->steps[step].number);
     return name;
 }
 
@@ -93,15 +93,15 @@ tutti_status order_fail(const struct order *order, uint32_t step, const char *fo
 
 static uint32_t add_edge(struct order *order, uint32_t from, uint32_t to, enum edge_kind kind)
 {
-    order->edges[order->edge_count] = (struct edge){from, order->moments[to].edges, kind};
-    return order->moments[to].edges = order->edge_count++;
+    order->edges[order->edge_count] = (struct edge){from, order->vertices[to].edges, kind};
+    return order->vertices[to].edges = order->edge_count++;
 }
 
 /* ---- The edges that are fixed ---- */
 
 static int compare_ends(const void *left, const void *right)
 {
-    const struct end *a = left, *b = right;
+    const struct endpoint *a = left, *b = right;
     if (a->key != b->key)
         return a->key < b->key ? -1 : 1;
     if (a->is_source != b->is_source)
@@ -109,14 +109,14 @@ static int compare_ends(const void *left, const void *right)
     return (a->step != b->step ? a->step < b->step : a->operand < b->operand) ? -1 : 1;
 }
 
-static tutti_status pair_messages(struct order *order, const struct end *sends, const struct end *receives,
-                                  const struct end *end)
+static tutti_status pair_messages(struct order *order, const struct endpoint *sends, const struct endpoint *receives,
+                                  const struct endpoint *end)
 {
     const struct plan *plan = order->plan;
     const uint32_t sent = receives - sends, received = end - receives;
-    for (const struct end *each = sends; each < end; each++) {
-        const struct operand *operand = &plan->operands[each->operand];
-        const struct end *first = each->is_source ? receives : sends;
+    for (const struct endpoint *each = sends; each < end; each++) {
+        const struct plan_operand *operand = &plan->operands[each->operand];
+        const struct endpoint *first = each->is_source ? receives : sends;
         const uint32_t n = each - first;
         if (order->block_of[each->step] != order->block_of[first->step])
             return order_fail(order, each->step, "it shares channel %u with %s, so their messages have no order",
@@ -142,15 +142,16 @@ static tutti_status pair_messages(struct order *order, const struct end *sends, 
 }
 
 /* A signal that is left over would let the next call's wait pass. Those within a rank may count free room. */
-static tutti_status add_semaphore(struct order *order, struct end *signals, struct end *waits, const struct end *end)
+static tutti_status add_semaphore(struct order *order, struct endpoint *signals, struct endpoint *waits,
+                                  const struct endpoint *end)
 {
     if (waits - signals > end - waits) {
-        const struct end *spare = &signals[end - waits];
+        const struct endpoint *spare = &signals[end - waits];
         const int peer = order->plan->operands[spare->operand].rank;
         if (peer != block_at(order, spare->step)->rank)
             return order_fail(order, spare->step, "it sends a signal that rank %d never waits for", peer);
     }
-    for (const struct end *each = signals; each < end; each++)
+    for (const struct endpoint *each = signals; each < end; each++)
         order->partner[each->operand] = order->semaphore_count;
     order->semaphores[order->semaphore_count++] = (struct semaphore){signals, waits, 0, 0, NONE, false};
     return TUTTI_OK;
@@ -160,9 +161,9 @@ static tutti_status pair_ends(struct order *order)
 {
     qsort(order->ends, order->end_count, sizeof *order->ends, compare_ends);
     tutti_status status = TUTTI_OK;
-    for (struct end *first = order->ends, *end, *last = first + order->end_count; first < last && status == TUTTI_OK;
-         first = end) {
-        struct end *sources = first;
+    for (struct endpoint *first = order->ends, *end, *last = first + order->end_count;
+         first < last && status == TUTTI_OK; first = end) {
+        struct endpoint *sources = first;
         for (end = first; end < last && end->key == first->key; end++)
             sources += !end->is_source;
         status = order->plan->operands[first->operand].place == PLACE_CHANNEL
@@ -173,7 +174,7 @@ static tutti_status pair_ends(struct order *order)
 }
 
 /* `writers` has an entry for each packet of each rank: its step, plus 1. */
-static tutti_status link_packets(struct order *order, uint32_t step, struct operand operand, bool reads,
+static tutti_status link_packets(struct order *order, uint32_t step, struct plan_operand operand, bool reads,
                                  uint32_t *writers)
 {
     writers += (size_t)operand.rank * order->plan->scratch + operand.index;
@@ -194,7 +195,7 @@ static tutti_status link_packets(struct order *order, uint32_t step, struct oper
 
 static tutti_status link_operand(struct order *order, uint32_t step, uint32_t at, bool is_source, uint32_t *writers)
 {
-    const struct operand operand = order->plan->operands[at];
+    const struct plan_operand operand = order->plan->operands[at];
     const uint64_t rank = block_at(order, step)->rank, peer = operand.rank;
     if (operand.place == PLACE_PACKETS)
         return link_packets(order, step, operand, is_source, writers);
@@ -207,7 +208,7 @@ static tutti_status link_operand(struct order *order, uint32_t step, uint32_t at
     } else if (operand.place == PLACE_CHANNEL || operand.place == PLACE_SIGNAL) {
         uint64_t pair = is_source ? peer << 12 | rank : rank << 12 | peer;
         order->ends[order->end_count++] =
-            (struct end){(uint64_t)operand.place << 56 | pair << 32 | operand.index, step, at, NONE, is_source, 0};
+            (struct endpoint){(uint64_t)operand.place << 56 | pair << 32 | operand.index, step, at, NONE, is_source, 0};
     }
     return TUTTI_OK;
 }
@@ -233,8 +234,8 @@ static void wake(struct order *order, uint32_t *waiters, uint32_t *ready)
 {
     while (*waiters != NONE) {
         uint32_t block = *waiters;
-        *waiters = order->runners[block].next;
-        order->runners[block].next = *ready;
+        *waiters = order->states[block].next;
+        order->states[block].next = *ready;
         *ready = block;
     }
 }
@@ -245,32 +246,32 @@ static enum edge_kind signal_kind(const struct order *order, uint32_t from, uint
 }
 
 /* The list that the block must wait in, or NULL if its step can run. */
-static uint32_t *obstacle(struct order *order, struct runner *runner)
+static uint32_t *blocked_on(struct order *order, struct block_state *state)
 {
     const struct plan *plan = order->plan;
-    const struct plan_step *step = &plan->steps[runner->step];
-    for (; runner->edge != NONE; runner->edge = order->edges[runner->edge].next)
-        if (order->moments[order->edges[runner->edge].from].time == NONE)
-            return &order->moments[order->edges[runner->edge].from].waiters;
-    for (; runner->source < step->sources; runner->source++) {
-        if (plan->operands[step->first + runner->source].place != PLACE_SIGNAL)
+    const struct plan_step *step = &plan->steps[state->step];
+    for (; state->edge != NONE; state->edge = order->edges[state->edge].next)
+        if (order->vertices[order->edges[state->edge].from].time == NONE)
+            return &order->vertices[order->edges[state->edge].from].waiters;
+    for (; state->source < step->sources; state->source++) {
+        if (plan->operands[step->first + state->source].place != PLACE_SIGNAL)
             continue;
-        struct semaphore *semaphore = &order->semaphores[order->partner[step->first + runner->source]];
+        struct semaphore *semaphore = &order->semaphores[order->partner[step->first + state->source]];
         if (semaphore->taken == semaphore->signalled)
             return &semaphore->waiters;
         const uint32_t from = semaphore->signals[semaphore->taken].step;
-        semaphore->waits[semaphore->taken].step = runner->step;
+        semaphore->waits[semaphore->taken].step = state->step;
         semaphore->waits[semaphore->taken++].edge =
-            add_edge(order, from, runner->step, signal_kind(order, from, runner->step));
+            add_edge(order, from, state->step, signal_kind(order, from, state->step));
     }
     return NULL;
 }
 
-static void go_to(struct order *order, struct runner *runner, uint32_t step)
+static void go_to(struct order *order, struct block_state *state, uint32_t step)
 {
-    runner->step = step;
-    runner->edge = step < order->plan->step_count ? order->moments[step].edges : NONE;
-    runner->source = 0;
+    state->step = step;
+    state->edge = step < order->plan->step_count ? order->vertices[step].edges : NONE;
+    state->source = 0;
 }
 
 static uint32_t run(struct order *order)
@@ -278,29 +279,29 @@ static uint32_t run(struct order *order)
     const struct plan *plan = order->plan;
     uint32_t ready = 0, time = 0;
     for (uint32_t block = 0; block < plan->block_count; block++) {
-        go_to(order, &order->runners[block], plan->blocks[block].first);
-        order->runners[block].next = block + 1 < plan->block_count ? block + 1 : NONE;
+        go_to(order, &order->states[block], plan->blocks[block].first);
+        order->states[block].next = block + 1 < plan->block_count ? block + 1 : NONE;
     }
     while (ready != NONE) {
         const uint32_t block = ready, end = plan->blocks[block].first + plan->blocks[block].count;
-        struct runner *runner = &order->runners[block];
-        ready = runner->next;
+        struct block_state *state = &order->states[block];
+        ready = state->next;
         uint32_t *waiters = NULL;
-        for (; runner->step < end && !(waiters = obstacle(order, runner)); go_to(order, runner, runner->step + 1)) {
-            const struct plan_step *step = &plan->steps[runner->step];
-            order->sequence[time] = runner->step;
-            order->moments[runner->step].time = time++;
-            wake(order, &order->moments[runner->step].waiters, &ready);
+        for (; state->step < end && !(waiters = blocked_on(order, state)); go_to(order, state, state->step + 1)) {
+            const struct plan_step *step = &plan->steps[state->step];
+            order->sequence[time] = state->step;
+            order->vertices[state->step].time = time++;
+            wake(order, &order->vertices[state->step].waiters, &ready);
             for (uint32_t k = step->first + step->sources; k < step->first + step->sources + step->targets; k++) {
                 if (plan->operands[k].place != PLACE_SIGNAL)
                     continue;
                 struct semaphore *semaphore = &order->semaphores[order->partner[k]];
-                semaphore->signals[semaphore->signalled++].step = runner->step;
+                semaphore->signals[semaphore->signalled++].step = state->step;
                 wake(order, &semaphore->waiters, &ready);
             }
         }
         if (waiters) {
-            runner->next = *waiters;
+            state->next = *waiters;
             *waiters = block;
         }
     }
@@ -312,17 +313,17 @@ static tutti_status report_deadlock(struct order *order)
 {
     const struct plan *plan = order->plan;
     uint32_t block = 0;
-    while (order->runners[block].step == plan->blocks[block].first + plan->blocks[block].count)
+    while (order->states[block].step == plan->blocks[block].first + plan->blocks[block].count)
         block++;
-    struct runner *runner = &order->runners[block];
-    for (; runner->edge != NONE && !runner->search;
-         runner = &order->runners[order->block_of[order->edges[runner->edge].from]])
-        runner->search = 1;
-    if (runner->edge == NONE)
-        return order_fail(order, runner->step, "deadlock: it waits for a signal from rank %d that never comes",
-                          plan->operands[plan->steps[runner->step].first + runner->source].rank);
-    const struct edge *edge = &order->edges[runner->edge];
-    return order_fail(order, runner->step, "deadlock: %s for %s, which in turn waits for it",
+    struct block_state *state = &order->states[block];
+    for (; state->edge != NONE && !state->search;
+         state = &order->states[order->block_of[order->edges[state->edge].from]])
+        state->search = 1;
+    if (state->edge == NONE)
+        return order_fail(order, state->step, "deadlock: it waits for a signal from rank %d that never comes",
+                          plan->operands[plan->steps[state->step].first + state->source].rank);
+    const struct edge *edge = &order->edges[state->edge];
+    return order_fail(order, state->step, "deadlock: %s for %s, which in turn waits for it",
                       edge->kind == EDGE_ROOM ? "its channel is full, so it waits" : "it waits",
                       order_name(order, edge->from).text);
 }
@@ -337,33 +338,33 @@ struct goal {
     bool any_wait; /* whatever holds a step up counts */
 };
 
-static bool meets(const struct order *order, struct goal goal, struct edge edge)
+static bool reaches(const struct order *order, struct goal goal, struct edge edge)
 {
     if (goal.step == NONE)
         return block_at(order, edge.from)->rank == goal.rank;
     return order->block_of[edge.from] == order->block_of[goal.step] &&
-           edge.from >= (edge.kind == EDGE_DATA || goal.any_wait ? goal.step : order->moments[goal.step].fence);
+           edge.from >= (edge.kind == EDGE_DATA || goal.any_wait ? goal.step : order->vertices[goal.step].fence);
 }
 
 /* From the first `count` steps of the queue. With `loose`, the first is not yet ordered with its block's waits. */
 static bool search(struct order *order, uint32_t count, struct goal goal, bool loose, struct proof *proof)
 {
-    const uint32_t earliest = goal.step == NONE ? 0 : order->moments[goal.step].time;
+    const uint32_t earliest = goal.step == NONE ? 0 : order->vertices[goal.step].time;
     order->search++;
     for (uint32_t next = 0; next < count && !order->exhausted; next++, loose = false) {
         const uint32_t top = order->queue[next];
-        struct runner *runner = &order->runners[order->block_of[top]];
-        const uint32_t bottom = runner->search == order->search ? runner->reached : block_at(order, top)->first;
-        runner->search = order->search;
-        runner->reached = greatest(bottom, top + 1);
-        for (int64_t step = top; step >= bottom && order->moments[step].time >= earliest; step--, order->visits++) {
+        struct block_state *state = &order->states[order->block_of[top]];
+        const uint32_t bottom = state->search == order->search ? state->reached : block_at(order, top)->first;
+        state->search = order->search;
+        state->reached = greatest(bottom, top + 1);
+        for (int64_t step = top; step >= bottom && order->vertices[step].time >= earliest; step--, order->visits++) {
             loose &= !(order->plan->steps[step].flags & STEP_SYNCS);
-            for (uint32_t at = order->moments[step].edges; at != NONE; at = order->edges[at].next, order->visits++) {
+            for (uint32_t at = order->vertices[step].edges; at != NONE; at = order->edges[at].next, order->visits++) {
                 const struct edge edge = order->edges[at];
                 if (!goal.any_wait && (edge.kind == EDGE_ROOM || (edge.kind == EDGE_RELAXED && goal.data) ||
                                        (edge.kind != EDGE_DATA && loose)))
                     continue;
-                if (meets(order, goal, edge)) {
+                if (reaches(order, goal, edge)) {
                     *proof = (struct proof){order->queue[0] + 1, at, goal.data};
                     return true;
                 }
@@ -385,7 +386,7 @@ static bool search_from(struct order *order, uint32_t step, struct goal goal, st
 {
     const uint32_t earlier = proof->step - 1;
     if (earlier <= step && order->block_of[earlier] == order->block_of[step] && proof->data >= goal.data &&
-        is_loose(order, earlier) >= is_loose(order, step) && meets(order, goal, order->edges[proof->edge]))
+        is_loose(order, earlier) >= is_loose(order, step) && reaches(order, goal, order->edges[proof->edge]))
         return true;
     order->queue[0] = step;
     return search(order, 1, goal, is_loose(order, step), proof);
@@ -395,7 +396,7 @@ bool order_precedes(struct order *order, uint32_t a, uint32_t b, bool data)
 {
     return order->block_of[a] == order->block_of[b]
                ? a <= b
-               : search_from(order, b, (struct goal){a, .data = data}, &order->runners[order->block_of[a]].proof);
+               : search_from(order, b, (struct goal){a, .data = data}, &order->states[order->block_of[a]].proof);
 }
 
 static bool depends_on(struct order *order, uint32_t b, uint32_t a)
@@ -414,7 +415,7 @@ bool order_precedes_end(struct order *order, uint32_t step, int rank)
 {
     struct rank_order *own = &order->ranks[rank];
     const struct goal goal = {.step = step};
-    if (own->end.step && meets(order, goal, order->edges[own->end.edge]))
+    if (own->end.step && reaches(order, goal, order->edges[own->end.edge]))
         return true;
     const struct plan_block *blocks = order->plan->blocks + own->first_block;
     uint32_t count = 0;
@@ -428,14 +429,14 @@ bool order_precedes_end(struct order *order, uint32_t step, int rank)
 uint32_t order_next_cause(const struct order *order, uint32_t step, uint32_t *cursor)
 {
     do
-        *cursor = *cursor == NONE ? order->moments[step].edges : order->edges[*cursor].next;
+        *cursor = *cursor == NONE ? order->vertices[step].edges : order->edges[*cursor].next;
     while (*cursor != NONE && order->edges[*cursor].kind == EDGE_ROOM);
     return *cursor == NONE ? NONE : order->edges[*cursor].from;
 }
 
 /* ---- Semaphores that several blocks use: another run may pair their signals and waits otherwise ---- */
 
-static bool is_shared(const struct order *order, const struct end *ends, uint32_t count)
+static bool is_shared(const struct order *order, const struct endpoint *ends, uint32_t count)
 {
     for (uint32_t i = 1; i < count; i++)
         if (order->block_of[ends[i].step] != order->block_of[ends->step])
@@ -444,7 +445,7 @@ static bool is_shared(const struct order *order, const struct end *ends, uint32_
 }
 
 /* Takes back what the run's pairing seemed to prove. */
-static void doubt(struct order *order, struct semaphore *semaphore)
+static void discard_pairing(struct order *order, struct semaphore *semaphore)
 {
     semaphore->is_shared = is_shared(order, semaphore->signals, semaphore->signalled) ||
                            is_shared(order, semaphore->waits, semaphore->taken);
@@ -452,7 +453,7 @@ static void doubt(struct order *order, struct semaphore *semaphore)
         order->edges[semaphore->waits[i].edge].kind = EDGE_ROOM;
 }
 
-static void count_ahead(struct order *order, struct end *ends, uint32_t count)
+static void count_ahead(struct order *order, struct endpoint *ends, uint32_t count)
 {
     for (uint32_t i = 1; i < count && !order->exhausted; i++) {
         uint32_t ahead = order_precedes(order, ends[i - 1].step, ends[i].step, false) ? ends[i - 1].ahead : 0;
@@ -465,7 +466,7 @@ static void count_ahead(struct order *order, struct end *ends, uint32_t count)
 /* A wait that overtakes another takes its signal. Then its own must come without that one's help. */
 static tutti_status check_overtaking(struct order *order, const struct semaphore *semaphore)
 {
-    const struct end *signals = semaphore->signals, *waits = semaphore->waits;
+    const struct endpoint *signals = semaphore->signals, *waits = semaphore->waits;
     for (uint32_t i = 1; i < semaphore->taken; i++)
         for (uint32_t k = waits[i].ahead; k < i && !order->exhausted; k++, order->visits++)
             if (depends_on(order, signals[i].step, waits[k].step))
@@ -477,13 +478,13 @@ static tutti_status check_overtaking(struct order *order, const struct semaphore
 
 /* A wait with n others ahead of it ends after n + 1 signals. Those are known only as far as no later signal can
  * overtake them. */
-static void trust(struct order *order, const struct semaphore *semaphore)
+static void prove_pairing(struct order *order, const struct semaphore *semaphore)
 {
-    struct end *signals = semaphore->signals;
+    struct endpoint *signals = semaphore->signals;
     for (uint32_t i = semaphore->signalled - 1; i > 0; i--)
         signals[i - 1].ahead = least(signals[i - 1].ahead, signals[i].ahead);
     for (uint32_t linked = 0, i = 0; i < semaphore->taken; i++) {
-        const struct end *wait = &semaphore->waits[i];
+        const struct endpoint *wait = &semaphore->waits[i];
         const uint32_t last = wait->ahead;
         if (last + 1 < semaphore->signalled && signals[last + 1].ahead <= last)
             continue;
@@ -497,7 +498,7 @@ static tutti_status check_semaphores(struct order *order)
 {
     struct semaphore *const end = order->semaphores + order->semaphore_count;
     for (struct semaphore *semaphore = order->semaphores; semaphore < end; semaphore++)
-        doubt(order, semaphore);
+        discard_pairing(order, semaphore);
     tutti_status status = TUTTI_OK;
     for (struct semaphore *semaphore = order->semaphores; semaphore < end && status == TUTTI_OK; semaphore++) {
         if (!semaphore->is_shared)
@@ -505,7 +506,7 @@ static tutti_status check_semaphores(struct order *order)
         count_ahead(order, semaphore->signals, semaphore->signalled);
         count_ahead(order, semaphore->waits, semaphore->taken);
         status = check_overtaking(order, semaphore);
-        trust(order, semaphore);
+        prove_pairing(order, semaphore);
     }
     return status;
 }
@@ -523,8 +524,8 @@ static void note_blocks(struct order *order)
              step-- > plan->blocks[block].first;) {
             sync = plan->steps[step].flags & STEP_SYNCS ? step : sync;
             order->block_of[step] = block;
-            order->moments[step] =
-                (struct moment){NONE, NONE, NONE, plan->steps[step].flags & STEP_LOOSE ? sync : step};
+            order->vertices[step] =
+                (struct vertex){NONE, NONE, NONE, plan->steps[step].flags & STEP_LOOSE ? sync : step};
         }
     }
 }
@@ -540,17 +541,17 @@ tutti_status order_build(const struct plan *plan, struct order *order)
         .sequence = calloc(plan->step_count, sizeof(uint32_t)),
         .partner = calloc(plan->operand_count + 1, sizeof(uint32_t)),
         .block_of = calloc(plan->step_count, sizeof(uint32_t)),
-        .moments = calloc(plan->step_count, sizeof(struct moment)),
+        .vertices = calloc(plan->step_count, sizeof(struct vertex)),
         .edges = calloc(edges, sizeof(struct edge)),
-        .ends = calloc(plan->operand_count + 1, sizeof(struct end)),
+        .ends = calloc(plan->operand_count + 1, sizeof(struct endpoint)),
         .semaphores = calloc(plan->operand_count + 1, sizeof(struct semaphore)),
-        .runners = calloc(plan->block_count, sizeof(struct runner)),
+        .states = calloc(plan->block_count, sizeof(struct block_state)),
         .ranks = calloc(plan->ranks, sizeof(struct rank_order)),
         .queue = calloc(edges + plan->block_count, sizeof(uint32_t)),
     };
     uint32_t *writers = calloc((size_t)plan->ranks * plan->scratch + 1, sizeof *writers);
-    if (!order->sequence || !order->partner || !order->block_of || !order->moments || !order->edges || !order->ends ||
-        !order->semaphores || !order->runners || !order->ranks || !order->queue || !writers) {
+    if (!order->sequence || !order->partner || !order->block_of || !order->vertices || !order->edges || !order->ends ||
+        !order->semaphores || !order->states || !order->ranks || !order->queue || !writers) {
         free(writers);
         return fail_system("cannot allocate the memory to check %s", plan->name);
     }
@@ -564,8 +565,8 @@ tutti_status order_build(const struct plan *plan, struct order *order)
 
 void order_free(struct order *order)
 {
-    void *const arrays[] = {order->sequence, order->partner,    order->block_of, order->moments, order->edges,
-                            order->ends,     order->semaphores, order->runners,  order->ranks,   order->queue};
+    void *const arrays[] = {order->sequence, order->partner,    order->block_of, order->vertices, order->edges,
+                            order->ends,     order->semaphores, order->states,   order->ranks,    order->queue};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
 }

@@ -15,11 +15,11 @@ struct order {
     bool exhausted;     /* the searches have used up their budget, and now answer false */
 
     /* The rest is private. */
-    struct moment *moments;
+    struct vertex *vertices;
     struct edge *edges;
-    struct end *ends;
+    struct endpoint *ends;
     struct semaphore *semaphores;
-    struct runner *runners;
+    struct block_state *states;
     struct rank_order *ranks;
     uint32_t *queue;
     uint32_t edge_count, end_count, semaphore_count, search;
@@ -40,7 +40,7 @@ bool order_precedes_end(struct order *order, uint32_t step, int rank);
 /* Lists the steps of other blocks that a step waits for. Start `*cursor` at NONE; NONE ends the list. */
 uint32_t order_next_cause(const struct order *order, uint32_t step, uint32_t *cursor);
 
-/* Words a fault of that step, with its line, rank, block and number. */
+/* Formats a fault of that step, with its line, rank, block and number. */
 __attribute__((cold, format(printf, 3, 4))) tutti_status order_fail(const struct order *order, uint32_t step,
                                                                     const char *format, ...);
 

@@ -1,8 +1,10 @@
 #include "plan/plan.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* An array's capacity is the power of two at or above its count, and at least this. */
 enum { FIRST_CAPACITY = 64 };
@@ -15,6 +17,22 @@ static void *with_room(struct plan *plan, void *array, uint32_t count, size_t ea
     void *larger = reallocarray(array, count ? 2 * (size_t)count : FIRST_CAPACITY, each);
     plan->overflowed = !larger;
     return larger ? larger : array;
+}
+
+void plan_start_direct(struct plan *plan, const char *name, int collective, int ranks, int root, struct outline outline)
+{
+    *plan = (struct plan){.collective = collective,
+                          .ranks = ranks,
+                          .root = collective_has_root(collective) ? root : 0,
+                          .chunks = outline.chunks,
+                          .scratch = outline.scratch,
+                          .slots = CHANNEL_SLOTS,
+                          .in_place = true,
+                          .out_of_place = true,
+                          .direct = true,
+                          .max_bytes = UINT64_MAX,
+                          .outline = outline};
+    snprintf(plan->name, sizeof plan->name, "%s", name);
 }
 
 void plan_add_block(struct plan *plan, int rank, int id)
@@ -36,30 +54,20 @@ void plan_add_step(struct plan *plan, struct plan_step step)
     block->count++;
 }
 
-static bool add_operand(struct plan *plan, struct operand operand)
+void plan_add_operand(struct plan *plan, bool is_source, enum plan_place place, int rank, uint32_t index)
 {
-    plan->operands = with_room(plan, plan->operands, plan->operand_count, sizeof operand, PLAN_MAX_OPERANDS);
-    if (!plan->overflowed)
-        plan->operands[plan->operand_count++] = operand;
-    return !plan->overflowed;
-}
-
-void plan_from(struct plan *plan, enum plan_place place, int rank, uint32_t index)
-{
-    if (add_operand(plan, (struct operand){place, rank, index, 1}))
-        plan->steps[plan->step_count - 1].sources++;
+    plan->operands = with_room(plan, plan->operands, plan->operand_count, sizeof *plan->operands, PLAN_MAX_OPERANDS);
+    if (plan->overflowed)
+        return;
+    struct plan_step *step = &plan->steps[plan->step_count - 1];
+    plan->operands[plan->operand_count++] = (struct plan_operand){place, rank, index, is_source};
+    ++*(is_source ? &step->sources : &step->targets);
 }
 
 void plan_holding(struct plan *plan, uint32_t ranks)
 {
     if (!plan->overflowed)
         plan->operands[plan->operand_count - 1].ranks = ranks;
-}
-
-void plan_to(struct plan *plan, enum plan_place place, int rank, uint32_t index)
-{
-    if (add_operand(plan, (struct operand){place, rank, index, 0}))
-        plan->steps[plan->step_count - 1].targets++;
 }
 
 static int compare_blocks(const void *left, const void *right)
@@ -106,7 +114,22 @@ uint64_t plan_buffer_chunks(const struct plan *plan, enum plan_place place)
     return (uint64_t)plan->chunks * (sliced ? plan->ranks : 1);
 }
 
-void plan_measure(const struct plan *plan, int near, int near_end, struct outline *outline)
+uint64_t plan_chunks_per_rank(const struct plan *plan, bool in_place)
+{
+    return plan_buffer_start(plan, PLACE_PACKETS, 0, in_place) + plan->scratch;
+}
+
+uint64_t plan_buffer_start(const struct plan *plan, enum plan_place place, int rank, bool in_place)
+{
+    const uint64_t inputs = plan_buffer_chunks(plan, PLACE_INPUT), outputs = plan_buffer_chunks(plan, PLACE_OUTPUT);
+    if (place > PLACE_OUTPUT)
+        return (in_place ? greatest(inputs, outputs) : inputs + outputs) + (place == PLACE_PACKETS ? plan->scratch : 0);
+    if (!in_place)
+        return place == PLACE_OUTPUT ? inputs : 0;
+    return (place == PLACE_INPUT ? inputs < outputs : outputs < inputs) ? (uint64_t)rank * plan->chunks : 0;
+}
+
+void plan_measure(const struct plan *plan, int local_ranks, struct outline *outline)
 {
     uint32_t sent = 0, remote_sent = 0, stored = 0;
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
@@ -115,8 +138,8 @@ void plan_measure(const struct plan *plan, int near, int near_end, struct outlin
         for (uint32_t i = block->first; i < block->first + block->count; i++) {
             const struct plan_step *step = &plan->steps[i];
             for (uint32_t k = 0; k < step->targets; k++) {
-                struct operand target = plan->operands[step->first + step->sources + k];
-                bool remote = target.rank < near || target.rank >= near_end;
+                struct plan_operand target = plan->operands[step->first + step->sources + k];
+                bool remote = target.rank >= local_ranks;
                 *(target.place != PLACE_CHANNEL ? &stored : remote ? &remote_sent : &sent) += step->count;
             }
         }
@@ -145,10 +168,31 @@ uint64_t plan_hash(const struct plan *plan)
     for (const struct plan_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
         hash = hash_mix(hash_mix(hash, step->count), (uint64_t)step->sources << 32 | step->targets);
     for (uint32_t i = 0; i < plan->operand_count; i++) {
-        const struct operand each = plan->operands[i];
+        const struct plan_operand each = plan->operands[i];
         hash = hash_mix(hash_mix(hash, each.place), (uint64_t)each.rank << 32 | each.index);
     }
     return hash;
+}
+
+int collective_named(const char *name)
+{
+    for (int collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
+        for (const char *a = name, *b = tutti_collective_name(collective);; a++, b++) {
+            a += strspn(a, "_");
+            b += strspn(b, "_");
+            if (tolower((unsigned char)*a) != *b)
+                break;
+            if (!*a)
+                return collective;
+        }
+    }
+    return NO_COLLECTIVE;
+}
+
+void plan_name_collective(struct plan *plan, const char *name)
+{
+    if ((plan->collective = collective_named(name)) == NO_COLLECTIVE)
+        snprintf(plan->unknown, sizeof plan->unknown, "%s", name);
 }
 
 const char *place_name(enum plan_place place)

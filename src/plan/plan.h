@@ -3,7 +3,9 @@
  *
  * Buffers are cut into equal chunks. A *direct* plan is one that the executor runs as it is: a step touches only its
  * own rank's buffers and channels, never writes the input, and needs nothing from another block of its rank. Generators
- * make direct plans, and plan/lower.h turns any other into one. */
+ * make direct plans, and plan/lower.h turns any other into one.
+ *
+ * A plan owns its arrays and its path, until plan_clear(). */
 #ifndef TUTTI_PLAN_PLAN_H
 #define TUTTI_PLAN_PLAN_H
 
@@ -11,6 +13,8 @@
 #include "base/error.h"
 
 enum {
+    PLAN_FORM_VERSION = 1, /* of our own JSON */
+
     PLAN_MAX_FILE_BYTES = 64 << 20,
     PLAN_MAX_NESTING = 32,
     PLAN_MAX_RANKS = 1024,
@@ -27,7 +31,7 @@ enum {
 };
 
 /* `rank` is the owner of a buffer, or the other end of a channel or a signal. PLACE_STEP has a block's id there. */
-struct operand {
+struct plan_operand {
     enum plan_place place;
     int rank;
     uint32_t index;
@@ -80,16 +84,21 @@ struct plan {
 
     struct plan_block *blocks;
     struct plan_step *steps;
-    struct operand *operands;
+    struct plan_operand *operands;
     uint32_t block_count, step_count, operand_count;
     bool overflowed; /* memory or a limit ran out while it was built, and the rest was dropped */
 };
 
-/* Start from zeros, and add to the latest block or step. A step's sources come before its targets. */
+/* An empty direct plan, for calls of any size, in place or not. Any other plan starts from zeros. */
+void plan_start_direct(struct plan *plan, const char *name, int collective, int ranks, int root,
+                       struct outline outline);
+
+/* These add to the latest block or step. A step's sources come before its targets. */
 void plan_add_block(struct plan *plan, int rank, int id);
 void plan_add_step(struct plan *plan, struct plan_step step);
-void plan_from(struct plan *plan, enum plan_place place, int rank, uint32_t index);
-void plan_to(struct plan *plan, enum plan_place place, int rank, uint32_t index);
+void plan_add_operand(struct plan *plan, bool is_source, enum plan_place place, int rank, uint32_t index);
+#define plan_from(plan, ...) plan_add_operand(plan, true, __VA_ARGS__)
+#define plan_to(plan, ...) plan_add_operand(plan, false, __VA_ARGS__)
 
 /* The latest source holds so many ranks' inputs, and not one rank's. */
 void plan_holding(struct plan *plan, uint32_t ranks);
@@ -105,19 +114,35 @@ const struct plan_block *plan_find_block(const struct plan *plan, int rank, int 
 /* Of the input, the output, the scratch or the packets. */
 uint64_t plan_buffer_chunks(const struct plan *plan, enum plan_place place);
 
-/* Raises the outline's traffic to that of the busiest of a direct plan's ranks. Those from `near` to `near_end` count
- * as one domain. */
-void plan_measure(const struct plan *plan, int near, int near_end, struct outline *outline);
+/* Those four, laid end to end. In place, the smaller of the user's buffers is the rank's slice of the larger. */
+uint64_t plan_buffer_start(const struct plan *plan, enum plan_place place, int rank, bool in_place);
+uint64_t plan_chunks_per_rank(const struct plan *plan, bool in_place);
+
+/* Raises the outline's traffic to that of the busiest of a direct plan's ranks. The first `local_ranks` count as one
+ * domain. */
+void plan_measure(const struct plan *plan, int local_ranks, struct outline *outline);
 
 /* Equal for plans that run alike and serve the same calls. */
 uint64_t plan_hash(const struct plan *plan);
 uint64_t hash_mix(uint64_t hash, uint64_t value);
 
+/* Letter case and underscores aside. NO_COLLECTIVE for any other word. */
+int collective_named(const char *name);
+void plan_name_collective(struct plan *plan, const char *name);
+
 const char *place_name(enum plan_place place);
 
-/* Words a fault as "FILE:LINE: ...". A line of 0 is left out. Returns TUTTI_ERROR_USAGE. */
+/* How every message names a step. */
+#define STEP_FORMAT "rank %d, block %d, step %u"
+
+/* Formats a fault as "FILE:LINE: ...". A line of 0 is left out. Returns TUTTI_ERROR_USAGE. */
 __attribute__((cold, format(printf, 3, 4))) tutti_status plan_fail(const struct plan *plan, uint32_t line,
                                                                    const char *format, ...);
+
+static inline bool place_holds_data(enum plan_place place)
+{
+    return place <= PLACE_PACKETS;
+}
 
 static inline bool input_is_sliced(int collective)
 {

@@ -7,28 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "plan/document.h"
-
-int collective_named(const char *name)
-{
-    for (int collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
-        for (const char *a = name, *b = tutti_collective_name(collective);; a++, b++) {
-            a += strspn(a, "_");
-            b += strspn(b, "_");
-            if (tolower((unsigned char)*a) != *b)
-                break;
-            if (!*a)
-                return collective;
-        }
-    }
-    return NO_COLLECTIVE;
-}
-
-void plan_name_collective(struct plan *plan, const char *name)
-{
-    if ((plan->collective = collective_named(name)) == NO_COLLECTIVE)
-        snprintf(plan->unknown, sizeof plan->unknown, "%s", name);
-}
+#include "plan/import/formats.h"
 
 static tutti_status read_json(const char *text, size_t bytes, struct plan *plan)
 {
@@ -38,7 +17,7 @@ static tutti_status read_json(const char *text, size_t bytes, struct plan *plan)
     if (!has_key(document.root, "tutti_plan") && !has_key(document.root, "gpus"))
         document_fail(&document, document.root, "it is no plan: it has neither \"tutti_plan\" nor MSCCL++'s \"gpus\"");
     if (document.status == TUTTI_OK)
-        (has_key(document.root, "tutti_plan") ? read_own_form : read_mscclpp)(&document, plan);
+        (has_key(document.root, "tutti_plan") ? import_native : import_mscclpp)(&document, plan);
     json_free(&document.tree);
     return document.status;
 }
@@ -60,7 +39,7 @@ tutti_status plan_read(const char *path, const char *text, size_t bytes, struct 
         return plan_fail(plan, 1, "it is empty");
     tutti_status status = text[first] == '{' || text[first] == '[' || text[first] == '/'
                               ? read_json(text, bytes, plan)
-                              : read_msccl(text, bytes, plan);
+                              : import_msccl(text, bytes, plan);
     if (status == TUTTI_OK && plan->min_bytes > plan->max_bytes)
         return plan_fail(plan, 0, "its smallest size, %" PRIu64 " bytes, is above its largest, %" PRIu64,
                          plan->min_bytes, plan->max_bytes);

@@ -5,23 +5,10 @@
 
 #include "plan/plan.h"
 
-enum { PLAN_FORM_VERSION = 1 };
-
 tutti_status plan_read_file(const char *path, struct plan *plan);
 tutti_status plan_read(const char *path, const char *text, size_t bytes, struct plan *plan);
 
-/* ---- For the readers ---- */
-
 /* The caller frees `*text` in any case. */
 tutti_status read_whole_file(const char *path, char **text, size_t *bytes);
-
-struct document;
-tutti_status read_msccl(const char *xml, size_t bytes, struct plan *plan);
-void read_mscclpp(struct document *document, struct plan *plan);
-void read_own_form(struct document *document, struct plan *plan);
-
-/* Letter case and underscores aside. NO_COLLECTIVE for any other word. */
-int collective_named(const char *name);
-void plan_name_collective(struct plan *plan, const char *name);
 
 #endif

@@ -8,12 +8,12 @@
 #define GPU_PAGE_BYTES (2 * MIB)
 #define LEAST_LOADED_BYTES (512 * KIB)
 
-struct filed {
+struct keyed_program {
     uint64_t key;
     struct program program;
 };
 
-struct copy {
+struct stored_code {
     struct program program;
     char code[];
 };
@@ -48,13 +48,13 @@ void store_destroy(struct program_store *store)
 
 static int compare_keys(const void *left, const void *right)
 {
-    const struct filed *a = left, *b = right;
+    const struct keyed_program *a = left, *b = right;
     return (a->key > b->key) - (a->key < b->key);
 }
 
 static int compare_code(const void *left, const void *right)
 {
-    const struct copy *a = left, *b = right;
+    const struct stored_code *a = left, *b = right;
     const uint32_t shapes[2][3] = {{a->program.blocks, a->program.instructions, a->program.terms},
                                    {b->program.blocks, b->program.instructions, b->program.terms}};
     const int order = memcmp(shapes[0], shapes[1], sizeof *shapes);
@@ -63,7 +63,7 @@ static int compare_code(const void *left, const void *right)
 
 const struct program *store_find(const struct program_store *store, uint64_t key)
 {
-    struct filed *const *found = tfind(&(struct filed){.key = key}, &store->by_key, compare_keys);
+    struct keyed_program *const *found = tfind(&(struct keyed_program){.key = key}, &store->by_key, compare_keys);
     return found ? &(*found)->program : NULL;
 }
 
@@ -83,12 +83,12 @@ static tutti_status take_room(struct program_store *store, bool is_loaded, struc
 static tutti_status place(struct program_store *store, bool is_loaded, struct program *program, const void *code,
                           bool *is_new)
 {
-    struct copy *copy = malloc(sizeof *copy + program_bytes(*program));
+    struct stored_code *copy = malloc(sizeof *copy + program_bytes(*program));
     if (!copy)
         return fail_system("cannot allocate a program");
     copy->program = *program;
     memcpy(copy->code, code, program_bytes(*program));
-    struct copy *const *same = tfind(copy, &store->by_code, compare_code);
+    struct stored_code *const *same = tfind(copy, &store->by_code, compare_code);
     tutti_status status = same ? TUTTI_OK : take_room(store, is_loaded, &copy->program);
     if (status == TUTTI_OK && !same && !tsearch(copy, &store->by_code, compare_code))
         status = fail_system("cannot allocate a program");
@@ -104,12 +104,12 @@ tutti_status store_add(struct program_store *store, uint64_t key, bool is_loaded
     const tutti_status status = place(store, is_loaded, program, code, is_new);
     if (status != TUTTI_OK)
         return status;
-    struct filed *filed = malloc(sizeof *filed);
-    if (filed) {
-        *filed = (struct filed){key, *program};
-        if (tsearch(filed, &store->by_key, compare_keys))
+    struct keyed_program *keyed = malloc(sizeof *keyed);
+    if (keyed) {
+        *keyed = (struct keyed_program){key, *program};
+        if (tsearch(keyed, &store->by_key, compare_keys))
             return TUTTI_OK; // NOLINT(clang-analyzer-unix.Malloc): the tree has it
     }
-    free(filed);
+    free(keyed);
     return fail_system("cannot allocate a program");
 }

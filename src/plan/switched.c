@@ -49,11 +49,11 @@ static uint16_t start_of(const struct compiler *c, enum plan_place place, int ra
 }
 
 /* Lists the operands that hold data. Gives -1 for what a program cannot do. */
-static int list_terms(const struct compiler *c, const struct operand *operands, uint32_t count,
+static int list_terms(const struct compiler *c, const struct plan_operand *operands, uint32_t count,
                       struct switched_term terms[MAX_TERMS])
 {
     int listed = 0;
-    for (const struct operand *operand = operands; operand < operands + count; operand++) {
+    for (const struct plan_operand *operand = operands; operand < operands + count; operand++) {
         if (operand->place == PLACE_CHANNEL || listed == MAX_TERMS)
             return -1;
         if (operand->place <= PLACE_PACKETS)
@@ -99,7 +99,7 @@ static uint32_t visit(struct compiler *c, const struct switched_step *step, cons
 static bool add_step(struct compiler *c, const struct plan_step *given, struct switched *program)
 {
     struct switched_term terms[2 * MAX_TERMS] = {{0}};
-    const struct operand *operands = &c->plan->operands[given->first];
+    const struct plan_operand *operands = &c->plan->operands[given->first];
     int sources = list_terms(c, operands, given->sources, terms);
     if (sources <= 0)
         return sources == 0;

@@ -8,7 +8,6 @@
 #include <wctype.h>
 
 #include "plan/order.h"
-#include "plan/read.h"
 
 #define EACH_BLOCK(plan, block)                      \
     const struct plan_block *block = (plan)->blocks; \
@@ -19,7 +18,7 @@ static void write_operands(FILE *out, const struct plan *plan, int rank, uint32_
                            const char *quote, const char *between)
 {
     for (uint32_t i = 0; i < count; i++) {
-        const struct operand operand = plan->operands[first + i];
+        const struct plan_operand operand = plan->operands[first + i];
         fprintf(out, "%s%s%s[%u]", i ? between : "", quote, place_name(operand.place), operand.index);
         if (operand.rank != rank || operand.place == PLACE_STEP)
             fprintf(out, "@%d", operand.rank);
@@ -128,7 +127,7 @@ static const char *colour_of(const struct plan *plan, const struct plan_step *st
     static const char *const colours[] = {"#dddddd", "#a6cee3", "#fdbf6f"};
     uint32_t sources = 0;
     for (uint32_t k = 0; k < step->sources; k++)
-        sources += plan->operands[step->first + k].place <= PLACE_PACKETS;
+        sources += place_holds_data(plan->operands[step->first + k].place);
     return colours[least(sources, 2)];
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/compile.h"
 #include "plan/handle.h"
 #include "plan/lower.h"
 #include "plan/read.h"

@@ -57,7 +57,7 @@ static bool is_ready(struct machine *m, int rank, const struct plan_step *step)
 {
     struct message *oldest;
     for (uint32_t k = 0; k < step->sources + step->targets; k++) {
-        const struct operand o = m->plan->operands[step->first + k];
+        const struct plan_operand o = m->plan->operands[step->first + k];
         if (o.place == PLACE_CHANNEL && (k < step->sources ? !look(m, o.rank, rank, o.index, &oldest)
                                                            : look(m, rank, o.rank, o.index, &oldest) == m->plan->slots))
             return false;
@@ -69,7 +69,7 @@ static bool run(struct machine *m, int rank, const struct plan_step *step)
 {
     struct message sum = {rank, .count = step->count};
     for (uint32_t k = 0; k < step->sources + step->targets; k++) {
-        const struct operand o = m->plan->operands[step->first + k];
+        const struct plan_operand o = m->plan->operands[step->first + k];
         struct message *in = NULL;
         if (o.place == PLACE_CHANNEL && k >= step->sources) {
             sum.to = o.rank;

@@ -6,6 +6,7 @@
 
 #include "fuzz.h"
 #include "interpreter.h"
+#include "plan/compile.h"
 #include "plan/generate.h"
 #include "plan/lower.h"
 #include "plan/read.h"
@@ -94,7 +95,7 @@ static void mutate(struct plan *plan, uint64_t *seed)
     const struct plan_block *block = &plan->blocks[draw(seed, plan->block_count)];
     struct plan_step *step = &plan->steps[block->first + draw(seed, block->count)], moved = *step;
     struct plan_step *other = &plan->steps[block->first + draw(seed, block->count)];
-    struct operand *operand = &plan->operands[step->first + draw(seed, step->sources + step->targets)];
+    struct plan_operand *operand = &plan->operands[step->first + draw(seed, step->sources + step->targets)];
     switch (draw(seed, 7)) {
     case 0:
         operand->index += draw(seed, 2) ? 1 : -1;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "interpreter.h"
+#include "plan/compile.h"
 #include "plan/generate.h"
-#include "plan/lower.h"
 #include "plan/store.h"
 
 /* cmocka has a macro of that name too. */
@@ -33,14 +33,14 @@ static struct program add(struct program_store *store, struct recipe recipe, int
     const int *domain = recipe.cluster.firsts;
     while (domain[1] <= rank)
         domain++;
-    const struct seating seating = {recipe.collective, recipe.root, NULL, member_of,
-                                    &(struct domain_ranks){domain[0], domain[1]}};
+    const struct rank_map map = {recipe.collective, recipe.root, NULL, member_of,
+                                 &(struct domain_ranks){domain[0], domain[1]}};
     struct plan plan = {0};
     struct program program;
     void *code = NULL;
     REQUIRE(generate(&recipe, rank, rank + 1, &plan));
     REQUIRE(plan_compile(&plan, rank, &program, &code));
-    program = plan_seat(&seating, program, code);
+    program = program_map_ranks(&map, program, code);
     REQUIRE(store_add(store, recipe.root, false, &program, code, is_new));
     free(code);
     plan_clear(&plan);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/xml_text.h"
-#include "plan/read.h"
+#include "plan/import/formats.h"
 
 /* The messages that one of NCCL's connections holds. */
 enum { CONNECTION_SLOTS = 8 };
@@ -29,7 +29,7 @@ static const struct {
     {"nop", 0},
 };
 
-struct reader {
+struct msccl_reader {
     XML_Parser parser;
     struct plan *plan;
     tutti_status status;
@@ -42,7 +42,7 @@ struct reader {
     bool *announces; /* for each step: others can wait for it */
 };
 
-static uint32_t line(const struct reader *r)
+static uint32_t line(const struct msccl_reader *r)
 {
     return (uint32_t)XML_GetCurrentLineNumber(r->parser);
 }
@@ -50,7 +50,7 @@ static uint32_t line(const struct reader *r)
 #define REFUSE(r, ...) \
     ((r)->status = (r)->status != TUTTI_OK ? (r)->status : plan_fail((r)->plan, line(r), __VA_ARGS__))
 
-static const char *find(const struct reader *r, const char *name)
+static const char *find(const struct msccl_reader *r, const char *name)
 {
     for (const char **each = r->attributes; *each; each += 2)
         if (strcmp(each[0], name) == 0)
@@ -58,7 +58,7 @@ static const char *find(const struct reader *r, const char *name)
     return NULL;
 }
 
-static const char *text(struct reader *r, const char *name)
+static const char *text(struct msccl_reader *r, const char *name)
 {
     const char *value = find(r, name);
     if (!value)
@@ -66,7 +66,7 @@ static const char *text(struct reader *r, const char *name)
     return value ? value : "";
 }
 
-static int64_t number(struct reader *r, const char *name, int64_t low, int64_t high)
+static int64_t number(struct msccl_reader *r, const char *name, int64_t low, int64_t high)
 {
     const char *digits = text(r, name);
     char *end;
@@ -77,12 +77,12 @@ static int64_t number(struct reader *r, const char *name, int64_t low, int64_t h
     return r->status == TUTTI_OK ? value : low;
 }
 
-static int64_t number_or(struct reader *r, const char *name, int64_t low, int64_t high, int64_t absent)
+static int64_t number_or(struct msccl_reader *r, const char *name, int64_t low, int64_t high, int64_t absent)
 {
     return find(r, name) ? number(r, name, low, high) : absent;
 }
 
-static void read_algo(struct reader *r)
+static void read_algo(struct msccl_reader *r)
 {
     struct plan *plan = r->plan;
     const char *collective = text(r, "coll"), *protocol = text(r, "proto");
@@ -107,7 +107,7 @@ static void read_algo(struct reader *r)
     plan->slots = CONNECTION_SLOTS;
 }
 
-static void read_gpu(struct reader *r)
+static void read_gpu(struct msccl_reader *r)
 {
     r->rank = (int)number(r, "id", 0, r->plan->ranks - 1);
     if (r->seen[r->rank])
@@ -117,7 +117,7 @@ static void read_gpu(struct reader *r)
     r->plan->scratch = greatest(r->plan->scratch, r->scratch);
 }
 
-static void read_tb(struct reader *r)
+static void read_tb(struct msccl_reader *r)
 {
     r->block = (int)number(r, "id", 0, PLAN_MAX_STEPS);
     r->send = (int)number(r, "send", -1, r->plan->ranks - 1);
@@ -126,11 +126,11 @@ static void read_tb(struct reader *r)
     plan_add_block(r->plan, r->rank, r->block);
 }
 
-#define REFUSE_STEP(r, format, ...)                                         \
-    REFUSE(r, "rank %d, block %d, step %u: " format, (r)->rank, (r)->block, \
-           (r)->plan->steps[(r)->plan->step_count - 1].number, __VA_ARGS__)
+#define REFUSE_STEP(r, format, ...)                                                                               \
+    REFUSE(r, STEP_FORMAT ": " format, (r)->rank, (r)->block, (r)->plan->steps[(r)->plan->step_count - 1].number, \
+           __VA_ARGS__)
 
-static void add_buffer(struct reader *r, const char *buffer, const char *offset, int64_t count, bool is_source)
+static void add_buffer(struct msccl_reader *r, const char *buffer, const char *offset, int64_t count, bool is_source)
 {
     static const char letters[] = {[PLACE_INPUT] = 'i', [PLACE_OUTPUT] = 'o', [PLACE_SCRATCH] = 's', 0};
     const char *name = text(r, buffer), *letter = name[0] && !name[1] ? strchr(letters, name[0]) : NULL;
@@ -143,18 +143,18 @@ static void add_buffer(struct reader *r, const char *buffer, const char *offset,
         REFUSE_STEP(r, "out of bounds: it uses scratch[%" PRId64 "], but there are %" PRId64 " chunks",
                     index + count - 1, r->scratch);
     else
-        (is_source ? plan_from : plan_to)(r->plan, letter - letters, r->rank, index);
+        plan_add_operand(r->plan, is_source, letter - letters, r->rank, index);
 }
 
-static void add_channel(struct reader *r, bool receives)
+static void add_channel(struct msccl_reader *r, bool receives)
 {
     const int peer = receives ? r->receive : r->send;
     if (peer < 0)
         REFUSE_STEP(r, "its type needs a peer, but its <tb> has %s=\"-1\"", receives ? "recv" : "send");
-    (receives ? plan_from : plan_to)(r->plan, PLACE_CHANNEL, peer, r->channel);
+    plan_add_operand(r->plan, receives, PLACE_CHANNEL, peer, r->channel);
 }
 
-static void read_step(struct reader *r)
+static void read_step(struct msccl_reader *r)
 {
     struct plan *plan = r->plan;
     const char *type = text(r, "type");
@@ -190,8 +190,8 @@ static void read_step(struct reader *r)
 static void open_element(void *reader, const char *name, const char **attributes)
 {
     static const char *const levels[] = {"algo", "gpu", "tb", "step"};
-    static void (*const readers[])(struct reader *) = {read_algo, read_gpu, read_tb, read_step};
-    struct reader *r = reader;
+    static void (*const readers[])(struct msccl_reader *) = {read_algo, read_gpu, read_tb, read_step};
+    struct msccl_reader *r = reader;
     r->element = name;
     r->attributes = attributes;
     if (r->depth == r->known && r->known < 4 && strcmp(name, levels[r->known]) == 0)
@@ -206,14 +206,14 @@ static void open_element(void *reader, const char *name, const char **attributes
 
 static void close_element(void *reader, const char *name)
 {
-    struct reader *r = reader;
+    struct msccl_reader *r = reader;
     (void)name;
     r->known -= r->depth-- == r->known;
 }
 
 static void refuse_subset(void *reader, const char *name, const char *system, const char *public, int has_subset)
 {
-    struct reader *r = reader;
+    struct msccl_reader *r = reader;
     (void)name, (void)system, (void)public;
     if (has_subset) {
         REFUSE(r, "it declares entities or a document type of its own, which an algorithm has no use for");
@@ -222,19 +222,19 @@ static void refuse_subset(void *reader, const char *name, const char *system, co
 }
 
 /* In MSCCL only a step with `hasdep` says that it is done. */
-static tutti_status check_dependencies(struct reader *r)
+static tutti_status check_dependencies(struct msccl_reader *r)
 {
     struct plan *plan = r->plan;
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         for (const struct plan_step *step = plan->steps + block->first;
              step < plan->steps + block->first + block->count; step++) {
-            const struct operand *awaited = step->sources ? &plan->operands[step->first] : NULL;
+            const struct plan_operand *awaited = step->sources ? &plan->operands[step->first] : NULL;
             const struct plan_block *other =
                 awaited && awaited->place == PLACE_STEP ? plan_find_block(plan, block->rank, awaited->rank) : NULL;
             if (other && awaited->index < other->count && !r->announces[other->first + awaited->index])
                 return plan_fail(plan, step->line,
-                                 "rank %d, block %d, step %u: deadlock: it waits for step %u of block %d, which has "
-                                 "hasdep=\"0\" and so never says that it is done",
+                                 STEP_FORMAT ": deadlock: it waits for step %u of block %d, which has "
+                                             "hasdep=\"0\" and so never says that it is done",
                                  block->rank, block->id, step->number, awaited->index, awaited->rank);
         }
     }
@@ -263,7 +263,7 @@ static tutti_status check_tag_lengths(const struct plan *plan, const char *xml, 
     return TUTTI_OK;
 }
 
-static tutti_status parse(struct reader *r, const char *xml, size_t bytes)
+static tutti_status parse(struct msccl_reader *r, const char *xml, size_t bytes)
 {
     XML_SetUserData(r->parser, r);
     XML_SetElementHandler(r->parser, open_element, close_element);
@@ -287,11 +287,11 @@ static tutti_status parse(struct reader *r, const char *xml, size_t bytes)
     return status == TUTTI_OK ? check_dependencies(r) : status;
 }
 
-tutti_status read_msccl(const char *xml, size_t bytes, struct plan *plan)
+tutti_status import_msccl(const char *xml, size_t bytes, struct plan *plan)
 {
     bool seen[PLAN_MAX_RANKS] = {0};
-    struct reader r = {XML_ParserCreate(NULL), plan, .seen = seen,
-                       .announces = calloc(PLAN_MAX_STEPS, sizeof *r.announces)};
+    struct msccl_reader r = {XML_ParserCreate(NULL), plan, .seen = seen,
+                             .announces = calloc(PLAN_MAX_STEPS, sizeof *r.announces)};
     tutti_status status =
         r.parser && r.announces ? parse(&r, xml, bytes) : fail_system("cannot allocate an XML parser");
     XML_ParserFree(r.parser);

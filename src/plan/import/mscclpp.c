@@ -1,12 +1,10 @@
 /* MSCCL++'s JSON. An operation becomes one step or a few. A pipeline is read as one turn of its loop, which is how it
  * runs on a message of one unit; and where blocks share an operation, all chunks are cut finer so that each has its
- * own.
- */
+ * own. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/document.h"
-#include "plan/read.h"
+#include "plan/import/formats.h"
 
 enum channel_type { MEMORY, PORT, SWITCH, NO_CHANNEL, CHANNEL_TYPES };
 enum { MAX_TABLE = 4096, MAX_BARRIERS = 64, MAX_BARRIER_BLOCKS = 1024, MAX_FINENESS = 1 << 12 };
@@ -14,7 +12,7 @@ enum { MAX_TABLE = 4096, MAX_BARRIERS = 64, MAX_BARRIER_BLOCKS = 1024, MAX_FINEN
 /* A signal's index is its number among those of its kind, times this, plus the kind. MEMORY and PORT are two. */
 enum { SEMAPHORE = 2, BARRIER_ARRIVAL, BARRIER_RELEASE, SIGNAL_KINDS };
 
-enum action { MOVES_EACH, MOVES_ALL, SIGNALS, WAITS, RELEASES, ACQUIRES, SYNCS, MEETS, NOTHING, REPEATS };
+enum action { MOVES_EACH, MOVES_ALL, SIGNALS, WAITS, RELEASES, ACQUIRES, SYNCS, BARRIER, NOTHING, REPEATS };
 
 /* The operands from these places on are packets. */
 enum { NEVER = MAX_TABLE };
@@ -27,7 +25,7 @@ static const struct operation {
     bool signals; /* on a port channel */
 } operations[] = {
     {"nop", .action = SYNCS},
-    {"barrier", .action = MEETS},
+    {"barrier", .action = BARRIER},
     {"signal", .action = SIGNALS},
     {"wait", .action = WAITS},
     {"rlxsignal", SIGNALS, .flags = STEP_RELAXED},
@@ -58,43 +56,47 @@ static const struct operation {
     {"gstorepkt", MOVES_ALL, 0, 0, STEP_LOOSE, false},
 };
 
-struct channel {
+struct mscclpp_channel {
     int peer;
     uint32_t number;                  /* among the rank's of its type to that peer, which pairs it with the peer's */
     const struct json *entry, *ranks; /* of a switch channel */
 };
 
-struct barrier {
+struct mscclpp_barrier {
     uint32_t count;
     uint32_t blocks[MAX_BARRIER_BLOCKS];
 };
 
-struct semaphore {
+struct mscclpp_semaphore {
     uint32_t spare;           /* what is left of its first value */
     uint32_t acquires, block; /* how many there are, and the block of the latest */
     bool is_shared;           /* several blocks acquire it */
 };
 
-struct reader {
+struct mscclpp_reader {
     struct document *document;
     struct plan *plan;
     uint32_t fineness;
     int rank;
     uint32_t block, number;
     const struct json *remote_buffers, *threadblock;
-    struct channel channels[NO_CHANNEL][MAX_TABLE];
+    struct mscclpp_channel channels[NO_CHANNEL][MAX_TABLE];
     uint32_t channel_counts[NO_CHANNEL];
     uint32_t semaphore_count;
-    struct semaphore semaphores[MAX_TABLE];
-    struct barrier barriers[MAX_BARRIERS];
+    struct mscclpp_semaphore semaphores[MAX_TABLE];
+    struct mscclpp_barrier barriers[MAX_BARRIERS];
 };
 
-static bool is_ok(const struct reader *r)
+static bool is_ok(const struct mscclpp_reader *r)
 {
     return r->document->status == TUTTI_OK;
 }
 
-static int choose(struct reader *r, const struct json *object, const char *key, const char *const *words, int count)
+#define REFUSE_OP(r, op, format, ...) \
+    document_fail((r)->document, op, STEP_FORMAT ": " format, (r)->rank, (int)(r)->block, (r)->number, __VA_ARGS__)
+
+static int choose(struct mscclpp_reader *r, const struct json *object, const char *key, const char *const *words,
+                  int count)
 {
     const char *word = get_text(r->document, object, key);
     for (int i = 0; i < count; i++)
@@ -105,20 +107,20 @@ static int choose(struct reader *r, const struct json *object, const char *key, 
     return 0;
 }
 
-static enum channel_type channel_type(struct reader *r, const struct json *object, const char *key)
+static enum channel_type channel_type(struct mscclpp_reader *r, const struct json *object, const char *key)
 {
     static const char *const names[CHANNEL_TYPES] = {"memory", "port", "switch", "none"};
     return has_key(object, key) ? choose(r, object, key, names, CHANNEL_TYPES) : NO_CHANNEL;
 }
 
-static enum plan_place buffer_type(struct reader *r, const struct json *object, const char *key)
+static enum plan_place buffer_type(struct mscclpp_reader *r, const struct json *object, const char *key)
 {
     static const char *const names[] = {[PLACE_INPUT] = "i", [PLACE_OUTPUT] = "o", [PLACE_SCRATCH] = "s"};
     return choose(r, object, key, names, 3);
 }
 
 /* An operation's ids count along its block's lists, whose entries count along the rank's tables. */
-static uint32_t through_block(struct reader *r, const struct json *op, const char *const keys[3],
+static uint32_t through_block(struct mscclpp_reader *r, const struct json *op, const char *const keys[3],
                               enum channel_type type, uint64_t id, uint64_t bound)
 {
     struct document *d = r->document;
@@ -132,19 +134,19 @@ static uint32_t through_block(struct reader *r, const struct json *op, const cha
             return get_index(d, ids, id - passed, bound, "entry in the rank's table with the number");
         passed += count_items(d, ids);
     }
-    document_fail(d, op, "rank %d, block %u, step %u: its block has no entry %u of that type in \"%s\"", r->rank,
-                  r->block, r->number, (unsigned)id, keys[0]);
+    REFUSE_OP(r, op, "its block has no entry %u of that type in \"%s\"", (unsigned)id, keys[0]);
     return 0;
 }
 
-static const struct channel *channel_of(struct reader *r, const struct json *op, enum channel_type type, uint64_t id)
+static const struct mscclpp_channel *channel_of(struct mscclpp_reader *r, const struct json *op, enum channel_type type,
+                                                uint64_t id)
 {
     static const char *const keys[] = {"channels", "channel_type", "channel_ids"};
     type = type == NO_CHANNEL ? MEMORY : type;
     return &r->channels[type][through_block(r, op, keys, type, id, r->channel_counts[type])];
 }
 
-static void begin(struct reader *r, const struct json *op, uint32_t count, uint32_t flags)
+static void begin(struct mscclpp_reader *r, const struct json *op, uint32_t count, uint32_t flags)
 {
     plan_add_step(r->plan,
                   (struct plan_step){.count = count, .number = r->number, .line = line_of(op), .flags = flags});
@@ -153,38 +155,33 @@ static void begin(struct reader *r, const struct json *op, uint32_t count, uint3
                       PLAN_MAX_OPERANDS);
 }
 
-static void add(struct reader *r, bool is_source, enum plan_place place, int rank, uint32_t index)
-{
-    (is_source ? plan_from : plan_to)(r->plan, place, rank, index);
-}
-
 /* ---- Data ---- */
 
 /* The share of an operation that this block does, in fine chunks. */
-struct share {
+struct block_share {
     uint64_t size, skipped, count;
 };
 
-static struct share share_of(struct reader *r, const struct json *op, const struct json *operand)
+static struct block_share share_of(struct mscclpp_reader *r, const struct json *op, const struct json *operand)
 {
     struct document *d = r->document;
     const struct json *group = has_key(op, "tbg_info") ? get_value(d, op, "tbg_info", json_type_object) : NULL;
     const uint64_t size = get_number(d, operand, "size", 0, PLAN_MAX_CHUNKS / r->fineness);
     const uint64_t blocks = group ? get_number(d, group, "tbg_size", 1, MAX_FINENESS) : 1;
     const uint64_t count = size * r->fineness / blocks;
-    return (struct share){size, group ? count * get_number(d, group, "tb_id", 0, blocks - 1) : 0, count};
+    return (struct block_share){size, group ? count * get_number(d, group, "tb_id", 0, blocks - 1) : 0, count};
 }
 
 /* A multicast of packets reaches its own source too, and leaves it as it is. */
-static bool is_first_source(const struct plan *plan, struct operand operand)
+static bool is_first_source(const struct plan *plan, struct plan_operand operand)
 {
     const struct plan_step *step = &plan->steps[plan->step_count - 1];
-    const struct operand *first = step->sources ? &plan->operands[step->first] : NULL;
+    const struct plan_operand *first = step->sources ? &plan->operands[step->first] : NULL;
     return first && first->place == operand.place && first->rank == operand.rank && first->index == operand.index;
 }
 
-static void add_operand(struct reader *r, const struct json *op, const struct json *operand, struct share share,
-                        bool is_source, bool packets)
+static void add_operand(struct mscclpp_reader *r, const struct json *op, const struct json *operand,
+                        struct block_share share, bool is_source, bool packets)
 {
     static const char *const keys[] = {"remote_buffer_refs", "access_channel_type", "remote_buffer_ids"};
     struct document *d = r->document;
@@ -193,7 +190,7 @@ static void add_operand(struct reader *r, const struct json *op, const struct js
     enum plan_place place;
     int rank = r->rank;
     if (has_key(operand, "switch_channel_id")) {
-        const struct channel *channel =
+        const struct mscclpp_channel *channel =
             channel_of(r, op, SWITCH, get_number(d, operand, "switch_channel_id", 0, MAX_TABLE));
         place = is_ok(r) ? buffer_type(r, channel->entry, has_key(channel->entry, "buff") ? "buff" : "buffer_type")
                          : PLACE_INPUT;
@@ -210,30 +207,31 @@ static void add_operand(struct reader *r, const struct json *op, const struct js
         place = buffer_type(r, operand, "type");
     }
     if (packets && place != PLACE_SCRATCH)
-        document_fail(d, op, "rank %d, block %u, step %u: packets must lie in scratch", r->rank, r->block, r->number);
+        REFUSE_OP(r, op, "%s", "packets must lie in scratch");
     if (get_number(d, operand, "size", 0, UINT32_MAX) != share.size)
-        document_fail(d, op, "rank %d, block %u, step %u: its operands differ in size", r->rank, r->block, r->number);
+        REFUSE_OP(r, op, "%s", "its operands differ in size");
     for (size_t i = 0; i < (ranks ? count_items(d, ranks) : is_ok(r)) && !r->plan->overflowed; i++) {
-        const struct operand next = {packets ? PLACE_PACKETS : place,
-                                     ranks ? (int)get_index(d, ranks, i, r->plan->ranks, "rank") : rank,
-                                     .index = index * r->fineness + share.skipped};
+        const struct plan_operand next = {packets ? PLACE_PACKETS : place,
+                                          ranks ? (int)get_index(d, ranks, i, r->plan->ranks, "rank") : rank,
+                                          .index = index * r->fineness + share.skipped};
         if (is_source || !packets || !is_first_source(r->plan, next))
-            add(r, is_source, next.place, next.rank, next.index);
+            plan_add_operand(r->plan, is_source, next.place, next.rank, next.index);
     }
 }
 
-static void add_signals(struct reader *r, const struct json *op, bool waits)
+static void add_signals(struct mscclpp_reader *r, const struct json *op, bool waits)
 {
     const enum channel_type type = channel_type(r, op, "channel_type");
     const struct json *ids = get_value(r->document, op, "channel_ids", json_type_array);
     for (size_t i = 0; type <= PORT && i < count_items(r->document, ids); i++) {
-        const struct channel *channel = channel_of(r, op, type, get_index(r->document, ids, i, MAX_TABLE, "channel"));
-        add(r, waits, PLACE_SIGNAL, channel->peer, channel->number * SIGNAL_KINDS + type);
+        const struct mscclpp_channel *channel =
+            channel_of(r, op, type, get_index(r->document, ids, i, MAX_TABLE, "channel"));
+        plan_add_operand(r->plan, waits, PLACE_SIGNAL, channel->peer, channel->number * SIGNAL_KINDS + type);
     }
 }
 
 /* On a port channel, the threads that signal are those that put, and packets are sent as they lie. */
-static void read_move(struct reader *r, const struct json *op, struct operation operation)
+static void read_move(struct mscclpp_reader *r, const struct json *op, struct operation operation)
 {
     struct document *d = r->document;
     const struct json *sources = get_value(d, op, "src_buff", json_type_array);
@@ -241,13 +239,12 @@ static void read_move(struct reader *r, const struct json *op, struct operation 
     const bool each = operation.action == MOVES_EACH, port = channel_type(r, op, "channel_type") == PORT;
     const size_t source_count = count_items(d, sources), target_count = count_items(d, targets);
     if (!source_count || !target_count || (each && source_count != target_count && source_count != 1))
-        document_fail(d, op, "rank %d, block %u, step %u: it has %zu sources and %zu targets", r->rank, r->block,
-                      r->number, source_count, target_count);
+        REFUSE_OP(r, op, "it has %zu sources and %zu targets", source_count, target_count);
     if (port && operation.packet_targets == 0)
         operation.packet_sources = 0;
     for (size_t n = 0; is_ok(r) && n < (each ? target_count : 1); n++) {
         const size_t first = each && source_count > 1 ? n : 0;
-        const struct share share = share_of(r, op, get_item(d, sources, first, json_type_object));
+        const struct block_share share = share_of(r, op, get_item(d, sources, first, json_type_object));
         begin(r, op, share.count, port ? 0 : operation.flags);
         for (size_t i = first; i < (each ? first + 1 : count_items(d, sources)); i++)
             add_operand(r, op, get_item(d, sources, i, json_type_object), share, true, i >= operation.packet_sources);
@@ -262,7 +259,7 @@ static void read_move(struct reader *r, const struct json *op, struct operation 
 
 /* ---- Ordering within a rank ---- */
 
-static void add_semaphores(struct reader *r, const struct json *op, bool acquires)
+static void add_semaphores(struct mscclpp_reader *r, const struct json *op, bool acquires)
 {
     const struct json *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ids); i++) {
@@ -270,70 +267,69 @@ static void add_semaphores(struct reader *r, const struct json *op, bool acquire
         if (acquires && r->semaphores[id].spare)
             r->semaphores[id].spare--;
         else
-            add(r, acquires, PLACE_SIGNAL, r->rank, id * SIGNAL_KINDS + SEMAPHORE);
+            plan_add_operand(r->plan, acquires, PLACE_SIGNAL, r->rank, id * SIGNAL_KINDS + SEMAPHORE);
     }
 }
 
-static void note_acquires(struct reader *r, const struct json *op)
+static void note_acquires(struct mscclpp_reader *r, const struct json *op)
 {
     if (strcmp(get_text(r->document, op, "name"), "sem_acquire") != 0)
         return;
     const struct json *ids = get_value(r->document, op, "semaphore_ids", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ids); i++) {
-        struct semaphore *semaphore = &r->semaphores[get_index(r->document, ids, i, r->semaphore_count, "semaphore")];
+        struct mscclpp_semaphore *semaphore =
+            &r->semaphores[get_index(r->document, ids, i, r->semaphore_count, "semaphore")];
         semaphore->is_shared |= semaphore->acquires++ && semaphore->block != r->block;
         semaphore->block = r->block;
     }
 }
 
 /* Any of several blocks may be the one that gets a first value. So the rank's first block begins by signalling it. */
-static void signal_first_values(struct reader *r)
+static void signal_first_values(struct mscclpp_reader *r)
 {
     for (uint32_t id = 0; id < r->semaphore_count; id++) {
-        struct semaphore *semaphore = &r->semaphores[id];
+        struct mscclpp_semaphore *semaphore = &r->semaphores[id];
         if (!semaphore->is_shared || !semaphore->spare)
             continue;
         begin(r, r->threadblock, 0, 0);
         for (uint32_t i = 0; i < least(semaphore->spare, semaphore->acquires); i++)
-            add(r, false, PLACE_SIGNAL, r->rank, id * SIGNAL_KINDS + SEMAPHORE);
+            plan_add_operand(r->plan, false, PLACE_SIGNAL, r->rank, id * SIGNAL_KINDS + SEMAPHORE);
         semaphore->spare = 0;
     }
 }
 
 /* The barrier's first block waits for the others, and then lets them go. */
-static void read_barrier(struct reader *r, const struct json *op)
+static void read_barrier(struct mscclpp_reader *r, const struct json *op)
 {
     const uint32_t id = get_number(r->document, op, "barrier_id", 0, MAX_BARRIERS - 1);
     const uint32_t count = get_number(r->document, op, "num_threadblocks", 1, MAX_BARRIER_BLOCKS);
-    const struct barrier *barrier = &r->barriers[id];
+    const struct mscclpp_barrier *barrier = &r->barriers[id];
     if (count != barrier->count)
-        document_fail(r->document, op, "rank %d, block %u, step %u: %s: barrier %u is for %u blocks, but %u use it",
-                      r->rank, r->block, r->number, count > barrier->count ? "deadlock" : "race", id, count,
-                      barrier->count);
+        REFUSE_OP(r, op, "%s: barrier %u is for %u blocks, but %u use it", count > barrier->count ? "deadlock" : "race",
+                  id, count, barrier->count);
     const bool leads = barrier->blocks[0] == r->block;
     for (int kind = BARRIER_ARRIVAL; kind <= BARRIER_RELEASE && is_ok(r); kind++) {
         begin(r, op, 0, STEP_SYNCS);
         for (uint32_t i = 1; i < count; i++)
             if (leads || barrier->blocks[i] == r->block)
-                add(r, leads == (kind == BARRIER_ARRIVAL), PLACE_SIGNAL, r->rank,
-                    (i * MAX_BARRIERS + id) * SIGNAL_KINDS + kind);
+                plan_add_operand(r->plan, leads == (kind == BARRIER_ARRIVAL), PLACE_SIGNAL, r->rank,
+                                 (i * MAX_BARRIERS + id) * SIGNAL_KINDS + kind);
     }
 }
 
 /* ---- Blocks ---- */
 
-static void read_op(struct reader *r, const struct json *op)
+static void read_op(struct mscclpp_reader *r, const struct json *op)
 {
     const char *name = get_text(r->document, op, "name");
     const struct operation *operation = operations, *end = operations + sizeof operations / sizeof *operations;
     while (operation < end && strcmp(name, operation->name) != 0)
         operation++;
     if (operation == end) {
-        document_fail(r->document, op, "rank %d, block %u, step %u: there is no operation \"%.40s\"", r->rank, r->block,
-                      r->number, name);
+        REFUSE_OP(r, op, "there is no operation \"%.40s\"", name);
     } else if (operation->action == MOVES_EACH || operation->action == MOVES_ALL) {
         read_move(r, op, *operation);
-    } else if (operation->action == MEETS) {
+    } else if (operation->action == BARRIER) {
         read_barrier(r, op);
     } else if (operation->action != REPEATS) {
         begin(r, op, 0, operation->action == SYNCS ? STEP_SYNCS : operation->flags);
@@ -345,16 +341,16 @@ static void read_op(struct reader *r, const struct json *op)
     r->number++;
 }
 
-static void note_barrier(struct reader *r, const struct json *op)
+static void note_barrier(struct mscclpp_reader *r, const struct json *op)
 {
     if (!has_key(op, "barrier_id"))
         return;
-    struct barrier *barrier = &r->barriers[get_number(r->document, op, "barrier_id", 0, MAX_BARRIERS - 1)];
+    struct mscclpp_barrier *barrier = &r->barriers[get_number(r->document, op, "barrier_id", 0, MAX_BARRIERS - 1)];
     if (barrier->count < MAX_BARRIER_BLOCKS && (!barrier->count || barrier->blocks[barrier->count - 1] != r->block))
         barrier->blocks[barrier->count++] = r->block;
 }
 
-static void note_fineness(struct reader *r, const struct json *op)
+static void note_fineness(struct mscclpp_reader *r, const struct json *op)
 {
     if (!has_key(op, "tbg_info"))
         return;
@@ -366,8 +362,8 @@ static void note_fineness(struct reader *r, const struct json *op)
         document_fail(r->document, op, "its groups of blocks cut a chunk into more than %d parts", MAX_FINENESS);
 }
 
-static void visit_ops(struct reader *r, const struct json *holder,
-                      void (*visit)(struct reader *r, const struct json *op))
+static void visit_ops(struct mscclpp_reader *r, const struct json *holder,
+                      void (*visit)(struct mscclpp_reader *r, const struct json *op))
 {
     const struct json *ops = get_value(r->document, holder, "ops", json_type_array);
     for (size_t i = 0; i < count_items(r->document, ops); i++) {
@@ -378,8 +374,8 @@ static void visit_ops(struct reader *r, const struct json *holder,
     }
 }
 
-static void visit_blocks(struct reader *r, const struct json *gpu,
-                         void (*visit)(struct reader *r, const struct json *op))
+static void visit_blocks(struct mscclpp_reader *r, const struct json *gpu,
+                         void (*visit)(struct mscclpp_reader *r, const struct json *op))
 {
     const struct json *blocks = get_value(r->document, gpu, "threadblocks", json_type_array);
     for (size_t i = 0; i < count_items(r->document, blocks); i++) {
@@ -396,7 +392,7 @@ static void visit_blocks(struct reader *r, const struct json *gpu,
 
 /* ---- Ranks ---- */
 
-static void read_channels(struct reader *r, const struct json *entries)
+static void read_channels(struct mscclpp_reader *r, const struct json *entries)
 {
     struct document *d = r->document;
     uint16_t to_peer[SWITCH][PLAN_MAX_RANKS] = {0};
@@ -406,7 +402,7 @@ static void read_channels(struct reader *r, const struct json *entries)
         const enum channel_type type = channel_type(r, entry, "channel_type");
         const struct json *list = get_value(d, entry, type == SWITCH ? "rank_groups" : "connected_to", json_type_array);
         for (size_t k = 0; type != NO_CHANNEL && k < count_items(d, list); k++) {
-            struct channel channel = {.entry = entry};
+            struct mscclpp_channel channel = {.entry = entry};
             if (type == SWITCH) {
                 channel.ranks = get_value(d, get_item(d, list, k, json_type_object), "ranks", json_type_array);
             } else {
@@ -421,7 +417,7 @@ static void read_channels(struct reader *r, const struct json *entries)
     }
 }
 
-static void read_chunk_counts(struct reader *r, const struct json *gpu)
+static void read_chunk_counts(struct mscclpp_reader *r, const struct json *gpu)
 {
     struct plan *plan = r->plan;
     if (has_key(gpu, "inputChunks"))
@@ -445,7 +441,7 @@ static void read_chunk_counts(struct reader *r, const struct json *gpu)
                       r->rank, tutti_collective_name(plan->collective), plan->ranks);
 }
 
-static void read_gpu(struct reader *r, const struct json *gpu)
+static void read_gpu(struct mscclpp_reader *r, const struct json *gpu)
 {
     struct document *d = r->document;
     get_number(d, gpu, "id", r->rank, r->rank);
@@ -455,7 +451,7 @@ static void read_gpu(struct reader *r, const struct json *gpu)
     const struct json *semaphores = get_array_if_any(d, gpu, "semaphores");
     r->semaphore_count = least(count_items(d, semaphores), MAX_TABLE);
     for (uint32_t id = 0; id < r->semaphore_count; id++)
-        r->semaphores[id] = (struct semaphore){
+        r->semaphores[id] = (struct mscclpp_semaphore){
             .spare = get_number(d, get_item(d, semaphores, id, json_type_object), "init_value", 0, INT32_MAX)};
     for (int id = 0; id < MAX_BARRIERS; id++)
         r->barriers[id].count = 0;
@@ -464,7 +460,7 @@ static void read_gpu(struct reader *r, const struct json *gpu)
     visit_blocks(r, gpu, read_op);
 }
 
-void read_mscclpp(struct document *document, struct plan *plan)
+void import_mscclpp(struct document *document, struct plan *plan)
 {
     const struct json *root = document->root, *gpus = get_value(document, root, "gpus", json_type_array);
     plan_name_collective(plan, get_text(document, root, "collective"));
@@ -476,7 +472,7 @@ void read_mscclpp(struct document *document, struct plan *plan)
     plan->ranks = (int)count_items(document, gpus);
     if (plan->ranks < 1 || plan->ranks > PLAN_MAX_RANKS)
         document_fail(document, root, "it has %d gpus; there must be 1 to %d", plan->ranks, PLAN_MAX_RANKS);
-    struct reader *r = calloc(1, sizeof *r);
+    struct mscclpp_reader *r = calloc(1, sizeof *r);
     if (!r) {
         document->status = fail_system("cannot allocate the memory to read %s", plan->name);
         return;

@@ -1,10 +1,9 @@
-/* Our own form, which write.c writes and docs/plans.md describes. */
+/* Our own form, which plan/write.c writes and docs/plans.md describes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/document.h"
-#include "plan/read.h"
+#include "plan/import/formats.h"
 
 /* A misspelt key would otherwise drop part of a step without a word. */
 static void allow_keys(struct document *d, const struct json *object, const char *keys)
@@ -24,7 +23,7 @@ static bool get_flag(struct document *d, const struct json *object, const char *
 }
 
 /* "place[index]", and then "@rank" unless that is the step's own. */
-static bool parse_operand(const char *text, struct operand *operand)
+static bool parse_operand(const char *text, struct plan_operand *operand)
 {
     const size_t length = strcspn(text, "[");
     for (operand->place = 0;
@@ -51,9 +50,9 @@ static void read_operands(struct document *d, struct plan *plan, const struct js
     for (size_t i = 0; i < count_items(d, list); i++) {
         const struct json *item = get_item(d, list, i, json_type_string);
         const char *text = item ? item->text : NULL;
-        struct operand operand = {.rank = rank};
+        struct plan_operand operand = {.rank = rank};
         if (text && parse_operand(text, &operand))
-            (sources ? plan_from : plan_to)(plan, operand.place, operand.rank, operand.index);
+            plan_add_operand(plan, sources, operand.place, operand.rank, operand.index);
         else if (text)
             document_fail(d, step, "\"%.60s\" is no operand, such as \"input[3]\" or \"channel[0]@1\"", text);
     }
@@ -79,7 +78,7 @@ static void read_block(struct document *d, struct plan *plan, const struct json 
     }
 }
 
-void read_own_form(struct document *d, struct plan *plan)
+void import_native(struct document *d, struct plan *plan)
 {
     const struct json *root = d->root;
     const uint64_t version = get_number(d, root, "tutti_plan", 1, INT32_MAX);
