@@ -4,7 +4,7 @@
 
 #include "algo/request.h"
 #include "health/fault.h"
-#include "plan/lower.h"
+#include "plan/compile.h"
 #include "plan/store.h"
 
 static int member_of(const void *placement, int rank)
@@ -25,16 +25,16 @@ static tutti_status compile(const struct request *request, struct program *progr
 {
     const tutti_comm *comm = request->comm;
     const int way = request->schedule.way;
-    struct seating seating = {request->collective, request->root, NULL, member_of, &comm->paths.placement};
+    struct rank_map map = {request->collective, request->root, NULL, member_of, &comm->paths.placement};
     struct plan own = {0};
     tutti_status status = TUTTI_OK;
     int place = comm->rank;
     if (way < FIRST_LOADED_WAY) {
         struct recipe recipe = chooser_recipe(&comm->chooser, way_generator(way), question_of(request));
         if (generator_minds_places(recipe.generator)) {
-            seating.ranks = comm->paths.placement.ring;
-            place = place_of(seating.ranks, comm->rank);
-            recipe.root = place_of(seating.ranks, recipe.root);
+            map.ranks = comm->paths.placement.ring;
+            place = place_of(map.ranks, comm->rank);
+            recipe.root = place_of(map.ranks, recipe.root);
         }
         status = generate(&recipe, place, place + 1, &own);
     }
@@ -42,7 +42,7 @@ static tutti_status compile(const struct request *request, struct program *progr
         status = plan_compile(way < FIRST_LOADED_WAY ? &own : &chooser_loaded(&comm->chooser, way)->direct, place,
                               program, code);
     if (status == TUTTI_OK)
-        *program = plan_seat(&seating, *program, *code);
+        *program = program_map_ranks(&map, *program, *code);
     plan_clear(&own);
     return status;
 }
