@@ -8,7 +8,7 @@
 #include "abi/layout.h"
 #include "base/types.h"
 
-/* What a step's source or target is. A direct plan has only the first four. */
+/* What a step's source or target is. A direct plan has only the first four, and signals as barriers. */
 enum plan_place {
     PLACE_INPUT,
     PLACE_OUTPUT,
@@ -29,11 +29,17 @@ enum {
     PROGRAM_ALIGNMENT = 256,       /* longer than a cache line, so that a GPU holds nothing stale of a new program */
 };
 
+/* In a multicast plan, as an operand's rank. Scratch of every rank is, as a step's only source, the sum that the switch
+ * makes of them all, and as a target, a store to them all. A signal from every rank is a barrier. */
+enum { EVERY_RANK = MAX_RANKS };
+
+enum { MULTICAST_WINDOW_BYTES = 32 << 20 }; /* for the scratch of all of a launch's teams */
+
 /* What the cost model and the executor need to know of a direct plan. It is the same on all ranks. */
 struct outline {
     uint32_t blocks, chunks, scratch;
     uint32_t channels;                  /* of a block. On each, a rank has at most one sender and one receiver */
-    uint32_t depth, width;              /* the most messages on a channel, and the most chunks in one */
+    uint32_t depth, width;              /* the most messages on a channel, or barriers; the most chunks in a message */
     uint32_t hops, remote_hops;         /* on the longest path: all, and those between domains */
     uint32_t steps;                     /* of a block. This and the rest are those of a busy rank */
     uint32_t sent, remote_sent, stored; /* chunks */
@@ -43,7 +49,7 @@ struct outline {
 struct term {
     alignas(16) uint32_t index; /* a slice of a user's buffer, a chunk of scratch, or a channel */
     uint32_t part;
-    uint16_t message, messages; /* on a channel: its place among those of one round, and their number */
+    uint16_t message, messages; /* a message's or a barrier's place in a round, and their number */
     uint16_t peer;              /* a rank of the plan; later, as program_map_ranks() says */
     uint8_t place;
     uint8_t is_target : 1;
@@ -56,8 +62,8 @@ struct instruction {
     alignas(16) uint32_t first; /* among its block's terms */
     uint32_t part, count;
     uint8_t sources, targets;
-    uint8_t reads_input : 1, completes : 1, halves : 1;
-    uint8_t remote_sources : 1, remote_targets : 1;
+    uint8_t reads_input : 1, writes_output : 1, completes : 1, halves : 1;
+    uint8_t remote_sources : 1, remote_targets : 1, uses_switch : 1;
 };
 
 /* Every block has room for as many instructions, and as many terms, as the longest. All instructions come first. */

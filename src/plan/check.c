@@ -220,7 +220,7 @@ static tutti_status write_cell(struct checker *c, uint32_t step, uint32_t offset
     return status;
 }
 
-/* A rank's user may touch its buffers before its call and after it. */
+/* A rank's user may touch its buffers before its call and after it, and its other calls its multicast window. */
 static tutti_status check_peer_access(struct checker *c, uint32_t step, struct plan_operand at)
 {
     bool early = !order_follows_start(c->order, step, at.rank);
@@ -294,7 +294,7 @@ static tutti_status run_step(struct checker *c, uint32_t number, uint32_t *numbe
     for (uint32_t k = step->first; k < step->first + step->sources + step->targets && status == TUTTI_OK; k++) {
         const struct plan_operand at = c->plan->operands[k];
         moves |= place_holds_data(at.place);
-        if (at.place <= PLACE_OUTPUT && at.rank != rank)
+        if (at.place <= (c->plan->multicast ? PLACE_SCRATCH : PLACE_OUTPUT) && at.rank != rank)
             status = check_peer_access(c, number, at);
         if (at.place == PLACE_CHANNEL && k >= step->first + step->sources) {
             c->payloads_at[k] = c->payload_count;
@@ -431,7 +431,7 @@ static tutti_status check_placement(struct checker c, struct demand demand, stru
     return status;
 }
 
-tutti_status plan_check(struct plan *plan, struct flow_graph *graph)
+static tutti_status check_plan(struct plan *plan, struct flow_graph *graph)
 {
     struct order order = {0};
     struct checker c = {plan, &order, .inputs = plan_buffer_chunks(plan, PLACE_INPUT),
@@ -449,6 +449,47 @@ tutti_status plan_check(struct plan *plan, struct flow_graph *graph)
     if (status == TUTTI_OK && plan->in_place)
         status = check_placement(c, demand, graph);
     order_free(&order);
+    return status;
+}
+
+/* A barrier becomes a signal to each peer and a wait for each, and EVERY_RANK an operand for each rank. */
+static void expand_step(const struct plan *plan, int own, const struct plan_step *step, struct plan *expanded)
+{
+    const struct plan_operand *operands = &plan->operands[step->first];
+    if (step->sources && operands->place == PLACE_SIGNAL) {
+        for (int waits = 0; waits < 2; waits++) {
+            plan_add_step(expanded, (struct plan_step){.flags = STEP_SYNCS});
+            for (int peer = 1; peer < plan->ranks; peer++)
+                plan_add_operand(expanded, waits, PLACE_SIGNAL, (own + peer) % plan->ranks, 0);
+        }
+        return;
+    }
+    plan_add_step(expanded, (struct plan_step){.count = step->count, .flags = STEP_LOOSE});
+    for (uint32_t k = 0; k < step->sources + step->targets; k++) {
+        const bool all = operands[k].rank == EVERY_RANK;
+        for (int i = 0; i < (all ? plan->ranks : 1); i++)
+            plan_add_operand(expanded, k < step->sources, operands[k].place, all ? i : operands[k].rank,
+                             operands[k].index);
+    }
+}
+
+tutti_status plan_check(struct plan *plan, struct flow_graph *graph)
+{
+    if (!plan->multicast)
+        return check_plan(plan, graph);
+    struct plan expanded;
+    plan_start_direct(&expanded, plan->name, plan->collective, plan->ranks, plan->root, plan->outline);
+    expanded.direct = false;
+    expanded.multicast = true;
+    for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
+        plan_add_block(&expanded, block->rank, block->id);
+        for (uint32_t i = 0; i < block->count; i++)
+            expand_step(plan, block->rank, &plan->steps[block->first + i], &expanded);
+    }
+    tutti_status status = plan_finish(&expanded);
+    if (status == TUTTI_OK)
+        status = check_plan(&expanded, graph);
+    plan_clear(&expanded);
     return status;
 }
 

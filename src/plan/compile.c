@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Of one channel in one direction. */
+/* Of one channel in one direction. Barriers count as the messages of channel 0. */
 struct traffic_count {
     uint16_t messages, peer;
 };
@@ -16,8 +16,8 @@ static bool make_term(const struct plan *plan, const struct plan_step *step, uin
     const struct plan_operand operand = plan->operands[step->first + k];
     *term = (struct term){operand.index / (operand.place <= PLACE_OUTPUT ? plan->chunks : outline->blocks), step->part,
                           .place = operand.place, .peer = operand.rank, .is_target = k >= step->sources};
-    if (operand.place != PLACE_CHANNEL)
-        return step->count == 1 || plan->chunks == 1;
+    if (operand.place < PLACE_CHANNEL)
+        return step->count == 1 || plan->chunks == 1 || (plan->multicast && operand.place == PLACE_SCRATCH);
     if (term->index >= outline->channels || step->count > outline->width)
         return false;
     struct traffic_count *count = &counts[2 * term->index + term->is_target];
@@ -56,12 +56,17 @@ static bool compile_block(const struct plan *plan, const struct plan_block *bloc
             if (k >= MAX_TERMS || !make_term(plan, step, k, counts, &terms[count]))
                 return false;
             instructions[i].reads_input |= terms[count].place == PLACE_INPUT;
+            instructions[i].writes_output |= terms[count].place == PLACE_OUTPUT;
+            instructions[i].uses_switch |= plan->multicast && terms[count].peer == EVERY_RANK;
+            /* A step inside the window keeps part 0, which is the longest, so its chunks may be of any parts. */
+            if (plan->multicast && terms[count].place <= PLACE_OUTPUT)
+                instructions[i].part = terms[count].part = plan->operands[step->first + k].index % plan->chunks;
         }
         set_halvings(plan, step, &instructions[i], &terms[instructions[i].first]);
     }
     instructions[block->count].first = count;
     for (struct term *term = terms; term < terms + count; term++)
-        term->messages = term->place == PLACE_CHANNEL ? counts[2 * term->index + term->is_target].messages : 0;
+        term->messages = term->place >= PLACE_CHANNEL ? counts[2 * term->index + term->is_target].messages : 0;
     return true;
 }
 

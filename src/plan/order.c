@@ -394,9 +394,9 @@ static bool search_from(struct order *order, uint32_t step, struct goal goal, st
 
 bool order_precedes(struct order *order, uint32_t a, uint32_t b, bool data)
 {
-    return order->block_of[a] == order->block_of[b]
-               ? a <= b
-               : search_from(order, b, (struct goal){a, .data = data}, &order->states[order->block_of[a]].proof);
+    if (order->block_of[a] != order->block_of[b])
+        return search_from(order, b, (struct goal){a, .data = data}, &order->states[order->block_of[a]].proof);
+    return order->plan->multicast && a != b ? order->vertices[a].fence <= b : a <= b;
 }
 
 static bool depends_on(struct order *order, uint32_t b, uint32_t a)

@@ -64,6 +64,12 @@ void plan_add_operand(struct plan *plan, bool is_source, enum plan_place place, 
     ++*(is_source ? &step->sources : &step->targets);
 }
 
+void plan_add_barrier(struct plan *plan)
+{
+    plan_add_step(plan, (struct plan_step){0});
+    plan_from(plan, PLACE_SIGNAL, EVERY_RANK, 0);
+}
+
 void plan_holding(struct plan *plan, uint32_t ranks)
 {
     if (!plan->overflowed)

@@ -5,6 +5,10 @@
  * own rank's buffers and channels, never writes the input, and needs nothing from another block of its rank. Generators
  * make direct plans, and plan/lower.h turns any other into one.
  *
+ * A *multicast* plan is a direct plan for NVLS. A rank has one block, and no channels. Its scratch lies in the
+ * multicast window, so a step may touch any rank's, or as one operand that of EVERY_RANK. Only barriers order its
+ * steps: those between two barriers may run at the same time.
+ *
  * A plan owns its arrays and its path, until plan_clear(). */
 #ifndef TUTTI_PLAN_PLAN_H
 #define TUTTI_PLAN_PLAN_H
@@ -75,10 +79,11 @@ struct plan {
     uint32_t fineness; /* if above 1, how many of its chunks make one of its file's */
     uint32_t slots;    /* messages that a channel holds before its sender must wait */
     bool in_place, out_of_place;
-    bool packets;                  /* its file prefers that protocol */
-    bool needs_switch;             /* it reduces or multicasts in a switch */
-    bool ranks_differ;             /* once it is lowered: they reduce one chunk in different orders */
-    bool direct;                   /* then it has an outline */
+    bool packets;      /* its file prefers that protocol */
+    bool needs_switch; /* it reduces or multicasts in a switch */
+    bool ranks_differ; /* once it is lowered: they reduce one chunk in different orders */
+    bool direct;       /* then it has an outline */
+    bool multicast;
     uint64_t min_bytes, max_bytes; /* of the larger buffer, inclusive */
     struct outline outline;
 
@@ -99,6 +104,9 @@ void plan_add_step(struct plan *plan, struct plan_step step);
 void plan_add_operand(struct plan *plan, bool is_source, enum plan_place place, int rank, uint32_t index);
 #define plan_from(plan, ...) plan_add_operand(plan, true, __VA_ARGS__)
 #define plan_to(plan, ...) plan_add_operand(plan, false, __VA_ARGS__)
+
+/* A step of a multicast plan: it waits until every rank has reached the same barrier. */
+void plan_add_barrier(struct plan *plan);
 
 /* The latest source holds so many ranks' inputs, and not one rank's. */
 void plan_holding(struct plan *plan, uint32_t ranks);

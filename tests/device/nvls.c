@@ -35,8 +35,8 @@ static void every_collective_type_and_shape_is_right(struct team *team)
     }
 }
 
-/* Each team has more pieces than rows, and the last are short. */
-static void rows_are_reused_within_a_call(struct team *team)
+/* Each team has several rounds, and the last pieces are short. */
+static void the_window_is_reused_within_a_call(struct team *team)
 {
     force_the_switch(team);
     const size_t floats = backend_is_gpu() ? 2000003 : 300007;
@@ -47,7 +47,7 @@ static void rows_are_reused_within_a_call(struct team *team)
     }
 }
 
-/* They cut the same rows differently, and some are not for the switch. No rank waits for another between them. */
+/* They cut the same window differently, and some are not for the switch. No rank waits for another between them. */
 static void calls_of_all_kinds_follow_each_other(struct team *team)
 {
     struct call calls[12];
@@ -142,7 +142,7 @@ static void a_dead_peer_poisons_the_output(struct team *team)
 
 const struct test nvls_tests[] = {
     {NVLS_TEST(every_collective_type_and_shape_is_right), .ranks = {2, 3}},
-    {NVLS_TEST(rows_are_reused_within_a_call), .ranks = {3}, .max_blocks = 2, .memory = 20 * MIB},
+    {NVLS_TEST(the_window_is_reused_within_a_call), .ranks = {3}, .max_blocks = 2, .memory = 20 * MIB},
     {NVLS_TEST(calls_of_all_kinds_follow_each_other), .ranks = {3}, .min_blocks = 2},
     {NVLS_TEST(calls_of_all_kinds_follow_each_other), .ranks = {2}, .per_process = 2},
     {NVLS_TEST(a_graph_replays_it), .ranks = {3}, .only = TUTTI_BACKEND_CUDA},

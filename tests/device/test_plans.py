@@ -9,7 +9,7 @@ SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1}
 LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": "/dev/stderr"}
 SIZES = ("-b", 48, "-e", "2M", "-f", 200, "-n", 1, "-w", 0)
 PEERS = {"channel_type": "memory", "channel_ids": list(range(RANKS - 1))}
-MEET = [{"name": "nop"}, {"name": "signal", **PEERS}, {"name": "wait", **PEERS}, {"name": "nop"}]
+BARRIER = [{"name": "nop"}, {"name": "signal", **PEERS}, {"name": "wait", **PEERS}, {"name": "nop"}]
 
 
 def own(kind, index, size=1):
@@ -56,15 +56,15 @@ def plan(collective, in_place, chunks, shared, ops_of):
 
 
 def in_place(rank):
-    return [*MEET, move("glres", [everyone(2 * rank, 2)], [everyone(2 * rank, 2)], "switch"), *MEET]
+    return [*BARRIER, move("glres", [everyone(2 * rank, 2)], [everyone(2 * rank, 2)], "switch"), *BARRIER]
 
 
 def through_scratch(rank):
     return [
         move("copy", [own("i", 0, RANKS)], [own("s", 0, RANKS)]),
-        *MEET,
+        *BARRIER,
         move("glres", [everyone(rank)], [everyone(RANKS + rank)], "switch"),
-        *MEET,
+        *BARRIER,
         move("copy", [own("s", RANKS, RANKS)], [own("o", 0, RANKS)]),
     ]
 
@@ -72,16 +72,23 @@ def through_scratch(rank):
 def partly_outside_the_switch(rank):
     """A rank adds one peer's chunk to its own and then the other's, and only the result goes through the switch."""
     sums = [move("rre", [own("i", rank), peer(number, rank)], [own("i", rank)], "memory") for number in range(2)]
-    return [*MEET, *sums, {"name": "nop"}, move("gstore", [own("i", rank)], [everyone(rank)], "switch"), *MEET]
+    return [*BARRIER, *sums, {"name": "nop"}, move("gstore", [own("i", rank)], [everyone(rank)], "switch"), *BARRIER]
 
 
 def gather(rank):
-    return [*MEET, move("gstore", [own("i", 0)], [everyone(rank)], "switch"), *MEET]
+    return [*BARRIER, move("gstore", [own("i", 0)], [everyone(rank)], "switch"), *BARRIER]
+
+
+def half_by_plain_sums(rank):
+    """The first sum has plain sources, and every rank as its target."""
+    chunk = [own("i", rank), peer(0, rank), peer(1, rank)]
+    in_switch = move("glres", [everyone(RANKS + rank)], [everyone(RANKS + rank)], "switch")
+    return [*BARRIER, move("rres", chunk, chunk, "memory"), in_switch, *BARRIER]
 
 
 def in_many_steps(rank):
     steps = [move("glres", [everyone(100 * rank + i)], [everyone(100 * rank + i)], "switch") for i in range(100)]
-    return [*MEET, *steps, *MEET]
+    return [*BARRIER, *steps, *BARRIER]
 
 
 class PlansTest(CommandTest):
@@ -103,6 +110,8 @@ class PlansTest(CommandTest):
             ("all_reduce", plan("allreduce", True, (6, 6, 0), "i", in_place), ()),
             ("all_reduce", plan("allreduce", False, (3, 3, 6), "s", through_scratch), ("-d", "bfloat16")),
             ("all_reduce", plan("allreduce", True, (3, 3, 0), "i", partly_outside_the_switch), ()),
+            ("all_reduce", plan("allreduce", True, (300, 300, 0), "i", in_many_steps), ()),
+            ("all_reduce", plan("allreduce", True, (6, 6, 0), "i", half_by_plain_sums), ("-d", "float16")),
             ("all_gather", plan("allgather", False, (1, 3, 0), "o", gather), ()),
         ):
             with self.subTest(form["gpus"][0]["threadblocks"][0]["ops"]):
@@ -111,7 +120,7 @@ class PlansTest(CommandTest):
     def test_what_the_switch_cannot_do_runs_without_it(self):
         log = self.assert_runs("all_reduce", plan("allreduce", True, (6, 6, 0), "i", in_place), "-o", "max")
         self.assertIn(" by nvls.json-", log)
-        log = self.assert_runs("all_reduce", plan("allreduce", True, (300, 300, 0), "i", in_many_steps))
+        log = self.assert_runs("all_reduce", plan("allreduce", True, (300, 300, 400), "i", in_many_steps))
         self.assertIn("too large for the switch's kernel", log)
 
     def test_without_multicast_they_are_declined(self):

@@ -7,12 +7,26 @@
 #include "plan/compile.h"
 #include "plan/handle.h"
 #include "plan/lower.h"
+#include "plan/lower_multicast.h"
 #include "plan/read.h"
 
 static void require(bool condition)
 {
     if (!condition)
         abort();
+}
+
+/* `status` is that of the lowering. */
+static void compile(tutti_status status, struct plan *direct)
+{
+    require(status == TUTTI_OK || status == TUTTI_ERROR_UNSUPPORTED);
+    for (int rank = 0; status == TUTTI_OK && rank < direct->ranks; rank++) {
+        struct program program;
+        void *code = NULL;
+        require(plan_compile(direct, rank, &program, &code) == TUTTI_OK);
+        free(code);
+    }
+    plan_clear(direct);
 }
 
 static void use(const tutti_plan *plan)
@@ -22,18 +36,11 @@ static void use(const tutti_plan *plan)
         require(tutti_plan_write(plan, format, &text) == TUTTI_OK);
         free(text);
     }
-    if (plan->declined)
-        return;
     struct plan direct = {0};
-    const tutti_status status = plan_lower(&plan->plan, &plan->graph, 3, &direct);
-    require(status == TUTTI_OK || status == TUTTI_ERROR_UNSUPPORTED);
-    for (int rank = 0; status == TUTTI_OK && rank < direct.ranks; rank++) {
-        struct program program;
-        void *code = NULL;
-        require(plan_compile(&direct, rank, &program, &code) == TUTTI_OK);
-        free(code);
-    }
-    plan_clear(&direct);
+    if (!plan->declined)
+        compile(plan_lower(&plan->plan, &plan->graph, 3, &direct), &direct);
+    if (plan->plan.ranks <= MAX_RANKS)
+        compile(plan_lower_multicast(&plan->plan, &plan->graph, &direct), &direct);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)

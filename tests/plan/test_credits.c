@@ -8,18 +8,18 @@
 
 #include "kernels/plan/executor.h"
 
-enum { LANES = 3, PIECE = 16 };
+enum { INSTANCES = 3, PIECE = 16 };
 
-static void check_lane(const struct plan_arguments *arguments, int lane, uint16_t messages)
+static void check_instance(const struct plan_arguments *arguments, int instance, uint16_t messages)
 {
-    const struct team team = {.context = &arguments->context, .index = lane};
+    const struct team team = {.context = &arguments->context, .index = instance};
     struct term term = {.messages = messages, .place = PLACE_REMOTE};
     uint32_t given = 0, awaited = 0;
     for (uint32_t round = 0; offset_in_chunk(&team, arguments, round) < arguments->chunk; round++) {
         for (term.message = 0; term.message < messages; term.message++) {
-            const struct port port = open_port(&team, arguments, term, round);
-            given += port.is_reused;
-            awaited += port.message >= CHANNEL_SLOTS;
+            const struct operand operand = resolve_term(&team, arguments, term, round, NO_MULTICAST);
+            given += operand.is_reused;
+            awaited += operand.message >= CHANNEL_SLOTS;
         }
     }
     assert_int_equal(given, awaited);
@@ -28,13 +28,13 @@ static void check_lane(const struct plan_arguments *arguments, int lane, uint16_
 static void every_credit_is_awaited(void **state)
 {
     (void)state;
-    static char boxes[CHANNEL_SLOTS];
-    struct plan_arguments arguments = {.lanes = LANES, .piece = PIECE, .remote.boxes = boxes};
-    for (arguments.chunk = 1; arguments.chunk <= 5 * LANES * PIECE; arguments.chunk++) {
-        arguments.rounds = divide_up(arguments.chunk, LANES * PIECE);
-        for (int lane = 0; lane < LANES; lane++)
+    static char slots[CHANNEL_SLOTS];
+    struct plan_arguments arguments = {.instances = INSTANCES, .piece = PIECE, .remote.boxes = slots};
+    for (arguments.chunk = 1; arguments.chunk <= 5 * INSTANCES * PIECE; arguments.chunk++) {
+        arguments.rounds = divide_up(arguments.chunk, INSTANCES * PIECE);
+        for (int instance = 0; instance < INSTANCES; instance++)
             for (uint16_t messages = 1; messages <= 3; messages++)
-                check_lane(&arguments, lane, messages);
+                check_instance(&arguments, instance, messages);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "interpreter.h"
 #include "plan/compile.h"
 #include "plan/generate.h"
+#include "plan/generate/nvls.h"
 #include "plan/lower.h"
 #include "plan/read.h"
 #include "plan/write.h"
@@ -193,6 +194,83 @@ static void a_step_too_wide_for_the_executor_is_declined(void **state)
     assert_non_null(strstr(tutti_last_error(), "148 sources and targets"));
 }
 
+/* ---- Multicast plans ---- */
+
+/* Returns the bytes that the rank's program takes in a store. */
+static uint64_t prove_nvls(tutti_collective collective, int ranks, int root, int rank)
+{
+    struct plan plan;
+    struct program program;
+    REQUIRE(nvls_generate(collective, ranks, root, 0, ranks, &plan));
+    REQUIRE(plan_check(&plan, NULL));
+    free(compile(&plan, rank, &program));
+    plan_clear(&plan);
+    return round_up(program_bytes(program), PROGRAM_ALIGNMENT);
+}
+
+static void nvls_is_proven_and_has_room_in_any_domain(void **state)
+{
+    (void)state;
+    for (int ranks = 2; ranks <= MAX_RANKS; ranks += ranks < 9 ? 1 : 7) {
+        const int rank = ranks / 2;
+        uint64_t bytes = prove_nvls(TUTTI_BROADCAST, ranks, 0, rank);
+        for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++)
+            bytes += nvls_serves(collective) ? prove_nvls(collective, ranks, rank, rank) : 0;
+        assert_in_range(bytes, 5 * PROGRAM_ALIGNMENT, nvls_room(ranks));
+    }
+}
+
+static void drop_barrier(struct plan *plan, int number)
+{
+    int seen = 0;
+    for (struct plan_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        if (plan->operands[step->first].place == PLACE_SIGNAL && seen++ % (int)plan->outline.depth == number)
+            step->sources = 0;
+}
+
+/* Some of them only keep a call out of the window of the one before, or of the next. */
+static void nvls_needs_each_of_its_barriers(void **state)
+{
+    (void)state;
+    for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
+        for (int barrier = 0; nvls_serves(collective) && barrier < 2; barrier++) {
+            struct plan plan;
+            REQUIRE(nvls_generate(collective, 3, 1, 0, 3, &plan));
+            drop_barrier(&plan, barrier);
+            assert_int_equal(plan_check(&plan, NULL), TUTTI_ERROR_USAGE);
+            assert_true(strstr(tutti_last_error(), "race") || strstr(tutti_last_error(), "no step is sure"));
+            plan_clear(&plan);
+        }
+    }
+}
+
+/* A lone rank copies its input through its window. */
+static tutti_status check_a_copy_through_the_window(bool has_barrier)
+{
+    struct plan plan;
+    plan_start_direct(&plan, "copy", TUTTI_ALL_REDUCE, 1, 0, (struct outline){.chunks = 1, .scratch = 1});
+    plan.multicast = true;
+    plan_add_block(&plan, 0, 0);
+    for (int out = 0; out < 2; out++) {
+        if (out && has_barrier)
+            plan_add_barrier(&plan);
+        plan_add_step(&plan, (struct plan_step){.count = 1});
+        plan_from(&plan, out ? PLACE_SCRATCH : PLACE_INPUT, 0, 0);
+        plan_to(&plan, out ? PLACE_OUTPUT : PLACE_SCRATCH, 0, 0);
+    }
+    const tutti_status status = plan_check(&plan, NULL);
+    plan_clear(&plan);
+    return status;
+}
+
+static void only_a_barrier_orders_a_ranks_own_multicast_steps(void **state)
+{
+    (void)state;
+    REQUIRE(check_a_copy_through_the_window(true));
+    assert_int_equal(check_a_copy_through_the_window(false), TUTTI_ERROR_USAGE);
+    assert_non_null(strstr(tutti_last_error(), "race"));
+}
+
 /* ---- Our own form ---- */
 
 static void write_and_read(struct recipe recipe, uint64_t *seed)
@@ -232,6 +310,9 @@ int main(void)
         cmocka_unit_test(every_generator_is_proven_on_domains_of_any_sizes),
         cmocka_unit_test(a_mutant_is_refused_or_right),
         cmocka_unit_test(a_step_too_wide_for_the_executor_is_declined),
+        cmocka_unit_test(nvls_is_proven_and_has_room_in_any_domain),
+        cmocka_unit_test(nvls_needs_each_of_its_barriers),
+        cmocka_unit_test(only_a_barrier_orders_a_ranks_own_multicast_steps),
         cmocka_unit_test(what_is_written_reads_back_and_survives_damage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,93 +1,100 @@
 /* The plan executor. A team runs one block of the plan on its own piece of every chunk, with the same team of each
  * peer; then it runs the block again on its next piece. Teams never wait for each other, so while one waits for a peer
- * the others keep the links busy, and a plan runs on any grid that has a team for each of its blocks.
+ * the others keep the links busy, and a plan runs on any grid that has a team for each of its blocks. Such a set
+ * of teams is an instance of the plan.
  *
  * Staged, a step waits for its messages and for room, moves its data, and signals. As packets, there is one round,
- * every message has a box to itself, and the data is its own signal; but what goes to or comes from
- * another domain is always raw, with a signal. */
+ * every message has a slot to itself, and the data is its own signal; but what goes to or comes from another domain is
+ * always raw, with a signal. In a multicast plan a step only moves its data, or is a barrier. */
 #ifndef TUTTI_KERNELS_PLAN_EXECUTOR_H
 #define TUTTI_KERNELS_PLAN_EXECUTOR_H
 
-#include "kernels/mesh/steps.h"
 #include "kernels/plan/channel.h"
+#include "kernels/plan/moves.h"
+#include "kernels/plan/multicast.h"
 #include "kernels/prims/enclosures.h"
 
-enum { WINDOW_STEPS = 64, WINDOW_PORTS = 256 };
-static_assert((int)WINDOW_PORTS >= (int)MAX_TERMS, "a step must fit the window");
+enum { CACHED_STEPS = 64, CACHED_OPERANDS = 256 };
+static_assert((int)CACHED_OPERANDS >= (int)MAX_TERMS, "a step must fit the cache");
 
 /* Where a team stands. */
-struct position {
+struct step_position {
     uint32_t round, step, term;
 };
 
 /* Shared by a team: the next steps, with their addresses worked out, so that a step costs no trip to memory. */
-struct window {
-    struct instruction steps[WINDOW_STEPS];
-    struct port ports[WINDOW_PORTS];
+struct step_cache {
+    struct instruction steps[CACHED_STEPS];
+    struct operand operands[CACHED_OPERANDS];
     uint64_t scale;
-    struct position at; /* of the first step. Here it takes no registers from the moves */
+    struct step_position at; /* of the first step. Here it takes no registers from the moves */
 };
 
 DEVICE uint64_t offset_in_chunk(const struct team *team, const struct plan_arguments *arguments, uint32_t round)
 {
-    const uint32_t lane =
+    const uint32_t instance =
         arguments->program.blocks > 1 ? team->index / arguments->program.blocks : (uint32_t)team->index;
-    return ((uint64_t)round * arguments->lanes + lane) * arguments->piece;
+    return ((uint64_t)round * arguments->instances + instance) * arguments->piece;
 }
 
-DEVICE struct port open_port(const struct team *team, const struct plan_arguments *arguments, struct term term,
-                             uint32_t round)
+DEVICE struct operand resolve_term(const struct team *team, const struct plan_arguments *arguments, struct term term,
+                                   uint32_t round, int switch_type)
 {
     const struct layout *layout = &team->context->layout;
     const uint32_t staging = layout_staging_half(layout, team->round);
-    struct port port = {NULL, round * term.messages + term.message, term.halvings, 0, 0, 0, 0, 0};
-    port.channel = team->index * arguments->channels + term.index;
-    port.peer = term.is_root ? arguments->program.root : term.peer;
-    port.place = term.place;
-    port.is_target = term.is_target;
+    struct operand operand = {NULL, round * term.messages + term.message, term.halvings, 0, 0, 0, 0, 0};
+    operand.channel = team->index * arguments->channels + term.index;
+    operand.peer = term.is_root ? arguments->program.root : term.peer;
+    operand.place = term.place;
+    operand.is_target = term.is_target;
     if (term.place <= PLACE_OUTPUT) {
-        port.address = (char *)((uintptr_t)(term.place == PLACE_INPUT ? arguments->send : arguments->recv) +
-                                term.index * arguments->slice + term.part * arguments->chunk +
-                                offset_in_chunk(team, arguments, round));
+        operand.address = (char *)((uintptr_t)(term.place == PLACE_INPUT ? arguments->send : arguments->recv) +
+                                   term.index * arguments->slice + term.part * arguments->chunk +
+                                   offset_in_chunk(team, arguments, round));
     } else if (term.place == PLACE_SCRATCH) {
-        port.address = team->context->heap + staging + arguments->scratch_offset +
-                       (team->index * arguments->scratch + term.index) * arguments->piece;
-    } else {
+        char *scratch = switch_type == NO_MULTICAST ? team->context->heap + staging + arguments->scratch_offset
+                        : term.peer == EVERY_RANK   ? arguments->window
+                                                    : arguments->multicast.routes[term.peer].data;
+        operand.address = scratch + (team->index * arguments->scratch + term.index) * arguments->piece;
+    } else if (switch_type == NO_MULTICAST) {
         const uint32_t region = arguments->packets ? layout_packet_half(layout, team->sequence) : staging;
-        const uint32_t slot = arguments->packets ? port.message : port.message % CHANNEL_SLOTS;
+        const uint32_t slot = arguments->packets ? operand.message : operand.message % CHANNEL_SLOTS;
         const struct remote *remote = &arguments->remote;
-        char *boxes = term.place == PLACE_REMOTE
+        char *slots = term.place == PLACE_REMOTE
                           ? remote->boxes + (term.is_target ? remote_outbox(&remote->layout)
                                                             : remote_inbox(&remote->layout, team->sequence))
                           : (term.is_target ? heap_of(team->context, term.peer) : team->context->heap) + region;
-        port.address = boxes + (port.channel * arguments->slots + slot) * arguments->box;
-        /* A lane may have no piece in the last round. A credit that nobody awaits could land in a later call. */
+        operand.address = slots + (operand.channel * arguments->slots + slot) * arguments->slot_bytes;
+        /* An instance may have no piece in the last round. A credit that nobody awaits could land in a later call. */
         const uint32_t rounds =
             arguments->rounds - (offset_in_chunk(team, arguments, arguments->rounds - 1) >= arguments->chunk);
-        port.is_reused = !arguments->packets && (uint32_t)port.message + CHANNEL_SLOTS < rounds * term.messages;
+        operand.is_reused = !arguments->packets && (uint32_t)operand.message + CHANNEL_SLOTS < rounds * term.messages;
     }
-    return port;
+    return operand;
 }
 
-/* A block's unused terms are zeros, which give a harmless port. */
-DEVICE void fill_window(const struct team *team, const struct plan_arguments *arguments, struct window *window,
-                        struct position at)
+/* A block's unused terms are zeros, which give a harmless operand. */
+DEVICE void fill_cache(const struct team *team, const struct plan_arguments *arguments, struct step_cache *cache,
+                       struct step_position at, int switch_type)
 {
     const struct program *program = &arguments->program;
     const uint32_t block = program->blocks > 1 ? team->index % program->blocks : 0;
     const struct instruction *instructions = (const struct instruction *)(team->context->heap + program->offset);
     const struct term *terms = (const struct term *)(instructions + program->blocks * program->instructions);
     if (team->thread == 0)
-        window->at = at;
-    FOR_EACH (team, i, least(program->terms - at.term, WINDOW_PORTS))
-        window->ports[i] = open_port(team, arguments, terms[block * program->terms + at.term + i], at.round);
-    ROLLED for (uint32_t i = team->threads - 1 - team->thread; i < WINDOW_STEPS && at.step + i < program->instructions;
-                i += team->threads) window->steps[i] = instructions[block * program->instructions + at.step + i];
+        cache->at = at;
+    FOR_EACH (team, i, least(program->terms - at.term, CACHED_OPERANDS))
+        cache->operands[i] =
+            resolve_term(team, arguments, terms[block * program->terms + at.term + i], at.round, switch_type);
+    ROLLED for (uint32_t i = team->threads - 1 - team->thread; i < CACHED_STEPS && at.step + i < program->instructions;
+                i += team->threads) cache->steps[i] = instructions[block * program->instructions + at.step + i];
 }
 
 /* An integer average is a sum until its last step. */
-DEVICE int op_of(const struct plan_arguments *arguments, const struct instruction *step)
+DEVICE int op_of(const struct plan_arguments *arguments, const struct instruction *step, int switch_type)
 {
+    if (switch_type != NO_MULTICAST)
+        return step->sources == 1 ? (int)OP_COPY : (int)TUTTI_SUM;
     if (arguments->op == OP_SCALED_SUM && step->reads_input)
         return OP_SCALED_SUM;
     if (arguments->op == OP_FLOAT_AVG && step->halves)
@@ -98,29 +105,49 @@ DEVICE int op_of(const struct plan_arguments *arguments, const struct instructio
                                                                                               : arguments->op;
 }
 
-/* Nothing goes far before the domain's signatures are checked. */
+/* Nothing leaves the domain before the domain's signatures are checked. */
 DEVICE bool await_step(const struct team *team, const struct plan_arguments *arguments, struct move move, bool checks)
 {
     bool ok = !checks || check_signatures(team, call_of(team, &arguments->signature, team->sequence));
     FOR_EACH (team, i, move.sources + move.targets)
-        ok = ok && channel_await(team, arguments, &move.ports[i]);
+        ok = ok && channel_await(team, arguments, &move.operands[i]);
     return !team_any(team, !ok);
+}
+
+/* Steps between two barriers are independent. So no warp waits for another, and each step starts on another warp. */
+GENERIC bool run_multicast_step(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
+                                struct move move, uint32_t number)
+{
+    if (move.operands->place == PLACE_SIGNAL) {
+        trace_step(team, TRACE_WAIT, number);
+        return multicast_barrier(team, arguments, move.operands->message);
+    }
+    struct team rotated = *team;
+    rotated.warp = (int)((team->warp + number) % team->warps);
+    trace_step(team, TRACE_MOVE, number);
+    move_raw(&rotated, arithmetic, arguments, move, NULL);
+    return true;
 }
 
 /* The first warp waits and the last one signals, so that a signal's fence overlaps the next step's wait. */
 GENERIC bool run_step(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                      const struct window *window, const struct instruction *step)
+                      const struct step_cache *cache, const struct instruction *step, int switch_type)
 {
-    const struct position at = window->at;
+    const struct step_position at = cache->at;
     const uint64_t start = step->part * arguments->chunk, offset = offset_in_chunk(team, arguments, at.round);
     const struct move move = {
-        &window->ports[step->first - at.term],
+        &cache->operands[step->first - at.term],
         step->sources,
         step->targets,
         up_to(least(start + arguments->chunk, arguments->slice), start + offset, arguments->piece),
         step->count,
-        op_of(arguments, step)};
-    const uint32_t number = at.step + (uint32_t)(step - window->steps);
+        op_of(arguments, step, switch_type),
+        switch_type,
+        switch_type != NO_MULTICAST && step->uses_switch,
+        switch_type != NO_MULTICAST && !step->reads_input && !step->writes_output};
+    const uint32_t number = at.step + (uint32_t)(step - cache->steps);
+    if (switch_type != NO_MULTICAST)
+        return run_multicast_step(team, arithmetic, arguments, move, number);
     if (!arguments->packets || step->remote_sources || step->remote_targets) {
         trace_step(team, TRACE_WAIT, number);
         if (!await_step(team, arguments, move, step->remote_targets && at.round == 0))
@@ -128,10 +155,10 @@ GENERIC bool run_step(const struct team *team, ARITHMETIC arithmetic, const stru
     }
     trace_step(team, TRACE_MOVE, number);
     if (arguments->packets) {
-        if (team_any(team, !move_packed(team, arithmetic, arguments, move, &window->scale)))
+        if (team_any(team, !move_packed(team, arithmetic, arguments, move, &cache->scale)))
             return false;
     } else {
-        move_raw(team, arithmetic, arguments, move, &window->scale);
+        move_raw(team, arithmetic, arguments, move, &cache->scale);
         team_sync(team);
     }
     if (arguments->packets && !step->remote_targets)
@@ -140,36 +167,36 @@ GENERIC bool run_step(const struct team *team, ARITHMETIC arithmetic, const stru
     /* A signal that cannot be posted has failed the communicator, which remote_end() finds. */
     const uint32_t bytes = move.bytes ? (step->count - 1) * arguments->piece + move.bytes : 0;
     ROLLED for (int i = team->threads - 1 - team->thread; i < step->sources + step->targets; i += team->threads)
-        channel_signal(team, arguments, &move.ports[i], bytes);
+        channel_signal(team, arguments, &move.operands[i], bytes);
     if (step->remote_targets)
         assist_proxy(team->context->state);
     return true;
 }
 
 GENERIC bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                        struct window *window)
+                        struct step_cache *cache, int switch_type)
 {
     if (RARELY(arguments->op == OP_SCALED_SUM) && team->thread == 0)
-        window->scale = arguments->scale_is_address ? read_scale((const char *)arguments->scale, arguments->type)
-                                                    : arguments->scale;
-    for (struct position at = {0, 0, 0}; offset_in_chunk(team, arguments, at.round) < arguments->chunk;) {
+        cache->scale = arguments->scale_is_address ? read_scale((const char *)arguments->scale, arguments->type)
+                                                   : arguments->scale;
+    for (struct step_position at = {0, 0, 0}; offset_in_chunk(team, arguments, at.round) < arguments->chunk;) {
         const struct team before = refreshed(team);
-        fill_window(&before, arguments, window, at);
+        fill_cache(&before, arguments, cache, at, switch_type);
         team_sync(team);
-        const struct instruction *step = window->steps;
-        for (; step < window->steps + WINDOW_STEPS && step->sources &&
-               step->first + step->sources + step->targets <= window->at.term + WINDOW_PORTS;
+        const struct instruction *step = cache->steps;
+        for (; step < cache->steps + CACHED_STEPS && step->sources &&
+               step->first + step->sources + step->targets <= cache->at.term + CACHED_OPERANDS;
              step++) {
             const struct team fresh = refreshed(team);
-            if (!run_step(&fresh, arithmetic, arguments, window, step))
+            if (!run_step(&fresh, arithmetic, arguments, cache, step, switch_type))
                 return false;
         }
-        at = window->at;
-        if (step < window->steps + WINDOW_STEPS && !step->sources) {
+        at = cache->at;
+        if (step < cache->steps + CACHED_STEPS && !step->sources) {
             at.round++;
             at.step = at.term = 0;
         } else {
-            at.step += (uint32_t)(step - window->steps);
+            at.step += (uint32_t)(step - cache->steps);
             at.term = step[-1].first + step[-1].sources + step[-1].targets;
         }
         team_sync(team);
@@ -178,27 +205,37 @@ GENERIC bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const st
 }
 
 GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
-                      struct window *window)
+                      struct step_cache *cache, int switch_type)
 {
     bool ok = begin_launch(team);
     const struct call call = call_of(team, &arguments->signature, team->sequence);
-    const bool docked = ok && arguments->remote.words;
-    if (docked)
+    const bool has_remote = switch_type == NO_MULTICAST && ok && arguments->remote.words;
+    if (has_remote)
         remote_begin(team, &arguments->remote, call, true);
     if (ok) {
         announce_plainly(team, call, team->index == 0);
         trace_call(team, call);
     }
-    const bool meets = arguments->meeting.stages && team->index == 0;
-    const bool idle = (uint32_t)team->index >= arguments->lanes * arguments->program.blocks;
-    ok = ok && (!meets || open_meeting(team, arguments, call)) &&
-         (idle || run_rounds(team, arithmetic, arguments, window)) && check_signatures(team, call) &&
-         (!meets || team->thread != 0 || close_meeting(team, arguments, call));
-    if (docked)
+    const bool leads_barrier = switch_type == NO_MULTICAST && arguments->meeting.stages && team->index == 0;
+    const bool idle = (uint32_t)team->index >= arguments->instances * arguments->program.blocks;
+    ok = ok && (!leads_barrier || open_meeting(team, arguments, call)) &&
+         (idle || run_rounds(team, arithmetic, arguments, cache, switch_type)) && check_signatures(team, call) &&
+         (!leads_barrier || team->thread != 0 || close_meeting(team, arguments, call));
+    if (has_remote)
         ok = remote_end(team, &arguments->remote, call, ok, 1);
     if (end_launch(team, ok, 1, arguments->messages | 1)) /* an odd count swaps the staging halves */
         poison_output(team, arguments->poison, arguments->recv, arguments->remote.rank, arguments->slice);
     trace_end(team, ok);
 }
+
+#if !ON_GPU
+/* A CPU has one kernel for all types. */
+DEVICE void run_plan_on_cpu(struct team *team, const struct plan_arguments *arguments)
+{
+    struct step_cache cache;
+    cache.steps[0].sources = 0;
+    run_plan(team, 0, arguments, &cache, (int)arguments->switch_type);
+}
+#endif
 
 #endif

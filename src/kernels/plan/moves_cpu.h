@@ -1,12 +1,12 @@
-/* The moves of kernels/plan/channel.h for the CPU. */
+/* The moves of kernels/plan/moves.h for the CPU. */
 #ifndef TUTTI_KERNELS_PLAN_MOVES_CPU_H
 #define TUTTI_KERNELS_PLAN_MOVES_CPU_H
 
-#include "kernels/plan/channel.h"
+#include "kernels/plan/operand.h"
 
 /* The input's products go through a buffer that stays in the cache. */
-DEVICE void fold_scaled(const struct team *team, int type, struct move move, char *const *addresses, uint32_t bytes,
-                        const uint64_t *scale)
+DEVICE void reduce_scaled(const struct team *team, int type, struct move move, char *const *addresses, uint32_t bytes,
+                          const uint64_t *scale)
 {
     alignas(64) char products[8 * KIB];
     const enum fold_isa isa = team->context->state->isa;
@@ -15,7 +15,7 @@ DEVICE void fold_scaled(const struct team *team, int type, struct move move, cha
         void *moved[MAX_TERMS];
         for (int i = 0; i < move.sources + move.targets; i++) {
             moved[i] = addresses[i] + at;
-            if (move.ports[i].place != PLACE_INPUT)
+            if (move.operands[i].place != PLACE_INPUT)
                 continue;
             const void *input = moved[i];
             moved[i] = products;
@@ -26,9 +26,9 @@ DEVICE void fold_scaled(const struct team *team, int type, struct move move, cha
     }
 }
 
-/* `addresses` has one for each port. */
-DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arguments, struct move move,
-                       char *const *addresses, uint32_t bytes, const uint64_t *scale)
+/* `addresses` has one for each operand. */
+DEVICE void reduce_operands(const struct team *team, const struct plan_arguments *arguments, struct move move,
+                            char *const *addresses, uint32_t bytes, const uint64_t *scale)
 {
     if (move.op == OP_COPY && move.sources == 1) {
         for (int i = move.sources; i < move.sources + move.targets; i++)
@@ -37,13 +37,13 @@ DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arg
         return;
     }
     if (move.op == OP_SCALED_SUM && move.sources > 1) {
-        fold_scaled(team, arguments->type, move, addresses, bytes, scale);
+        reduce_scaled(team, arguments->type, move, addresses, bytes, scale);
         return;
     }
     const bool halves = move.op >= OP_FLOAT_AVG;
     double weights[MAX_TERMS];
     for (int i = 0; halves && i < move.sources; i++)
-        weights[i] = 1.0 / (1 << move.ports[i].halvings);
+        weights[i] = 1.0 / (1 << move.operands[i].halvings);
     weights[move.sources] = move.op == OP_FLOAT_AVG ? arguments->divisor : 1;
     struct fold fold = {(const void *const *)addresses,
                         move.sources,
@@ -56,6 +56,28 @@ DEVICE void fold_ports(const struct team *team, const struct plan_arguments *arg
     fold_select(team->context->state->isa, arguments->type, halves ? TUTTI_AVG : move.op)(&fold);
 }
 
+/* A buffer stands in for the multicast operands. */
+DEVICE void reduce_through_switch(const struct team *team, const struct plan_arguments *arguments, struct move move,
+                                  char *const *addresses)
+{
+    tutti_pair vectors[256] = {{0}};
+    for (uint32_t at = 0; at < move.bytes; at += sizeof vectors) {
+        const uint32_t bytes = least(move.bytes - at, sizeof vectors), count = divide_up(bytes, sizeof *vectors);
+        char *moved[MAX_TERMS];
+        for (int i = 0; i < move.sources + move.targets; i++)
+            moved[i] = is_multicast(&move, &move.operands[i]) ? (char *)vectors : addresses[i] + at;
+        for (uint32_t k = 0; is_multicast(&move, move.operands) && k < count; k++)
+            vectors[k] = tutti_multicast_sum(arguments->multicast,
+                                             multicast_offset(arguments, addresses[0]) + at + k * sizeof *vectors,
+                                             (tutti_switch_type)move.switch_type);
+        reduce_operands(team, arguments, move, moved, bytes, NULL);
+        for (int i = move.sources; i < move.sources + move.targets; i++)
+            for (uint32_t k = 0; is_multicast(&move, &move.operands[i]) && k < count; k++)
+                tutti_multicast_store(arguments->multicast,
+                                      multicast_offset(arguments, addresses[i]) + at + k * sizeof *vectors, vectors[k]);
+    }
+}
+
 GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
                       struct move move, const uint64_t *scale)
 {
@@ -63,8 +85,11 @@ GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const stru
     char *addresses[MAX_TERMS];
     for (uint32_t chunk = 0; move.bytes && chunk < move.count; chunk++) {
         for (int i = 0; i < move.sources + move.targets; i++)
-            addresses[i] = move.ports[i].address + chunk * stride_of(arguments, &move.ports[i]);
-        fold_ports(team, arguments, move, addresses, move.bytes, scale);
+            addresses[i] = move.operands[i].address + chunk * stride_of(arguments, &move.operands[i]);
+        if (move.uses_switch)
+            reduce_through_switch(team, arguments, move, addresses);
+        else
+            reduce_operands(team, arguments, move, addresses, move.bytes, scale);
     }
 }
 
@@ -79,18 +104,18 @@ GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const s
         for (uint32_t at = 0; at < move.bytes; at += CPU_PACKET_PAYLOAD) {
             const uint32_t bytes = least(move.bytes - at, CPU_PACKET_PAYLOAD);
             for (int i = 0; i < move.sources + move.targets; i++) {
-                const struct port *port = &move.ports[i];
-                const bool packed = port->place == PLACE_CHANNEL;
-                addresses[i] = port->address + chunk * stride_of(arguments, port) +
+                const struct operand *operand = &move.operands[i];
+                const bool packed = operand->place == PLACE_CHANNEL;
+                addresses[i] = operand->address + chunk * stride_of(arguments, operand) +
                                (packed ? packed_size(at) + PAYLOAD_OFFSET : at);
-                if (packed && port->is_target)
+                if (packed && operand->is_target)
                     claim_payload(addresses[i] - PAYLOAD_OFFSET, bytes);
-                else if (packed && !await_packet(call, addresses[i] - PAYLOAD_OFFSET, bytes, flag, port->peer))
+                else if (packed && !await_packet(call, addresses[i] - PAYLOAD_OFFSET, bytes, flag, operand->peer))
                     return false;
             }
-            fold_ports(team, arguments, move, addresses, bytes, scale);
+            reduce_operands(team, arguments, move, addresses, bytes, scale);
             for (int i = move.sources; i < move.sources + move.targets; i++)
-                if (move.ports[i].place == PLACE_CHANNEL)
+                if (move.operands[i].place == PLACE_CHANNEL) /* pairs with the load in await_packet() */
                     store_release((uint64_t *)(addresses[i] - PAYLOAD_OFFSET), flag);
         }
     }

@@ -1,8 +1,8 @@
-/* The moves of kernels/plan/channel.h for GPUs. A step's pieces are dealt out to the warps in runs. */
+/* The moves of kernels/plan/moves.h for GPUs. A step's pieces are dealt out to the warps in runs. */
 #ifndef TUTTI_KERNELS_PLAN_MOVES_GPU_CUH
 #define TUTTI_KERNELS_PLAN_MOVES_GPU_CUH
 
-#include "kernels/plan/channel.h"
+#include "kernels/plan/operand.h"
 
 /* Calls `visit(chunk, at)` with this thread's place in each of its warp's runs, which may lie past `end`. */
 template <uint32_t RUN, uint32_t EACH, class Visit>
@@ -18,22 +18,22 @@ DEVICE bool for_each_run(const struct team *team, uint32_t count, uint32_t begin
     return true;
 }
 
-DEVICE char *address_of(const struct plan_arguments *arguments, const struct port *port, uint32_t chunk)
+DEVICE char *address_of(const struct plan_arguments *arguments, const struct operand *operand, uint32_t chunk)
 {
-    return RARELY(chunk) ? port->address + chunk * stride_of(arguments, port) : port->address;
+    return RARELY(chunk) ? operand->address + chunk * stride_of(arguments, operand) : operand->address;
 }
 
 /* For a scaled sum or a floating average. */
 template <class Type>
 DEVICE void add_product(typename Type::Value (&sums)[Type::LANES], uint64_t word, int type, const struct move &move,
-                        const struct port *port, const uint64_t *scale)
+                        const struct operand *operand, const uint64_t *scale)
 {
     using Value = typename Type::Value;
-    const bool scales = move.op == OP_SCALED_SUM && port->place == PLACE_INPUT;
+    const bool scales = move.op == OP_SCALED_SUM && operand->place == PLACE_INPUT;
     Value x[Type::LANES];
     Type::widen(*scale, type, x);
     const Value factor =
-        scales ? x[0] : (Value)float_of((move.op == OP_SCALED_SUM ? 127U : 127U - port->halvings) << 23);
+        scales ? x[0] : (Value)float_of((move.op == OP_SCALED_SUM ? 127U : 127U - operand->halvings) << 23);
     Type::widen(word, type, x);
 #pragma unroll
     for (int lane = 0; lane < Type::LANES; lane++)
@@ -45,11 +45,11 @@ DEVICE void add_product(typename Type::Value (&sums)[Type::LANES], uint64_t word
         sums[lane] = Type::add(sums[lane], x[lane]);
 }
 
-/* Folds in the sources from `first` on. */
+/* Takes in the sources from `first` on. */
 template <class Type, int WORDS, int SOURCES>
-DEVICE void take_ports(Accumulator<Type, WORDS> &accumulator, const uint64_t (&words)[SOURCES][WORDS],
-                       const struct plan_arguments *arguments, const struct move &move, int first,
-                       const uint64_t *scale)
+DEVICE void accumulate_sources(Accumulator<Type, WORDS> &accumulator, const uint64_t (&words)[SOURCES][WORDS],
+                               const struct plan_arguments *arguments, const struct move &move, int first,
+                               const uint64_t *scale)
 {
     if (!RARELY(move.op == OP_SCALED_SUM || move.op >= OP_FLOAT_AVG)) {
         const uint64_t no_scales[SOURCES] = {};
@@ -62,12 +62,12 @@ DEVICE void take_ports(Accumulator<Type, WORDS> &accumulator, const uint64_t (&w
         for (int word = 0; word < WORDS; word++)
             if (first + i < move.sources)
                 add_product<Type>(accumulator.values[word], words[i][word], arguments->type, move,
-                                  &move.ports[first + i], scale);
+                                  &move.operands[first + i], scale);
 }
 
 template <class Type, int WORDS>
-DEVICE void finish_ports(Accumulator<Type, WORDS> &accumulator, const struct plan_arguments *arguments,
-                         const struct move &move, uint64_t (&result)[WORDS])
+DEVICE void finish_sum(Accumulator<Type, WORDS> &accumulator, const struct plan_arguments *arguments,
+                       const struct move &move, uint64_t (&result)[WORDS])
 {
     using Value = typename Type::Value;
     constexpr bool is_float = (Value)0.5 > 0;
@@ -83,6 +83,54 @@ DEVICE void finish_ports(Accumulator<Type, WORDS> &accumulator, const struct pla
     accumulator.finish((int)arguments->remote.layout.ranks, result);
 }
 
+/* ---- Results ---- */
+
+template <Caching caching, int UNROLL>
+DEVICE void store_run(char *to, int left, const Pair (&data)[UNROLL])
+{
+#pragma unroll
+    for (int i = 0; i < UNROLL; i++)
+        if (i * STEP < left)
+            store_pair<caching>(to + i * STEP, data[i]);
+}
+
+/* What a thread holds of a result: whole and aligned vectors that lie STEP apart, one vector at any alignment, or one
+ * packet's payload in the low word. */
+enum Shape { VECTORS, LOOSE_VECTOR, WORD };
+
+/* Every result of every step is stored here, to all of its targets. `left` bytes of the piece lie at and after `at`. */
+template <Shape shape, int UNROLL>
+DEVICE bool store_result(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
+                         uint32_t chunk, uint32_t at, int left, const Pair (&data)[UNROLL])
+{
+    if (shape == VECTORS)
+        await_loads();
+#pragma unroll 1
+    for (const struct operand *target = move.operands + move.sources;
+         target < move.operands + move.sources + move.targets; target++) {
+        char *to = address_of(arguments, target, chunk);
+        if (is_multicast(&move, target)) {
+#pragma unroll
+            for (int i = 0; i < UNROLL; i++)
+                if (i * STEP < left)
+                    tutti_multicast_store(arguments->multicast, multicast_offset(arguments, to) + at + i * STEP,
+                                          data[i]);
+        } else if (shape == VECTORS) {
+            target->place == PLACE_OUTPUT ? store_run<STREAMING>(to + at, left, data)
+                                          : store_run<KEPT>(to + at, left, data);
+        } else if (shape == LOOSE_VECTOR) {
+            store_loose_pair(to + at, data[0], left);
+        } else if (target->place == PLACE_CHANNEL) {
+            post_pair(to + packed_size(at), packet_of(data[0].low, packet_flag(team->sequence)));
+        } else if (RARELY(!(arguments->aligned && left >= PAYLOAD))) {
+            store_loose(to + at, data[0].low, left);
+        } else {
+            store_word(to + at, data[0].low);
+        }
+    }
+    return true;
+}
+
 /* ---- Staged ---- */
 
 template <int UNROLL>
@@ -94,35 +142,44 @@ DEVICE void load_run(const char *from, int left, Pair (&data)[UNROLL])
             data[i] = load_pair<STREAMING>(from + i * STEP);
 }
 
-template <Caching caching, int UNROLL>
-DEVICE void store_run(char *to, int left, const Pair (&data)[UNROLL])
-{
-#pragma unroll
-    for (int i = 0; i < UNROLL; i++)
-        if (i * STEP < left)
-            store_pair<caching>(to + i * STEP, data[i]);
-}
-
-template <int UNROLL>
-DEVICE bool store_runs(const struct plan_arguments *arguments, const struct move &move, uint32_t chunk, uint32_t at,
-                       int left, const Pair (&data)[UNROLL])
-{
-    await_loads();
-#pragma unroll 1
-    for (const struct port *port = move.ports + move.sources; port < move.ports + move.sources + move.targets; port++) {
-        char *to = address_of(arguments, port, chunk) + at;
-        port->place == PLACE_OUTPUT ? store_run<STREAMING>(to, left, data) : store_run<KEPT>(to, left, data);
-    }
-    return true;
-}
-
 DEVICE void copy_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
                       uint32_t end)
 {
     for_each_run<COPY_CHUNK, VECTOR>(team, move.count, 0, end, [&](uint32_t chunk, uint32_t at) {
         Pair data[COPY_UNROLL] = {};
-        load_run(address_of(arguments, move.ports, chunk) + at, (int)(end - at), data);
-        return store_runs(arguments, move, chunk, at, (int)(end - at), data);
+        load_run(address_of(arguments, move.operands, chunk) + at, (int)(end - at), data);
+        return store_result<VECTORS>(team, arguments, move, chunk, at, (int)(end - at), data);
+    });
+}
+
+template <int UNROLL>
+DEVICE void sum_run_in_switch(const struct plan_arguments *arguments, const struct move &move, const char *from,
+                              int left, Pair (&data)[UNROLL])
+{
+#pragma unroll
+    for (int i = 0; i < UNROLL; i++)
+        if (i * STEP < left)
+            data[i] = tutti_multicast_sum(arguments->multicast, multicast_offset(arguments, from) + i * STEP,
+                                          (tutti_switch_type)move.switch_type);
+}
+
+/* One source, and a multicast operand. A load through the switch takes microseconds, so each thread keeps several in
+ * flight. The last two branches are the same, but in the first of them the compiler leaves out the emulation, whose
+ * loops would come between the loads. */
+DEVICE void multicast_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
+                           uint32_t end)
+{
+    constexpr int UNROLL = 4;
+    for_each_run<UNROLL * STEP, VECTOR>(team, move.count, 0, end, [&](uint32_t chunk, uint32_t at) {
+        const char *from = address_of(arguments, move.operands, chunk) + at;
+        Pair data[UNROLL] = {};
+        if (!is_multicast(&move, move.operands))
+            load_run(from, (int)(end - at), data);
+        else if (TUTTI_HAS_MULTIMEM && arguments->multicast.address)
+            sum_run_in_switch(arguments, move, from, (int)(end - at), data);
+        else
+            sum_run_in_switch(arguments, move, from, (int)(end - at), data);
+        return store_result<VECTORS>(team, arguments, move, chunk, at, (int)(end - at), data);
     });
 }
 
@@ -134,8 +191,8 @@ DEVICE void add_runs(const struct team *team, const struct plan_arguments *argum
     constexpr int UNROLL = 4;
     for_each_run<UNROLL * STEP, VECTOR>(team, move.count, 0, end, [&](uint32_t chunk, uint32_t at) {
         Pair a[UNROLL] = {}, b[UNROLL] = {};
-        load_run(address_of(arguments, &move.ports[0], chunk) + at, (int)(end - at), a);
-        load_run(address_of(arguments, &move.ports[1], chunk) + at, (int)(end - at), b);
+        load_run(address_of(arguments, &move.operands[0], chunk) + at, (int)(end - at), a);
+        load_run(address_of(arguments, &move.operands[1], chunk) + at, (int)(end - at), b);
 #pragma unroll
         for (int i = 0; i < UNROLL; i++) {
             const uint64_t words[2][2] = {{a[i].low, a[i].high}, {b[i].low, b[i].high}};
@@ -143,25 +200,25 @@ DEVICE void add_runs(const struct team *team, const struct plan_arguments *argum
             Accumulator<Type, 2>::sum(words, false, arguments->type, sum);
             a[i] = {sum[0], sum[1]};
         }
-        return store_runs(arguments, move, chunk, at, (int)(end - at), a);
+        return store_result<VECTORS>(team, arguments, move, chunk, at, (int)(end - at), a);
     });
 }
 
 /* Any step, at any alignment. */
 template <class Type>
-DEVICE void fold_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
-                      uint32_t begin, const uint64_t *scale)
+DEVICE void reduce_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
+                        uint32_t begin, const uint64_t *scale)
 {
     constexpr int SOURCES = Type::LANES == 8 ? 1 : 2;
     for_each_run<STEP, VECTOR>(team, move.count, begin, move.bytes, [&](uint32_t chunk, uint32_t at) {
         const int left = (int)(move.bytes - at);
         if (left <= 0)
             return true;
-        uint64_t result[2];
-        if (move.op == OP_COPY) {
-            const Pair pair = load_loose_pair(address_of(arguments, move.ports, chunk) + at, left);
-            result[0] = pair.low;
-            result[1] = pair.high;
+        Pair result[1];
+        if (is_multicast(&move, move.operands)) {
+            sum_run_in_switch(arguments, move, address_of(arguments, move.operands, chunk) + at, left, result);
+        } else if (move.op == OP_COPY) {
+            result[0] = load_loose_pair(address_of(arguments, move.operands, chunk) + at, left);
         } else {
             Accumulator<Type, 2> accumulator(arguments->type, move.op);
 #pragma unroll 1
@@ -171,18 +228,18 @@ DEVICE void fold_runs(const struct team *team, const struct plan_arguments *argu
                 for (int i = 0; i < SOURCES; i++) {
                     if (first + i >= move.sources)
                         continue;
-                    const Pair pair = load_loose_pair(address_of(arguments, &move.ports[first + i], chunk) + at, left);
+                    const Pair pair =
+                        load_loose_pair(address_of(arguments, &move.operands[first + i], chunk) + at, left);
                     words[i][0] = pair.low;
                     words[i][1] = pair.high;
                 }
-                take_ports(accumulator, words, arguments, move, first, scale);
+                accumulate_sources(accumulator, words, arguments, move, first, scale);
             }
-            finish_ports(accumulator, arguments, move, result);
+            uint64_t sum[2];
+            finish_sum(accumulator, arguments, move, sum);
+            result[0] = {sum[0], sum[1]};
         }
-#pragma unroll 1
-        for (int i = move.sources; i < move.sources + move.targets; i++)
-            store_loose_pair(address_of(arguments, &move.ports[i], chunk) + at, {result[0], result[1]}, left);
-        return true;
+        return store_result<LOOSE_VECTOR>(team, arguments, move, chunk, at, left, result);
     });
 }
 
@@ -190,54 +247,58 @@ GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const stru
                       struct move move, const uint64_t *scale)
 {
     using Type = decltype(arithmetic);
-    uint32_t whole = arguments->aligned ? move.bytes / VECTOR * VECTOR : 0;
-    if (move.op == OP_COPY)
-        copy_runs(team, arguments, move, whole);
-    else if (Type::LANES < 8 && move.op == TUTTI_SUM && move.sources == 2)
-        add_runs<Type>(team, arguments, move, whole);
+    uint32_t whole = arguments->aligned || move.in_window ? move.bytes / VECTOR * VECTOR : 0;
+    struct move plain = move; /* spares the longest runs the registers of multicast */
+    plain.switch_type = NO_MULTICAST;
+    if (move.uses_switch && move.op == OP_COPY)
+        multicast_runs(team, arguments, move, whole);
+    else if (move.op == OP_COPY)
+        copy_runs(team, arguments, plain, whole);
+    else if (Type::LANES < 8 && move.op == TUTTI_SUM && move.sources == 2 && !move.uses_switch)
+        add_runs<Type>(team, arguments, plain, whole);
     else
         whole = 0;
     if (whole < move.bytes)
-        fold_runs<Type>(team, arguments, move, whole, scale);
+        reduce_runs<Type>(team, arguments, move, whole, scale);
 }
 
 /* ---- Packets ---- */
 
-enum { PORTS_AT_ONCE = 2 };
+enum { SOURCES_AT_ONCE = 2 };
 
 /* A word of each source from `first` on. The loads of all are in flight before any is waited for. */
 DEVICE bool fetch_words(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
-                        int first, uint32_t chunk, uint32_t at, bool whole, uint64_t (&words)[PORTS_AT_ONCE][1])
+                        int first, uint32_t chunk, uint32_t at, bool whole, uint64_t (&words)[SOURCES_AT_ONCE][1])
 {
-    const char *packets[PORTS_AT_ONCE] = {};
+    const char *packets[SOURCES_AT_ONCE] = {};
 #pragma unroll
-    for (int i = 0; i < PORTS_AT_ONCE; i++) {
+    for (int i = 0; i < SOURCES_AT_ONCE; i++) {
         if (first + i >= move.sources)
             continue;
-        const char *from = address_of(arguments, &move.ports[first + i], chunk);
-        if (move.ports[first + i].place == PLACE_CHANNEL)
+        const char *from = address_of(arguments, &move.operands[first + i], chunk);
+        if (move.operands[first + i].place == PLACE_CHANNEL)
             packets[i] = from + packed_size(at);
         else
             words[i][0] = RARELY(!whole) ? load_loose(from + at, (int)(move.bytes - at)) : load_word(from + at);
     }
     const uint32_t flag = packet_flag(team->sequence);
     for (struct wait wait = {0, 0};;) {
-        Pair polled[PORTS_AT_ONCE];
+        Pair polled[SOURCES_AT_ONCE];
 #pragma unroll
-        for (int i = 0; i < PORTS_AT_ONCE; i++)
+        for (int i = 0; i < SOURCES_AT_ONCE; i++)
             polled[i] = peek_pair_if(packets[i], packets[i]);
         int missing = -1;
 #pragma unroll
-        for (int i = PORTS_AT_ONCE - 1; i >= 0; i--)
+        for (int i = SOURCES_AT_ONCE - 1; i >= 0; i--)
             missing = packets[i] && !has_flag(polled[i], flag) ? i : missing;
         if (missing < 0) {
 #pragma unroll
-            for (int i = 0; i < PORTS_AT_ONCE; i++)
+            for (int i = 0; i < SOURCES_AT_ONCE; i++)
                 words[i][0] = packets[i] ? payload_of(polled[i]) : words[i][0];
             return true;
         }
         if (!keep_waiting(call_of(team, &arguments->signature, team->sequence), &wait,
-                          move.ports[first + missing].peer))
+                          move.operands[first + missing].peer))
             return false;
     }
 }
@@ -255,27 +316,17 @@ GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const s
         int first = 0;
 #pragma unroll 1
         do {
-            uint64_t words[PORTS_AT_ONCE][1] = {};
+            uint64_t words[SOURCES_AT_ONCE][1] = {};
             if (!fetch_words(team, arguments, move, first, chunk, at, whole, words))
                 return false;
             result[0] = words[0][0];
             if (move.op != OP_COPY)
-                take_ports(accumulator, words, arguments, move, first, scale);
-        } while ((first += PORTS_AT_ONCE) < move.sources);
+                accumulate_sources(accumulator, words, arguments, move, first, scale);
+        } while ((first += SOURCES_AT_ONCE) < move.sources);
         if (move.op != OP_COPY)
-            finish_ports(accumulator, arguments, move, result);
-#pragma unroll 1
-        for (const struct port *port = move.ports + move.sources; port < move.ports + move.sources + move.targets;
-             port++) {
-            char *to = address_of(arguments, port, chunk);
-            if (port->place == PLACE_CHANNEL)
-                post_pair(to + packed_size(at), packet_of(result[0], packet_flag(team->sequence)));
-            else if (RARELY(!whole))
-                store_loose(to + at, result[0], left);
-            else
-                store_word(to + at, result[0]);
-        }
-        return true;
+            finish_sum(accumulator, arguments, move, result);
+        const Pair payload[1] = {{result[0], 0}};
+        return store_result<WORD>(team, arguments, move, chunk, at, left, payload);
     });
 }
 

@@ -1,0 +1,37 @@
+/* What a multicast plan needs beside its moves: barriers, and the probe that init runs before it trusts the switch.
+ *
+ * A chunk of the window has two addresses, its own and the switch's, and an alias fence must lie between accesses
+ * through one and through the other. The checker has proven that a barrier lies between any two accesses that conflict,
+ * so each barrier has that fence.
+ *
+ * Rounds and calls share the window. That is safe because a peer touches this rank's only between the first and the
+ * last barrier of a round, which the checker proves too. */
+#ifndef TUTTI_KERNELS_PLAN_MULTICAST_H
+#define TUTTI_KERNELS_PLAN_MULTICAST_H
+
+#include "kernels/mesh/staged.h"
+
+/* With the same team of every peer. `number` counts the call's barriers from 0. The fence follows all of this team's
+ * accesses, and precedes the release that pairs with each peer's acquire in its own barrier. */
+DEVICE bool multicast_barrier(const struct team *team, const struct plan_arguments *arguments, uint32_t number)
+{
+    team_sync(team);
+    if (is_herald(team))
+        tutti_multicast_fence();
+    return !team_any(team,
+                     !meet(team, call_of(team, &arguments->signature, team->sequence), true, team->round + number + 1));
+}
+
+/* The middle step of an all-reduce of float32. The hosts do its barriers, so no kernel waits for a switch that fails.
+ * The fence follows their writes through the ordinary addresses. */
+DEVICE void run_nvls_probe(const struct team *team, const struct nvls_probe_arguments *arguments)
+{
+    tutti_multicast_fence();
+    FOR_EACH (team, i, arguments->bytes / sizeof(tutti_pair)) {
+        const uint64_t offset = arguments->offset + i * sizeof(tutti_pair);
+        tutti_multicast_store(arguments->multicast, offset,
+                              tutti_multicast_sum(arguments->multicast, offset, TUTTI_SWITCH_FLOAT32));
+    }
+}
+
+#endif
