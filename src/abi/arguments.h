@@ -5,6 +5,7 @@
 #include "abi/remote.h"
 #include "abi/route.h"
 #include "base/trace_format.h"
+#include "tutti_device/multicast.h"
 
 /* X(name, struct): the kinds of arithmetic. Signed and unsigned integers share theirs, as do the FNUZ types, and a copy
  * is a sum of one int32. */
@@ -28,6 +29,19 @@ SHARED_FUNCTION int arithmetic_of(int type)
 {
     return type <= TUTTI_UINT64 ? type / 2 : type - TUTTI_FLOAT16 + 3 - (type == TUTTI_FLOAT8_E5M2_FNUZ);
 }
+
+/* X(name, struct, tutti_switch_type): the kinds of arithmetic that the switch has, in the same order. */
+// clang-format off
+#define FOR_EACH_NVLS(X)                               \
+    X(int32, Words, TUTTI_SWITCH_INT32)                \
+    X(int64, Longs, TUTTI_SWITCH_INT64)                \
+    X(float16, InPairs<Float16>, TUTTI_SWITCH_FLOAT16) \
+    X(float32, InPairs<Float32>, TUTTI_SWITCH_FLOAT32) \
+    X(float64, Float64, TUTTI_SWITCH_FLOAT64)          \
+    X(bfloat16, InPairs<Bfloat16>, TUTTI_SWITCH_BFLOAT16)
+// clang-format on
+
+enum { NVLS_COUNT = 6 };
 
 /* X(name, struct, width): the quick kernels, for each protocol. Each width serves the rank counts above the last. */
 #define FOR_EACH_QUICK_WIDTH(X, name, Type) X(name, Type, 2) X(name, Type, 4) X(name, Type, 8)
@@ -61,13 +75,14 @@ enum kernel {
     KERNEL_QUICK_RAGGED = KERNEL_QUICK_STAGED + QUICK_COUNT,
     KERNEL_QUICK_TRACED = KERNEL_QUICK_RAGGED + QUICK_COUNT,
     KERNEL_QUICK_TRACED_RAGGED = KERNEL_QUICK_TRACED + QUICK_COUNT,
-    KERNEL_BATCH = KERNEL_QUICK_TRACED_RAGGED + QUICK_COUNT,
+    KERNEL_NVLS = KERNEL_QUICK_TRACED_RAGGED + QUICK_COUNT, /* the plan executor, for multicast plans */
+    KERNEL_BATCH = KERNEL_NVLS + NVLS_COUNT,
     KERNEL_MESSAGES,
     KERNEL_TRACED_MESSAGES,
     KERNEL_MANY_MESSAGES,
     KERNEL_UPLOAD,
     KERNEL_PARCELS,
-    KERNEL_SWITCHED,
+    KERNEL_NVLS_PROBE,
     KERNEL_CLOCK, /* only on a GPU; its argument is the address of a word for the time */
     KERNEL_COUNT
 };
@@ -155,19 +170,30 @@ struct plan_arguments {
     uint64_t scale;        /* this rank's factor, or its address */
     uint64_t slice, chunk; /* bytes */
     struct program program;
-    uint32_t lanes;             /* teams that run each of its blocks */
-    uint32_t piece, rounds;     /* as in struct schedule */
-    uint32_t messages;          /* no channel carries more */
-    uint32_t channels, scratch; /* of each team */
-    uint32_t slots, box, row;   /* boxes of a channel, bytes in a box, and in each of its pieces */
-    uint32_t scratch_offset;    /* in the staging half */
-    float divisor;              /* of a floating average's last step */
+    uint32_t instances;              /* teams that run each of its blocks */
+    uint32_t piece, rounds;          /* as in struct schedule */
+    uint32_t messages;               /* no channel carries more */
+    uint32_t channels, scratch;      /* of each team */
+    uint32_t slots, slot_bytes, row; /* slots of a channel, bytes in a slot, and in each of its pieces */
+    uint32_t scratch_offset;         /* in the staging half */
+    float divisor;                   /* of a floating average's last step */
     uint8_t type, op;
     uint8_t packets, scale_is_address;
     uint8_t aligned; /* every piece of the user's buffers begins at a multiple of 16 */
     uint64_t stamp;  /* a hash of the signature */
     struct remote remote;
     struct meeting meeting;
+
+    /* For a multicast plan. */
+    uint32_t switch_type; /* a tutti_switch_type */
+    char *window;         /* this rank's copy */
+    tutti_multicast multicast;
+};
+
+struct nvls_probe_arguments {
+    struct context context;
+    tutti_multicast multicast;
+    uint32_t offset, bytes; /* in the window: this rank's floats to sum */
 };
 
 enum { MAX_FLOWS = 2 * MAX_RANKS, MAX_MESSAGES = MAX_FLOWS, NO_PARTNER = 0xff };

@@ -5,7 +5,6 @@
 #include "kernels/p2p/messages.h"
 #include "kernels/p2p/parcels.h"
 #include "kernels/plan/executor.h"
-#include "kernels/plan/switched.h"
 
 static inline struct team form_team(const struct context *context, struct table *table, int index, int blocks)
 {
@@ -32,8 +31,8 @@ static inline struct team form_team(const struct context *context, struct table 
     }
 CPU_KERNEL(packets, run_packets(&team, 0, arguments))
 CPU_KERNEL(staged, run_staged(&team, 0, arguments))
-CPU_KERNEL(plan, struct window window; window.steps[0].sources = 0; run_plan(&team, 0, arguments, &window))
-CPU_KERNEL(switched, run_switched(&team, arguments))
+CPU_KERNEL(plan, run_plan_on_cpu(&team, arguments))
+CPU_KERNEL(nvls_probe, run_nvls_probe(&team, arguments))
 CPU_KERNEL(batch, run_batch(&team, 0, arguments))
 CPU_KERNEL(messages, run_messages(&team, arguments, arguments->table))
 CPU_KERNEL(upload, run_upload(&team, arguments))
@@ -61,6 +60,7 @@ static const struct hip_code hip_codes[] = {HIP_TARGETS{NULL, NULL}};
 #define PACKETS_ENTRY(name, type) {"ncclDevKernel_tutti_packets_" #name, cpu_packets},
 #define STAGED_ENTRY(name, type) {"ncclDevKernel_tutti_staged_" #name, cpu_staged},
 #define PLAN_ENTRY(name, type) {"ncclDevKernel_tutti_plan_" #name, cpu_plan},
+#define NVLS_ENTRY(name, type, switch_type) {"ncclDevKernel_tutti_nvls_" #name, cpu_plan},
 #define QUICK_PACKETS_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_packets_" #name "_" #width, NULL},
 #define QUICK_BATCH_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_batch_" #name "_" #width, NULL},
 #define QUICK_STAGED_ENTRY(name, type, width) {"ncclDevKernel_tutti_quick_staged_" #name "_" #width, NULL},
@@ -72,13 +72,14 @@ static const struct image_entry entries[KERNEL_COUNT] = {
     FOR_EACH_ARITHMETIC(PACKETS_ENTRY) FOR_EACH_ARITHMETIC(STAGED_ENTRY) FOR_EACH_ARITHMETIC(PLAN_ENTRY)
         FOR_EACH_QUICK(QUICK_PACKETS_ENTRY) FOR_EACH_QUICK(QUICK_BATCH_ENTRY) FOR_EACH_QUICK(QUICK_STAGED_ENTRY)
             FOR_EACH_QUICK(QUICK_RAGGED_ENTRY) FOR_EACH_QUICK(QUICK_TRACED_ENTRY)
-                FOR_EACH_QUICK(QUICK_TRACED_RAGGED_ENTRY)[KERNEL_BATCH] = {"ncclDevKernel_tutti_batch", cpu_batch},
+                FOR_EACH_QUICK(QUICK_TRACED_RAGGED_ENTRY)
+                    FOR_EACH_NVLS(NVLS_ENTRY)[KERNEL_BATCH] = {"ncclDevKernel_tutti_batch", cpu_batch},
     [KERNEL_MESSAGES] = {"ncclDevKernel_tutti_messages", cpu_messages},
     [KERNEL_TRACED_MESSAGES] = {"ncclDevKernel_tutti_messages_traced", cpu_messages},
     [KERNEL_MANY_MESSAGES] = {"ncclDevKernel_tutti_messages_many", cpu_messages},
     [KERNEL_UPLOAD] = {"ncclDevKernel_tutti_upload", cpu_upload},
     [KERNEL_PARCELS] = {"ncclDevKernel_tutti_parcels", cpu_parcels},
-    [KERNEL_SWITCHED] = {"ncclDevKernel_tutti_switched", cpu_switched},
+    [KERNEL_NVLS_PROBE] = {"ncclDevKernel_tutti_nvls_probe", cpu_nvls_probe},
     [KERNEL_CLOCK] = {"tutti_clock", NULL},
 };
 

@@ -6,7 +6,6 @@
 #include "kernels/p2p/messages.h"
 #include "kernels/p2p/parcels.h"
 #include "kernels/plan/executor.h"
-#include "kernels/plan/switched.h"
 
 enum { MAX_THREADS = MAX_BLOCK_TEAMS * TEAM_THREADS, MAX_PACKET_THREADS = MAX_BLOCK_TEAMS * PACKET_THREADS };
 
@@ -41,10 +40,10 @@ DEVICE struct team form_team(const struct context &context)
     return team;
 }
 
-DEVICE struct window *own_window(void)
+DEVICE struct step_cache *own_step_cache(void)
 {
-    __shared__ struct window windows[MAX_BLOCK_TEAMS];
-    return &windows[threadIdx.x / TEAM_THREADS];
+    __shared__ struct step_cache caches[MAX_BLOCK_TEAMS];
+    return &caches[threadIdx.x / TEAM_THREADS];
 }
 
 /* All arguments begin with a context. They are read where the launch put them. A copy would be in each thread's own
@@ -74,10 +73,15 @@ enum Hooks { PLAIN, HOOKED };
     GPU_KERNEL(ncclDevKernel_tutti_packets_##name, packets, MAX_PACKET_THREADS, 1, HOOKED,      \
                run_packets(&team, Type(), &arguments))                                          \
     GPU_KERNEL(ncclDevKernel_tutti_plan_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,     \
-               run_plan(&team, Type(), &arguments, own_window()))                               \
+               run_plan(&team, Type(), &arguments, own_step_cache(), NO_MULTICAST))             \
     GPU_KERNEL(ncclDevKernel_tutti_staged_##name, staged, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
                run_staged(&team, Type(), &arguments))
 FOR_EACH_ARITHMETIC(TYPED_KERNELS)
+
+#define NVLS_KERNEL(name, Type, switch_type)                                                \
+    GPU_KERNEL(ncclDevKernel_tutti_nvls_##name, plan, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED, \
+               run_plan(&team, Type(), &arguments, own_step_cache(), switch_type))
+FOR_EACH_NVLS(NVLS_KERNEL)
 
 /* That of packets has its hooks off the path of a call that is not traced. */
 #define QUICK_KERNELS(name, Type, width)                                                                              \
@@ -104,8 +108,7 @@ GPU_KERNEL(ncclDevKernel_tutti_messages_many, messages, MAX_THREADS, MAX_BLOCK_T
            run_messages(&team, &arguments, true))
 GPU_KERNEL(ncclDevKernel_tutti_upload, upload, TEAM_THREADS, 1, PLAIN, run_upload(&team, &arguments))
 GPU_KERNEL(ncclDevKernel_tutti_parcels, parcels, MAX_THREADS, MAX_BLOCK_TEAMS, PLAIN, run_parcels(&team, &arguments))
-GPU_KERNEL(ncclDevKernel_tutti_switched, switched, MAX_THREADS, MAX_BLOCK_TEAMS, HOOKED,
-           run_switched(&team, &arguments))
+GPU_KERNEL(ncclDevKernel_tutti_nvls_probe, nvls_probe, TEAM_THREADS, 1, PLAIN, run_nvls_probe(&team, &arguments))
 
 extern "C" __global__ void tutti_clock(uint64_t *word)
 {

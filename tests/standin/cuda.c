@@ -177,7 +177,7 @@ static CUresult FuncGetAttribute(int *value, CUfunction_attribute attribute, CUf
 static CUresult LaunchKernelEx(const CUlaunchConfig *launch, CUfunction handle, void **parameters, void **extra)
 {
     const struct function *function = (struct function *)handle;
-    if (multicast_strikes("does_nothing") && function->kernel == standin_kernel_named("ncclDevKernel_tutti_switched"))
+    if (multicast_strikes("does_nothing") && function->kernel == standin_kernel_named("ncclDevKernel_tutti_nvls_probe"))
         return CUDA_SUCCESS;
     for (unsigned i = 0; i < launch->numAttrs; i++)
         if (launch->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&

@@ -45,7 +45,6 @@ static void fill_by_first(char *memory, uint8_t value, uint64_t bytes, int threa
 #include "kernels/p2p/messages.h"
 #include "kernels/p2p/parcels.h"
 #include "kernels/plan/executor.h"
-#include "kernels/plan/switched.h"
 #include "standin/quick.h"
 
 struct standin_kernel {
@@ -66,8 +65,8 @@ PLAY(quick_batch, run_quick_batch(team, arguments))
 PLAY(quick_staged, run_quick_staged(team, arguments))
 PLAY(packets, run_packets(team, 0, arguments))
 PLAY(staged, run_staged(team, 0, arguments))
-PLAY(plan, struct window window; window.steps[0].sources = 0; run_plan(team, 0, arguments, &window))
-PLAY(switched, run_switched(team, arguments))
+PLAY(plan, run_plan_on_cpu(team, arguments))
+PLAY(nvls_probe, run_nvls_probe(team, arguments))
 PLAY(batch, run_batch(team, 0, arguments))
 PLAY(messages, run_messages(team, arguments, arguments->table))
 PLAY(upload, run_upload(team, arguments))
@@ -87,7 +86,8 @@ static const struct standin_kernel kernels[] = {
     KERNEL(messages, true),
     KERNEL(upload, false),
     KERNEL(parcels, true),
-    KERNEL(switched, true),
+    KERNEL(nvls_probe, false),
+    {"ncclDevKernel_tutti_nvls", sizeof(struct plan_arguments), true, play_plan},
     {"tutti_clock", sizeof(uint64_t *), false, NULL},
     {"", 0, false, NULL},
 };
