@@ -108,14 +108,6 @@ static tutti_status assign_levels(const struct plan *plan, struct chunk_levels *
     return status;
 }
 
-static void add_copy(struct plan *lowered, int rank, enum plan_place from, uint32_t source, enum plan_place to,
-                     uint32_t target)
-{
-    plan_add_step(lowered, (struct plan_step){.count = 1});
-    plan_from(lowered, from, rank, source);
-    plan_to(lowered, to, rank, target);
-}
-
 static void add_level(const struct plan *plan, int rank, const uint8_t *levels, uint32_t level, struct plan *lowered)
 {
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
@@ -142,7 +134,7 @@ static void add_rank(const struct plan *plan, const struct flow_graph *graph, in
     const uint64_t outputs = plan_buffer_chunks(plan, PLACE_OUTPUT);
     plan_add_block(lowered, rank, 0);
     for (uint32_t chunk = 0; has_input && chunk < plan_buffer_chunks(plan, PLACE_INPUT); chunk++)
-        add_copy(lowered, rank, PLACE_INPUT, chunk, PLACE_SCRATCH, input + chunk);
+        plan_add_copy(lowered, 1, PLACE_INPUT, chunk, PLACE_SCRATCH, input + chunk);
     plan_add_barrier(lowered);
     for (uint32_t level = 1; level < lowered->outline.depth; level++) {
         add_level(plan, rank, levels, level, lowered);
@@ -151,9 +143,9 @@ static void add_rank(const struct plan *plan, const struct flow_graph *graph, in
     for (uint32_t chunk = 0; chunk < outputs; chunk++) {
         const struct flow_value *value = &graph->values[graph->outputs[rank * outputs + chunk]];
         if (value->members == 1 && value->lowest == rank)
-            add_copy(lowered, rank, PLACE_INPUT, value->chunk, PLACE_OUTPUT, chunk);
+            plan_add_copy(lowered, 1, PLACE_INPUT, value->chunk, PLACE_OUTPUT, chunk);
         else if (value->members)
-            add_copy(lowered, rank, PLACE_SCRATCH, output + chunk, PLACE_OUTPUT, chunk);
+            plan_add_copy(lowered, 1, PLACE_SCRATCH, output + chunk, PLACE_OUTPUT, chunk);
     }
 }
 

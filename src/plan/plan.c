@@ -64,6 +64,17 @@ void plan_add_operand(struct plan *plan, bool is_source, enum plan_place place, 
     ++*(is_source ? &step->sources : &step->targets);
 }
 
+void plan_add_copy(struct plan *plan, uint32_t count, enum plan_place from, uint32_t source, enum plan_place to,
+                   uint32_t target)
+{
+    if (!count || plan->overflowed)
+        return;
+    const int rank = plan->blocks[plan->block_count - 1].rank;
+    plan_add_step(plan, (struct plan_step){.count = count});
+    plan_from(plan, from, rank, source);
+    plan_to(plan, to, rank, target);
+}
+
 void plan_add_barrier(struct plan *plan)
 {
     plan_add_step(plan, (struct plan_step){0});

@@ -105,7 +105,9 @@ void plan_add_operand(struct plan *plan, bool is_source, enum plan_place place, 
 #define plan_from(plan, ...) plan_add_operand(plan, true, __VA_ARGS__)
 #define plan_to(plan, ...) plan_add_operand(plan, false, __VA_ARGS__)
 
-/* A step of a multicast plan: it waits until every rank has reached the same barrier. */
+/* Steps of a multicast plan: one that copies the rank's own chunks, and one that waits for all ranks to reach it. */
+void plan_add_copy(struct plan *plan, uint32_t count, enum plan_place from, uint32_t source, enum plan_place to,
+                   uint32_t target);
 void plan_add_barrier(struct plan *plan);
 
 /* The latest source holds so many ranks' inputs, and not one rank's. */

@@ -1,5 +1,5 @@
-/* What only several domains have: partial results that cross a network, ranks that never meet, and more ranks than a
- * domain holds. The other files' tests run across hosts too, where their entries name some. */
+/* What only several domains have: partial results that cross a network, ranks that never exchange data, and more ranks
+ * than a domain holds. The other files' tests run across hosts too, where their entries name some. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -207,7 +207,7 @@ static void floating_scaled_sums_are_right(struct team *team)
 /* ---- Messages ---- */
 
 /* Both ends of a pair borrow slots of different sizes, as rank 0 has more wide flows than the others. In place, and
- * between plans that use the same boxes. */
+ * between plans that use the same slots. */
 static void wide_messages_share_the_boxes(struct team *team)
 {
     for (uint64_t seed = 1; seed <= (SANITIZED ? 1 : 3); seed++) {

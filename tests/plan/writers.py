@@ -37,7 +37,7 @@ def ring_all_reduce(size, **options):
 
 
 def pair_all_reduce(after=(0, 1)):
-    """One block trades the inputs, and another adds."""
+    """One block exchanges the inputs, and another adds."""
     adder = [step("cpy"), step("re", "s0", "o0", after=after)]
     trader = [step("s"), step("r", target="s0", awaited=1)]
     return msccl("allreduce", 1, [[(1 - r, 1 - r, trader), (-1, -1, adder)] for r in range(2)], scratch=1)
@@ -121,9 +121,9 @@ def port_blocks(_rank):
 
 def group_blocks(rank):
     """Three blocks share the reduction, and the first talks to the peer."""
-    meet = op("barrier", barrier_id=0, num_threadblocks=3)
+    barrier = op("barrier", barrier_id=0, num_threadblocks=3)
     ops = reading_ops(rank)
-    shares = [[meet, {**ops[3], "tbg_info": {"tb_id": block, "tbg_size": 3}}, meet] for block in range(3)]
+    shares = [[barrier, {**ops[3], "tbg_info": {"tb_id": block, "tbg_size": 3}}, barrier] for block in range(3)]
     return [ops[:2] + shares[0] + ops[-2:], *shares[1:]]
 
 

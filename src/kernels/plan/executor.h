@@ -216,11 +216,11 @@ GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct pla
         announce_plainly(team, call, team->index == 0);
         trace_call(team, call);
     }
-    const bool leads_barrier = switch_type == NO_MULTICAST && arguments->meeting.stages && team->index == 0;
+    const bool has_domain_barrier = switch_type == NO_MULTICAST && arguments->meeting.stages && team->index == 0;
     const bool idle = (uint32_t)team->index >= arguments->instances * arguments->program.blocks;
-    ok = ok && (!leads_barrier || open_meeting(team, arguments, call)) &&
+    ok = ok && (!has_domain_barrier || open_meeting(team, arguments, call)) &&
          (idle || run_rounds(team, arithmetic, arguments, cache, switch_type)) && check_signatures(team, call) &&
-         (!leads_barrier || team->thread != 0 || close_meeting(team, arguments, call));
+         (!has_domain_barrier || team->thread != 0 || close_meeting(team, arguments, call));
     if (has_remote)
         ok = remote_end(team, &arguments->remote, call, ok, 1);
     if (end_launch(team, ok, 1, arguments->messages | 1)) /* an odd count swaps the staging halves */

@@ -1,7 +1,7 @@
 /* What a multicast plan needs beside its moves: barriers, and the probe that init runs before it trusts the switch.
  *
  * A chunk of the window has two addresses, its own and the switch's, and an alias fence must lie between accesses
- * through one and through the other. The checker has proven that a barrier lies between any two accesses that conflict,
+ * through one and through the other. The checker has proven that a barrier lies between any two steps that conflict,
  * so each barrier has that fence.
  *
  * Rounds and calls share the window. That is safe because a peer touches this rank's only between the first and the

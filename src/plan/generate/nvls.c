@@ -2,22 +2,6 @@
  * is ready for that, and the second that every rank has done it. */
 #include "plan/generate/nvls.h"
 
-static void copy_in(struct plan *plan, int rank, uint32_t chunk, uint32_t count)
-{
-    plan_add_step(plan, (struct plan_step){.count = count});
-    plan_from(plan, PLACE_INPUT, rank, chunk);
-    plan_to(plan, PLACE_SCRATCH, rank, chunk);
-}
-
-static void copy_out(struct plan *plan, int rank, uint32_t chunk, uint32_t count)
-{
-    if (!count)
-        return;
-    plan_add_step(plan, (struct plan_step){.count = count});
-    plan_from(plan, PLACE_SCRATCH, rank, chunk);
-    plan_to(plan, PLACE_OUTPUT, rank, chunk);
-}
-
 /* Leaves the step without targets. */
 static void sum_in_switch(struct plan *plan, uint32_t chunk)
 {
@@ -37,18 +21,18 @@ static void multicast_input(struct plan *plan, int rank, uint32_t chunk)
 static void all_reduce(struct plan *plan, int rank)
 {
     for (int chunk = 0; chunk < plan->ranks; chunk++)
-        copy_in(plan, rank, chunk, 1);
+        plan_add_copy(plan, 1, PLACE_INPUT, chunk, PLACE_SCRATCH, chunk);
     plan_add_barrier(plan);
     sum_in_switch(plan, rank);
     plan_to(plan, PLACE_SCRATCH, EVERY_RANK, rank);
     plan_add_barrier(plan);
     for (int chunk = 0; chunk < plan->ranks; chunk++)
-        copy_out(plan, rank, chunk, 1);
+        plan_add_copy(plan, 1, PLACE_SCRATCH, chunk, PLACE_OUTPUT, chunk);
 }
 
 static void reduce_scatter(struct plan *plan, int rank)
 {
-    copy_in(plan, rank, 0, plan->ranks);
+    plan_add_copy(plan, plan->ranks, PLACE_INPUT, 0, PLACE_SCRATCH, 0);
     plan_add_barrier(plan);
     sum_in_switch(plan, rank);
     plan_to(plan, PLACE_OUTPUT, rank, 0);
@@ -60,8 +44,8 @@ static void all_gather(struct plan *plan, int rank)
     plan_add_barrier(plan);
     multicast_input(plan, rank, rank);
     plan_add_barrier(plan);
-    copy_out(plan, rank, 0, rank);
-    copy_out(plan, rank, rank + 1, plan->ranks - rank - 1);
+    plan_add_copy(plan, rank, PLACE_SCRATCH, 0, PLACE_OUTPUT, 0);
+    plan_add_copy(plan, plan->ranks - rank - 1, PLACE_SCRATCH, rank + 1, PLACE_OUTPUT, rank + 1);
 }
 
 static void broadcast(struct plan *plan, int rank)
@@ -71,7 +55,7 @@ static void broadcast(struct plan *plan, int rank)
         multicast_input(plan, rank, 0);
     plan_add_barrier(plan);
     if (rank != plan->root)
-        copy_out(plan, rank, 0, 1);
+        plan_add_copy(plan, 1, PLACE_SCRATCH, 0, PLACE_OUTPUT, 0);
 }
 
 static void (*const generators[COLLECTIVE_COUNT])(struct plan *plan, int rank) = {
