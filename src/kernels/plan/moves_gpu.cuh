@@ -164,8 +164,7 @@ DEVICE void sum_run_in_switch(const struct plan_arguments *arguments, const stru
 }
 
 /* One source, and a multicast operand. A load through the switch takes microseconds, so each thread keeps several in
- * flight. The last two branches are the same, but in the first of them the compiler leaves out the emulation, whose
- * loops would come between the loads. */
+ * flight. A whole run in a real switch has a branch of its own, where no test and no emulation comes between them. */
 DEVICE void multicast_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
                            uint32_t end)
 {
@@ -175,8 +174,8 @@ DEVICE void multicast_runs(const struct team *team, const struct plan_arguments 
         Pair data[UNROLL] = {};
         if (!is_multicast(&move, move.operands))
             load_run(from, (int)(end - at), data);
-        else if (TUTTI_HAS_MULTIMEM && arguments->multicast.address)
-            sum_run_in_switch(arguments, move, from, (int)(end - at), data);
+        else if (TUTTI_HAS_MULTIMEM && arguments->multicast.address && at + (UNROLL - 1) * STEP < end)
+            sum_run_in_switch(arguments, move, from, UNROLL * STEP, data);
         else
             sum_run_in_switch(arguments, move, from, (int)(end - at), data);
         return store_result<VECTORS>(team, arguments, move, chunk, at, (int)(end - at), data);
