@@ -106,8 +106,8 @@ DEVICE bool store_result(const struct team *team, const struct plan_arguments *a
     if (shape == VECTORS)
         await_loads();
 #pragma unroll 1
-    for (const struct operand *target = move.operands + move.sources;
-         target < move.operands + move.sources + move.targets; target++) {
+    for (int k = move.sources; k < move.sources + move.targets; k++) {
+        const struct operand *target = &move.operands[k];
         char *to = address_of(arguments, target, chunk);
         if (is_multicast(&move, target)) {
 #pragma unroll
