@@ -1,10 +1,10 @@
-/* Plans: algorithms as data, from a generator or a file, which the plan executor runs. */
+#include "algo/plan.h"
+
 #include <stdlib.h>
 
-#include "algo/algorithm.h"
 #include "algo/cost.h"
 #include "algo/plan_set.h"
-#include "plan/lower.h"
+#include "plan/compile.h"
 #include "plan/store.h"
 
 static const char *supports(const struct machine *machine, const struct call *call, const struct choice *choice)
@@ -156,29 +156,30 @@ static tutti_status compile(const struct resources *resources, const struct task
                             void **code)
 {
     const struct loaded_plan *loaded = task->choice.loaded;
-    struct seating seating = {task->call.collective, task->call.root, NULL, member_of, resources->placement};
+    struct rank_map map = {task->call.collective, task->call.root, NULL, member_of, resources->placement};
     struct plan own = {0};
     tutti_status status = TUTTI_OK;
     int place = resources->rank;
     if (!loaded) {
-        struct recipe recipe = plan_set_recipe(resources->machine, id_generator(task->choice.id), seating.collective);
-        recipe.root = seating.root;
+        struct recipe recipe = plan_set_recipe(resources->machine, id_generator(task->choice.id), map.collective);
+        recipe.root = map.root;
         if (generator_minds_places(recipe.generator)) {
-            seating.ranks = resources->placement->ring;
-            place = place_of(seating.ranks, resources->rank);
-            recipe.root = place_of(seating.ranks, recipe.root);
+            map.ranks = resources->placement->ring;
+            place = place_of(map.ranks, resources->rank);
+            recipe.root = place_of(map.ranks, recipe.root);
         }
         status = generate(&recipe, place, place + 1, &own);
     }
     if (status == TUTTI_OK)
         status = plan_compile(loaded ? &loaded->direct : &own, place, program, code);
     if (status == TUTTI_OK)
-        *program = plan_seat(&seating, *program, *code);
+        *program = program_map_ranks(&map, *program, *code);
     plan_clear(&own);
     return status;
 }
 
-static tutti_status install(struct resources *resources, const struct task *task, uint64_t key)
+static tutti_status install(struct resources *resources, const struct task *task, uint64_t key,
+                            program_compiler *compiler)
 {
     const struct context *context = &resources->context;
     struct device *device = resources->device;
@@ -189,7 +190,7 @@ static tutti_status install(struct resources *resources, const struct task *task
                                               : store_create(layout_programs(&context->layout, context->size),
                                                              plan_set_room(resources->machine), &resources->programs);
     if (status == TUTTI_OK)
-        status = compile(resources, task, &program, &code);
+        status = compiler(resources, task, &program, &code);
     if (status == TUTTI_OK)
         status = store_add(resources->programs, key, task->choice.loaded != NULL, &program, code, &is_new);
     if (status == TUTTI_OK && is_new)
@@ -198,19 +199,27 @@ static tutti_status install(struct resources *resources, const struct task *task
     return status;
 }
 
+tutti_status plan_find_program(struct resources *resources, struct task *task, bool multicast,
+                               program_compiler *compiler)
+{
+    static const struct program no_steps = {0};
+    const struct call *call = &task->call;
+    /* A plan's two ids, for its two protocols, share a program. */
+    const uint64_t key =
+        (uint64_t)multicast << 63 | (uint64_t)task->choice.id / 2 << 32 | (uint64_t)call->root << 8 | call->collective;
+    task->program = !call->bytes ? &no_steps : resources->programs ? store_find(resources->programs, key) : NULL;
+    if (task->program)
+        return TUTTI_OK;
+    const tutti_status status = install(resources, task, key, compiler);
+    if (status == TUTTI_OK)
+        task->program = store_find(resources->programs, key);
+    return status;
+}
+
 static tutti_status prepare(struct resources *resources, struct task *tasks, int count)
 {
     (void)count;
-    static const struct program no_steps = {0};
-    const struct call *call = &tasks->call;
-    const uint64_t key = (uint64_t)tasks->choice.id / 2 << 32 | (uint64_t)call->root << 8 | call->collective;
-    tasks->program = !call->bytes ? &no_steps : resources->programs ? store_find(resources->programs, key) : NULL;
-    if (tasks->program)
-        return TUTTI_OK;
-    const tutti_status status = install(resources, tasks, key);
-    if (status == TUTTI_OK)
-        tasks->program = store_find(resources->programs, key);
-    return status;
+    return plan_find_program(resources, tasks, false, compile);
 }
 
 static void free_programs(struct resources *resources)
@@ -223,7 +232,8 @@ static void free_programs(struct resources *resources)
 /* Ranks must agree on the id, and on which plan it is; or, where a tuner plugin has a say, on its instances. */
 static struct signature plan_signature(const struct call *call, const struct choice *choice)
 {
-    struct signature signature = call_compared(call, choice->loaded ? FIRST_LOADED_ID + choice->id % 2 : choice->id);
+    const int id = choice->loaded && choice->id != NVLS_ID ? FIRST_LOADED_ID + choice->id % 2 : choice->id;
+    struct signature signature = call_compared(call, id);
     const uint64_t hash = choice->loaded ? choice->loaded->hash : (uint64_t)choice->lanes << SIGNATURE_BLOCKS_SHIFT;
     signature.what |= hash & SIGNATURE_PLAN_WHAT;
     signature.count |= hash & SIGNATURE_PLAN_COUNT;
@@ -243,15 +253,14 @@ static void describe_arithmetic(const struct call *call, uint32_t ranks, struct 
     }
 }
 
-static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
+void plan_build_launch(const struct resources *resources, const struct task *task, const struct choice *choice,
+                       struct kernel_launch *launch)
 {
-    (void)count;
-    const struct call *call = &tasks->call;
-    const struct choice *choice = &tasks->choice;
+    const struct call *call = &task->call;
     const struct outline *outline = choice->outline;
     const struct signature signature = plan_signature(call, choice);
     const bool packets = !id_is_staged(choice->id);
-    const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, box = choice->row * outline->width;
+    const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, slot_bytes = choice->row * outline->width;
     const uint64_t stride = slices_of(call->collective, resources->size) > 1 ? call->bytes : 0;
     launch->plan = (struct plan_arguments){
         .context = resources->context,
@@ -261,17 +270,17 @@ static int build(struct resources *resources, struct task *tasks, int count, str
         .poison = call_poison(call),
         .slice = call->bytes,
         .chunk = chunk_bytes(call->bytes, outline->chunks),
-        .program = *tasks->program,
-        .lanes = choice->lanes,
+        .program = *task->program,
+        .instances = choice->lanes,
         .piece = choice->piece,
         .rounds = choice->pieces,
         .messages = choice->pieces * outline->depth,
         .channels = outline->channels,
         .scratch = outline->scratch,
         .slots = slots,
-        .box = box,
+        .slot_bytes = slot_bytes,
         .row = choice->row,
-        .scratch_offset = packets ? 0 : choice->lanes * outline->blocks * outline->channels * slots * box,
+        .scratch_offset = packets ? 0 : choice->lanes * outline->blocks * outline->channels * slots * slot_bytes,
         .packets = packets,
         .aligned = ((uintptr_t)call->send | (uintptr_t)call->recv | stride) % 16 == 0,
         .stamp = hash_mix(hash_mix(0, signature.what), signature.count),
@@ -283,6 +292,12 @@ static int build(struct resources *resources, struct task *tasks, int count, str
     launch->kernel = KERNEL_PLAN + arithmetic_of(launch->plan.type);
     launch->grid = (struct grid){choice->blocks, choice->threads};
     launch->microseconds = choice->microseconds;
+}
+
+static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
+{
+    (void)count;
+    plan_build_launch(resources, tasks, &tasks->choice, launch);
     return 1;
 }
 
