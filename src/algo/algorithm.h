@@ -4,7 +4,6 @@
 #define TUTTI_ALGO_ALGORITHM_H
 
 #include "abi/quick_arguments.h"
-#include "abi/switched_arguments.h"
 #include "algo/call.h"
 #include "algo/resources.h"
 
@@ -63,7 +62,6 @@ struct kernel_launch {
         struct messages_arguments messages;
         struct upload_arguments upload;
         struct parcels_arguments parcels;
-        struct switched_arguments switched;
     };
 };
 

@@ -7,9 +7,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "plan/generate/nvls.h"
 #include "plan/handle.h"
 #include "plan/lower.h"
-#include "plan/switched.h"
+#include "plan/lower_multicast.h"
 
 enum { MAX_LOADED_PLANS = 4096 };
 
@@ -27,7 +28,7 @@ tutti_status plan_set_create(struct plan_set **set)
 static void free_loaded(struct loaded_plan *entry)
 {
     plan_clear(&entry->direct);
-    free(entry->switched);
+    plan_clear(&entry->multicast);
     free(entry);
 }
 
@@ -43,6 +44,17 @@ void plan_set_destroy(struct plan_set *set)
 
 /* ---- Loaded plans ---- */
 
+static tutti_status lower_for_switch(const tutti_plan *plan, struct plan *multicast)
+{
+    const tutti_status status = plan_lower_multicast(&plan->plan, &plan->graph, multicast);
+    if (status != TUTTI_ERROR_UNSUPPORTED)
+        return status;
+    log_alert("%s is too large for the switch's kernel, so it runs with plain loads and stores: %s", plan->plan.name,
+              tutti_last_error());
+    plan_clear(multicast);
+    return TUTTI_OK;
+}
+
 static tutti_status lower(const struct machine *machine, const tutti_plan *plan, struct loaded_plan *entry)
 {
     const struct domain *domain = &machine->domain;
@@ -54,7 +66,7 @@ static tutti_status lower(const struct machine *machine, const tutti_plan *plan,
                     source->name);
     tutti_status status = plan_lower(source, &plan->graph, domain->max_blocks * domain->block_teams, &entry->direct);
     if (status == TUTTI_OK && source->needs_switch)
-        status = switched_compile(source, &entry->switched);
+        status = lower_for_switch(plan, &entry->multicast);
     if (status != TUTTI_OK)
         return status;
     /* Its file does not say where the ranks lie, so the model assumes the worst. */
@@ -63,8 +75,6 @@ static tutti_status lower(const struct machine *machine, const tutti_plan *plan,
         outline->remote_hops = outline->hops;
         outline->remote_sent = outline->sent;
     }
-    if (source->needs_switch && !entry->switched)
-        log_alert("%s is too large for the switch's kernel, so it runs with plain loads and stores", source->name);
     if (entry->direct.ranks_differ)
         log_alert("the ranks of %s reduce one chunk in different orders, so floating results may differ between them",
                   source->name);
@@ -151,7 +161,7 @@ const struct outline *plan_set_outline(const struct machine *machine, enum gener
 
 uint64_t plan_set_room(const struct machine *machine)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = nvls_room(machine->domain.size);
     for (enum generator generator = 0; generator < GENERATOR_COUNT; generator++)
         for (tutti_collective collective = 0; (int)collective < COLLECTIVE_COUNT; collective++)
             if (generator_serves(generator, collective) && plan_set_includes(machine, generator, collective))

@@ -8,7 +8,7 @@
 
 struct loaded_plan {
     struct plan direct;
-    struct switched *switched; /* for each rank, if it runs in the switch; or NULL */
+    struct plan multicast; /* zeros unless it runs in the switch */
     uint64_t hash;
     bool offered;                        /* it serves the sizes that it asks for, without being forced */
     char names[2][PLAN_NAME_BYTES + 16]; /* as packets, and staged */

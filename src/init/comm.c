@@ -142,7 +142,7 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .prefers_fnuz = comm->device->prefers_fnuz,
         .memory = comm->heaps.of[comm->paths.placement.member].bytes + sizeof(struct state) +
                   comm->resources.device_bytes + (comm->dock ? dock_view(comm->dock)->bytes : 0) +
-                  (comm->machine.has_switch ? SWITCHED_BYTES : 0),
+                  (comm->machine.has_switch ? MULTICAST_WINDOW_BYTES : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
         .flags = comm->options.flags,
     };

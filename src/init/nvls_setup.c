@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "abi/switched_arguments.h"
 #include "base/log.h"
 #include "device/multicast_object.h"
 
@@ -125,7 +124,7 @@ tutti_status nvls_bind(tutti_comm *comm, tutti_symmetric *buffer, struct deadlin
 
 /* ---- The trial: one round of an all-reduce, with the host for its meetings, so that no kernel waits ---- */
 
-static tutti_status run_alone(tutti_comm *comm, const struct switched_arguments *arguments)
+static tutti_status run_alone(tutti_comm *comm, const struct nvls_probe_arguments *arguments)
 {
     const struct stream_functions *streams = comm->device->backend->streams;
     void *stream = NULL;
@@ -133,7 +132,7 @@ static tutti_status run_alone(tutti_comm *comm, const struct switched_arguments 
     if (streams && status == TUTTI_OK)
         status = streams->begin(comm->queue, stream, 0, comm->mixing);
     if (status == TUTTI_OK)
-        status = comm->device->backend->launch(comm->queue, stream, KERNEL_SWITCHED, (struct grid){1, TEAM_THREADS},
+        status = comm->device->backend->launch(comm->queue, stream, KERNEL_NVLS_PROBE, (struct grid){1, TEAM_THREADS},
                                                arguments);
     if (!streams || status != TUTTI_OK || (status = streams->end(comm->queue, stream)) != TUTTI_OK)
         return status;
@@ -160,14 +159,8 @@ static tutti_status try_a_sum(tutti_comm *comm, struct deadline deadline)
     float values[MAX_RANKS * TRIAL_FLOATS];
     for (int i = 0; i < count; i++)
         values[i] = (float)((i + 1) * (comm->rank + 1));
-    struct switched_arguments arguments = {.context = comm->context,
-                                           .chunk = TRIAL_FLOATS * sizeof *values,
-                                           .piece = TRIAL_FLOATS * sizeof *values,
-                                           .pieces = 1,
-                                           .type = TUTTI_SWITCH_FLOAT32,
-                                           .trial = 1,
-                                           .multicast = nvls->multicast};
-    switched_generate(TUTTI_ALL_REDUCE, comm->rank, comm->size, 0, &arguments.program);
+    const uint32_t bytes = TRIAL_FLOATS * sizeof *values;
+    const struct nvls_probe_arguments arguments = {comm->context, nvls->multicast, comm->rank * bytes, bytes};
     tutti_status status =
         consent(comm, refusal_of(tutti_symmetric_write(nvls->rows, 0, values, count * sizeof *values)), NULL, deadline);
     if (status == TUTTI_OK)
@@ -185,7 +178,7 @@ static tutti_status prove(tutti_comm *comm, struct deadline deadline)
     tutti_channels channels = TUTTI_CHANNELS_INIT;
     tutti_status status = check_obstacles(comm, deadline);
     if (status == TUTTI_OK)
-        status = symmetric_make(comm, SWITCHED_BYTES, deadline, &nvls->rows);
+        status = symmetric_make(comm, MULTICAST_WINDOW_BYTES, deadline, &nvls->rows);
     if (status == TUTTI_OK)
         status = bind_copies(comm, nvls->rows, deadline);
     if (status != TUTTI_OK)

@@ -7,7 +7,7 @@
 struct nvls {
     bool proven;
     char reason[STATUS_TEXT_BYTES]; /* why not */
-    tutti_symmetric *rows;          /* of kernels/plan/switched.h */
+    tutti_symmetric *rows;          /* the multicast window */
     tutti_multicast multicast;
 };
 

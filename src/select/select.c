@@ -119,7 +119,7 @@ static bool best_of_ids(const struct policy *policy, const struct machine *machi
 static const char *try_nvls(const struct policy *policy, const struct machine *machine, const struct call *call,
                             const struct choice *rival, struct choice *nvls)
 {
-    const struct loaded_plan *loaded = rival->loaded && rival->loaded->switched ? rival->loaded : NULL;
+    const struct loaded_plan *loaded = rival->loaded && rival->loaded->multicast.step_count ? rival->loaded : NULL;
     *nvls = (struct choice){&nvls_algorithm,
                             loaded,
                             rival->id,

@@ -52,7 +52,7 @@ static tutti_status keep_plan(struct selector *selector, tutti_plan *plan)
     tutti_plan **files = reallocarray(selector->files, selector->file_count + 1, sizeof *files);
     if (!files) {
         const tutti_status status = fail_system("cannot allocate a plan");
-        tutti_plan_destroy(plan);
+        plan_destroy(plan);
         return status;
     }
     selector->files = files;
@@ -63,7 +63,7 @@ static tutti_status keep_plan(struct selector *selector, tutti_plan *plan)
 static void drop_files(struct selector *selector)
 {
     while (selector->file_count)
-        tutti_plan_destroy(selector->files[--selector->file_count]);
+        plan_destroy(selector->files[--selector->file_count]);
     free(selector->files);
     selector->files = NULL;
 }
