@@ -1,7 +1,7 @@
 /* The checker. It runs a plan on symbols in place of numbers, and so proves for every input that the plan stays in
- * bounds, cannot deadlock, has no race, and leaves its collective's result in the output. In a multicast plan it also
- * proves that a barrier lies between any two steps that conflict, and on both sides of each access to a peer's window.
- */
+ * bounds, cannot deadlock, has no race, and leaves its collective's result in the output. In a multicast plan it
+ * also proves that a barrier lies between any two steps that conflict, and on both sides of each access to a peer's
+ * window. */
 #ifndef TUTTI_PLAN_CHECK_H
 #define TUTTI_PLAN_CHECK_H
 

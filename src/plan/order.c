@@ -29,7 +29,7 @@ struct vertex {
 };
 
 /* One use of a channel or a semaphore. Sorted, those of one lie together: first the targets, then the sources. */
-struct endpoint {
+struct link_end {
     uint64_t key;
     uint32_t step, operand;
     uint32_t edge; /* of a wait that has ended */
@@ -38,7 +38,7 @@ struct endpoint {
 };
 
 struct semaphore {
-    struct endpoint *signals, *waits; /* rewritten in the order in which they run */
+    struct link_end *signals, *waits; /* rewritten in the order in which they run */
     uint32_t signalled, taken;
     uint32_t waiters;
     bool is_shared; /* several blocks signal it, or several wait */
@@ -101,7 +101,7 @@ static uint32_t add_edge(struct order *order, uint32_t from, uint32_t to, enum e
 
 static int compare_ends(const void *left, const void *right)
 {
-    const struct endpoint *a = left, *b = right;
+    const struct link_end *a = left, *b = right;
     if (a->key != b->key)
         return a->key < b->key ? -1 : 1;
     if (a->is_source != b->is_source)
@@ -109,14 +109,14 @@ static int compare_ends(const void *left, const void *right)
     return (a->step != b->step ? a->step < b->step : a->operand < b->operand) ? -1 : 1;
 }
 
-static tutti_status pair_messages(struct order *order, const struct endpoint *sends, const struct endpoint *receives,
-                                  const struct endpoint *end)
+static tutti_status pair_messages(struct order *order, const struct link_end *sends, const struct link_end *receives,
+                                  const struct link_end *end)
 {
     const struct plan *plan = order->plan;
     const uint32_t sent = receives - sends, received = end - receives;
-    for (const struct endpoint *each = sends; each < end; each++) {
+    for (const struct link_end *each = sends; each < end; each++) {
         const struct plan_operand *operand = &plan->operands[each->operand];
-        const struct endpoint *first = each->is_source ? receives : sends;
+        const struct link_end *first = each->is_source ? receives : sends;
         const uint32_t n = each - first;
         if (order->block_of[each->step] != order->block_of[first->step])
             return order_fail(order, each->step, "it shares channel %u with %s, so their messages have no order",
@@ -142,16 +142,16 @@ static tutti_status pair_messages(struct order *order, const struct endpoint *se
 }
 
 /* A signal that is left over would let the next call's wait pass. Those within a rank may count free room. */
-static tutti_status add_semaphore(struct order *order, struct endpoint *signals, struct endpoint *waits,
-                                  const struct endpoint *end)
+static tutti_status add_semaphore(struct order *order, struct link_end *signals, struct link_end *waits,
+                                  const struct link_end *end)
 {
     if (waits - signals > end - waits) {
-        const struct endpoint *spare = &signals[end - waits];
+        const struct link_end *spare = &signals[end - waits];
         const int peer = order->plan->operands[spare->operand].rank;
         if (peer != block_at(order, spare->step)->rank)
             return order_fail(order, spare->step, "it sends a signal that rank %d never waits for", peer);
     }
-    for (const struct endpoint *each = signals; each < end; each++)
+    for (const struct link_end *each = signals; each < end; each++)
         order->partner[each->operand] = order->semaphore_count;
     order->semaphores[order->semaphore_count++] = (struct semaphore){signals, waits, 0, 0, NONE, false};
     return TUTTI_OK;
@@ -161,9 +161,9 @@ static tutti_status pair_ends(struct order *order)
 {
     qsort(order->ends, order->end_count, sizeof *order->ends, compare_ends);
     tutti_status status = TUTTI_OK;
-    for (struct endpoint *first = order->ends, *end, *last = first + order->end_count;
+    for (struct link_end *first = order->ends, *end, *last = first + order->end_count;
          first < last && status == TUTTI_OK; first = end) {
-        struct endpoint *sources = first;
+        struct link_end *sources = first;
         for (end = first; end < last && end->key == first->key; end++)
             sources += !end->is_source;
         status = order->plan->operands[first->operand].place == PLACE_CHANNEL
@@ -208,7 +208,7 @@ static tutti_status link_operand(struct order *order, uint32_t step, uint32_t at
     } else if (operand.place == PLACE_CHANNEL || operand.place == PLACE_SIGNAL) {
         uint64_t pair = is_source ? peer << 12 | rank : rank << 12 | peer;
         order->ends[order->end_count++] =
-            (struct endpoint){(uint64_t)operand.place << 56 | pair << 32 | operand.index, step, at, NONE, is_source, 0};
+            (struct link_end){(uint64_t)operand.place << 56 | pair << 32 | operand.index, step, at, NONE, is_source, 0};
     }
     return TUTTI_OK;
 }
@@ -436,7 +436,7 @@ uint32_t order_next_cause(const struct order *order, uint32_t step, uint32_t *cu
 
 /* ---- Semaphores that several blocks use: another run may pair their signals and waits otherwise ---- */
 
-static bool is_shared(const struct order *order, const struct endpoint *ends, uint32_t count)
+static bool is_shared(const struct order *order, const struct link_end *ends, uint32_t count)
 {
     for (uint32_t i = 1; i < count; i++)
         if (order->block_of[ends[i].step] != order->block_of[ends->step])
@@ -453,7 +453,7 @@ static void discard_pairing(struct order *order, struct semaphore *semaphore)
         order->edges[semaphore->waits[i].edge].kind = EDGE_ROOM;
 }
 
-static void count_ahead(struct order *order, struct endpoint *ends, uint32_t count)
+static void count_ahead(struct order *order, struct link_end *ends, uint32_t count)
 {
     for (uint32_t i = 1; i < count && !order->exhausted; i++) {
         uint32_t ahead = order_precedes(order, ends[i - 1].step, ends[i].step, false) ? ends[i - 1].ahead : 0;
@@ -466,7 +466,7 @@ static void count_ahead(struct order *order, struct endpoint *ends, uint32_t cou
 /* A wait that overtakes another takes its signal. Then its own must come without that one's help. */
 static tutti_status check_overtaking(struct order *order, const struct semaphore *semaphore)
 {
-    const struct endpoint *signals = semaphore->signals, *waits = semaphore->waits;
+    const struct link_end *signals = semaphore->signals, *waits = semaphore->waits;
     for (uint32_t i = 1; i < semaphore->taken; i++)
         for (uint32_t k = waits[i].ahead; k < i && !order->exhausted; k++, order->visits++)
             if (depends_on(order, signals[i].step, waits[k].step))
@@ -480,11 +480,11 @@ static tutti_status check_overtaking(struct order *order, const struct semaphore
  * overtake them. */
 static void prove_pairing(struct order *order, const struct semaphore *semaphore)
 {
-    struct endpoint *signals = semaphore->signals;
+    struct link_end *signals = semaphore->signals;
     for (uint32_t i = semaphore->signalled - 1; i > 0; i--)
         signals[i - 1].ahead = least(signals[i - 1].ahead, signals[i].ahead);
     for (uint32_t linked = 0, i = 0; i < semaphore->taken; i++) {
-        const struct endpoint *wait = &semaphore->waits[i];
+        const struct link_end *wait = &semaphore->waits[i];
         const uint32_t last = wait->ahead;
         if (last + 1 < semaphore->signalled && signals[last + 1].ahead <= last)
             continue;
@@ -543,7 +543,7 @@ tutti_status order_build(const struct plan *plan, struct order *order)
         .block_of = calloc(plan->step_count, sizeof(uint32_t)),
         .vertices = calloc(plan->step_count, sizeof(struct vertex)),
         .edges = calloc(edges, sizeof(struct edge)),
-        .ends = calloc(plan->operand_count + 1, sizeof(struct endpoint)),
+        .ends = calloc(plan->operand_count + 1, sizeof(struct link_end)),
         .semaphores = calloc(plan->operand_count + 1, sizeof(struct semaphore)),
         .states = calloc(plan->block_count, sizeof(struct block_state)),
         .ranks = calloc(plan->ranks, sizeof(struct rank_order)),

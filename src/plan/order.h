@@ -17,7 +17,7 @@ struct order {
     /* The rest is private. */
     struct vertex *vertices;
     struct edge *edges;
-    struct endpoint *ends;
+    struct link_end *ends;
     struct semaphore *semaphores;
     struct block_state *states;
     struct rank_order *ranks;

@@ -18,9 +18,8 @@ void store_destroy(struct program_store *store);
 /* NULL, or a program that is valid as long as the store. */
 const struct program *store_find(const struct program_store *store, uint64_t key);
 
-/* Gives the program its offset, and records it under a key that is not in use. The caller copies the code to the heap
- * if
- * `*is_new`. Only a loaded plan can find the store full, which is TUTTI_ERROR_UNSUPPORTED. */
+/* Gives the program its offset, and records it under a key that is not in use. The caller copies the code to the
+ * heap if `*is_new`. Only a loaded plan can find the store full, which is TUTTI_ERROR_UNSUPPORTED. */
 tutti_status store_add(struct program_store *store, uint64_t key, bool is_loaded, struct program *program,
                        const void *code, bool *is_new);
 

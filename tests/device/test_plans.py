@@ -79,6 +79,16 @@ def gather(rank):
     return [*BARRIER, move("gstore", [own("i", 0)], [everyone(rank)], "switch"), *BARRIER]
 
 
+def broadcast(rank):
+    """Only the root has an input."""
+    stores = [move("gstore", [own("i", 0, 2)], [everyone(0, 2)], "switch")] if rank == 0 else []
+    return [*BARRIER, *stores, *BARRIER]
+
+
+def reduce_scatter(rank):
+    return [*BARRIER, move("glres", [everyone(2 * rank, 2)], [own("o", 0, 2)], "switch"), *BARRIER]
+
+
 def half_by_plain_sums(rank):
     """The first sum has plain sources, and every rank as its target."""
     chunk = [own("i", rank), peer(0, rank), peer(1, rank)]
@@ -113,6 +123,8 @@ class PlansTest(CommandTest):
             ("all_reduce", plan("allreduce", True, (300, 300, 0), "i", in_many_steps), ()),
             ("all_reduce", plan("allreduce", True, (6, 6, 0), "i", half_by_plain_sums), ("-d", "float16")),
             ("all_gather", plan("allgather", False, (1, 3, 0), "o", gather), ()),
+            ("broadcast", plan("broadcast", False, (2, 2, 0), "o", broadcast), ()),
+            ("reduce_scatter", plan("reducescatter", False, (6, 2, 0), "i", reduce_scatter), ("-d", "int64")),
         ):
             with self.subTest(form["gpus"][0]["threadblocks"][0]["ops"]):
                 self.assertRegex(self.assert_runs(collective, form, *flags), "Algo NVLS .* by the plan nvls.json")
