@@ -13,6 +13,7 @@ enum {
     FORM_TRACED = 4, /* it has the trace's hooks, which cost a GPU tens of nanoseconds each even while they are off */
     FORM_RAGGED = 8, /* unrolled: it takes slices that are unaligned or cut short too, which costs registers */
     FORM_TABLE = 16, /* its messages are in a table in memory */
+    FORM_MULTICAST = 32, /* its plan goes through the switch */
 };
 
 /* X(constant, name, source in kernels/, arguments, variants, form). The kernel is run_<arguments>() on a
@@ -29,7 +30,8 @@ enum {
     X(UNROLLED_TRACED, unrolled_traced, "mesh/staged.h", staged, EACH_UNROLLED, FORM_TEAMS | FORM_RAGGED | FORM_TRACED) \
     X(UNROLLED_DIRECT, unrolled_direct, "mesh/staged.h", direct, EACH_UNROLLED, FORM_TEAMS | FORM_RAGGED) \
     X(PLAN, plan, "plan/executor.h", plan, EACH_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
-    X(SWITCHED, switched, "plan/switched.h", switched, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
+    X(NVLS, nvls, "plan/executor.h", plan, EACH_SWITCH_TYPE, FORM_TEAMS | FORM_TRACED | FORM_MULTICAST) \
+    X(NVLS_PROBE, nvls_probe, "plan/multicast.h", nvls_probe, ANY_ARITHMETIC, 0) \
     X(MESSAGES, p2p, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS) \
     X(TRACED_MESSAGES, p2p_traced, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
     X(MANY_MESSAGES, p2p_table, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED | FORM_TABLE) \
@@ -40,16 +42,18 @@ enum {
 /* A family's variants, as K(suffix, arithmetic, width, ...). A GPU has too few registers for one kernel that can do all
  * arithmetic. Signed and unsigned integers share theirs, as do the FNUZ types, and a copy is a sum of one int32. */
 #define ANY_ARITHMETIC(K, ...) K(, AnyType, 0, __VA_ARGS__)
-#define EACH_ARITHMETIC(K, ...)                     \
-    K(_int8, Bytes, 0, __VA_ARGS__)                 \
-    K(_int32, Words, 0, __VA_ARGS__)                \
-    K(_int64, Longs, 0, __VA_ARGS__)                \
-    K(_float16, InPairs<Float16>, 0, __VA_ARGS__)   \
-    K(_float32, InPairs<Float32>, 0, __VA_ARGS__)   \
-    K(_float64, Float64, 0, __VA_ARGS__)            \
-    K(_bfloat16, InPairs<Bfloat16>, 0, __VA_ARGS__) \
-    K(_e4m3, InPairs<Float8<3>>, 0, __VA_ARGS__)    \
-    K(_e5m2, InPairs<Float8<2>>, 0, __VA_ARGS__)    \
+#define EACH_SWITCH_TYPE(K, ...)                  \
+    K(_int32, Words, 0, __VA_ARGS__)              \
+    K(_int64, Longs, 0, __VA_ARGS__)              \
+    K(_float16, InPairs<Float16>, 0, __VA_ARGS__) \
+    K(_float32, InPairs<Float32>, 0, __VA_ARGS__) \
+    K(_float64, Float64, 0, __VA_ARGS__)          \
+    K(_bfloat16, InPairs<Bfloat16>, 0, __VA_ARGS__)
+#define EACH_ARITHMETIC(K, ...)                  \
+    K(_int8, Bytes, 0, __VA_ARGS__)              \
+    EACH_SWITCH_TYPE(K, __VA_ARGS__)             \
+    K(_e4m3, InPairs<Float8<3>>, 0, __VA_ARGS__) \
+    K(_e5m2, InPairs<Float8<2>>, 0, __VA_ARGS__) \
     K(_fnuz, InPairs<Fnuz>, 0, __VA_ARGS__)
 
 /* Sums and copies with a register for each rank. Each width serves the rank counts above the last. */

@@ -6,7 +6,6 @@
 #include "abi/kernels.h"
 #include "abi/mesh.h"
 #include "abi/p2p.h"
-#include "abi/switched_arguments.h"
 #include "algo/call.h"
 #include "algo/resources.h"
 
@@ -61,7 +60,6 @@ struct kernel_launch {
         struct messages_arguments messages;
         struct upload_arguments upload;
         struct parcels_arguments parcels;
-        struct switched_arguments switched;
     };
 };
 

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "abi/kernels.h"
-#include "abi/switched_arguments.h"
 #include "base/log.h"
 #include "mem/multicast.h"
 
@@ -18,16 +17,9 @@ enum { PROBE_FLOATS = 64 }; /* of each rank's chunk */
 /* Sums the first PROBE_FLOATS times `size` floats of the rows in place. */
 static tutti_status launch_probe(tutti_comm *comm, void *stream)
 {
-    struct switched_arguments arguments = {.context = comm->context,
-                                           .chunk = PROBE_FLOATS * sizeof(float),
-                                           .piece = PROBE_FLOATS * sizeof(float),
-                                           .pieces = 1,
-                                           .type = TUTTI_SWITCH_FLOAT32,
-                                           .trial = 1,
-                                           .multicast = comm->nvls->multicast};
-    switched_generate(TUTTI_ALL_REDUCE, comm->rank, comm->size, 0, &arguments.program);
-    return comm->device->backend->launch(comm->queue, stream, KERNEL_SWITCHED, (struct grid){1, TEAM_THREADS},
-                                         &arguments);
+    const uint32_t bytes = PROBE_FLOATS * sizeof(float);
+    const struct nvls_probe_arguments arguments = {comm->context, comm->nvls->multicast, comm->rank * bytes, bytes};
+    return comm->device->backend->launch(comm->queue, stream, KERNEL_NVLS_PROBE, (struct grid){1, TEAM_THREADS}, &arguments);
 }
 
 static tutti_status run_probe(tutti_comm *comm)
@@ -73,7 +65,7 @@ static tutti_status check_sums(tutti_comm *comm)
 static tutti_status write_routes(tutti_comm *comm)
 {
     struct nvls *nvls = comm->nvls;
-    tutti_route routes[MAX_RANKS], *on_device = (tutti_route *)(window_local(&nvls->rows) + SWITCHED_BYTES);
+    tutti_route routes[MAX_RANKS], *on_device = (tutti_route *)(window_local(&nvls->rows) + MULTICAST_WINDOW_BYTES);
     for (int rank = 0; rank < comm->size; rank++)
         routes[rank] = (tutti_route){.data = window_data(&nvls->rows, rank)};
     comm->resources.nvls_rows = window_local(&nvls->rows);
@@ -88,7 +80,7 @@ static tutti_status set_up(tutti_comm *comm, struct deadline deadline)
     tutti_status status = multicast_check(&context, deadline);
     if (status == TUTTI_OK)
         status =
-            window_create(&context, SWITCHED_BYTES + comm->size * sizeof(tutti_route), &comm->nvls->rows, deadline);
+            window_create(&context, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls->rows, deadline);
     if (status == TUTTI_OK)
         status = multicast_bind(&context, &comm->nvls->rows, deadline);
     for (size_t i = 0; status == TUTTI_OK && i < sizeof steps / sizeof *steps; i++)

@@ -7,6 +7,5 @@
 #include "kernels/p2p/messages.h"
 #include "kernels/p2p/parcels.h"
 #include "kernels/plan/executor.h"
-#include "kernels/plan/switched.h"
 
 #endif

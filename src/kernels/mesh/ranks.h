@@ -50,12 +50,6 @@ DEVICE int nth_of(const struct team *team, const struct work *work, uint32_t set
     return rank < team->size ? rank : rank - team->size;
 }
 
-/* `heaps` are those in the arguments, where a GPU reads them for free. */
-DEVICE char *peer_heap(const struct team *team, char *const *heaps, int rank)
-{
-    return team->width ? heaps[rank] : heap_of(team->context, rank);
-}
-
 DEVICE void poison_work(const struct team *team, const struct work *work)
 {
     poison_output(team, work->poison, work->recv, team->rank, work->slice);

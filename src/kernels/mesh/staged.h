@@ -12,6 +12,7 @@
 #define TUTTI_KERNELS_MESH_STAGED_H
 
 #include "kernels/mesh/sweep.h"
+#include "kernels/prims/barrier.h"
 
 /* How a call runs, once that is known. */
 struct course {
@@ -21,22 +22,6 @@ struct course {
     bool sends;   /* as in struct direct_arguments */
     bool aligned; /* every slice begins at a multiple of 16 */
 };
-
-/* After a team_sync(). Each store pairs with the peer's load. */
-DEVICE bool pass_barrier(const struct team *team, const struct course *course, uint64_t round)
-{
-    FOR_EACH_BY_LAST (team, peer, team->size)
-        if (peer != team->rank)
-            store_release(&header(peer_heap(team, course->heaps, peer))->rounds[team->index][team->rank].value, round);
-    FOR_EACH_BY_LAST (team, peer, team->size) {
-        const struct counter *rounds = header(team->context->heap)->rounds[team->index];
-        glance(rounds, sizeof *rounds, team->size, peer);
-        for (struct wait wait = {0, 0}; peer != team->rank && !has_reached(load_acquire(&rounds[peer].value), round);)
-            if (!keep_waiting(call_of(team, &course->staged->work.signature, team->sequence), &wait, peer))
-                return false;
-    }
-    return true;
-}
 
 /* Where a hop, counted from 0, is written in that round. */
 DEVICE uint32_t staging_slot(const struct team *team, const struct staged_work *staged, uint32_t round, int hop)
@@ -93,7 +78,7 @@ GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, cons
             team_sync(&fresh);
             prepare_round(&fresh, course, round);
             TRACE_STEP_IF(round, &fresh, TRACE_WAIT, round);
-            if (team_any(&fresh, round && !pass_barrier(&fresh, course, fresh.round + round)))
+            if (team_any(&fresh, round && !pass_barrier(&fresh, &course->staged->work.signature, course->heaps, fresh.round + round)))
                 return false;
         }
         ROLLED for (int hop = (int)rounds->hops; hop >= 0; hop--)

@@ -208,6 +208,12 @@ DEVICE char *heap_of(const struct context *context, int rank)
 #endif
 }
 
+/* `heaps` are those in an unrolled kernel's arguments, where a GPU reads them for free. */
+DEVICE char *peer_heap(const struct team *team, char *const *heaps, int rank)
+{
+    return team->width ? heaps[rank] : heap_of(team->context, rank);
+}
+
 DEVICE struct heap *header(char *heap)
 {
     return (struct heap *)heap;
