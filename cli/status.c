@@ -54,7 +54,7 @@ struct query {
 };
 
 struct answer {
-    struct rank_record record;
+    struct status_record record;
     size_t process; /* that it came through */
 };
 
@@ -81,7 +81,7 @@ static void find_processes(struct survey *survey, char **names)
     FILE *table = fopen("/proc/net/unix", "re");
     if (!table)
         cli_die(EXIT_FAILURE, "cannot read /proc/net/unix: %m");
-    const struct string prefix = sprint(" @" INQUIRY_PREFIX "%u/", geteuid());
+    const struct string prefix = sprint(" @" STATUS_SOCKET_PREFIX "%u/", geteuid());
     for (char line[512]; fgets(line, sizeof line, table);) {
         const char *name = strstr(line, prefix.text);
         if (!name || !strstr(line, " 00010000 "))
@@ -111,7 +111,7 @@ static bool is_stopped(int pid)
 static void ask(struct survey *survey, struct query query)
 {
     struct process *process = &survey->processes.items[query.process];
-    const struct inquiry inquiry = {INQUIRY_VERSION, query.communicator};
+    const struct status_request status_request = {STATUS_VERSION, query.communicator};
     const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         cli_die(EXIT_FAILURE, "cannot open a socket (see ulimit -n): %m");
@@ -119,7 +119,7 @@ static void ask(struct survey *survey, struct query query)
     socklen_t bytes = sizeof peer;
     if (connect(fd, (struct sockaddr *)&process->address, process->address_bytes) != 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0 || peer.uid != geteuid() ||
-        send(fd, &inquiry, sizeof inquiry, MSG_NOSIGNAL) < 0) {
+        send(fd, &status_request, sizeof status_request, MSG_NOSIGNAL) < 0) {
         /* It has ended since it was found, or it is not ours. */
         process->trouble = peer.uid != geteuid() || errno != EAGAIN ? NULL : process->trouble;
         close(fd);
@@ -135,14 +135,14 @@ static void ask(struct survey *survey, struct query query)
     APPEND(survey->queries, query);
 }
 
-static bool is_valid(const struct rank_record *record)
+static bool is_valid(const struct status_record *record)
 {
-    return record->version == INQUIRY_VERSION && record->size <= MOST_RANKS && record->rank >= 0 &&
+    return record->version == STATUS_VERSION && record->size <= MOST_RANKS && record->rank >= 0 &&
            record->rank < record->size && record->state > RANK_ASKED && record->state < RANK_STATES &&
            (unsigned)record->awaited_count <= RECORD_AWAITED && (unsigned)record->call_count <= RECORD_CALLS;
 }
 
-static bool has_answered(const struct survey *survey, const struct rank_record *record)
+static bool has_answered(const struct survey *survey, const struct status_record *record)
 {
     for (size_t i = 0; i < survey->ranks.count; i++)
         if (survey->ranks.items[i].record.communicator == record->communicator &&
@@ -152,10 +152,10 @@ static bool has_answered(const struct survey *survey, const struct rank_record *
 }
 
 /* A communicator's number changes once it is made, so a rank that was joining may answer again under the new one. */
-static struct answer *as_it_joined(const struct survey *survey, const struct rank_record *record)
+static struct answer *as_it_joined(const struct survey *survey, const struct status_record *record)
 {
     for (size_t i = 0; i < survey->ranks.count; i++) {
-        const struct rank_record *earlier = &survey->ranks.items[i].record;
+        const struct status_record *earlier = &survey->ranks.items[i].record;
         if (earlier->state == RANK_JOINING && earlier->process == record->process && earlier->rank == record->rank &&
             earlier->size == record->size && strncmp(earlier->host, record->host, sizeof record->host) == 0)
             return &survey->ranks.items[i];
@@ -189,7 +189,7 @@ static bool receive_answer(struct survey *survey, struct query *query, int fd)
 
 static int by_communicator(const void *first, const void *second)
 {
-    const struct rank_record *a = first, *b = second;
+    const struct status_record *a = first, *b = second;
     if (a->communicator != b->communicator)
         return a->communicator < b->communicator ? -1 : 1;
     return a->rank - b->rank;
@@ -240,7 +240,7 @@ static void ask_for_the_rest(struct survey *survey)
 
 #define FIELD_TEXT(field) sprint("%.*s", (int)sizeof(field), field).text
 
-static json_object *describe_rank(const struct rank_record *record)
+static json_object *describe_rank(const struct status_record *record)
 {
     json_object *entry = json_object_new_object();
     json_put_integer(entry, "rank", record->rank);
@@ -261,11 +261,11 @@ static json_object *describe_rank(const struct rank_record *record)
 
 static json_object *describe_communicator(const struct answer *first, const struct answer *end)
 {
-    const struct rank_record *any = &first->record;
+    const struct status_record *any = &first->record;
     json_object *entry = json_object_new_object(), *ranks = json_object_new_array();
     struct string name = {""};
     for (int rank = 0; rank < any->size || first < end; rank++) {
-        struct rank_record silent = {.rank = rank, .summary = "does not answer"};
+        struct status_record silent = {.rank = rank, .summary = "does not answer"};
         if (any->state == RANK_JOINING)
             strcpy(silent.summary, "has not begun to join on this host");
         if (first == end || first->record.rank != rank)

@@ -38,7 +38,7 @@ static void free_pair(PyObject *capsule)
 }
 
 /* Both sides are made in a group, which gives out their handles before the wait, so that Ctrl-C can revoke them. */
-static bool begin_making(void)
+static bool begin_job(void)
 {
     if (!group_is_open())
         return check(tutti_group_start());
@@ -77,7 +77,7 @@ static PyObject *wrap(struct pair made)
 }
 
 /* A call that was refused fails the group's end. */
-static PyObject *end_making(struct pair made)
+static PyObject *end_job(struct pair made)
 {
     struct wait wait;
     PyObject *result = NULL;
@@ -144,7 +144,7 @@ static PyObject *create(PyObject *module, PyObject *arguments)
                           &options.name))
         return NULL;
     tutti_backend chosen = (tutti_backend)backend;
-    if (!resolve(&chosen) || (ids && !check_id((size_t)id_bytes, chosen)) || !begin_making())
+    if (!resolve(&chosen) || (ids && !check_id((size_t)id_bytes, chosen)) || !begin_job())
         return NULL;
     struct pair made = {0};
     for (int side = 0; side < (chosen == TUTTI_BACKEND_CPU ? 1 : SIDES); side++) {
@@ -155,18 +155,18 @@ static PyObject *create(PyObject *module, PyObject *arguments)
         else
             tutti_comm_create_from_env(&options, &made.comms[side]);
     }
-    return end_making(made);
+    return end_job(made);
 }
 
 static PyObject *split(PyObject *module, PyObject *arguments)
 {
     struct pair parent, made = {0};
     int color, key;
-    if (!PyArg_ParseTuple(arguments, "O&ii", pair_convert, &parent, &color, &key) || !begin_making())
+    if (!PyArg_ParseTuple(arguments, "O&ii", pair_convert, &parent, &color, &key) || !begin_job())
         return NULL;
     for (int side = 0; side < SIDES && parent.comms[side]; side++)
         tutti_comm_split(parent.comms[side], color, key, NULL, &made.comms[side]);
-    return end_making(made);
+    return end_job(made);
 }
 
 /* Only an abort of the parent ends this wait, since there is no child to revoke. */
@@ -175,7 +175,7 @@ static PyObject *split_into_none(PyObject *module, PyObject *capsule)
     struct pair parent;
     struct wait wait;
     tutti_comm *none;
-    if (!pair_convert(capsule, &parent) || !begin_making())
+    if (!pair_convert(capsule, &parent) || !begin_job())
         return NULL;
     for (int side = 0; side < SIDES && parent.comms[side]; side++)
         tutti_comm_split(parent.comms[side], TUTTI_NO_COLOR, 0, NULL, &none);
@@ -202,12 +202,12 @@ static PyObject *shrink(PyObject *module, PyObject *arguments)
     struct pair parent, made = {0};
     const char *excluded;
     Py_ssize_t bytes;
-    if (!PyArg_ParseTuple(arguments, "O&y#", pair_convert, &parent, &excluded, &bytes) || !begin_making())
+    if (!PyArg_ParseTuple(arguments, "O&y#", pair_convert, &parent, &excluded, &bytes) || !begin_job())
         return NULL;
     for (int side = 0; side < SIDES && parent.comms[side]; side++)
         tutti_comm_shrink(parent.comms[side], (const int *)excluded, (int)(bytes / sizeof(int)), NULL,
                           &made.comms[side]);
-    return end_making(made);
+    return end_job(made);
 }
 
 /* ---- Using ---- */

@@ -36,7 +36,7 @@ enum {
     X(TRACED_MESSAGES, p2p_traced, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
     X(MANY_MESSAGES, p2p_table, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED | FORM_TABLE) \
     X(UPLOAD, p2p_upload, "p2p/messages.h", upload, ANY_ARITHMETIC, 0) \
-    X(PARCELS, p2p_small, "p2p/parcels.h", parcels, ANY_ARITHMETIC, FORM_TEAMS) \
+    X(SMALL_P2P, p2p_small, "p2p/parcels.h", small_p2p, ANY_ARITHMETIC, FORM_TEAMS) \
     X(CLOCK, clock, "prims/trace.h", clock, ANY_ARITHMETIC, 0)
 
 /* A family's variants, as K(suffix, arithmetic, width, ...). A GPU has too few registers for one kernel that can do all
@@ -80,7 +80,7 @@ SHARED_FUNCTION int unrolled_of(int type, int size)
                      : type == TUTTI_FLOAT32                     ? 2
                      : type == TUTTI_BFLOAT16                    ? 3
                                                                  : -1;
-    return kind < 0 || size > MAX_QUICK_RANKS ? -1 : 3 * kind + (size > 2) + (size > 4);
+    return kind < 0 || size > MAX_UNROLLED_RANKS ? -1 : 3 * kind + (size > 2) + (size > 4);
 }
 
 /* Profilers' tools take a kernel for communication only if its name begins as NCCL's do. */

@@ -15,7 +15,7 @@ enum {
     TEAM_THREADS = 256,   /* on a GPU; but in the kernels of packets a team is the whole block, of any size */
     PACKET_THREADS = 192, /* of those kernels, that take as many registers as a team */
     MAX_TEAMS = MAX_BLOCKS * MAX_BLOCK_TEAMS,
-    MAX_QUICK_RANKS = 8,
+    MAX_UNROLLED_RANKS = 8,
     MAX_BATCH = 32, /* small calls that share a launch */
 
     /* A rank starts call k only when its peers have started k - MAX_BATCH, and so finished k - 2 * MAX_BATCH. */

@@ -18,7 +18,7 @@
 
 /* ---- The heap's header. Every word has one writer, and each writer has a cache line to itself. ---- */
 
-struct announcement {
+struct call_header {
     alignas(64) struct signature signature;
     uint64_t scale;      /* valid in a scaled sum */
     uint64_t send, recv; /* valid with SIGNATURE_MAPPED: the writer's buffers, as the reader has mapped them */
@@ -41,7 +41,7 @@ struct channel_counts {
 
 struct heap {
     struct counter withdrawn[MAX_RANKS]; /* not 0: that rank has failed, and its buffers are its user's again */
-    struct announcement calls[CALL_SLOTS][MAX_RANKS];
+    struct call_header calls[CALL_SLOTS][MAX_RANKS];
     struct lane_head heads[MAX_RANKS][MAX_LANES];
     struct counter rounds[MAX_TEAMS][MAX_RANKS];
     struct counter credits[MAX_RANKS][MAX_LANES];
@@ -78,7 +78,7 @@ struct slow_wait {
     uint64_t nanoseconds;
 };
 
-struct watch {
+struct status_page {
     uint64_t alarm;           /* the host's: bits that only ever get set */
     uint64_t gone[MAX_RANKS]; /* the host's, set before ALARM_GONE: that member of the domain will write no more */
     uint64_t clock;           /* the host's clock_now(), as of its latest tick */
@@ -107,7 +107,7 @@ enum { MAX_REGIONS = 1024, STATE_TABLE_BYTES = 64 << 10 };
 struct state {
     uint64_t given_up; /* not 0: some wait was, so all are */
     uint64_t poisoner; /* the last launch in which a block took that task */
-    struct watch *watch;
+    struct status_page *status_page;
     uint64_t timeout, late_after; /* nanoseconds */
     uint32_t spins;               /* a CPU's polls before it yields */
     uint32_t isa;                 /* a CPU's enum fold_isa */
@@ -115,10 +115,10 @@ struct state {
     uint16_t ranks[MAX_RANKS]; /* of the domain's members, in the communicator */
 
     /* Where there are other domains. */
-    uint64_t tickets[2];        /* of the dock's queue */
-    uint64_t arrivals;          /* teams that have finished this launch */
-    bool (*assist)(void *dock); /* a CPU's: see dock_assist() */
-    void *dock;
+    uint64_t tickets[2];               /* of the dock's queue */
+    uint64_t arrivals;                 /* teams that have finished this launch */
+    bool (*assist)(void *remote_port); /* a CPU's: see remote_port_assist() */
+    void *remote_port;
 
     struct progress progress[MAX_BLOCKS];
     uint64_t sent[MAX_RANKS][MAX_LANES], received[MAX_RANKS][MAX_LANES];

@@ -70,14 +70,14 @@ SHARED_FUNCTION uint64_t slice_bytes(const struct work *work, int rank)
 
 struct packets_arguments {
     struct context context;
-    char *heaps[MAX_QUICK_RANKS];
+    char *heaps[MAX_UNROLLED_RANKS];
     struct work work;
 };
 
 /* Each call goes to one team. */
 struct batch_arguments {
     struct context context;
-    char *heaps[MAX_QUICK_RANKS];
+    char *heaps[MAX_UNROLLED_RANKS];
     uint32_t count;
     struct work works[MAX_BATCH];
 };
@@ -114,15 +114,15 @@ struct staged_work {
     uint32_t stagger; /* nanoseconds between the starts of a block's teams */
 
     /* For an unrolled kernel, the slices as `work` gives them. */
-    const char *from[MAX_QUICK_RANKS];
-    char *to[MAX_QUICK_RANKS];
-    uint64_t bytes[MAX_QUICK_RANKS];
+    const char *from[MAX_UNROLLED_RANKS];
+    char *to[MAX_UNROLLED_RANKS];
+    uint64_t bytes[MAX_UNROLLED_RANKS];
     uint64_t shortest;
 };
 
 struct staged_arguments {
     struct context context;
-    char *heaps[MAX_QUICK_RANKS];
+    char *heaps[MAX_UNROLLED_RANKS];
     struct staged_work staged;
 };
 

@@ -23,7 +23,7 @@ struct message {
 struct flow {
     uint16_t first_low, first_high; /* in the messages */
     uint16_t peer;                  /* see FAR */
-    uint16_t berth;                 /* how many flows of its direction before it have a wide message (far_lanes.h) */
+    uint16_t wide_index;            /* how many flows of its direction before it have a wide message (far_lanes.h) */
     uint8_t lanes;                  /* the most that one of them uses: no more than the launch has teams */
     uint8_t first_team;             /* has lane 0; the other lanes follow it around */
 };
@@ -43,7 +43,7 @@ struct cursor {
     int lane;
     uint16_t packed; /* bytes of the piece that is moving, if it does so as packets */
     bool crossed;    /* the peer has been seen in a collective that this rank has yet to begin */
-    bool greeted;    /* the empty piece that begins a wide message has moved (far_lanes.h) */
+    bool has_opened; /* the empty piece that begins a wide message has moved (far_lanes.h) */
 };
 
 enum { MAX_REMOTE_LANES = 4 };
@@ -84,17 +84,17 @@ struct upload_arguments {
     struct message entries[UPLOAD_ENTRIES];
 };
 
-enum { MAX_PARCELS = 2 * MAX_QUICK_RANKS };
+enum { MAX_SMALL_MESSAGES = 2 * MAX_UNROLLED_RANKS };
 
 /* The `partner` of a send to oneself is its receive. */
-struct parcels_arguments {
+struct small_p2p_arguments {
     struct context context;
     struct signature signature; /* as above, like the next */
     uint8_t calls;
     uint8_t sends, count; /* the sends come first */
     uint8_t lane_shift;   /* each message has 2 to this power teams */
-    uint8_t peers[MAX_PARCELS];
-    struct message messages[MAX_PARCELS];
+    uint8_t peers[MAX_SMALL_MESSAGES];
+    struct message messages[MAX_SMALL_MESSAGES];
 };
 
 static_assert(sizeof(struct messages_arguments) <= MAX_ARGUMENT_BYTES &&

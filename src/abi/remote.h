@@ -1,13 +1,13 @@
-/* The words of a rank's dock (proxy/dock.h). They are in host memory. Peers set them through the network, so each has
- * one writer, and nothing is ever read from another rank's. */
+/* The words of a rank's dock (proxy/remote_port.h). They are in host memory. Peers set them through the network, so
+ * each has one writer, and nothing is ever read from another rank's. */
 #ifndef TUTTI_ABI_REMOTE_H
 #define TUTTI_ABI_REMOTE_H
 
 #include "abi/memory.h"
 #include "tutti_device/queue.h"
 
-enum { MEETING_STAGES = 15 };
-static_assert(1 << MEETING_STAGES >= MAX_COMM_RANKS, "every rank may be a domain");
+enum { BARRIER_STAGES = 15 };
+static_assert(1 << BARRIER_STAGES >= MAX_COMM_RANKS, "every rank may be a domain");
 
 /* What the kernels tell their host, with no order between the words. */
 struct remote_status {
@@ -19,7 +19,7 @@ struct remote_status {
 /* Then comes a struct remote_peer for each rank, and then a struct remote_lane for each lane of each. */
 struct remote_words {
     struct remote_status status;
-    alignas(64) uint64_t meetings[2][MEETING_STAGES];
+    alignas(64) uint64_t barriers[2][BARRIER_STAGES];
     alignas(64) uint64_t messages[2][MAX_CHANNELS], credits[2][MAX_CHANNELS];
 };
 

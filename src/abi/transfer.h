@@ -1,5 +1,5 @@
-/* What the library's kernels ask of their port (proxy/dock.h), in a request whose route is the peer's rank. The devices
- * include this header too. */
+/* What the library's kernels ask of their port (proxy/remote_port.h), in a request whose route is the peer's rank. The
+ * devices include this header too. */
 #ifndef TUTTI_ABI_TRANSFER_H
 #define TUTTI_ABI_TRANSFER_H
 

@@ -30,8 +30,8 @@ struct choice {
     uint32_t row;                  /* bytes that a slot keeps for each sender */
     bool small;                    /* its packets fit a small slot, so it can share a launch */
     uint8_t lanes;                 /* of a plan: the instances of each of its blocks */
-    /* The unrolled kernel's grid, or zeros. `quick_seats` of a block's threads move data. */
-    uint16_t quick_blocks, quick_threads, quick_seats;
+    /* The unrolled kernel's grid, or zeros. `moving_threads` of a block's threads move data. */
+    uint16_t unrolled_blocks, unrolled_threads, moving_threads;
     uint16_t stagger; /* nanoseconds between the starts of a block's teams there */
 };
 
@@ -59,7 +59,7 @@ struct kernel_launch {
         struct plan_arguments plan;
         struct messages_arguments messages;
         struct upload_arguments upload;
-        struct parcels_arguments parcels;
+        struct small_p2p_arguments small_p2p;
     };
 };
 

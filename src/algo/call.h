@@ -3,7 +3,7 @@
 #ifndef TUTTI_ALGO_CALL_H
 #define TUTTI_ALGO_CALL_H
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "algo/ids.h"
 
 /* One side of an all_to_all_v, in elements. */

@@ -16,8 +16,8 @@ struct processor_model {
     double fold_weight[2]; /* what reducing a byte costs beside writing one: as packets, and staged */
     double step_time[2];   /* microseconds that a plan's step adds to a hop, likewise */
     int blocks, blocks_alone, block_teams;
-    uint32_t block_seats; /* threads of the unrolled kernel that are worth one more block; 0 if there is none */
-    uint32_t block_load;  /* bytes to write that are worth one more block of packets */
+    uint32_t block_threads; /* threads of the unrolled kernel that are worth one more block; 0 if there is none */
+    uint32_t block_load;    /* bytes to write that are worth one more block of packets */
     uint32_t packet_bytes, packet_payload;
     uint32_t share_grain; /* a block's share of packets is a multiple of this payload */
     uint32_t piece_grain; /* and a staged piece of this */

@@ -59,22 +59,22 @@ static void lay_out_network(struct domain *domain)
 
 /* Kernels that wait for each other must all be resident. On a crowded GPU each block takes half a multiprocessor, so
  * that two communicators fit. One rank waits for nobody. */
-struct domain domain_shape(struct domain_wishes wishes)
+struct domain domain_shape(struct domain_limits limits)
 {
-    const struct processor_model *processor = link_models[wishes.link].processor;
-    const int ranks = (int)greatest(wishes.ranks, wishes.size);
+    const struct processor_model *processor = link_models[limits.link].processor;
+    const int ranks = (int)greatest(limits.ranks, limits.size);
     const bool shares = processor->block_teams > 1 && ranks > 1;
-    struct domain domain = {.link = wishes.link, .size = wishes.size, .block_teams = processor->block_teams};
+    struct domain domain = {.link = limits.link, .size = limits.size, .block_teams = processor->block_teams};
     uint64_t usual =
-        ranks > 1 ? greatest(processor->blocks, link_models[wishes.link].blocks) : (uint64_t)processor->blocks_alone;
-    uint64_t room = shares ? least(wishes.max_blocks, wishes.processors) : (uint64_t)wishes.max_blocks;
-    domain.max_blocks = (int)clamp(greatest(usual, wishes.min_blocks), 1, room);
-    domain.min_blocks = (int)clamp(wishes.min_blocks, 1, domain.max_blocks);
-    if (shares && 2 * domain.max_blocks > wishes.processors)
+        ranks > 1 ? greatest(processor->blocks, link_models[limits.link].blocks) : (uint64_t)processor->blocks_alone;
+    uint64_t room = shares ? least(limits.max_blocks, limits.processors) : (uint64_t)limits.max_blocks;
+    domain.max_blocks = (int)clamp(greatest(usual, limits.min_blocks), 1, room);
+    domain.min_blocks = (int)clamp(limits.min_blocks, 1, domain.max_blocks);
+    if (shares && 2 * domain.max_blocks > limits.processors)
         domain.block_teams /= 2;
     lay_out(&domain);
     domain.remote.ranks = ranks;
-    if (ranks > wishes.size)
+    if (ranks > limits.size)
         lay_out_network(&domain);
     return domain;
 }

@@ -24,7 +24,7 @@ struct domain {
     double adapter_rate; /* of one rank, to other domains; likewise */
 };
 
-struct domain_wishes {
+struct domain_limits {
     enum link_kind link;
     int size;
     int min_blocks, max_blocks;
@@ -33,7 +33,7 @@ struct domain_wishes {
 };
 
 /* Sets the bounds on blocks, and divides the heap. */
-struct domain domain_shape(struct domain_wishes wishes);
+struct domain domain_shape(struct domain_limits limits);
 
 enum nvls_wish { NVLS_OFF, NVLS_ON, NVLS_EMULATED };
 

@@ -35,12 +35,13 @@ static void size_unrolled_grid(const struct domain *domain, uint64_t slice, stru
     const struct processor_model *processor = domain_link(domain)->processor;
     const uint64_t warp = 32, most = (uint64_t)domain->block_teams * TEAM_THREADS;
     uint64_t threads = greatest(divide_up(slice, GPU_PACKET_PAYLOAD), 1);
-    if (!processor->block_seats || domain->size > MAX_QUICK_RANKS)
+    if (!processor->block_threads || domain->size > MAX_UNROLLED_RANKS)
         return;
     threads = divide_up(threads, divide_up(threads, domain->max_blocks * most)); /* in equal laps */
-    choice->quick_blocks = clamp(divide_up(threads, processor->block_seats), domain->min_blocks, domain->max_blocks);
-    choice->quick_seats = round_up(divide_up(threads, choice->quick_blocks), warp);
-    choice->quick_threads = least(choice->quick_seats + warp, most);
+    choice->unrolled_blocks =
+        clamp(divide_up(threads, processor->block_threads), domain->min_blocks, domain->max_blocks);
+    choice->moving_threads = round_up(divide_up(threads, choice->unrolled_blocks), warp);
+    choice->unrolled_threads = least(choice->moving_threads + warp, most);
 }
 
 static const char *size_packets(const struct domain *domain, const struct route *route, struct workload *load,
@@ -78,7 +79,7 @@ static uint16_t stagger_for(const struct domain *domain, int hops, double micros
     const struct workload empty = {.staged = true, .blocks = 1, .peers = domain->size - 1, .hops = hops};
     const double transfer = microseconds - cost_microseconds(domain, &empty);
     const uint64_t for_each_rank = least((uint64_t)(1000 * hops * transfer / 64), 500);
-    return (uint16_t)(for_each_rank * clamp(domain->size, 4, MAX_QUICK_RANKS));
+    return (uint16_t)(for_each_rank * clamp(domain->size, 4, MAX_UNROLLED_RANKS));
 }
 
 static void size_staged(const struct domain *domain, const struct route *route, struct workload *load,
@@ -96,7 +97,8 @@ static void size_staged(const struct domain *domain, const struct route *route, 
 
     /* In each half, a slot has a row for each sender. Only those that are filled count against the window. A team is
      * fastest where a piece has a vector for each of its threads. */
-    uint64_t room = domain->layout.staging_half / (teams * slots_in_round(rounds_of(1, route->hops, route->alternates)) * domain->size);
+    uint64_t room = domain->layout.staging_half /
+                    (teams * slots_in_round(rounds_of(1, route->hops, route->alternates)) * domain->size);
     double received = (traffic[0].received + (domain->size - 1) * traffic[1].received) / domain->size;
     uint64_t filled = teams * ((uint64_t)(received / longer((double)route->slice, 1)) / (1 + route->alternates) + 1);
     uint64_t unit = least(grain, room / 16 * 16), lap = TEAM_THREADS * 16;
@@ -107,9 +109,9 @@ static void size_staged(const struct domain *domain, const struct route *route, 
     choice->blocks = load->blocks = (int)blocks;
     choice->teams = domain->block_teams;
     choice->threads = choice->teams * TEAM_THREADS;
-    if (link->processor->block_seats && domain->size > 1) {
-        choice->quick_blocks = choice->blocks;
-        choice->quick_threads = choice->threads;
+    if (link->processor->block_threads && domain->size > 1) {
+        choice->unrolled_blocks = choice->blocks;
+        choice->unrolled_threads = choice->threads;
     }
     choice->pieces = pieces;
     choice->piece = choice->row = round_up(divide_up(share, pieces), unit);
@@ -155,13 +157,15 @@ static int unrolled_for(const struct resources *resources, const struct task *ta
     const bool reduces = collective_reduces(call->collective);
     const bool sums = !reduces || call->op == TUTTI_SUM || call->op == TUTTI_AVG;
     const bool in_words = ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes) % 4 == 0;
-    return task->choice.quick_blocks && sums && in_words ? unrolled_of(reduces ? call->type : TUTTI_UINT32, resources->size) : -1;
+    return task->choice.unrolled_blocks && sums && in_words
+               ? unrolled_of(reduces ? call->type : TUTTI_UINT32, resources->size)
+               : -1;
 }
 
-static void set_context(const struct resources *resources, struct context *context, char *heaps[MAX_QUICK_RANKS])
+static void set_context(const struct resources *resources, struct context *context, char *heaps[MAX_UNROLLED_RANKS])
 {
     *context = resources->context;
-    for (int rank = 0; rank < MAX_QUICK_RANKS; rank++)
+    for (int rank = 0; rank < MAX_UNROLLED_RANKS; rank++)
         heaps[rank] = resources->heaps->of[rank].address;
 }
 
@@ -193,9 +197,10 @@ static void describe_work(const struct task *task, const struct route *route, bo
     };
     for (int hop = 0; hop <= route->hops; hop++) {
         const struct stage stage = route->stages[hop];
-        work->stages[hop] = !unrolled ? stage
-                                      : (struct stage){route_ranks(route, stage.loads), route_ranks(route, stage.awaits),
-                                                       route_ranks(route, stage.sends), route_ranks(route, stage.stores), stage.fold};
+        work->stages[hop] =
+            !unrolled ? stage
+                      : (struct stage){route_ranks(route, stage.loads), route_ranks(route, stage.awaits),
+                                       route_ranks(route, stage.sends), route_ranks(route, stage.stores), stage.fold};
     }
 }
 
@@ -204,7 +209,8 @@ static bool is_aligned(const struct work *work, uint64_t alignment)
     return ((uintptr_t)work->send | (uintptr_t)work->recv | work->send_stride | work->recv_stride) % alignment == 0;
 }
 
-static void describe_packets(const struct resources *resources, const struct task *task, bool unrolled, struct work *work)
+static void describe_packets(const struct resources *resources, const struct task *task, bool unrolled,
+                             struct work *work)
 {
     const struct layout *layout = &resources->context.layout;
     const uint64_t payload = domain_link(&resources->machine->domain)->processor->packet_payload;
@@ -214,7 +220,8 @@ static void describe_packets(const struct resources *resources, const struct tas
     work->slot = small ? layout_small_slot(layout, 0) : layout_packet_half(layout, 0);
     work->slot_step = small ? layout->small_slot : layout->packet_half;
     work->slot_mask = small ? CALL_SLOTS - 1 : 1;
-    work->regular = is_aligned(work, payload) && route.slice % payload == 0 && route.skip == NOBODY && work->short_rank == route.size;
+    work->regular = is_aligned(work, payload) && route.slice % payload == 0 && route.skip == NOBODY &&
+                    work->short_rank == route.size;
     if (!unrolled)
         return;
     /* The code for regular calls neither divides nor records a trace. */
@@ -225,7 +232,8 @@ static void describe_packets(const struct resources *resources, const struct tas
 }
 
 /* Returns whether an unrolled kernel finds the slices ragged: unaligned, or cut short. */
-static bool describe_staged(const struct resources *resources, const struct task *task, const struct route *route, bool unrolled, struct staged_work *staged)
+static bool describe_staged(const struct resources *resources, const struct task *task, const struct route *route,
+                            bool unrolled, struct staged_work *staged)
 {
     struct work *work = &staged->work;
     describe_work(task, route, unrolled, work);
@@ -270,8 +278,8 @@ static void build_packets(const struct resources *resources, const struct task *
         return;
     }
     launch->kernel = KERNEL_UNROLLED_PACKETS + unrolled;
-    launch->grid = (struct grid){task->choice.quick_blocks, task->choice.quick_threads};
-    arguments->work.piece = task->choice.quick_seats * GPU_PACKET_PAYLOAD;
+    launch->grid = (struct grid){task->choice.unrolled_blocks, task->choice.unrolled_threads};
+    arguments->work.piece = task->choice.moving_threads * GPU_PACKET_PAYLOAD;
 }
 
 /* How many of these calls can share a launch, where they run in any order. */
@@ -285,7 +293,8 @@ static int count_batch(const struct task *tasks, int count)
     return taken;
 }
 
-static void build_batch(const struct resources *resources, const struct task *tasks, int count, struct kernel_launch *launch)
+static void build_batch(const struct resources *resources, const struct task *tasks, int count,
+                        struct kernel_launch *launch)
 {
     const struct domain *domain = &resources->machine->domain;
     struct batch_arguments *batch = &launch->batch;
@@ -306,13 +315,15 @@ static void build_batch(const struct resources *resources, const struct task *ta
     const int blocks = (int)least(count, domain->max_blocks), laps = (int)divide_up(count, blocks);
     const double start = domain_link(domain)->processor->launch;
     launch->kernel = unrolled < 0 ? KERNEL_BATCH : KERNEL_UNROLLED_BATCH + unrolled;
-    launch->grid = (struct grid){blocks, unrolled < 0 ? packet_threads(domain, largest) : (int)least(laps, domain->block_teams) * TEAM_THREADS};
+    launch->grid = (struct grid){blocks, unrolled < 0 ? packet_threads(domain, largest)
+                                                      : (int)least(laps, domain->block_teams) * TEAM_THREADS};
     launch->microseconds = start + (slowest - start) * laps;
     launch->remark = ", in a shared launch";
 }
 
 /* In place, an all-to-all would overwrite what the peer has yet to read. */
-static bool offer_buffers(const struct resources *resources, const struct call *call, struct direct_arguments *arguments)
+static bool offer_buffers(const struct resources *resources, const struct call *call,
+                          struct direct_arguments *arguments)
 {
     return !(call->collective == TUTTI_ALL_TO_ALL && call->in_place) && call->bytes && resources->size > 1 &&
            regions_offer(resources->regions, call->send, call->send_bytes, &arguments->send) &&
@@ -321,7 +332,8 @@ static bool offer_buffers(const struct resources *resources, const struct call *
 
 /* It keeps the grid. With a second stage, a round's results should stay in the cache until the peers have read them,
  * and must fit a slot. */
-static void describe_direct(const struct resources *resources, struct task task, bool unrolled, struct direct_arguments *arguments)
+static void describe_direct(const struct resources *resources, struct task task, bool unrolled,
+                            struct direct_arguments *arguments)
 {
     const struct domain *domain = &resources->machine->domain;
     const struct shape shape = shape_of(resources, &task.call);

@@ -86,7 +86,7 @@ static int build(struct resources *resources, struct task *tasks, int count, str
     size_pieces(&resources->machine->domain, call->bytes, &sized);
     plan_build_launch(resources, tasks, &sized, launch);
     launch->plan.switch_type = switch_type(call);
-    launch->plan.window = resources->nvls_rows;
+    launch->plan.window = resources->nvls_window;
     launch->plan.multicast = resources->multicast;
     launch->kernel = KERNEL_NVLS + arithmetic_of(launch->plan.type) - arithmetic_of(TUTTI_INT32);
     return 1;

@@ -143,7 +143,7 @@ static uint32_t list_flow(const struct resources *resources, const struct picks 
         totals->packs |= !remote && layout_packs(&resources->context.layout, bytes);
         wide |= remote && remote_is_wide(&resources->remote.layout, bytes);
     }
-    flow->berth = totals->wide_flows[sends];
+    flow->wide_index = totals->wide_flows[sends];
     totals->wide_flows[sends] += wide;
     totals->is_remote |= remote;
     return end;
@@ -225,10 +225,10 @@ static void try_small_kernel(const struct resources *resources, const struct flo
     const struct messages_arguments *all = &launch->messages;
     const struct domain *domain = &resources->machine->domain;
     const uint32_t own = flow_first(all->flows), flows = all->sends + all->receives;
-    if (all->table || all->message_count > MAX_PARCELS || all->message_count > own + flows ||
+    if (all->table || all->message_count > MAX_SMALL_MESSAGES || all->message_count > own + flows ||
         !layout_packs(&domain->layout, totals->longest) || resources->remote.words || resources->context.trace.memory)
         return;
-    struct parcels_arguments parcels = {
+    struct small_p2p_arguments small_p2p = {
         .context = resources->context,
         .signature = all->signature,
         .calls = all->calls,
@@ -236,25 +236,25 @@ static void try_small_kernel(const struct resources *resources, const struct flo
         .count = all->message_count,
     };
     for (uint32_t i = 0; i < flows; i++) {
-        parcels.messages[i] = all->messages[own + i];
-        parcels.peers[i] = all->flows[i].peer;
-        if (parcels.messages[i].partner != NO_PARTNER)
+        small_p2p.messages[i] = all->messages[own + i];
+        small_p2p.peers[i] = all->flows[i].peer;
+        if (small_p2p.messages[i].partner != NO_PARTNER)
             return;
-        while (all->flows[i].lanes > 1 << parcels.lane_shift)
-            parcels.lane_shift++;
+        while (all->flows[i].lanes > 1 << small_p2p.lane_shift)
+            small_p2p.lane_shift++;
     }
     if (own) {
-        parcels.messages[0].partner = flows;
-        parcels.messages[flows] = all->messages[0];
-        parcels.peers[flows] = resources->context.rank;
+        small_p2p.messages[0].partner = flows;
+        small_p2p.messages[flows] = all->messages[0];
+        small_p2p.peers[flows] = resources->context.rank;
     }
-    const int teams = parcels.count << parcels.lane_shift;
+    const int teams = small_p2p.count << small_p2p.lane_shift;
     const struct grid grid = grid_for(domain, teams);
     if (teams > teams_in(grid))
         return;
-    launch->kernel = KERNEL_PARCELS;
+    launch->kernel = KERNEL_SMALL_P2P;
     launch->grid = grid;
-    launch->parcels = parcels;
+    launch->small_p2p = small_p2p;
 }
 
 /* The caller has set the arguments' signature, `calls`, `opens`, `closes` and `table`. */

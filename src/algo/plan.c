@@ -287,7 +287,7 @@ void plan_build_launch(const struct resources *resources, const struct task *tas
         .remote = resources->remote,
     };
     if (collective_has_root(call->collective) || !call->bytes)
-        launch->plan.meeting = resources->meeting;
+        launch->plan.domain_barrier = resources->domain_barrier;
     describe_arithmetic(call, resources->size, &launch->plan);
     launch->kernel = KERNEL_PLAN + arithmetic_of(launch->plan.type);
     launch->grid = (struct grid){choice->blocks, choice->threads};

@@ -3,7 +3,7 @@
 #ifndef TUTTI_ALGO_RESOURCES_H
 #define TUTTI_ALGO_RESOURCES_H
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "algo/machine.h"
 #include "device/device.h"
 #include "tutti_device/multicast.h"
@@ -19,10 +19,10 @@ struct resources {
 
     /* Across domains. */
     struct remote remote;
-    struct meeting meeting;
+    struct domain_barrier domain_barrier;
 
     /* If the machine has a switch. */
-    char *nvls_rows;
+    char *nvls_window;
     tutti_multicast multicast;
 
     /* The algorithms' own, from algorithms_open() until algorithms_close(). They start as zeros. */

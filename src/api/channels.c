@@ -18,7 +18,7 @@ enum {
 static tutti_status begin_set_up(tutti_comm *comm, const char *call, const char text[SET_UP_TEXT_BYTES],
                                  struct deadline *deadline)
 {
-    *deadline = deadline_after((uint64_t)(comm->options.timeout * SECOND), &comm->stop_making);
+    *deadline = deadline_after((uint64_t)(comm->options.timeout * SECOND), &comm->stop_init);
     if (group_is_open())
         return group_note(fail(TUTTI_ERROR_USAGE, "%s cannot be part of a group", call));
     health_poll(comm->health);

@@ -7,7 +7,7 @@
 #include "health/tracing.h"
 #include "init/log_lines.h"
 #include "mem/regions.h"
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 
 static void build_next(struct batch *batch, struct kernel_launch *launch)
 {
@@ -40,8 +40,8 @@ static bool step(struct batch *batch)
     if (launch.grid.blocks) {
         uint64_t launches = atomic_load_explicit(&comm->launches, memory_order_relaxed);
         atomic_store_explicit(&comm->launches, launches + 1, memory_order_relaxed);
-        if (comm->dock && comm_is_asynchronous(comm))
-            dock_expect(comm->dock, launches + 1, batch->capture);
+        if (comm->remote_port && comm_is_asynchronous(comm))
+            remote_port_expect(comm->remote_port, launches + 1, batch->capture);
         note(batch,
              comm->device->backend->launch(comm->queue, batch->stream, launch.kernel, launch.grid, &launch.arguments));
     }

@@ -124,12 +124,12 @@ tutti_status group_add_task(tutti_comm *comm, const struct task *task)
     return status;
 }
 
-tutti_status group_add_making(struct making *making, bool nonblocking)
+tutti_status group_add_init_job(struct job *job, bool nonblocking)
 {
     struct list *list = &group.makings;
     tutti_status status = note_kind(nonblocking);
-    if (status == TUTTI_OK && (status = reserve(list, list->count + 1, sizeof making)) == TUTTI_OK)
-        ((struct making **)list->items)[list->count++] = making;
+    if (status == TUTTI_OK && (status = reserve(list, list->count + 1, sizeof job)) == TUTTI_OK)
+        ((struct job **)list->items)[list->count++] = job;
     return status;
 }
 
@@ -208,22 +208,22 @@ static tutti_status end(const char *call, double *estimate)
     if (--own->depth > 0)
         return TUTTI_OK;
 
-    tutti_status status = own->status, making = TUTTI_OK;
+    tutti_status status = own->status, job = TUTTI_OK;
     if (status != TUTTI_OK)
-        makings_cancel(own->makings.items, own->makings.count, status_repeat(status, own->cause), own->cause);
+        init_jobs_cancel(own->makings.items, own->makings.count, status_repeat(status, own->cause), own->cause);
     else if (estimate)
-        makings_cancel(own->makings.items, own->makings.count, TUTTI_ERROR_USAGE, "its group was only estimated");
+        init_jobs_cancel(own->makings.items, own->makings.count, TUTTI_ERROR_USAGE, "its group was only estimated");
     else if (own->makings.count)
-        making = makings_run(own->makings.items, own->makings.count);
+        job = init_jobs_run(own->makings.items, own->makings.count);
     if (status == TUTTI_OK)
-        status = making == TUTTI_OK || making == TUTTI_IN_PROGRESS ? run_calls(own, estimate) : making;
+        status = job == TUTTI_OK || job == TUTTI_IN_PROGRESS ? run_calls(own, estimate) : job;
 
     for (int i = 0; i < own->calls.count; i++)
         free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);
     own->calls.count = own->makings.count = 0;
     own->has_kind[0] = own->has_kind[1] = false;
     own->status = TUTTI_OK;
-    return status == TUTTI_OK ? making : status;
+    return status == TUTTI_OK ? job : status;
 }
 
 tutti_status tutti_group_start(void)

@@ -11,7 +11,7 @@ bool group_is_open(void);
 
 /* The first copies the task and its arrays. The second takes over the init job, unless it fails. */
 tutti_status group_add_task(tutti_comm *comm, const struct task *task);
-tutti_status group_add_making(struct making *making, bool nonblocking);
+tutti_status group_add_init_job(struct job *job, bool nonblocking);
 
 /* Passes `status` on. A failure, with the thread's last error, fails the open group too. */
 tutti_status group_note(tutti_status status);

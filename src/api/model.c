@@ -54,13 +54,13 @@ static double adapter_rate_of(const tutti_topo *topo)
     return rate;
 }
 
-static tutti_status look_at_machine(struct domain_wishes *wishes, struct device **device, struct domain_path *path)
+static tutti_status look_at_machine(struct domain_limits *limits, struct device **device, struct domain_path *path)
 {
     tutti_status status = device_open(TUTTI_BACKEND_DEFAULT, TUTTI_CURRENT_DEVICE, 0, device);
     if (status != TUTTI_OK)
         return status;
-    wishes->processors = (int)greatest((*device)->processors / divide_up(wishes->size, (*device)->backend->count()), 1);
-    return paths_foresee(*device, wishes->size, path);
+    limits->processors = (int)greatest((*device)->processors / divide_up(limits->size, (*device)->backend->count()), 1);
+    return paths_foresee(*device, limits->size, path);
 }
 
 /* Ranks that may share no memory reach each other as if each had a host of its own. */
@@ -108,26 +108,26 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
     tutti_options options;
     tutti_status status = options_resolve("tutti_model_create", NULL, &options);
     struct domain_path path = topo ? paths_of_topology(topo->domains) : (struct domain_path){.link = LINK_NVLINK};
-    struct domain_wishes wishes = {
+    struct domain_limits limits = {
         path.link,          0,
         options.min_blocks, options.max_blocks ? (int)least(options.max_blocks, MAX_BLOCKS) : MAX_BLOCKS,
         ASSUMED_PROCESSORS, ranks};
     struct device *device = NULL;
     if (status == TUTTI_OK)
-        status = place_ranks(model, topo, ranks, hosts ? hosts : 1, &wishes.size);
+        status = place_ranks(model, topo, ranks, hosts ? hosts : 1, &limits.size);
     if (status == TUTTI_OK && !topo && !hosts)
-        status = look_at_machine(&wishes, &device, &path);
+        status = look_at_machine(&limits, &device, &path);
     const bool apart = status == TUTTI_OK && ranks > 1 && keeps_ranks_apart(device, path);
     if (apart) {
-        wishes.size = 1;
-        status = place_ranks(model, NULL, ranks, ranks, &wishes.size);
+        limits.size = 1;
+        status = place_ranks(model, NULL, ranks, ranks, &limits.size);
     }
     if (status == TUTTI_OK)
         status = selector_create(machine, ranks, true, &model->selector);
     if (status != TUTTI_OK)
         return status;
-    wishes.link = path.link;
-    machine->domain = domain_shape(wishes);
+    limits.link = path.link;
+    machine->domain = domain_shape(limits);
     machine->domain.uneven = path.uneven;
     machine->domain.port_rate = path.port_rate;
     machine->domain.adapter_rate = adapter_rate_of(topo);

@@ -157,7 +157,7 @@ static tutti_status cast(const struct proposal *proposal, bool decided, struct d
                                       (size_t)proposal->count * sizeof(int)};
     note_vote(agreement, head, proposal->lost);
     links_flush(agreement->links);
-    if (head.bytes > BOOTSTRAP_MAX_MAIL)
+    if (head.bytes > BOOTSTRAP_MAX_BYTES)
         return session->spans_hosts
                    ? TUTTI_OK
                    : fail(TUTTI_ERROR_UNSUPPORTED, "ranks of one host cannot agree on %d lost ranks", proposal->count);

@@ -218,7 +218,7 @@ enum bootstrap_health bootstrap_health(const struct bootstrap *bootstrap, int ra
     return session_health(bootstrap->modules.session, rank);
 }
 
-const char *bootstrap_word_stopped(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES])
+const char *bootstrap_describe_silent(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES])
 {
     return session_describe_silent(bootstrap->modules.session, text);
 }
@@ -228,9 +228,9 @@ const char *bootstrap_word_stopped(const struct bootstrap *bootstrap, char text[
 tutti_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes, void *all,
                                   struct deadline deadline)
 {
-    if (bytes > BOOTSTRAP_MAX_MAIL)
+    if (bytes > BOOTSTRAP_MAX_BYTES)
         return fail(TUTTI_ERROR_INTERNAL, "cannot gather %zu bytes from a rank; the limit is %d", bytes,
-                    BOOTSTRAP_MAX_MAIL);
+                    BOOTSTRAP_MAX_BYTES);
     if (!enter(bootstrap))
         return refuse_child(bootstrap);
     return done(bootstrap, all_gather_run(bootstrap->modules.gather, MESSAGE_GATHER, mine, bytes, all, deadline));
@@ -272,7 +272,7 @@ static tutti_status enter_for_message(const struct bootstrap *bootstrap, int pee
                                       size_t bytes)
 {
     const int size = bootstrap->modules.session->size;
-    if (peer < lowest_peer || peer >= size || tag < 0 || tag >= BOOTSTRAP_TAGS || bytes > BOOTSTRAP_MAX_MAIL)
+    if (peer < lowest_peer || peer >= size || tag < 0 || tag >= BOOTSTRAP_TAGS || bytes > BOOTSTRAP_MAX_BYTES)
         return fail(TUTTI_ERROR_INTERNAL, "there is no message of %zu bytes with tag %d and rank %d of %d", bytes, tag,
                     peer, size);
     return enter(bootstrap) ? TUTTI_OK : refuse_child(bootstrap);

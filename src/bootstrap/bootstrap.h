@@ -73,9 +73,9 @@ enum bootstrap_health bootstrap_health(const struct bootstrap *bootstrap, int ra
 
 /* For the end of a message about a long wait: "; rank 2 is stopped (process 17)", "; rank 2 is unreachable (...)", or
  * "" if all peers run. Whoever is awaited may only be waiting for that one. It takes no lock of the bootstrap's. */
-const char *bootstrap_word_stopped(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES]);
+const char *bootstrap_describe_silent(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES]);
 
-/* Collective. `all` receives `bytes` (at most BOOTSTRAP_MAX_MAIL) from each rank, in rank order. */
+/* Collective. `all` receives `bytes` (at most BOOTSTRAP_MAX_BYTES) from each rank, in rank order. */
 tutti_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes, void *all,
                                   struct deadline deadline);
 

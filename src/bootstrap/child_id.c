@@ -21,7 +21,7 @@ static struct id_info describe(const struct session *parent, const int *members,
             continue;
         info.server = SERVER_PARENT;
         info.ticket = secret_hash(secret, "ticket", 6) | 1; /* never that of a link */
-        info.key = tcp_key(rendezvous_listener_secret(parent->secret, members[0]), info.ticket);
+        info.key = handshake_key(rendezvous_listener_secret(parent->secret, members[0]), info.ticket);
         info.endpoint = parent->roster->entries[members[0]].endpoint;
     }
     return info;

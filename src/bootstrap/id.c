@@ -49,7 +49,7 @@ uint64_t id_machine(void)
 
 struct secret id_secret(const struct id_info *info)
 {
-    return info->server == SERVER_FIXED ? tcp_key(info->key, info->ticket) : info->key;
+    return info->server == SERVER_FIXED ? handshake_key(info->key, info->ticket) : info->key;
 }
 
 void id_write(const struct id_info *info, tutti_id *id)

@@ -14,7 +14,7 @@
 
 /* Sets `*listener` if the address is free, and otherwise `*connection`. An address that is taken but refuses
  * connections is about to be one or the other. */
-static tutti_status claim(const struct joiner *joiner, const struct local_address *address, struct tcp_door **listener,
+static tutti_status claim(const struct joiner *joiner, const struct local_address *address, struct listener **listener,
                           int *connection)
 {
     for (;;) {
@@ -42,9 +42,9 @@ static tutti_status claim(const struct joiner *joiner, const struct local_addres
 
 /* Ranks of one launched job that read different key files, as in containers, would wait at two leaders. So a leader
  * also holds the job's address, where it accepts nobody; the second leader finds that taken. */
-static tutti_status lead(struct joiner *joiner, struct tcp_door *listener, struct roster **roster)
+static tutti_status lead(struct joiner *joiner, struct listener *listener, struct roster **roster)
 {
-    struct tcp_door *job_listener = NULL;
+    struct listener *job_listener = NULL;
     if (joiner->info.server == SERVER_NONE && joiner->info.ticket && joiner->hello.status == TUTTI_OK) {
         const struct local_address address = rendezvous_job_address(&joiner->info);
         int connection = -1;
@@ -63,7 +63,7 @@ static tutti_status lead(struct joiner *joiner, struct tcp_door *listener, struc
 static tutti_status lead_or_follow(struct joiner *joiner, struct roster **roster)
 {
     for (;;) {
-        struct tcp_door *listener = NULL;
+        struct listener *listener = NULL;
         int connection = -1;
         tutti_status status = claim(joiner, &joiner->address, &listener, &connection);
         if (status != TUTTI_OK)
@@ -80,7 +80,7 @@ static tutti_status lead_or_follow(struct joiner *joiner, struct roster **roster
 }
 
 /* A rank holds its address for as long as it is in the communicator, so a second one shows even after init. */
-static tutti_status open_local_listener(const struct joiner *joiner, struct tcp_door **listener)
+static tutti_status open_local_listener(const struct joiner *joiner, struct listener **listener)
 {
     struct local_address address = local_address(joiner->secret, joiner->rank);
     int connection = -1;
@@ -140,8 +140,9 @@ tutti_status join(struct joiner *joiner, const char *cause, struct joined *joine
     describe_self(joiner);
     /* Whether it needs this listener, a rank learns only from the roster. */
     char listen_error[STATUS_TEXT_BYTES] = "";
-    if (joiner->info.server != SERVER_NONE && tcp_door_open(rendezvous_listener_secret(joiner->secret, joiner->rank),
-                                                            &hello->entry.endpoint, &joined->tcp_listener) != TUTTI_OK)
+    if (joiner->info.server != SERVER_NONE &&
+        listener_open_tcp(rendezvous_listener_secret(joiner->secret, joiner->rank), &hello->entry.endpoint,
+                          &joined->tcp_listener) != TUTTI_OK)
         snprintf(listen_error, sizeof listen_error, "%s", tutti_last_error());
 
     /* A rank that cannot join still comes, to tell the others. */
@@ -163,11 +164,11 @@ tutti_status join(struct joiner *joiner, const char *cause, struct joined *joine
     if (status == TUTTI_OK)
         status = check_roster(joiner, joined->roster, listen_error);
     if (status != TUTTI_OK) {
-        tcp_door_close(joined->local_listener);
-        tcp_door_close(joined->tcp_listener);
+        listener_close(joined->local_listener);
+        listener_close(joined->tcp_listener);
         free(joined->roster);
     } else if (joined->roster->host_count == 1) {
-        tcp_door_close(joined->tcp_listener);
+        listener_close(joined->tcp_listener);
         joined->tcp_listener = NULL;
     }
     return status;

@@ -8,8 +8,8 @@
 /* The caller owns all of it. */
 struct joined {
     struct roster *roster;
-    struct tcp_door *local_listener;
-    struct tcp_door *tcp_listener; /* NULL if there are no other hosts */
+    struct listener *local_listener;
+    struct listener *tcp_listener; /* NULL if there are no other hosts */
 };
 
 /* Returns once all ranks have joined; after a failure there is nothing to free. With a `cause`, this rank only comes to

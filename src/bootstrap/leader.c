@@ -29,7 +29,7 @@ struct follower_record {
 
 struct host_leader {
     const struct joiner *joiner;
-    struct tcp_door *listener, *job_listener;
+    struct listener *listener, *job_listener;
     struct uplink *uplink;
     const struct uplink_answers *server; /* what that has brought */
     struct roster *roster;
@@ -239,14 +239,14 @@ static bool read_follower(struct host_leader *leader, struct follower_record *fo
 /* Sleeps until something happens, for 20 ms at most, and then reads from the followers and the server. */
 static void wait_for_input(struct host_leader *leader, bool look_at_processes)
 {
-    struct pollfd listener[TCP_DOOR_MAX_POLLS];
+    struct pollfd listener[LISTENER_MAX_POLLS];
     poll_set_clear(&leader->polls);
     for (struct follower_record *follower = leader->followers; follower < leader->followers + leader->follower_count;
          follower++)
         follower->place =
             poll_set_add(&leader->polls, &(struct pollfd){.fd = follower->connection, .events = POLLIN}, 1);
     if (leader->listener)
-        poll_set_add(&leader->polls, listener, tcp_door_polls(leader->listener, listener));
+        poll_set_add(&leader->polls, listener, listener_polls(leader->listener, listener));
     uplink_polls(leader->uplink, &leader->polls);
     poll_set_wait(&leader->polls, 20 * MILLISECOND);
     for (struct follower_record *follower = leader->followers; follower < leader->followers + leader->follower_count;
@@ -371,7 +371,7 @@ static tutti_status run(struct host_leader *leader)
     *leader->roster = (struct roster){session.words[0], .host_count = 1};
     leader->roster->entries[joiner->rank] = joiner->hello.entry;
     gather(leader);
-    tcp_door_close(leader->job_listener);
+    listener_close(leader->job_listener);
     if (leader->server->roster)
         memcpy(leader->roster, leader->server->roster, roster_bytes(joiner->size));
 
@@ -384,7 +384,7 @@ static tutti_status run(struct host_leader *leader)
     tell_followers(leader);
     if (stays)
         linger(leader);
-    tcp_door_close(leader->listener);
+    listener_close(leader->listener);
     leader->listener = NULL;
     /* A maker of the id that is none of the ranks listens until its server has heard the outcome. */
     bool maker_waits = joiner->info.server == SERVER_MAKER && !leader->server->has_maker && !leader->server->roster;
@@ -396,7 +396,7 @@ static tutti_status run(struct host_leader *leader)
                 leader->error.cause);
 }
 
-tutti_status leader_run(const struct joiner *joiner, struct tcp_door *listener, struct tcp_door *job_listener,
+tutti_status leader_run(const struct joiner *joiner, struct listener *listener, struct listener *job_listener,
                         struct roster **roster)
 {
     struct uplink *uplink = uplink_open(joiner);
@@ -419,8 +419,8 @@ tutti_status leader_run(const struct joiner *joiner, struct tcp_door *listener, 
         status = run(leader);
         poll_set_free(&leader->polls);
     } else {
-        tcp_door_close(job_listener);
-        tcp_door_close(listener);
+        listener_close(job_listener);
+        listener_close(listener);
         status = fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for an init of %d ranks", joiner->rank, joiner->size);
     }
     uplink_close(uplink);

@@ -7,7 +7,7 @@
 
 /* Closes both listeners; the second, which may be NULL, before the next leader can come. The caller owns `*roster`,
  * after a failure too. */
-tutti_status leader_run(const struct joiner *joiner, struct tcp_door *listener, struct tcp_door *job_listener,
+tutti_status leader_run(const struct joiner *joiner, struct listener *listener, struct listener *job_listener,
                         struct roster **roster);
 
 #endif

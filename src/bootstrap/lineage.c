@@ -10,7 +10,7 @@ struct lineage_node {
     struct lineage *lineage;   /* or NULL; set once */
     bool is_unrecorded;        /* it comes from a shrink, but there was no memory for the lineage */
     struct lineage_node *next; /* under the lineage's lock */
-    struct tcp_door *listener; /* kept open after its bootstrap has left */
+    struct listener *listener; /* kept open after its bootstrap has left */
 };
 
 /* Its lock comes before any session's. */
@@ -73,16 +73,16 @@ static void free_nodes(struct lineage_node *node)
 {
     for (struct lineage_node *next = NULL; node; node = next) {
         next = node->next;
-        tcp_door_close(node->listener);
+        listener_close(node->listener);
         free(node);
     }
 }
 
-void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener)
+void lineage_node_destroy(struct lineage_node *node, struct listener *listener)
 {
     struct lineage *lineage = node ? node->lineage : NULL;
     if (!lineage) {
-        tcp_door_close(listener);
+        listener_close(listener);
         free(node);
         return;
     }

@@ -18,6 +18,6 @@ tutti_status lineage_note_shrink(struct lineage_node *parent, struct lineage_nod
 bool lineage_continues(struct lineage_node *node);
 
 /* Takes over `listener`, and keeps it open for as long as the lineage lasts. Either may be NULL. */
-void lineage_node_destroy(struct lineage_node *node, struct tcp_door *listener);
+void lineage_node_destroy(struct lineage_node *node, struct listener *listener);
 
 #endif

@@ -390,7 +390,7 @@ static struct tcp_dial *start_dial(struct tcp_link *link)
     link->dials_known_address = known && !link->dials_known_address && endpoint_address(all, known - 1, &address);
     if (link->dials_known_address)
         endpoint_add(&one, &address);
-    const struct secret key = tcp_key(rendezvous_listener_secret(session->secret, link->peer), TICKET_LINK);
+    const struct secret key = handshake_key(rendezvous_listener_secret(session->secret, link->peer), TICKET_LINK);
     struct tcp_dial *dial = tcp_dial_start(link->dials_known_address ? &one : all, key, TICKET_LINK, session->rank);
     const struct link_note note = {session->roster->session, link->id, link->is_opener, link->is_established};
     if (dial)
@@ -456,7 +456,7 @@ static void reject(int fd, enum message_kind why)
 }
 
 /* Takes over the caller's connection. */
-static void accept_link(struct tcp_links *links, const struct tcp_caller *caller)
+static void accept_link(struct tcp_links *links, const struct accepted *caller)
 {
     struct link_note note;
     memcpy(&note, caller->note, sizeof note);
@@ -476,7 +476,7 @@ static void accept_link(struct tcp_links *links, const struct tcp_caller *caller
     if (!link && !(link = add_link(links, caller->sender, note.id, false)))
         links->session->dropped_message = true;
     if (!link || (link->is_opener && is_dialling(link)))
-        tcp_close(caller->connection);
+        sock_close(caller->connection);
     else
         attach(link, caller->connection);
 }
@@ -485,9 +485,9 @@ static void accept_link(struct tcp_links *links, const struct tcp_caller *caller
 
 void links_polls(struct tcp_links *links, struct poll_set *polls)
 {
-    struct pollfd some[1 + TCP_DOOR_MAX_POLLS] = {{.fd = links->wake_fd, .events = POLLIN}};
+    struct pollfd some[1 + LISTENER_MAX_POLLS] = {{.fd = links->wake_fd, .events = POLLIN}};
     /* With no descriptor for a caller, the listener would be ready all the time. The tick tries again. */
-    links->poll_count = 1 + (links->accept_error ? 0 : tcp_door_polls(links->session->tcp_listener, some + 1));
+    links->poll_count = 1 + (links->accept_error ? 0 : listener_polls(links->session->tcp_listener, some + 1));
     links->place = poll_set_add(polls, some, links->poll_count);
     session_lock(links->session);
     for (struct tcp_link *link = links->first; link; link = link->next) {
@@ -503,9 +503,9 @@ void links_polls(struct tcp_links *links, struct poll_set *polls)
 /* Without the lock. */
 static void accept_all(struct tcp_links *links, bool is_tick)
 {
-    struct tcp_caller caller;
+    struct accepted caller;
     enum sock_result result = SOCK_OK;
-    while ((result = tcp_door_next(links->session->tcp_listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
+    while ((result = listener_accept(links->session->tcp_listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
         if (caller.ticket != TICKET_LINK) {
             links->handler.accepted(links->handler.user, &caller);
         } else if (result == SOCK_OK) {
@@ -548,7 +548,7 @@ static void read_link(struct tcp_link *link)
     for (;;) {
         session_unlock(session);
         const struct sock_message *message =
-            sequence_receive(&link->sequence, (size_t)session->size * BOOTSTRAP_MAX_MAIL);
+            sequence_receive(&link->sequence, (size_t)session->size * BOOTSTRAP_MAX_BYTES);
         session_lock(session);
         if (!message)
             return;

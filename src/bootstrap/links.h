@@ -22,7 +22,7 @@ struct links_handler {
     /* For each message, until links_say_goodbye(). It may drop the lock for a while. */
     void (*received)(void *user, int sender, const struct sock_message *message);
     /* It takes over a caller with another ticket. */
-    void (*accepted)(void *user, const struct tcp_caller *caller);
+    void (*accepted)(void *user, const struct accepted *caller);
     /* The peer's port is closed, or another's now. `has_died`: it knew of the link, so it would have said goodbye. */
     void (*refused)(void *user, int peer, bool has_died);
     /* A new neighbour, to be told with link_put() all that is known. */

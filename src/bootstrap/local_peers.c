@@ -11,7 +11,7 @@
 
 enum { TICKS_PER_PROBE = 5, ANNOUNCEMENTS = 2 };
 
-_Static_assert((int)BOOTSTRAP_MAX_MAIL <= (int)LOCAL_MAX_BYTES, "a message is one datagram");
+_Static_assert((int)BOOTSTRAP_MAX_BYTES <= (int)LOCAL_MAX_BYTES, "a message is one datagram");
 
 struct local_peer {
     bool refused;
@@ -151,9 +151,9 @@ void local_peers_drain(struct local_peers *local)
 
 uint64_t local_peers_polls(struct local_peers *local, struct poll_set *polls, uint64_t sleep)
 {
-    struct pollfd some[TCP_DOOR_MAX_POLLS];
+    struct pollfd some[LISTENER_MAX_POLLS];
     /* With no descriptor for a caller, the listener would be ready all the time. */
-    local->poll_count = local->starved_since ? 0 : tcp_door_polls(local->session->local_listener, some);
+    local->poll_count = local->starved_since ? 0 : listener_polls(local->session->local_listener, some);
     local->place = poll_set_add(polls, some, local->poll_count);
     return local->starved_since && sleep ? 2 * MILLISECOND : sleep;
 }

@@ -88,7 +88,7 @@ static void on_link_message(void *user, int sender, const struct sock_message *m
     dispatch(&progress->modules, sender, message, -1, false);
 }
 
-static void on_child_caller(void *user, const struct tcp_caller *caller)
+static void on_child_caller(void *user, const struct accepted *caller)
 {
     server_admit(((struct progress_thread *)user)->server, caller);
 }

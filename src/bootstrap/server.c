@@ -238,7 +238,7 @@ static void handle(struct rendezvous_server *server, struct server_client *clien
     }
 }
 
-void server_admit(struct rendezvous_server *server, const struct tcp_caller *caller)
+void server_admit(struct rendezvous_server *server, const struct accepted *caller)
 {
     if (caller->version != WIRE_VERSION) {
         /* Its size is unknown, so if it is the first, its rendezvous waits for ranks of any number. */
@@ -253,7 +253,7 @@ void server_admit(struct rendezvous_server *server, const struct tcp_caller *cal
     }
     struct server_client *client = malloc(sizeof *client);
     if (!client) {
-        tcp_close(caller->connection);
+        sock_close(caller->connection);
         return;
     }
     *client = (struct server_client){

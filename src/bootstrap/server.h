@@ -16,8 +16,8 @@ struct rendezvous_server *server_create(void (*ended)(void *user, uint64_t ticke
 /* NULL is allowed. */
 void server_destroy(struct rendezvous_server *server);
 
-/* Takes over what tcp_door_next() gave, a caller of another wire version too. */
-void server_admit(struct rendezvous_server *server, const struct tcp_caller *caller);
+/* Takes over what listener_accept() gave, a caller of another wire version too. */
+void server_admit(struct rendezvous_server *server, const struct accepted *caller);
 
 /* Whether it has a connection, or an error that some rank has yet to hear. If so, serve it every second at least. */
 bool server_is_busy(const struct rendezvous_server *server);

@@ -25,7 +25,7 @@ struct server_thread {
     bool fixed, keeps_port;
     struct secret secret;
     struct endpoint endpoint;
-    struct tcp_door *listener;
+    struct listener *listener;
     int wake_fd; /* an eventfd that wakes the thread */
     bool running;
     struct pending_init *pending;
@@ -69,7 +69,7 @@ static bool drop_pending(struct server_thread *thread, uint64_t ticket)
 static void destroy(struct server_thread *thread)
 {
     server_destroy(thread->server);
-    tcp_door_close(thread->listener);
+    listener_close(thread->listener);
     if (thread->wake_fd >= 0)
         close(thread->wake_fd);
     free(thread);
@@ -118,8 +118,8 @@ static void *serve(void *argument)
 {
     struct server_thread *thread = argument;
     for (;;) {
-        struct pollfd listener[TCP_DOOR_MAX_POLLS];
-        int count = tcp_door_polls(thread->listener, listener);
+        struct pollfd listener[LISTENER_MAX_POLLS];
+        int count = listener_polls(thread->listener, listener);
         uint64_t sleep = time_to_sleep(thread, count > 1);
         if (!sleep)
             return NULL;
@@ -130,9 +130,9 @@ static void *serve(void *argument)
         poll_set_wait(&thread->polls, sleep);
         eventfd_read(thread->wake_fd, &(eventfd_t){0});
         server_serve(thread->server, &thread->polls);
-        struct tcp_caller caller;
+        struct accepted caller;
         enum sock_result result = SOCK_OK;
-        while ((result = tcp_door_next(thread->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER)
+        while ((result = listener_accept(thread->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER)
             server_admit(thread->server, &caller);
         if (result == SOCK_ERROR)
             clock_sleep(5 * MILLISECOND);
@@ -145,7 +145,7 @@ static tutti_status open_listener(struct server_thread *thread, const struct id_
 {
     if (!fixed || !fixed->endpoint.port) {
         tutti_status status = secret_create(&thread->secret);
-        return status == TUTTI_OK ? tcp_door_open(thread->secret, &thread->endpoint, &thread->listener) : status;
+        return status == TUTTI_OK ? listener_open_tcp(thread->secret, &thread->endpoint, &thread->listener) : status;
     }
     thread->secret = fixed->key;
     thread->endpoint = fixed->endpoint;
@@ -231,7 +231,7 @@ tutti_status server_thread_add_id(struct id_info *info)
     info->ticket = tickets++;
     tutti_status status = listen_for(NULL, info->ticket, &thread);
     if (status == TUTTI_OK) {
-        info->key = tcp_key(thread->secret, info->ticket);
+        info->key = handshake_key(thread->secret, info->ticket);
         info->endpoint = thread->endpoint;
     }
     global_lock_drop(&mutex);
@@ -266,7 +266,7 @@ void server_thread_release(const struct id_info *info, bool has_failed)
     bool is_fixed = info->server == SERVER_FIXED;
     global_lock_take(&mutex);
     struct server_thread *thread = find(is_fixed ? info : NULL);
-    if (thread && (is_fixed || secret_equals(info->key, tcp_key(thread->secret, info->ticket))) &&
+    if (thread && (is_fixed || secret_equals(info->key, handshake_key(thread->secret, info->ticket))) &&
         drop_pending(thread, info->ticket)) {
         if (has_failed)
             thread->stay_until = clock_now() + AWAIT_ERROR;

@@ -20,8 +20,8 @@ struct session *session_create(int rank, int size, struct secret secret, const s
     return session;
 }
 
-void session_begin(struct session *session, struct roster *roster, struct tcp_door *local_listener,
-                   struct tcp_door *tcp_listener)
+void session_begin(struct session *session, struct roster *roster, struct listener *local_listener,
+                   struct listener *tcp_listener)
 {
     session->roster = roster;
     session->spans_hosts = roster->host_count > 1;
@@ -41,8 +41,8 @@ void session_destroy(struct session *session)
         process_release(session->processes[rank]);
     pthread_cond_destroy(&session->changed);
     pthread_mutex_destroy(&session->lock);
-    tcp_door_close(session->local_listener);
-    tcp_door_close(session->tcp_listener);
+    listener_close(session->local_listener);
+    listener_close(session->tcp_listener);
     free(session->roster);
     free(session);
 }

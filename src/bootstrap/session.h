@@ -38,7 +38,7 @@ struct session {
     struct secret secret;
     struct bootstrap_events events;
     struct roster *roster;
-    struct tcp_door *local_listener, *tcp_listener; /* the second is NULL on one host */
+    struct listener *local_listener, *tcp_listener; /* the second is NULL on one host */
 
     pthread_mutex_t lock;           /* never held during an event */
     pthread_cond_t changed;         /* anything that a caller may wait for */
@@ -52,8 +52,8 @@ struct session {
 struct session *session_create(int rank, int size, struct secret secret, const struct bootstrap_events *events);
 
 /* Takes over what the join gave. Until then the modules can only be created and destroyed. */
-void session_begin(struct session *session, struct roster *roster, struct tcp_door *local_listener,
-                   struct tcp_door *tcp_listener);
+void session_begin(struct session *session, struct roster *roster, struct listener *local_listener,
+                   struct listener *tcp_listener);
 
 /* NULL is allowed. */
 void session_destroy(struct session *session);
@@ -93,7 +93,7 @@ static inline int session_rank_at(const struct session *session, int distance)
     return (session->rank + session->size + distance) % session->size;
 }
 
-/* As bootstrap_health() and bootstrap_word_stopped(). */
+/* As bootstrap_health() and bootstrap_describe_silent(). */
 enum bootstrap_health session_health(const struct session *session, int rank);
 const char *session_describe_silent(const struct session *session, char text[BOOTSTRAP_STOPPED_BYTES]);
 

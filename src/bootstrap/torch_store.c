@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "bootstrap/launchers.h"
+#include "sock/sock.h"
 #include "sock/stream.h"
-#include "sock/tcp.h"
 
 #define KEY "/tutti/secret"
 
@@ -59,6 +59,6 @@ tutti_status torch_store_secret(const char *host, int port, int rank, struct dea
         status = fail_system("rank %d cannot get the job's secret from torchrun's store at %.255s:%d (a TUTTI_JOB of "
                              "at least 16 characters does without it)",
                              rank, host, port);
-    tcp_close(connection);
+    sock_close(connection);
     return status;
 }

@@ -8,7 +8,7 @@
 
 enum {
     BOOTSTRAP_ANY_RANK = -1,
-    BOOTSTRAP_MAX_MAIL = 4096,
+    BOOTSTRAP_MAX_BYTES = 4096,
     BOOTSTRAP_TAGS = 8,
     BOOTSTRAP_MOST_RANKS = 1 << 20, /* bounds what a size from the wire can make us allocate */
     BOOTSTRAP_NOTICE_BYTES = 48,

@@ -88,9 +88,9 @@ struct allocation {
  * of graphs, but another queue may get them. */
 struct queue {
     struct device *device;
-    void *state;           /* in the device's memory */
-    void *watch;           /* the status page, in host memory */
-    void *watch_on_device; /* where kernels find it */
+    void *state;                 /* in the device's memory */
+    void *status_page;           /* the status page, in host memory */
+    void *status_page_on_device; /* where kernels find it */
 };
 
 /* For a back end whose launches return before they have run. */
@@ -148,8 +148,8 @@ struct backend {
     tutti_status (*fill)(struct device *device, void *to, uint8_t value, size_t bytes);
 
     /* The image and the sizes are the same in every call. Loads every kernel, and zeroes both memories. */
-    tutti_status (*open_queue)(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
-                               struct queue **queue);
+    tutti_status (*open_queue)(struct device *device, const struct image *image, size_t state_bytes,
+                               size_t status_bytes, struct queue **queue);
     void (*close_queue)(struct queue *queue);
     /* `arguments` is copied. */
     tutti_status (*launch)(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);

@@ -87,11 +87,11 @@ static tutti_status move_node(void *graph, void *node, void *was_after, void *no
 
 /* The status pages are our own, pinned: the driver's would vanish under our threads when the device is reset. They are
  * shared, so that a fork does not move them. */
-static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t watch_bytes)
+static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t status_bytes)
 {
     state_bytes = round_up(state_bytes, 256);
-    watch_bytes = round_up(watch_bytes, 256);
-    const size_t pinned = QUEUES_AT_ONCE * watch_bytes;
+    status_bytes = round_up(status_bytes, 256);
+    const size_t pinned = QUEUES_AT_ONCE * status_bytes;
     struct gpu_queue *queues = calloc(QUEUES_AT_ONCE, sizeof *queues);
     char *pages = queues ? mmap(NULL, pinned, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
     if (pages == MAP_FAILED) {
@@ -109,8 +109,8 @@ static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, si
         return status;
     }
     for (int i = 0; i < QUEUES_AT_ONCE; i++) {
-        queues[i].queue = (struct queue){device, (char *)states + i * state_bytes, pages + i * watch_bytes,
-                                         on_device + i * watch_bytes};
+        queues[i].queue = (struct queue){device, (char *)states + i * state_bytes, pages + i * status_bytes,
+                                         on_device + i * status_bytes};
         queues[i].next = i + 1 < QUEUES_AT_ONCE ? &queues[i + 1] : *pool;
     }
     *pool = queues;
@@ -118,13 +118,13 @@ static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, si
 }
 
 /* In a relaxed scope, with the pool's lock held. */
-static tutti_status take_queue(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t watch_bytes,
+static tutti_status take_queue(struct device *device, struct gpu_queue **pool, size_t state_bytes, size_t status_bytes,
                                struct queue **taken)
 {
     struct gpu_queue *queue = *pool;
     while (queue && atomic_load(&queue->taken)) /* pairs with let_go() */
         queue = queue->next;
-    tutti_status status = queue ? TUTTI_OK : grow_pool(device, pool, state_bytes, watch_bytes);
+    tutti_status status = queue ? TUTTI_OK : grow_pool(device, pool, state_bytes, status_bytes);
     if (status != TUTTI_OK)
         return status;
     queue = queue ? queue : *pool;
@@ -136,7 +136,7 @@ static tutti_status take_queue(struct device *device, struct gpu_queue **pool, s
         status = device->backend->fill(device, queue->queue.state, 0, state_bytes);
     if (status != TUTTI_OK)
         return status;
-    memset(queue->queue.watch, 0, watch_bytes);
+    memset(queue->queue.status_page, 0, status_bytes);
     memset(queue->captures, 0, sizeof queue->captures);
     queue->launched = queue->captured = false;
     atomic_store(&queue->taken, true);

@@ -6,7 +6,7 @@
 /* The release stores to the page pair with the kernels' loads in look_around(). */
 struct alarm {
     pthread_mutex_t lock;
-    struct watch *page;
+    struct status_page *page;
     const struct placement *placement;
 };
 
@@ -18,7 +18,7 @@ struct alarm *alarm_create(void)
     return alarm;
 }
 
-void alarm_attach(struct alarm *alarm, struct watch *status_page, const struct placement *placement)
+void alarm_attach(struct alarm *alarm, struct status_page *status_page, const struct placement *placement)
 {
     pthread_mutex_lock(&alarm->lock);
     alarm->page = status_page;

@@ -12,7 +12,7 @@ struct alarm;
 struct alarm *alarm_create(void);
 
 /* Either may be NULL. Until the placement is final, kernels learn only that some rank is gone. */
-void alarm_attach(struct alarm *alarm, struct watch *status_page, const struct placement *placement);
+void alarm_attach(struct alarm *alarm, struct status_page *status_page, const struct placement *placement);
 
 void alarm_abort(struct alarm *alarm);
 void alarm_mark_gone(struct alarm *alarm, int rank);

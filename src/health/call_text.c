@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 
 enum { UNUSED = -1 };
 

@@ -11,7 +11,7 @@ enum { NAME_BYTES = CALL_TEXT_BYTES + 40 };
 
 const char *fault_late_hint(const struct rank_info *info, char text[BOOTSTRAP_STOPPED_BYTES])
 {
-    if (*bootstrap_word_stopped(info->bootstrap, text))
+    if (*bootstrap_describe_silent(info->bootstrap, text))
         return text;
     if (info->placement->ranks_on_device > 1)
         return "; it is running, and only late; or if it has made the call, its kernel finds no room on the GPU that "
@@ -91,7 +91,7 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
     case FAULT_TIMEOUT:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d waited %g s for rank %d %s %s (TUTTI_TIMEOUT sets the limit)%s",
                  waiter, info->rank, info->options->timeout, peer, preposition, name,
-                 fault->on_channel ? bootstrap_word_stopped(info->bootstrap, hint) : fault_late_hint(info, hint));
+                 fault->on_channel ? bootstrap_describe_silent(info->bootstrap, hint) : fault_late_hint(info, hint));
         return TUTTI_ERROR_TIMEOUT;
     default:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d gave up waiting for rank %d %s %s: %.750s", waiter, info->rank,

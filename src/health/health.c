@@ -245,7 +245,7 @@ static void on_broadcast(void *user, uint64_t key, const void *notice)
         report(health, &fault);
 }
 
-static void gather(void *user, struct rank_record *record)
+static void gather(void *user, struct status_record *record)
 {
     const struct health *health = user;
     status_record_gather(&health->info, health->history, health_peek(health), health->cause, record);
@@ -292,7 +292,7 @@ tutti_status health_prepare(struct health *health, struct queue *queue, struct b
     if (!health->info.departures || !health->watchdog)
         return fail_system("rank %d cannot allocate its tables of %d ranks", info->rank, info->size);
     info->queue = queue;
-    info->status_page = queue->watch;
+    info->status_page = queue->status_page;
     alarm_attach(health->alarm, info->status_page, NULL);
     lateness_tick(health->lateness);
     *events = (struct bootstrap_events){health, on_gone, on_departure, on_message, on_tick, on_broadcast};
@@ -325,9 +325,9 @@ void health_start(struct health *health, struct bootstrap *bootstrap, const stru
     swap_tracing(health, tracing_start(info, &context->trace));
 }
 
-void health_set_ready(struct health *health, struct dock *dock, struct windows *windows)
+void health_set_ready(struct health *health, struct remote_port *remote_port, struct windows *windows)
 {
-    health->info.dock = dock;
+    health->info.remote_port = remote_port;
     health->windows = windows;
     pthread_mutex_lock(&health->lock);
     atomic_store(&health->info.ready, true);

@@ -6,12 +6,12 @@
 #ifndef TUTTI_HEALTH_HEALTH_H
 #define TUTTI_HEALTH_HEALTH_H
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "bootstrap/bootstrap.h"
 #include "device/device.h"
 #include "topo/placement.h"
 
-struct dock;
+struct remote_port;
 struct health;
 struct history;
 struct tracing;
@@ -41,7 +41,7 @@ void health_start(struct health *health, struct bootstrap *bootstrap, const stru
                   struct context *context);
 
 /* Init has succeeded: the status becomes TUTTI_OK, unless there has been a failure. `dock` may be NULL. */
-void health_set_ready(struct health *health, struct dock *dock, struct windows *windows);
+void health_set_ready(struct health *health, struct remote_port *remote_port, struct windows *windows);
 
 /* These three follow whichever step init reached. The first comes before any part of the communicator is freed, and the
  * second after bootstrap_leave(), while the queue is still open. Until the third, only health_interrupt() and

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "bootstrap/bootstrap.h"
 #include "device/device.h"
 #include "health/departures.h"
@@ -22,7 +22,7 @@ struct rank_info {
 
     /* From health_prepare(). */
     struct queue *queue;
-    struct watch *status_page;
+    struct status_page *status_page;
     struct departures *departures;
 
     /* From health_start(). */
@@ -31,7 +31,7 @@ struct rank_info {
     const struct context *context;
 
     /* From health_set_ready(), whose store of `ready` shows all the fields to a thread that loads it. */
-    struct dock *dock; /* NULL if there is one domain */
+    struct remote_port *remote_port; /* NULL if there is one domain */
     atomic_bool ready;
 };
 

@@ -1,20 +1,20 @@
 /* What `tutti status` and a process with communicators say to each other.
  *
- * The process listens on an abstract Unix socket of packets, named INQUIRY_PREFIX, its user's id, a slash and anything.
- * Each side refuses another user. The command sends one request, and gets a record in each packet. */
+ * The process listens on an abstract Unix socket of packets, named STATUS_SOCKET_PREFIX, its user's id, a slash and
+ * anything. Each side refuses another user. The command sends one request, and gets a record in each packet. */
 #ifndef TUTTI_HEALTH_STATUS_FORMAT_H
 #define TUTTI_HEALTH_STATUS_FORMAT_H
 
 #include <stdint.h>
 
-#define INQUIRY_PREFIX "tutti-status/"
+#define STATUS_SOCKET_PREFIX "tutti-status/"
 
 /* Both structs begin with it. A process answers in its own version, whatever the request's. */
-enum { INQUIRY_VERSION = 1 };
+enum { STATUS_VERSION = 1 };
 
 enum { RECORD_AWAITED = 8, RECORD_CALLS = 8, RECORD_CALL_BYTES = 128 };
 
-struct inquiry {
+struct status_request {
     uint64_t version;
     /* 0 asks for the process's own ranks, after which it disconnects. Otherwise it asks that communicator's other
      * ranks, and passes on their answers until the command disconnects. */
@@ -35,7 +35,7 @@ enum rank_state {
 };
 
 /* Texts end in a zero byte. */
-struct rank_record {
+struct status_record {
     uint64_t version;
     uint64_t communicator;
     int32_t rank, size, process, state;

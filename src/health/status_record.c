@@ -46,7 +46,7 @@ static void format_call(struct signature signature, uint64_t number, char text[R
         append(text, RECORD_CALL_BYTES, "collective %" PRIu64 ", %s", number, call);
 }
 
-static void format_awaited_call(struct rank_record *record, struct signature signature, uint64_t number, int peer)
+static void format_awaited_call(struct status_record *record, struct signature signature, uint64_t number, int peer)
 {
     const int collective = signature_field(signature, FIELD_COLLECTIVE);
     format_call(signature, is_p2p(collective) ? (uint64_t)peer : number, record->call);
@@ -54,7 +54,7 @@ static void format_awaited_call(struct rank_record *record, struct signature sig
 
 /* ---- The last calls ---- */
 
-static void list_calls_made(const struct history *history, struct rank_record *record)
+static void list_calls_made(const struct history *history, struct status_record *record)
 {
     struct past_call calls[HISTORY_CALLS];
     record->call_count = history_list(history, calls);
@@ -68,7 +68,7 @@ static bool read_device(const struct rank_info *info, void *to, const void *from
 }
 
 /* A rank announces each collective to itself too. The one at `next` may have begun. */
-static void list_calls_run(const struct rank_info *info, struct rank_record *record)
+static void list_calls_run(const struct rank_info *info, struct status_record *record)
 {
     const struct heap *heap = (const struct heap *)info->context->heap;
     uint64_t next;
@@ -88,7 +88,7 @@ static void list_calls_run(const struct rank_info *info, struct rank_record *rec
 
 /* ---- What it does now ---- */
 
-static void add_awaited(struct rank_record *record, int peer)
+static void add_awaited(struct status_record *record, int peer)
 {
     int at = 0;
     while (at < record->awaited_count && record->awaited[at] < peer)
@@ -100,7 +100,7 @@ static void add_awaited(struct rank_record *record, int peer)
 }
 
 /* Returns whether a wait has shown itself. Its words belong together if their tags agree. */
-static bool take_wait(const struct slow_wait *wait, struct rank_record *record)
+static bool take_wait(const struct slow_wait *wait, struct status_record *record)
 {
     const uint64_t whom = load(&wait->whom);
     const struct signature call = {load(&wait->call.what), load(&wait->call.count)};
@@ -114,7 +114,7 @@ static bool take_wait(const struct slow_wait *wait, struct rank_record *record)
 }
 
 /* What a wait left behind may be old, so it is wiped. One that goes on writes it again. */
-static void watch_waits(struct slow_wait *wait, struct rank_record *record)
+static void watch_waits(struct slow_wait *wait, struct status_record *record)
 {
     if (!__atomic_exchange_n(&wait->whom, 0, __ATOMIC_RELAXED))
         return;
@@ -125,7 +125,7 @@ static void watch_waits(struct slow_wait *wait, struct rank_record *record)
     }
 }
 
-static void format_wait(struct rank_record *record, const char *verb)
+static void format_wait(struct status_record *record, const char *verb)
 {
     ADD_TO_SUMMARY(record, "%s for", verb);
     for (int i = 0; i < record->awaited_count; i++)
@@ -133,7 +133,7 @@ static void format_wait(struct rank_record *record, const char *verb)
     ADD_TO_SUMMARY(record, " in %s", record->call);
 }
 
-static void find_failure(const struct rank_info *info, struct rank_record *record, tutti_status status,
+static void find_failure(const struct rank_info *info, struct status_record *record, tutti_status status,
                          const char *cause)
 {
     const struct fault *fault = &info->status_page->fault;
@@ -148,14 +148,14 @@ static void find_failure(const struct rank_info *info, struct rank_record *recor
         format_wait(record, "gave up waiting");
 }
 
-static void find_activity(const struct rank_info *info, const struct history *history, struct rank_record *record)
+static void find_activity(const struct rank_info *info, const struct history *history, struct status_record *record)
 {
     if (record->awaited_count) {
         char stopped[BOOTSTRAP_STOPPED_BYTES];
         record->state = RANK_WAITING;
         ADD_TO_SUMMARY(record, "has waited %.1f s", (double)record->waited / SECOND);
         format_wait(record, "");
-        ADD_TO_SUMMARY(record, "%s", bootstrap_word_stopped(info->bootstrap, stopped));
+        ADD_TO_SUMMARY(record, "%s", bootstrap_describe_silent(info->bootstrap, stopped));
     } else if (history_in_call(history)) {
         record->state = RANK_RUNNING;
         memcpy(record->call, record->calls[0], sizeof record->call);
@@ -171,9 +171,9 @@ static void find_activity(const struct rank_info *info, const struct history *hi
 }
 
 void status_record_gather(const struct rank_info *info, const struct history *history, tutti_status status,
-                          const char *cause, struct rank_record *record)
+                          const char *cause, struct status_record *record)
 {
-    *record = (struct rank_record){INQUIRY_VERSION, .rank = info->rank, .size = info->size, .process = getpid()};
+    *record = (struct status_record){STATUS_VERSION, .rank = info->rank, .size = info->size, .process = getpid()};
     gethostname(record->host, sizeof record->host - 1);
     append(record->name, sizeof record->name, "%s", info->options->name ? info->options->name : "");
     if (status == TUTTI_IN_PROGRESS) {
@@ -199,7 +199,7 @@ void status_record_gather(const struct rank_info *info, const struct history *hi
         find_activity(info, history, record);
 }
 
-void status_record_log(const struct rank_record *record)
+void status_record_log(const struct status_record *record)
 {
     char calls[sizeof record->calls + 2 * sizeof(char[RECORD_CALLS])] = "";
     for (int i = 0; i < record->call_count; i++)

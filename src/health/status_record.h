@@ -9,8 +9,8 @@
 /* Fills in all but `communicator`. `cause` is read only if `status` is a failure, and `history` once the rank is ready.
  * Takes no lock. It may watch a waiting kernel for some milliseconds, and may wait for the GPU's driver. */
 void status_record_gather(const struct rank_info *info, const struct history *history, tutti_status status,
-                          const char *cause, struct rank_record *record);
+                          const char *cause, struct status_record *record);
 
-void status_record_log(const struct rank_record *record);
+void status_record_log(const struct status_record *record);
 
 #endif

@@ -18,13 +18,13 @@
 /* Commands that are served at once. */
 enum { MAX_CLIENTS = 8 };
 
-static_assert(sizeof(struct rank_record) <= BOOTSTRAP_MAX_MAIL, "a record must fit in a bootstrap message");
+static_assert(sizeof(struct status_record) <= BOOTSTRAP_MAX_BYTES, "a record must fit in a bootstrap message");
 
 enum { LOG_NOT_WANTED, LOG_WANTED, LOG_BEING_WRITTEN };
 
 struct listing {
     const struct rank_info *info;
-    void (*gather)(void *user, struct rank_record *);
+    void (*gather)(void *user, struct status_record *);
     void *user;
     uint64_t id_hash;
     struct listing *next;     /* under the lock, like `number` */
@@ -90,7 +90,7 @@ static struct listing *next_listing(struct listing *listing)
     return next;
 }
 
-static void gather_record(const struct listing *listing, struct rank_record *record)
+static void gather_record(const struct listing *listing, struct status_record *record)
 {
     const struct rank_info *info = listing->info;
     listing->gather(listing->user, record);
@@ -108,7 +108,7 @@ static void disconnect(struct status_client *client)
     *client = (struct status_client){-1, 0};
 }
 
-static void send_record(struct status_client *client, const struct rank_record *record)
+static void send_record(struct status_client *client, const struct status_record *record)
 {
     if (client->connection >= 0 && send(client->connection, record, sizeof *record, MSG_NOSIGNAL) < 0)
         disconnect(client);
@@ -134,7 +134,7 @@ static void accept_client(struct status_server *own)
     client->connection = connection;
 }
 
-static void note_silence(enum bootstrap_health health, struct rank_record *record)
+static void note_silence(enum bootstrap_health health, struct status_record *record)
 {
     if (health == BOOTSTRAP_RUNNING)
         return;
@@ -146,8 +146,8 @@ static void ask_peers(struct listing *listing, struct status_client *client)
 {
     const struct deadline deadline = deadline_after(MESSAGE_TIMEOUT, NULL);
     for (int peer = 0; peer < listing->info->size; peer++) {
-        struct rank_record record = {INQUIRY_VERSION, client->communicator, peer, listing->info->size,
-                                     .state = RANK_ASKED};
+        struct status_record record = {STATUS_VERSION, client->communicator, peer, listing->info->size,
+                                       .state = RANK_ASKED};
         const char *how_left = departures_how_left(listing->info->departures, peer);
         snprintf(record.summary, sizeof record.summary, "%s", how_left ? how_left : "");
         if (how_left)
@@ -164,15 +164,16 @@ static void ask_peers(struct listing *listing, struct status_client *client)
 
 static void answer(struct status_client *client)
 {
-    struct inquiry inquiry = {0};
-    if (recv(client->connection, &inquiry, sizeof inquiry, MSG_DONTWAIT) < (ssize_t)sizeof inquiry.version) {
+    struct status_request status_request = {0};
+    if (recv(client->connection, &status_request, sizeof status_request, MSG_DONTWAIT) <
+        (ssize_t)sizeof status_request.version) {
         disconnect(client);
         return;
     }
-    client->communicator = inquiry.version == INQUIRY_VERSION ? inquiry.communicator : 0;
+    client->communicator = status_request.version == STATUS_VERSION ? status_request.communicator : 0;
     bool asked = false;
     for (struct listing *listing = next_listing(NULL); listing; listing = next_listing(listing)) {
-        struct rank_record record;
+        struct status_record record;
         if (!client->communicator && client->connection >= 0) {
             gather_record(listing, &record);
             send_record(client, &record);
@@ -191,7 +192,7 @@ static void answer(struct status_client *client)
 static void read_message(struct status_server *own, struct listing *listing)
 {
     int peer = BOOTSTRAP_ANY_RANK;
-    struct rank_record record;
+    struct status_record record;
     if (bootstrap_receive(listing->info->bootstrap, &peer, listing->info->message_tag, &record, sizeof record, NULL,
                           deadline_after(MESSAGE_TIMEOUT, NULL)) != TUTTI_OK)
         return;
@@ -208,7 +209,7 @@ static void read_message(struct status_server *own, struct listing *listing)
 
 static void write_log(struct listing *listing)
 {
-    struct rank_record record;
+    struct status_record record;
     gather_record(listing, &record);
     int wanted = LOG_WANTED;
     if (atomic_compare_exchange_strong(&listing->log, &wanted, LOG_BEING_WRITTEN)) {
@@ -257,8 +258,8 @@ static void *serve(void *argument)
 static bool listen_for_clients(int listener)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, INQUIRY_PREFIX "%u/%d/%" PRIx64, geteuid(),
-                          getpid(), clock_monotonic());
+    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, STATUS_SOCKET_PREFIX "%u/%d/%" PRIx64,
+                          geteuid(), getpid(), clock_monotonic());
     return bind(listener, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0 &&
            listen(listener, MAX_CLIENTS) == 0;
 }
@@ -300,7 +301,7 @@ static uint64_t hash_id(const tutti_id *id)
     return hash;
 }
 
-struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct rank_record *),
+struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct status_record *),
                                void *user)
 {
     struct listing *listing = calloc(1, sizeof *listing);

@@ -11,7 +11,7 @@ struct listing;
 
 /* The server's thread calls `gather`, which is as status_record_gather(). NULL if there is no memory. The caller frees
  * it with free(). */
-struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct rank_record *),
+struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct status_record *),
                                void *user);
 
 void status_server_add(struct listing *listing, const tutti_id *id);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "base/error.h"
 #include "base/thread.h"
 #include "kernels/image.h"
@@ -51,9 +51,9 @@ static void watch_for_exit(void)
 /* A reading is late by a store's trip, or by more. `tutti trace` takes the least late. */
 static void read_clock(struct trace_reader *reader)
 {
-    const size_t place = offsetof(struct watch, wait.nanoseconds);
-    uint64_t *word = (uint64_t *)((char *)reader->queue->watch + place), time = 0;
-    void *on_device = (char *)reader->queue->watch_on_device + place;
+    const size_t place = offsetof(struct status_page, wait.nanoseconds);
+    uint64_t *word = (uint64_t *)((char *)reader->queue->status_page + place), time = 0;
+    void *on_device = (char *)reader->queue->status_page_on_device + place;
     if (!reader->reading)
         reader->reading = reader->device->backend->launch(reader->queue, reader->stream, KERNEL_CLOCK,
                                                           (struct grid){1, 1}, &on_device) == TUTTI_OK;
@@ -138,8 +138,8 @@ static tutti_status allocate(struct trace_reader *reader)
     if (status == TUTTI_OK)
         status = backend->fill(device, reader->bank.memory, 0, trace_bank_bytes(reader->bank));
     if (status == TUTTI_OK)
-        status =
-            backend->open_queue(device, &kernels_image, sizeof(struct state), sizeof(struct watch), &reader->queue);
+        status = backend->open_queue(device, &kernels_image, sizeof(struct state), sizeof(struct status_page),
+                                     &reader->queue);
     return status == TUTTI_OK ? backend->streams->side_stream(reader->queue, &reader->stream) : status;
 }
 

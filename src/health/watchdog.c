@@ -6,7 +6,7 @@
 
 #include "health/call_text.h"
 #include "plan/plan.h"
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 
 #define ANNOUNCE_AGAIN_AFTER SECOND
 #define ANSWER_LASTS (3 * SECOND)
@@ -74,12 +74,12 @@ static bool is_before(uint64_t sequence, uint64_t other)
 
 static struct remote_words *words_of(const struct watchdog *watchdog)
 {
-    return (struct remote_words *)dock_view(watchdog->info->dock)->words_on_host;
+    return (struct remote_words *)remote_port_view(watchdog->info->remote_port)->words_on_host;
 }
 
 static bool has_port(const struct watchdog *watchdog)
 {
-    return atomic_load(&watchdog->info->ready) && watchdog->info->dock;
+    return atomic_load(&watchdog->info->ready) && watchdog->info->remote_port;
 }
 
 /* The key leaves out the rank. */
@@ -223,8 +223,8 @@ static int ticks_to_wait_for(struct watchdog *watchdog, int rank)
     const tutti_status failure = departures_get(watchdog->info->departures, rank).failure;
     if (failure != TUTTI_OK)
         return failure == TUTTI_ERROR_ABORTED ? QUIET_TICKS : 0;
-    const bool is_open = net_hears(dock_lock(watchdog->info->dock), rank);
-    dock_unlock(watchdog->info->dock);
+    const bool is_open = net_is_receiving_from(remote_port_lock_net(watchdog->info->remote_port), rank);
+    remote_port_unlock_net(watchdog->info->remote_port);
     return is_open ? OPEN_TICKS : QUIET_TICKS;
 }
 
@@ -234,7 +234,7 @@ static void publish_departures(struct watchdog *watchdog)
     if (watchdog->published == watchdog->departed)
         return;
     mark_failed(watchdog, load(&words_of(watchdog)->status.begun), watchdog->first_departed);
-    const uint64_t moves = dock_drive(watchdog->info->dock);
+    const uint64_t moves = remote_port_progress(watchdog->info->remote_port);
     watchdog->quiet_ticks = moves == watchdog->moves ? watchdog->quiet_ticks + 1 : 0;
     watchdog->moves = moves;
     if (watchdog->quiet_ticks < QUIET_TICKS && watchdog->written_off == watchdog->departed)
@@ -243,7 +243,7 @@ static void publish_departures(struct watchdog *watchdog)
     for (int rank = 0; rank < watchdog->info->size; rank++) {
         if (!departures_get(watchdog->info->departures, rank).text)
             continue;
-        dock_write_off(watchdog->info->dock, rank);
+        remote_port_give_up(watchdog->info->remote_port, rank);
         uint64_t *gone = &remote_peer_at(words_of(watchdog), rank)->gone;
         if (watchdog->quiet_ticks >= ticks_to_wait_for(watchdog, rank))
             __atomic_store_n(gone, 1, __ATOMIC_RELEASE);
@@ -254,11 +254,12 @@ static void publish_departures(struct watchdog *watchdog)
 
 static bool find_broken_link(struct watchdog *watchdog, struct fault_record *fault)
 {
-    const int peer = dock_failure(watchdog->info->dock, watchdog->link_failure, sizeof watchdog->link_failure);
+    const int peer =
+        remote_port_failure(watchdog->info->remote_port, watchdog->link_failure, sizeof watchdog->link_failure);
     watchdog->broken_ticks = peer < 0 ? 0 : watchdog->broken_ticks + 1;
     if (watchdog->broken_ticks != BROKEN_TICKS)
         return false;
-    *fault = (struct fault_record){.status = dock_failure_status(watchdog->info->dock, peer),
+    *fault = (struct fault_record){.status = remote_port_failure_status(watchdog->info->remote_port, peer),
                                    .cause = watchdog->link_failure};
     return true;
 }
@@ -269,7 +270,7 @@ static void signal_peer(struct watchdog *watchdog, int peer, size_t field, uint6
 {
     const struct remote_words *words = words_of(watchdog);
     const char *own = (const char *)remote_peer_at(words_of(watchdog), watchdog->info->rank);
-    dock_signal(watchdog->info->dock, peer, remote_offset(words, (const uint64_t *)(own + field)), value);
+    remote_port_signal(watchdog->info->remote_port, peer, remote_offset(words, (const uint64_t *)(own + field)), value);
 }
 
 static void announce_slow_call(struct watchdog *watchdog, const struct fault *call)
@@ -316,7 +317,7 @@ bool watchdog_tick(struct watchdog *watchdog, bool has_failed, struct fault_reco
     publish_departures(watchdog);
     if (has_failed) {
         if (load(&watchdog->info->status_page->fault.kind))
-            dock_expect_nothing(watchdog->info->dock);
+            remote_port_expect_nothing(watchdog->info->remote_port);
         return false;
     }
     if (find_broken_link(watchdog, fault))

@@ -14,12 +14,12 @@
 #include "init/log_lines.h"
 #include "init/nvls_setup.h"
 #include "mem/windows.h"
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 
-#define ABORT_PATIENCE (800 * MILLISECOND)
+#define ABORT_WAIT (800 * MILLISECOND)
 
 /* A call that races with an abort may look at the handle just after it. */
-enum { GRAVES = 256 };
+enum { RETIRED_HANDLES = 256 };
 
 /* Only a child's first thread changes it, before there is another. */
 static unsigned forks;
@@ -29,9 +29,9 @@ static void count_fork(void)
     forks++;
 }
 
-static struct global_lock graves_lock = GLOBAL_LOCK_INIT(count_fork);
-static tutti_comm *graves[GRAVES];
-static unsigned burials;
+static struct global_lock retired_lock = GLOBAL_LOCK_INIT(count_fork);
+static tutti_comm *retired[RETIRED_HANDLES];
+static unsigned retired_count;
 
 tutti_status comm_allocate(tutti_comm **comm)
 {
@@ -39,10 +39,10 @@ tutti_status comm_allocate(tutti_comm **comm)
     if (!*comm)
         return fail_system("cannot allocate a communicator");
     (*comm)->process = getpid();
-    global_lock_take(&graves_lock); /* forks are counted once it has been taken */
+    global_lock_take(&retired_lock); /* forks are counted once it has been taken */
     (*comm)->generation = forks;
-    global_lock_drop(&graves_lock);
-    (*comm)->maker = pthread_self();
+    global_lock_drop(&retired_lock);
+    (*comm)->creator = pthread_self();
     pthread_mutex_init(&(*comm)->lock, NULL);
     return TUTTI_OK;
 }
@@ -139,7 +139,7 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .ranks_on_device = comm->paths.placement.ranks_on_device,
         .prefers_fnuz = comm->device->prefers_fnuz,
         .memory = comm->heaps.of[comm->paths.placement.member].bytes + sizeof(struct state) +
-                  comm->resources.device_bytes + (comm->dock ? dock_view(comm->dock)->bytes : 0) +
+                  comm->resources.device_bytes + (comm->remote_port ? remote_port_view(comm->remote_port)->bytes : 0) +
                   (comm->machine.has_switch ? MULTICAST_WINDOW_BYTES : 0),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
         .flags = comm->options.flags,
@@ -202,7 +202,7 @@ void comm_release(tutti_comm *comm, const char *how)
     health_unlist(comm->health);
     bootstrap_leave(comm->bootstrap, how);
     windows_destroy(comm->windows);
-    dock_close(comm->dock);
+    remote_port_close(comm->remote_port);
     nvls_stop(comm);
     window_free(&comm->heaps);
     paths_free(&comm->paths);
@@ -214,13 +214,13 @@ void comm_release(tutti_comm *comm, const char *how)
     free(comm->ops);
     free((char *)comm->options.name);
 
-    global_lock_take(&graves_lock);
-    tutti_comm **grave = &graves[burials++ % GRAVES];
-    if (*grave)
-        health_free((*grave)->health);
-    free(*grave);
-    *grave = comm;
-    global_lock_drop(&graves_lock);
+    global_lock_take(&retired_lock);
+    tutti_comm **slot = &retired[retired_count++ % RETIRED_HANDLES];
+    if (*slot)
+        health_free((*slot)->health);
+    free(*slot);
+    *slot = comm;
+    global_lock_drop(&retired_lock);
 }
 
 /* A graph may be replayed after we are gone. Its kernels then find that the state is not theirs, and leave the heaps
@@ -255,7 +255,7 @@ static bool close_comm(tutti_comm *comm)
 tutti_status tutti_comm_destroy(tutti_comm *comm)
 {
     if (close_comm(comm)) {
-        atomic_store(&comm->stop_making, true);
+        atomic_store(&comm->stop_init, true);
         tear_down(comm, false);
     }
     return TUTTI_OK;
@@ -271,7 +271,7 @@ static void stop(tutti_comm *comm, const char *verb)
         snprintf(cause, sizeof cause, "the communicator was %s", verb);
     health_poll(comm->health); /* an earlier fault stays the first cause */
     health_fail(comm->health, TUTTI_ERROR_ABORTED, cause);
-    atomic_store(&comm->stop_making, true);
+    atomic_store(&comm->stop_init, true);
     health_poll(comm->health); /* stops users' kernels */
 }
 
@@ -292,13 +292,13 @@ tutti_status tutti_comm_abort(tutti_comm *comm)
     }
     stop(comm, "aborted");
     health_poll(comm->health);
-    makings_stop(comm);
+    init_jobs_stop(comm);
     pthread_t thread;
     if (thread_start(&thread, "tutti-abort", tear_down_aborted, comm) != TUTTI_OK) {
         tear_down(comm, true);
         return TUTTI_OK;
     }
-    for (uint64_t start = clock_now(); clock_now() - start < ABORT_PATIENCE; rest(start))
+    for (uint64_t start = clock_now(); clock_now() - start < ABORT_WAIT; rest(start))
         if (pthread_tryjoin_np(thread, NULL) == 0)
             return TUTTI_OK;
     pthread_detach(thread);

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "algo/ids.h"
 #include "algo/resources.h"
 #include "base/error.h"
@@ -21,14 +21,14 @@
 #include "select/selector.h"
 
 /* The bootstrap's tags after those of mem/context.h. */
-enum { MAIL_INQUIRY = MAIL_REGION + 1 };
+enum { TAG_STATUS = TAG_REGISTRAR + 1 };
 
 struct tutti_comm {
     /* Set before the handle is given out. */
     const char *made_by;
     pid_t process;
     unsigned generation; /* of that process: how many forks lie between it and the first */
-    pthread_t maker;
+    pthread_t creator;
     struct device *device;
     tutti_options options; /* with the settings applied; `name` is our copy */
     struct health *health;
@@ -41,9 +41,9 @@ struct tutti_comm {
     struct context context;
     struct paths paths;
     struct window heaps;
-    struct dock *dock; /* NULL if it is one domain */
+    struct remote_port *remote_port; /* NULL if it is one domain */
     struct remote remote;
-    struct meeting meeting;
+    struct domain_barrier domain_barrier;
     bool mixing;
     struct machine machine;
     struct selector *selector;
@@ -64,13 +64,13 @@ struct tutti_comm {
     atomic_int users;
     atomic_bool made; /* follows health_is_ready(), and spares each call from asking */
     atomic_bool closed;
-    atomic_bool stop_making;
-    atomic_bool has_had_mail; /* before that, no peer can have finished making it */
+    atomic_bool stop_init;
+    atomic_bool has_had_message; /* before that, no peer can have finished making it */
     atomic_int children_in_progress;
     atomic_uint_fast64_t launches;
 
-    pthread_mutex_t lock;   /* for the rest */
-    struct making *makings; /* of its children, in the order of the calls */
+    pthread_mutex_t lock; /* for the rest */
+    struct job *jobs;     /* of its children, in the order of the calls */
 };
 
 /* Counts this thread as a user of a communicator that has been made, even if it has failed since. `call` is for

@@ -18,7 +18,7 @@
 #include "kernels/prims/cpu/fold.h"
 #include "mem/windows.h"
 #include "plan/store.h"
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 
 /* What each rank tells the others. */
 struct card {
@@ -41,7 +41,7 @@ static void end_phase(struct timings *timings, enum init_phase phase)
 
 static const unsigned char *device_uuid(void *comm, int rank)
 {
-    return ((tutti_comm *)comm)->paths.cards[rank].uuid;
+    return ((tutti_comm *)comm)->paths.infos[rank].uuid;
 }
 
 static void move_near_device(void *comm)
@@ -67,13 +67,13 @@ struct mem_context comm_mem_context(tutti_comm *comm)
                                 .queue = comm->queue,
                                 .bootstrap = comm->bootstrap,
                                 .placement = &comm->paths.placement,
-                                .dock = comm->dock,
+                                .remote_port = comm->remote_port,
                                 .trace = tracing_file(comm->tracing),
                                 .multicast = modes[comm->machine.nvls],
                                 .multicast_refusal = comm->nvls && *comm->nvls->reason ? comm->nvls->reason : NULL,
                                 .timeout = (uint64_t)(comm->options.timeout * SECOND),
                                 .late_after = health_late_after(comm->health),
-                                .abort = &comm->stop_making,
+                                .abort = &comm->stop_init,
                                 .generation = comm->generation,
                                 .owner = comm,
                                 .device_uuid = device_uuid,
@@ -83,27 +83,28 @@ struct mem_context comm_mem_context(tutti_comm *comm)
 }
 
 /* What needs no peer. */
-static tutti_status prepare(tutti_comm *comm, struct card **cards, struct timings *timings)
+static tutti_status prepare(tutti_comm *comm, struct card **infos, struct timings *timings)
 {
     comm->mixing = setting_integer(SETTING_GRAPH_MIXING);
-    *cards = calloc(comm->size, sizeof **cards);
-    tutti_status status = *cards ? selector_create(&comm->machine, comm->size, false, &comm->selector)
+    *infos = calloc(comm->size, sizeof **infos);
+    tutti_status status = *infos
+                              ? selector_create(&comm->machine, comm->size, false, &comm->selector)
                               : fail_system("rank %d cannot allocate its tables of %d ranks", comm->rank, comm->size);
     if (status == TUTTI_OK)
         status = windows_create(&comm->windows);
     end_phase(timings, INIT_ALLOC);
     if (status == TUTTI_OK)
         status = comm->device->backend->open_queue(comm->device, &kernels_image, sizeof(struct state),
-                                                   sizeof(struct watch), &comm->queue);
+                                                   sizeof(struct status_page), &comm->queue);
     end_phase(timings, INIT_KERNELS);
     return status;
 }
 
 /* A rank that could not prepare still joins, to tell the others why. */
-static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **cards, struct timings *timings,
+static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **infos, struct timings *timings,
                          struct deadline deadline)
 {
-    tutti_status prepared = prepare(comm, cards, timings);
+    tutti_status prepared = prepare(comm, infos, timings);
     struct bootstrap_events events;
     if (prepared == TUTTI_OK)
         prepared = health_prepare(comm->health, comm->queue, &events);
@@ -119,19 +120,19 @@ static tutti_status join(tutti_comm *comm, const tutti_id *id, struct card **car
 
 /* ---- The domains' shape. Every rank derives the same one from the same cards. ---- */
 
-static tutti_status swap_cards(tutti_comm *comm, struct card *cards, struct deadline deadline)
+static tutti_status exchange_settings(tutti_comm *comm, struct card *infos, struct deadline deadline)
 {
     struct card mine = {.backend = comm->device->backend->kind,
                         .min_blocks = comm->options.min_blocks,
                         .max_blocks = comm->options.max_blocks,
                         .digest = selector_digest(comm->selector)};
-    tutti_status status = bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, cards, deadline);
+    tutti_status status = bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, infos, deadline);
     for (int rank = 1; status == TUTTI_OK && rank < comm->size; rank++) {
-        if (cards[rank].backend != cards[0].backend)
+        if (infos[rank].backend != infos[0].backend)
             status = fail(TUTTI_ERROR_MISMATCH, "rank %d runs on the %s, but rank 0 does not (see TUTTI_DEVICE)", rank,
-                          cards[rank].backend == TUTTI_BACKEND_CPU ? "CPU" : "GPU");
+                          infos[rank].backend == TUTTI_BACKEND_CPU ? "CPU" : "GPU");
         else
-            status = selector_compare(&cards[0].digest, &cards[rank].digest, rank);
+            status = selector_compare(&infos[0].digest, &infos[rank].digest, rank);
     }
     return status;
 }
@@ -147,17 +148,17 @@ static int widest_domain(struct cluster cluster)
     return widest;
 }
 
-static void shape_domains(tutti_comm *comm, const struct card *cards)
+static void shape_domains(tutti_comm *comm, const struct card *infos)
 {
     const struct paths *paths = &comm->paths;
-    struct domain_wishes wishes = {.max_blocks = MAX_BLOCKS, .ranks = comm->size};
+    struct domain_limits limits = {.max_blocks = MAX_BLOCKS, .ranks = comm->size};
     for (int rank = 0; rank < comm->size; rank++) {
-        wishes.min_blocks = (int)greatest(wishes.min_blocks, cards[rank].min_blocks);
-        if (cards[rank].max_blocks)
-            wishes.max_blocks = (int)least(wishes.max_blocks, cards[rank].max_blocks);
+        limits.min_blocks = (int)greatest(limits.min_blocks, infos[rank].min_blocks);
+        if (infos[rank].max_blocks)
+            limits.max_blocks = (int)least(limits.max_blocks, infos[rank].max_blocks);
     }
     const struct domain *domain = &comm->machine.domain;
-    comm->machine.domain = paths_shape(paths, widest_domain(paths->placement.cluster), wishes);
+    comm->machine.domain = paths_shape(paths, widest_domain(paths->placement.cluster), limits);
     comm->machine.cluster = paths->placement.cluster;
     comm->remote = (struct remote){.layout = domain->remote, .rank = comm->rank};
     static atomic_uint serials;
@@ -169,19 +170,19 @@ static void shape_domains(tutti_comm *comm, const struct card *cards)
                                      .serial = atomic_fetch_add(&serials, 1) + 1};
 }
 
-static tutti_status form_domains(tutti_comm *comm, const struct card *cards, struct timings *timings,
+static tutti_status form_domains(tutti_comm *comm, const struct card *infos, struct timings *timings,
                                  struct deadline deadline)
 {
     const struct domain *domain = &comm->machine.domain;
     tutti_status status = paths_propose(comm, deadline);
     end_phase(timings, INIT_TOPO);
     for (bool proven = false; status == TUTTI_OK && !proven;) {
-        shape_domains(comm, cards);
+        shape_domains(comm, infos);
         proven = comm->size == 1;
         const size_t heap_bytes =
             layout_programs(&domain->layout, comm->context.size) + store_bytes(plan_set_room(&comm->machine));
         if (!proven)
-            status = trial_run(comm, domain, heap_bytes, deadline, &proven);
+            status = probe_run(comm, domain, heap_bytes, deadline, &proven);
     }
     end_phase(timings, INIT_CONNECTIONS);
     return status;
@@ -196,14 +197,14 @@ static tutti_status write_state(tutti_comm *comm)
         return fail_system("rank %d cannot allocate its state", comm->rank);
     /* A rank that spins keeps a core from another that could work. */
     bool crowded = comm->size * comm->context.max_blocks > comm->device->processors;
-    *state = (struct state){.watch = comm->queue->watch_on_device,
+    *state = (struct state){.status_page = comm->queue->status_page_on_device,
                             .timeout = (uint64_t)(comm->options.timeout * SECOND),
                             .late_after = health_late_after(comm->health),
                             .spins = crowded ? 4 : 1000,
                             .isa = fold_best_isa()};
-    if (comm->dock && !comm_is_asynchronous(comm)) {
-        state->assist = dock_assist;
-        state->dock = comm->dock;
+    if (comm->remote_port && !comm_is_asynchronous(comm)) {
+        state->assist = remote_port_assist;
+        state->remote_port = comm->remote_port;
     }
     comm->context.heap = comm->heaps.of[comm->context.rank].address;
     for (int member = 0; member < comm->context.size; member++) {
@@ -224,16 +225,16 @@ static tutti_status write_state(tutti_comm *comm)
 }
 
 /* A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on only some. */
-static tutti_status agree_on_advisers(tutti_comm *comm, struct deadline deadline)
+static tutti_status agree_on_tuning_sources(tutti_comm *comm, struct deadline deadline)
 {
-    const struct advisers mine = selector_advisers(comm->selector);
-    struct advisers *all = calloc(comm->size, sizeof *all);
+    const struct tuning_sources mine = selector_tuning_sources(comm->selector);
+    struct tuning_sources *all = calloc(comm->size, sizeof *all);
     if (!all)
         return bootstrap_agree(comm->bootstrap, fail_system("rank %d cannot allocate its tables", comm->rank),
                                deadline);
     tutti_status status = bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, all, deadline);
     if (status == TUTTI_OK)
-        status = selector_keep_advisers(comm->selector, all);
+        status = selector_keep_tuning_sources(comm->selector, all);
     free(all);
     return status;
 }
@@ -250,7 +251,7 @@ static tutti_status open_algorithms(tutti_comm *comm)
                                          .heaps = &comm->heaps,
                                          .regions = windows_regions(comm->windows),
                                          .remote = comm->remote,
-                                         .meeting = comm->meeting};
+                                         .domain_barrier = comm->domain_barrier};
     return algorithms_open(&comm->resources);
 }
 
@@ -260,7 +261,7 @@ static tutti_status start(tutti_comm *comm, struct timings *timings, struct dead
     comm->history = health_history(comm->health);
     comm->tracing = health_tracing(comm->health);
     end_phase(timings, INIT_REST);
-    tutti_status status = comm->machine.domain.network ? docking_open(comm, deadline) : TUTTI_OK;
+    tutti_status status = comm->machine.domain.network ? net_setup_open(comm, deadline) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = write_state(comm);
     if (status == TUTTI_OK)
@@ -273,26 +274,26 @@ static tutti_status start(tutti_comm *comm, struct timings *timings, struct dead
     if (status == TUTTI_OK)
         status = selector_start(comm->selector, comm->device, bootstrap_hash(comm->bootstrap));
     end_phase(timings, INIT_GRAPHS);
-    status =
-        status == TUTTI_OK ? agree_on_advisers(comm, deadline) : bootstrap_agree(comm->bootstrap, status, deadline);
+    status = status == TUTTI_OK ? agree_on_tuning_sources(comm, deadline)
+                                : bootstrap_agree(comm->bootstrap, status, deadline);
     end_phase(timings, INIT_ALLGATHERS);
     return status;
 }
 
 tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline deadline)
 {
-    struct card *cards = NULL;
+    struct card *infos = NULL;
     struct timings timings = {.phase_start = clock_monotonic()};
-    tutti_status status = join(comm, id, &cards, &timings, deadline);
+    tutti_status status = join(comm, id, &infos, &timings, deadline);
     end_phase(&timings, INIT_BOOTSTRAP);
     if (status == TUTTI_OK) {
         log_init_start(comm);
-        status = swap_cards(comm, cards, deadline);
+        status = exchange_settings(comm, infos, deadline);
         end_phase(&timings, INIT_ALLGATHERS);
     }
     if (status == TUTTI_OK)
-        status = form_domains(comm, cards, &timings, deadline);
-    free(cards);
+        status = form_domains(comm, infos, &timings, deadline);
+    free(infos);
     if (status == TUTTI_OK)
         status = start(comm, &timings, deadline);
     if (status == TUTTI_OK)

@@ -14,11 +14,11 @@
 #include "mem/windows.h"
 
 /* Within this time after one rank has learnt of a death, all have. */
-#define NEWS_SPREADS (300 * MILLISECOND)
+#define MEMBERSHIP_DELAY (300 * MILLISECOND)
 
-struct making {
+struct job {
     tutti_comm *comm, *parent;
-    struct making *next; /* among the parent's */
+    struct job *next; /* among the parent's */
     bool nonblocking;
     bool splits;
     struct wish {
@@ -30,9 +30,9 @@ struct making {
 };
 
 /* A rank that joins no child still takes part in the split, through a communicator that nobody gets. */
-static bool is_hidden(const struct making *making)
+static bool is_hidden(const struct job *job)
 {
-    return making->splits && making->place.color == TUTTI_NO_COLOR;
+    return job->splits && job->place.color == TUTTI_NO_COLOR;
 }
 
 static void place_rank(tutti_comm *comm, int rank, int size)
@@ -44,53 +44,53 @@ static void place_rank(tutti_comm *comm, int rank, int size)
 
 /* ---- Children ---- */
 
-static void list_child(struct making *making)
+static void list_child(struct job *job)
 {
-    tutti_comm *parent = making->parent;
+    tutti_comm *parent = job->parent;
     pthread_mutex_lock(&parent->lock);
-    struct making **link = &parent->makings;
+    struct job **link = &parent->jobs;
     while (*link)
         link = &(*link)->next;
-    *link = making;
+    *link = job;
     pthread_mutex_unlock(&parent->lock);
-    atomic_fetch_add(&parent->children_in_progress, making->nonblocking);
+    atomic_fetch_add(&parent->children_in_progress, job->nonblocking);
     /* An abort closes the parent and then stops those that are listed: either it sees this one, or this sees it. */
     if (atomic_load(&parent->closed))
-        atomic_store(&making->comm->stop_making, true);
+        atomic_store(&job->comm->stop_init, true);
 }
 
-static void unlist_child(struct making *making)
+static void unlist_child(struct job *job)
 {
-    tutti_comm *parent = making->parent;
+    tutti_comm *parent = job->parent;
     pthread_mutex_lock(&parent->lock);
-    struct making **link = &parent->makings;
-    while (*link != making)
+    struct job **link = &parent->jobs;
+    while (*link != job)
         link = &(*link)->next;
-    *link = making->next;
+    *link = job->next;
     pthread_mutex_unlock(&parent->lock);
-    atomic_fetch_sub(&parent->children_in_progress, making->nonblocking);
+    atomic_fetch_sub(&parent->children_in_progress, job->nonblocking);
 }
 
-void makings_stop(tutti_comm *parent)
+void init_jobs_stop(tutti_comm *parent)
 {
     pthread_mutex_lock(&parent->lock);
-    for (struct making *making = parent->makings; making; making = making->next)
-        atomic_store(&making->comm->stop_making, true);
+    for (struct job *job = parent->jobs; job; job = job->next)
+        atomic_store(&job->comm->stop_init, true);
     pthread_mutex_unlock(&parent->lock);
 }
 
 /* With the parent's lock held. A member that has left the parent without making the child, or -1. The others may have
  * left because of one that died, so that one comes first. Once the child has mail, it watches its ranks itself. */
-static int lost_member(const struct making *making)
+static int lost_member(const struct job *job)
 {
-    if (!atomic_load(&making->comm->placed) || atomic_load(&making->comm->has_had_mail))
+    if (!atomic_load(&job->comm->placed) || atomic_load(&job->comm->has_had_message))
         return -1;
     int lost = -1;
     enum bootstrap_departure worst = BOOTSTRAP_PRESENT;
-    for (int i = 0; i < making->member_count; i++) {
-        const int member = making->members[i];
-        const enum bootstrap_departure departure = health_how_left(making->parent->health, member)
-                                                       ? bootstrap_departure(making->parent->bootstrap, member)
+    for (int i = 0; i < job->member_count; i++) {
+        const int member = job->members[i];
+        const enum bootstrap_departure departure = health_how_left(job->parent->health, member)
+                                                       ? bootstrap_departure(job->parent->bootstrap, member)
                                                        : BOOTSTRAP_PRESENT;
         if (departure > worst) {
             worst = departure;
@@ -100,52 +100,52 @@ static int lost_member(const struct making *making)
     return lost;
 }
 
-void makings_stop_hopeless(tutti_comm *parent)
+void init_jobs_stop_hopeless(tutti_comm *parent)
 {
     pthread_mutex_lock(&parent->lock);
-    for (struct making *making = parent->makings; making; making = making->next)
-        if (lost_member(making) >= 0)
-            atomic_store(&making->comm->stop_making, true);
+    for (struct job *job = parent->jobs; job; job = job->next)
+        if (lost_member(job) >= 0)
+            atomic_store(&job->comm->stop_init, true);
     pthread_mutex_unlock(&parent->lock);
 }
 
 /* Words the failure anew if a lost member is behind it. A peer that learnt of the loss first has only said that it
  * gave up. */
-static tutti_status blame_lost_member(struct making *making, tutti_status status)
+static tutti_status blame_lost_member(struct job *job, tutti_status status)
 {
-    tutti_comm *comm = making->comm, *parent = making->parent;
+    tutti_comm *comm = job->comm, *parent = job->parent;
     if ((status != TUTTI_ERROR_PEER && status != TUTTI_ERROR_ABORTED) || health_peek(comm->health) != TUTTI_IN_PROGRESS)
         return status;
-    struct deadline soon = deadline_after(NEWS_SPREADS, &comm->stop_making);
-    while (atomic_load(&comm->placed) && !atomic_load(&comm->has_had_mail) && !deadline_aborted(soon) &&
+    struct deadline soon = deadline_after(MEMBERSHIP_DELAY, &comm->stop_init);
+    while (atomic_load(&comm->placed) && !atomic_load(&comm->has_had_message) && !deadline_aborted(soon) &&
            !deadline_passed(soon))
         clock_sleep(MILLISECOND);
     pthread_mutex_lock(&parent->lock);
-    int lost = lost_member(making);
+    int lost = lost_member(job);
     bool quotes = status == TUTTI_ERROR_PEER;
     char stopped[BOOTSTRAP_STOPPED_BYTES];
     if (lost >= 0)
         status = fail(TUTTI_ERROR_PEER, "rank %d of the parent %s while rank %d needed it for %s%s%s%s", lost,
                       health_how_left(parent->health, lost), parent->rank, comm->made_by,
-                      bootstrap_word_stopped(parent->bootstrap, stopped), quotes ? "; in the child, " : "",
+                      bootstrap_describe_silent(parent->bootstrap, stopped), quotes ? "; in the child, " : "",
                       quotes ? tutti_last_error() : "");
     pthread_mutex_unlock(&parent->lock);
     return status;
 }
 
 /* Children use the parent's control one after another, in the order of the calls, which is the same on every rank. */
-static tutti_status await_turn(struct making *making, struct deadline deadline)
+static tutti_status await_turn(struct job *job, struct deadline deadline)
 {
     for (;; clock_sleep(200 * MICROSECOND)) {
-        pthread_mutex_lock(&making->parent->lock);
-        const struct making *first = making->parent->makings;
-        while (first != making && atomic_load(&first->comm->placed))
+        pthread_mutex_lock(&job->parent->lock);
+        const struct job *first = job->parent->jobs;
+        while (first != job && atomic_load(&first->comm->placed))
             first = first->next;
-        pthread_mutex_unlock(&making->parent->lock);
-        if (first == making)
+        pthread_mutex_unlock(&job->parent->lock);
+        if (first == job)
             return TUTTI_OK;
         if (deadline_aborted(deadline))
-            return fail(TUTTI_ERROR_ABORTED, "rank %d was aborted before it could make a child", making->parent->rank);
+            return fail(TUTTI_ERROR_ABORTED, "rank %d was aborted before it could make a child", job->parent->rank);
     }
 }
 
@@ -157,32 +157,31 @@ static int compare_members(const void *left, const void *right, void *places)
 }
 
 /* A rank that has no room for the others' wishes fails them too. */
-static tutti_status gather_members(struct making *making, struct deadline deadline)
+static tutti_status gather_members(struct job *job, struct deadline deadline)
 {
-    const tutti_comm *parent = making->parent;
+    const tutti_comm *parent = job->parent;
     struct wish *places = calloc(parent->size, sizeof *places);
     if (!places)
         return bootstrap_agree(parent->bootstrap, fail_system("rank %d cannot split", parent->rank), deadline);
-    tutti_status status = bootstrap_all_gather(parent->bootstrap, &making->place, sizeof *places, places, deadline);
+    tutti_status status = bootstrap_all_gather(parent->bootstrap, &job->place, sizeof *places, places, deadline);
     for (int rank = 0; status == TUTTI_OK && rank < parent->size; rank++)
-        if (places[rank].color == making->place.color)
-            making->members[making->member_count++] = rank;
-    qsort_r(making->members, making->member_count, sizeof *making->members, compare_members, places);
+        if (places[rank].color == job->place.color)
+            job->members[job->member_count++] = rank;
+    qsort_r(job->members, job->member_count, sizeof *job->members, compare_members, places);
     free(places);
     return status;
 }
 
-static tutti_status place_child(struct making *making, struct deadline deadline)
+static tutti_status place_child(struct job *job, struct deadline deadline)
 {
-    tutti_status status = await_turn(making, deadline);
-    if (status == TUTTI_OK && making->splits)
-        status = gather_members(making, deadline);
-    if (status == TUTTI_OK && !is_hidden(making))
-        status = bootstrap_derive_id(making->parent->bootstrap, making->members, making->member_count, deadline,
-                                     &making->id);
-    for (int rank = 0; status == TUTTI_OK && rank < making->member_count; rank++)
-        if (making->members[rank] == making->parent->rank)
-            place_rank(making->comm, rank, making->member_count);
+    tutti_status status = await_turn(job, deadline);
+    if (status == TUTTI_OK && job->splits)
+        status = gather_members(job, deadline);
+    if (status == TUTTI_OK && !is_hidden(job))
+        status = bootstrap_derive_id(job->parent->bootstrap, job->members, job->member_count, deadline, &job->id);
+    for (int rank = 0; status == TUTTI_OK && rank < job->member_count; rank++)
+        if (job->members[rank] == job->parent->rank)
+            place_rank(job->comm, rank, job->member_count);
     return status;
 }
 
@@ -194,94 +193,94 @@ static void discard(tutti_comm *comm)
     comm_release(comm, "left during init");
 }
 
-/* From here to end_making(), neither communicator can be freed. */
-static tutti_status begin_making(struct making *making)
+/* From here to end_job(), neither communicator can be freed. */
+static tutti_status begin_job(struct job *job)
 {
-    if (is_inherited(making->comm->generation))
-        return refuse_inherited(making->comm->made_by);
-    if (!comm_hold(making->comm))
+    if (is_inherited(job->comm->generation))
+        return refuse_inherited(job->comm->made_by);
+    if (!comm_hold(job->comm))
         return fail(TUTTI_ERROR_ABORTED, "the communicator was destroyed or aborted before its group ended");
-    if (making->parent && !comm_hold(making->parent)) {
+    if (job->parent && !comm_hold(job->parent)) {
         tutti_status status = fail(TUTTI_ERROR_ABORTED, "the parent was destroyed or aborted before the group ended");
-        health_fail(making->comm->health, status, tutti_last_error());
-        comm_leave(making->comm);
+        health_fail(job->comm->health, status, tutti_last_error());
+        comm_leave(job->comm);
         return status;
     }
-    if (making->parent)
-        list_child(making);
+    if (job->parent)
+        list_child(job);
     return TUTTI_OK;
 }
 
-static void end_making(struct making *making, tutti_status status)
+static void end_job(struct job *job, tutti_status status)
 {
-    tutti_comm *comm = making->comm;
+    tutti_comm *comm = job->comm;
     if (status != TUTTI_OK) {
         health_fail(comm->health, status, tutti_last_error());
         /* Or else the peers would only learn that this rank left, and blame it. */
         if (comm->bootstrap && status != TUTTI_ERROR_ABORTED)
             bootstrap_announce_failure(comm->bootstrap, status, tutti_last_error());
-    } else if (!is_hidden(making)) {
-        health_set_ready(comm->health, comm->dock, comm->windows);
+    } else if (!is_hidden(job)) {
+        health_set_ready(comm->health, comm->remote_port, comm->windows);
         atomic_store(&comm->made, true);
     }
-    if (making->parent) {
-        unlist_child(making);
-        comm_leave(making->parent);
+    if (job->parent) {
+        unlist_child(job);
+        comm_leave(job->parent);
     }
     comm_leave(comm);
 }
 
-static tutti_status make(struct making *making)
+static tutti_status make(struct job *job)
 {
-    tutti_comm *comm = making->comm;
-    struct deadline deadline = deadline_after((uint64_t)(comm->options.timeout * SECOND), &comm->stop_making);
+    tutti_comm *comm = job->comm;
+    struct deadline deadline = deadline_after((uint64_t)(comm->options.timeout * SECOND), &comm->stop_init);
     log_set_device(comm->device->ordinal);
-    tutti_status status = making->parent ? place_child(making, deadline) : TUTTI_OK;
-    if (status == TUTTI_OK && !is_hidden(making)) {
-        health_list(comm->health, &making->id, comm->rank, comm->size, MAIL_INQUIRY);
-        status = connect_ranks(comm, &making->id, deadline);
+    tutti_status status = job->parent ? place_child(job, deadline) : TUTTI_OK;
+    if (status == TUTTI_OK && !is_hidden(job)) {
+        health_list(comm->health, &job->id, comm->rank, comm->size, TAG_STATUS);
+        status = connect_ranks(comm, &job->id, deadline);
     }
-    if (making->parent && !making->splits && comm->bootstrap)
-        status = bootstrap_note_shrink(making->parent->bootstrap, comm->bootstrap, status);
-    if (making->parent)
-        status = blame_lost_member(making, status);
-    end_making(making, status);
+    if (job->parent && !job->splits && comm->bootstrap)
+        status = bootstrap_note_shrink(job->parent->bootstrap, comm->bootstrap, status);
+    if (job->parent)
+        status = blame_lost_member(job, status);
+    end_job(job, status);
     return status;
 }
 
-static void free_making(struct making *making)
+static void free_job(struct job *job)
 {
-    if (is_hidden(making))
-        discard(making->comm);
-    free(making->members);
-    free(making);
+    if (is_hidden(job))
+        discard(job->comm);
+    free(job->members);
+    free(job);
 }
 
 static void *make_on_thread(void *argument)
 {
-    struct making *making = argument;
-    tutti_status status = make(making);
-    if (making->nonblocking)
-        free_making(making);
+    struct job *job = argument;
+    tutti_status status = make(job);
+    if (job->nonblocking)
+        free_job(job);
     return (void *)(intptr_t)status;
 }
 
 /* After a failure, and with a non-blocking one in any case, the making is no longer the caller's. */
-static tutti_status start_making(struct making *making)
+static tutti_status start_job(struct job *job)
 {
-    bool detaches = making->nonblocking;
+    bool detaches = job->nonblocking;
     pthread_t thread;
-    tutti_status status = begin_making(making);
-    if (status == TUTTI_OK && (status = thread_start(&thread, "tutti-init", make_on_thread, making)) != TUTTI_OK)
-        end_making(making, status);
+    tutti_status status = begin_job(job);
+    if (status == TUTTI_OK && (status = thread_start(&thread, "tutti-init", make_on_thread, job)) != TUTTI_OK)
+        end_job(job, status);
     if (status != TUTTI_OK) {
-        free_making(making);
+        free_job(job);
         return status;
     }
     if (detaches)
         pthread_detach(thread);
     else
-        making->thread = thread;
+        job->thread = thread;
     return detaches ? TUTTI_IN_PROGRESS : TUTTI_OK;
 }
 
@@ -290,74 +289,74 @@ static bool is_failure(tutti_status status)
     return status != TUTTI_OK && status != TUTTI_IN_PROGRESS;
 }
 
-tutti_status makings_run(struct making **makings, int count)
+tutti_status init_jobs_run(struct job **jobs, int count)
 {
     tutti_status outcome = TUTTI_OK;
     for (int i = 0; i < count; i++) {
-        tutti_status status = start_making(makings[i]);
-        makings[i] = status == TUTTI_OK ? makings[i] : NULL;
+        tutti_status status = start_job(jobs[i]);
+        jobs[i] = status == TUTTI_OK ? jobs[i] : NULL;
         outcome = status == TUTTI_OK || is_failure(outcome) ? outcome : status;
     }
     /* The others may be waiting for the one that did not start. */
     for (int i = 0; i < count && is_failure(outcome); i++)
-        if (makings[i])
-            atomic_store(&makings[i]->comm->stop_making, true);
+        if (jobs[i])
+            atomic_store(&jobs[i]->comm->stop_init, true);
     for (int i = 0; i < count; i++) {
-        if (!makings[i])
+        if (!jobs[i])
             continue;
         void *status;
-        pthread_join(makings[i]->thread, &status);
+        pthread_join(jobs[i]->thread, &status);
         if (status && !is_failure(outcome))
-            outcome = status_repeat((tutti_status)(intptr_t)status, health_cause(makings[i]->comm->health));
-        free_making(makings[i]);
+            outcome = status_repeat((tutti_status)(intptr_t)status, health_cause(jobs[i]->comm->health));
+        free_job(jobs[i]);
     }
     return outcome;
 }
 
-void makings_cancel(struct making **makings, int count, tutti_status status, const char *cause)
+void init_jobs_cancel(struct job **jobs, int count, tutti_status status, const char *cause)
 {
     for (int i = 0; i < count; i++) {
-        if (comm_hold(makings[i]->comm)) {
-            health_fail(makings[i]->comm->health, status, cause);
-            comm_leave(makings[i]->comm);
+        if (comm_hold(jobs[i]->comm)) {
+            health_fail(jobs[i]->comm->health, status, cause);
+            comm_leave(jobs[i]->comm);
         }
-        free_making(makings[i]);
+        free_job(jobs[i]);
     }
 }
 
-static tutti_status make_here(struct making *making)
+static tutti_status make_here(struct job *job)
 {
-    tutti_status status = begin_making(making);
+    tutti_status status = begin_job(job);
     if (status == TUTTI_OK)
-        status = make(making);
-    free_making(making);
+        status = make(job);
+    free_job(job);
     return status;
 }
 
 static void on_tick(void *comm)
 {
-    makings_stop_hopeless(comm);
+    init_jobs_stop_hopeless(comm);
     credits_revoke_departed(comm);
 }
 
 static void on_message(void *user, int tag)
 {
     tutti_comm *comm = user;
-    atomic_store(&comm->has_had_mail, true);
-    if (tag == MAIL_REGION)
+    atomic_store(&comm->has_had_message, true);
+    if (tag == TAG_REGISTRAR)
         windows_note_message(comm->windows);
 }
 
 /* Makes a communicator by the recipe, now or later, and takes over its members. A handle is given out unless this
  * fails. */
-static tutti_status set_about(const char *call, struct making recipe, struct device *device, tutti_options options,
+static tutti_status set_about(const char *call, struct job recipe, struct device *device, tutti_options options,
                               int rank, int size, tutti_comm **handle)
 {
-    struct making *making = malloc(sizeof *making);
-    tutti_status status = making ? comm_allocate(&recipe.comm) : fail_system("%s", call);
+    struct job *job = malloc(sizeof *job);
+    tutti_status status = job ? comm_allocate(&recipe.comm) : fail_system("%s", call);
     if (status != TUTTI_OK) {
         free(recipe.members);
-        free(making);
+        free(job);
         return status;
     }
     tutti_comm *comm = recipe.comm;
@@ -371,19 +370,19 @@ static tutti_status set_about(const char *call, struct making recipe, struct dev
         free((char *)comm->options.name);
         free(comm);
         free(recipe.members);
-        free(making);
+        free(job);
         return status;
     }
     if (!recipe.parent)
         place_rank(comm, rank, size);
     const bool follows_parent = recipe.parent && options.flags & TUTTI_BLOCK_AS_PARENT;
     recipe.nonblocking = follows_parent ? recipe.parent->options.nonblocking : options.nonblocking;
-    *making = recipe;
+    *job = recipe;
 
     if (!group_is_open())
-        status = recipe.nonblocking ? start_making(making) : make_here(making);
-    else if ((status = group_add_making(making, recipe.nonblocking)) != TUTTI_OK)
-        free_making(making);
+        status = recipe.nonblocking ? start_job(job) : make_here(job);
+    else if ((status = group_add_init_job(job, recipe.nonblocking)) != TUTTI_OK)
+        free_job(job);
     if (is_hidden(&recipe))
         return status;
     if (is_failure(status))
@@ -424,7 +423,7 @@ static tutti_status create(const char *call, const struct launch *launch, const 
     log_set_device(device->ordinal);
     log_banner(device->runtime);
     settings_review();
-    return set_about(call, (struct making){.id = launch->id}, device, options, launch->rank, launch->size, comm);
+    return set_about(call, (struct job){.id = launch->id}, device, options, launch->rank, launch->size, comm);
 }
 
 /* What every call that makes a communicator does first. */
@@ -455,7 +454,7 @@ tutti_status tutti_comm_create_from_env(const tutti_options *options, tutti_comm
     return group_note(status == TUTTI_OK ? create(__func__, &launch, options, comm) : status);
 }
 
-static tutti_status list_survivors(struct making *recipe, const int *excluded, int count)
+static tutti_status list_survivors(struct job *recipe, const int *excluded, int count)
 {
     const tutti_comm *comm = recipe->parent;
     if (count < 0)
@@ -477,7 +476,7 @@ static tutti_status list_survivors(struct making *recipe, const int *excluded, i
 }
 
 /* `excluded` and `count` are for a shrink. */
-static tutti_status create_child(const char *call, struct making recipe, const int *excluded, int count,
+static tutti_status create_child(const char *call, struct job recipe, const int *excluded, int count,
                                  const tutti_options *given, tutti_comm **child)
 {
     tutti_comm *parent = recipe.parent;
@@ -505,12 +504,12 @@ static tutti_status create_child(const char *call, struct making recipe, const i
 
 tutti_status tutti_comm_split(tutti_comm *comm, int color, int key, const tutti_options *options, tutti_comm **child)
 {
-    struct making recipe = {.parent = comm, .splits = true, .place = {color, key}};
+    struct job recipe = {.parent = comm, .splits = true, .place = {color, key}};
     return group_note(create_child(__func__, recipe, NULL, 0, options, child));
 }
 
 tutti_status tutti_comm_shrink(tutti_comm *comm, const int *excluded, int count, const tutti_options *options,
                                tutti_comm **child)
 {
-    return group_note(create_child(__func__, (struct making){.parent = comm}, excluded, count, options, child));
+    return group_note(create_child(__func__, (struct job){.parent = comm}, excluded, count, options, child));
 }

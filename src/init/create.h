@@ -5,16 +5,16 @@
 
 #include "tutti.h"
 
-struct making;
+struct job;
 
 /* Both take over the makings. This one runs them side by side, and waits for those of blocking communicators. */
-tutti_status makings_run(struct making **makings, int count);
-void makings_cancel(struct making **makings, int count, tutti_status status, const char *cause);
+tutti_status init_jobs_run(struct job **jobs, int count);
+void init_jobs_cancel(struct job **jobs, int count, tutti_status status, const char *cause);
 
 /* Stops the making of the communicator's children. */
-void makings_stop(tutti_comm *parent);
+void init_jobs_stop(tutti_comm *parent);
 
 /* Stops those that wait for a rank which has left the parent, and so will never join. */
-void makings_stop_hopeless(tutti_comm *parent);
+void init_jobs_stop_hopeless(tutti_comm *parent);
 
 #endif

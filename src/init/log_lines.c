@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "init/nvls_setup.h"
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 #include "sock/endpoint.h"
 
 /* ---- The network ---- */
@@ -103,7 +103,8 @@ static void log_peers_on_rail(const tutti_comm *comm, const struct net_traits *t
         if (from == comm->rank || to == comm->rank)
             log_info(LOG_INIT | LOG_NET, "Channel 00/0 : %d[%d] -> %d[%d] [%s] via NET/%s/%d%s", from,
                      paths->placement.places[from].ordinal, to, paths->placement.places[to].ordinal, direction,
-                     traits->network, traits->adapter, dock_view(comm->dock)->gpu_direct ? "/GDRDMA" : "");
+                     traits->network, traits->adapter,
+                     remote_port_view(comm->remote_port)->gpu_direct ? "/GDRDMA" : "");
     }
 }
 
@@ -114,9 +115,9 @@ static void log_transports(const tutti_comm *comm)
          peer < paths->placement.neighbours + paths->placement.member_count; peer++)
         if (*peer != comm->rank)
             log_peer_in_domain(comm, *peer);
-    if (comm->dock) {
-        const struct net_traits traits = *net_traits(dock_lock(comm->dock));
-        dock_unlock(comm->dock);
+    if (comm->remote_port) {
+        const struct net_traits traits = *net_traits(remote_port_lock_net(comm->remote_port));
+        remote_port_unlock_net(comm->remote_port);
         log_peers_on_rail(comm, &traits,
                           (paths->placement.domain + paths->placement.cluster.domains - 1) %
                               paths->placement.cluster.domains,

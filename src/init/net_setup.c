@@ -5,7 +5,7 @@
 #include "abi/counters.h"
 #include "health/tracing.h"
 #include "init/log_lines.h"
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 
 struct net_setup_info {
     struct net_peer_info net;
@@ -36,7 +36,7 @@ static void start_counters(struct remote_words *words, const struct remote_layou
 static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
 {
     const struct remote_layout *layout = &comm->remote.layout;
-    const struct dock_options options = {
+    const struct remote_port_options options = {
         .net = {.rank = comm->rank,
                 .ranks = comm->size,
                 .secret = secret_derive_text(bootstrap_secret(comm->bootstrap), "network"),
@@ -51,19 +51,19 @@ static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
         .tickets = comm->context.state->tickets,
         .trace = tracing_file(comm->tracing),
     };
-    const tutti_status status = dock_open(&options, &comm->dock, &info->net);
+    const tutti_status status = remote_port_open(&options, &comm->remote_port, &info->net);
     if (status != TUTTI_OK)
         return status;
-    const struct dock_view *view = dock_view(comm->dock);
+    const struct remote_port_view *view = remote_port_view(comm->remote_port);
     start_counters(view->words_on_host, layout);
     comm->remote.words = view->words;
     comm->remote.boxes = view->slots;
     comm->remote.queue = view->queue;
     excuse_receive_slots(&comm->remote);
-    const struct net_traits *traits = net_traits(dock_lock(comm->dock));
+    const struct net_traits *traits = net_traits(remote_port_lock_net(comm->remote_port));
     info->megabits = traits->megabits;
     log_network(traits);
-    dock_unlock(comm->dock);
+    remote_port_unlock_net(comm->remote_port);
     return TUTTI_OK;
 }
 
@@ -71,7 +71,7 @@ static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
 static tutti_status add_peers(tutti_comm *comm, const struct net_setup_info *infos)
 {
     struct domain *domain = &comm->machine.domain;
-    struct net *net = dock_lock(comm->dock);
+    struct net *net = remote_port_lock_net(comm->remote_port);
     tutti_status status = TUTTI_OK;
     uint64_t megabits = UINT64_MAX;
     for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
@@ -83,7 +83,7 @@ static tutti_status add_peers(tutti_comm *comm, const struct net_setup_info *inf
     domain->network = traits->kind == NET_TCP ? NETWORK_TCP : NETWORK_RDMA;
     if (megabits && (traits->kind == NET_TCP || domain->adapter_rate <= 0))
         domain->adapter_rate = (double)megabits / 8;
-    dock_unlock(comm->dock);
+    remote_port_unlock_net(comm->remote_port);
     return status;
 }
 
@@ -91,17 +91,17 @@ static void plan_barrier(tutti_comm *comm)
 {
     const struct paths *paths = &comm->paths;
     const int domains = paths->placement.cluster.domains;
-    struct meeting *meeting = &comm->meeting;
-    for (int reach = 1; reach < domains; reach *= 2, meeting->stages++) {
-        meeting->to[meeting->stages] =
+    struct domain_barrier *domain_barrier = &comm->domain_barrier;
+    for (int reach = 1; reach < domains; reach *= 2, domain_barrier->stages++) {
+        domain_barrier->to[domain_barrier->stages] =
             paths->placement.members[paths->placement.cluster.firsts[(paths->placement.domain + reach) % domains]];
-        meeting->from[meeting->stages] =
+        domain_barrier->from[domain_barrier->stages] =
             paths->placement
                 .members[paths->placement.cluster.firsts[(paths->placement.domain + domains - reach) % domains]];
     }
 }
 
-tutti_status docking_open(tutti_comm *comm, struct deadline deadline)
+tutti_status net_setup_open(tutti_comm *comm, struct deadline deadline)
 {
     struct net_setup_info own = {0}, *infos = calloc(comm->size, sizeof *infos);
     tutti_status status =
@@ -112,7 +112,7 @@ tutti_status docking_open(tutti_comm *comm, struct deadline deadline)
         status = add_peers(comm, infos);
     free(infos);
     pthread_t proxy;
-    if (status == TUTTI_OK && (status = dock_start(comm->dock, &proxy)) == TUTTI_OK)
+    if (status == TUTTI_OK && (status = remote_port_start(comm->remote_port, &proxy)) == TUTTI_OK)
         paths_settle(&comm->paths, proxy);
     plan_barrier(comm);
     return status;

@@ -1,4 +1,4 @@
-/* Gives a communicator of several domains its network endpoint and its port (proxy/dock.h). */
+/* Gives a communicator of several domains its network endpoint and its port (proxy/remote_port.h). */
 #ifndef TUTTI_INIT_NET_SETUP_H
 #define TUTTI_INIT_NET_SETUP_H
 
@@ -7,6 +7,6 @@
 /* Collective, once the domains are proven and shaped. Fills in comm->remote and the barrier's stages, and tells the
  * selector what the network is. No connection is made yet. A failure may be this rank's alone, and then the others have
  * yet to learn of it. */
-tutti_status docking_open(tutti_comm *comm, struct deadline deadline);
+tutti_status net_setup_open(tutti_comm *comm, struct deadline deadline);
 
 #endif

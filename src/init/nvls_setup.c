@@ -19,7 +19,8 @@ static tutti_status launch_probe(tutti_comm *comm, void *stream)
 {
     const uint32_t bytes = PROBE_FLOATS * sizeof(float);
     const struct nvls_probe_arguments arguments = {comm->context, comm->nvls->multicast, comm->rank * bytes, bytes};
-    return comm->device->backend->launch(comm->queue, stream, KERNEL_NVLS_PROBE, (struct grid){1, TEAM_THREADS}, &arguments);
+    return comm->device->backend->launch(comm->queue, stream, KERNEL_NVLS_PROBE, (struct grid){1, TEAM_THREADS},
+                                         &arguments);
 }
 
 static tutti_status run_probe(tutti_comm *comm)
@@ -44,7 +45,7 @@ static tutti_status write_inputs(tutti_comm *comm)
     float values[MAX_RANKS * PROBE_FLOATS];
     for (int i = 0; i < count; i++)
         values[i] = (float)((i + 1) * (comm->rank + 1));
-    return comm->device->backend->copy(comm->device, window_local(&comm->nvls->rows), values, count * sizeof *values);
+    return comm->device->backend->copy(comm->device, window_local(&comm->nvls->window), values, count * sizeof *values);
 }
 
 static tutti_status check_sums(tutti_comm *comm)
@@ -52,7 +53,7 @@ static tutti_status check_sums(tutti_comm *comm)
     const int count = comm->size * PROBE_FLOATS, ranks_summed = comm->size * (comm->size + 1) / 2;
     float values[MAX_RANKS * PROBE_FLOATS];
     tutti_status status =
-        comm->device->backend->copy(comm->device, values, window_local(&comm->nvls->rows), count * sizeof *values);
+        comm->device->backend->copy(comm->device, values, window_local(&comm->nvls->window), count * sizeof *values);
     for (int i = 0; status == TUTTI_OK && i < count; i++)
         if (values[i] != (float)((i + 1) * ranks_summed))
             status = fail(TUTTI_ERROR_DEVICE, "a sum through the switch came out wrong");
@@ -65,11 +66,12 @@ static tutti_status check_sums(tutti_comm *comm)
 static tutti_status write_routes(tutti_comm *comm)
 {
     struct nvls *nvls = comm->nvls;
-    tutti_route routes[MAX_RANKS], *on_device = (tutti_route *)(window_local(&nvls->rows) + MULTICAST_WINDOW_BYTES);
+    tutti_route routes[MAX_RANKS], *on_device = (tutti_route *)(window_local(&nvls->window) + MULTICAST_WINDOW_BYTES);
     for (int rank = 0; rank < comm->size; rank++)
-        routes[rank] = (tutti_route){.data = window_data(&nvls->rows, rank)};
-    comm->resources.nvls_rows = window_local(&nvls->rows);
-    comm->resources.multicast = nvls->multicast = (tutti_multicast){nvls->rows.multicast_address, on_device, comm->size};
+        routes[rank] = (tutti_route){.data = window_data(&nvls->window, rank)};
+    comm->resources.nvls_window = window_local(&nvls->window);
+    comm->resources.multicast = nvls->multicast =
+        (tutti_multicast){nvls->window.multicast_address, on_device, comm->size};
     return comm->device->backend->copy(comm->device, on_device, routes, comm->size * sizeof *routes);
 }
 
@@ -79,10 +81,10 @@ static tutti_status set_up(tutti_comm *comm, struct deadline deadline)
     const struct mem_context context = comm_mem_context(comm);
     tutti_status status = multicast_check(&context, deadline);
     if (status == TUTTI_OK)
-        status =
-            window_create(&context, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls->rows, deadline);
+        status = window_create(&context, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls->window,
+                               deadline);
     if (status == TUTTI_OK)
-        status = multicast_bind(&context, &comm->nvls->rows, deadline);
+        status = multicast_bind(&context, &comm->nvls->window, deadline);
     for (size_t i = 0; status == TUTTI_OK && i < sizeof steps / sizeof *steps; i++)
         status = multicast_agree(&context, steps[i](comm), deadline);
     return status;
@@ -110,7 +112,7 @@ tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
     if (status != TUTTI_ERROR_UNSUPPORTED)
         return status;
     snprintf(nvls->reason, sizeof nvls->reason, "%s", tutti_last_error());
-    window_free(&nvls->rows);
+    window_free(&nvls->window);
     if (deserves_warning(comm))
         log_alert("NCCL_NVLS_ENABLE=1 asks for NVLS, but Tutti runs without it: %s", nvls->reason);
     return TUTTI_OK;
@@ -119,6 +121,6 @@ tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
 void nvls_stop(tutti_comm *comm)
 {
     if (comm->nvls)
-        window_free(&comm->nvls->rows);
+        window_free(&comm->nvls->window);
     free(comm->nvls);
 }

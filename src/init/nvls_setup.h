@@ -7,7 +7,7 @@
 struct nvls {
     bool proven;
     char reason[STATUS_TEXT_BYTES]; /* why not */
-    struct window rows;          /* the multicast window */
+    struct window window;           /* the multicast window */
     tutti_multicast multicast;
 };
 

@@ -17,12 +17,12 @@ static uint32_t open_paths(const tutti_comm *comm)
     return fabric << PATH_FABRIC | peers << PATH_DIRECT | shared_memory << PATH_HOST;
 }
 
-static struct path_card write_card(const tutti_comm *comm)
+static struct peer_info write_peer_info(const tutti_comm *comm)
 {
     const struct device *device = comm->device;
-    struct path_card card = {.host = bootstrap_host(comm->bootstrap, comm->rank),
+    struct peer_info card = {.host = bootstrap_host(comm->bootstrap, comm->rank),
                              .process = comm->process,
-                             .maker = (uint64_t)comm->maker,
+                             .creator = (uint64_t)comm->creator,
                              .bus = device->bus,
                              .ordinal = device->ordinal,
                              .processors = device->processors,
@@ -43,10 +43,10 @@ static tutti_status allocate(struct paths *paths, int size)
     paths->placement.ring = calloc(size, sizeof *paths->placement.ring);
     paths->domains = calloc(size, sizeof *paths->domains);
     paths->placement.places = calloc(size, sizeof *paths->placement.places);
-    paths->cards = calloc(size, sizeof *paths->cards);
+    paths->infos = calloc(size, sizeof *paths->infos);
     paths->surveys = calloc(size, sizeof *paths->surveys);
     return paths->surveys && paths->placement.cluster.firsts && paths->placement.members && paths->placement.ring &&
-                   paths->domains && paths->placement.places && paths->cards
+                   paths->domains && paths->placement.places && paths->infos
                ? TUTTI_OK
                : fail_system("cannot allocate the table of %d ranks' places", size);
 }
@@ -58,7 +58,7 @@ void paths_free(struct paths *paths)
     free(paths->placement.ring);
     free(paths->domains);
     free(paths->placement.places);
-    free(paths->cards);
+    free(paths->infos);
     free(paths->surveys);
 }
 
@@ -66,8 +66,8 @@ void paths_free(struct paths *paths)
 static void find_slot(tutti_comm *comm)
 {
     struct paths *paths = &comm->paths;
-    const struct path_card *own = &paths->cards[comm->rank];
-    for (const struct path_card *card = paths->cards; card < paths->cards + comm->size; card++) {
+    const struct peer_info *own = &paths->infos[comm->rank];
+    for (const struct peer_info *card = paths->infos; card < paths->infos + comm->size; card++) {
         paths->slots += card->host == own->host;
         paths->slot += card->host == own->host && (card->bus < own->bus || (card->bus == own->bus && card < own));
     }
@@ -75,9 +75,9 @@ static void find_slot(tutti_comm *comm)
 
 tutti_status paths_propose(tutti_comm *comm, struct deadline deadline)
 {
-    const struct path_card mine = write_card(comm);
+    const struct peer_info mine = write_peer_info(comm);
     tutti_status status = allocate(&comm->paths, comm->size);
-    status = status == TUTTI_OK ? bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, comm->paths.cards, deadline)
+    status = status == TUTTI_OK ? bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, comm->paths.infos, deadline)
                                 : bootstrap_agree(comm->bootstrap, status, deadline);
     if (status == TUTTI_OK)
         status = paths_check_sharing(comm);
@@ -94,7 +94,7 @@ tutti_status paths_propose(tutti_comm *comm, struct deadline deadline)
 
 static bool could_join(const struct paths *paths, int leader, int rank)
 {
-    const struct path_card *a = &paths->cards[leader], *b = &paths->cards[rank];
+    const struct peer_info *a = &paths->infos[leader], *b = &paths->infos[rank];
     if ((a->open_paths | b->open_paths) >> PATH_FABRIC & 1)
         return (a->open_paths & b->open_paths) >> PATH_FABRIC & 1 &&
                paths->surveys[leader].clique == paths->surveys[rank].clique;
@@ -105,14 +105,14 @@ static bool could_join(const struct paths *paths, int leader, int rank)
  * for one are cut into equal parts. */
 static int gather(const struct paths *paths, int size, int leader, int *members, enum path *path)
 {
-    uint32_t open = paths->cards[leader].open_paths;
+    uint32_t open = paths->infos[leader].open_paths;
     int count = 1;
     members[0] = leader;
     for (int rank = leader + 1; rank < size; rank++) {
-        if (paths->placement.places[rank].domain < 0 && open & paths->cards[rank].open_paths &&
+        if (paths->placement.places[rank].domain < 0 && open & paths->infos[rank].open_paths &&
             could_join(paths, leader, rank)) {
             members[count++] = rank;
-            open &= paths->cards[rank].open_paths;
+            open &= paths->infos[rank].open_paths;
         }
     }
     *path = count > 1 ? (enum path)__builtin_ctz(open) : PATH_DIRECT;
@@ -127,7 +127,7 @@ static struct domain_path describe(const tutti_comm *comm, const int *members, i
     bool one_device = true;
     for (const int *rank = members; rank < members + count; rank++) {
         const struct survey *survey = &paths->surveys[*rank];
-        one_device &= share_a_device(&paths->cards[*members], &paths->cards[*rank]);
+        one_device &= share_a_device(&paths->infos[*members], &paths->infos[*rank]);
         domain.link = (enum link_kind)greatest(domain.link, survey->link);
         domain.uneven |= survey->uneven;
         if (survey->port_rate > 0 && (domain.port_rate == 0 || survey->port_rate < domain.port_rate))
@@ -147,7 +147,7 @@ static int compare_seats(const void *left, const void *right, void *context)
 {
     const struct paths *paths = context;
     const int a = *(const int *)left, b = *(const int *)right;
-    const int hosts = paths->cards[a].host - paths->cards[b].host,
+    const int hosts = paths->infos[a].host - paths->infos[b].host,
               seats = paths->surveys[a].seat - paths->surveys[b].seat;
     return hosts ? hosts : seats ? seats : a - b;
 }
@@ -168,7 +168,7 @@ void paths_divide(tutti_comm *comm)
     struct paths *paths = &comm->paths;
     int *firsts = (int *)paths->placement.cluster.firsts, domains = 0;
     for (int rank = 0; rank < comm->size; rank++)
-        paths->placement.places[rank] = (struct rank_place){-1, -1, paths->cards[rank].ordinal};
+        paths->placement.places[rank] = (struct rank_place){-1, -1, paths->infos[rank].ordinal};
     for (int leader = 0; leader < comm->size; leader++) {
         if (paths->placement.places[leader].domain >= 0)
             continue;
@@ -199,15 +199,15 @@ void paths_divide(tutti_comm *comm)
 
 void paths_give_up(struct paths *paths, int rank)
 {
-    paths->cards[rank].open_paths &= ~(1U << paths->domains[paths->placement.places[rank].domain].path);
+    paths->infos[rank].open_paths &= ~(1U << paths->domains[paths->placement.places[rank].domain].path);
 }
 
-struct domain paths_shape(const struct paths *paths, int domain, struct domain_wishes wishes)
+struct domain paths_shape(const struct paths *paths, int domain, struct domain_limits limits)
 {
-    wishes.link = paths->domains[domain].link;
-    wishes.size = paths->placement.cluster.firsts[domain + 1] - paths->placement.cluster.firsts[domain];
-    wishes.processors = paths->processors;
-    struct domain shape = domain_shape(wishes);
+    limits.link = paths->domains[domain].link;
+    limits.size = paths->placement.cluster.firsts[domain + 1] - paths->placement.cluster.firsts[domain];
+    limits.processors = paths->processors;
+    struct domain shape = domain_shape(limits);
     shape.uneven = paths->domains[domain].uneven;
     shape.port_rate = paths->domains[domain].port_rate;
     shape.adapter_rate = paths->adapter_rate;

@@ -1,6 +1,6 @@
 /* Which ranks form a domain, and over which path. Every rank derives the same answer from the same cards.
  *
- * A proposal counts only once trial_run() has sent data over it. A domain that fails gives up its path, and the ranks
+ * A proposal counts only once probe_run() has sent data over it. A domain that fails gives up its path, and the ranks
  * are divided again: a clique falls into its hosts, a host goes through host memory, and at last each rank is alone. */
 #ifndef TUTTI_INIT_PATHS_H
 #define TUTTI_INIT_PATHS_H
@@ -31,7 +31,7 @@ struct paths {
     /* This rank's. */
     int slot, slots; /* as in struct net_options */
 
-    struct path_card *cards;
+    struct peer_info *infos;
     struct survey *surveys;
     const struct tutti_topo *topo; /* NULL where it cannot matter */
     int gpu;                       /* this rank's node in it, or -1 */
@@ -46,7 +46,7 @@ void paths_give_up(struct paths *paths, int rank);
 void paths_divide(tutti_comm *comm);
 
 /* The domain's shape and heap. The wishes' link, size and processors are filled in here. */
-struct domain paths_shape(const struct paths *paths, int domain, struct domain_wishes wishes);
+struct domain paths_shape(const struct paths *paths, int domain, struct domain_limits limits);
 
 /* For a model: what a topology's domain would be, and what `size` ranks on this machine's first devices would get. */
 struct tutti_topo_domain;

@@ -52,8 +52,8 @@ static int list_gpus(const tutti_comm *comm, int *gpus)
 {
     const struct paths *paths = &comm->paths;
     const tutti_topo *topo = paths->topo;
-    for (const struct path_card *card = paths->cards; card < paths->cards + comm->size; card++) {
-        if (card->host != paths->cards[comm->rank].host)
+    for (const struct peer_info *card = paths->infos; card < paths->infos + comm->size; card++) {
+        if (card->host != paths->infos[comm->rank].host)
             continue;
         const int gpu = topo_find_gpu(topo, card->bus);
         if (gpu < 0)
@@ -170,10 +170,10 @@ static tutti_status look_around(tutti_comm *comm, struct survey *survey)
 /* Discovery takes longer than all the rest of an init. */
 static bool can_matter(const tutti_comm *comm)
 {
-    const struct path_card *cards = comm->paths.cards;
-    for (const struct path_card *card = cards; card < cards + comm->size; card++)
+    const struct peer_info *infos = comm->paths.infos;
+    for (const struct peer_info *card = infos; card < infos + comm->size; card++)
         if (card->asks_for_survey || card->insists_on_fabric ||
-            (comm_is_asynchronous(comm) && (card->host != cards->host || !share_a_device(card, cards))))
+            (comm_is_asynchronous(comm) && (card->host != infos->host || !share_a_device(card, infos))))
             return true;
     return false;
 }
@@ -183,7 +183,7 @@ static bool clique_spans_hosts(const tutti_comm *comm, int rank)
     const struct paths *paths = &comm->paths;
     for (int other = 0; other < comm->size && paths->surveys[rank].clique; other++)
         if (paths->surveys[other].clique == paths->surveys[rank].clique &&
-            paths->cards[other].open_paths >> PATH_FABRIC & 1 && paths->cards[other].host != paths->cards[rank].host)
+            paths->infos[other].open_paths >> PATH_FABRIC & 1 && paths->infos[other].host != paths->infos[rank].host)
             return true;
     return false;
 }
@@ -201,10 +201,10 @@ tutti_status paths_survey(tutti_comm *comm, struct deadline deadline)
                      : bootstrap_agree(comm->bootstrap, status, deadline);
     }
     for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++)
-        paths->cards[rank].open_paths &= ~paths->surveys[rank].closed_paths;
+        paths->infos[rank].open_paths &= ~paths->surveys[rank].closed_paths;
     for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
         const struct survey *survey = &paths->surveys[rank];
-        struct path_card *card = &paths->cards[rank];
+        struct peer_info *card = &paths->infos[rank];
         if (!card->insists_on_fabric && !clique_spans_hosts(comm, rank))
             card->open_paths &= ~(1U << PATH_FABRIC);
         if (survey->adapter_rate > 0 && (paths->adapter_rate == 0 || survey->adapter_rate < paths->adapter_rate))

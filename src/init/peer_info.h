@@ -6,9 +6,9 @@
 
 #include "init/comm.h"
 
-struct path_card {
+struct peer_info {
     int32_t host, process;
-    uint64_t maker, bus;
+    uint64_t creator, bus;
     int32_t ordinal, processors, channels;
     int32_t asks_for_survey, insists_on_fabric; /* by its settings */
     uint32_t open_paths;                        /* a bit for each that the rank may still try */
@@ -26,7 +26,7 @@ struct survey {
 };
 
 /* On the CPU, all do. */
-static inline bool share_a_device(const struct path_card *a, const struct path_card *b)
+static inline bool share_a_device(const struct peer_info *a, const struct peer_info *b)
 {
     return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
 }

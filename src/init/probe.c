@@ -10,7 +10,7 @@
 #include "init/peer_info.h"
 #include "init/probe_kernels.h"
 
-enum { TRIAL_WORDS = 512, TRIAL_BYTES = TRIAL_WORDS * sizeof(uint64_t) };
+enum { PROBE_WORDS = 512, PROBE_BYTES = PROBE_WORDS * sizeof(uint64_t) };
 
 /* A rank's own finding. From REFUSED on, its thread's last error has the details. */
 enum finding { SOUND, SILENT, UNREACHABLE, REFUSED, DAMAGED };
@@ -20,26 +20,26 @@ enum finding { SOUND, SILENT, UNREACHABLE, REFUSED, DAMAGED };
 /* Each sender has a row in the staging region, which holds no flags. */
 static char *row(const tutti_comm *comm, const struct layout *layout, int receiver, int sender)
 {
-    return comm->heaps.of[receiver].address + layout_staging_half(layout, 0) + sender * TRIAL_BYTES;
+    return comm->heaps.of[receiver].address + layout_staging_half(layout, 0) + sender * PROBE_BYTES;
 }
 
-static void pattern(const tutti_comm *comm, int sender, uint64_t words[TRIAL_WORDS])
+static void pattern(const tutti_comm *comm, int sender, uint64_t words[PROBE_WORDS])
 {
-    for (uint64_t i = 0; i < TRIAL_WORDS; i++)
+    for (uint64_t i = 0; i < PROBE_WORDS; i++)
         words[i] =
-            (bootstrap_hash(comm->bootstrap) + (uint64_t)sender * TRIAL_WORDS + i) * UINT64_C(0x9e3779b97f4a7c15);
+            (bootstrap_hash(comm->bootstrap) + (uint64_t)sender * PROBE_WORDS + i) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 static tutti_status send_rows(tutti_comm *comm, const struct layout *layout)
 {
     const int self = comm->paths.placement.member;
-    uint64_t words[TRIAL_WORDS];
+    uint64_t words[PROBE_WORDS];
     pattern(comm, self, words);
     char *own = row(comm, layout, self, self);
-    tutti_status status = comm->device->backend->copy(comm->device, own, words, TRIAL_BYTES);
+    tutti_status status = comm->device->backend->copy(comm->device, own, words, PROBE_BYTES);
     for (int peer = 0; peer < comm->paths.placement.member_count && status == TUTTI_OK; peer++)
         if (peer != self)
-            status = comm->device->backend->copy(comm->device, row(comm, layout, peer, self), own, TRIAL_BYTES);
+            status = comm->device->backend->copy(comm->device, row(comm, layout, peer, self), own, PROBE_BYTES);
     return status;
 }
 
@@ -47,13 +47,13 @@ static tutti_status check_rows(tutti_comm *comm, const struct layout *layout, en
 {
     const struct paths *paths = &comm->paths;
     for (int peer = 0; peer < paths->placement.member_count; peer++) {
-        uint64_t expected[TRIAL_WORDS], got[TRIAL_WORDS];
+        uint64_t expected[PROBE_WORDS], got[PROBE_WORDS];
         pattern(comm, peer, expected);
         tutti_status status = comm->device->backend->copy(
-            comm->device, got, row(comm, layout, paths->placement.member, peer), TRIAL_BYTES);
+            comm->device, got, row(comm, layout, paths->placement.member, peer), PROBE_BYTES);
         if (status != TUTTI_OK)
             return status;
-        if (peer != paths->placement.member && memcmp(got, expected, TRIAL_BYTES) != 0) {
+        if (peer != paths->placement.member && memcmp(got, expected, PROBE_BYTES) != 0) {
             (void)fail(TUTTI_ERROR_DEVICE, "what rank %d wrote to rank %d was lost or damaged",
                        paths->placement.neighbours[peer], comm->rank);
             *finding = DAMAGED;
@@ -83,7 +83,7 @@ static void explain(const tutti_comm *comm, enum finding finding, const char *de
 {
     static atomic_bool told[PATH_COUNT][DAMAGED + 1];
     const enum path path = comm->paths.placement.path;
-    const bool may_stage = path == PATH_DIRECT && comm->paths.cards[comm->rank].open_paths >> PATH_HOST & 1;
+    const bool may_stage = path == PATH_DIRECT && comm->paths.infos[comm->rank].open_paths >> PATH_HOST & 1;
     const char *next = may_stage ? "host memory" : "the network";
     if (finding == UNREACHABLE) {
         log_info(LOG_INIT | LOG_P2P, "The GPU of rank %d has no peer access to another's, so data goes through %s",
@@ -168,21 +168,21 @@ static tutti_status try_copies(tutti_comm *comm, const struct layout *layout, en
         return status;
     status = has_peers ? check_rows(comm, layout, &finding) : TUTTI_OK;
     if (status == TUTTI_OK && finding == SOUND)
-        status = trial_needs_kernels(comm) ? wipe_heap(comm, layout) : reset_heap(comm, layout);
+        status = probe_needs_kernels(comm) ? wipe_heap(comm, layout) : reset_heap(comm, layout);
     return judge(comm, status, finding, deadline, proven);
 }
 
 static tutti_status try_kernels(tutti_comm *comm, const struct domain *shape, struct deadline deadline, bool *proven)
 {
     bool sound = true;
-    tutti_status status = trial_run_kernels(comm, shape, deadline, &sound);
+    tutti_status status = probe_run_kernels(comm, shape, deadline, &sound);
     if (status == TUTTI_OK)
         status = judge(comm, TUTTI_OK, sound ? SOUND : DAMAGED, deadline, proven);
     return status == TUTTI_OK && *proven ? bootstrap_agree(comm->bootstrap, reset_heap(comm, &shape->layout), deadline)
                                          : status;
 }
 
-tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t bytes, struct deadline deadline,
+tutti_status probe_run(tutti_comm *comm, const struct domain *shape, size_t bytes, struct deadline deadline,
                        bool *proven)
 {
     static const enum finding findings[] = {[WINDOW_MAPPED] = SOUND,
@@ -197,7 +197,7 @@ tutti_status trial_run(tutti_comm *comm, const struct domain *shape, size_t byte
         return status;
     *proven = true;
     status = try_copies(comm, layout, findings[outcome], deadline, proven);
-    if (status == TUTTI_OK && *proven && trial_needs_kernels(comm))
+    if (status == TUTTI_OK && *proven && probe_needs_kernels(comm))
         status = try_kernels(comm, shape, deadline, proven);
     if (status == TUTTI_OK && !*proven) {
         window_free(&comm->heaps);

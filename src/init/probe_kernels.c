@@ -10,7 +10,7 @@
 #include "select/select.h"
 
 /* Counted from when every rank has launched, so a rank that is only late is not taken for a bad link. */
-#define PATIENCE (10 * SECOND)
+#define PROBE_TIMEOUT (10 * SECOND)
 
 /* The buffers lie in the heap's lanes, which collectives do not use. The first words go as packets. */
 enum { WORDS = MESSAGE_GRAIN, PACKET_WORDS = 256 };
@@ -36,17 +36,17 @@ static bool domain_needs_kernels(const tutti_comm *comm, int domain)
         return false;
     /* Only a group can launch for more ranks of one process than it has channels to their GPU. */
     for (const int *rank = first; rank < end; rank++) {
-        const struct path_card *card = &paths->cards[*rank];
+        const struct peer_info *card = &paths->infos[*rank];
         int siblings = 0;
         for (const int *other = first; other < end; other++)
-            siblings += share_a_device(card, &paths->cards[*other]) && card->process == paths->cards[*other].process;
+            siblings += share_a_device(card, &paths->infos[*other]) && card->process == paths->infos[*other].process;
         if (siblings > card->channels)
             return false;
     }
     return true;
 }
 
-bool trial_needs_kernels(const tutti_comm *comm)
+bool probe_needs_kernels(const tutti_comm *comm)
 {
     for (int domain = 0; domain < comm->paths.placement.cluster.domains; domain++)
         if (domain_needs_kernels(comm, domain))
@@ -63,8 +63,8 @@ static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct
 {
     const struct paths *paths = &comm->paths;
     struct device *device = comm->device;
-    tutti_status status =
-        device->backend->open_queue(device, &kernels_image, sizeof(struct state), sizeof(struct watch), &probe->queue);
+    tutti_status status = device->backend->open_queue(device, &kernels_image, sizeof(struct state),
+                                                      sizeof(struct status_page), &probe->queue);
     if (status != TUTTI_OK)
         return status;
     const int rank = paths->placement.member, size = paths->placement.member_count;
@@ -84,7 +84,7 @@ static tutti_status prepare(tutti_comm *comm, const struct domain *shape, struct
                                           .regions = windows_regions(comm->windows)};
 
     struct state *state = &probe->state;
-    state->watch = probe->queue->watch_on_device;
+    state->status_page = probe->queue->status_page_on_device;
     state->timeout = state->late_after = UINT64_MAX;
     for (int member = 0; member < size; member++)
         state->heaps[member] = comm->heaps.of[member].address;
@@ -140,7 +140,7 @@ static bool has_lost_a_rank(tutti_comm *comm)
 /* Stops the kernels after `patience`, or once a peer is gone. Gives TUTTI_IN_PROGRESS if even then they do not end. */
 static tutti_status await_sums(tutti_comm *comm, struct queue *queue, uint64_t patience, struct deadline deadline)
 {
-    uint64_t *alarm = &((struct watch *)queue->watch)->alarm, stopped = 0;
+    uint64_t *alarm = &((struct status_page *)queue->status_page)->alarm, stopped = 0;
     tutti_status status;
     for (uint64_t start = clock_now(); (status = queue->device->backend->streams->poll(queue)) == TUTTI_IN_PROGRESS;) {
         const bool must_end = deadline_passed(deadline) || deadline_aborted(deadline);
@@ -157,7 +157,7 @@ static tutti_status await_sums(tutti_comm *comm, struct queue *queue, uint64_t p
 
 static tutti_status check_sums(const tutti_comm *comm, struct kernel_probe *probe, bool *sound)
 {
-    const struct watch *watch = probe->queue->watch;
+    const struct status_page *status_page = probe->queue->status_page;
     tutti_status status = comm->device->backend->copy(comm->device, probe->words, probe->buffer, sizeof probe->words);
     for (uint32_t i = 0; i < WORDS && status == TUTTI_OK && *sound; i++) {
         uint32_t sum = 0;
@@ -167,11 +167,11 @@ static tutti_status check_sums(const tutti_comm *comm, struct kernel_probe *prob
     }
     if (!*sound)
         (void)fail(TUTTI_ERROR_DEVICE, "a trial all-reduce on rank %d %s", comm->rank,
-                   watch->fault.kind == FAULT_ABORTED ? "never saw what its peers wrote" : "gave a wrong sum");
+                   status_page->fault.kind == FAULT_ABORTED ? "never saw what its peers wrote" : "gave a wrong sum");
     return status;
 }
 
-tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, struct deadline deadline, bool *sound)
+tutti_status probe_run_kernels(tutti_comm *comm, const struct domain *shape, struct deadline deadline, bool *sound)
 {
     *sound = true;
     const bool takes_part = domain_needs_kernels(comm, comm->paths.placement.domain);
@@ -186,7 +186,7 @@ tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, str
         status = bootstrap_agree(comm->bootstrap, takes_part ? launch_sums(probe) : TUTTI_OK, deadline);
 
     struct queue *queue = probe->queue;
-    const uint64_t patience = least(PATIENCE, (uint64_t)(comm->options.timeout * SECOND) / 2);
+    const uint64_t patience = least(PROBE_TIMEOUT, (uint64_t)(comm->options.timeout * SECOND) / 2);
     tutti_status ran = queue ? await_sums(comm, queue, status == TUTTI_OK ? patience : 0, deadline) : TUTTI_OK;
     if (ran == TUTTI_IN_PROGRESS) {
         /* They may yet run, so their memory must stay. */

@@ -6,10 +6,10 @@
 #include "init/comm.h"
 
 /* The same on all ranks. */
-bool trial_needs_kernels(const tutti_comm *comm);
+bool probe_needs_kernels(const tutti_comm *comm);
 
 /* Collective, on heaps of zeros, which it leaves dirty. A failure has been agreed on. If the domain's sums were wrong
  * or did not end, `*sound` is false, and the thread's last error says so. */
-tutti_status trial_run_kernels(tutti_comm *comm, const struct domain *shape, struct deadline deadline, bool *sound);
+tutti_status probe_run_kernels(tutti_comm *comm, const struct domain *shape, struct deadline deadline, bool *sound);
 
 #endif

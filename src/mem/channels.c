@@ -6,7 +6,7 @@
 #include "abi/memory.h"
 #include "abi/remote.h"
 #include "mem/multicast.h"
-#include "proxy/carrier.h"
+#include "proxy/channel_port.h"
 
 enum { KINDS = 3 };
 
@@ -22,8 +22,8 @@ struct channel_set {
     int count;
     struct window counters; /* a run for each peer, then a line for the tickets of the proxy FIFO, then the routes */
     struct pinned monitor;
-    uint64_t timeout;     /* as last written there */
-    struct carrier *port; /* NULL without port channels */
+    uint64_t timeout;          /* as last written there */
+    struct channel_port *port; /* NULL without port channels */
 };
 
 static tutti_monitor *monitor_of(const struct channel_set *set)
@@ -34,7 +34,7 @@ static tutti_monitor *monitor_of(const struct channel_set *set)
 /* Users' kernels go by the clock and the timeout of our own. Each word stands alone, so none needs an order. */
 static void copy_clock(struct channel_set *set)
 {
-    const struct watch *status_page = set->context->queue->watch;
+    const struct status_page *status_page = set->context->queue->status_page;
     const bool awaits_late = __atomic_load_n(&status_page->awaits_late, __ATOMIC_RELAXED);
     const uint64_t timeout = awaits_late ? INT64_MAX : set->context->timeout;
     if (timeout != set->timeout)
@@ -67,11 +67,11 @@ static tutti_status open_port(struct channel_set *set, unsigned number, tutti_ro
     const struct mem_context *context = set->context;
     const struct window *window = set->window;
     const struct window_part *own = &window->of[window->member];
-    const struct carrier_options options = {
+    const struct channel_port_options options = {
         .device = context->device,
         .trace = context->trace,
-        .dock = context->dock,
-        .first_region = DOCK_FIRST_FREE_REGION + CARRIER_REGIONS * number,
+        .remote_port = context->remote_port,
+        .first_region = REMOTE_PORT_FIRST_FREE_REGION + CHANNEL_PORT_REGIONS * number,
         .rank = context->placement->rank,
         .size = context->placement->size,
         .count = set->count,
@@ -79,7 +79,7 @@ static tutti_status open_port(struct channel_set *set, unsigned number, tutti_ro
         .data_on_host = own->on_host,
         .tickets = &counters_at(set, window->member, context->placement->size)->arrived,
     };
-    return carrier_open(&options, routes, &set->port, queue);
+    return channel_port_open(&options, routes, &set->port, queue);
 }
 
 /* What needs no peer. */
@@ -193,11 +193,12 @@ static void format_misuse(const struct channel_set *set, const struct channel_fa
  * that tells them. */
 static bool is_gone(const struct mem_context *context, int peer)
 {
-    const struct watch *status_page = context->queue->watch;
+    const struct status_page *status_page = context->queue->status_page;
     const int member = placement_member(context->placement, peer);
     const uint64_t *word =
-        member >= 0 ? &status_page->gone[member]
-                    : &remote_peer_at((struct remote_words *)dock_view(context->dock)->words_on_host, peer)->gone;
+        member >= 0
+            ? &status_page->gone[member]
+            : &remote_peer_at((struct remote_words *)remote_port_view(context->remote_port)->words_on_host, peer)->gone;
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
@@ -205,13 +206,13 @@ static bool is_gone(const struct mem_context *context, int peer)
 static struct channel_fault find_fault(const struct channel_set *set, char text[STATUS_TEXT_BYTES])
 {
     const char *cause = NULL;
-    const tutti_status status = set->port ? carrier_failure(set->port, &cause) : TUTTI_OK;
+    const tutti_status status = set->port ? channel_port_failure(set->port, &cause) : TUTTI_OK;
     if (status != TUTTI_OK) {
         snprintf(text, STATUS_TEXT_BYTES, "%s", cause);
         return (struct channel_fault){status, .cause = text};
     }
     struct channel_fault fault = decode_report(__atomic_load_n(&monitor_of(set)->fault, __ATOMIC_RELAXED));
-    const int route = set->port && !fault.reason ? carrier_held_up_by(set->port) : -1;
+    const int route = set->port && !fault.reason ? channel_port_held_up_by(set->port) : -1;
     if (route >= 0 && is_gone(set->context, route / set->count))
         fault = (struct channel_fault){.reason = TUTTI_REASON_GONE, route / set->count, route % set->count};
     if (fault.reason >= TUTTI_REASON_NO_CHANNEL) {
@@ -245,7 +246,7 @@ void channels_update(struct channel_set *sets, bool stopped, struct channel_faul
             __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
         for (int peer = 0; peer < placement->size; peer++)
             if (is_gone(set->context, peer) &&
-                (placement_member(placement, peer) >= 0 || !carrier_is_receiving(set->port)))
+                (placement_member(placement, peer) >= 0 || !channel_port_is_receiving(set->port)))
                 __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
         copy_clock(set);
         const uint64_t report = __atomic_exchange_n(&monitor->late, 0, __ATOMIC_RELAXED);
@@ -262,7 +263,7 @@ void channels_stop(struct channel_set *sets)
 {
     for (struct channel_set *set = sets; set; set = set->next) {
         __atomic_store_n(&monitor_of(set)->stop, 1, __ATOMIC_RELAXED); /* pairs with tutti_keep_waiting() */
-        carrier_stop(set->port);
+        channel_port_stop(set->port);
     }
 }
 
@@ -270,7 +271,7 @@ void channels_free(struct channel_set *sets)
 {
     for (struct channel_set *set = sets, *next; set; set = next) {
         next = set->next;
-        carrier_close(set->port);
+        channel_port_close(set->port);
         pinned_free(set->window->device, set->monitor);
         window_free(&set->counters);
         free(set);

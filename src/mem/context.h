@@ -7,7 +7,7 @@
 #include "topo/placement.h"
 
 /* The tags of this folder's bootstrap messages. */
-enum { MAIL_HEAP, MAIL_REGION };
+enum { TAG_WINDOW, TAG_REGISTRAR };
 
 enum multicast_mode { MULTICAST_OFF, MULTICAST_ON, MULTICAST_EMULATED };
 
@@ -16,8 +16,8 @@ struct mem_context {
     struct queue *queue; /* with the kernels' state and the status page */
     struct bootstrap *bootstrap;
     const struct placement *placement;
-    struct dock *dock;   /* NULL in one domain */
-    struct trace *trace; /* may be NULL */
+    struct remote_port *remote_port; /* NULL in one domain */
+    struct trace *trace;             /* may be NULL */
     enum multicast_mode multicast;
     const char *multicast_refusal; /* why it failed init's probe, or NULL */
     uint64_t timeout, late_after;  /* in nanoseconds, for users' kernels */

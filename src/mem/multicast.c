@@ -68,10 +68,10 @@ static tutti_status broadcast_descriptor(const struct mem_context *context, int 
     char nothing = 0;
     int root = 0;
     if (context->placement->rank != root)
-        return bootstrap_receive(context->bootstrap, &root, MAIL_HEAP, &nothing, 1, fd, deadline);
+        return bootstrap_receive(context->bootstrap, &root, TAG_WINDOW, &nothing, 1, fd, deadline);
     tutti_status status = TUTTI_OK;
     for (int peer = 1; peer < context->placement->size && status == TUTTI_OK; peer++)
-        status = bootstrap_send(context->bootstrap, peer, MAIL_HEAP, &nothing, 1, *fd, deadline);
+        status = bootstrap_send(context->bootstrap, peer, TAG_WINDOW, &nothing, 1, *fd, deadline);
     return status;
 }
 

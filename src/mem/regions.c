@@ -69,7 +69,7 @@ static void wait_for_change(struct regions *regions, uint64_t nanoseconds)
 
 static bool is_gone(const struct regions *regions, int peer)
 {
-    const struct watch *status_page = regions->context->queue->watch;
+    const struct status_page *status_page = regions->context->queue->status_page;
     return __atomic_load_n(&status_page->gone[peer], __ATOMIC_RELAXED);
 }
 
@@ -77,7 +77,7 @@ static bool is_gone(const struct regions *regions, int peer)
 static bool send_message(struct regions *regions, int peer, struct region_message message, int fd)
 {
     return !is_gone(regions, peer) &&
-           bootstrap_send(regions->context->bootstrap, peer, MAIL_REGION, &message, sizeof message, fd,
+           bootstrap_send(regions->context->bootstrap, peer, TAG_REGISTRAR, &message, sizeof message, fd,
                           deadline_after(ANSWER_TIMEOUT, &regions->stopping)) == TUTTI_OK;
 }
 
@@ -128,7 +128,7 @@ static void read_message(struct regions *regions)
 {
     struct region_message message;
     int peer = BOOTSTRAP_ANY_RANK, fd = -1;
-    if (bootstrap_receive(regions->context->bootstrap, &peer, MAIL_REGION, &message, sizeof message, &fd,
+    if (bootstrap_receive(regions->context->bootstrap, &peer, TAG_REGISTRAR, &message, sizeof message, &fd,
                           deadline_after(0, &regions->stopping)) != TUTTI_OK)
         return;
     if (message.kind == REGION_MAP)

@@ -130,8 +130,8 @@ static tutti_status map_peers(const struct mem_context *context, struct window *
         int from = window->ranks[member], fd = -1;
         char nothing = 0;
         if (own_fd >= 0 &&
-            (status = bootstrap_send(context->bootstrap, to, MAIL_HEAP, &nothing, 1, own_fd, deadline)) == TUTTI_OK)
-            status = bootstrap_receive(context->bootstrap, &from, MAIL_HEAP, &nothing, 1, &fd, deadline);
+            (status = bootstrap_send(context->bootstrap, to, TAG_WINDOW, &nothing, 1, own_fd, deadline)) == TUTTI_OK)
+            status = bootstrap_receive(context->bootstrap, &from, TAG_WINDOW, &nothing, 1, &fd, deadline);
         if (status == TUTTI_OK && mapped == TUTTI_OK && *outcome == WINDOW_MAPPED) {
             if (is_reachable(context, from))
                 mapped = window_import(window->device, &handles[from], fd, &window->of[member]);

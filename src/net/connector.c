@@ -29,7 +29,7 @@ struct connector {
     struct link_set *links;
     int poller;
     connector_add_stream *add_stream;
-    struct tcp_door *listener;
+    struct listener *listener;
     struct pending_dial *dials;
     uint64_t due;
     uint64_t starved_since; /* since when accepting has failed, or 0 */
@@ -62,7 +62,7 @@ static void hand_over(struct connector *connector, struct net_link *link, int st
 
 /* ---- Accepting ---- */
 
-static struct net_link *link_for(struct connector *connector, const struct tcp_caller *caller)
+static struct net_link *link_for(struct connector *connector, const struct accepted *caller)
 {
     if (caller->sender < 0 || caller->sender >= connector->options->ranks)
         return NULL;
@@ -76,14 +76,14 @@ static struct net_link *link_for(struct connector *connector, const struct tcp_c
 /* Returns whether it needs another step soon. */
 static bool accept_all(struct connector *connector)
 {
-    struct tcp_caller caller;
+    struct accepted caller;
     enum sock_result result;
-    while ((result = tcp_door_next(connector->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
+    while ((result = listener_accept(connector->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
         struct net_link *link = result == SOCK_OK ? link_for(connector, &caller) : NULL;
         if (link)
             hand_over(connector, link, (int)caller.ticket, caller.connection);
         else
-            tcp_close(caller.connection);
+            sock_close(caller.connection);
     }
     if (result != SOCK_ERROR)
         connector->starved_since = 0;
@@ -91,8 +91,8 @@ static bool accept_all(struct connector *connector)
         connector->starved_since = clock_now();
     else if (clock_now() - connector->starved_since >= STARVED_AFTER)
         link_set_fail_accept(connector->links);
-    struct pollfd polls[TCP_DOOR_MAX_POLLS];
-    const int count = tcp_door_polls(connector->listener, polls), starved = result == SOCK_ERROR;
+    struct pollfd polls[LISTENER_MAX_POLLS];
+    const int count = listener_polls(connector->listener, polls), starved = result == SOCK_ERROR;
     arm(connector, polls + starved, count - starved);
     return count > 1 || starved;
 }
@@ -103,8 +103,8 @@ void connector_dial(struct connector *connector, struct net_link *link, int stre
 {
     struct pending_dial *pending = malloc(sizeof *pending);
     struct tcp_dial *dial =
-        tcp_dial_start(&connector->peers[link->peer].address, tcp_key(listener_secret(connector, link->peer), stream),
-                       stream, connector->options->rank);
+        tcp_dial_start(&connector->peers[link->peer].address,
+                       handshake_key(listener_secret(connector, link->peer), stream), stream, connector->options->rank);
     if (!pending || !dial) {
         free(pending);
         tcp_dial_end(dial);
@@ -187,13 +187,13 @@ tutti_status connector_open(const struct net_options *options, struct link_set *
     if (!connector)
         return fail_system("cannot set up the network");
     *connector = (struct connector){options, links, poller, .add_stream = add_stream};
-    return tcp_door_open(listener_secret(connector, options->rank), address, &connector->listener);
+    return listener_open_tcp(listener_secret(connector, options->rank), address, &connector->listener);
 }
 
 void connector_close(struct connector *connector)
 {
     if (connector)
-        tcp_door_close(connector->listener);
+        listener_close(connector->listener);
     free(connector);
 }
 

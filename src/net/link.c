@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 #include "base/error.h"
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 #define DRAIN_TIME (500 * MILLISECOND)
 #define DRAIN_PASSES 20
@@ -125,7 +125,7 @@ void link_destroy(struct net_link *link)
 {
     struct link_set *set = link->set;
     link_watch(link, 0);
-    tcp_close(link->socket);
+    sock_close(link->socket);
     while (link->first)
         drop_first(link);
     struct net_link **place = &set->links;

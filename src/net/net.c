@@ -250,7 +250,7 @@ uint64_t net_done(const struct net *net, int peer)
 }
 
 /* Under TCP, a link's streams may hold data after its socket has ended. */
-bool net_hears(const struct net *net, int peer)
+bool net_is_receiving_from(const struct net *net, int peer)
 {
     const struct net_link *link = link_set_find(net->links, peer, false);
     return link && (!link->hung_up || net->transport.traits.kind == NET_TCP);

@@ -54,7 +54,7 @@ uint64_t net_queued(const struct net *net, int peer);
 uint64_t net_done(const struct net *net, int peer);
 
 /* Whether the peer has a link to this rank that has yet to end, so that puts which it saw done may still come. */
-bool net_hears(const struct net *net, int peer);
+bool net_is_receiving_from(const struct net *net, int peer);
 
 /* ---- Progress ---- */
 

@@ -57,7 +57,7 @@ static bool serve_clients(struct proxy *proxy)
     return moved;
 }
 
-static bool watch(struct proxy *proxy, int descriptor)
+static bool status_page(struct proxy *proxy, int descriptor)
 {
     if (proxy->poll_count == proxy->poll_capacity) {
         struct pollfd *polls = reallocarray(proxy->polls, 2 * proxy->poll_capacity + 8, sizeof *polls);
@@ -74,10 +74,10 @@ static bool watch(struct proxy *proxy, int descriptor)
 static struct proxy_sleep ask_clients(struct proxy *proxy)
 {
     proxy->poll_count = 0;
-    struct proxy_sleep all = {!watch(proxy, proxy->wakeup), -1, UINT64_MAX};
+    struct proxy_sleep all = {!status_page(proxy, proxy->wakeup), -1, UINT64_MAX};
     for (struct proxy_client *client = proxy->clients; client; client = client->next) {
         const struct proxy_sleep sleep = client->prepare_sleep(client->user);
-        all.polls |= sleep.polls | (sleep.descriptor >= 0 && !watch(proxy, sleep.descriptor));
+        all.polls |= sleep.polls | (sleep.descriptor >= 0 && !status_page(proxy, sleep.descriptor));
         all.nanoseconds = least(all.nanoseconds, sleep.nanoseconds);
     }
     return all;

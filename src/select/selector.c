@@ -262,7 +262,7 @@ tutti_status selector_compare(const struct selector_digest *first, const struct 
     return TUTTI_OK;
 }
 
-struct advisers selector_advisers(const struct selector *selector)
+struct tuning_sources selector_tuning_sources(const struct selector *selector)
 {
     const struct tuning_table *table = &selector->policy.table;
     uint64_t hash = 0;
@@ -270,10 +270,10 @@ struct advisers selector_advisers(const struct selector *selector)
         hash = hash_mix(hash_mix(hash_mix(hash, row->min_bytes), row->max_bytes),
                         (uint64_t)row->collective << 32 | (uint32_t)row->id) |
                1;
-    return (struct advisers){hash, selector->policy.tuner != NULL};
+    return (struct tuning_sources){hash, selector->policy.tuner != NULL};
 }
 
-tutti_status selector_keep_advisers(struct selector *selector, const struct advisers *all)
+tutti_status selector_keep_tuning_sources(struct selector *selector, const struct tuning_sources *all)
 {
     for (int rank = 0; rank < machine_ranks(selector->machine); rank++) {
         if (selector->policy.table.count && !all[rank].table) {

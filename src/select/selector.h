@@ -33,13 +33,13 @@ struct selector_digest selector_digest(const struct selector *selector);
 tutti_status selector_compare(const struct selector_digest *first, const struct selector_digest *other, int rank);
 
 /* Each is 0 unless it is in use. */
-struct advisers {
+struct tuning_sources {
     uint64_t table, tuner;
 };
 
 /* After the start. The second takes every rank's, and drops what any lacks. Every rank gets the same status. */
-struct advisers selector_advisers(const struct selector *selector);
-tutti_status selector_keep_advisers(struct selector *selector, const struct advisers *all);
+struct tuning_sources selector_tuning_sources(const struct selector *selector);
+tutti_status selector_keep_tuning_sources(struct selector *selector, const struct tuning_sources *all);
 
 /* ---- Choosing ---- */
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 enum { USUAL_ROOM = 2048 };
 
@@ -135,7 +135,7 @@ void connection_finish(struct connection *connection)
 
 void connection_close(struct connection *connection)
 {
-    tcp_close(connection->fd);
+    sock_close(connection->fd);
     free(connection->in.data);
     free(connection->out.data);
     *connection = (struct connection){.fd = -1, .ended = true};

@@ -68,7 +68,7 @@ static void give_up(struct tcp_dial *dial, struct dial_attempt *attempt, enum di
 {
     attempt->error = errno;
     attempt->stage = stage == HUNG_UP && ++attempt->hang_ups < MAX_HANG_UPS ? UNTRIED : stage;
-    tcp_close(attempt->connection);
+    sock_close(attempt->connection);
     attempt->connection = -1;
     attempt->got = 0;
     dial->next_start = 0;
@@ -253,6 +253,6 @@ const char *tcp_dial_tried(const struct tcp_dial *dial, char text[TCP_TRIED_BYTE
 void tcp_dial_end(struct tcp_dial *dial)
 {
     for (int i = 0; dial && i < dial->count; i++)
-        tcp_close(dial->attempts[i].connection);
+        sock_close(dial->attempts[i].connection);
     free(dial);
 }

@@ -13,13 +13,13 @@ enum { TCP_DIAL_MAX_POLLS = ENDPOINT_MAX_ADDRESSES, TCP_TRIED_BYTES = 512 };
 
 struct tcp_dial;
 
-/* `key` is tcp_key() of the listener's secret and the ticket. NULL if there is no memory. */
+/* `key` is handshake_key() of the listener's secret and the ticket. NULL if there is no memory. */
 struct tcp_dial *tcp_dial_start(const struct endpoint *endpoint, struct secret key, uint64_t ticket, int sender);
 
 /* Before the first step: up to HANDSHAKE_NOTE_BYTES for the listener's owner, which the proof covers. */
 void tcp_dial_note(struct tcp_dial *dial, const void *note, size_t bytes);
 
-/* SOCK_OK: tcp_door_next() has handed out the other end, and the caller owns `*connection`. SOCK_AGAIN: not yet.
+/* SOCK_OK: listener_accept() has handed out the other end, and the caller owns `*connection`. SOCK_AGAIN: not yet.
  * SOCK_CLOSED: the host answers, but the listener is not there. SOCK_STRANGER: it has another wire version. SOCK_ERROR:
  * no address could be reached. After any but SOCK_AGAIN, step it no more. */
 enum sock_result tcp_dial_step(struct tcp_dial *dial, int *connection);

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-struct secret tcp_key(struct secret listener, uint64_t ticket)
+struct secret handshake_key(struct secret listener, uint64_t ticket)
 {
     return secret_derive(secret_derive_text(listener, "ticket"), &ticket, sizeof ticket);
 }

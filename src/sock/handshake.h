@@ -9,7 +9,7 @@
 #define TUTTI_SOCK_HANDSHAKE_H
 
 #include "sock/secret.h"
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 #define HANDSHAKE_MAGIC "Tutti\r\n"
 
@@ -37,7 +37,7 @@ struct handshake {
 
 /* A listener has one secret, and each caller a ticket: any number, which tells the listener's owner what the connection
  * is for. This is the key for that ticket, and for no other. */
-struct secret tcp_key(struct secret listener, uint64_t ticket);
+struct secret handshake_key(struct secret listener, uint64_t ticket);
 
 /* Of everything before the answer's proof. */
 enum handshake_role { ROLE_LISTENER, ROLE_CALLER };

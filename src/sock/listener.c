@@ -19,7 +19,7 @@ struct listener_limits {
     uint64_t prove_within, prove_within_if_full;
 };
 static const struct listener_limits local_limits = {16, SECOND, 0};
-static const struct listener_limits tcp_limits = {TCP_DOOR_MAX_POLLS - 1, 5 * SECOND, 500 * MILLISECOND};
+static const struct listener_limits tcp_limits = {LISTENER_MAX_POLLS - 1, 5 * SECOND, 500 * MILLISECOND};
 
 struct pending_connection {
     int fd;
@@ -30,7 +30,7 @@ struct pending_connection {
     struct handshake handshake;
 };
 
-struct tcp_door {
+struct listener {
     bool is_local;
     struct listener_limits limits;
     int socket_count, sockets[ENDPOINT_MAX_ADDRESSES];
@@ -45,53 +45,53 @@ struct tcp_door {
     struct pending_connection pending[]; /* oldest first */
 };
 
-static struct tcp_door *create(bool is_local)
+static struct listener *create(bool is_local)
 {
     const struct listener_limits limits = is_local ? local_limits : tcp_limits;
-    struct tcp_door *listener = malloc(sizeof *listener + (size_t)limits.most_pending * sizeof *listener->pending);
+    struct listener *listener = malloc(sizeof *listener + (size_t)limits.most_pending * sizeof *listener->pending);
     if (listener)
-        *listener = (struct tcp_door){is_local, limits, .epoll = -1};
+        *listener = (struct listener){is_local, limits, .epoll = -1};
     return listener;
 }
 
-static bool is_full(const struct tcp_door *listener)
+static bool is_full(const struct listener *listener)
 {
     return listener->pending_count == listener->limits.most_pending;
 }
 
-static void add_pending(struct tcp_door *listener, int fd)
+static void add_pending(struct listener *listener, int fd)
 {
     listener->pending[listener->pending_count++] = (struct pending_connection){.fd = fd, .since = clock_now()};
 }
 
-static bool is_overdue(const struct tcp_door *listener, const struct pending_connection *pending)
+static bool is_overdue(const struct listener *listener, const struct pending_connection *pending)
 {
     return clock_now() - pending->since >=
            (is_full(listener) ? listener->limits.prove_within_if_full : listener->limits.prove_within);
 }
 
 /* Hands the connection over, or closes it if `connection` is NULL. */
-static void remove_pending(struct tcp_door *listener, int index, int *connection)
+static void remove_pending(struct listener *listener, int index, int *connection)
 {
     struct pending_connection *pending = &listener->pending[index];
     if (connection)
         *connection = pending->fd;
     else
-        (listener->is_local ? local_close : tcp_close)(pending->fd);
+        (listener->is_local ? local_close : sock_close)(pending->fd);
     memmove(pending, pending + 1, (size_t)(--listener->pending_count - index) * sizeof *pending);
 }
 
-static void close_sockets(struct tcp_door *listener)
+static void close_sockets(struct listener *listener)
 {
     while (listener->pending_count)
         remove_pending(listener, listener->pending_count - 1, NULL);
     while (listener->socket_count)
-        tcp_close(listener->sockets[--listener->socket_count]);
-    tcp_close(listener->epoll);
+        sock_close(listener->sockets[--listener->socket_count]);
+    sock_close(listener->epoll);
     listener->epoll = -1;
 }
 
-int tcp_door_polls(const struct tcp_door *listener, struct pollfd polls[TCP_DOOR_MAX_POLLS])
+int listener_polls(const struct listener *listener, struct pollfd polls[LISTENER_MAX_POLLS])
 {
     const int fd = listener->epoll >= 0 ? listener->epoll : listener->sockets[0];
     polls[0] = (struct pollfd){.fd = fd, .events = is_full(listener) ? 0 : POLLIN};
@@ -100,7 +100,7 @@ int tcp_door_polls(const struct tcp_door *listener, struct pollfd polls[TCP_DOOR
     return 1 + listener->pending_count;
 }
 
-void tcp_door_close(struct tcp_door *listener)
+void listener_close(struct listener *listener)
 {
     if (!listener)
         return;
@@ -113,9 +113,9 @@ void tcp_door_close(struct tcp_door *listener)
 
 /* ---- Local ---- */
 
-enum sock_result listener_open_local(const struct local_address *address, struct tcp_door **listener)
+enum sock_result listener_open_local(const struct local_address *address, struct listener **listener)
 {
-    struct tcp_door *made = create(true);
+    struct listener *made = create(true);
     const enum sock_result result = made ? local_listen(address, &made->sockets[0]) : SOCK_ERROR;
     if (result != SOCK_OK) {
         free(made);
@@ -127,7 +127,7 @@ enum sock_result listener_open_local(const struct local_address *address, struct
     return SOCK_OK;
 }
 
-static enum sock_result read_pending(struct tcp_door *listener, struct local_message *message, int *connection)
+static enum sock_result read_pending(struct listener *listener, struct local_message *message, int *connection)
 {
     for (int i = 0; i < listener->pending_count;) {
         const struct pending_connection *pending = &listener->pending[i];
@@ -151,7 +151,7 @@ static enum sock_result read_pending(struct tcp_door *listener, struct local_mes
 
 /* A sender finishes one message before it connects for the next. So once a connection is accepted, the sender's earlier
  * ones are all readable, and reading the oldest first keeps its messages in order. */
-enum sock_result listener_receive(struct tcp_door *listener, struct local_message *message, int *connection)
+enum sock_result listener_receive(struct listener *listener, struct local_message *message, int *connection)
 {
     enum sock_result received;
     while ((received = read_pending(listener, message, connection)) == SOCK_AGAIN) {
@@ -165,7 +165,7 @@ enum sock_result listener_receive(struct tcp_door *listener, struct local_messag
     return received;
 }
 
-void listener_shut(struct tcp_door *listener)
+void listener_shut(struct listener *listener)
 {
     local_stop_reading(listener->sockets[0]);
 }
@@ -197,14 +197,14 @@ static int bind_address(struct endpoint *endpoint, int index, bool listens)
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (bind(fd, &address.any, length) != 0 || getsockname(fd, &address.any, &length) != 0 ||
         (listens ? listen(fd, SOMAXCONN) : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){0}, sizeof(int))) != 0) {
-        tcp_close(fd);
+        sock_close(fd);
         return -1;
     }
     endpoint->port = ntohs(address.any.sa_family == AF_INET6 ? address.v6.sin6_port : address.v4.sin_port);
     return fd;
 }
 
-static bool watch_sockets(struct tcp_door *listener)
+static bool watch_sockets(struct listener *listener)
 {
     bool done = (listener->epoll = sock_epoll()) >= 0;
     for (int i = 0; done && i < listener->socket_count; i++)
@@ -214,7 +214,7 @@ static bool watch_sockets(struct tcp_door *listener)
 }
 
 /* Binds a socket for each address, all on one port, in place of those that the listener had. False, with errno set. */
-static bool bind_port(struct tcp_door *listener, uint16_t port, bool listens)
+static bool bind_port(struct listener *listener, uint16_t port, bool listens)
 {
     close_sockets(listener);
     struct endpoint wanted = listener->endpoint, bound = {0};
@@ -239,7 +239,7 @@ static bool bind_port(struct tcp_door *listener, uint16_t port, bool listens)
     return true;
 }
 
-static tutti_status start_listening(struct tcp_door *listener, struct endpoint *endpoint)
+static tutti_status start_listening(struct listener *listener, struct endpoint *endpoint)
 {
     long first = endpoint->port, last = endpoint->port;
     if (!endpoint->port && !read_port_range(&first, &last))
@@ -258,9 +258,9 @@ static tutti_status start_listening(struct tcp_door *listener, struct endpoint *
     return TUTTI_OK;
 }
 
-tutti_status listener_open_tcp_at(struct secret secret, struct endpoint *endpoint, struct tcp_door **listener)
+tutti_status listener_open_tcp_at(struct secret secret, struct endpoint *endpoint, struct listener **listener)
 {
-    struct tcp_door *made = create(false);
+    struct listener *made = create(false);
     if (!made)
         return fail_system("cannot allocate a TCP listener");
     made->secret = secret;
@@ -271,23 +271,23 @@ tutti_status listener_open_tcp_at(struct secret secret, struct endpoint *endpoin
     if (status == TUTTI_OK)
         *listener = made;
     else
-        tcp_door_close(made);
+        listener_close(made);
     return status;
 }
 
-tutti_status tcp_door_open(struct secret secret, struct endpoint *endpoint, struct tcp_door **listener)
+tutti_status listener_open_tcp(struct secret secret, struct endpoint *endpoint, struct listener **listener)
 {
     tutti_status status = endpoint_of_host(endpoint);
     return status == TUTTI_OK ? listener_open_tcp_at(secret, endpoint, listener) : status;
 }
 
-void listener_pause(struct tcp_door *listener)
+void listener_pause(struct listener *listener)
 {
     /* If the port is lost here, listener_resume() says so. */
     (void)bind_port(listener, listener->endpoint.port, false);
 }
 
-tutti_status listener_resume(struct tcp_door *listener)
+tutti_status listener_resume(struct listener *listener)
 {
     struct endpoint same = listener->endpoint;
     return start_listening(listener, &same);
@@ -295,7 +295,7 @@ tutti_status listener_resume(struct tcp_door *listener)
 
 /* ---- TCP: the handshake ---- */
 
-static enum sock_result answer_hello(struct tcp_door *listener, struct pending_connection *pending)
+static enum sock_result answer_hello(struct listener *listener, struct pending_connection *pending)
 {
     struct handshake *handshake = &pending->handshake;
     enum sock_result result = handshake_read(pending->fd, &handshake->hello, sizeof handshake->hello, &pending->got);
@@ -307,19 +307,19 @@ static enum sock_result answer_hello(struct tcp_door *listener, struct pending_c
     handshake->answer.version = WIRE_VERSION;
     handshake->answer.challenge = secret_derive(listener->challenges, &listener->answers, sizeof listener->answers);
     handshake->answer.proof =
-        handshake_proof(handshake, tcp_key(listener->secret, handshake->hello.ticket), ROLE_LISTENER);
+        handshake_proof(handshake, handshake_key(listener->secret, handshake->hello.ticket), ROLE_LISTENER);
     pending->answered = true;
     pending->since = clock_now();
     return handshake_write(pending->fd, &handshake->answer, sizeof handshake->answer) ? SOCK_AGAIN : SOCK_CLOSED;
 }
 
-static enum sock_result check_proof(const struct tcp_door *listener, struct pending_connection *pending)
+static enum sock_result check_proof(const struct listener *listener, struct pending_connection *pending)
 {
     struct handshake *handshake = &pending->handshake;
     enum sock_result result = handshake_read(pending->fd, &handshake->proof, sizeof handshake->proof, &pending->got);
     if (result != SOCK_OK)
         return result;
-    const struct secret key = tcp_key(listener->secret, handshake->hello.ticket);
+    const struct secret key = handshake_key(listener->secret, handshake->hello.ticket);
     if (!secret_equals(handshake->proof, handshake_proof(handshake, key, ROLE_CALLER)))
         return SOCK_CLOSED;
     if (handshake->hello.version != WIRE_VERSION)
@@ -327,7 +327,7 @@ static enum sock_result check_proof(const struct tcp_door *listener, struct pend
     return handshake_write(pending->fd, "", 1) ? SOCK_OK : SOCK_CLOSED;
 }
 
-static enum sock_result advance_pending(struct tcp_door *listener, struct tcp_caller *caller)
+static enum sock_result advance_pending(struct listener *listener, struct accepted *caller)
 {
     for (int i = 0; i < listener->pending_count;) {
         struct pending_connection *pending = &listener->pending[i];
@@ -338,7 +338,7 @@ static enum sock_result advance_pending(struct tcp_door *listener, struct tcp_ca
             continue;
         }
         const struct handshake_hello *hello = &pending->handshake.hello;
-        *caller = (struct tcp_caller){-1, hello->sender, hello->ticket, .version = hello->version};
+        *caller = (struct accepted){-1, hello->sender, hello->ticket, .version = hello->version};
         memcpy(caller->note, hello->note, sizeof caller->note);
         remove_pending(listener, i, result == SOCK_OK ? &caller->connection : NULL);
         if (result == SOCK_OK || result == SOCK_STRANGER)
@@ -347,7 +347,7 @@ static enum sock_result advance_pending(struct tcp_door *listener, struct tcp_ca
     return SOCK_AGAIN;
 }
 
-enum sock_result tcp_door_next(struct tcp_door *listener, struct tcp_caller *caller)
+enum sock_result listener_accept(struct listener *listener, struct accepted *caller)
 {
     int shortage = 0;
     for (int i = 0; i < listener->socket_count && !is_full(listener) && !shortage;) {

@@ -79,7 +79,7 @@ enum sock_result local_listen(const struct local_address *address, int *listener
     *listener = sock_open(AF_UNIX, SOCK_SEQPACKET);
     if (*listener >= 0 && bind(*listener, (struct sockaddr *)&name, length) == 0 && listen(*listener, 4096) == 0)
         return SOCK_OK;
-    tcp_close(*listener);
+    sock_close(*listener);
     return result_of_errno();
 }
 

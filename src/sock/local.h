@@ -10,7 +10,7 @@
 
 #include "sock/message.h"
 #include "sock/secret.h"
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 enum { LOCAL_MAX_BYTES = 4096 }; /* of a body */
 
@@ -48,7 +48,7 @@ struct local_parts {
 
 struct local_address local_address(struct secret secret, int number);
 
-/* SOCK_AGAIN: the address is taken. The listener is for tcp_close(), and connections are for local_close(). */
+/* SOCK_AGAIN: the address is taken. The listener is for sock_close(), and connections are for local_close(). */
 enum sock_result local_listen(const struct local_address *address, int *listener);
 enum sock_result local_accept(int listener, int *connection);
 enum sock_result local_connect(const struct local_address *address, int *connection);

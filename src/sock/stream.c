@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 /* An address that drops packets gets this long, if there is another to try. */
 #define CONNECT_WITHIN (5 * SECOND)
@@ -40,7 +40,7 @@ int stream_connect(const struct endpoint *endpoint, struct deadline deadline)
         struct deadline limit = i + 1 < endpoint->count ? deadline_after(CONNECT_WITHIN, NULL) : deadline;
         if (connection >= 0 && (connect(connection, &address.any, length) == 0 || has_connected(connection, limit)))
             return connection;
-        tcp_close(connection);
+        sock_close(connection);
     }
     return -1;
 }

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "sock/endpoint.h"
 
-/* Tries the addresses in order. Returns a connection for tcp_close(), or -1. */
+/* Tries the addresses in order. Returns a connection for sock_close(), or -1. */
 int stream_connect(const struct endpoint *endpoint, struct deadline deadline);
 
 /* All the bytes, or false. The socket may be a blocking one, and stays as it is. */

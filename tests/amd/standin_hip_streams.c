@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "amd/standin_hip.h"
 
 #define NODES(nodes) ((struct standin_node *const *)(nodes))

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 #undef fail /* the library has its own */
 
+#include "algo/route.h"
 #include "device/hip/runtime.h"
 #include "standin/scene.h"
 #include "support/backend.h"
@@ -165,7 +166,7 @@ static void check_links(tutti_comm *comm, tutti_collective collective, uint64_t 
     CHECK_OK(tutti_explain(comm, collective, bytes, TUTTI_UINT8, TUTTI_SUM, 0, &choice));
     rank_case("%s of %d ranks by %s", tutti_collective_name(collective), size, choice.algorithm);
     CHECK_CONTAINS(choice.algorithm, "mesh");
-    uint64_t loads[MAX_QUICK_RANKS][MAX_QUICK_RANKS] = {0}, busiest = 0;
+    uint64_t loads[MAX_UNROLLED_RANKS][MAX_UNROLLED_RANKS] = {0}, busiest = 0;
     for (int rank = 0; rank < size; rank++) {
         const struct route route = route_build(&(struct shape){collective, bytes, .rank = rank, .size = size},
                                                strstr(choice.algorithm, "twoshot") ? 2 : 1);
@@ -188,7 +189,7 @@ static void check_every_link_is_driven(tutti_comm *comm)
             if (collective != TUTTI_BARRIER && collective != TUTTI_ALL_TO_ALL_V)
                 check_links(comm, collective, bytes);
     const struct domain mi300x = domain_shape(
-        (struct domain_wishes){.link = LINK_XGMI, .size = comm->size, .max_blocks = MAX_BLOCKS, .processors = 304});
+        (struct domain_limits){.link = LINK_XGMI, .size = comm->size, .max_blocks = MAX_BLOCKS, .processors = 304});
     CHECK_EQUAL(mi300x.max_blocks, MAX_BLOCKS);
 }
 

@@ -259,16 +259,16 @@ static void strangers_disturb_nothing(void)
     int next = (rank_self() + 1) % rank_count(), connection = -1, lost[3], count = -1;
     connect_as_strangers(&session->roster->entries[next].endpoint);
     /* A rank of an earlier communicator with this id has the key, but not the session. */
-    struct tcp_dial *dial = tcp_dial_start(&session->roster->entries[next].endpoint,
-                                           tcp_key(rendezvous_listener_secret(session->secret, next), TICKET_LINK),
-                                           TICKET_LINK, rank_self());
+    struct tcp_dial *dial = tcp_dial_start(
+        &session->roster->entries[next].endpoint,
+        handshake_key(rendezvous_listener_secret(session->secret, next), TICKET_LINK), TICKET_LINK, rank_self());
     while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
         rank_sleep(0.001);
     tcp_dial_end(dial);
     CHECK(connection >= 0 && poll(&(struct pollfd){connection, POLLIN, 0}, 1, -1) == 1);
     struct sock_message answer;
     CHECK(read(connection, &answer, sizeof answer) == sizeof answer && answer.kind == MESSAGE_NO_SESSION);
-    tcp_close(connection);
+    sock_close(connection);
     party_check_gather(bootstrap, rank_self(), rank_count());
     CHECK_OK(bootstrap_list_lost(bootstrap, false, lost, &count));
     CHECK_EQUAL(count, 0);
@@ -350,11 +350,11 @@ static void a_stopped_rank_is_told_from_a_running_one(void)
     while (rank_self() != 1 && bootstrap_health(bootstrap, 1) != BOOTSTRAP_STOPPED)
         rank_sleep(0.005);
     if (rank_self() != 1) {
-        CHECK_MATCHES(bootstrap_word_stopped(bootstrap, text), "^; rank . is stopped \\(process [0-9]+ on .\\)");
+        CHECK_MATCHES(bootstrap_describe_silent(bootstrap, text), "^; rank . is stopped \\(process [0-9]+ on .\\)");
         if (++*seen == rank_count() - 1)
             kill(pid, SIGCONT);
     }
-    while (*bootstrap_word_stopped(bootstrap, text))
+    while (*bootstrap_describe_silent(bootstrap, text))
         rank_sleep(0.005);
     party_check_gather(bootstrap, rank_self(), rank_count());
     leave_together(bootstrap);

@@ -88,7 +88,7 @@ static void the_port_beside_master_port_stays_reserved(void)
         launched_meet();
         launched_await_listeners(0);
         struct endpoint endpoint;
-        struct tcp_door *listener = NULL;
+        struct listener *listener = NULL;
         CHECK_OK(endpoint_resolve("the test", "127.0.0.1", port, &endpoint));
         if (rank_self() == 0)
             CHECK_FAILS(listener_open_tcp_at((struct secret){{0}}, &endpoint, &listener), TUTTI_ERROR_SYSTEM, "in use");

@@ -9,7 +9,7 @@
 #include "sock/listener.h"
 
 static struct local_address address;
-static struct tcp_door *listener;
+static struct listener *listener;
 
 static void open_listener(void)
 {
@@ -84,7 +84,7 @@ static void a_false_end_of_file_loses_no_message(void)
 static void silent_connections_hold_up_nobody(void)
 {
     open_listener();
-    int silent[3 * TCP_DOOR_MAX_POLLS];
+    int silent[3 * LISTENER_MAX_POLLS];
     for (size_t i = 0; i < sizeof silent / sizeof *silent; i++)
         silent[i] = connect_to_listener();
     struct local_parts parts = from(7);
@@ -93,7 +93,7 @@ static void silent_connections_hold_up_nobody(void)
     /* One that was dropped learns it, and so loses no message. */
     CHECK_EQUAL(local_send(silent[0], &address, &parts), SOCK_CLOSED);
     check_nothing_comes();
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void a_connection_has_a_deadline_to_speak(void)
@@ -105,7 +105,7 @@ static void a_connection_has_a_deadline_to_speak(void)
     check_nothing_comes();
     struct local_parts parts = from(1);
     CHECK_EQUAL(local_send(slow, &address, &parts), SOCK_CLOSED);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void a_slow_message_is_not_overtaken(void)
@@ -119,7 +119,7 @@ static void a_slow_message_is_not_overtaken(void)
     CHECK_EQUAL(local_post(&address, &second), SOCK_OK);
     check_next_is_from(1);
     check_next_is_from(2);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void garbled_connections_are_dropped_with_their_descriptors(void)
@@ -147,20 +147,20 @@ static void garbled_connections_are_dropped_with_their_descriptors(void)
     CHECK_EQUAL(local_post(&address, &parts), SOCK_OK);
     check_next_is_from(3);
     party_await_descriptors(descriptors);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void an_address_is_taken_until_its_listener_closes(void)
 {
     open_listener();
-    struct tcp_door *second = NULL;
+    struct listener *second = NULL;
     CHECK_EQUAL(listener_open_local(&address, &second), SOCK_AGAIN);
     listener_shut(listener);
     struct local_parts parts = from(0);
     CHECK_EQUAL(local_post(&address, &parts), SOCK_CLOSED);
-    tcp_door_close(listener);
+    listener_close(listener);
     CHECK_EQUAL(listener_open_local(&address, &second), SOCK_OK);
-    tcp_door_close(second);
+    listener_close(second);
 }
 
 static void be_another_user(void)
@@ -177,7 +177,7 @@ static void be_another_user(void)
     CHECK_EQUAL(seteuid(65533), 0);
     CHECK_EQUAL(listener_receive(listener, &message, NULL), SOCK_AGAIN);
     CHECK_EQUAL(seteuid(0), 0);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void another_user_is_a_stranger_at_both_ends(void **state)

@@ -60,14 +60,14 @@ static void gathers_carry_nothing_or_the_most(void)
 {
     struct bootstrap *bootstrap = party_join(NULL);
     CHECK_OK(bootstrap_all_gather(bootstrap, NULL, 0, NULL, ample()));
-    unsigned char all[5][BOOTSTRAP_MAX_MAIL] = {{0}};
-    for (int i = 0; i < BOOTSTRAP_MAX_MAIL; i++)
+    unsigned char all[5][BOOTSTRAP_MAX_BYTES] = {{0}};
+    for (int i = 0; i < BOOTSTRAP_MAX_BYTES; i++)
         all[rank_self()][i] = (unsigned char)(i * 7 + rank_self());
-    CHECK_OK(bootstrap_all_gather(bootstrap, all[rank_self()], BOOTSTRAP_MAX_MAIL, all, ample()));
+    CHECK_OK(bootstrap_all_gather(bootstrap, all[rank_self()], BOOTSTRAP_MAX_BYTES, all, ample()));
     for (int rank = 0; rank < 5; rank++)
-        for (int i = 0; i < BOOTSTRAP_MAX_MAIL; i++)
+        for (int i = 0; i < BOOTSTRAP_MAX_BYTES; i++)
             CHECK_EQUAL(all[rank][i], (i * 7 + rank) % 256);
-    CHECK_FAILS(bootstrap_all_gather(bootstrap, all, BOOTSTRAP_MAX_MAIL + 1, all, ample()), TUTTI_ERROR_INTERNAL,
+    CHECK_FAILS(bootstrap_all_gather(bootstrap, all, BOOTSTRAP_MAX_BYTES + 1, all, ample()), TUTTI_ERROR_INTERNAL,
                 "4097");
     CHECK_FAILS(bootstrap_send(bootstrap, 5, 0, NULL, 0, -1, ample()), TUTTI_ERROR_INTERNAL, "rank 5");
     bootstrap_leave(bootstrap, "left");

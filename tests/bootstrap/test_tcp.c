@@ -15,9 +15,9 @@
 enum { TICKET = 77, SENDER = 5 };
 
 static const struct secret secret = {{0x0123456789abcdef, 0x1122334455667788}};
-static struct tcp_door *listener;
+static struct listener *listener;
 static struct endpoint endpoint;
-static struct tcp_caller caller;
+static struct accepted caller;
 static char tried[TCP_TRIED_BYTES];
 
 /* All that this process has sent. */
@@ -58,17 +58,17 @@ static void open_listener(const char *address)
 }
 
 /* Plays both ends, and `other` too if there is one. After SOCK_OK, `caller` is the listener's end. */
-static enum sock_result call(struct endpoint at, struct secret key, struct tcp_door *other, int *connection)
+static enum sock_result call(struct endpoint at, struct secret key, struct listener *other, int *connection)
 {
     struct tcp_dial *dial = tcp_dial_start(&at, key, TICKET, SENDER);
     tcp_dial_note(dial, "note", 5);
     int admitted = 0;
     enum sock_result result = SOCK_AGAIN;
     for (; (result = tcp_dial_step(dial, connection)) == SOCK_AGAIN; rank_sleep(0.0005)) {
-        struct tcp_caller next;
-        if (tcp_door_next(listener, &next) == SOCK_OK && ++admitted)
+        struct accepted next;
+        if (listener_accept(listener, &next) == SOCK_OK && ++admitted)
             caller = next;
-        CHECK(!other || tcp_door_next(other, &next) == SOCK_AGAIN);
+        CHECK(!other || listener_accept(other, &next) == SOCK_AGAIN);
     }
     tcp_dial_tried(dial, tried);
     tcp_dial_end(dial);
@@ -76,17 +76,17 @@ static enum sock_result call(struct endpoint at, struct secret key, struct tcp_d
     return result;
 }
 
-static void check_call_works(struct endpoint at, struct tcp_door *other)
+static void check_call_works(struct endpoint at, struct listener *other)
 {
     int connection = -1;
-    CHECK_EQUAL(call(at, tcp_key(secret, TICKET), other, &connection), SOCK_OK);
+    CHECK_EQUAL(call(at, handshake_key(secret, TICKET), other, &connection), SOCK_OK);
     CHECK(caller.ticket == TICKET && caller.sender == SENDER && strcmp((char *)caller.note, "note") == 0);
     CHECK_EQUAL(write(connection, "x", 1), 1);
     char got[2];
     poll(&(struct pollfd){caller.connection, POLLIN, 0}, 1, -1);
     CHECK(read(caller.connection, got, sizeof got) == 1 && got[0] == 'x');
-    tcp_close(connection);
-    tcp_close(caller.connection);
+    sock_close(connection);
+    sock_close(caller.connection);
 }
 
 static int connect_plainly(void)
@@ -103,7 +103,7 @@ static size_t await_hang_up(int connection)
 {
     size_t total = 0;
     for (char data[256];; rank_sleep(0.001)) {
-        CHECK_EQUAL(tcp_door_next(listener, &caller), SOCK_AGAIN);
+        CHECK_EQUAL(listener_accept(listener, &caller), SOCK_AGAIN);
         ssize_t got = recv(connection, data, sizeof data, MSG_DONTWAIT);
         if (got == 0 || (got < 0 && errno != EAGAIN))
             return total;
@@ -120,22 +120,22 @@ static void the_secret_stays_off_the_wire_and_a_recording_is_useless(void)
     memcpy(&recorded, wire, sizeof recorded);
     for (int i = 0; i < 2; i++) {
         CHECK(!memmem(wire, wire_bytes, &secret.words[i], 8));
-        CHECK(!memmem(wire, wire_bytes, &(uint64_t){tcp_key(secret, TICKET).words[i]}, 8));
+        CHECK(!memmem(wire, wire_bytes, &(uint64_t){handshake_key(secret, TICKET).words[i]}, 8));
     }
     int connection = connect_plainly();
     CHECK(handshake_write(connection, &recorded.hello, sizeof recorded.hello));
     CHECK(handshake_write(connection, &recorded.proof, sizeof recorded.proof));
     CHECK_EQUAL(await_hang_up(connection), sizeof recorded.answer);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void a_key_opens_the_listener_for_its_own_ticket_only(void)
 {
     open_listener("127.0.0.1");
     int connection = -1;
-    CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET + 1), NULL, &connection), SOCK_CLOSED);
+    CHECK_EQUAL(call(endpoint, handshake_key(secret, TICKET + 1), NULL, &connection), SOCK_CLOSED);
     CHECK_MATCHES(tried, "^127.0.0.1:[0-9]+ \\(answers without this job's secret\\)$");
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void silent_and_garbled_callers_hold_up_nobody(void)
@@ -147,11 +147,11 @@ static void silent_and_garbled_callers_hold_up_nobody(void)
     int first = connect_plainly();
     CHECK(handshake_write(first, HANDSHAKE_MAGIC, 5));
     /* More than the listener has room for. */
-    for (int i = 0; i < TCP_DOOR_MAX_POLLS + 5; i++)
+    for (int i = 0; i < LISTENER_MAX_POLLS + 5; i++)
         connect_plainly();
     check_call_works(endpoint, NULL);
     CHECK_EQUAL(await_hang_up(first), 0);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void messages_arrive_whole_and_a_long_one_ends_the_connection(void)
@@ -165,7 +165,7 @@ static void messages_arrive_whole_and_a_long_one_ends_the_connection(void)
     const size_t sizes[] = {0, 1, 7, 8, LARGE - 1, 2047, LARGE};
     for (uint32_t i = 0; i < 7; i++)
         CHECK(connection_put(&out, (struct sock_message){i, 0, 0, sizes[i]}, body));
-    CHECK_EQUAL(call(endpoint, tcp_key(secret, TICKET), NULL, &out.fd), SOCK_OK);
+    CHECK_EQUAL(call(endpoint, handshake_key(secret, TICKET), NULL, &out.fd), SOCK_OK);
     struct connection in = {.fd = caller.connection};
     uint32_t count = 0;
     while (!in.ended) {
@@ -179,7 +179,7 @@ static void messages_arrive_whole_and_a_long_one_ends_the_connection(void)
     connection_close(&in);
     connection_close(&out);
     free(body);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 /* ---- In a network of the test's own ---- */
@@ -243,32 +243,32 @@ static void the_address_that_answers_as_the_peer_is_used(void)
     add_interface("eth0", "10.1.0.1/24");
     run("ip neighbour add 10.1.0.2 lladdr 02:00:00:00:00:01 dev eth0");
     open_listener("::1");
-    struct tcp_door *stranger = NULL;
+    struct listener *stranger = NULL;
     struct endpoint its = endpoint_at("127.0.0.2", endpoint.port);
     CHECK_OK(listener_open_tcp_at(secret_derive_text(secret, "other"), &its, &stranger));
     /* No route, no answer, no listener, another job, and the peer. */
     check_call_works(endpoint_at("10.7.0.1 10.1.0.2 127.0.0.3 127.0.0.2 ::1", endpoint.port), stranger);
     int connection = -1;
-    CHECK_EQUAL(call(endpoint_at("10.7.0.1 127.0.0.3 127.0.0.2", endpoint.port), tcp_key(secret, TICKET), stranger,
-                     &connection),
+    CHECK_EQUAL(call(endpoint_at("10.7.0.1 127.0.0.3 127.0.0.2", endpoint.port), handshake_key(secret, TICKET),
+                     stranger, &connection),
                 SOCK_CLOSED);
     CHECK_MATCHES(tried, "^10.7.0.1:[0-9]+ \\(Network is unreachable\\), 127.0.0.3:[0-9]+ \\(Connection refused\\), "
                          "127.0.0.2:[0-9]+ \\(answers without");
     /* That this host refuses at an address which the peer has too says nothing of the peer. */
     CHECK_EQUAL(call(endpoint_at("10.7.0.1 10.1.0.1", endpoint.port), secret, NULL, &connection), SOCK_ERROR);
-    tcp_door_close(stranger);
-    tcp_door_close(listener);
+    listener_close(stranger);
+    listener_close(listener);
 
     open_listener("10.1.0.1 ::1");
     check_call_works(endpoint_at("10.1.0.1", endpoint.port), NULL);
     check_call_works(endpoint_at("::1", endpoint.port), NULL);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static bool is_refused(const char *address)
 {
     int connection = -1;
-    return call(endpoint_at(address, endpoint.port), tcp_key(secret, TICKET), NULL, &connection) == SOCK_CLOSED &&
+    return call(endpoint_at(address, endpoint.port), handshake_key(secret, TICKET), NULL, &connection) == SOCK_CLOSED &&
            strstr(tried, "refused");
 }
 
@@ -281,12 +281,12 @@ static void a_listener_listens_at_its_own_addresses_alone(void)
     CHECK(is_refused("127.0.0.1") && is_refused("::1"));
     /* The last address wakes the owner as the first does. */
     endpoint = endpoint_at("127.0.0.3", endpoint.port);
-    struct pollfd polls[TCP_DOOR_MAX_POLLS];
-    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(listener, polls), 0), 0);
+    struct pollfd polls[LISTENER_MAX_POLLS];
+    CHECK_EQUAL(poll(polls, (nfds_t)listener_polls(listener, polls), 0), 0);
     connect_plainly();
-    CHECK_EQUAL(poll(polls, (nfds_t)tcp_door_polls(listener, polls), -1), 1);
+    CHECK_EQUAL(poll(polls, (nfds_t)listener_polls(listener, polls), -1), 1);
     check_call_works(endpoint, NULL);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void a_paused_listener_refuses_callers_and_keeps_its_port(void)
@@ -298,12 +298,12 @@ static void a_paused_listener_refuses_callers_and_keeps_its_port(void)
     union address address;
     socklen_t length = endpoint_address(&endpoint, 0, &address);
     CHECK(connect(socket(AF_INET, SOCK_STREAM, 0), &address.any, length) != 0 && errno == ECONNREFUSED);
-    struct tcp_door *other = NULL;
+    struct listener *other = NULL;
     struct endpoint same = endpoint;
     CHECK_FAILS(listener_open_tcp_at(secret, &same, &other), TUTTI_ERROR_SYSTEM, "in use");
     CHECK_OK(listener_resume(listener));
     check_call_works(endpoint, NULL);
-    tcp_door_close(listener);
+    listener_close(listener);
 }
 
 static void check_outward(const char *named, const char *addresses)
@@ -330,23 +330,23 @@ static void ports_come_from_the_range(void)
 {
     make_network();
     setenv("TUTTI_PORT_RANGE", "5000-5002", 1);
-    struct tcp_door *listeners[4];
+    struct listener *listeners[4];
     int ports = 0;
     for (int i = 0; i < 3; i++) {
-        CHECK_OK(tcp_door_open(secret, &endpoint, &listeners[i]));
+        CHECK_OK(listener_open_tcp(secret, &endpoint, &listeners[i]));
         CHECK(endpoint.port >= 5000 && endpoint.port <= 5002);
         ports |= 1 << (endpoint.port - 5000);
     }
     CHECK_EQUAL(ports, 7);
-    CHECK_FAILS(tcp_door_open(secret, &endpoint, &listeners[3]), TUTTI_ERROR_SYSTEM,
+    CHECK_FAILS(listener_open_tcp(secret, &endpoint, &listeners[3]), TUTTI_ERROR_SYSTEM,
                 "TUTTI_PORT_RANGE=5000-5002: .*in use");
     const char *const bad[] = {"0-5", "9-8", "1-65536", "ten", "1-2-3", "5000-"};
     for (int i = 0; i < 6; i++) {
         setenv("TUTTI_PORT_RANGE", bad[i], 1);
-        CHECK_FAILS(tcp_door_open(secret, &endpoint, &listeners[3]), TUTTI_ERROR_USAGE, "^TUTTI_PORT_RANGE=.*like");
+        CHECK_FAILS(listener_open_tcp(secret, &endpoint, &listeners[3]), TUTTI_ERROR_USAGE, "^TUTTI_PORT_RANGE=.*like");
     }
     for (int i = 0; i < 3; i++)
-        tcp_door_close(listeners[i]);
+        listener_close(listeners[i]);
 }
 
 int main(void)

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "health/call_text.h"
 
 /* Cases with one `call` differ only in what the collective ignores, or in the algorithm. */

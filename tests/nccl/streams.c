@@ -179,7 +179,7 @@ static void graphs_refuse_a_group_that_is_half_captured(struct job *job)
 }
 
 /* The flag is sequentially consistent, and publishes nothing. */
-static void watch(struct job *job, void *stop)
+static void status_page(struct job *job, void *stop)
 {
     while (!atomic_load((atomic_bool *)stop)) {
         ncclResult_t state;
@@ -194,7 +194,7 @@ static void async_error_is_polled_during_launches_and_captures(struct job *job)
 {
     atomic_bool stop = false;
     struct helper watchdog;
-    helper_start(&watchdog, job, watch, &stop);
+    helper_start(&watchdog, job, status_page, &stop);
     ncclComm_t child;
     CHECK_OK(ncclCommSplit(job->comm, 0, 0, &child, NULL));
     float *send = job_ramp(job, SMALL, job->rank), *recv = job_ramp(job, SMALL, 0);

@@ -22,7 +22,7 @@ static int connect_as(int sender, int rank, int stream)
 {
     const struct endpoint endpoint = rig_address(rank);
     const struct secret listener = secret_derive(secret_derive_text(rig_options.secret, "data"), &rank, sizeof rank);
-    struct tcp_dial *dial = tcp_dial_start(&endpoint, tcp_key(listener, stream), stream, sender);
+    struct tcp_dial *dial = tcp_dial_start(&endpoint, handshake_key(listener, stream), stream, sender);
     int connection = -1;
     while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
         rig_run_for(0.001);
@@ -36,7 +36,7 @@ static void await_hang_up(int connection)
     struct pollfd poller = {connection, POLLRDHUP, 0};
     while (poll(&poller, 1, 0) == 0)
         rig_run_for(0.001);
-    tcp_close(connection);
+    sock_close(connection);
 }
 
 static void pass_a_put(int sender, int receiver, uint64_t value)
@@ -124,7 +124,7 @@ static void nonsense_fails_only_its_link(void)
     for (int sender = 1; sender < 6; sender++) {
         const int connection = connect_as(sender, 0, 0);
         CHECK_EQUAL(write(connection, &cases[sender - 1].header, cases[sender - 1].sent), cases[sender - 1].sent);
-        tcp_close(connection);
+        sock_close(connection);
         RIG_UNTIL(net_failure(nodes[0].net, sender));
         CHECK_CONTAINS(net_failure(nodes[0].net, sender), cases[sender - 1].words);
     }
@@ -148,7 +148,7 @@ static void a_put_may_come_a_byte_at_a_time(void)
     }
     RIG_UNTIL(nodes[0].words[0] == 5);
     CHECK(strcmp((char *)nodes[0].target + 1, "1234567") == 0);
-    tcp_close(connection);
+    sock_close(connection);
     rig_close();
 }
 

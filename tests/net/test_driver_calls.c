@@ -9,7 +9,7 @@
 #include <cmocka.h>
 #undef fail /* the library has its own */
 
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 #include "standin/scene.h"
 #include "standin/standin.h"
 #include "support/backend.h"
@@ -210,7 +210,7 @@ static void check_port(tutti_comm *comm)
 
 static void check_placement(tutti_comm *comm)
 {
-    CHECK_EQUAL(dock_view(comm->dock)->gpu_direct, getenv("TUTTI_TEST_PLUGIN") == NULL);
+    CHECK_EQUAL(remote_port_view(comm->remote_port)->gpu_direct, getenv("TUTTI_TEST_PLUGIN") == NULL);
     check_port(comm);
 }
 

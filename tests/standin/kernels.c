@@ -64,7 +64,7 @@ PLAY(plan)
 PLAY(nvls_probe)
 PLAY(messages)
 PLAY(upload)
-PLAY(parcels)
+PLAY(small_p2p)
 PLAY(clock)
 
 #define KERNEL(suffix, Type, width, name, kind, form) \
@@ -120,7 +120,8 @@ static bool reaches_its_memory(int ordinal, const struct context *context)
 {
     LOCKED;
     const struct state *state = context->state;
-    if (!is_addressable(ordinal, state, sizeof *state) || !is_addressable(ordinal, state->watch, sizeof *state->watch))
+    if (!is_addressable(ordinal, state, sizeof *state) ||
+        !is_addressable(ordinal, state->status_page, sizeof *state->status_page))
         return false;
     for (int rank = 0; rank < context->size && rank < MAX_RANKS && state->progress[0].owner == context->serial; rank++)
         if (state->heaps[rank] && !is_addressable(ordinal, state->heaps[rank], 1))

@@ -174,7 +174,7 @@ static void lose_rank_in_trial(const void *unused)
     options.nonblocking = true;
     tutti_comm *comm = NULL;
     CHECK_EQUAL(tutti_comm_create(&id, rank_self(), 2, &options, &comm), TUTTI_IN_PROGRESS);
-    while (!atomic_load(&comm->has_had_mail))
+    while (!atomic_load(&comm->has_had_message))
         rank_sleep(0.001);
     rank_barrier();
     rank_sleep(0.2);

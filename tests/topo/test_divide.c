@@ -15,7 +15,7 @@ static struct job {
     int firsts[MOST + 1], members[MOST], ring[MOST];
     struct domain_path domains[MOST];
     struct rank_place places[MOST];
-    struct path_card cards[MOST];
+    struct peer_info infos[MOST];
     struct survey surveys[MOST];
 } job;
 
@@ -31,7 +31,7 @@ static void begin(int size)
     job.comm.size = size;
     *paths = (struct paths){{{0, job.firsts}, job.members, job.ring, .places = job.places},
                             job.domains,
-                            .cards = job.cards,
+                            .infos = job.infos,
                             .surveys = job.surveys};
 }
 
@@ -46,7 +46,7 @@ static void too_many_ranks_are_cut_into_equal_parts(void **state)
     for (int size = 1; size <= MOST; size++) {
         begin(size);
         for (int rank = 0; rank < size; rank++)
-            job.cards[rank].open_paths = 1 << PATH_DIRECT;
+            job.infos[rank].open_paths = 1 << PATH_DIRECT;
         paths_divide(&job.comm);
         const int parts = (size + MAX_RANKS - 1) / MAX_RANKS;
         assert_int_equal(paths->placement.cluster.domains, parts);
@@ -67,9 +67,9 @@ static void check_domain(int domain)
         assert_true(member == 0 || job.members[first + member - 1] < rank);
         assert_int_equal(job.places[rank].domain, domain);
         assert_int_equal(job.places[rank].member, member);
-        assert_true(count == 1 || job.cards[rank].open_paths >> path & 1);
+        assert_true(count == 1 || job.infos[rank].open_paths >> path & 1);
         assert_true(path == PATH_FABRIC ? job.surveys[rank].clique == job.surveys[leader].clique
-                                        : job.cards[rank].host == job.cards[leader].host);
+                                        : job.infos[rank].host == job.infos[leader].host);
         const struct rank_place seated = job.places[job.ring[first + member]];
         assert_true(seated.domain == domain && !in_ring[seated.member]);
         in_ring[seated.member] = true;
@@ -84,9 +84,9 @@ static void every_failure_leads_to_a_sound_division_and_the_last_to_lone_ranks(v
         const int size = 1 + rand_r(&seed) % MOST, hosts = 1 + rand_r(&seed) % 20;
         begin(size);
         for (int rank = 0; rank < size; rank++) {
-            job.cards[rank].host = rand_r(&seed) % hosts;
-            job.cards[rank].open_paths = rand_r(&seed) % 8 ? ALL_PATHS : rand_r(&seed) & ALL_PATHS;
-            job.surveys[rank] = (struct survey){.clique = job.cards[rank].host % 3, .seat = rand_r(&seed) % 8};
+            job.infos[rank].host = rand_r(&seed) % hosts;
+            job.infos[rank].open_paths = rand_r(&seed) % 8 ? ALL_PATHS : rand_r(&seed) & ALL_PATHS;
+            job.surveys[rank] = (struct survey){.clique = job.infos[rank].host % 3, .seat = rand_r(&seed) % 8};
         }
         for (int round = 0; paths->placement.cluster.domains < size; round++) {
             assert_in_range(round, 0, PATH_COUNT * size);

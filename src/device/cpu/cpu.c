@@ -190,17 +190,18 @@ struct cpu_queue {
     const struct image *image;
 };
 
-static tutti_status open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
-                               struct queue **queue)
+static tutti_status open_queue(struct device *device, const struct image *image, size_t state_bytes,
+                               size_t status_bytes, struct queue **queue)
 {
     const size_t line = 64, state = round_up(sizeof(struct cpu_queue), line),
-                 watch = state + round_up(state_bytes, line);
-    const size_t bytes = watch + round_up(watch_bytes, line);
+                 status_page = state + round_up(state_bytes, line);
+    const size_t bytes = status_page + round_up(status_bytes, line);
     char *memory = aligned_alloc(line, bytes);
     if (!memory)
         return fail_system("cannot allocate %zu bytes for a communicator", bytes);
     memset(memory, 0, bytes);
-    *(struct cpu_queue *)memory = (struct cpu_queue){{device, memory + state, memory + watch, memory + watch}, image};
+    *(struct cpu_queue *)memory =
+        (struct cpu_queue){{device, memory + state, memory + status_page, memory + status_page}, image};
     *queue = (struct queue *)memory;
     return TUTTI_OK;
 }

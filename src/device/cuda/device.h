@@ -67,7 +67,7 @@ tutti_status cuda_import_from_fabric(struct device *device, const struct fabric_
 tutti_status cuda_copy(struct device *device, void *to, const void *from, size_t bytes);
 tutti_status cuda_fill(struct device *device, void *to, uint8_t value, size_t bytes);
 
-tutti_status cuda_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
+tutti_status cuda_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t status_bytes,
                              struct queue **queue);
 void cuda_close_queue(struct queue *queue);
 tutti_status cuda_launch(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);

@@ -157,7 +157,7 @@ static tutti_status load(struct cuda_device *gpu, const struct image *image)
     return status;
 }
 
-tutti_status cuda_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
+tutti_status cuda_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t status_bytes,
                              struct queue **queue)
 {
     struct cuda_device *gpu = cuda_device_of(device);
@@ -165,7 +165,7 @@ tutti_status cuda_open_queue(struct device *device, const struct image *image, s
     pthread_mutex_lock(&gpu->lock);
     tutti_status status = gpu->module ? TUTTI_OK : load(gpu, image);
     if (status == TUTTI_OK)
-        status = take_queue(device, &gpu->queues, state_bytes, watch_bytes, queue);
+        status = take_queue(device, &gpu->queues, state_bytes, status_bytes, queue);
     pthread_mutex_unlock(&gpu->lock);
     return cuda_leave(scope, status);
 }

@@ -64,7 +64,7 @@ bool hip_export_dma_buf(struct device *device, struct mapping range, int *fd, ui
 tutti_status hip_copy(struct device *device, void *to, const void *from, size_t bytes);
 tutti_status hip_fill(struct device *device, void *to, uint8_t value, size_t bytes);
 
-tutti_status hip_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
+tutti_status hip_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t status_bytes,
                             struct queue **queue);
 void hip_close_queue(struct queue *queue);
 tutti_status hip_launch(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);

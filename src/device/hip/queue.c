@@ -164,7 +164,7 @@ static tutti_status load(struct hip_device *gpu, const struct image *image)
     return status;
 }
 
-tutti_status hip_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t watch_bytes,
+tutti_status hip_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t status_bytes,
                             struct queue **queue)
 {
     struct hip_device *gpu = hip_device_of(device);
@@ -172,7 +172,7 @@ tutti_status hip_open_queue(struct device *device, const struct image *image, si
     pthread_mutex_lock(&gpu->lock);
     tutti_status status = gpu->kernels ? TUTTI_OK : load(gpu, image);
     if (status == TUTTI_OK)
-        status = take_queue(device, &gpu->queues, state_bytes, watch_bytes, queue);
+        status = take_queue(device, &gpu->queues, state_bytes, status_bytes, queue);
     pthread_mutex_unlock(&gpu->lock);
     return hip_leave(scope, status);
 }

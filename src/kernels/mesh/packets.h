@@ -15,7 +15,7 @@ enum { FAST_POLLS = ON_GPU ? 128 : 1 };
 struct column {
     const struct work *work;
     char *const *heaps;
-    struct call call;
+    struct call_ref call;
     int grain;   /* a constant, of which addresses and sizes are multiples. PAYLOAD stands for a regular call */
     int first;   /* rank of the group */
     uint32_t at; /* in the slices */
@@ -305,7 +305,7 @@ GENERIC bool run_call(const struct team *team, ARITHMETIC arithmetic, const stru
            check_signatures(team, column.call);
 }
 
-DEVICE bool sees_signature(struct call call, int peer)
+DEVICE bool sees_signature(struct call_ref call, int peer)
 {
     ROLLED for (int polls = 0; polls < FAST_POLLS; polls++)
     {
@@ -337,7 +337,7 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
     const bool fast = alive & !is_scrubbing(team->sequence);
     FOR_EACH_BY_LAST (team, peer,
                       fast & (team->index == 0) ? team->size : 0) /* itself too: each call rewrites its slots */
-        post_signature(&announcement_at(arguments->heaps[peer], team->rank, team->sequence)->signature,
+        post_signature(&call_header_at(arguments->heaps[peer], team->rank, team->sequence)->signature,
                        signature_tagged(work->signature, team->sequence));
     bool undone = column.at < end;
     ROLLED while (fast & undone && pass_column(team, arithmetic, column, false, payloads))

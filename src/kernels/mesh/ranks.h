@@ -6,7 +6,7 @@
 #ifndef TUTTI_KERNELS_MESH_RANKS_H
 #define TUTTI_KERNELS_MESH_RANKS_H
 
-#include "kernels/prims/enclosures.h"
+#include "kernels/prims/open_call.h"
 
 DEVICE uint32_t has(uint32_t mask, int i)
 {

@@ -15,7 +15,7 @@
 #include "kernels/prims/barrier.h"
 
 /* How a call runs, once that is known. */
-struct course {
+struct mode {
     const struct staged_work *staged;
     char *const *heaps;
     bool direct;
@@ -30,17 +30,17 @@ DEVICE uint32_t staging_slot(const struct team *team, const struct staged_work *
     return layout_staging_half(&team->context->layout, team->round + round) + index * team->size * staged->work.row;
 }
 
-DEVICE struct sweep sweep_of(const struct team *team, const struct course *course, uint32_t round, int hop)
+DEVICE struct sweep sweep_of(const struct team *team, const struct mode *mode, uint32_t round, int hop)
 {
-    const struct staged_work *staged = course->staged;
+    const struct staged_work *staged = mode->staged;
     const struct stage stage = staged->work.stages[hop];
     const uint32_t piece = piece_in_round(staged->rounds, round, hop), row = staged->work.row;
     const uint64_t offset = ((uint64_t)piece * team->count + team->index) * row;
     const struct sweep sweep = {
         staged,
-        course->heaps,
-        course->direct && !(hop && course->sends) ? team->table->mapped[hop] : NULL,
-        course->direct && hop < staged->work.hops,
+        mode->heaps,
+        mode->direct && !(hop && mode->sends) ? team->table->mapped[hop] : NULL,
+        mode->direct && hop < staged->work.hops,
         stage,
         offset,
         piece < staged->rounds.pieces && stage.loads | stage.awaits ? up_to(staged->work.slice, offset, row) : 0,
@@ -50,9 +50,9 @@ DEVICE struct sweep sweep_of(const struct team *team, const struct course *cours
 }
 
 /* For a looped kernel, beside the barrier. A call has at most one fold. */
-DEVICE void prepare_round(const struct team *team, const struct course *course, uint32_t round)
+DEVICE void prepare_round(const struct team *team, const struct mode *mode, uint32_t round)
 {
-    const struct sweep sweep = sweep_of(team, course, round, !course->staged->work.stages[0].fold);
+    const struct sweep sweep = sweep_of(team, mode, round, !mode->staged->work.stages[0].fold);
     if (!team->width && sweep.stage.fold && sweep.bytes)
         prepare_fold(team, &sweep);
 }
@@ -68,29 +68,30 @@ DEVICE struct team recalled(const struct team *team, const volatile struct progr
 }
 
 /* The later stages come first: what they read is then still in the cache. */
-GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const struct course *course,
+GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const struct mode *mode,
                             const struct progress *found)
 {
-    const struct rounds *rounds = &course->staged->rounds;
+    const struct rounds *rounds = &mode->staged->rounds;
     for (uint32_t round = 0;; round++) {
         if (round || !team->width) {
             const struct team fresh = recalled(team, found);
             team_sync(&fresh);
-            prepare_round(&fresh, course, round);
+            prepare_round(&fresh, mode, round);
             TRACE_STEP_IF(round, &fresh, TRACE_WAIT, round);
-            if (team_any(&fresh, round && !pass_barrier(&fresh, &course->staged->work.signature, course->heaps, fresh.round + round)))
+            if (team_any(&fresh, round && !pass_barrier(&fresh, &mode->staged->work.signature, mode->heaps,
+                                                        fresh.round + round)))
                 return false;
         }
         ROLLED for (int hop = (int)rounds->hops; hop >= 0; hop--)
         {
             const struct team fresh = recalled(team, found);
-            const struct sweep sweep = sweep_of(&fresh, course, round, hop);
+            const struct sweep sweep = sweep_of(&fresh, mode, round, hop);
             if (!sweep.bytes)
                 continue;
             trace_step(&fresh, step_of_stage(sweep.stage), round);
-            run_sweep(&fresh, arithmetic, &sweep, course->aligned);
+            run_sweep(&fresh, arithmetic, &sweep, mode->aligned);
         }
-        if (round == rounds->last + course->direct)
+        if (round == rounds->last + mode->direct)
             return true;
     }
 }
@@ -124,7 +125,7 @@ DEVICE void withdraw(const struct team *team)
 
 /* After the team's last read and a team_sync(). On a peer that has withdrawn, it waits until the host has learnt why.
  */
-DEVICE bool check_offers(const struct team *team, struct call call)
+DEVICE bool check_offers(const struct team *team, struct call_ref call)
 {
     FOR_EACH_BY_LAST (team, peer, team->size) {
         fence();
@@ -160,26 +161,26 @@ GENERIC void run_rounds_of(struct team *team, ARITHMETIC arithmetic, const struc
     found.round = team->round;
     found.launches = team->launches;
     if (ok) {
-        const struct call call = call_of(team, &work->signature, team->sequence);
+        const struct call_ref call = call_of(team, &work->signature, team->sequence);
         trace_call(team, call);
         ok = open_call(team, work, call, team->index == 0, offers ? &more->send : NULL, offers ? &more->recv : NULL,
                        &direct);
     }
     /* An unrolled kernel gets a copy of the loop for each course, in which that is a constant. */
-    struct course course = {&arguments->staged, arguments->heaps, false, false, (bool)work->regular};
+    struct mode mode = {&arguments->staged, arguments->heaps, false, false, (bool)work->regular};
     if (more && ok && direct) {
-        const struct course other = {&more->direct, arguments->heaps, true, (bool)more->sends,
-                                     find_slices(team, &more->direct.work)};
+        const struct mode other = {&more->direct, arguments->heaps, true, (bool)more->sends,
+                                   find_slices(team, &more->direct.work)};
         if (team->width)
             ok = move_in_rounds(team, arithmetic, &other, &found);
         else
-            course = other;
+            mode = other;
     }
     if (ok && !(team->width && direct))
-        ok = move_in_rounds(team, arithmetic, &course, &found);
+        ok = move_in_rounds(team, arithmetic, &mode, &found);
 
     const struct team last = recalled(team, &found);
-    const struct call call = call_of(&last, &work->signature, last.sequence);
+    const struct call_ref call = call_of(&last, &work->signature, last.sequence);
     ok = ok && (direct ? check_offers(&last, call) : check_signatures(&last, call));
     trace_end(&last, ok);
     /* Rows that return are still read in the last round, so the next call must begin in the other half. */

@@ -58,7 +58,7 @@ DEVICE bool label_from(const struct team *team, struct turn turn, uint64_t *labe
     return (word & 0xff) == tag_of(turn.step);
 }
 
-DEVICE bool unpack_piece(const struct team *team, struct call call, struct span piece, uint64_t step)
+DEVICE bool unpack_piece(const struct team *team, struct call_ref call, struct span piece, uint64_t step)
 {
     ROLLED for (uint32_t at = team->warp * PACKET_CHUNK; at < piece.bytes; at += team->warps * PACKET_CHUNK)
     {
@@ -90,7 +90,7 @@ DEVICE void scrub_lane(const struct team *team, char *peer_heap, struct turn tur
 /* ---- Both ---- */
 
 /* Whether the peer has begun a collective that this rank has yet to begin: then it cannot go on without us. */
-DEVICE bool has_crossed(struct call call, int peer)
+DEVICE bool has_crossed(struct call_ref call, int peer)
 {
     return signature_compare(*call.signature, call.sequence, peek_signature(signature_from(call, peer))) != NOT_YET;
 }

@@ -33,7 +33,7 @@ DEVICE void seek(const struct page *page, int flow, struct cursor *cursor, uint3
             break;
     }
     cursor->message = message;
-    cursor->greeted = false;
+    cursor->has_opened = false;
 }
 
 DEVICE bool is_done(const struct team *team, const struct page *page, int flow)
@@ -76,9 +76,9 @@ DEVICE void open_cursor(const struct team *team, const struct page *page, int fl
     team->table->cursors[flow] = cursor;
 }
 
-/* Like aim_far(), inside the domain. A piece with the wrong label is never ready, and its wait finds the fault. Each
- * piece of packets is checked, since the team will wait for them. */
-DEVICE bool aim_near(const struct team *team, const struct page *page, int flow, uint32_t *bytes, char **slot)
+/* Like prepare_remote(), inside the domain. A piece with the wrong label is never ready, and its wait finds the fault.
+ * Each piece of packets is checked, since the team will wait for them. */
+DEVICE bool prepare_local(const struct team *team, const struct page *page, int flow, uint32_t *bytes, char **slot)
 {
     const struct layout *layout = &page->arguments->context.layout;
     const struct cursor *cursor = &team->table->cursors[flow];
@@ -122,7 +122,8 @@ DEVICE bool aim_piece(const struct team *team, const struct page *page, int flow
     char *slot = NULL;
     cursor->packed = 0;
     if (!is_done(team, page, flow) &&
-        (peer & REMOTE ? aim_far(team, page, flow, &bytes, &slot) : aim_near(team, page, flow, &bytes, &slot)) &&
+        (peer & REMOTE ? prepare_remote(team, page, flow, &bytes, &slot)
+                       : prepare_local(team, page, flow, &bytes, &slot)) &&
         has_room(team, page, flow, bytes)) {
         const struct message *message = &page->messages[cursor->message];
         char *own = (char *)((uintptr_t)message->buffer + cursor->offset);
@@ -155,8 +156,8 @@ DEVICE bool move_packed_pieces(const struct team *team, const struct page *page)
     return true;
 }
 
-/* Like finish_far(). */
-DEVICE void finish_near(const struct team *team, const struct page *page, int flow)
+/* Like finish_remote(). */
+DEVICE void finish_local(const struct team *team, const struct page *page, int flow)
 {
     struct cursor *cursor = &team->table->cursors[flow];
     const struct message *message = &page->messages[cursor->message];
@@ -177,8 +178,8 @@ DEVICE bool finish_piece(const struct team *team, const struct page *page, int f
     struct cursor *cursor = &team->table->cursors[flow];
     const bool remote = page->flows[flow].peer & REMOTE;
     if (!remote)
-        finish_near(team, page, flow);
-    else if (!finish_far(team, page, flow))
+        finish_local(team, page, flow);
+    else if (!finish_remote(team, page, flow))
         return false;
     const uint64_t bytes = page->messages[cursor->message].bytes;
     *step_of(page, flow, cursor->lane) = ++cursor->step;
@@ -194,7 +195,7 @@ DEVICE bool look_around_flow(const struct team *team, const struct page *page, i
 {
     struct cursor *cursor = &team->table->cursors[flow];
     const struct signature signature = flow_signature(team, page, flow);
-    const struct call call = call_of(team, &signature, team->sequence);
+    const struct call_ref call = call_of(team, &signature, team->sequence);
     const int peer = page->flows[flow].peer;
     const struct signature *theirs = peer & REMOTE
                                          ? &remote_peer_at(page->arguments->remote.words, peer - REMOTE)->notice
@@ -331,11 +332,11 @@ GENERIC void run_messages(struct team *team, ARITHMETIC arithmetic, const struct
     (void)arithmetic;
     const bool many = team->form & FORM_TABLE;
     const bool began = begin_launch(team), docked = began && arguments->remote.words;
-    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
     if (docked)
         remote_begin(team, &arguments->remote, call, arguments->opens);
     if (began) {
-        announce_plainly(team, call, arguments->opens && team->index == 0);
+        send_plain_header(team, call, arguments->opens && team->index == 0);
         trace_call(team, call);
         trace_step(team, TRACE_WAIT, 0);
     }

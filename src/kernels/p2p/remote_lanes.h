@@ -29,13 +29,13 @@ DEVICE uint32_t borrowed_slots(const struct team *team, const struct page *page,
 {
     const struct remote_layout *layout = &page->arguments->remote.layout;
     const bool sends = is_send(page, flow);
-    const uint32_t lane = (page->flows[flow].berth << layout->lane_shift) + team->table->cursors[flow].lane;
+    const uint32_t lane = (page->flows[flow].wide_index << layout->lane_shift) + team->table->cursors[flow].lane;
     return (sends ? remote_outbox(layout) : remote_inbox(layout, team->sequence + 1 - page->arguments->calls)) +
            lane * LANE_SLOTS * page->arguments->wide_slots[sends];
 }
 
 /* The slot of this rank's for the lane's next piece. */
-DEVICE uint32_t own_far_slot(const struct team *team, const struct page *page, int flow, bool wide)
+DEVICE uint32_t own_remote_slot(const struct team *team, const struct page *page, int flow, bool wide)
 {
     const uint64_t step = team->table->cursors[flow].step;
     const bool sends = is_send(page, flow);
@@ -44,7 +44,7 @@ DEVICE uint32_t own_far_slot(const struct team *team, const struct page *page, i
 }
 
 /* Gives the next piece's size and slot, if it is ready. The loads pair with the network's stores. */
-DEVICE bool aim_far(const struct team *team, const struct page *page, int flow, uint32_t *bytes, char **slot)
+DEVICE bool prepare_remote(const struct team *team, const struct page *page, int flow, uint32_t *bytes, char **slot)
 {
     const struct remote_layout *layout = &page->arguments->remote.layout;
     const struct cursor *cursor = &team->table->cursors[flow];
@@ -53,25 +53,25 @@ DEVICE bool aim_far(const struct team *team, const struct page *page, int flow, 
     const bool sends = is_send(page, flow), wide = remote_is_wide(layout, size);
     uint64_t offered = 0;
     if (sends) {
-        const bool needs_grant = cursor->greeted && cursor->offset == remote_part(layout, size, cursor->lane);
+        const bool needs_grant = cursor->has_opened && cursor->offset == remote_part(layout, size, cursor->lane);
         if (!has_reached(load_acquire(&lane->credits), cursor->step + 1 - (needs_grant ? 1 : LANE_SLOTS)))
             return false;
-        offered = cursor->greeted ? peek(&lane->grant) >> 32 : 0;
+        offered = cursor->has_opened ? peek(&lane->grant) >> 32 : 0;
     } else {
         const uint64_t label = load_acquire(&lane->labels[cursor->step % LANE_SLOTS]);
         if ((label & 0xff) != tag_of(cursor->step))
             return false;
-        offered = cursor->greeted ? label >> 8 : 0;
+        offered = cursor->has_opened ? label >> 8 : 0;
     }
     *bytes = (uint32_t)least(remote_part(layout, size, cursor->lane + 1) - cursor->offset,
                              wide ? least(offered, page->arguments->wide_slots[sends]) : layout->lane_slot);
-    *slot = page->arguments->remote.boxes + own_far_slot(team, page, flow, wide);
+    *slot = page->arguments->remote.boxes + own_remote_slot(team, page, flow, wide);
     return true;
 }
 
 /* Tells the peer that the piece has moved, and steps past it. The label of a lane's first piece is its message's, and
  * those of a wide message's other pieces are their sizes. */
-DEVICE bool finish_far(const struct team *team, const struct page *page, int flow)
+DEVICE bool finish_remote(const struct team *team, const struct page *page, int flow)
 {
     const struct remote *remote = &page->arguments->remote;
     struct cursor *cursor = &team->table->cursors[flow];
@@ -82,24 +82,24 @@ DEVICE bool finish_far(const struct team *team, const struct page *page, int flo
     const struct remote_lane *theirs = remote_lane(page, remote->rank, cursor->lane);
     const bool sends = is_send(page, flow), wide = remote_is_wide(&remote->layout, message->bytes);
     const struct signature signature = flow_signature(team, page, flow);
-    const struct call call = call_of(team, &signature, team->sequence);
+    const struct call_ref call = call_of(team, &signature, team->sequence);
     struct transfer transfer = {0, 0, 0, remote_offset(remote->words, &theirs->credits), cursor->step + 1};
     if (sends) {
-        const uint64_t grant = cursor->greeted ? peek(&own->grant) : 0;
+        const uint64_t grant = cursor->has_opened ? peek(&own->grant) : 0;
         transfer.to = wide ? (uint32_t)grant + slot * (uint32_t)(grant >> 32)
                            : remote_lane_slot(&remote->layout, false, remote->rank, cursor->step);
-        transfer.from = own_far_slot(team, page, flow, wide);
+        transfer.from = own_remote_slot(team, page, flow, wide);
         transfer.bytes = bytes;
         transfer.word = remote_offset(remote->words, &theirs->labels[slot]);
-        transfer.value = (cursor->greeted ? bytes : label_of(message)) << 8 | tag_of(cursor->step);
-    } else if (!cursor->greeted) {
+        transfer.value = (cursor->has_opened ? bytes : label_of(message)) << 8 | tag_of(cursor->step);
+    } else if (!cursor->has_opened) {
         const struct transfer grant = {0, 0, 0, remote_offset(remote->words, &theirs->grant),
                                        transfer_pack(borrowed_slots(team, page, flow), page->arguments->wide_slots[0])};
         if (!check_label(team, REMOTE | rank, label_of(message), peek(&own->labels[slot]) >> 8) ||
             (wide && !remote_post(remote, call, rank, VERB_CREDIT, grant)))
             return false;
     }
-    cursor->greeted = wide;
+    cursor->has_opened = wide;
     cursor->offset += bytes;
     return remote_post(remote, call, rank, sends ? VERB_TRANSFER : VERB_CREDIT, transfer);
 }

@@ -30,7 +30,7 @@ DEVICE bool channel_await(const struct team *team, const struct plan_arguments *
     if (operand->place < PLACE_CHANNEL || (operand->is_target && operand->message < CHANNEL_SLOTS) ||
         (arguments->packets && (operand->is_target || operand->place == PLACE_CHANNEL)))
         return true;
-    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
     const uint32_t needed = operand->message + 1 - (operand->is_target ? CHANNEL_SLOTS : 0);
     if (operand->place == PLACE_REMOTE)
         return remote_await(&arguments->remote, call, operand->peer,

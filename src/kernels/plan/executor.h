@@ -9,11 +9,11 @@
 #ifndef TUTTI_KERNELS_PLAN_EXECUTOR_H
 #define TUTTI_KERNELS_PLAN_EXECUTOR_H
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "kernels/plan/channel.h"
 #include "kernels/plan/moves.h"
 #include "kernels/plan/multicast.h"
-#include "kernels/prims/enclosures.h"
+#include "kernels/prims/open_call.h"
 
 enum { CACHED_STEPS = 64, CACHED_OPERANDS = 256 };
 static_assert((int)CACHED_OPERANDS >= (int)MAX_TERMS, "a step must fit the cache");
@@ -213,19 +213,19 @@ GENERIC void run_plan(struct team *team, ARITHMETIC arithmetic, const struct pla
     if (!ON_GPU) /* for the compiler's analysis, which cannot see that every block has a step */
         cache->steps[0].sources = 0;
     bool ok = begin_launch(team);
-    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
     const bool has_remote = switch_type == NO_MULTICAST && ok && arguments->remote.words;
     if (has_remote)
         remote_begin(team, &arguments->remote, call, true);
     if (ok) {
-        announce_plainly(team, call, team->index == 0);
+        send_plain_header(team, call, team->index == 0);
         trace_call(team, call);
     }
-    const bool has_domain_barrier = switch_type == NO_MULTICAST && arguments->meeting.stages && team->index == 0;
+    const bool has_domain_barrier = switch_type == NO_MULTICAST && arguments->domain_barrier.stages && team->index == 0;
     const bool idle = (uint32_t)team->index >= arguments->instances * arguments->program.blocks;
-    ok = ok && (!has_domain_barrier || open_meeting(team, arguments, call)) &&
+    ok = ok && (!has_domain_barrier || enter_domain_barrier(team, arguments, call)) &&
          (idle || run_rounds(team, arithmetic, arguments, cache, switch_type)) && check_signatures(team, call) &&
-         (!has_domain_barrier || team->thread != 0 || close_meeting(team, arguments, call));
+         (!has_domain_barrier || team->thread != 0 || leave_domain_barrier(team, arguments, call));
     if (has_remote)
         ok = remote_end(team, &arguments->remote, call, ok, 1);
     if (end_launch(team, ok, 1, arguments->messages | 1)) /* an odd count swaps the staging halves */

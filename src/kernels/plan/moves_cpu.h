@@ -97,7 +97,7 @@ GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const s
                          struct move move, const uint64_t *scale)
 {
     (void)arithmetic;
-    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
     const uint32_t flag = packet_flag(team->sequence);
     char *addresses[MAX_TERMS];
     for (uint32_t chunk = 0; chunk < move.count; chunk++) {

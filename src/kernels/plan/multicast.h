@@ -9,7 +9,7 @@
 #ifndef TUTTI_KERNELS_PLAN_MULTICAST_H
 #define TUTTI_KERNELS_PLAN_MULTICAST_H
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "kernels/prims/barrier.h"
 
 /* A constant on a GPU. */
@@ -40,7 +40,8 @@ DEVICE bool multicast_barrier(const struct team *team, const struct plan_argumen
 
 /* The middle step of an all-reduce of float32. The hosts do its barriers, so no kernel waits for a switch that fails.
  * The fence follows their writes through the ordinary addresses. */
-GENERIC void run_nvls_probe(const struct team *team, ARITHMETIC arithmetic, const struct nvls_probe_arguments *arguments)
+GENERIC void run_nvls_probe(const struct team *team, ARITHMETIC arithmetic,
+                            const struct nvls_probe_arguments *arguments)
 {
     (void)arithmetic;
     tutti_multicast_fence();

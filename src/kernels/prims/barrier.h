@@ -12,7 +12,7 @@ DEVICE bool pass_barrier(const struct team *team, const struct signature *signat
             store_release(&header(peer_heap(team, heaps, peer))->rounds[team->index][team->rank].value, round);
     FOR_EACH_BY_LAST (team, peer, team->size) {
         const struct counter *rounds = header(team->context->heap)->rounds[team->index];
-        glance(rounds, sizeof *rounds, team->size, peer);
+        prefetch_polls(rounds, sizeof *rounds, team->size, peer);
         for (struct wait wait = {0, 0}; peer != team->rank && !has_reached(load_acquire(&rounds[peer].value), round);)
             if (!keep_waiting(call_of(team, signature, team->sequence), &wait, peer))
                 return false;

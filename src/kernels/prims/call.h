@@ -100,54 +100,55 @@ DEVICE_COLD void scrub(char *heap, const struct layout *layout, uint64_t sequenc
     warp_sync();
 }
 
-DEVICE struct call call_of(const struct team *team, const struct signature *signature, uint64_t sequence)
+DEVICE struct call_ref call_of(const struct team *team, const struct signature *signature, uint64_t sequence)
 {
-    struct call call = {team->context, sequence, signature};
+    struct call_ref call = {team->context, sequence, signature};
     return call;
 }
 
 /* What goes with a signature. */
-struct enclosures {
+struct header_extras {
     bool any;
     uint64_t scale;
     const struct offer *send, *recv; /* none if `send` is NULL */
-    bool lapsed;                     /* they were deregistered since a graph captured them */
+    bool deregistered;               /* they were deregistered since a graph captured them */
 };
 
 /* The herald of one of the call's teams tells every rank what it is. That includes its own, whose other teams might
  * judge differently whether an offer has lapsed. */
-DEVICE void announce(const struct team *team, struct call call, struct enclosures with)
+DEVICE void send_header(const struct team *team, struct call_ref call, struct header_extras with)
 {
     const struct signature signature = signature_tagged(*call.signature, call.sequence);
     const bool scrubs = is_scrubbing(call.sequence);
     if (RARELY(scrubs))
         scrub(team->context->heap, &team->context->layout, call.sequence, team->lane);
-    FOR_EACH_BY_HERALD (team, peer, team->size) {
-        struct announcement *announcement = announcement_at(heap_of(team->context, peer), team->rank, call.sequence);
+    FOR_EACH_BY_LAST_WARP(team, peer, team->size)
+    {
+        struct call_header *call_header = call_header_at(heap_of(team->context, peer), team->rank, call.sequence);
         if (with.any)
-            announcement->scale = with.scale;
+            call_header->scale = with.scale;
         if (with.send) {
-            announcement->send = with.send->addresses[peer];
-            announcement->recv = with.recv->addresses[peer];
+            call_header->send = with.send->addresses[peer];
+            call_header->recv = with.recv->addresses[peer];
         }
-        post(&announcement->signature.count, signature.count);
+        post(&call_header->signature.count, signature.count);
         if (with.any || RARELY(scrubs)) /* pairs with the load in await_signature() */
-            store_release(&announcement->signature.what,
-                          signature.what | (with.send && !with.lapsed ? SIGNATURE_MAPPED : 0));
+            store_release(&call_header->signature.what,
+                          signature.what | (with.send && !with.deregistered ? SIGNATURE_MAPPED : 0));
         else
-            post(&announcement->signature.what, signature.what);
+            post(&call_header->signature.what, signature.what);
     }
 }
 
-DEVICE void announce_plainly(const struct team *team, struct call call, bool leads)
+DEVICE void send_plain_header(const struct team *team, struct call_ref call, bool leads)
 {
-    struct enclosures nothing = {false, 0, NULL, NULL, false};
-    if (leads && is_herald(team) && team->size > 1)
-        announce(team, call, nothing);
+    struct header_extras nothing = {false, 0, NULL, NULL, false};
+    if (leads && is_signalling_warp(team) && team->size > 1)
+        send_header(team, call, nothing);
 }
 
 /* Waits until the peer has begun this call, and checks that it is the same call. If it is not, the wait finds out. */
-DEVICE bool await_signature(struct call call, int peer, bool acquire)
+DEVICE bool await_signature(struct call_ref call, int peer, bool acquire)
 {
     const struct signature *slot = signature_from(call, peer);
     struct wait wait = {0, 0};
@@ -160,13 +161,13 @@ DEVICE bool await_signature(struct call call, int peer, bool acquire)
 }
 
 /* No team ends a call without this, so no rank runs ahead, and no block takes another call's data for right. */
-DEVICE bool check_signatures(const struct team *team, struct call call)
+DEVICE bool check_signatures(const struct team *team, struct call_ref call)
 {
     if (team->size > 1) /* a lone rank has no heap */
-        glance(signature_from(call, 0), sizeof(struct announcement), team->size, team->rank);
-    FOR_EACH_BY_HERALD (team, peer, team->size)
-        if (peer != team->rank && !await_signature(call, peer, false))
-            return false;
+        prefetch_polls(signature_from(call, 0), sizeof(struct call_header), team->size, team->rank);
+    FOR_EACH_BY_LAST_WARP(team, peer, team->size)
+    if (peer != team->rank && !await_signature(call, peer, false))
+        return false;
     return true;
 }
 

@@ -7,7 +7,7 @@
 #include "kernels/prims/wait.h"
 
 /* How many ranks' data a thread holds at once. */
-enum { GROUP = MAX_QUICK_RANKS };
+enum { GROUP = MAX_UNROLLED_RANKS };
 
 #define FOR_EACH_IN_GROUP(team, i) UNROLLED for (int i = 0; i < GROUP; i++) if (!(team)->width || i < (team)->width)
 
@@ -35,7 +35,7 @@ DEVICE void fill(char *memory, uint8_t value, uint64_t bytes, int thread, int th
 
 /* By a warp, up to PACKET_CHUNK bytes. */
 DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag);
-DEVICE bool unpack(const struct team *team, struct call call, struct span chunk, uint32_t flag);
+DEVICE bool unpack(const struct team *team, struct call_ref call, struct span chunk, uint32_t flag);
 
 /* The bytes of packets that hold `payload`, a multiple of one packet's. */
 DEVICE uint32_t packed_size(uint32_t payload);

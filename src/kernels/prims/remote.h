@@ -12,7 +12,7 @@
 #ifndef TUTTI_KERNELS_PRIMS_REMOTE_H
 #define TUTTI_KERNELS_PRIMS_REMOTE_H
 
-#include "abi/arguments.h"
+#include "abi/plan.h"
 #include "abi/transfer.h"
 #include "kernels/prims/call.h"
 
@@ -31,7 +31,8 @@ DEVICE uint64_t note_if_gone(const struct remote *remote, int rank, uint64_t sin
 }
 
 /* Pairs with the network's store of the signal. */
-DEVICE bool remote_await(const struct remote *remote, struct call call, int rank, const uint64_t *word, uint64_t goal)
+DEVICE bool remote_await(const struct remote *remote, struct call_ref call, int rank, const uint64_t *word,
+                         uint64_t goal)
 {
     for (struct wait wait = {0, 0}; load_acquire(word) - goal >= TOKEN_RANGE;)
         if (RARELY(is_time_to_look(call.context->state, &wait)) &&
@@ -41,7 +42,7 @@ DEVICE bool remote_await(const struct remote *remote, struct call call, int rank
 }
 
 /* Only the peer of the oldest request can hold up the queue. If that one is gone, the host gives its requests up. */
-DEVICE bool await_queue(const struct remote *remote, struct call call, uint64_t ticket)
+DEVICE bool await_queue(const struct remote *remote, struct call_ref call, uint64_t ticket)
 {
     for (struct wait wait = {0, 0}; !has_reached(load_acquire(remote->queue.done), ticket);) {
         if (!RARELY(is_time_to_look(call.context->state, &wait)))
@@ -54,7 +55,7 @@ DEVICE bool await_queue(const struct remote *remote, struct call call, uint64_t 
 }
 
 /* After a team_sync(), if the team has filled the box or read one. */
-DEVICE bool remote_post(const struct remote *remote, struct call call, int rank, uint32_t verb,
+DEVICE bool remote_post(const struct remote *remote, struct call_ref call, int rank, uint32_t verb,
                         struct transfer transfer)
 {
     const uint64_t ticket = tutti_queue_take(remote->queue);
@@ -67,7 +68,7 @@ DEVICE bool remote_post(const struct remote *remote, struct call call, int rank,
 
 /* ---- A launch's first and last steps, if the communicator has a dock and has not failed ---- */
 
-DEVICE void remote_begin(const struct team *team, const struct remote *remote, struct call call, bool is_collective)
+DEVICE void remote_begin(const struct team *team, const struct remote *remote, struct call_ref call, bool is_collective)
 {
     if (team->index != 0 || team->thread != team->threads - 1)
         return;
@@ -83,7 +84,8 @@ DEVICE void remote_begin(const struct team *team, const struct remote *remote, s
 
 /* By the whole team. It waits until the network has taken what was posted, for the process may exit as soon as the
  * launch ends. The last team to get here tells the host. */
-DEVICE bool remote_end(const struct team *team, const struct remote *remote, struct call call, bool ok, uint32_t calls)
+DEVICE bool remote_end(const struct team *team, const struct remote *remote, struct call_ref call, bool ok,
+                       uint32_t calls)
 {
     struct state *state = team->context->state;
     ok = !team_any(team, !ok);
@@ -103,16 +105,17 @@ DEVICE bool remote_end(const struct team *team, const struct remote *remote, str
  * heard from all. It then tells the rest of its domain. One thread does it all, in a team that has checked the domain's
  * signatures. ---- */
 
-DEVICE bool signal_stage(const struct team *team, const struct plan_arguments *arguments, struct call call, int stage)
+DEVICE bool signal_stage(const struct team *team, const struct plan_arguments *arguments, struct call_ref call,
+                         int stage)
 {
     struct remote_words *words = arguments->remote.words;
-    const struct transfer transfer = {0, 0, 0, remote_offset(words, &words->meetings[team->sequence % 2][stage]),
+    const struct transfer transfer = {0, 0, 0, remote_offset(words, &words->barriers[team->sequence % 2][stage]),
                                       token_of(arguments, team->sequence)};
-    return remote_post(&arguments->remote, call, arguments->meeting.to[stage], VERB_TRANSFER, transfer);
+    return remote_post(&arguments->remote, call, arguments->domain_barrier.to[stage], VERB_TRANSFER, transfer);
 }
 
 /* By the whole team. The first stage runs beside the call's data. */
-DEVICE bool open_meeting(const struct team *team, const struct plan_arguments *arguments, struct call call)
+DEVICE bool enter_domain_barrier(const struct team *team, const struct plan_arguments *arguments, struct call_ref call)
 {
     if (team->rank != 0)
         return true;
@@ -120,7 +123,7 @@ DEVICE bool open_meeting(const struct team *team, const struct plan_arguments *a
            !team_any(team, team->thread == 0 && !signal_stage(team, arguments, call, 0));
 }
 
-DEVICE bool close_meeting(const struct team *team, const struct plan_arguments *arguments, struct call call)
+DEVICE bool leave_domain_barrier(const struct team *team, const struct plan_arguments *arguments, struct call_ref call)
 {
     const uint64_t token = token_of(arguments, team->sequence);
     if (team->rank != 0) {
@@ -129,10 +132,10 @@ DEVICE bool close_meeting(const struct team *team, const struct plan_arguments *
                 return false;
         return true;
     }
-    ROLLED for (int stage = 0; stage < arguments->meeting.stages;
+    ROLLED for (int stage = 0; stage < arguments->domain_barrier.stages;
                 stage++) if ((stage && !signal_stage(team, arguments, call, stage)) ||
-                             !remote_await(&arguments->remote, call, arguments->meeting.from[stage],
-                                           &arguments->remote.words->meetings[team->sequence % 2][stage],
+                             !remote_await(&arguments->remote, call, arguments->domain_barrier.from[stage],
+                                           &arguments->remote.words->barriers[team->sequence % 2][stage],
                                            token)) return false;
     ROLLED for (int member = 1; member < team->size; member++)
         post(&header(heap_of(team->context, member))->met.value, token);

@@ -22,7 +22,7 @@ DEVICE void fence(void);
 
 /* Before a wait for one peer's word among `count`: the others' are awaited next. A CPU would miss its cache for them
  * one after another. */
-DEVICE void glance(const void *words, uint32_t stride, int count, int awaited);
+DEVICE void prefetch_polls(const void *words, uint32_t stride, int count, int awaited);
 
 /* Only on this rank's state. */
 DEVICE uint64_t exchange(uint64_t *word, uint64_t value);

@@ -53,7 +53,7 @@ constexpr bool is_same<A, A> = true;
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
 /* All that a slow wait needs to know. */
-struct call {
+struct call_ref {
     const struct context *context;
     uint64_t sequence;
     const struct signature *signature; /* without its tag */
@@ -115,7 +115,7 @@ struct team {
 };
 
 /* The last warp has the least data to move, so it does the talking: its waits overlap the others' work. */
-DEVICE bool is_herald(const struct team *team)
+DEVICE bool is_signalling_warp(const struct team *team)
 {
     return team->warp == team->warps - 1;
 }
@@ -124,7 +124,7 @@ DEVICE bool is_herald(const struct team *team)
 #define FOR_EACH(team, i, count) ROLLED for (int i = (team)->thread; i < (int)(count); i += (team)->threads)
 #define FOR_EACH_IN_WARP(team, which, i, count) \
     ROLLED for (int i = WARP == 1 || (team)->warp == (which) ? (team)->lane : MAX_RANKS; i < (int)(count); i += WARP)
-#define FOR_EACH_BY_HERALD(team, i, count) FOR_EACH_IN_WARP (team, (team)->warps - 1, i, count)
+#define FOR_EACH_BY_LAST_WARP(team, i, count) FOR_EACH_IN_WARP (team, (team)->warps - 1, i, count)
 
 /* The team's last threads take a rank each. On a GPU there are enough of them, and a loop would cost a jump. */
 #if ON_GPU

@@ -59,7 +59,7 @@ DEVICE_APART void record_step(enum trace_kind kind, uint32_t number)
 }
 
 /* A team's first record in a call, once begin_launch() has succeeded. */
-DEVICE void trace_call(const struct team *team, struct call call)
+DEVICE void trace_call(const struct team *team, struct call_ref call)
 {
     if (is_recorder(team))
         record_call(team->context->trace, (uint32_t)team->index, call.sequence, *call.signature);

@@ -12,28 +12,28 @@ struct wait {
 
 enum { SAW_GONE = 1, SINCE_BITS = 3 };
 
-DEVICE struct announcement *announcement_at(char *heap, int writer, uint64_t sequence)
+DEVICE struct call_header *call_header_at(char *heap, int writer, uint64_t sequence)
 {
     return &header(heap)->calls[sequence % CALL_SLOTS][writer];
 }
 
-DEVICE const struct signature *signature_from(struct call call, int peer)
+DEVICE const struct signature *signature_from(struct call_ref call, int peer)
 {
-    return &announcement_at(call.context->heap, peer, call.sequence)->signature;
+    return &call_header_at(call.context->heap, peer, call.sequence)->signature;
 }
 
-DEVICE int rank_of(struct call call, int peer)
+DEVICE int rank_of(struct call_ref call, int peer)
 {
     return peer & REMOTE ? peer - REMOTE : call.context->state->ranks[peer];
 }
 
 /* Fails the communicator. The first thread to do so tells the host why. */
-DEVICE void give_up(struct call call, enum fault_kind kind, int peer, const struct signature *theirs)
+DEVICE void give_up(struct call_ref call, enum fault_kind kind, int peer, const struct signature *theirs)
 {
     struct state *state = call.context->state;
     if (exchange(&state->given_up, 1))
         return;
-    struct fault *fault = &state->watch->fault;
+    struct fault *fault = &state->status_page->fault;
     post(&fault->peer, (uint64_t)rank_of(call, peer));
     post(&fault->sequence, call.sequence);
     post(&fault->mine.what, call.signature->what);
@@ -45,7 +45,7 @@ DEVICE void give_up(struct call call, enum fault_kind kind, int peer, const stru
 
 /* A collective needs everyone, and the peer that we poll may itself be held up by another. Moves `*blamed` to that one.
  * Nobody finishes a call before everyone has come, so a rank that left meanwhile has not done its part either. */
-DEVICE enum fault_kind look_at_ranks(struct call call, const uint64_t *gone, int *blamed)
+DEVICE enum fault_kind look_at_ranks(struct call_ref call, const uint64_t *gone, int *blamed)
 {
     int absent = NOBODY, long_gone = NOBODY;
     ROLLED for (int rank = call.context->size - 1; rank >= 0; rank--)
@@ -68,9 +68,9 @@ DEVICE enum fault_kind look_at_ranks(struct call call, const uint64_t *gone, int
     return long_gone != NOBODY ? FAULT_GONE : FAULT_NONE;
 }
 
-DEVICE void show_wait(struct call call, int peer, uint64_t waited)
+DEVICE void show_wait(struct call_ref call, int peer, uint64_t waited)
 {
-    struct slow_wait *wait = &call.context->state->watch->wait;
+    struct slow_wait *wait = &call.context->state->status_page->wait;
     post(&wait->nanoseconds, waited);
     post(&wait->call.what, call.signature->what | (peer & SIGNATURE_TAG));
     post(&wait->call.count, call.signature->count | (peer & SIGNATURE_TAG));
@@ -78,17 +78,17 @@ DEVICE void show_wait(struct call call, int peer, uint64_t waited)
 }
 
 /* Returns the wait's new `since`, or 0 if it must end. On a GPU, each register used here is lost to the callers. */
-DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
+DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
 {
     const struct state *state = call.context->state;
     if (peek(&state->given_up))
         return 0;
     /* This and `gone` pair with the host's stores in health/fault.c. */
-    const uint32_t alarm = (uint32_t)load_acquire(&state->watch->alarm);
+    const uint32_t alarm = (uint32_t)load_acquire(&state->status_page->alarm);
     int blamed = peer;
     enum fault_kind kind = FAULT_NONE;
     if (!collective_is_p2p(signature_field(*call.signature, FIELD_COLLECTIVE)))
-        kind = look_at_ranks(call, alarm ? state->watch->gone : NULL, &blamed);
+        kind = look_at_ranks(call, alarm ? state->status_page->gone : NULL, &blamed);
 
     const uint64_t now = wait_clock(state) | SINCE_BITS;
     since = since ? since : now - SAW_GONE;
@@ -98,7 +98,7 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
     } else if (kind == FAULT_NONE && (since & SAW_GONE)) {
         kind = FAULT_GONE;
         blamed = peer;
-    } else if (kind == FAULT_NONE && waited > state->timeout && !peek(&state->watch->awaits_late)) {
+    } else if (kind == FAULT_NONE && waited > state->timeout && !peek(&state->status_page->awaits_late)) {
         kind = FAULT_TIMEOUT;
     }
     if (kind != FAULT_NONE) {
@@ -108,11 +108,11 @@ DEVICE_COLD uint64_t look_around(struct call call, int peer, uint64_t since)
     blamed = rank_of(call, blamed);
     show_wait(call, blamed, now - since);
     if (waited > state->late_after)
-        post(&state->watch->late,
+        post(&state->status_page->late,
              call.sequence << 24 | signature_field(*call.signature, FIELD_COLLECTIVE) << 16 | (blamed + 1));
 
     /* It may have done its part just before it left, so poll once more. */
-    return alarm && !(peer & REMOTE) && load_acquire(&state->watch->gone[peer]) ? since | SAW_GONE : since;
+    return alarm && !(peer & REMOTE) && load_acquire(&state->status_page->gone[peer]) ? since | SAW_GONE : since;
 }
 
 /* Returns whether anything moved. */
@@ -121,7 +121,7 @@ DEVICE bool assist_proxy(const struct state *state)
 #if ON_GPU
     return false;
 #else
-    return state->assist && state->assist(state->dock);
+    return state->assist && state->assist(state->remote_port);
 #endif
 }
 
@@ -132,7 +132,7 @@ DEVICE bool is_time_to_look(const struct state *state, struct wait *wait)
 }
 
 /* Call between two polls for something that `peer` writes. False if it will never come. */
-DEVICE bool keep_waiting(struct call call, struct wait *wait, int peer)
+DEVICE bool keep_waiting(struct call_ref call, struct wait *wait, int peer)
 {
     if (!RARELY(is_time_to_look(call.context->state, wait)))
         return true;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 /* Pieces come in runs, with gaps while a kernel reduces, and a thread that sleeps through those is late for each. */
 #define LINGER (500 * MICROSECOND)
@@ -44,7 +44,7 @@ struct socket_threads {
 
 /* Eventfds and streams are edge-triggered, so an eventfd is never read, and a stream with nothing to do wakes nobody
  * twice. */
-static bool watch(int poller, int fd, uint32_t events)
+static bool status_page(int poller, int fd, uint32_t events)
 {
     return epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){events | EPOLLET, {.ptr = NULL}}) == 0;
 }
@@ -125,7 +125,7 @@ static bool start(struct socket_thread *thread)
 {
     thread->poller = epoll_create1(EPOLL_CLOEXEC);
     thread->wakeup = thread->poller < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    thread->started = thread->wakeup >= 0 && watch(thread->poller, thread->wakeup, EPOLLIN) &&
+    thread->started = thread->wakeup >= 0 && status_page(thread->poller, thread->wakeup, EPOLLIN) &&
                       thread_start(&thread->id, "tutti-socket", work, thread) == TUTTI_OK;
     const int error = errno;
     if (!thread->started && thread->poller >= 0)
@@ -146,7 +146,7 @@ struct socket_threads *socket_threads_open(int threads, int poller)
         pool->threads[i] =
             (struct socket_thread){pool, .lock = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER};
     pool->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (pool->wakeup >= 0 && watch(poller, pool->wakeup, EPOLLIN))
+    if (pool->wakeup >= 0 && status_page(poller, pool->wakeup, EPOLLIN))
         return pool;
     socket_threads_close(pool);
     return NULL;
@@ -194,7 +194,7 @@ bool tcp_stream_attach(struct tcp_stream *stream, int socket)
 {
     if (stream->socket >= 0)
         return false;
-    if (!watch(stream->thread->poller, socket, stream->outgoing ? EPOLLOUT : EPOLLIN))
+    if (!status_page(stream->thread->poller, socket, stream->outgoing ? EPOLLOUT : EPOLLIN))
         atomic_store(&stream->error, errno);
     pthread_mutex_lock(&stream->thread->lock);
     stream->socket = socket;
@@ -235,6 +235,6 @@ void tcp_stream_close(struct tcp_stream *stream)
         place = &(*place)->next;
     *place = stream->next;
     pthread_mutex_unlock(&thread->lock);
-    tcp_close(stream->socket);
+    sock_close(stream->socket);
     free(stream);
 }

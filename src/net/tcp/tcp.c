@@ -12,7 +12,7 @@
 #include "base/settings.h"
 #include "net/tcp/socket_threads.h"
 #include "net/transport.h"
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 /* Reading from this many sockets costs less than asking which of them to read. */
 enum { AHEAD_BYTES = 16 * 1024 + 256, MAX_PARTS = 64, FEW_LINKS = 2 };
@@ -44,7 +44,7 @@ static void add_stream(struct net_link *link, int number, int socket)
 {
     struct tcp_stream *stream = find_stream(link, number);
     if (!stream || !tcp_stream_attach(stream, socket))
-        tcp_close(socket);
+        sock_close(socket);
 }
 
 /* The socket is through with this piece. */

@@ -19,7 +19,7 @@ DEVICE void claim_payload(char *packet, uint32_t bytes)
 }
 
 /* Pairs with the writer's store_release() of the flag. */
-DEVICE bool await_packet(struct call call, const char *packet, uint32_t bytes, uint32_t flag, int peer)
+DEVICE bool await_packet(struct call_ref call, const char *packet, uint32_t bytes, uint32_t flag, int peer)
 {
     struct wait wait = {0, 0};
     while (load_acquire((const uint64_t *)packet) != flag)
@@ -42,7 +42,7 @@ DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag)
     store_release((uint64_t *)chunk.to, flag);
 }
 
-DEVICE bool unpack(const struct team *team, struct call call, struct span chunk, uint32_t flag)
+DEVICE bool unpack(const struct team *team, struct call_ref call, struct span chunk, uint32_t flag)
 {
     (void)team;
     if (!chunk.bytes)

@@ -6,7 +6,7 @@
 #include "kernels/prims/team.h"
 #include "tutti_device/primitives.h"
 
-enum { LINE_BYTES = 64, GLANCE_LINES = 7 };
+enum { LINE_BYTES = 64, PREFETCH_LINES = 7 };
 
 /* Stores reach the cache in order, so each waits for the line of the one before. This asks for a line at once. */
 DEVICE void claim_line(const void *address)
@@ -24,9 +24,9 @@ DEVICE void claim_lines(const char *memory, uint32_t from, uint32_t to)
         claim_line(memory + at);
 }
 
-DEVICE void glance(const void *words, uint32_t stride, int count, int awaited)
+DEVICE void prefetch_polls(const void *words, uint32_t stride, int count, int awaited)
 {
-    for (int i = awaited + 1; i < awaited + count && i <= awaited + GLANCE_LINES; i++)
+    for (int i = awaited + 1; i < awaited + count && i <= awaited + PREFETCH_LINES; i++)
         __builtin_prefetch((const char *)words + (size_t)(i < count ? i : i - count) * stride);
 }
 

@@ -67,8 +67,8 @@ DEVICE void poll_packet_if(uint32_t wanted, const char *from, Packet *packet)
 
 /* Polls the packets whose bits are set in `wanted`, all at once, until each has come. */
 template <int COUNT>
-DEVICE bool await_packets(struct call call, const char *first, uint32_t step, uint32_t wanted, int peer, uint32_t flag,
-                          uint64_t (&payloads)[COUNT])
+DEVICE bool await_packets(struct call_ref call, const char *first, uint32_t step, uint32_t wanted, int peer,
+                          uint32_t flag, uint64_t (&payloads)[COUNT])
 {
     for (uint32_t spins = 0;;) {
         Pair packets[COUNT];
@@ -127,7 +127,7 @@ DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag)
             post_pair(to + packed_size(i * PACKET_STEP), packet_of(payloads[i], flag));
 }
 
-DEVICE bool unpack(const struct team *team, struct call call, struct span chunk, uint32_t flag)
+DEVICE bool unpack(const struct team *team, struct call_ref call, struct span chunk, uint32_t flag)
 {
     const int left = (int)chunk.bytes - team->lane * PAYLOAD;
     if (left <= 0)

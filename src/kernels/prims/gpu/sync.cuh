@@ -50,7 +50,7 @@ DEVICE uint64_t load_acquire(const uint64_t *word)
     return tutti_load_acquire(word);
 }
 
-DEVICE void glance(const void *, uint32_t, int, int)
+DEVICE void prefetch_polls(const void *, uint32_t, int, int)
 {
 }
 
@@ -64,7 +64,7 @@ enum { WAIT_CLOCK_STEP = 100 * 1000 * 1000 };
 
 DEVICE uint64_t wait_clock(const struct state *state)
 {
-    return peek(&state->watch->clock);
+    return peek(&state->status_page->clock);
 }
 
 /* A poll takes some 0.3 us, and a look at the host's memory much more. A slow wait also leaves the memory system to

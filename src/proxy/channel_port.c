@@ -1,4 +1,4 @@
-#include "proxy/carrier.h"
+#include "proxy/channel_port.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +9,8 @@
 
 enum { REGION_DATA, REGION_ARRIVALS };
 
-struct carrier {
-    struct carrier_options options;
+struct channel_port {
+    struct channel_port_options options;
     struct proxy_net *net; /* NULL if all ranks are mapped */
     struct port *port;
     tutti_route *routes;
@@ -21,8 +21,8 @@ struct carrier {
 
 static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const uint64_t words[3])
 {
-    struct carrier *channels = user;
-    const struct carrier_options *options = &channels->options;
+    struct channel_port *channels = user;
+    const struct channel_port_options *options = &channels->options;
     const int peer = (int)route / options->count, index = (int)route % options->count;
     const uint64_t to = words[0], from = words[1];
     const uint64_t counter =
@@ -47,7 +47,7 @@ static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const 
 /* ---- Opening and closing ---- */
 
 /* The regions take their numbers in turn. */
-static tutti_status add_region(struct carrier *channels, struct net_region region)
+static tutti_status add_region(struct channel_port *channels, struct net_region region)
 {
     const tutti_status status =
         proxy_net_register(channels->net, channels->options.first_region + channels->registered, region);
@@ -56,16 +56,16 @@ static tutti_status add_region(struct carrier *channels, struct net_region regio
 }
 
 /* `*region` is what the network uses: the buffer, or a staged copy. */
-static tutti_status register_data(struct carrier *channels, struct net_region *region)
+static tutti_status register_data(struct channel_port *channels, struct net_region *region)
 {
-    const struct carrier_options *options = &channels->options;
+    const struct channel_port_options *options = &channels->options;
     const struct mapping data = options->data;
     char *on_host = options->device->backend->streams ? options->data_on_host : data.address;
     *region =
         (struct net_region){on_host ? on_host : data.address, data.bytes, .memory = on_host ? NET_HOST : NET_DEVICE};
     if (on_host)
         return add_region(channels, *region);
-    if (dock_view(options->dock)->gpu_direct) {
+    if (remote_port_view(options->remote_port)->gpu_direct) {
         if (add_region(channels, *region) == TUTTI_OK)
             return TUTTI_OK;
         log_info(LOG_NET, "Port channels pass through host memory: %s", tutti_last_error());
@@ -75,9 +75,9 @@ static tutti_status register_data(struct carrier *channels, struct net_region *r
 }
 
 /* Peers put nothing before every rank has opened its channels. */
-static tutti_status open_to_network(struct carrier *channels, tutti_route *routes)
+static tutti_status open_to_network(struct channel_port *channels, tutti_route *routes)
 {
-    const struct carrier_options *options = &channels->options;
+    const struct channel_port_options *options = &channels->options;
     const struct pinned *arrivals = &channels->arrivals;
     const size_t bytes = (size_t)options->size * options->count * sizeof(tutti_counters);
     struct net_region data;
@@ -93,14 +93,14 @@ static tutti_status open_to_network(struct carrier *channels, tutti_route *route
     return status;
 }
 
-tutti_status carrier_open(const struct carrier_options *options, tutti_route *routes, struct carrier **opened,
-                          tutti_queue *queue)
+tutti_status channel_port_open(const struct channel_port_options *options, tutti_route *routes,
+                               struct channel_port **opened, tutti_queue *queue)
 {
     const size_t route_count = (size_t)options->size * options->count;
-    struct carrier *channels = *opened = calloc(1, sizeof *channels + route_count * sizeof *channels->signals);
+    struct channel_port *channels = *opened = calloc(1, sizeof *channels + route_count * sizeof *channels->signals);
     if (channels) {
         channels->options = *options;
-        channels->net = options->dock ? dock_net(options->dock) : NULL;
+        channels->net = options->remote_port ? remote_port_net(options->remote_port) : NULL;
         channels->routes = calloc(options->size, sizeof *routes);
     }
     if (!channels || !channels->routes)
@@ -121,7 +121,7 @@ tutti_status carrier_open(const struct carrier_options *options, tutti_route *ro
     return status == TUTTI_OK ? port_start(channels->port) : status;
 }
 
-void carrier_stop(struct carrier *channels)
+void channel_port_stop(struct channel_port *channels)
 {
     if (!channels)
         return;
@@ -130,11 +130,11 @@ void carrier_stop(struct carrier *channels)
         proxy_net_deregister(channels->net, channels->options.first_region + --channels->registered);
 }
 
-void carrier_close(struct carrier *channels)
+void channel_port_close(struct channel_port *channels)
 {
     if (!channels)
         return;
-    carrier_stop(channels);
+    channel_port_stop(channels);
     port_close(channels->port);
     pinned_free(channels->options.device, channels->arrivals);
     free(channels->routes);
@@ -143,17 +143,17 @@ void carrier_close(struct carrier *channels)
 
 /* ---- Its state ---- */
 
-bool carrier_is_receiving(struct carrier *channels)
+bool channel_port_is_receiving(struct channel_port *channels)
 {
     return channels && port_is_receiving(channels->port);
 }
 
-int carrier_held_up_by(struct carrier *channels)
+int channel_port_held_up_by(struct channel_port *channels)
 {
     return port_held_up_by(channels->port);
 }
 
-tutti_status carrier_failure(struct carrier *channels, const char **cause)
+tutti_status channel_port_failure(struct channel_port *channels, const char **cause)
 {
     return port_failure(channels->port, cause);
 }

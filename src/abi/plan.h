@@ -1,15 +1,15 @@
 /* The arguments of the plan executor. */
-#ifndef TUTTI_ABI_ARGUMENTS_H
-#define TUTTI_ABI_ARGUMENTS_H
+#ifndef TUTTI_ABI_PLAN_H
+#define TUTTI_ABI_PLAN_H
 
 #include "abi/launch.h"
 #include "abi/remote.h"
 #include "tutti_device/multicast.h"
 
 /* The ranks with which a domain's first trades signals (kernels/prims/remote.h). */
-struct meeting {
+struct domain_barrier {
     uint16_t stages; /* 0 if the call needs none */
-    uint16_t to[MEETING_STAGES], from[MEETING_STAGES];
+    uint16_t to[BARRIER_STAGES], from[BARRIER_STAGES];
 };
 
 struct plan_arguments {
@@ -33,7 +33,7 @@ struct plan_arguments {
     uint8_t aligned; /* every piece of the user's buffers begins at a multiple of 16 */
     uint64_t stamp;  /* a hash of the signature */
     struct remote remote;
-    struct meeting meeting;
+    struct domain_barrier domain_barrier;
 
     /* For a multicast plan. */
     uint32_t switch_type; /* a tutti_switch_type */

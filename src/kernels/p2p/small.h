@@ -1,12 +1,12 @@
 /* A few small messages, at most one to and one from each peer. They use the lanes as messages.h does, so each rank may
  * choose for itself. But here every piece has a team to itself, which needs no table, and may simply wait. */
-#ifndef TUTTI_KERNELS_P2P_PARCELS_H
-#define TUTTI_KERNELS_P2P_PARCELS_H
+#ifndef TUTTI_KERNELS_P2P_SMALL_H
+#define TUTTI_KERNELS_P2P_SMALL_H
 
 #include "kernels/p2p/lanes.h"
 
 /* By one thread. */
-DEVICE bool await_turn(const struct team *team, struct call call, const struct message *message, struct turn turn,
+DEVICE bool await_turn(const struct team *team, struct call_ref call, const struct message *message, struct turn turn,
                        bool sends)
 {
     uint64_t label = 0;
@@ -27,8 +27,8 @@ DEVICE bool await_turn(const struct team *team, struct call call, const struct m
     return sends || turn.lane > 0 || check_label(team, turn.peer, label_of(message), label);
 }
 
-DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments *arguments, int number,
-                        struct turn turn, char *peer_heap)
+DEVICE bool move_small_message(const struct team *team, const struct small_p2p_arguments *arguments, int number,
+                               struct turn turn, char *peer_heap)
 {
     const struct layout *layout = &team->context->layout;
     const struct message *message = &arguments->messages[number];
@@ -49,7 +49,7 @@ DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments 
     const struct signature signature =
         arguments->calls ? arguments->signature
                          : message_signature(sends ? TUTTI_SEND : TUTTI_RECV, label_of(message), true);
-    const struct call call = call_of(team, &signature, team->sequence);
+    const struct call_ref call = call_of(team, &signature, team->sequence);
     const bool leads = team->thread == 0;
     if (leads && !sends)
         post(credit_at(team, peer_heap, turn.lane), turn.step);
@@ -75,7 +75,7 @@ DEVICE bool move_parcel(const struct team *team, const struct parcels_arguments 
 }
 
 /* The state outlives its communicator, so all of it may be read in one trip, before it is known to be ours. */
-GENERIC void run_parcels(struct team *team, ARITHMETIC arithmetic, const struct parcels_arguments *arguments)
+GENERIC void run_small_p2p(struct team *team, ARITHMETIC arithmetic, const struct small_p2p_arguments *arguments)
 {
     const int number = team->index >> arguments->lane_shift, lane = team->index - (number << arguments->lane_shift);
     (void)arithmetic;
@@ -86,10 +86,10 @@ GENERIC void run_parcels(struct team *team, ARITHMETIC arithmetic, const struct 
     char *peer_heap = heap_of(team->context, peer);
 
     bool ok = begin_launch(team);
-    const struct call call = call_of(team, &arguments->signature, team->sequence);
+    const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
     if (ok)
-        announce_plainly(team, call, arguments->calls && team->index == 0);
-    ok = ok && (!works || move_parcel(team, arguments, number, turn, peer_heap)) &&
+        send_plain_header(team, call, arguments->calls && team->index == 0);
+    ok = ok && (!works || move_small_message(team, arguments, number, turn, peer_heap)) &&
          (!arguments->calls || check_signatures(team, call));
     if (end_launch(team, ok, arguments->calls, 0))
         poison_messages(team, arguments->messages, arguments->count);

@@ -1,4 +1,4 @@
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,14 +10,14 @@
 
 enum { REGION_WORDS, REGION_SLOTS };
 
-struct dock {
+struct remote_port {
     struct device *device;
     int rank, ranks;
     struct proxy_net *net;
     struct port *port;
     struct pinned words, slots;
     struct mapping device_slots;
-    struct dock_view view;
+    struct remote_port_view view;
 
     /* Their stores pair with the loads in may_post(), as proxy_wake() asks. */
     atomic_uint_fast64_t expected;
@@ -46,7 +46,7 @@ static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const 
  */
 static bool may_post(void *user)
 {
-    struct dock *remote = user;
+    struct remote_port *remote = user;
     const uint64_t ended = __atomic_load_n(&remote->view.words_on_host->status.ended, __ATOMIC_RELAXED);
     return (atomic_load(&remote->captured) || ended < atomic_load(&remote->expected)) &&
            !atomic_load(&remote->finished);
@@ -54,13 +54,13 @@ static bool may_post(void *user)
 
 static bool gives_up(void *user, const struct net *net, int peer)
 {
-    return ((const struct dock *)user)->given_up[peer] || net_failure(net, peer);
+    return ((const struct remote_port *)user)->given_up[peer] || net_failure(net, peer);
 }
 
 /* ---- Opening and closing ---- */
 
 /* An adapter that can address the GPU may still refuse this memory. */
-static bool place_slots_on_gpu(struct dock *remote, size_t bytes)
+static bool place_slots_on_gpu(struct remote_port *remote, size_t bytes)
 {
     const struct backend *backend = remote->device->backend;
     const bool gpu_direct = net_traits(proxy_net_lock(remote->net))->gpu_direct;
@@ -80,7 +80,7 @@ static bool place_slots_on_gpu(struct dock *remote, size_t bytes)
     return false;
 }
 
-static tutti_status place_on_host(struct dock *remote, uint32_t region, size_t bytes, struct pinned *memory)
+static tutti_status place_on_host(struct remote_port *remote, uint32_t region, size_t bytes, struct pinned *memory)
 {
     const tutti_status status = pinned_create(remote->device, bytes, memory, NULL);
     if (status != TUTTI_OK)
@@ -89,7 +89,7 @@ static tutti_status place_on_host(struct dock *remote, uint32_t region, size_t b
                               (struct net_region){memory->host, memory->bytes, .memory = NET_HOST});
 }
 
-static tutti_status open_port(struct dock *remote, const struct dock_options *options)
+static tutti_status open_port(struct remote_port *remote, const struct remote_port_options *options)
 {
     const struct port_options port = {.device = remote->device,
                                       .trace = options->trace,
@@ -105,9 +105,10 @@ static tutti_status open_port(struct dock *remote, const struct dock_options *op
     return port_open(&port, &remote->port, &remote->view.queue);
 }
 
-tutti_status dock_open(const struct dock_options *options, struct dock **opened, struct net_peer_info *info)
+tutti_status remote_port_open(const struct remote_port_options *options, struct remote_port **opened,
+                              struct net_peer_info *info)
 {
-    struct dock *remote = *opened = calloc(1, sizeof *remote + options->net.ranks * sizeof *remote->given_up);
+    struct remote_port *remote = *opened = calloc(1, sizeof *remote + options->net.ranks * sizeof *remote->given_up);
     if (!remote)
         return fail_system("rank %d cannot allocate a port", options->net.rank);
     remote->device = options->net.device;
@@ -123,7 +124,7 @@ tutti_status dock_open(const struct dock_options *options, struct dock **opened,
         status = place_on_host(remote, REGION_SLOTS, slot_bytes, &remote->slots);
     if (status != TUTTI_OK)
         return status;
-    struct dock_view *view = &remote->view;
+    struct remote_port_view *view = &remote->view;
     view->gpu_direct = remote->device_slots.address;
     view->words = (struct remote_words *)remote->words.on_device;
     view->slots = view->gpu_direct ? remote->device_slots.address : remote->slots.on_device;
@@ -132,13 +133,13 @@ tutti_status dock_open(const struct dock_options *options, struct dock **opened,
     return TUTTI_OK;
 }
 
-tutti_status dock_start(struct dock *remote, pthread_t *proxy)
+tutti_status remote_port_start(struct remote_port *remote, pthread_t *proxy)
 {
     const tutti_status status = proxy_net_start(remote->net, proxy);
     return status == TUTTI_OK ? port_start(remote->port) : status;
 }
 
-void dock_close(struct dock *remote)
+void remote_port_close(struct remote_port *remote)
 {
     if (!remote)
         return;
@@ -151,14 +152,14 @@ void dock_close(struct dock *remote)
     free(remote);
 }
 
-const struct dock_view *dock_view(const struct dock *remote)
+const struct remote_port_view *remote_port_view(const struct remote_port *remote)
 {
     return &remote->view;
 }
 
 /* ---- Launches ---- */
 
-void dock_expect(struct dock *remote, uint64_t launches, bool captured)
+void remote_port_expect(struct remote_port *remote, uint64_t launches, bool captured)
 {
     if (captured)
         atomic_store(&remote->captured, true);
@@ -166,26 +167,26 @@ void dock_expect(struct dock *remote, uint64_t launches, bool captured)
     proxy_net_wake(remote->net);
 }
 
-void dock_expect_nothing(struct dock *remote)
+void remote_port_expect_nothing(struct remote_port *remote)
 {
     atomic_store(&remote->finished, true);
 }
 
 /* ---- For the watchdog ---- */
 
-void dock_signal(struct dock *remote, int peer, size_t word, uint64_t value)
+void remote_port_signal(struct remote_port *remote, int peer, size_t word, uint64_t value)
 {
     port_signal(remote->port, peer, (struct net_place){REGION_WORDS, word}, value);
 }
 
-void dock_write_off(struct dock *remote, int peer)
+void remote_port_give_up(struct remote_port *remote, int peer)
 {
     proxy_net_lock(remote->net);
     remote->given_up[peer] = true;
     proxy_net_unlock(remote->net);
 }
 
-int dock_failure(struct dock *remote, char *cause, size_t bytes)
+int remote_port_failure(struct remote_port *remote, char *cause, size_t bytes)
 {
     const char *text = NULL;
     int lost = port_failure(remote->port, &text) == TUTTI_OK ? -1 : remote->rank;
@@ -199,7 +200,7 @@ int dock_failure(struct dock *remote, char *cause, size_t bytes)
     return lost;
 }
 
-tutti_status dock_failure_status(struct dock *remote, int peer)
+tutti_status remote_port_failure_status(struct remote_port *remote, int peer)
 {
     const tutti_status status = net_failure_status(proxy_net_lock(remote->net), peer);
     proxy_net_unlock(remote->net);
@@ -208,27 +209,27 @@ tutti_status dock_failure_status(struct dock *remote, int peer)
 
 /* ---- Its endpoint ---- */
 
-struct proxy_net *dock_net(const struct dock *remote)
+struct proxy_net *remote_port_net(const struct remote_port *remote)
 {
     return remote->net;
 }
 
-struct net *dock_lock(struct dock *remote)
+struct net *remote_port_lock_net(struct remote_port *remote)
 {
     return proxy_net_lock(remote->net);
 }
 
-void dock_unlock(struct dock *remote)
+void remote_port_unlock_net(struct remote_port *remote)
 {
     proxy_net_unlock(remote->net);
 }
 
-uint64_t dock_drive(struct dock *remote)
+uint64_t remote_port_progress(struct remote_port *remote)
 {
     return proxy_net_progress(remote->net);
 }
 
-bool dock_assist(void *remote)
+bool remote_port_assist(void *remote)
 {
-    return proxy_net_assist(dock_net(remote));
+    return proxy_net_assist(remote_port_net(remote));
 }

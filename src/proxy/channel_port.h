@@ -1,20 +1,20 @@
 /* The port of a set of users' port channels (tutti_device.h). A request's route names a peer and a channel, and its
  * signal counts up that channel's counter. It owns the port, and the counters that the network writes. */
-#ifndef TUTTI_PROXY_CARRIER_H
-#define TUTTI_PROXY_CARRIER_H
+#ifndef TUTTI_PROXY_CHANNEL_PORT_H
+#define TUTTI_PROXY_CHANNEL_PORT_H
 
-#include "proxy/dock.h"
+#include "proxy/remote_port.h"
 #include "tutti_device/layout.h"
 
-struct carrier;
+struct channel_port;
 
 /* The regions of the network that one set takes. */
-enum { CARRIER_REGIONS = 2 };
+enum { CHANNEL_PORT_REGIONS = 2 };
 
-struct carrier_options {
+struct channel_port_options {
     struct device *device;
-    struct trace *trace; /* may be NULL */
-    struct dock *dock;   /* NULL if all ranks are mapped */
+    struct trace *trace;             /* may be NULL */
+    struct remote_port *remote_port; /* NULL if all ranks are mapped */
     uint32_t first_region;
     int rank, size, count;
     struct mapping data; /* this rank's copy, as its kernels address it */
@@ -24,14 +24,14 @@ struct carrier_options {
 
 /* Reads `routes`, which has an entry for each rank, and aims the `ports` of those that are not mapped. `*opened` is to
  * be closed in any case. */
-tutti_status carrier_open(const struct carrier_options *options, tutti_route *routes, struct carrier **opened,
-                          tutti_queue *queue);
+tutti_status channel_port_open(const struct channel_port_options *options, tutti_route *routes,
+                               struct channel_port **opened, tutti_queue *queue);
 
 /* These are the functions of port.h. For the first three, NULL is allowed. */
-void carrier_stop(struct carrier *channels);
-void carrier_close(struct carrier *channels);
-bool carrier_is_receiving(struct carrier *channels);
-int carrier_held_up_by(struct carrier *channels);
-tutti_status carrier_failure(struct carrier *channels, const char **cause);
+void channel_port_stop(struct channel_port *channels);
+void channel_port_close(struct channel_port *channels);
+bool channel_port_is_receiving(struct channel_port *channels);
+int channel_port_held_up_by(struct channel_port *channels);
+tutti_status channel_port_failure(struct channel_port *channels, const char **cause);
 
 #endif

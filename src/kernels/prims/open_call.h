@@ -1,7 +1,7 @@
 /* How a collective opens. Most only announce themselves. But a scaled sum needs the peers' scales first, so that it can
  * multiply in the accumulator; and a rank that offers its buffers needs to know whether they all do. */
-#ifndef TUTTI_KERNELS_PRIMS_ENCLOSURES_H
-#define TUTTI_KERNELS_PRIMS_ENCLOSURES_H
+#ifndef TUTTI_KERNELS_PRIMS_OPEN_CALL_H
+#define TUTTI_KERNELS_PRIMS_OPEN_CALL_H
 
 #include "kernels/prims/call.h"
 
@@ -13,36 +13,37 @@ DEVICE_COLD uint64_t read_scale(const char *element, int type)
     return scale;
 }
 
-DEVICE bool has_lapsed(const struct team *team, const struct offer *offer)
+DEVICE bool is_deregistered(const struct team *team, const struct offer *offer)
 {
     return peek(&team->context->state->generations[offer->slot]) != offer->generation;
 }
 
 /* Announces the call if this team leads it, and puts every rank's enclosures in the table. All threads get the same
  * answers. */
-DEVICE bool trade_enclosures(const struct team *team, const struct work *work, struct call call, bool leads,
+DEVICE bool exchange_headers(const struct team *team, const struct work *work, struct call_ref call, bool leads,
                              const struct offer *send, const struct offer *recv, bool *all_mapped)
 {
     struct table *table = team->table;
-    struct enclosures own = {true, work->scale, send, recv,
-                             send && ((int)has_lapsed(team, send) | (int)has_lapsed(team, recv))};
+    struct header_extras own = {true, work->scale, send, recv,
+                                send && ((int)is_deregistered(team, send) | (int)is_deregistered(team, recv))};
     if (!team->width && work->scale_is_address)
         own.scale = read_scale((const char *)work->scale, work->type);
     if (team->size == 1 && team->thread == 0)
         table->scales[0] = own.scale;
-    if (team->size > 1 && leads && is_herald(team)) {
-        own.lapsed = !warp_all(!own.lapsed);
-        announce(team, call, own);
+    if (team->size > 1 && leads && is_signalling_warp(team)) {
+        own.deregistered = !warp_all(!own.deregistered);
+        send_header(team, call, own);
     }
 
     bool ok = true, unmapped = false;
-    FOR_EACH_BY_HERALD (team, rank, team->size > 1 ? team->size : 0) {
+    FOR_EACH_BY_LAST_WARP(team, rank, team->size > 1 ? team->size : 0)
+    {
         if ((ok = ok && await_signature(call, rank, true))) {
-            const struct announcement *announcement = announcement_at(team->context->heap, rank, call.sequence);
-            table->scales[rank] = announcement->scale;
-            table->mapped[0][rank] = (const char *)announcement->send;
-            table->mapped[1][rank] = (const char *)announcement->recv;
-            unmapped |= !(peek(&announcement->signature.what) & SIGNATURE_MAPPED);
+            const struct call_header *call_header = call_header_at(team->context->heap, rank, call.sequence);
+            table->scales[rank] = call_header->scale;
+            table->mapped[0][rank] = (const char *)call_header->send;
+            table->mapped[1][rank] = (const char *)call_header->recv;
+            unmapped |= !(peek(&call_header->signature.what) & SIGNATURE_MAPPED);
         }
     }
     *all_mapped = !team_any(team, unmapped) && send;
@@ -50,12 +51,12 @@ DEVICE bool trade_enclosures(const struct team *team, const struct work *work, s
 }
 
 /* `send` is NULL if this rank offers no buffers. Sets `*all_mapped` if every rank does. */
-DEVICE bool open_call(const struct team *team, const struct work *work, struct call call, bool leads,
+DEVICE bool open_call(const struct team *team, const struct work *work, struct call_ref call, bool leads,
                       const struct offer *send, const struct offer *recv, bool *all_mapped)
 {
     if (RARELY((!team->width && work->op == OP_SCALED_SUM) || send))
-        return trade_enclosures(team, work, call, leads, send, recv, all_mapped);
-    announce_plainly(team, call, leads);
+        return exchange_headers(team, work, call, leads, send, recv, all_mapped);
+    send_plain_header(team, call, leads);
     return true;
 }
 

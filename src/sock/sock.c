@@ -1,4 +1,4 @@
-#include "sock/tcp.h"
+#include "sock/sock.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -71,7 +71,7 @@ int sock_epoll(void)
     return adopt(epoll_create1(EPOLL_CLOEXEC));
 }
 
-void tcp_close(int fd)
+void sock_close(int fd)
 {
     if (fd < 0)
         return;

@@ -1,7 +1,7 @@
 /* What both kinds of socket share: results, and descriptors that a forked child does not inherit. A child's copy would
  * keep an address taken, and hide its parent's death from the other end. Any thread may call. */
-#ifndef TUTTI_SOCK_TCP_H
-#define TUTTI_SOCK_TCP_H
+#ifndef TUTTI_SOCK_SOCK_H
+#define TUTTI_SOCK_SOCK_H
 
 #include <stdbool.h>
 
@@ -17,13 +17,13 @@ enum sock_result {
 };
 
 /* As socket(), accept() and epoll_create(). The sockets are non-blocking and, over TCP, have TCP_NODELAY. Give each
- * descriptor back with tcp_close(), never close(). */
+ * descriptor back with sock_close(), never close(). */
 int sock_open(int family, int type);
 int sock_accept(int listener);
 int sock_epoll(void);
 
 /* Keeps errno, and allows -1. */
-void tcp_close(int fd);
+void sock_close(int fd);
 
 /* accept() reports a lack of descriptors even if nobody calls. Keeps errno. */
 bool sock_has_caller(int listener);
