@@ -36,7 +36,7 @@ enum {
     X(TRACED_MESSAGES, p2p_traced, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
     X(MANY_MESSAGES, p2p_table, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED | FORM_TABLE) \
     X(UPLOAD, p2p_upload, "p2p/messages.h", upload, ANY_ARITHMETIC, 0) \
-    X(SMALL_P2P, p2p_small, "p2p/parcels.h", small_p2p, ANY_ARITHMETIC, FORM_TEAMS) \
+    X(SMALL_P2P, p2p_small, "p2p/small.h", small_p2p, ANY_ARITHMETIC, FORM_TEAMS) \
     X(CLOCK, clock, "prims/trace.h", clock, ANY_ARITHMETIC, 0)
 
 /* A family's variants, as K(suffix, arithmetic, width, ...). A GPU has too few registers for one kernel that can do all
