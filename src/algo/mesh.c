@@ -5,6 +5,8 @@
 #include "mem/regions.h"
 #include "mem/window.h"
 
+#include <stdlib.h>
+#define X(n, d) (getenv("X_" #n) ? atoi(getenv("X_" #n)) : (d))
 #define LONGEST_PIECE (256 * KIB)
 
 static int variant_hops(int id)
@@ -150,14 +152,19 @@ static struct route route_of(const struct resources *resources, const struct tas
     return route_build(&shape, variant_hops(task->choice.id));
 }
 
+/* An unrolled kernel moves 4 bytes at a time, from its peers' buffers too. */
+static bool is_in_words(const struct call *call)
+{
+    return ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes) % 4 == 0;
+}
+
 /* The place of the call's kernel in an unrolled family, or -1. */
 static int unrolled_for(const struct resources *resources, const struct task *task)
 {
     const struct call *call = &task->call;
     const bool reduces = collective_reduces(call->collective);
     const bool sums = !reduces || call->op == TUTTI_SUM || call->op == TUTTI_AVG;
-    const bool in_words = ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes) % 4 == 0;
-    return task->choice.unrolled_blocks && sums && in_words
+    return task->choice.unrolled_blocks && sums && is_in_words(call)
                ? unrolled_of(reduces ? call->type : TUTTI_UINT32, resources->size)
                : -1;
 }
@@ -321,11 +328,14 @@ static void build_batch(const struct resources *resources, const struct task *ta
     launch->remark = ", in a shared launch";
 }
 
-/* In place, an all-to-all would overwrite what the peer has yet to read. */
-static bool offer_buffers(const struct resources *resources, const struct call *call,
-                          struct direct_arguments *arguments)
+static bool offer_buffers(const struct resources *resources, const struct task *task, struct direct_arguments *arguments)
 {
-    return !(call->collective == TUTTI_ALL_TO_ALL && call->in_place) && call->bytes && resources->size > 1 &&
+    const struct call *call = &task->call;
+    const bool on_gpu = resources->device->backend->streams;
+    const bool pays = task->choice.source != BY_MODEL || !on_gpu || task->choice.microseconds >= X(MIN, 0);
+    const bool peers_can_read = !task->choice.unrolled_blocks || call->bytes % 4 || is_in_words(call);
+    const bool overwrites_unread = call->collective == TUTTI_ALL_TO_ALL && call->in_place;
+    return call->bytes && resources->size > 1 && pays && peers_can_read && !overwrites_unread &&
            regions_offer(resources->regions, call->send, call->send_bytes, &arguments->send) &&
            regions_offer(resources->regions, call->recv, call->recv_bytes, &arguments->recv);
 }
@@ -340,8 +350,8 @@ static void describe_direct(const struct resources *resources, struct task task,
     const struct route route = route_build_direct(&shape);
     struct choice *choice = &task.choice;
     const uint64_t teams = (uint64_t)choice->blocks * choice->teams, share = divide_up(route.slice, teams);
-    const uint64_t room = least(domain_window(domain) / 4, domain->layout.staging_half / domain->size) / teams;
-    const uint64_t longest = route.hops ? room : LONGEST_PIECE;
+    const uint64_t room = least(domain_window(domain) * X(W, 4) / 16, domain->layout.staging_half / domain->size) / teams;
+    const uint64_t longest = route.hops ? room : X(L, 256) * KIB;
     const uint64_t grain = least(domain_link(domain)->processor->piece_grain, longest / 16 * 16);
     choice->pieces = divide_up(share, longest / grain * grain);
     choice->piece = choice->row = round_up(divide_up(share, choice->pieces), grain);
@@ -354,8 +364,8 @@ static void build_staged(const struct resources *resources, const struct task *t
     const struct route route = route_of(resources, task);
     struct direct_arguments *arguments = &launch->direct;
     struct staged_work *staged = &arguments->staged.staged;
-    const bool traces = resources->context.trace.memory, offers = offer_buffers(resources, &task->call, arguments);
-    const int unrolled = offers && traces ? -1 : unrolled_for(resources, task);
+    const bool traces = resources->context.trace.memory, offers = offer_buffers(resources, task, arguments);
+    const int unrolled = offers && (traces || X(LOOP, 0)) ? -1 : unrolled_for(resources, task);
     const bool ragged = describe_staged(resources, task, &route, unrolled >= 0, staged);
     set_context(resources, &arguments->staged.context, arguments->staged.heaps);
     arguments->offers = offers;

@@ -37,10 +37,7 @@ DEVICE uint32_t present_in(struct column column)
 
 DEVICE int bytes_in(struct column column, int i)
 {
-    if (column.grain == 4)
-        return has(slices_past(column, column.at + 4), i) ? 8 : 4;
-    return column.grain == PAYLOAD ? PAYLOAD
-                                   : (int)up_to(slice_bytes(column.work, column.first + i), column.at, PAYLOAD);
+    return column.grain == PAYLOAD || has(slices_past(column, column.at + 4), i) ? PAYLOAD : 4;
 }
 
 DEVICE uintptr_t address_in(struct column column, const char *buffer, uint32_t stride, int i)
@@ -89,8 +86,9 @@ DEVICE void send_column(const struct team *team, struct column column, uint32_t 
 }
 
 /* One packet after another, so that it is known whom we wait for. */
-DEVICE bool await_slowly(struct column column, const char *rows, uint32_t awaits, Packet packet)
+DEVICE bool await_slowly(struct column column, const char *rows, uint32_t awaits)
 {
+    Packet packet = {0};
     ROLLED for (int i = 0; awaits >> i; i++)
     {
         for (struct wait wait = {0, 0}; has(awaits, i);) {
@@ -117,115 +115,117 @@ DEVICE bool await_column(const struct team *team, struct column column, uint32_t
     bool all = false;
     ROLLED for (int polls = 0; !all; polls++)
     {
-        if (polls == FAST_POLLS && (!patient || !await_slowly(column, rows, awaits, packet_of(payloads[0], 0))))
-            return false;
+        if (polls == FAST_POLLS && (!patient || !await_slowly(column, rows, awaits)))
+            break;
         FOR_EACH_IN_GROUP (team, i)
             poll_packet_if(has(awaits, i), rows + (uint64_t)column.work->row * i, &polled[i]);
         all = true;
         FOR_EACH_IN_GROUP (team, i)
             all &= has_flag(polled[i], flag);
     }
-    FOR_EACH_IN_GROUP (team, i)
+    FOR_EACH_IN_GROUP (team, i) /* after a failure too, or the old ones would keep their registers */
         payloads[i] = payload_of(polled[i]);
-    return true;
+    return all;
 }
 
 /* ---- Looped: a team takes one stage after another, on its piece of the slices ---- */
 
-DEVICE struct column with_grain(struct column column, int grain)
+/* A stage with no fold: each warp takes a chunk of one rank's slice, for the peer or for the output. */
+DEVICE bool copy_chunks(const struct team *team, struct column column, int hop, uint32_t from, bool to_output)
 {
-    column.grain = grain;
-    return column;
-}
-
-DEVICE bool gather_group(const struct team *team, struct column column, int hop, uint32_t present, Payload *payloads)
-{
-    const struct stage stage = column.work->stages[hop];
-    const uint32_t loads = mask_of(team, column.work, stage.loads, column.first) & present;
-    if (column.work->regular)
-        load_column(team, with_grain(column, PAYLOAD), loads, payloads);
-    else
-        load_column(team, column, loads, payloads);
-    return !stage.awaits ||
-           await_column(team, column, packets_at(team, column, hop - 1),
-                        mask_of(team, column.work, stage.awaits, column.first) & present, true, payloads);
-}
-
-DEVICE void scatter_group(const struct team *team, struct column column, int hop, uint32_t present,
-                          const Payload *payloads)
-{
-    const struct stage stage = column.work->stages[hop];
-    const uint32_t stores = mask_of(team, column.work, stage.stores, column.first) & present;
-    if (stage.sends)
-        send_column(team, column, packets_at(team, column, hop),
-                    mask_of(team, column.work, stage.sends, column.first) & present, payloads);
-    if (column.work->regular)
-        store_column(team, with_grain(column, PAYLOAD), stores, payloads);
-    else if (stores)
-        store_column(team, column, stores, payloads);
-}
-
-GENERIC bool fold_column(const struct team *team, ARITHMETIC arithmetic, struct column column, int hop, Payload *result)
-{
-    FOLDER(folder, arithmetic, column.work->type, column.work->op);
-    const int bytes = bytes_in(column, team->rank);
-    ROLLED for (; column.first < team->size; column.first += GROUP)
-    {
-        Payload payloads[GROUP];
-        const uint32_t sends = ON_GPU ? 0 : mask_of(team, column.work, column.work->stages[hop].sends, column.first);
-        FOR_EACH_IN_GROUP (team, i)
-            claim_packet_if(has(sends, i), packet_for(team, column, packets_at(team, column, hop), i), bytes);
-        if (!gather_group(team, column, hop, UINT32_MAX, payloads))
-            return false;
-        fold_payloads(team, &folder, payloads, column.first, team->size - column.first);
+    const struct work *work = column.work;
+    const struct stage stage = work->stages[hop];
+    const uint32_t set = to_output ? stage.stores : stage.sends, flag = packet_flag(column.call.sequence);
+    const uint32_t longest = up_to((uint32_t)work->slice, from, work->piece);
+    const struct spans ranks = spans_of(count_of(team, work, set));
+    FOR_EACH_CHUNK (team, chunk, ranks, longest, PACKET_CHUNK) {
+        column.first = nth_of(team, work, set, (int)chunk.span);
+        column.at = from + chunk.at;
+        struct span span = {(const char *)address_in(column, work->send, (uint32_t)work->send_stride, 0),
+                            (char *)address_in(column, work->recv, (uint32_t)work->recv_stride, 0),
+                            up_to((uint32_t)slice_bytes(work, column.first), column.at, least(longest - chunk.at, PACKET_CHUNK)), column.first};
+        if (!to_output) {
+            span.to = packet_for(team, column, packets_at(team, column, hop), 0);
+            pack(team, span, flag);
+        } else if (hop) {
+            const char *rows = team->context->heap + packets_at(team, column, hop - 1);
+            prefetch_polls(rows, work->row, team->size, column.first);
+            span.from = rows + column.first * work->row;
+            if (!unpack(team, column.call, span, flag))
+                return false;
+        } else if (span.bytes) {
+            copy_to_output(team, span, 0);
+        }
     }
-    *result = folded_payload(team, &folder, bytes);
     return true;
 }
 
-/* Without a fold, a column's groups go to different threads. */
-GENERIC bool run_stage(const struct team *team, ARITHMETIC arithmetic, struct column column, int hop, uint32_t from)
+/* `*payload` comes as this rank's own, if it has one, and leaves as the result. */
+GENERIC bool fold_column(const struct team *team, ARITHMETIC arithmetic, struct column column, int hop, int bytes, Payload *payload)
 {
     const struct work *work = column.work;
-    const bool folds = work->stages[hop].fold;
-    const uint32_t bytes = up_to(folds ? slice_bytes(work, team->rank) : work->slice, from, work->piece);
-    const uint32_t lap = team->threads * PAYLOAD, padded = (uint32_t)round_up(bytes, PAYLOAD);
-    uint32_t at = team->thread * PAYLOAD;
-    ROLLED for (int first = 0; first < (folds ? 1 : team->size); first += GROUP, at -= padded)
+    const struct stage stage = work->stages[hop];
+    FOLDER(folder, arithmetic, work->type, work->op);
+    column.first = stage.fold == FOLD_ALL ? 0 : hop ? work->root : team->rank;
+    int left = stage.fold == FOLD_ALL ? team->size : 1;
+    ROLLED do {
+        Payload payloads[GROUP];
+        FOR_EACH_IN_GROUP (team, i)
+            payloads[i] = *payload;
+        if (!await_column(team, column, packets_at(team, column, hop - 1), mask_of(team, work, stage.awaits, column.first), true, payloads))
+            return false;
+        fold_payloads(team, &folder, payloads, column.first, left);
+        column.first += GROUP;
+    } while (RARELY((left -= GROUP) > 0));
+    *payload = folded_payload(team, &folder, bytes);
+    return true;
+}
+
+/* A stage with a fold: each thread takes a column of this rank's slice. */
+GENERIC bool fold_columns(const struct team *team, ARITHMETIC arithmetic, struct column column, int hop, uint32_t from)
+{
+    const struct work *work = column.work;
+    const struct stage stage = work->stages[hop];
+    const uint32_t end = from + up_to((uint32_t)slice_bytes(work, team->rank), from, work->piece);
+    const int targets = count_of(team, work, stage.sends);
+    ROLLED for (column.at = from + team->thread * PAYLOAD; column.at < end; column.at += team->threads * PAYLOAD)
     {
-        ROLLED for (; at < bytes; at += lap)
-        {
-            Payload payloads[GROUP];
-            column.first = first;
-            column.at = from + at;
-            const uint32_t present = folds ? UINT32_MAX : present_in(column);
-            if (folds ? !WITH_TYPE(arithmetic, work->type, fold_column(team, arithmetic, column, hop, payloads))
-                      : !gather_group(team, column, hop, present, payloads))
-                return false;
-            FOR_EACH_IN_GROUP (team, i)
-                payloads[i] = payloads[folds ? 0 : i];
-            ROLLED do scatter_group(team, column, hop, present, payloads);
-            while (folds && (column.first += GROUP) < team->size)
-                ;
-        }
+        const int bytes = (int)least(end - column.at, PAYLOAD);
+        const uint32_t packets = packets_at(team, column, hop);
+        for (int n = 0; !ON_GPU && n < targets; n++)
+            claim_packet(packet_for(team, column, packets, nth_of(team, work, stage.sends, n)), bytes);
+        const char *own = (const char *)address_in(column, work->send, (uint32_t)work->send_stride, team->rank);
+        Payload payload = RARELY(!work->regular) ? load_payload_if(stage.loads, 1, own, bytes) : load_payload_if(stage.loads, PAYLOAD, own, bytes);
+        if (!WITH_TYPE(arithmetic, work->type, fold_column(team, arithmetic, column, hop, bytes, &payload)))
+            return false;
+        ROLLED for (int n = 0; n < targets; n++)
+            post_packet_if(true, packet_for(team, column, packets, nth_of(team, work, stage.sends, n)), packet_of(payload, packet_flag(column.call.sequence)));
+        char *to = (char *)address_in(column, work->recv, (uint32_t)work->recv_stride, team->rank);
+        if (RARELY(!work->regular))
+            store_payload_if(stage.stores, 1, team, to, payload, bytes);
+        else
+            store_payload_if(stage.stores, PAYLOAD, team, to, payload, bytes);
     }
     return true;
 }
 
 GENERIC bool move_stages(const struct team *team, ARITHMETIC arithmetic, struct column column, uint32_t from)
 {
-    ROLLED for (int hop = 0; hop <= column.work->hops; hop++)
-    {
-        const struct stage stage = column.work->stages[hop];
-        if (stage.loads | stage.awaits) {
-            trace_step(team, step_of_stage(stage), 0);
-            if (!run_stage(team, arithmetic, column, hop, from))
-                return false;
-        }
-        if (hop == 0)
-            team_sync(team); /* in place, what follows overwrites what was sent */
+    const struct stage *stages = column.work->stages;
+    const int fold = !stages[0].fold, last = column.work->hops;
+    TRACE_STEP_IF(fold && stages[0].loads, team, TRACE_PUSH, 0);
+    if (fold)
+        copy_chunks(team, column, 0, from, false);
+    team_sync(team); /* in place, what follows overwrites what was sent */
+    if (stages[fold].fold) {
+        trace_step(team, step_of_stage(stages[fold]), 0);
+        if (!fold_columns(team, arithmetic, column, fold, from))
+            return false;
     }
-    trace_step(team, TRACE_WAIT, 0);
+    trace_step(team, stages[last].fold || !stages[last].awaits ? TRACE_WAIT : TRACE_DRAIN, 0);
+    ROLLED for (int hop = fold && stages[0].stores ? 0 : last; hop <= last; hop += last)
+        if (!stages[hop].fold && !copy_chunks(team, column, hop, from, true))
+            return false;
     return true;
 }
 
@@ -266,10 +266,16 @@ DEVICE void load_first_stage(const struct team *team, struct column column, Payl
     load_column(team, column, column.work->stages[0].loads & present, payloads);
 }
 
+/* The CPU's one thread stands for all of a team's. */
+DEVICE uint32_t piece_of(const struct work *work)
+{
+    return ON_GPU ? work->piece : (uint32_t)PAYLOAD;
+}
+
 /* Where the thread's column lies if its team takes that piece. It is past the slices' end if there is none. */
 DEVICE uint32_t place_in_piece(const struct team *team, const struct work *work, uint32_t number)
 {
-    const uint32_t piece = ON_GPU ? work->piece : PAYLOAD, at = team->thread * PAYLOAD;
+    const uint32_t piece = piece_of(work), at = team->thread * PAYLOAD;
     return at < piece ? number * piece + at : (uint32_t)work->slice;
 }
 
@@ -278,12 +284,12 @@ GENERIC bool move_columns(const struct team *team, ARITHMETIC arithmetic, struct
                           uint32_t teams)
 {
     trace_step(team, TRACE_MOVE, 0);
-    ROLLED for (; (column.at = opaque(place_in_piece(team, column.work, number))) < (uint32_t)column.work->slice;
-                number += teams)
+    ROLLED for (uint32_t at = place_in_piece(team, column.work, number); at < (uint32_t)column.work->slice; at += teams * piece_of(column.work))
     {
         Payload payloads[GROUP];
+        column.at = opaque(at);
         load_first_stage(team, column, payloads);
-        column.at = opaque(column.at);
+        column.at = opaque(at);
         if (!pass_column(team, arithmetic, column, true, payloads))
             return false;
     }
@@ -320,7 +326,7 @@ DEVICE bool sees_signature(struct call_ref call, int peer)
  * the block falls short. A thread stores last of all, so run_call() can then start its column again: it sends the same
  * packets twice. The first payloads are loaded beside the state, before it is known whether they are wanted. */
 GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struct packets_arguments *arguments,
-                           int grain, uint32_t *piece)
+                           int grain, uint32_t *laps)
 {
     const struct work *work = &arguments->work;
     const uint32_t end = (uint32_t)work->slice;
@@ -330,7 +336,7 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
                             call_of(team, &work->signature, team->sequence),
                             grain,
                             0,
-                            place_in_piece(team, work, *piece)};
+                            place_in_piece(team, work, team->index)};
     Payload payloads[GROUP];
     load_first_stage(team, column, payloads);
 
@@ -342,7 +348,7 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
     bool undone = column.at < end;
     ROLLED while (fast & undone && pass_column(team, arithmetic, column, false, payloads))
     {
-        column.at = place_in_piece(team, work, *piece += team->count);
+        column.at = place_in_piece(team, work, ++*laps * team->count + team->index);
         undone = column.at < end;
         if (team->width == GROUP || !undone) /* there a loop would cost the first lap its registers */
             break;
@@ -357,18 +363,18 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
 GENERIC void run_packets(struct team *team, ARITHMETIC arithmetic, const struct packets_arguments *arguments)
 {
     const struct work *work = &arguments->work;
-    uint32_t piece = team->index;
+    uint32_t laps = 0;
     if (team->width && work->regular) {
-        if (try_fast_path(team, arithmetic, arguments, PAYLOAD, &piece)) {
+        if (try_fast_path(team, arithmetic, arguments, PAYLOAD, &laps)) {
             end_launch_and_exit(team);
             return;
         }
-    } else if (team->width && !team->context->trace.memory && try_fast_path(team, arithmetic, arguments, 4, &piece)) {
+    } else if (team->width && !team->context->trace.memory && try_fast_path(team, arithmetic, arguments, 4, &laps)) {
         end_launch_and_exit(team);
         return;
     }
     const bool ok = !block_any(!(begin_launch(team) && run_call(team, arithmetic, work, arguments->heaps,
-                                                                team->sequence, team->index == 0, piece, team->count)));
+                                                                team->sequence, team->index == 0, laps * team->count + team->index, team->count)));
     if (end_launch(team, ok, 1, 0))
         poison_work(team, work);
     trace_end(team, ok);

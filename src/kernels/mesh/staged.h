@@ -77,9 +77,9 @@ GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, cons
             const struct team fresh = recalled(team, found);
             team_sync(&fresh);
             prepare_round(&fresh, mode, round);
-            TRACE_STEP_IF(round, &fresh, TRACE_WAIT, round);
-            if (team_any(&fresh, round && !pass_barrier(&fresh, &mode->staged->work.signature, mode->heaps,
-                                                        fresh.round + round)))
+            const bool waits = round && (!mode->direct || rounds->hops || round > rounds->last);
+            TRACE_STEP_IF(waits, &fresh, TRACE_WAIT, round);
+            if (team_any(&fresh, waits && !pass_barrier(&fresh, &mode->staged->work.signature, mode->heaps, fresh.round + round)))
                 return false;
         }
         ROLLED for (int hop = (int)rounds->hops; hop >= 0; hop--)
@@ -166,15 +166,21 @@ GENERIC void run_rounds_of(struct team *team, ARITHMETIC arithmetic, const struc
         ok = open_call(team, work, call, team->index == 0, offers ? &more->send : NULL, offers ? &more->recv : NULL,
                        &direct);
     }
-    /* An unrolled kernel gets a copy of the loop for each course, in which that is a constant. */
-    struct mode mode = {&arguments->staged, arguments->heaps, false, false, (bool)work->regular};
+    /* An unrolled kernel gets a copy of the loop for each mode, in which that is a constant. A looped one reads its
+     * work from shared memory, since a pointer to one of two arguments makes every load from it slow. */
+    BLOCK_SHARED struct staged_work chosen;
+    struct mode mode = {team->width ? &arguments->staged : &chosen, arguments->heaps, false, false, (bool)work->regular};
     if (more && ok && direct) {
-        const struct mode other = {&more->direct, arguments->heaps, true, (bool)more->sends,
+        const struct mode other = {team->width ? &more->direct : &chosen, arguments->heaps, true, (bool)more->sends,
                                    find_slices(team, &more->direct.work)};
         if (team->width)
             ok = move_in_rounds(team, arithmetic, &other, &found);
         else
             mode = other;
+    }
+    if (!team->width && ok && team->thread == 0) {
+        chosen.work = direct ? more->direct.work : *work;
+        chosen.rounds = direct ? more->direct.rounds : arguments->staged.rounds;
     }
     if (ok && !(team->width && direct))
         ok = move_in_rounds(team, arithmetic, &mode, &found);

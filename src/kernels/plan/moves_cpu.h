@@ -109,7 +109,7 @@ GENERIC bool move_packed(const struct team *team, ARITHMETIC arithmetic, const s
                 addresses[i] = operand->address + chunk * stride_of(arguments, operand) +
                                (packed ? packed_size(at) + PAYLOAD_OFFSET : at);
                 if (packed && operand->is_target)
-                    claim_payload(addresses[i] - PAYLOAD_OFFSET, bytes);
+                    claim_packet(addresses[i] - PAYLOAD_OFFSET, bytes);
                 else if (packed && !await_packet(call, addresses[i] - PAYLOAD_OFFSET, bytes, flag, operand->peer))
                     return false;
             }

@@ -45,7 +45,7 @@ DEVICE uint32_t packed_size(uint32_t payload);
  *
  *   Payload load_payload_if(wanted, grain, from, bytes)
  *   void    store_payload_if(wanted, grain, team, to, payload, bytes)
- *   void    claim_packet_if(wanted, to, bytes)       it will be posted there soon
+ *   void    claim_packet(to, bytes)                  it will be posted there soon
  *   Packet  packet_of(payload, flag)
  *   void    post_packet_if(wanted, to, packet)
  *   void    poll_packet_if(wanted, from, &packet)

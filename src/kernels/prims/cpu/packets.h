@@ -13,7 +13,7 @@ DEVICE uint32_t packed_size(uint32_t payload)
 }
 
 /* The flag's line is left for last, since the reader keeps taking it back. */
-DEVICE void claim_payload(char *packet, uint32_t bytes)
+DEVICE void claim_packet(char *packet, uint32_t bytes)
 {
     claim_lines(packet, LINE_BYTES, PAYLOAD_OFFSET + bytes);
 }
@@ -36,7 +36,7 @@ DEVICE void pack(const struct team *team, struct span chunk, uint32_t flag)
     if (!chunk.bytes)
         return;
     const uint32_t beside_flag = least(chunk.bytes, LINE_BYTES - PAYLOAD_OFFSET);
-    claim_payload(chunk.to, chunk.bytes);
+    claim_packet(chunk.to, chunk.bytes);
     memcpy(chunk.to + PAYLOAD_OFFSET + beside_flag, chunk.from + beside_flag, chunk.bytes - beside_flag);
     memcpy(chunk.to + PAYLOAD_OFFSET, chunk.from, beside_flag);
     store_release((uint64_t *)chunk.to, flag);
@@ -70,12 +70,6 @@ typedef struct {
 #define load_payload_if(wanted, grain, from, bytes) ((Payload){(wanted) ? (from) : NULL, bytes})
 #define store_payload_if(wanted, grain, team, to, payload, bytes) \
     ((wanted) ? (void)memcpy(to, (payload).data, bytes) : (void)0)
-
-DEVICE void claim_packet_if(uint32_t wanted, char *to, int bytes)
-{
-    if (wanted)
-        claim_payload(to, bytes);
-}
 
 DEVICE Packet packet_of(Payload payload, uint32_t flag)
 {
@@ -113,7 +107,7 @@ DEVICE void fold_payloads(const struct team *team, struct folding *folder, const
 {
     (void)first;
     for (int i = 0; i < count && i < GROUP; i++)
-        if (payloads[i].data)
+        if (payloads[i].data) /* an unrolled copy has only one */
             team->table->sources[folder->sources++] = payloads[i].data;
 }
 

@@ -51,7 +51,7 @@ DEVICE void store_payload_if(uint32_t wanted, int grain, const struct team *team
         store_output(team, bytes > 4 ? wanted : 0, grain, KEPT, to + 4, {payload >> 32, 0}, 4);
 }
 
-DEVICE void claim_packet_if(uint32_t, char *, int)
+DEVICE void claim_packet(char *, uint32_t)
 {
 }
 
