@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "bootstrap/protocol.h"
 
 /* A vote may list a dead rank before this rank has the proof. */
 #define QUORUM_WITHIN (2 * SECOND)
@@ -11,17 +10,22 @@
 /* A rank's votes grow in the order of their versions: by the agreement, by being a decision, by their count. */
 #define DECIDED (UINT64_C(1) << 31)
 
+struct vote {
+    struct sock_message head;
+    int lost[]; /* in order */
+};
+
 struct voter {
-    struct stored_message *votes[2]; /* its latest, by the agreement's parity */
-    bool accuses;                    /* some vote of its has listed this rank */
-    bool was_listed;                 /* in a vote of this rank's, or by a decision; for good */
+    struct vote *votes[2]; /* its latest, by the agreement's parity */
+    bool accuses;          /* some vote of its has listed this rank */
+    bool was_listed;       /* in a vote of this rank's, or by a decision; for good */
 };
 
 struct agreement {
     struct session *session;
     struct local_peers *local;
     struct tcp_links *links;
-    struct tagged_messages *messages;
+    struct message_store *messages;
     uint64_t decisions;
     bool *voted_out; /* by rank: listed by a decision */
     struct voter voters[];
@@ -38,7 +42,7 @@ struct proposal {
 };
 
 struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                   struct tagged_messages *messages)
+                                   struct message_store *messages)
 {
     struct agreement *agreement =
         calloc(1, sizeof *agreement + (size_t)session->size * (sizeof(struct voter) + sizeof(bool)));
@@ -51,8 +55,8 @@ struct agreement *agreement_create(struct session *session, struct local_peers *
 void agreement_destroy(struct agreement *agreement)
 {
     for (int rank = 0; agreement && rank < agreement->session->size; rank++) {
-        stored_message_free(agreement->voters[rank].votes[0]);
-        stored_message_free(agreement->voters[rank].votes[1]);
+        free(agreement->voters[rank].votes[0]);
+        free(agreement->voters[rank].votes[1]);
     }
     free(agreement);
 }
@@ -90,51 +94,44 @@ static uint64_t version_of(const struct proposal *proposal, bool decided)
     return proposal->number << 32 | (decided ? DECIDED : 0) | (uint64_t)proposal->count;
 }
 
-static size_t count_of(const struct stored_message *vote)
+static size_t count_of(const struct vote *vote)
 {
     return vote->head.value & (DECIDED - 1);
 }
 
-static int listed(const struct stored_message *vote, size_t index)
+static bool is_sound(const struct session *session, struct sock_message head, const int *lost)
 {
-    int rank = 0;
-    memcpy(&rank, vote->body + index * sizeof rank, sizeof rank);
-    return rank;
-}
-
-static bool is_sound(const struct session *session, const struct stored_message *vote)
-{
-    bool sound = vote->head.bytes == count_of(vote) * sizeof(int);
-    for (size_t i = 0; i < count_of(vote) && sound; i++)
-        sound = listed(vote, i) > (i ? listed(vote, i - 1) : -1) && listed(vote, i) < session->size;
+    const size_t count = head.value & (DECIDED - 1);
+    bool sound = head.number < (uint32_t)session->size && head.bytes == count * sizeof *lost;
+    for (size_t i = 0; i < count && sound; i++)
+        sound = lost[i] > (i ? lost[i - 1] : -1) && lost[i] < session->size;
     return sound;
 }
 
-static void note_vote(struct agreement *agreement, struct sock_message head, const void *body)
+static void note_vote(struct agreement *agreement, struct sock_message head, const int *lost)
 {
     struct session *session = agreement->session;
     struct voter *voter = &agreement->voters[head.number];
     /* No rank is two agreements ahead of one that it has not voted out. */
-    struct stored_message **kept = &voter->votes[head.value >> 32 & 1];
+    struct vote **kept = &voter->votes[head.value >> 32 & 1];
     if (*kept && (*kept)->head.value >= head.value)
         return;
-    struct stored_message *vote = stored_message_create((int)head.number, head, body, -1);
+    struct vote *vote = realloc(*kept, sizeof *vote + head.bytes);
     session->dropped_message |= !vote;
-    if (!vote || !is_sound(session, vote)) {
-        stored_message_free(vote);
+    if (!vote)
         return;
-    }
-    stored_message_free(*kept);
     *kept = vote;
+    vote->head = head;
+    memcpy(vote->lost, lost, head.bytes);
     for (size_t i = 0; i < count_of(vote); i++)
-        voter->accuses |= listed(vote, i) == session->rank;
-    links_gossip(agreement->links, head, vote->body, true);
+        voter->accuses |= lost[i] == session->rank;
+    links_gossip(agreement->links, head, lost, true);
     session_notify(session);
 }
 
 void agreement_receive(struct agreement *agreement, const struct sock_message *message)
 {
-    if (message->number < (uint32_t)agreement->session->size)
+    if (is_sound(agreement->session, *message, message_body(message)))
         note_vote(agreement, *message, message_body(message));
 }
 
@@ -143,7 +140,7 @@ void agreement_replay(const struct agreement *agreement, struct tcp_link *link)
     for (const struct voter *voter = agreement->voters; voter < agreement->voters + agreement->session->size; voter++)
         for (int i = 0; i < 2; i++)
             if (voter->votes[i])
-                link_put(link, voter->votes[i]->head, voter->votes[i]->body);
+                link_put(link, voter->votes[i]->head, voter->votes[i]->lost);
 }
 
 /* It drops the lock for a while. Those that are lost get one try, in case they wake. Across hosts votes are gossip; but
@@ -177,9 +174,9 @@ static tutti_status cast(const struct proposal *proposal, bool decided, struct d
 /* ---- One agreement ---- */
 
 /* NULL if that rank has cast none in this agreement, or is listed. */
-static const struct stored_message *vote_of(const struct proposal *proposal, int rank)
+static const struct vote *vote_of(const struct proposal *proposal, int rank)
 {
-    const struct stored_message *vote = proposal->agreement->voters[rank].votes[proposal->number & 1];
+    const struct vote *vote = proposal->agreement->voters[rank].votes[proposal->number & 1];
     return vote && vote->head.value >> 32 == proposal->number && !proposal->is_listed[rank] ? vote : NULL;
 }
 
@@ -199,9 +196,9 @@ static tutti_status restart(struct proposal *proposal)
 static void merge_votes(struct proposal *proposal)
 {
     for (int rank = 0; rank < proposal->session->size; rank++) {
-        const struct stored_message *vote = vote_of(proposal, rank);
+        const struct vote *vote = vote_of(proposal, rank);
         for (size_t i = 0; vote && i < count_of(vote); i++)
-            proposal->is_listed[listed(vote, i)] = true;
+            proposal->is_listed[vote->lost[i]] = true;
     }
 }
 
@@ -260,10 +257,10 @@ static bool commit(const struct proposal *proposal, bool decided)
 static bool adopt(struct proposal *proposal)
 {
     for (int rank = 0; rank < proposal->session->size; rank++) {
-        const struct stored_message *vote = vote_of(proposal, rank);
+        const struct vote *vote = vote_of(proposal, rank);
         if (vote && vote->head.value & DECIDED) {
             proposal->count = (int)count_of(vote);
-            memcpy(proposal->lost, vote->body, vote->head.bytes);
+            memcpy(proposal->lost, vote->lost, vote->head.bytes);
             return true;
         }
     }
@@ -281,9 +278,9 @@ static struct rank_list list_dissent(const struct proposal *proposal)
 {
     struct rank_list awaited = {0};
     for (int rank = 0; rank < proposal->session->size; rank++) {
-        const struct stored_message *vote = vote_of(proposal, rank);
+        const struct vote *vote = vote_of(proposal, rank);
         if (!proposal->is_listed[rank] && (!vote || vote->head.value != version_of(proposal, false) ||
-                                           memcmp(vote->body, proposal->lost, vote->head.bytes) != 0))
+                                           memcmp(vote->lost, proposal->lost, vote->head.bytes) != 0))
             rank_list_add(&awaited, rank);
     }
     return awaited;

@@ -18,7 +18,7 @@ struct agreement;
 
 /* NULL if there is no memory. */
 struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                   struct tagged_messages *messages);
+                                   struct message_store *messages);
 void agreement_destroy(struct agreement *agreement);
 
 /* As bootstrap_agree_lost(), and without `waits` as bootstrap_list_lost(). */

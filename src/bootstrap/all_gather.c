@@ -26,9 +26,8 @@ struct all_gather {
     struct session *session;
     struct local_peers *local;
     struct tcp_links *links;
-    struct tagged_messages *messages;
+    struct message_store *messages;
     uint64_t rounds;
-    struct message_queue queue;
     struct failed_round failed[FAILED_ROUNDS_KEPT]; /* by the round's remainder */
     struct gather_peer peers[];
 };
@@ -42,19 +41,12 @@ struct gather_round {
 };
 
 struct all_gather *all_gather_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                     struct tagged_messages *messages)
+                                     struct message_store *messages)
 {
     struct all_gather *gather = calloc(1, sizeof *gather + (size_t)session->size * sizeof *gather->peers);
     if (gather)
         *gather = (struct all_gather){session, local, links, .messages = messages};
     return gather;
-}
-
-void all_gather_destroy(struct all_gather *gather)
-{
-    if (gather)
-        queue_empty(&gather->queue);
-    free(gather);
 }
 
 /* ---- Failed rounds ---- */
@@ -82,14 +74,6 @@ void all_gather_replay(const struct all_gather *gather, struct tcp_link *link)
     for (const struct failed_round *failed = gather->failed; failed < gather->failed + FAILED_ROUNDS_KEPT; failed++)
         if (failed->round)
             link_put(link, failed_message(failed), failed->cause);
-}
-
-/* ---- What arrives ---- */
-
-void all_gather_deliver(struct all_gather *gather, struct stored_message *message)
-{
-    queue_add(&gather->queue, message);
-    session_notify(gather->session);
 }
 
 void all_gather_receive(struct all_gather *gather, int sender, const struct sock_message *message)
@@ -153,10 +137,10 @@ static tutti_status read_messages(struct gather_round *round)
 {
     tutti_status status = TUTTI_OK;
     for (struct stored_message *message;
-         status == TUTTI_OK && (message = queue_take(&round->gather->queue, BOOTSTRAP_ANY_RANK, round->head.value));) {
+         status == TUTTI_OK && (message = messages_take_round(round->gather->messages, round->head.value));) {
         if (message->head.value == round->head.value)
             status = read_message(round, message);
-        stored_message_free(message);
+        free(message);
     }
     return status;
 }

@@ -9,14 +9,12 @@
 #define TUTTI_BOOTSTRAP_ALL_GATHER_H
 
 #include "bootstrap/messages.h"
-#include "bootstrap/protocol.h"
 
 struct all_gather;
 
-/* NULL if there is no memory. */
+/* For free(); NULL if there is no memory. */
 struct all_gather *all_gather_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                     struct tagged_messages *messages);
-void all_gather_destroy(struct all_gather *gather);
+                                     struct message_store *messages);
 
 /* The next round: MESSAGE_GATHER, or MESSAGE_AGREE with no bytes. */
 tutti_status all_gather_run(struct all_gather *gather, enum message_kind kind, const void *mine, size_t bytes,
@@ -25,8 +23,7 @@ tutti_status all_gather_run(struct all_gather *gather, enum message_kind kind, c
 /* Takes part in the next round with a failure, and leaves the thread's last error alone. */
 void all_gather_fail(struct all_gather *gather, tutti_status status, const char *cause, struct deadline deadline);
 
-/* The first takes over a MESSAGE_GATHER or _AGREE, and the second takes note of a MESSAGE_DELAYED or _ROUND_FAILED. */
-void all_gather_deliver(struct all_gather *gather, struct stored_message *message);
+/* Takes note of a MESSAGE_DELAYED or _ROUND_FAILED. */
 void all_gather_receive(struct all_gather *gather, int sender, const struct sock_message *message);
 
 /* Tells a new neighbour of the latest failed rounds. */

@@ -1,4 +1,5 @@
-/* The functions of bootstrap.h: each checks its call, takes the lock, and hands over to the module whose job it is. */
+/* Assembles the modules of a bootstrap, and hands each call and each message that arrives to the one whose job it is.
+ */
 #include "bootstrap/bootstrap.h"
 
 #include <inttypes.h>
@@ -7,18 +8,173 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/log.h"
-#include "base/settings.h"
-#include "bootstrap/child_id.h"
-#include "bootstrap/progress.h"
-#include "bootstrap/server_thread.h"
+#include "base/thread.h"
+#include "bootstrap/agreement.h"
+#include "bootstrap/all_gather.h"
+#include "bootstrap/join.h"
+#include "bootstrap/lineage.h"
+#include "bootstrap/server.h"
+
+#define LOCAL_GOODBYE_WITHIN (20 * MILLISECOND)
+#define REMOTE_GOODBYE_WITHIN (250 * MILLISECOND)
 
 struct bootstrap {
-    struct progress_thread *progress;
-    struct bootstrap_modules modules;
-    struct child_count *children;
+    struct session *session;
+    struct local_peers *local;
+    struct tcp_links *links;
+    struct message_store *messages;
+    struct membership *membership;
+    struct all_gather *gather;
+    struct agreement *agreement;
+    struct lineage_node *lineage;
+    struct rendezvous_server *server; /* for the children of which this is rank 0 */
+    struct poll_set polls;
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool leaving;
 };
+
+/* A forked child must not speak for its parent, and its copy of the lock may be held. */
+static bool is_ours(const struct bootstrap *bootstrap)
+{
+    return bootstrap->session->owner == getpid();
+}
+
+/* Takes the lock, unless it refuses the call. */
+static bool enter(const struct bootstrap *bootstrap)
+{
+    if (!is_ours(bootstrap))
+        return false;
+    session_lock(bootstrap->session);
+    return true;
+}
+
+static tutti_status done(const struct bootstrap *bootstrap, tutti_status status)
+{
+    session_unlock(bootstrap->session);
+    return status;
+}
+
+static tutti_status refuse_child(const struct bootstrap *bootstrap)
+{
+    return fail(TUTTI_ERROR_USAGE, "rank %d belongs to process %d: a forked child cannot use its communicator",
+                bootstrap->session->rank, bootstrap->session->owner);
+}
+
+/* ---- What arrives ---- */
+
+/* With the lock. Takes over `fd`, which may be -1. */
+static void dispatch(const struct bootstrap *bootstrap, int sender, const struct sock_message *message, int fd,
+                     bool fd_lost)
+{
+    switch (message->kind) {
+    case MESSAGE_TAGGED:
+    case MESSAGE_GATHER:
+    case MESSAGE_AGREE:
+        messages_deliver(bootstrap->messages, sender, message, fd, fd_lost);
+        return;
+    case MESSAGE_DELAYED:
+    case MESSAGE_ROUND_FAILED:
+        all_gather_receive(bootstrap->gather, sender, message);
+        break;
+    case MESSAGE_GONE:
+    case MESSAGE_SHRUNK:
+    case MESSAGE_FAILED:
+    case MESSAGE_HEALTH:
+        membership_receive(bootstrap->membership, message);
+        break;
+    case MESSAGE_NOTICE:
+        messages_receive_notice(bootstrap->messages, message);
+        break;
+    case MESSAGE_VOTE:
+        agreement_receive(bootstrap->agreement, message);
+        break;
+    default:
+        break;
+    }
+    if (fd >= 0)
+        close(fd);
+}
+
+static void on_local_message(void *user, const struct local_message *message)
+{
+    struct bootstrap *bootstrap = user;
+    session_lock(bootstrap->session);
+    dispatch(bootstrap, message->envelope.sender, &message->head, message->fd, message->fd_lost);
+    session_unlock(bootstrap->session);
+}
+
+static void on_link_message(void *user, int sender, const struct sock_message *message)
+{
+    struct bootstrap *bootstrap = user;
+    membership_note_heard(bootstrap->membership, sender);
+    dispatch(bootstrap, sender, message, -1, false);
+}
+
+static void on_child_caller(void *user, const struct accepted *caller)
+{
+    server_admit(((struct bootstrap *)user)->server, caller);
+}
+
+static void on_refusal(void *user, int peer, bool has_died)
+{
+    membership_note_refusal(((struct bootstrap *)user)->membership, peer, has_died);
+}
+
+/* Votes come first, since the gossip of a rank's departure must not overtake its decision. */
+static void on_neighbour(void *user, struct tcp_link *link)
+{
+    const struct bootstrap *bootstrap = user;
+    agreement_replay(bootstrap->agreement, link);
+    membership_replay(bootstrap->membership, link);
+    all_gather_replay(bootstrap->gather, link);
+    messages_replay_notices(bootstrap->messages, link);
+}
+
+/* ---- The thread ---- */
+
+static void begin_turn(struct bootstrap *bootstrap)
+{
+    poll_set_clear(&bootstrap->polls);
+    if (!bootstrap->session->spans_hosts)
+        return;
+    links_polls(bootstrap->links, &bootstrap->polls);
+    server_polls(bootstrap->server, &bootstrap->polls);
+}
+
+static void serve_tcp(struct bootstrap *bootstrap, bool is_tick)
+{
+    if (!bootstrap->session->spans_hosts)
+        return;
+    links_serve(bootstrap->links, &bootstrap->polls, is_tick);
+    server_serve(bootstrap->server, &bootstrap->polls);
+}
+
+static void *run(void *argument)
+{
+    struct bootstrap *bootstrap = argument;
+    struct session *session = bootstrap->session;
+    uint64_t next_tick = clock_now() + TICK;
+    /* Pairs with the store in bootstrap_leave(), which then wakes this thread by shutting the local listener. */
+    while (!atomic_load(&bootstrap->leaving)) {
+        begin_turn(bootstrap);
+        const uint64_t now = clock_now(), sleep = next_tick > now ? next_tick - now : 0;
+        poll_set_wait(&bootstrap->polls, local_peers_polls(bootstrap->local, &bootstrap->polls, sleep));
+        const bool is_tick = clock_now() >= next_tick;
+        if (is_tick)
+            next_tick = clock_now() + TICK;
+        local_peers_serve(bootstrap->local, &bootstrap->polls, next_tick);
+        serve_tcp(bootstrap, is_tick);
+        session_lock(session);
+        membership_serve(bootstrap->membership, is_tick, agreement_voted_out(bootstrap->agreement));
+        session_unlock(session);
+        if (is_tick && session->events.tick)
+            session->events.tick(session->events.user);
+    }
+    return NULL;
+}
+
+/* ---- Joining and leaving ---- */
 
 void bootstrap_raise_descriptor_limit(void)
 {
@@ -30,73 +186,74 @@ void bootstrap_raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/* A forked child must not speak for its parent, and its copy of the lock may be held. */
-static bool is_ours(const struct bootstrap *bootstrap)
+/* The lineage goes first, since another bootstrap's shrink reaches these modules through it. */
+static void destroy(struct bootstrap *bootstrap, bool keeps_listening)
 {
-    return bootstrap->modules.session->owner == getpid();
+    lineage_node_destroy(bootstrap->lineage, keeps_listening ? bootstrap->session->tcp_listener : NULL);
+    if (keeps_listening)
+        bootstrap->session->tcp_listener = NULL;
+    agreement_destroy(bootstrap->agreement);
+    free(bootstrap->gather);
+    membership_destroy(bootstrap->membership);
+    messages_destroy(bootstrap->messages);
+    links_destroy(bootstrap->links);
+    free(bootstrap->local);
+    server_destroy(bootstrap->server);
+    session_destroy(bootstrap->session);
+    poll_set_free(&bootstrap->polls);
+    free(bootstrap);
 }
 
-/* Takes the lock, unless it refuses the call. */
-static bool enter(const struct bootstrap *bootstrap)
+static bool create_modules(struct bootstrap *made, struct session *session)
 {
-    if (!is_ours(bootstrap))
-        return false;
-    session_lock(bootstrap->modules.session);
-    return true;
+    const struct links_handler handler = {made, on_link_message, on_child_caller, on_refusal, on_neighbour};
+    return (made->session = session) && (made->server = server_create(NULL, NULL)) &&
+           (made->local = local_peers_create(session, on_local_message, made)) &&
+           (made->links = links_create(session, handler)) &&
+           (made->messages = messages_create(session, made->local, made->links)) &&
+           (made->membership = membership_create(session, made->local, made->links)) &&
+           (made->gather = all_gather_create(session, made->local, made->links, made->messages)) &&
+           (made->agreement = agreement_create(session, made->local, made->links, made->messages)) &&
+           (made->lineage = lineage_node_create(session, made->membership));
 }
 
-static tutti_status done(const struct bootstrap *bootstrap, tutti_status status)
+/* The modules come first, so that after the rendezvous the peers can be told of any failure. */
+static tutti_status create(const tutti_id *id, int rank, int size, const struct bootstrap_events *events,
+                           const char *cause, struct deadline deadline, struct bootstrap **bootstrap)
 {
-    session_unlock(bootstrap->modules.session);
-    return status;
-}
-
-static tutti_status refuse_child(const struct bootstrap *bootstrap)
-{
-    return fail(TUTTI_ERROR_USAGE, "rank %d belongs to process %d: a forked child cannot use its communicator",
-                bootstrap->modules.session->rank, bootstrap->modules.session->owner);
-}
-
-/* ---- Joining and leaving ---- */
-
-tutti_status bootstrap_create_id(tutti_id *id)
-{
-    struct id_info info = {.server = SERVER_MAKER, .machine = id_machine(), .maker = process_self()};
-    tutti_status status = TUTTI_OK;
-    if (setting_text(SETTING_COMM_ID)) {
-        /* Orders nothing: it only counts. */
-        static atomic_uint calls;
-        status = id_from_settings(&info);
-        info.ticket = atomic_fetch_add(&calls, 1);
-    } else if (server_thread_add_id(&info) != TUTTI_OK) {
-        /* The ranks may all be on this host, where they need no network. */
-        info = (struct id_info){.server = SERVER_NONE, .machine = info.machine};
-        status = secret_create(&info.key);
-    }
-    if (status == TUTTI_OK)
-        id_write(&info, id);
-    return status;
-}
-
-tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, struct deadline deadline,
-                                 tutti_id *id)
-{
-    (void)deadline;
-    if (!enter(parent))
-        return refuse_child(parent);
-    return done(parent, child_id_derive(parent->modules.session, &parent->children, members, count, id));
-}
-
-/* One rank needs no id; if this process made the one that it was given, it stops listening for it. */
-static tutti_status read_id(const tutti_id *id, struct joiner *joiner)
-{
-    struct id_info unused;
+    if (rank < 0 || rank >= size)
+        return fail(TUTTI_ERROR_ARGUMENT, "there is no rank %d in a communicator of size %d", rank, size);
+    if (size > BOOTSTRAP_MOST_RANKS)
+        return fail(TUTTI_ERROR_UNSUPPORTED, "rank %d has size %d, but at most %d ranks can meet", rank, size,
+                    BOOTSTRAP_MOST_RANKS);
+    struct bootstrap *made = calloc(1, sizeof *made);
     const tutti_status status =
-        joiner->size == 1 ? secret_create(&joiner->info.key) : id_read(id, joiner->rank, &joiner->info);
-    if (status == TUTTI_OK && joiner->size == 1 && id_peek(id, &unused) && unused.server == SERVER_MAKER)
-        server_thread_release(&unused, false);
-    joiner->secret = id_secret(&joiner->info);
+        made && create_modules(made, session_create(rank, size, events))
+            ? join(id, made->session, cause, deadline)
+            : fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a communicator of %d ranks", rank, size);
+    if (status == TUTTI_OK)
+        *bootstrap = made;
+    else if (made)
+        destroy(made, false);
     return status;
+}
+
+/* Starts the thread, and waits until this rank can reach its neighbours. */
+static tutti_status start(struct bootstrap *bootstrap, struct deadline deadline)
+{
+    struct session *session = bootstrap->session;
+    if (session->spans_hosts && !links_start(bootstrap->links))
+        return fail_system("rank %d cannot open a descriptor for its bootstrap's thread", session->rank);
+    session_lock(session);
+    membership_start(bootstrap->membership);
+    tutti_status status = thread_start(&bootstrap->thread, "tutti-bootstrap", run, bootstrap);
+    bootstrap->has_thread = status == TUTTI_OK;
+    struct rank_list awaited;
+    bool warned = false;
+    while (status == TUTTI_OK && (status = links_check_connected(bootstrap->links, deadline, &awaited)) == TUTTI_OK &&
+           awaited.count)
+        status = messages_wait(bootstrap->messages, &awaited, deadline, &warned);
+    return done(bootstrap, status);
 }
 
 static void log_join(const struct session *session, struct deadline deadline)
@@ -110,39 +267,15 @@ static void log_join(const struct session *session, struct deadline deadline)
              session->roster->session, deadline_waited(deadline));
 }
 
-static void destroy(struct bootstrap *bootstrap)
-{
-    progress_destroy(bootstrap->progress);
-    child_id_free(bootstrap->children);
-    free(bootstrap);
-}
-
 tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct bootstrap_events *events,
                             struct deadline deadline, struct bootstrap **bootstrap)
 {
-    if (rank < 0 || rank >= size)
-        return fail(TUTTI_ERROR_ARGUMENT, "there is no rank %d in a communicator of size %d", rank, size);
-    if (size > BOOTSTRAP_MOST_RANKS)
-        return fail(TUTTI_ERROR_UNSUPPORTED, "rank %d has size %d, but at most %d ranks can meet", rank, size,
-                    BOOTSTRAP_MOST_RANKS);
-    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline};
-    tutti_status status = read_id(id, &joiner);
+    tutti_status status = create(id, rank, size, events, NULL, deadline, bootstrap);
     if (status != TUTTI_OK)
         return status;
-    struct bootstrap *made = calloc(1, sizeof *made);
-    if (!made || !(made->progress = progress_create(&joiner, events, &made->modules))) {
-        free(made);
-        return fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a communicator of %d ranks", rank, size);
-    }
-    struct joined joined;
-    if ((status = join(&joiner, NULL, &joined)) != TUTTI_OK) {
-        destroy(made);
-        return status;
-    }
-    /* Set first, because an event may use it at once. */
-    *bootstrap = made;
-    if ((status = progress_start(made->progress, &joined, deadline)) == TUTTI_OK) {
-        log_join(made->modules.session, deadline);
+    struct bootstrap *made = *bootstrap;
+    if ((status = start(made, deadline)) == TUTTI_OK) {
+        log_join(made->session, deadline);
         return TUTTI_OK;
     }
     bootstrap_announce_failure(made, status, tutti_last_error());
@@ -155,57 +288,109 @@ tutti_status bootstrap_decline(const tutti_id *id, int rank, int size, tutti_sta
 {
     char cause[STATUS_TEXT_BYTES];
     snprintf(cause, sizeof cause, "%s", tutti_last_error());
-    struct joiner joiner = {.rank = rank, .size = size, .deadline = deadline_after(TICK, NULL)};
     /* With a cause, the join fails and so leaves nothing to free. */
-    if (size > 1 && read_id(id, &joiner) == TUTTI_OK)
-        join(&joiner, cause, &(struct joined){0});
+    if (size > 1)
+        create(id, rank, size, NULL, cause, deadline_after(TICK, NULL), &(struct bootstrap *){NULL});
     return status_repeat(status, cause);
+}
+
+tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, struct deadline deadline,
+                                 tutti_id *id)
+{
+    (void)deadline;
+    if (!enter(parent))
+        return refuse_child(parent);
+    return done(parent, lineage_derive_id(parent->lineage, members, count, id));
 }
 
 tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *child, tutti_status status)
 {
-    return lineage_note_shrink(parent->modules.lineage, child->modules.lineage, status);
+    lineage_note_shrink(parent->lineage, child->lineage, status == TUTTI_OK);
+    return status;
+}
+
+/* With the lock. A peer that has no room for this finds our listener shut. */
+static void say_local_goodbye(struct bootstrap *bootstrap, struct sock_message goodbye, const char *how)
+{
+    const struct session *session = bootstrap->session;
+    local_peers_retry(bootstrap->local);
+    const struct deadline soon = deadline_after(LOCAL_GOODBYE_WITHIN, NULL);
+    for (int distance = 1; distance < session->size; distance++)
+        if (session_is_local(session, session_rank_at(session, distance)))
+            local_peers_send(bootstrap->local, session_rank_at(session, distance), goodbye, how, -1, soon);
+}
+
+/* With the lock, once the thread has ended. */
+static void say_remote_goodbye(struct bootstrap *bootstrap, struct sock_message goodbye, const char *how)
+{
+    links_say_goodbye(bootstrap->links, goodbye, how);
+    const struct deadline soon = deadline_after(REMOTE_GOODBYE_WITHIN, NULL);
+    while (!deadline_passed(soon) && !links_are_done(bootstrap->links)) {
+        session_unlock(bootstrap->session);
+        begin_turn(bootstrap);
+        poll_set_wait(&bootstrap->polls, deadline_slice(soon));
+        serve_tcp(bootstrap, true);
+        session_lock(bootstrap->session);
+    }
 }
 
 void bootstrap_leave(struct bootstrap *bootstrap, const char *how)
 {
     if (!bootstrap || !is_ours(bootstrap))
         return;
-    progress_leave(bootstrap->progress, how ? how : "left");
-    destroy(bootstrap);
+    how = how ? how : "left";
+    struct session *session = bootstrap->session;
+    const bool has_relatives = lineage_continues(bootstrap->lineage);
+    session_lock(session);
+    /* The goodbye may reach a rank that this one has listed before the vote does. */
+    const struct sock_message goodbye =
+        membership_goodbye(session->rank, how, has_relatives || agreement_has_accused(bootstrap->agreement));
+    say_local_goodbye(bootstrap, goodbye, how);
+    session_unlock(session);
+    atomic_store(&bootstrap->leaving, true); /* pairs with the load in run() */
+    listener_shut(session->local_listener);
+    if (bootstrap->has_thread)
+        pthread_join(bootstrap->thread, NULL);
+    session_lock(session);
+    say_remote_goodbye(bootstrap, goodbye, how);
+    /* A peer that was paused with its clock cannot tell how long it was away. If it found this port closed, it would
+     * count this rank as dead and carry on. At a port that accepts and never answers, it counts it as silent. */
+    const bool keeps_listening = session->spans_hosts && agreement_has_silent_peers(bootstrap->agreement);
+    session_unlock(session);
+    destroy(bootstrap, keeps_listening);
 }
 
 /* ---- What it knows ---- */
 
 uint64_t bootstrap_hash(const struct bootstrap *bootstrap)
 {
-    return bootstrap->modules.session->roster->session;
+    return bootstrap->session->roster->session;
 }
 
 struct secret bootstrap_secret(const struct bootstrap *bootstrap)
 {
     const uint64_t hash = bootstrap_hash(bootstrap);
-    return secret_derive(secret_derive_text(bootstrap->modules.session->secret, "users"), &hash, sizeof hash);
+    return secret_derive(secret_derive_text(bootstrap->session->secret, "users"), &hash, sizeof hash);
 }
 
 int bootstrap_host_count(const struct bootstrap *bootstrap)
 {
-    return (int)bootstrap->modules.session->roster->host_count;
+    return (int)bootstrap->session->roster->host_count;
 }
 
 int bootstrap_host(const struct bootstrap *bootstrap, int rank)
 {
-    return session_host(bootstrap->modules.session, rank);
+    return session_host(bootstrap->session, rank);
 }
 
 const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank)
 {
-    return session_host_name(bootstrap->modules.session, rank);
+    return session_host_name(bootstrap->session, rank);
 }
 
 enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int rank)
 {
-    struct session *session = bootstrap->modules.session;
+    struct session *session = bootstrap->session;
     session_lock(session);
     const enum bootstrap_departure departure =
         session->ranks[rank].gone ? session->ranks[rank].departure : BOOTSTRAP_PRESENT;
@@ -215,12 +400,12 @@ enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int ra
 
 enum bootstrap_health bootstrap_health(const struct bootstrap *bootstrap, int rank)
 {
-    return session_health(bootstrap->modules.session, rank);
+    return session_health(bootstrap->session, rank);
 }
 
 const char *bootstrap_describe_silent(const struct bootstrap *bootstrap, char text[BOOTSTRAP_STOPPED_BYTES])
 {
-    return session_describe_silent(bootstrap->modules.session, text);
+    return session_describe_silent(bootstrap->session, text);
 }
 
 /* ---- Collectives ---- */
@@ -233,7 +418,7 @@ tutti_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
                     BOOTSTRAP_MAX_BYTES);
     if (!enter(bootstrap))
         return refuse_child(bootstrap);
-    return done(bootstrap, all_gather_run(bootstrap->modules.gather, MESSAGE_GATHER, mine, bytes, all, deadline));
+    return done(bootstrap, all_gather_run(bootstrap->gather, MESSAGE_GATHER, mine, bytes, all, deadline));
 }
 
 tutti_status bootstrap_agree(struct bootstrap *bootstrap, tutti_status mine, struct deadline deadline)
@@ -241,8 +426,8 @@ tutti_status bootstrap_agree(struct bootstrap *bootstrap, tutti_status mine, str
     if (!enter(bootstrap))
         return mine == TUTTI_OK ? refuse_child(bootstrap) : mine;
     if (mine == TUTTI_OK)
-        return done(bootstrap, all_gather_run(bootstrap->modules.gather, MESSAGE_AGREE, NULL, 0, NULL, deadline));
-    all_gather_fail(bootstrap->modules.gather, mine, tutti_last_error(), deadline);
+        return done(bootstrap, all_gather_run(bootstrap->gather, MESSAGE_AGREE, NULL, 0, NULL, deadline));
+    all_gather_fail(bootstrap->gather, mine, tutti_last_error(), deadline);
     return done(bootstrap, mine);
 }
 
@@ -252,7 +437,7 @@ static tutti_status find_lost(struct bootstrap *bootstrap, bool waits, bool sile
     *count = 0;
     if (!enter(bootstrap))
         return refuse_child(bootstrap);
-    return done(bootstrap, agreement_run(bootstrap->modules.agreement, waits, silent_too, lost, count, deadline));
+    return done(bootstrap, agreement_run(bootstrap->agreement, waits, silent_too, lost, count, deadline));
 }
 
 tutti_status bootstrap_list_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count)
@@ -271,7 +456,7 @@ tutti_status bootstrap_agree_lost(struct bootstrap *bootstrap, bool silent_too, 
 static tutti_status enter_for_message(const struct bootstrap *bootstrap, int peer, int lowest_peer, int tag,
                                       size_t bytes)
 {
-    const int size = bootstrap->modules.session->size;
+    const int size = bootstrap->session->size;
     if (peer < lowest_peer || peer >= size || tag < 0 || tag >= BOOTSTRAP_TAGS || bytes > BOOTSTRAP_MAX_BYTES)
         return fail(TUTTI_ERROR_INTERNAL, "there is no message of %zu bytes with tag %d and rank %d of %d", bytes, tag,
                     peer, size);
@@ -284,7 +469,7 @@ tutti_status bootstrap_send(struct bootstrap *bootstrap, int peer, int tag, cons
     const tutti_status status = enter_for_message(bootstrap, peer, 0, tag, bytes);
     if (status != TUTTI_OK)
         return status;
-    return done(bootstrap, messages_send(bootstrap->modules.messages, peer, tag, data, bytes, fd, deadline));
+    return done(bootstrap, messages_send(bootstrap->messages, peer, tag, data, bytes, fd, deadline));
 }
 
 tutti_status bootstrap_receive(struct bootstrap *bootstrap, int *peer, int tag, void *data, size_t bytes, int *fd,
@@ -295,21 +480,21 @@ tutti_status bootstrap_receive(struct bootstrap *bootstrap, int *peer, int tag, 
     const tutti_status status = enter_for_message(bootstrap, *peer, BOOTSTRAP_ANY_RANK, tag, bytes);
     if (status != TUTTI_OK)
         return status;
-    return done(bootstrap, messages_receive(bootstrap->modules.messages, peer, tag, data, bytes, fd, deadline));
+    return done(bootstrap, messages_receive(bootstrap->messages, peer, tag, data, bytes, fd, deadline));
 }
 
 void bootstrap_announce_failure(struct bootstrap *bootstrap, tutti_status status, const char *cause)
 {
     if (!enter(bootstrap))
         return;
-    membership_announce_failure(bootstrap->modules.membership, status, cause);
-    session_unlock(bootstrap->modules.session);
+    membership_announce_failure(bootstrap->membership, status, cause);
+    session_unlock(bootstrap->session);
 }
 
 void bootstrap_spread(struct bootstrap *bootstrap, uint64_t key, const void *notice)
 {
     if (!enter(bootstrap))
         return;
-    notices_spread(bootstrap->modules.notices, key, notice);
-    session_unlock(bootstrap->modules.session);
+    messages_spread(bootstrap->messages, key, notice);
+    session_unlock(bootstrap->session);
 }

@@ -45,7 +45,7 @@ tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, i
                                  tutti_id *id);
 
 /* To be called when the init of `child`, which a shrink of `parent` made, has ended with `status`, and before the child
- * is used. Returns `status`, or a failure of its own. */
+ * is used. Returns `status`. */
 tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *child, tutti_status status);
 
 /* Tells the peers that this rank is gone, without waiting for them, and frees the bootstrap. `how` is as in `gone`.
@@ -100,8 +100,7 @@ tutti_status bootstrap_send(struct bootstrap *bootstrap, int peer, int tag, cons
                             struct deadline deadline);
 
 /* Waits for a message of exactly `bytes` from `*peer`, which may be BOOTSTRAP_ANY_RANK and is then set. Fails, naming
- * the rank, if that one rank is gone and has left no such message. The caller owns `*fd` (-1 if none came); `fd` may be
- * NULL.
+ * the rank, if that one rank is gone and has left no such message. `fd` may be NULL; else `*fd` is the caller's, or -1.
  */
 tutti_status bootstrap_receive(struct bootstrap *bootstrap, int *peer, int tag, void *data, size_t bytes, int *fd,
                                struct deadline deadline);

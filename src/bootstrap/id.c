@@ -2,16 +2,11 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <netdb.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/settings.h"
-#include "bootstrap/job_secret.h"
 #include "sock/handshake.h"
 
 enum { ID_VERSION = 3 };
@@ -58,37 +53,6 @@ void id_write(const struct id_info *info, tutti_id *id)
     memcpy(made.magic, magic, sizeof magic);
     made.checksum = checksum(&made);
     memcpy(id, &made, sizeof made);
-}
-
-bool id_names_loopback(const char *host)
-{
-    return strcmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 || strncmp(host, "127.", 4) == 0;
-}
-
-tutti_status id_fix_address(const char *origin, const char *host, int port, struct secret job, struct id_info *info)
-{
-    *info = (struct id_info){secret_derive(secret_derive_text(job, "port"), &port, sizeof port), .server = SERVER_FIXED,
-                             .on_loopback = id_names_loopback(host)};
-    return endpoint_resolve(origin, host, port, &info->endpoint);
-}
-
-tutti_status id_from_settings(struct id_info *info)
-{
-    const char *text = setting_text(SETTING_COMM_ID);
-    const char *colon = strrchr(text, ':');
-    int bracket = *text == '[';
-    long length = colon ? colon - text - 2L * bracket : 0;
-    char *end = NULL, host[NI_MAXHOST];
-    long port = colon ? strtol(colon + 1, &end, 10) : 0;
-    if (length <= 0 || length >= NI_MAXHOST || (bracket ? colon[-1] != ']' : strchr(text, ':') != colon) || *end ||
-        port < 1 || port > UINT16_MAX)
-        return fail(TUTTI_ERROR_USAGE,
-                    "NCCL_COMM_ID=%.200s: it must be host:port or [IPv6 address]:port, with a port from 1 to 65535",
-                    text);
-    snprintf(host, sizeof host, "%.*s", (int)length, text + bracket);
-    struct secret job;
-    tutti_status status = job_secret(&job);
-    return status == TUTTI_OK ? id_fix_address("NCCL_COMM_ID", host, (int)port, job, info) : status;
 }
 
 bool id_peek(const tutti_id *id, struct id_info *info)

@@ -44,15 +44,4 @@ bool id_peek(const tutti_id *id, struct id_info *info);
 
 struct secret id_secret(const struct id_info *info);
 
-/* By its spelling, not by what it stands for here: many hosts find their own name on the loopback. */
-bool id_names_loopback(const char *host);
-
-/* A fixed rendezvous address at this host and port, with a key from the job's secret. `origin` names the setting, for
- * messages. */
-tutti_status id_fix_address(const char *origin, const char *host, int port, struct secret job, struct id_info *info);
-
-/* The rendezvous address by NCCL_COMM_ID, which must be set, and the key by job_secret(). The ticket is left to the
- * caller. */
-tutti_status id_from_settings(struct id_info *info);
-
 #endif

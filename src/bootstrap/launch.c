@@ -1,6 +1,8 @@
-/* A communicator's id, rank and size from what a launcher puts in the environment. */
+/* New ids: one that a process makes for the others, or one from what a launcher puts in the environment. */
 #include <limits.h>
-#include <stdlib.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/settings.h"
@@ -16,6 +18,61 @@
 
 /* The launcher's own store has MASTER_PORT, and other jobs often have the ports next to it. */
 enum { PORT_OFFSET = 1000 };
+
+/* By its spelling, not by what it stands for here: many hosts find their own name on the loopback. */
+static bool names_loopback(const char *host)
+{
+    return strcmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 || strncmp(host, "127.", 4) == 0;
+}
+
+/* `origin` names the setting, for messages. */
+static tutti_status fix_address(const char *origin, const char *host, int port, struct secret job, struct id_info *info)
+{
+    *info = (struct id_info){secret_derive(secret_derive_text(job, "port"), &port, sizeof port), .server = SERVER_FIXED,
+                             .on_loopback = names_loopback(host)};
+    return endpoint_resolve(origin, host, port, &info->endpoint);
+}
+
+/* The ticket is left to the caller. */
+static tutti_status meet_at_comm_id(struct id_info *info)
+{
+    const char *text = setting_text(SETTING_COMM_ID);
+    const char *colon = strrchr(text, ':');
+    int bracket = *text == '[';
+    long length = colon ? colon - text - 2L * bracket : 0;
+    char *end = NULL, host[NI_MAXHOST];
+    long port = colon ? strtol(colon + 1, &end, 10) : 0;
+    if (length <= 0 || length >= NI_MAXHOST || (bracket ? colon[-1] != ']' : strchr(text, ':') != colon) || *end ||
+        port < 1 || port > UINT16_MAX)
+        return fail(TUTTI_ERROR_USAGE,
+                    "NCCL_COMM_ID=%.200s: it must be host:port or [IPv6 address]:port, with a port from 1 to 65535",
+                    text);
+    snprintf(host, sizeof host, "%.*s", (int)length, text + bracket);
+    struct secret job;
+    tutti_status status = job_secret(&job);
+    return status == TUTTI_OK ? fix_address("NCCL_COMM_ID", host, (int)port, job, info) : status;
+}
+
+tutti_status bootstrap_create_id(tutti_id *id)
+{
+    struct id_info info = {.server = SERVER_MAKER, .machine = id_machine(), .maker = process_self()};
+    tutti_status status = TUTTI_OK;
+    if (setting_text(SETTING_COMM_ID)) {
+        /* Orders nothing: it only counts. */
+        static atomic_uint calls;
+        status = meet_at_comm_id(&info);
+        info.ticket = atomic_fetch_add(&calls, 1);
+    } else if (server_thread_add_id(&info) != TUTTI_OK) {
+        /* The ranks may all be on this host, where they need no network. */
+        info = (struct id_info){.server = SERVER_NONE, .machine = info.machine};
+        status = secret_create(&info.key);
+    }
+    if (status == TUTTI_OK)
+        id_write(&info, id);
+    return status;
+}
+
+/* ---- What the launcher says ---- */
 
 /* Leaves `*value` alone if the variable is unset. */
 static tutti_status read_number(const char *name, int min, int max, int *value)
@@ -70,7 +127,7 @@ static tutti_status needs_server(const struct launcher *launcher, const struct l
     bool has_server = offers_pmix(launcher) || offers_pmi(launcher);
     *needs = local_size < launch->size || hosts > 1 || setting_text(SETTING_COMM_ID) ||
              ((master || has_server) && setting_text(SETTING_HOSTID)) ||
-             (!says && master && (!id_names_loopback(master) || job_secret_is_given())) ||
+             (!says && master && (!names_loopback(master) || job_secret_is_given())) ||
              (offers_pmi(launcher) && (!says || !has_local_name(launcher)));
     return status;
 }
@@ -149,7 +206,7 @@ static tutti_status meet_at_master(const char *master, int port, int rank, struc
                               : job_secret(&secret);
     port += port + PORT_OFFSET <= UINT16_MAX ? PORT_OFFSET : -PORT_OFFSET;
     if (status == TUTTI_OK)
-        status = id_fix_address("MASTER_ADDR", master, port, secret, info);
+        status = fix_address("MASTER_ADDR", master, port, secret, info);
     info->keeps_port = true;
     return status;
 }
@@ -157,7 +214,7 @@ static tutti_status meet_at_master(const char *master, int port, int rank, struc
 static tutti_status find_server(const struct launcher *launcher, int rank, struct id_info *info)
 {
     if (setting_text(SETTING_COMM_ID))
-        return id_from_settings(info);
+        return meet_at_comm_id(info);
     if (offers_pmix(launcher))
         return meet_through_server(launcher, rank, info);
     int port = 0;

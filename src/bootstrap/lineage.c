@@ -2,105 +2,119 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "base/thread.h"
+
+/* How many ids have been derived for one list of members. */
+struct child_count {
+    struct child_count *next;
+    struct secret members;
+    uint64_t calls;
+};
 
 struct lineage_node {
-    struct session *session;
+    struct session *session; /* NULL once its bootstrap has left */
     struct membership *membership;
-    struct lineage *lineage;   /* or NULL; set once */
-    bool is_unrecorded;        /* it comes from a shrink, but there was no memory for the lineage */
-    struct lineage_node *next; /* under the lineage's lock */
+    struct child_count *children;
+    struct lineage_node *next; /* a lineage is a ring */
     struct listener *listener; /* kept open after its bootstrap has left */
 };
 
-/* Its lock comes before any session's. */
-struct lineage {
-    pthread_mutex_t lock;
-    struct lineage_node *live, *left;
-};
+/* Guards the rings, and comes before any session's lock. */
+static struct global_lock lock = GLOBAL_LOCK_RESET_ON_FORK(NULL);
 
 struct lineage_node *lineage_node_create(struct session *session, struct membership *membership)
 {
     struct lineage_node *node = malloc(sizeof *node);
     if (node)
-        *node = (struct lineage_node){session, .membership = membership};
+        *node = (struct lineage_node){session, membership, .next = node};
     return node;
 }
 
-static struct lineage *lineage_of(struct lineage_node *node)
+/* Members on several hosts meet at the parent's listener of the first. */
+static struct id_info describe(const struct session *parent, const int *members, int count, struct secret secret)
 {
-    session_lock(node->session);
-    if (!node->lineage && (node->lineage = calloc(1, sizeof *node->lineage))) {
-        pthread_mutex_init(&node->lineage->lock, NULL);
-        node->lineage->live = node;
+    struct id_info info = {.key = secret};
+    for (int i = 1; i < count && info.server == SERVER_NONE; i++) {
+        if (session_host(parent, members[i]) == session_host(parent, members[0]))
+            continue;
+        info.server = SERVER_PARENT;
+        info.ticket = secret_hash(secret, "ticket", 6) | 1; /* never that of a link */
+        info.key = handshake_key(rendezvous_listener_secret(parent->secret, members[0]), info.ticket);
+        info.endpoint = parent->roster->entries[members[0]].endpoint;
     }
-    struct lineage *lineage = node->lineage;
-    session_unlock(node->session);
-    return lineage;
+    return info;
 }
 
-tutti_status lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child, tutti_status status)
+tutti_status lineage_derive_id(struct lineage_node *node, const int *members, int count, tutti_id *id)
 {
-    struct lineage *lineage = lineage_of(parent);
-    if (!lineage) {
-        child->is_unrecorded = true;
-        return status != TUTTI_OK ? status : fail_system("rank %d cannot record a shrink", parent->session->rank);
-    }
-    pthread_mutex_lock(&lineage->lock);
-    for (struct lineage_node *older = lineage->live; older && status == TUTTI_OK; older = older->next) {
+    const struct session *parent = node->session;
+    struct child_count **counts = &node->children;
+    const struct secret children = secret_derive(secret_derive_text(parent->secret, "children"),
+                                                 &parent->roster->session, sizeof parent->roster->session);
+    const struct secret list = secret_derive(children, members, (size_t)count * sizeof *members);
+    while (*counts && !secret_equals((*counts)->members, list))
+        counts = &(*counts)->next;
+    if (!*counts && !(*counts = calloc(1, sizeof **counts)))
+        return fail(TUTTI_ERROR_SYSTEM, "rank %d has no memory for a new communicator's id", parent->rank);
+    (*counts)->members = list;
+    const uint64_t call = ++(*counts)->calls;
+    const struct id_info info = describe(parent, members, count, secret_derive(list, &call, sizeof call));
+    id_write(&info, id);
+    return TUTTI_OK;
+}
+
+void lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child, bool has_succeeded)
+{
+    global_lock_take(&lock);
+    child->next = parent->next;
+    parent->next = child;
+    for (struct lineage_node *older = child->next; older != child && has_succeeded; older = older->next) {
+        if (!older->session)
+            continue;
         session_lock(older->session);
         membership_announce_shrink(older->membership);
         session_unlock(older->session);
     }
-    child->lineage = lineage;
-    child->next = lineage->live;
-    lineage->live = child;
-    pthread_mutex_unlock(&lineage->lock);
-    return status;
+    global_lock_drop(&lock);
 }
 
-bool lineage_continues(struct lineage_node *node)
+static bool has_live_relative(const struct lineage_node *node)
 {
-    if (!node->lineage)
-        return node->is_unrecorded;
-    pthread_mutex_lock(&node->lineage->lock);
-    const bool has_others = node->lineage->live != node || node->next;
-    pthread_mutex_unlock(&node->lineage->lock);
-    return has_others || node->is_unrecorded;
+    const struct lineage_node *other = node->next;
+    while (other != node && !other->session)
+        other = other->next;
+    return other != node;
 }
 
-static void free_nodes(struct lineage_node *node)
+bool lineage_continues(const struct lineage_node *node)
 {
-    for (struct lineage_node *next = NULL; node; node = next) {
-        next = node->next;
-        listener_close(node->listener);
-        free(node);
-    }
+    global_lock_take(&lock);
+    const bool continues = has_live_relative(node);
+    global_lock_drop(&lock);
+    return continues;
 }
 
 void lineage_node_destroy(struct lineage_node *node, struct listener *listener)
 {
-    struct lineage *lineage = node ? node->lineage : NULL;
-    if (!lineage) {
-        listener_close(listener);
-        free(node);
+    if (!node)
         return;
+    for (struct child_count *count; (count = node->children); free(count))
+        node->children = count->next;
+    global_lock_take(&lock);
+    *node = (struct lineage_node){.next = node->next, .listener = listener};
+    const bool is_last = !has_live_relative(node);
+    for (struct lineage_node *before = node, *other = NULL; other != node;) {
+        other = before->next;
+        if (!is_last && (other->session || other->listener)) {
+            before = other;
+            continue;
+        }
+        before->next = other->next;
+        listener_close(other->listener);
+        if (other != node)
+            free(other);
     }
-    pthread_mutex_lock(&lineage->lock);
-    struct lineage_node **place = &lineage->live;
-    while (*place != node)
-        place = &(*place)->next;
-    *place = node->next;
-    const bool is_last = !lineage->live;
-    *node = (struct lineage_node){.next = lineage->left, .listener = listener};
-    if (listener)
-        lineage->left = node;
-    else
+    global_lock_drop(&lock);
+    if (is_last || !listener)
         free(node);
-    pthread_mutex_unlock(&lineage->lock);
-    if (!is_last)
-        return;
-    free_nodes(lineage->left);
-    pthread_mutex_destroy(&lineage->lock);
-    free(lineage);
 }

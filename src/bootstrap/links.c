@@ -10,8 +10,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "bootstrap/protocol.h"
-#include "bootstrap/rendezvous.h"
 #include "bootstrap/sequence.h"
 #include "sock/dial.h"
 

@@ -6,7 +6,6 @@
 #define TUTTI_BOOTSTRAP_LINKS_H
 
 #include "bootstrap/session.h"
-#include "bootstrap/text.h"
 #include "sock/listener.h"
 #include "sock/poll_set.h"
 

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bootstrap/protocol.h"
-
 /* A shortage of descriptors that is shorter than this only delays messages. */
 #define SHORTAGE_AFTER (500 * MILLISECOND)
 
@@ -40,11 +38,6 @@ struct local_peers *local_peers_create(struct session *session, local_handler *h
     if (local)
         *local = (struct local_peers){session, handler, .user = user};
     return local;
-}
-
-void local_peers_destroy(struct local_peers *local)
-{
-    free(local);
 }
 
 /* ---- Sending ---- */

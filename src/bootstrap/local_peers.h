@@ -4,7 +4,6 @@
 #define TUTTI_BOOTSTRAP_LOCAL_PEERS_H
 
 #include "bootstrap/session.h"
-
 #include "sock/poll_set.h"
 
 struct local_peers;
@@ -12,9 +11,8 @@ struct local_peers;
 /* Called on the progress thread, without the lock. It takes over the message's descriptor. */
 typedef void local_handler(void *user, const struct local_message *message);
 
-/* NULL if there is no memory. */
+/* For free(); NULL if there is no memory. */
 struct local_peers *local_peers_create(struct session *session, local_handler *handler, void *user);
-void local_peers_destroy(struct local_peers *local);
 
 /* Tries until the message is sent, the peer is gone (SOCK_CLOSED) or the deadline ends (SOCK_AGAIN), and reports
  * nothing. `fd` may be -1. It drops the lock for a while, as do the next two. */

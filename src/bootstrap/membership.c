@@ -4,14 +4,16 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "bootstrap/protocol.h"
 
 /* How long a rank's own messages may trail the gossip of its departure, and its goodbye the closing of its port. */
 #define MESSAGES_TRAIL (300 * MILLISECOND)
 #define GOODBYE_TRAILS (200 * MILLISECOND)
 
-/* An outage must outlast the finding of the deaths within it. */
-enum { OUTAGE_LASTS_TICKS = 20 };
+/* An outage must show sooner than the silence that it causes, and outlast the finding of the deaths within it. */
+enum { TICKS_PER_PING = 3, OUTAGE_AFTER_TICKS = 11, SILENT_AFTER_TICKS = 15, OUTAGE_LASTS_TICKS = 20 };
+
+/* A rank that finds more hosts than this silent in a row is itself the one that is cut off. */
+enum { MOST_HOSTS_PASSED = 4 };
 
 struct membership {
     struct session *session;
@@ -20,6 +22,8 @@ struct membership {
     uint64_t ticks;
     uint64_t last_ran;    /* when the thread did, by a clock that counts pauses */
     int outage_ticks;     /* not 0: this rank may have missed gossip lately */
+    int pinged;           /* a rank, or -1 */
+    int silent_ticks;     /* since that was last heard */
     int unsettled;        /* ranks with a time that is `due` */
     tutti_status failure; /* ours, once announced; it and the cause never change after that */
     char cause[STATUS_TEXT_BYTES];
@@ -28,24 +32,20 @@ struct membership {
 
 /* ---- Outages ---- */
 
-void membership_note_outage(struct membership *membership)
-{
-    membership->outage_ticks = OUTAGE_LASTS_TICKS;
-}
-
-void membership_note_running(struct membership *membership)
+/* Finds the pauses of this process. */
+static void note_running(struct membership *membership)
 {
     struct timespec time;
     clock_gettime(CLOCK_BOOTTIME, &time);
     const uint64_t now = (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
     if (membership->last_ran && now - membership->last_ran >= OUTAGE_AFTER_TICKS * TICK)
-        membership_note_outage(membership);
+        membership->outage_ticks = OUTAGE_LASTS_TICKS;
     membership->last_ran = now;
 }
 
 static bool had_outage(struct membership *membership)
 {
-    membership_note_running(membership);
+    note_running(membership);
     return membership->outage_ticks > 0;
 }
 
@@ -54,7 +54,7 @@ struct membership *membership_create(struct session *session, struct local_peers
     struct membership *membership = calloc(1, sizeof *membership + (size_t)session->size * sizeof *membership->ranks);
     if (!membership)
         return NULL;
-    *membership = (struct membership){session, local, .links = links};
+    *membership = (struct membership){session, local, links, .pinged = -1};
     session->ranks = membership->ranks;
     return membership;
 }
@@ -131,9 +131,88 @@ static void note_health(struct membership *membership, int rank, uint64_t health
     links_gossip(membership->links, health_message(rank, health), NULL, true);
 }
 
-void membership_note_silence(struct membership *membership, int rank, enum bootstrap_health health)
+static void note_silence(struct membership *membership, int rank, enum bootstrap_health health)
 {
     note_health(membership, rank, next_health(membership->ranks[rank].health, health));
+}
+
+/* ---- The heartbeat, across hosts ----
+ *
+ * Each rank pings its first neighbour. If that one falls silent, its kernel tells the cases apart: that of a stopped
+ * process still acknowledges. Silence is counted in ticks, which stand still while this process does. */
+
+/* The first rank that answers, from `distance` places after this one; or -1. */
+static int find_neighbour(const struct session *session, int distance)
+{
+    int hosts_passed = 0, last_host = -1;
+    for (; distance < session->size && hosts_passed <= MOST_HOSTS_PASSED; distance++) {
+        const int rank = session_rank_at(session, distance);
+        const uint64_t health = session->ranks[rank].health % HEALTHS;
+        if (session_has_departed(session, rank) || session->ranks[rank].due)
+            continue;
+        if (health == BOOTSTRAP_RUNNING)
+            return rank;
+        hosts_passed += health == BOOTSTRAP_UNREACHABLE && session_host(session, rank) != last_host;
+        last_host = session_host(session, rank);
+    }
+    return -1;
+}
+
+static void find_neighbours(struct membership *membership)
+{
+    for (int distance = 1; distance < membership->session->size; distance *= 2) {
+        const int rank = find_neighbour(membership->session, distance);
+        if (rank >= 0)
+            links_subscribe(membership->links, rank);
+        if (distance == 1 && rank != membership->pinged) {
+            membership->pinged = rank;
+            membership->silent_ticks = 0;
+        }
+    }
+}
+
+void membership_note_heard(struct membership *membership, int sender)
+{
+    if (sender == membership->pinged)
+        membership->silent_ticks = 0;
+}
+
+static void report_silence(struct membership *membership)
+{
+    const struct session *session = membership->session;
+    if (session_is_local(session, membership->pinged) || links_host_answers(membership->links, membership->pinged)) {
+        note_silence(membership, membership->pinged, BOOTSTRAP_STOPPED);
+        return;
+    }
+    for (int rank = 0; rank < session->size; rank++)
+        if (session_host(session, rank) == session_host(session, membership->pinged))
+            note_silence(membership, rank, BOOTSTRAP_UNREACHABLE);
+}
+
+static bool is_cut_off(const struct membership *membership, bool pings, const bool *voted_out)
+{
+    if (pings && membership->silent_ticks >= OUTAGE_AFTER_TICKS &&
+        !links_host_answers(membership->links, membership->pinged))
+        return true;
+    for (int rank = 0; rank < membership->session->size; rank++)
+        if (membership->session->ranks[rank].health % HEALTHS == BOOTSTRAP_UNREACHABLE && !voted_out[rank])
+            return true;
+    return links_are_broken(membership->links, OUTAGE_AFTER_TICKS, voted_out);
+}
+
+static void send_heartbeat(struct membership *membership, const bool *voted_out)
+{
+    find_neighbours(membership);
+    const bool pings = membership->pinged >= 0 && links_exist(membership->links, membership->pinged);
+    if (is_cut_off(membership, pings, voted_out))
+        membership->outage_ticks = OUTAGE_LASTS_TICKS;
+    if (pings && ++membership->silent_ticks >= SILENT_AFTER_TICKS) {
+        membership->silent_ticks = 0;
+        report_silence(membership);
+    } else if (pings && membership->silent_ticks % TICKS_PER_PING == 0) {
+        links_signal(membership->links, membership->pinged, (struct sock_message){.kind = MESSAGE_PING});
+    }
+    links_flush(membership->links);
 }
 
 /* ---- Failures and shrinks ---- */
@@ -199,7 +278,7 @@ static void note_departure(struct membership *membership, int rank, const char *
         return;
     /* Each death that was missed leads to the next, as the neighbours are replaced. */
     if (may_continue && !said_goodbye)
-        membership_note_outage(membership);
+        membership->outage_ticks = OUTAGE_LASTS_TICKS;
     state->departure = departure;
     snprintf(state->how, sizeof state->how, "%s", how);
     set_due(membership, state, clock_now() + MESSAGES_TRAIL);
@@ -248,12 +327,9 @@ void membership_receive(struct membership *membership, const struct sock_message
         note_health(membership, rank, message->value);
 }
 
-void membership_tick(struct membership *membership)
+static void find_local_deaths(struct membership *membership)
 {
     struct session *session = membership->session;
-    membership->ticks++;
-    membership->outage_ticks -= membership->outage_ticks > 0;
-    membership_note_running(membership);
     for (int rank = 0; rank < session->size; rank++) {
         if (!session_is_local(session, rank))
             continue;
@@ -282,7 +358,7 @@ static bool is_settled(struct membership *membership, int rank)
            (!links_are_open(membership->links, rank) || clock_now() >= state->due);
 }
 
-void membership_settle(struct membership *membership)
+static void settle(struct membership *membership)
 {
     struct session *session = membership->session;
     for (int rank = 0; rank < session->size && membership->unsettled; rank++) {
@@ -304,4 +380,28 @@ void membership_settle(struct membership *membership)
         session_lock(session);
     }
     links_flush(membership->links);
+}
+
+/* ---- The thread's turn ---- */
+
+void membership_start(struct membership *membership)
+{
+    if (membership->session->spans_hosts)
+        find_neighbours(membership);
+    note_running(membership);
+}
+
+void membership_serve(struct membership *membership, bool is_tick, const bool *voted_out)
+{
+    settle(membership);
+    if (!is_tick)
+        return;
+    membership->ticks++;
+    membership->outage_ticks -= membership->outage_ticks > 0;
+    note_running(membership);
+    find_local_deaths(membership);
+    settle(membership);
+    local_peers_retry(membership->local);
+    if (membership->session->spans_hosts)
+        send_heartbeat(membership, voted_out);
 }

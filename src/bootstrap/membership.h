@@ -2,7 +2,7 @@
  * session->ranks shows.
  *
  * Across hosts, whoever learns something tells all its neighbours, so it takes a logarithmic number of hops and needs
- * no particular rank.
+ * no particular rank. They are the ranks 1, 2, 4, ... places after it; the next replaces one that is gone or silent.
  *
  * A rank that is paused or cut off has an outage, in which the others may carry on without it, finish and exit. So a
  * death that it finds during an outage, or just after one, is passed on as that of a rank that may have continued. */
@@ -13,9 +13,6 @@
 #include "bootstrap/local_peers.h"
 
 struct membership;
-
-/* An outage must show sooner than the silence that it causes. */
-enum { OUTAGE_AFTER_TICKS = 11 };
 
 /* NULL if there is no memory. */
 struct membership *membership_create(struct session *session, struct local_peers *local, struct tcp_links *links);
@@ -42,15 +39,13 @@ void membership_replay(const struct membership *membership, struct tcp_link *lin
 
 /* As links_handler.refused. */
 void membership_note_refusal(struct membership *membership, int rank, bool has_died);
-void membership_note_silence(struct membership *membership, int rank, enum bootstrap_health health);
-void membership_note_outage(struct membership *membership);
 
-/* Notes that the thread runs, and so finds pauses. The tick does this too. */
-void membership_note_running(struct membership *membership);
+/* Some message has come over a link. */
+void membership_note_heard(struct membership *membership, int sender);
 
-/* These drop the lock for a while. The first looks for deaths on this host and pauses of this process. The second, for
- * after each turn, brings the `gone` events that are due. */
-void membership_tick(struct membership *membership);
-void membership_settle(struct membership *membership);
+/* The first is for before the thread starts, and the second for after each turn: it finds deaths and silence, and drops
+ * the lock for the `gone` events. `voted_out` is by rank: those ranks' silence is no sign of an outage. */
+void membership_start(struct membership *membership);
+void membership_serve(struct membership *membership, bool is_tick, const bool *voted_out);
 
 #endif

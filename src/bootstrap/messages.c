@@ -1,32 +1,162 @@
 #include "bootstrap/messages.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "base/error.h"
-#include "base/log.h"
-#include "bootstrap/protocol.h"
+#include "base/thread.h"
 
-struct tagged_messages {
+enum { ROUNDS_QUEUE = BOOTSTRAP_TAGS, KEYS_KEPT = 256, BODIES_KEPT = 16 };
+
+struct message_store {
     struct session *session;
     struct local_peers *local;
     struct tcp_links *links;
-    struct message_queue queues[BOOTSTRAP_TAGS];
+    struct message_queue {
+        struct stored_message *first, *last;
+    } queues[ROUNDS_QUEUE + 1]; /* by tag */
+    uint64_t heard;             /* how many notices; the rings below go by its remainders */
+    uint64_t keys[KEYS_KEPT];
+    uint64_t bodies[BODIES_KEPT][BOOTSTRAP_NOTICE_BYTES / sizeof(uint64_t)];
 };
 
-struct tagged_messages *messages_create(struct session *session, struct local_peers *local, struct tcp_links *links)
+/* ---- Queues ---- */
+
+/* When ranks are threads and each sends its shared memory to all, n * n messages may wait in one process. So those that
+ * carry the same memory share one descriptor. */
+struct shared_fd {
+    struct shared_fd *next;
+    int users;
+    int fd;
+    bool is_memory; /* only then do the fields below tell one file from another */
+    dev_t device;
+    ino_t inode;
+    int flags;
+};
+
+static struct shared_fd *shared_fds;
+
+/* A child can never read these messages, and would only keep the peers' memory alive. */
+static void forget_in_child(void)
 {
-    struct tagged_messages *messages = malloc(sizeof *messages);
+    for (; shared_fds; shared_fds = shared_fds->next)
+        close(shared_fds->fd);
+}
+
+static struct global_lock lock = GLOBAL_LOCK_INIT(forget_in_child);
+
+static bool is_same(const struct shared_fd *a, const struct shared_fd *b)
+{
+    return a->is_memory && b->is_memory && a->device == b->device && a->inode == b->inode && a->flags == b->flags;
+}
+
+static struct shared_fd *share(int fd)
+{
+    struct shared_fd wanted = {.fd = fd};
+    struct stat file;
+    if (fcntl(fd, F_GET_SEALS) >= 0 && fstat(fd, &file) == 0)
+        wanted = (struct shared_fd){
+            .fd = fd, .is_memory = true, .device = file.st_dev, .inode = file.st_ino, .flags = fcntl(fd, F_GETFL)};
+    global_lock_take(&lock);
+    struct shared_fd *shared = shared_fds;
+    while (shared && !is_same(shared, &wanted))
+        shared = shared->next;
+    if (!shared) {
+        shared = malloc(sizeof *shared);
+        if (shared) {
+            *shared = wanted;
+            shared->next = shared_fds;
+            shared_fds = shared;
+        }
+    }
+    if (shared)
+        shared->users++;
+    if (!shared || shared->fd != fd)
+        close(fd);
+    global_lock_drop(&lock);
+    return shared;
+}
+
+static void release(struct shared_fd *shared)
+{
+    if (!shared)
+        return;
+    global_lock_take(&lock);
+    if (--shared->users == 0) {
+        struct shared_fd **link = &shared_fds;
+        while (*link != shared)
+            link = &(*link)->next;
+        *link = shared->next;
+        close(shared->fd);
+        free(shared);
+    }
+    global_lock_drop(&lock);
+}
+
+/* The oldest message from `sender`, or from anyone if that is negative, with a value up to `most`; or NULL. */
+static struct stored_message *queue_take(struct message_queue *queue, int sender, uint64_t most)
+{
+    struct stored_message *before = NULL;
+    for (struct stored_message *message = queue->first; message; before = message, message = message->next) {
+        if ((sender >= 0 && message->sender != sender) || message->head.value > most)
+            continue;
+        *(before ? &before->next : &queue->first) = message->next;
+        if (queue->last == message)
+            queue->last = before;
+        return message;
+    }
+    return NULL;
+}
+
+struct message_store *messages_create(struct session *session, struct local_peers *local, struct tcp_links *links)
+{
+    struct message_store *messages = malloc(sizeof *messages);
     if (messages)
-        *messages = (struct tagged_messages){session, local, .links = links};
+        *messages = (struct message_store){session, local, .links = links};
     return messages;
 }
 
-void messages_destroy(struct tagged_messages *messages)
+void messages_destroy(struct message_store *messages)
 {
-    for (int tag = 0; messages && tag < BOOTSTRAP_TAGS; tag++)
-        queue_empty(&messages->queues[tag]);
+    for (int tag = 0; messages && tag <= ROUNDS_QUEUE; tag++) {
+        for (struct stored_message *message; (message = queue_take(&messages->queues[tag], -1, UINT64_MAX));) {
+            release(message->fd);
+            free(message);
+        }
+    }
     free(messages);
+}
+
+void messages_deliver(struct message_store *messages, int sender, const struct sock_message *head, int fd, bool fd_lost)
+{
+    struct session *session = messages->session;
+    const bool is_tagged = head->kind == MESSAGE_TAGGED;
+    struct stored_message *message = malloc(sizeof *message + head->bytes);
+    session->dropped_message |= !message;
+    if (!message || (is_tagged ? head->number >= BOOTSTRAP_TAGS : fd >= 0)) {
+        if (fd >= 0)
+            close(fd);
+        free(message);
+        return;
+    }
+    *message = (struct stored_message){.sender = sender, .fd = fd >= 0 ? share(fd) : NULL, .head = *head};
+    message->has_fd = fd >= 0 || fd_lost;
+    memcpy(message->body, message_body(head), head->bytes);
+    struct message_queue *queue = &messages->queues[is_tagged ? head->number : ROUNDS_QUEUE];
+    *(queue->last ? &queue->last->next : &queue->first) = message;
+    queue->last = message;
+    session_unlock(session);
+    session_notify(session);
+    if (is_tagged && session->events.message)
+        session->events.message(session->events.user, (int)head->number);
+    session_lock(session);
+}
+
+struct stored_message *messages_take_round(struct message_store *messages, uint64_t round)
+{
+    return queue_take(&messages->queues[ROUNDS_QUEUE], BOOTSTRAP_ANY_RANK, round);
 }
 
 /* ---- Waiting ---- */
@@ -66,7 +196,7 @@ tutti_status messages_report_unsent(struct session *session, int peer, enum sock
     return messages_report_gone(session, peer);
 }
 
-tutti_status messages_wait(struct tagged_messages *messages, const struct rank_list *ranks, struct deadline deadline,
+tutti_status messages_wait(struct message_store *messages, const struct rank_list *ranks, struct deadline deadline,
                            bool *warned)
 {
     struct session *session = messages->session;
@@ -96,7 +226,7 @@ tutti_status messages_wait(struct tagged_messages *messages, const struct rank_l
 /* ---- Tagged messages ---- */
 
 /* As local_peers_send(). */
-static enum sock_result send_remote(struct tagged_messages *messages, int peer, struct sock_message head,
+static enum sock_result send_remote(struct message_store *messages, int peer, struct sock_message head,
                                     const void *body, struct deadline deadline)
 {
     struct session *session = messages->session;
@@ -109,7 +239,7 @@ static enum sock_result send_remote(struct tagged_messages *messages, int peer, 
     return SOCK_CLOSED;
 }
 
-tutti_status messages_send(struct tagged_messages *messages, int peer, int tag, const void *data, size_t bytes, int fd,
+tutti_status messages_send(struct message_store *messages, int peer, int tag, const void *data, size_t bytes, int fd,
                            struct deadline deadline)
 {
     struct session *session = messages->session;
@@ -123,22 +253,6 @@ tutti_status messages_send(struct tagged_messages *messages, int peer, int tag, 
     return result == SOCK_OK ? TUTTI_OK : messages_report_unsent(session, peer, result, deadline);
 }
 
-void messages_deliver(struct tagged_messages *messages, struct stored_message *message)
-{
-    struct session *session = messages->session;
-    const uint32_t tag = message->head.number;
-    if (tag >= BOOTSTRAP_TAGS) {
-        stored_message_free(message);
-        return;
-    }
-    queue_add(&messages->queues[tag], message);
-    session_unlock(session);
-    session_notify(session);
-    if (session->events.message)
-        session->events.message(session->events.user, (int)tag);
-    session_lock(session);
-}
-
 static tutti_status copy_out(const struct session *session, const struct stored_message *message, void *data,
                              size_t bytes, int *fd)
 {
@@ -147,8 +261,8 @@ static tutti_status copy_out(const struct session *session, const struct stored_
                     message->sender, (size_t)message->head.bytes, session->rank, bytes);
     if (fd) {
         errno = EMFILE;
-        *fd = message->fd ? stored_message_copy_fd(message) : -1;
-        if (*fd < 0 && (message->fd || message->fd_lost))
+        *fd = message->fd ? fcntl(message->fd->fd, F_DUPFD_CLOEXEC, 0) : -1;
+        if (*fd < 0 && message->has_fd)
             return fail_system("rank %d cannot take a descriptor from rank %d", session->rank, message->sender);
     }
     if (bytes)
@@ -156,7 +270,7 @@ static tutti_status copy_out(const struct session *session, const struct stored_
     return TUTTI_OK;
 }
 
-tutti_status messages_receive(struct tagged_messages *messages, int *peer, int tag, void *data, size_t bytes, int *fd,
+tutti_status messages_receive(struct message_store *messages, int *peer, int tag, void *data, size_t bytes, int *fd,
                               struct deadline deadline)
 {
     const struct session *session = messages->session;
@@ -171,6 +285,56 @@ tutti_status messages_receive(struct tagged_messages *messages, int *peer, int t
     }
     *peer = message->sender;
     const tutti_status status = copy_out(session, message, data, bytes, fd);
-    stored_message_free(message);
+    release(message->fd);
+    free(message);
     return status;
+}
+
+/* ---- Notices ---- */
+
+static struct sock_message notice_message(uint64_t key)
+{
+    return (struct sock_message){MESSAGE_NOTICE, 0, key, BOOTSTRAP_NOTICE_BYTES};
+}
+
+static bool has_heard(const struct message_store *messages, uint64_t key)
+{
+    for (uint64_t i = 0; i < KEYS_KEPT && i < messages->heard; i++)
+        if (messages->keys[i] == key)
+            return true;
+    return false;
+}
+
+/* This rank sends it to itself too, so that the event comes on the progress thread. */
+void messages_spread(struct message_store *messages, uint64_t key, const void *notice)
+{
+    const struct session *session = messages->session;
+    if (has_heard(messages, key))
+        return;
+    links_gossip(messages->links, notice_message(key), notice, true);
+    links_flush(messages->links);
+    for (int rank = 0; rank < session->size; rank++)
+        if (rank == session->rank || !session->spans_hosts)
+            local_peers_send(messages->local, rank, notice_message(key), notice, -1, deadline_after(0, NULL));
+}
+
+void messages_receive_notice(struct message_store *messages, const struct sock_message *message)
+{
+    struct session *session = messages->session;
+    const uint64_t key = message->value;
+    if (message->bytes != BOOTSTRAP_NOTICE_BYTES || has_heard(messages, key))
+        return;
+    const void *body = memcpy(messages->bodies[messages->heard % BODIES_KEPT], message_body(message), message->bytes);
+    messages->keys[messages->heard++ % KEYS_KEPT] = key;
+    links_gossip(messages->links, notice_message(key), body, true);
+    session_unlock(session);
+    if (session->events.heard)
+        session->events.heard(session->events.user, key, body);
+    session_lock(session);
+}
+
+void messages_replay_notices(const struct message_store *messages, struct tcp_link *link)
+{
+    for (uint64_t i = messages->heard > BODIES_KEPT ? messages->heard - BODIES_KEPT : 0; i < messages->heard; i++)
+        link_put(link, notice_message(messages->keys[i % KEYS_KEPT]), messages->bodies[i % BODIES_KEPT]);
 }

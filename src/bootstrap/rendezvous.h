@@ -1,7 +1,7 @@
 /* What the parties to a rendezvous say to each other.
  *
  * On each host, for each user, whichever rank comes first takes the id's local address and is the host leader
- * (leader.h). The others connect to it and say who they are (follower.h), so no rank waits for a listener to appear. A
+ * (leader.h). The others connect to it and say who they are (join.h), so no rank waits for a listener to appear. A
  * leader that gets all the ranks needs nobody else; until then it reports them over its uplink (uplink.h) to the
  * rendezvous server (server.h), which knows who is missing on all hosts. The leader gives up the address, and then
  * tells its ranks the roster, or the same error. */
@@ -13,11 +13,33 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "bootstrap/id.h"
-#include "bootstrap/roster.h"
+#include "bootstrap/text.h"
 #include "sock/local.h"
 
 /* So many dials in a row that find no way to a host fail the init. */
 enum { MOST_DIALS = 4 };
+
+enum { HOST_NAME_BYTES = 32 };
+
+struct roster_entry {
+    struct process_id process;
+    struct endpoint endpoint; /* of its TCP listener; with no address if it has none */
+    char host_name[HOST_NAME_BYTES];
+    uint32_t host;
+    uint32_t machine; /* of id_machine(): played hosts share it */
+};
+
+/* Who is in a communicator, as the rendezvous tells every rank. */
+struct roster {
+    uint64_t session; /* random: tells this communicator's messages from those of an earlier one with the same id */
+    uint32_t host_count, unused;
+    struct roster_entry entries[];
+};
+
+static inline size_t roster_bytes(int size)
+{
+    return sizeof(struct roster) + (size_t)size * sizeof(struct roster_entry);
+}
 
 /* What more than one party may find. */
 #define ABORTED_IN_INIT "rank %d was aborted during init"

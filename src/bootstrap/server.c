@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "bootstrap/rendezvous.h"
-#include "bootstrap/text.h"
 #include "bootstrap/types.h"
 #include "sock/connection.h"
 

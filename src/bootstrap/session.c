@@ -5,32 +5,18 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "bootstrap/text.h"
 
-struct session *session_create(int rank, int size, struct secret secret, const struct bootstrap_events *events)
+struct session *session_create(int rank, int size, const struct bootstrap_events *events)
 {
     struct session *session = calloc(1, sizeof *session + (size_t)size * sizeof(struct process *));
     if (!session)
         return NULL;
-    *session = (struct session){rank, size, .owner = getpid(), .secret = secret};
+    *session = (struct session){rank, size, .owner = getpid()};
     if (events)
         session->events = *events;
     pthread_mutex_init(&session->lock, NULL);
     thread_init_condition(&session->changed);
     return session;
-}
-
-void session_begin(struct session *session, struct roster *roster, struct listener *local_listener,
-                   struct listener *tcp_listener)
-{
-    session->roster = roster;
-    session->spans_hosts = roster->host_count > 1;
-    session->local_listener = local_listener;
-    session->tcp_listener = tcp_listener;
-    for (int peer = 0; peer < session->size; peer++)
-        if (session_is_local(session, peer))
-            session->processes[peer] =
-                process_watch(roster->entries[session->rank].process, roster->entries[peer].process);
 }
 
 void session_destroy(struct session *session)

@@ -1,5 +1,5 @@
 /* What the modules of one bootstrap have in common after init: the roster and the listeners, which never change, one
- * lock, and a read-only view of the membership. progress.c owns the session, and it outlives the modules. Each keeps
+ * lock, and a read-only view of the membership. bootstrap.c owns the session, and it outlives the modules. Each keeps
  * its own state under this lock, and its functions are called with the lock held unless its header says otherwise. */
 #ifndef TUTTI_BOOTSTRAP_SESSION_H
 #define TUTTI_BOOTSTRAP_SESSION_H
@@ -8,7 +8,8 @@
 #include <sys/types.h>
 
 #include "base/clock.h"
-#include "bootstrap/roster.h"
+#include "bootstrap/protocol.h"
+#include "bootstrap/rendezvous.h"
 #include "bootstrap/types.h"
 #include "sock/listener.h"
 
@@ -48,14 +49,8 @@ struct session {
     struct process *processes[]; /* by rank; NULL for one that cannot be watched, as on another host */
 };
 
-/* NULL if there is no memory. `events` may be NULL. */
-struct session *session_create(int rank, int size, struct secret secret, const struct bootstrap_events *events);
-
-/* Takes over what the join gave. Until then the modules can only be created and destroyed. */
-void session_begin(struct session *session, struct roster *roster, struct listener *local_listener,
-                   struct listener *tcp_listener);
-
-/* NULL is allowed. */
+/* NULL if there is no memory. `events` may be NULL. Until join(), the modules can only be created and destroyed. */
+struct session *session_create(int rank, int size, const struct bootstrap_events *events);
 void session_destroy(struct session *session);
 
 void session_lock(struct session *session);

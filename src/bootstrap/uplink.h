@@ -4,7 +4,6 @@
 #define TUTTI_BOOTSTRAP_UPLINK_H
 
 #include "bootstrap/rendezvous.h"
-#include "bootstrap/text.h"
 #include "sock/dial.h"
 #include "sock/poll_set.h"
 

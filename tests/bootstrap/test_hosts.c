@@ -47,9 +47,9 @@ __typeof__(sequence_attach) __real_sequence_attach, __wrap_sequence_attach;
 __typeof__(sequence_free) __real_sequence_free, __wrap_sequence_free;
 __typeof__(agreement_receive) __real_agreement_receive, __wrap_agreement_receive;
 
-struct session *__wrap_session_create(int rank, int size, struct secret secret, const struct bootstrap_events *events)
+struct session *__wrap_session_create(int rank, int size, const struct bootstrap_events *events)
 {
-    return session = __real_session_create(rank, size, secret, events);
+    return session = __real_session_create(rank, size, events);
 }
 
 static void forget_sequence(const struct link_sequence *sequence)
