@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "base/arithmetic.h"
 #include "sock/sock.h"
 
 /* An address that drops packets gets this long, if there is another to try. */
@@ -37,7 +38,9 @@ int stream_connect(const struct endpoint *endpoint, struct deadline deadline)
     errno = EDESTADDRREQ;
     for (int i = 0; (length = endpoint_address(endpoint, i, &address)); i++) {
         int connection = sock_open(address.any.sa_family, SOCK_STREAM);
-        struct deadline limit = i + 1 < endpoint->count ? deadline_after(CONNECT_WITHIN, NULL) : deadline;
+        struct deadline limit = deadline;
+        if (i + 1 < endpoint->count)
+            limit.end = least(deadline.end, clock_now() + CONNECT_WITHIN);
         if (connection >= 0 && (connect(connection, &address.any, length) == 0 || has_connected(connection, limit)))
             return connection;
         sock_close(connection);

@@ -11,6 +11,7 @@
 #include "sock/connection.h"
 #include "sock/dial.h"
 #include "sock/listener.h"
+#include "sock/stream.h"
 
 enum { TICKET = 77, SENDER = 5 };
 
@@ -349,6 +350,26 @@ static void ports_come_from_the_range(void)
         listener_close(listeners[i]);
 }
 
+/* A listener whose queue is full drops new connections' packets, as a firewall does. */
+static void a_stream_gives_up_at_its_deadline_with_an_address_left(void)
+{
+    make_network();
+    endpoint = endpoint_at("127.0.0.1 127.0.0.2", 0);
+    union address address;
+    socklen_t length = endpoint_address(&endpoint, 0, &address);
+    const int full = socket(AF_INET, SOCK_STREAM, 0), queued = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(full, &address.any, length) == 0 && listen(full, 0) == 0);
+    CHECK(getsockname(full, &address.any, &length) == 0 && connect(queued, &address.any, length) == 0);
+    CHECK_EQUAL(poll(&(struct pollfd){.fd = full, .events = POLLIN}, 1, 10000), 1);
+    endpoint.port = ntohs(address.v4.sin_port);
+
+    const struct deadline deadline = deadline_after(100 * MILLISECOND, NULL);
+    CHECK_EQUAL(stream_connect(&endpoint, deadline), -1);
+    CHECK(deadline_passed(deadline) && deadline_waited(deadline) < 4);
+    close(queued);
+    close(full);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -364,6 +385,7 @@ int main(void)
         PARTY_TEST(a_paused_listener_refuses_callers_and_keeps_its_port, 1, 1),
         PARTY_TEST(a_name_that_means_no_interface_here_gets_the_chosen_ones, 1, 1),
         PARTY_TEST(ports_come_from_the_range, 1, 1),
+        PARTY_TEST(a_stream_gives_up_at_its_deadline_with_an_address_left, 1, 1),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     if (unshare(CLONE_NEWNET) == 0)
