@@ -126,7 +126,7 @@ static void note_vote(struct agreement *agreement, struct sock_message head, con
     for (size_t i = 0; i < count_of(vote); i++)
         voter->accuses |= lost[i] == session->rank;
     links_gossip(agreement->links, head, lost, true);
-    session_notify(session);
+    pthread_cond_broadcast(&session->changed);
 }
 
 void agreement_receive(struct agreement *agreement, const struct sock_message *message)
@@ -286,18 +286,19 @@ static struct rank_list list_dissent(const struct proposal *proposal)
     return awaited;
 }
 
-static tutti_status await_quorum(struct proposal *proposal, const struct rank_list *rivals, struct deadline patience)
+static tutti_status await_quorum(struct proposal *proposal, const struct rank_list *rivals,
+                                 struct deadline quorum_deadline)
 {
-    if (deadline_passed(patience))
+    if (deadline_passed(quorum_deadline))
         return report_no_quorum(proposal->session, rivals);
     /* Without an end, which would be reported as a timeout. */
-    return messages_wait(proposal->agreement->messages, rivals, deadline_after(UINT64_MAX, patience.abort),
+    return messages_wait(proposal->agreement->messages, rivals, deadline_after(UINT64_MAX, quorum_deadline.abort),
                          &proposal->warned);
 }
 
 static tutti_status agree(struct proposal *proposal, struct deadline deadline)
 {
-    struct deadline patience = deadline_after(QUORUM_WITHIN, deadline.abort);
+    struct deadline quorum_deadline = deadline_after(QUORUM_WITHIN, deadline.abort);
     tutti_status status = TUTTI_OK;
     for (int cast_count = -1; status == TUTTI_OK && (status = restart(proposal)) == TUTTI_OK;) {
         if (adopt(proposal))
@@ -306,7 +307,7 @@ static tutti_status agree(struct proposal *proposal, struct deadline deadline)
         widen(proposal);
         struct rank_list rivals, awaited = list_dissent(proposal);
         if (!has_quorum(proposal, &rivals)) {
-            status = await_quorum(proposal, &rivals, patience);
+            status = await_quorum(proposal, &rivals, quorum_deadline);
             continue;
         }
         if (proposal->count != cast_count) {
@@ -321,7 +322,7 @@ static tutti_status agree(struct proposal *proposal, struct deadline deadline)
         } else {
             status = messages_wait(proposal->agreement->messages, &awaited, deadline, &proposal->warned);
         }
-        patience = deadline_after(QUORUM_WITHIN, deadline.abort);
+        quorum_deadline = deadline_after(QUORUM_WITHIN, deadline.abort);
     }
     return status;
 }

@@ -66,7 +66,7 @@ static void note_failed(struct all_gather *gather, uint64_t round, tutti_status 
     snprintf(failed->cause, sizeof failed->cause, "%s", cause);
     links_gossip(gather->links, failed_message(failed), failed->cause, true);
     links_flush(gather->links);
-    session_notify(gather->session);
+    pthread_cond_broadcast(&gather->session->changed);
 }
 
 void all_gather_replay(const struct all_gather *gather, struct tcp_link *link)

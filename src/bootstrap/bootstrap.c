@@ -45,13 +45,13 @@ static bool enter(const struct bootstrap *bootstrap)
 {
     if (!is_ours(bootstrap))
         return false;
-    session_lock(bootstrap->session);
+    pthread_mutex_lock(&bootstrap->session->lock);
     return true;
 }
 
 static tutti_status done(const struct bootstrap *bootstrap, tutti_status status)
 {
-    session_unlock(bootstrap->session);
+    pthread_mutex_unlock(&bootstrap->session->lock);
     return status;
 }
 
@@ -99,9 +99,9 @@ static void dispatch(const struct bootstrap *bootstrap, int sender, const struct
 static void on_local_message(void *user, const struct local_message *message)
 {
     struct bootstrap *bootstrap = user;
-    session_lock(bootstrap->session);
+    pthread_mutex_lock(&bootstrap->session->lock);
     dispatch(bootstrap, message->envelope.sender, &message->head, message->fd, message->fd_lost);
-    session_unlock(bootstrap->session);
+    pthread_mutex_unlock(&bootstrap->session->lock);
 }
 
 static void on_link_message(void *user, int sender, const struct sock_message *message)
@@ -165,9 +165,9 @@ static void *run(void *argument)
             next_tick = clock_now() + TICK;
         local_peers_serve(bootstrap->local, &bootstrap->polls, next_tick);
         serve_tcp(bootstrap, is_tick);
-        session_lock(session);
+        pthread_mutex_lock(&session->lock);
         membership_serve(bootstrap->membership, is_tick, agreement_voted_out(bootstrap->agreement));
-        session_unlock(session);
+        pthread_mutex_unlock(&session->lock);
         if (is_tick && session->events.tick)
             session->events.tick(session->events.user);
     }
@@ -200,7 +200,7 @@ static void destroy(struct bootstrap *bootstrap, bool keeps_listening)
     free(bootstrap->local);
     server_destroy(bootstrap->server);
     session_destroy(bootstrap->session);
-    poll_set_free(&bootstrap->polls);
+    free(bootstrap->polls.all);
     free(bootstrap);
 }
 
@@ -244,7 +244,7 @@ static tutti_status start(struct bootstrap *bootstrap, struct deadline deadline)
     struct session *session = bootstrap->session;
     if (session->spans_hosts && !links_start(bootstrap->links))
         return fail_system("rank %d cannot open a descriptor for its bootstrap's thread", session->rank);
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
     membership_start(bootstrap->membership);
     tutti_status status = thread_start(&bootstrap->thread, "tutti-bootstrap", run, bootstrap);
     bootstrap->has_thread = status == TUTTI_OK;
@@ -323,14 +323,14 @@ static void say_local_goodbye(struct bootstrap *bootstrap, struct sock_message g
 /* With the lock, once the thread has ended. */
 static void say_remote_goodbye(struct bootstrap *bootstrap, struct sock_message goodbye, const char *how)
 {
-    links_say_goodbye(bootstrap->links, goodbye, how);
+    links_announce(bootstrap->links, goodbye, how);
     const struct deadline soon = deadline_after(REMOTE_GOODBYE_WITHIN, NULL);
     while (!deadline_passed(soon) && !links_are_done(bootstrap->links)) {
-        session_unlock(bootstrap->session);
+        pthread_mutex_unlock(&bootstrap->session->lock);
         begin_turn(bootstrap);
         poll_set_wait(&bootstrap->polls, deadline_slice(soon));
         serve_tcp(bootstrap, true);
-        session_lock(bootstrap->session);
+        pthread_mutex_lock(&bootstrap->session->lock);
     }
 }
 
@@ -341,22 +341,22 @@ void bootstrap_leave(struct bootstrap *bootstrap, const char *how)
     how = how ? how : "left";
     struct session *session = bootstrap->session;
     const bool has_relatives = lineage_continues(bootstrap->lineage);
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
     /* The goodbye may reach a rank that this one has listed before the vote does. */
     const struct sock_message goodbye =
         membership_goodbye(session->rank, how, has_relatives || agreement_has_accused(bootstrap->agreement));
     say_local_goodbye(bootstrap, goodbye, how);
-    session_unlock(session);
+    pthread_mutex_unlock(&session->lock);
     atomic_store(&bootstrap->leaving, true); /* pairs with the load in run() */
     listener_shut(session->local_listener);
     if (bootstrap->has_thread)
         pthread_join(bootstrap->thread, NULL);
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
     say_remote_goodbye(bootstrap, goodbye, how);
     /* A peer that was paused with its clock cannot tell how long it was away. If it found this port closed, it would
      * count this rank as dead and carry on. At a port that accepts and never answers, it counts it as silent. */
     const bool keeps_listening = session->spans_hosts && agreement_has_silent_peers(bootstrap->agreement);
-    session_unlock(session);
+    pthread_mutex_unlock(&session->lock);
     destroy(bootstrap, keeps_listening);
 }
 
@@ -391,10 +391,10 @@ const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank)
 enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int rank)
 {
     struct session *session = bootstrap->session;
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
     const enum bootstrap_departure departure =
         session->ranks[rank].gone ? session->ranks[rank].departure : BOOTSTRAP_PRESENT;
-    session_unlock(session);
+    pthread_mutex_unlock(&session->lock);
     return departure;
 }
 
@@ -488,7 +488,7 @@ void bootstrap_announce_failure(struct bootstrap *bootstrap, tutti_status status
     if (!enter(bootstrap))
         return;
     membership_announce_failure(bootstrap->membership, status, cause);
-    session_unlock(bootstrap->session);
+    pthread_mutex_unlock(&bootstrap->session->lock);
 }
 
 void bootstrap_spread(struct bootstrap *bootstrap, uint64_t key, const void *notice)
@@ -496,5 +496,5 @@ void bootstrap_spread(struct bootstrap *bootstrap, uint64_t key, const void *not
     if (!enter(bootstrap))
         return;
     messages_spread(bootstrap->messages, key, notice);
-    session_unlock(bootstrap->session);
+    pthread_mutex_unlock(&bootstrap->session->lock);
 }

@@ -8,10 +8,10 @@
 
 /* Who runs the rendezvous server. */
 enum server_kind {
-    SERVER_NONE,   /* nobody: all ranks are on one host */
-    SERVER_MAKER,  /* the server thread of the process that made the id */
-    SERVER_PARENT, /* the bootstrap of the parent, on the child's rank 0 */
-    SERVER_FIXED,  /* the server thread of rank 0, which starts it when it joins */
+    SERVER_NONE,    /* nobody: all ranks are on one host */
+    SERVER_CREATOR, /* the server thread of the process that made the id */
+    SERVER_PARENT,  /* the bootstrap of the parent, on the child's rank 0 */
+    SERVER_FIXED,   /* the server thread of rank 0, which starts it when it joins */
 };
 
 struct id_info {
@@ -19,14 +19,14 @@ struct id_info {
         key;          /* the communicator's secret, and the key to the server; for a fixed one, its listener's secret */
     uint64_t ticket;  /* with no server: names a launched job whose ranks each read the key file; or 0 */
     uint64_t machine; /* where it was made, as id_machine() has it; 0 for anywhere */
-    struct process_id maker;
+    struct process_id creator;
     struct endpoint endpoint;
     uint32_t server;      /* an enum server_kind */
     uint16_t on_loopback; /* a fixed server listens only there */
     uint16_t keeps_port;  /* its port, which the user did not pick, stays reserved between inits */
 };
 
-/* Of the maker of an id that has a machine and no server. */
+/* Of the creator of an id that has a machine and no server. */
 #define COULD_NOT_LISTEN                                                                                   \
     "could not listen for other hosts: check its NCCL_SOCKET_IFNAME and TUTTI_PORT_RANGE, or run it with " \
     "NCCL_DEBUG=WARN to see why"

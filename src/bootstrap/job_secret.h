@@ -1,7 +1,8 @@
-/* The secret of ranks that have no id to copy and no launcher to bring them one: TUTTI_JOB, or the user's key file. */
+/* The secret of ranks that have no id to copy: TUTTI_JOB, the user's key file, or one from torchrun's store. */
 #ifndef TUTTI_BOOTSTRAP_JOB_SECRET_H
 #define TUTTI_BOOTSTRAP_JOB_SECRET_H
 
+#include "base/clock.h"
 #include "sock/secret.h"
 
 #define JOB_KEY_NAME ".tutti_key"
@@ -15,5 +16,12 @@ bool job_secret_is_given(void);
 
 /* Makes the key file if it is needed and missing. Any number of processes may do that at once. */
 tutti_status job_secret(struct secret *secret);
+
+/* Whether torchrun serves a store at MASTER_ADDR and MASTER_PORT, in the protocol of PyTorch 2.2 and later. */
+bool torch_store_is_offered(void);
+
+/* Gives all ranks the same random secret. The store asks its clients for no proof, so the secret is as private as the
+ * store's port, like the ids that PyTorch puts there. */
+tutti_status torch_store_secret(const char *host, int port, int rank, struct deadline deadline, struct secret *secret);
 
 #endif

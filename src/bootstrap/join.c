@@ -302,7 +302,7 @@ static tutti_status meet(struct joiner *joiner, const char *cause, struct sessio
         snprintf(hello->cause, sizeof hello->cause, "%s", tutti_last_error());
 
     tutti_status status = lead_or_follow(joiner, &session->roster);
-    if (runs_server || joiner->info.server == SERVER_MAKER)
+    if (runs_server || joiner->info.server == SERVER_CREATOR)
         server_thread_release(&joiner->info, status != TUTTI_OK);
     if (fault != TUTTI_OK)
         status = status_repeat(fault, hello->cause);
@@ -314,7 +314,7 @@ tutti_status join(const tutti_id *id, struct session *session, const char *cause
     struct joiner joiner = {.rank = session->rank, .size = session->size, .deadline = deadline};
     struct id_info unused;
     /* One rank needs no id; if this process made the one that it was given, it stops listening for it. */
-    if (joiner.size == 1 && id_peek(id, &unused) && unused.server == SERVER_MAKER)
+    if (joiner.size == 1 && id_peek(id, &unused) && unused.server == SERVER_CREATOR)
         server_thread_release(&unused, false);
     tutti_status status = joiner.size == 1 ? secret_create(&joiner.info.key) : id_read(id, joiner.rank, &joiner.info);
     session->secret = joiner.secret = id_secret(&joiner.info);

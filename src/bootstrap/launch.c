@@ -12,9 +12,7 @@
 #include "bootstrap/job_secret.h"
 #include "bootstrap/launchers.h"
 #include "bootstrap/pmi.h"
-#include "bootstrap/pmix.h"
 #include "bootstrap/server_thread.h"
-#include "bootstrap/torch_store.h"
 
 /* The launcher's own store has MASTER_PORT, and other jobs often have the ports next to it. */
 enum { PORT_OFFSET = 1000 };
@@ -55,7 +53,7 @@ static tutti_status meet_at_comm_id(struct id_info *info)
 
 tutti_status bootstrap_create_id(tutti_id *id)
 {
-    struct id_info info = {.server = SERVER_MAKER, .machine = id_machine(), .maker = process_self()};
+    struct id_info info = {.server = SERVER_CREATOR, .machine = id_machine(), .creator = process_self()};
     tutti_status status = TUTTI_OK;
     if (setting_text(SETTING_COMM_ID)) {
         /* Orders nothing: it only counts. */

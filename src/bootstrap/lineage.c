@@ -71,9 +71,9 @@ void lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child
     for (struct lineage_node *older = child->next; older != child && has_succeeded; older = older->next) {
         if (!older->session)
             continue;
-        session_lock(older->session);
+        pthread_mutex_lock(&older->session->lock);
         membership_announce_shrink(older->membership);
-        session_unlock(older->session);
+        pthread_mutex_unlock(&older->session->lock);
     }
     global_lock_drop(&lock);
 }

@@ -238,25 +238,14 @@ void links_subscribe(struct tcp_links *links, int peer)
     subscribe(link_to(links, peer));
 }
 
-static void send_to_all(struct tcp_links *links, struct sock_message head, const void *body)
+void links_announce(struct tcp_links *links, struct sock_message head, const void *body)
 {
+    const bool is_goodbye = head.kind == MESSAGE_GONE;
+    *(is_goodbye ? &links->goodbye_head : &links->failure_head) = head;
+    *(is_goodbye ? &links->goodbye : &links->failure) = body;
     for (struct tcp_link *link = links->first; link; link = link->next)
         link_put(link, head, body);
     links_flush(links);
-}
-
-void links_announce_failure(struct tcp_links *links, struct sock_message head, const void *body)
-{
-    links->failure_head = head;
-    links->failure = body;
-    send_to_all(links, head, body);
-}
-
-void links_say_goodbye(struct tcp_links *links, struct sock_message head, const void *body)
-{
-    links->goodbye_head = head;
-    links->goodbye = body;
-    send_to_all(links, head, body);
 }
 
 /* ---- Their state ---- */
@@ -361,7 +350,7 @@ static void attach(struct tcp_link *link, int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){120}, sizeof(int));
     note_address(link->links, link->peer, fd);
     sequence_attach(&link->sequence, fd);
-    session_notify(link->links->session);
+    pthread_cond_broadcast(&link->links->session->changed);
 }
 
 static void dial_later(struct tcp_link *link, int ticks)
@@ -402,7 +391,7 @@ static bool proves_exit(const struct tcp_link *link)
     const struct roster_entry *entries = session->roster->entries;
     return tcp_dial_error(link->dial) == ECONNREFUSED &&
            (link->dials_known_address || entries[link->peer].machine == entries[session->rank].machine ||
-            !tcp_dial_stayed_home(link->dial));
+            !tcp_dial_tried_only_self(link->dial));
 }
 
 /* Takes a step towards a new connection. */
@@ -431,7 +420,7 @@ static void dial(struct tcp_link *link)
         link->shortage = error == ECONNREFUSED ? 0 : error;
         dial_later(link, ++link->failures);
     }
-    session_notify(link->links->session);
+    pthread_cond_broadcast(&link->links->session->changed);
 }
 
 static void detach(struct tcp_link *link)
@@ -487,7 +476,7 @@ void links_polls(struct tcp_links *links, struct poll_set *polls)
     /* With no descriptor for a caller, the listener would be ready all the time. The tick tries again. */
     links->poll_count = 1 + (links->accept_error ? 0 : listener_polls(links->session->tcp_listener, some + 1));
     links->place = poll_set_add(polls, some, links->poll_count);
-    session_lock(links->session);
+    pthread_mutex_lock(&links->session->lock);
     for (struct tcp_link *link = links->first; link; link = link->next) {
         link->polled_for_room = link->urgent;
         some[0] =
@@ -495,7 +484,7 @@ void links_polls(struct tcp_links *links, struct poll_set *polls)
         link->poll_count = is_dialling(link) ? tcp_dial_polls(link->dial, some) : is_connected(link);
         link->place = poll_set_add(polls, some, link->poll_count);
     }
-    session_unlock(links->session);
+    pthread_mutex_unlock(&links->session->lock);
 }
 
 /* Without the lock. */
@@ -507,16 +496,16 @@ static void accept_all(struct tcp_links *links, bool is_tick)
         if (caller.ticket != TICKET_LINK) {
             links->handler.accepted(links->handler.user, &caller);
         } else if (result == SOCK_OK) {
-            session_lock(links->session);
+            pthread_mutex_lock(&links->session->lock);
             accept_link(links, &caller);
-            session_unlock(links->session);
+            pthread_mutex_unlock(&links->session->lock);
         }
     }
     const int error = result == SOCK_ERROR ? errno : 0;
-    session_lock(links->session);
+    pthread_mutex_lock(&links->session->lock);
     links->accept_error = error;
     links->starved_ticks = error ? links->starved_ticks + is_tick : 0;
-    session_unlock(links->session);
+    pthread_mutex_unlock(&links->session->lock);
 }
 
 static void handle(struct tcp_link *link, const struct sock_message *message)
@@ -544,10 +533,10 @@ static void read_link(struct tcp_link *link)
 {
     struct session *session = link->links->session;
     for (;;) {
-        session_unlock(session);
+        pthread_mutex_unlock(&session->lock);
         const struct sock_message *message =
             sequence_receive(&link->sequence, (size_t)session->size * BOOTSTRAP_MAX_BYTES);
-        session_lock(session);
+        pthread_mutex_lock(&session->lock);
         if (!message)
             return;
         handle(link, message);
@@ -571,7 +560,7 @@ static void sweep(struct tcp_links *links, bool is_tick)
         if (is_spent(links, link)) {
             connection_flush(&link->sequence.connection);
             remove_link(links, at);
-            session_notify(links->session);
+            pthread_cond_broadcast(&links->session->changed);
             continue;
         }
         if (link->sequence.connection.ended)
@@ -594,7 +583,7 @@ void links_serve(struct tcp_links *links, const struct poll_set *polls, bool is_
         eventfd_read(links->wake_fd, &(eventfd_t){0});
     if (is_tick || poll_set_ready(polls, links->place + 1, links->poll_count - 1))
         accept_all(links, is_tick);
-    session_lock(links->session);
+    pthread_mutex_lock(&links->session->lock);
     for (struct tcp_link *link = links->first; link; link = link->next) {
         const bool ready = link->poll_count && poll_set_ready(polls, link->place, link->poll_count);
         if (!is_connected(link) && (ready || is_tick || !link->dial))
@@ -604,5 +593,5 @@ void links_serve(struct tcp_links *links, const struct poll_set *polls, bool is_
     }
     sweep(links, is_tick);
     links_flush(links);
-    session_unlock(links->session);
+    pthread_mutex_unlock(&links->session->lock);
 }

@@ -18,7 +18,7 @@ enum { TICKET_LINK = 0 };
 /* Called with the lock, but for `accepted`. */
 struct links_handler {
     void *user;
-    /* For each message, until links_say_goodbye(). It may drop the lock for a while. */
+    /* For each message, until the goodbye. It may drop the lock for a while. */
     void (*received)(void *user, int sender, const struct sock_message *message);
     /* It takes over a caller with another ticket. */
     void (*accepted)(void *user, const struct accepted *caller);
@@ -58,10 +58,9 @@ void links_gossip(struct tcp_links *links, struct sock_message head, const void 
 /* Makes that rank a neighbour, and this rank one of its. */
 void links_subscribe(struct tcp_links *links, int peer);
 
-/* Sent at once over every link, and first over each later one. Call each once at most; the body must last. After the
- * goodbye, serve the links until they are done. */
-void links_announce_failure(struct tcp_links *links, struct sock_message head, const void *body);
-void links_say_goodbye(struct tcp_links *links, struct sock_message head, const void *body);
+/* This rank's MESSAGE_FAILED, or its MESSAGE_GONE as a goodbye; each once at most. It is sent at once over every link,
+ * and first over each later one, so the body must last. After the goodbye, serve the links until they are done. */
+void links_announce(struct tcp_links *links, struct sock_message head, const void *body);
 bool links_are_done(const struct tcp_links *links);
 
 /* ---- Their state ---- */

@@ -25,7 +25,7 @@ struct local_peers {
     int place, poll_count;
     uint64_t starved_since; /* or 0 */
 
-    int shortage;
+    atomic_int shortage; /* orders nothing: it is atomic so that the thread needs no lock to set it */
     int announced;
     struct sock_message heads[ANNOUNCEMENTS];
     const void *bodies[ANNOUNCEMENTS];
@@ -49,12 +49,12 @@ enum sock_result local_peers_send(struct local_peers *local, int peer, struct so
     const struct local_parts parts = {session->rank, session->roster->session, head, body, fd};
     const struct local_address address = local_address(session->secret, peer);
     for (uint64_t pause = 100 * MICROSECOND; !session->ranks[peer].gone; pause += pause < 8 * MILLISECOND ? pause : 0) {
-        session_unlock(session);
+        pthread_mutex_unlock(&session->lock);
         const enum sock_result result = local_post(&address, &parts);
         const bool tries_again = result == SOCK_AGAIN && !deadline_aborted(deadline) && !deadline_passed(deadline);
         if (tries_again)
             clock_sleep(pause);
-        session_lock(session);
+        pthread_mutex_lock(&session->lock);
         if (result == SOCK_CLOSED || result == SOCK_STRANGER) {
             local_peers_note_refusal(local, peer);
             break;
@@ -97,13 +97,6 @@ void local_peers_retry(struct local_peers *local)
 
 /* ---- Receiving ---- */
 
-static void set_shortage(struct local_peers *local, int error)
-{
-    session_lock(local->session);
-    local->shortage = error;
-    session_unlock(local->session);
-}
-
 int local_peers_shortage(const struct local_peers *local)
 {
     return local->shortage;
@@ -127,19 +120,16 @@ static void receive(struct local_peers *local, uint64_t until)
             close(message.fd);
     } while (result == SOCK_OK && clock_now() < until);
     const int error = errno;
-    if (result != SOCK_ERROR && local->starved_since) {
-        local->starved_since = 0;
-        set_shortage(local, 0);
-    } else if (result == SOCK_ERROR && !local->starved_since) {
-        local->starved_since = clock_now();
-    } else if (result == SOCK_ERROR && clock_now() - local->starved_since >= SHORTAGE_AFTER) {
-        set_shortage(local, error);
-    }
+    if (result != SOCK_ERROR || !local->starved_since)
+        local->starved_since = result == SOCK_ERROR ? clock_now() : 0;
+    local->shortage = local->starved_since && clock_now() - local->starved_since >= SHORTAGE_AFTER ? error : 0;
 }
 
 void local_peers_drain(struct local_peers *local)
 {
+    pthread_mutex_unlock(&local->session->lock);
     receive(local, clock_now() + 3 * TICK);
+    pthread_mutex_lock(&local->session->lock);
 }
 
 uint64_t local_peers_polls(struct local_peers *local, struct poll_set *polls, uint64_t sleep)
@@ -179,12 +169,14 @@ static bool refuses(const struct session *session, int peer)
 bool local_peers_has_ended(struct local_peers *local, int peer, uint64_t tick)
 {
     struct session *session = local->session;
-    session_lock(session);
-    const bool is_known = session_has_departed(session, peer), refused = local->peers[peer].refused;
-    session_unlock(session);
-    if (is_known || peer == session->rank)
+    if (peer == session->rank || !session_is_local(session, peer) || session_has_departed(session, peer))
         return false;
+    if (local->peers[peer].refused)
+        return true;
     const uint64_t turn = (tick / TICKS_PER_PROBE + (uint64_t)session->rank) % (uint64_t)session->size;
     const bool probes = tick % TICKS_PER_PROBE == 0 && (!session->processes[peer] || turn == (uint64_t)peer);
-    return refused || process_has_ended(session->processes[peer]) || (probes && refuses(session, peer));
+    pthread_mutex_unlock(&session->lock);
+    const bool has_ended = process_has_ended(session->processes[peer]) || (probes && refuses(session, peer));
+    pthread_mutex_lock(&session->lock);
+    return has_ended;
 }

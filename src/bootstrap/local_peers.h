@@ -30,13 +30,13 @@ void local_peers_note_refusal(struct local_peers *local, int peer);
 /* errno, if messages could not be received for some time; or 0. */
 int local_peers_shortage(const struct local_peers *local);
 
-/* ---- On the progress thread, without the lock ---- */
+/* ---- On the progress thread ---- */
 
-/* Around its wait. The first returns how much of `sleep` is allowed; the second receives until that time at most. */
+/* Around its wait, without the lock. The first returns how much of `sleep` is allowed. */
 uint64_t local_peers_polls(struct local_peers *local, struct poll_set *polls, uint64_t sleep);
 void local_peers_serve(struct local_peers *local, const struct poll_set *polls, uint64_t until);
 
-/* Receives all that has arrived. */
+/* Receives all that has arrived. It drops the lock for a while, as does the next. */
 void local_peers_drain(struct local_peers *local);
 
 /* Whether a rank of this host that has not departed is seen to have ended. Ask once in each tick. */

@@ -226,7 +226,7 @@ void membership_announce_failure(struct membership *membership, tutti_status sta
     }
     const struct sock_message head = failed_message(membership->session->rank, membership->failure, membership->cause);
     if (is_first)
-        links_announce_failure(membership->links, head, membership->cause);
+        links_announce(membership->links, head, membership->cause);
     local_peers_announce(membership->local, head, membership->cause);
 }
 
@@ -239,10 +239,10 @@ static void note_failure(struct membership *membership, int rank, tutti_status s
     state->failure = status;
     state->cause = strdup(cause);
     links_gossip(membership->links, failed_message(rank, status, cause), cause, true);
-    session_unlock(session);
+    pthread_mutex_unlock(&session->lock);
     if (session->events.failed)
         session->events.failed(session->events.user, rank, status, cause);
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
 }
 
 static void note_shrink(struct membership *membership, int rank)
@@ -327,23 +327,6 @@ void membership_receive(struct membership *membership, const struct sock_message
         note_health(membership, rank, message->value);
 }
 
-static void find_local_deaths(struct membership *membership)
-{
-    struct session *session = membership->session;
-    for (int rank = 0; rank < session->size; rank++) {
-        if (!session_is_local(session, rank))
-            continue;
-        session_unlock(session);
-        const bool has_ended = local_peers_has_ended(membership->local, rank, membership->ticks);
-        /* Its goodbye may be at our listener. */
-        if (has_ended)
-            local_peers_drain(membership->local);
-        session_lock(session);
-        if (has_ended)
-            note_death(membership, rank);
-    }
-}
-
 /* Whether the rank has departed, and no more of its messages are awaited. */
 static bool is_settled(struct membership *membership, int rank)
 {
@@ -365,19 +348,17 @@ static void settle(struct membership *membership)
         if (!is_settled(membership, rank))
             continue;
         struct rank_state *state = &membership->ranks[rank];
-        session_unlock(session);
         /* All that it sent is at our listener by now, and comes first. */
         if (session_is_local(session, rank))
             local_peers_drain(membership->local);
-        session_lock(session);
         state->gone = true;
         state->health = next_health(state->health, BOOTSTRAP_RUNNING);
         set_due(membership, state, 0);
-        session_unlock(session);
+        pthread_mutex_unlock(&session->lock);
         if (session->events.gone)
             session->events.gone(session->events.user, rank, state->how);
-        session_notify(session);
-        session_lock(session);
+        pthread_cond_broadcast(&session->changed);
+        pthread_mutex_lock(&session->lock);
     }
     links_flush(membership->links);
 }
@@ -399,7 +380,13 @@ void membership_serve(struct membership *membership, bool is_tick, const bool *v
     membership->ticks++;
     membership->outage_ticks -= membership->outage_ticks > 0;
     note_running(membership);
-    find_local_deaths(membership);
+    for (int rank = 0; rank < membership->session->size; rank++) {
+        if (!local_peers_has_ended(membership->local, rank, membership->ticks))
+            continue;
+        /* Its goodbye may be at our listener. */
+        local_peers_drain(membership->local);
+        note_death(membership, rank);
+    }
     settle(membership);
     local_peers_retry(membership->local);
     if (membership->session->spans_hosts)

@@ -147,11 +147,11 @@ void messages_deliver(struct message_store *messages, int sender, const struct s
     struct message_queue *queue = &messages->queues[is_tagged ? head->number : ROUNDS_QUEUE];
     *(queue->last ? &queue->last->next : &queue->first) = message;
     queue->last = message;
-    session_unlock(session);
-    session_notify(session);
+    pthread_mutex_unlock(&session->lock);
+    pthread_cond_broadcast(&session->changed);
     if (is_tagged && session->events.message)
         session->events.message(session->events.user, (int)head->number);
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
 }
 
 struct stored_message *messages_take_round(struct message_store *messages, uint64_t round)
@@ -327,10 +327,10 @@ void messages_receive_notice(struct message_store *messages, const struct sock_m
     const void *body = memcpy(messages->bodies[messages->heard % BODIES_KEPT], message_body(message), message->bytes);
     messages->keys[messages->heard++ % KEYS_KEPT] = key;
     links_gossip(messages->links, notice_message(key), body, true);
-    session_unlock(session);
+    pthread_mutex_unlock(&session->lock);
     if (session->events.heard)
         session->events.heard(session->events.user, key, body);
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
 }
 
 void messages_replay_notices(const struct message_store *messages, struct tcp_link *link)

@@ -16,7 +16,7 @@
 #include "sock/stream.h"
 
 #define KEY "tutti-invitation"
-#define OTHER_WAYS "NCCL_COMM_ID lets the hosts meet without PMI"
+#define REMEDY "NCCL_COMM_ID lets the hosts meet without PMI"
 
 enum { LINE_BYTES = 1024, VALUE_BYTES = 256 };
 
@@ -116,13 +116,13 @@ __attribute__((format(printf, 3, 4))) static tutti_status ask(struct exchange *e
                         "rank %d waited %.1f s for PMI to answer %.*s: check that every rank joins, or raise "
                         "TUTTI_TIMEOUT",
                         exchange->rank, deadline_waited(exchange->deadline), command, line);
-        return fail(TUTTI_ERROR_SYSTEM, "PMI did not answer %.*s on rank %d (%m), as after MPI_Finalize; " OTHER_WAYS,
+        return fail(TUTTI_ERROR_SYSTEM, "PMI did not answer %.*s on rank %d (%m), as after MPI_Finalize; " REMEDY,
                     command, line, exchange->rank);
     }
     if (strcmp(read_field(exchange, "cmd=", field), expected) != 0 ||
         strtol(read_field(exchange, " rc=", field), NULL, 10) != 0)
-        return fail(TUTTI_ERROR_SYSTEM, "PMI refused %.*s on rank %d (%.200s); " OTHER_WAYS, command, line,
-                    exchange->rank, exchange->reply);
+        return fail(TUTTI_ERROR_SYSTEM, "PMI refused %.*s on rank %d (%.200s); " REMEDY, command, line, exchange->rank,
+                    exchange->reply);
     return TUTTI_OK;
 }
 
@@ -162,12 +162,12 @@ static void finalize(void)
 static tutti_status become_client(struct exchange *exchange)
 {
     if (client)
-        return fail(TUTTI_ERROR_USAGE, "rank %d, or its parent, has asked PMI before without success; " OTHER_WAYS,
+        return fail(TUTTI_ERROR_USAGE, "rank %d, or its parent, has asked PMI before without success; " REMEDY,
                     exchange->rank);
     /* Slurm's server takes one init from a process, and one version of the protocol. */
     if (launcher_variable("SLURM_STEP_ID") && !launcher_variable("MPI_LOCALRANKID") && find_mpi())
         return fail(TUTTI_ERROR_UNSUPPORTED,
-                    "rank %d cannot share srun's PMI with the program's MPI: use srun --mpi=pmix; " OTHER_WAYS,
+                    "rank %d cannot share srun's PMI with the program's MPI: use srun --mpi=pmix; " REMEDY,
                     exchange->rank);
     inode = inode_of(exchange->connection);
     client = getpid();
@@ -196,7 +196,7 @@ static tutti_status fetch(struct exchange *exchange, const char *space, struct i
     if (status != TUTTI_OK)
         return status;
     if (strspn(read_field(exchange, " value=", value), "0123456789abcdef") != 2 * sizeof *info)
-        return fail(TUTTI_ERROR_SYSTEM, "PMI gave rank %d a garbled address of rank 0; " OTHER_WAYS, exchange->rank);
+        return fail(TUTTI_ERROR_SYSTEM, "PMI gave rank %d a garbled address of rank 0; " REMEDY, exchange->rank);
     for (size_t i = 0; i < sizeof *info; i++)
         ((unsigned char *)info)[i] = (unsigned char)strtol((char[]){value[2 * i], value[2 * i + 1], 0}, NULL, 16);
     return TUTTI_OK;

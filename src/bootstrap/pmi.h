@@ -1,6 +1,5 @@
-/* The one thing that Tutti asks of PMI, the interface of MPICH's and Intel MPI's mpiexec and of srun --mpi=pmi2: to
- * bring rank 0's id to the others. It speaks version 1 of the wire protocol, on the socket that PMI_FD names.
- */
+/* The one thing that Tutti asks of a launcher's server: to bring rank 0's id to the others. mpirun and srun serve PMIx.
+ * MPICH's and Intel MPI's mpiexec and srun --mpi=pmi2 serve PMI: version 1 of its protocol, on the socket PMI_FD. */
 #ifndef TUTTI_BOOTSTRAP_PMI_H
 #define TUTTI_BOOTSTRAP_PMI_H
 
@@ -13,7 +12,8 @@ bool pmi_is_connected(void);
 /* The pid of this host's server, or 0 if unknown. Nothing is sent. */
 int pmi_server_process(void);
 
-/* Collective. One thread at a time, and never again after it has succeeded. */
+/* One thread at a time, and never again after a success. The first is collective. */
 tutti_status pmi_broadcast(int rank, struct id_info *info, struct deadline deadline);
+tutti_status pmix_broadcast(int rank, struct id_info *info, struct deadline deadline);
 
 #endif

@@ -1,4 +1,4 @@
-#include "bootstrap/pmix.h"
+#include "bootstrap/pmi.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 #include "bootstrap/pmix_abi.h"
 
 #define KEY "tutti.invitation"
-#define OTHER_WAYS "NCCL_COMM_ID lets the hosts meet without PMIx"
+#define REMEDY "NCCL_COMM_ID lets the hosts meet without PMIx"
 
 enum { UNANSWERED = 1 };
 
@@ -36,8 +36,8 @@ static tutti_status load(int rank)
     PX_FUNCTIONS(FIND)
     if (!whole)
         return fail(TUTTI_ERROR_UNSUPPORTED,
-                    "rank %d cannot load PMIx (%s): put the launcher's libpmix.so.2 on LD_LIBRARY_PATH; " OTHER_WAYS,
-                    rank, dlerror());
+                    "rank %d cannot load PMIx (%s): put the launcher's libpmix.so.2 on LD_LIBRARY_PATH; " REMEDY, rank,
+                    dlerror());
     return TUTTI_OK;
 }
 
@@ -45,7 +45,7 @@ static tutti_status check(int rank, const char *call, int result)
 {
     if (result == PX_SUCCESS)
         return TUTTI_OK;
-    return fail(TUTTI_ERROR_SYSTEM, "PMIx_%s failed on rank %d (%s); " OTHER_WAYS, call, rank, px.Error_string(result));
+    return fail(TUTTI_ERROR_SYSTEM, "PMIx_%s failed on rank %d (%s); " REMEDY, call, rank, px.Error_string(result));
 }
 
 static tutti_status publish(struct id_info *info)
@@ -121,7 +121,7 @@ tutti_status pmix_broadcast(int rank, struct id_info *info, struct deadline dead
 {
     /* A child has PMIx's locks as they were, and not its thread. */
     if (client && client != getpid())
-        return fail(TUTTI_ERROR_USAGE, "a forked child of rank %d cannot use its parent's PMIx; " OTHER_WAYS, rank);
+        return fail(TUTTI_ERROR_USAGE, "a forked child of rank %d cannot use its parent's PMIx; " REMEDY, rank);
     tutti_status status = client ? TUTTI_OK : become_client(rank);
     if (status != TUTTI_OK)
         return status;

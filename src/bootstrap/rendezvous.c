@@ -8,13 +8,22 @@
 
 _Static_assert(sizeof(struct join_hello) <= LOCAL_MAX_BYTES, "a hello is one datagram");
 
-bool init_error_set(struct init_error *error, tutti_status status, const char *format, va_list arguments)
+struct roster *roster_create(int size)
 {
-    if (error->status != TUTTI_OK)
-        return false;
-    error->status = status;
-    vsnprintf(error->cause, sizeof error->cause, format, arguments);
-    return true;
+    struct secret session;
+    struct roster *roster = secret_create(&session) == TUTTI_OK ? calloc(1, roster_bytes(size)) : NULL;
+    if (roster)
+        roster->session = session.words[0];
+    return roster;
+}
+
+const char *roster_absent(const struct roster *roster, int size, char text[RANK_LIST_BYTES])
+{
+    struct rank_list absent = {0};
+    for (int rank = 0; rank < size; rank++)
+        if (!roster->entries[rank].process.pid)
+            rank_list_add(&absent, rank);
+    return text_ranks(&absent, text);
 }
 
 enum sock_result rendezvous_send(const struct joiner *joiner, int connection, struct sock_message head,

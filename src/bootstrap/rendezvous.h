@@ -2,13 +2,11 @@
  *
  * On each host, for each user, whichever rank comes first takes the id's local address and is the host leader
  * (leader.h). The others connect to it and say who they are (join.h), so no rank waits for a listener to appear. A
- * leader that gets all the ranks needs nobody else; until then it reports them over its uplink (uplink.h) to the
- * rendezvous server (server.h), which knows who is missing on all hosts. The leader gives up the address, and then
+ * leader that gets all the ranks needs nobody else; until then it reports them to the rendezvous
+ * server (server.h), which knows who is missing on all hosts. The leader gives up the address, and then
  * tells its ranks the roster, or the same error. */
 #ifndef TUTTI_BOOTSTRAP_RENDEZVOUS_H
 #define TUTTI_BOOTSTRAP_RENDEZVOUS_H
-
-#include <stdarg.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -22,8 +20,8 @@ enum { MOST_DIALS = 4 };
 enum { HOST_NAME_BYTES = 32 };
 
 struct roster_entry {
-    struct process_id process;
-    struct endpoint endpoint; /* of its TCP listener; with no address if it has none */
+    struct process_id process; /* with pid 0 until the rank has joined */
+    struct endpoint endpoint;  /* of its TCP listener; with no address if it has none */
     char host_name[HOST_NAME_BYTES];
     uint32_t host;
     uint32_t machine; /* of id_machine(): played hosts share it */
@@ -41,6 +39,12 @@ static inline size_t roster_bytes(int size)
     return sizeof(struct roster) + (size_t)size * sizeof(struct roster_entry);
 }
 
+/* One that no rank has joined yet, for free(); or NULL with errno set. */
+struct roster *roster_create(int size);
+
+/* "rank 1 and rank 4", for those that have not joined. Returns `text`. */
+const char *roster_absent(const struct roster *roster, int size, char text[RANK_LIST_BYTES]);
+
 /* What more than one party may find. */
 #define ABORTED_IN_INIT "rank %d was aborted during init"
 #define DIED_IN_INIT "rank %d exited or was killed during init"
@@ -55,7 +59,7 @@ enum rendezvous_kind {
     RENDEZVOUS_WELCOME, /* from the leader; body: its struct process_id */
     RENDEZVOUS_TIMEOUT, /* to the leader: the deadline has passed; value: the milliseconds waited */
     RENDEZVOUS_ARRIVAL, /* to the server; number: the rank; body: struct arrival */
-    RENDEZVOUS_MAKER,   /* from the server; number: the rank in whose process it is */
+    RENDEZVOUS_CREATOR, /* from the server; number: the rank in whose process it is */
     RENDEZVOUS_ASK,     /* up: who is missing? */
     RENDEZVOUS_MISSING, /* down; body: text */
     RENDEZVOUS_ERROR,  /* number: a status; value, to the server: whether later ranks should hear it; body: the cause */
@@ -73,18 +77,8 @@ struct join_hello {
 struct arrival {
     struct roster_entry entry;
     int32_t size;
-    uint16_t is_maker, is_duplicate;
+    uint16_t is_creator, is_duplicate;
 };
-
-/* Why an init has failed. It starts zeroed. */
-struct init_error {
-    tutti_status status;
-    char cause[STATUS_TEXT_BYTES];
-};
-
-/* Only the first counts: false if there was one already. */
-__attribute__((format(printf, 3, 0))) bool init_error_set(struct init_error *error, tutti_status status,
-                                                          const char *format, va_list arguments);
 
 /* A rank on its way in. */
 struct joiner {

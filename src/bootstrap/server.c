@@ -1,5 +1,7 @@
 #include "bootstrap/server.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "bootstrap/rendezvous.h"
@@ -18,10 +20,10 @@ struct rendezvous {
     int size, first; /* as the first rank to come said, and that rank */
     int arrived, expected;
     int host_count;
-    int maker; /* its rank, or -1 */
-    struct init_error error;
+    int creator;        /* its rank, or -1 */
+    tutti_status error; /* the first, with */
+    char cause[STATUS_TEXT_BYTES];
     uint64_t failed_at;
-    bool *present;
     struct roster *roster;
 };
 
@@ -80,7 +82,6 @@ static void forget(struct rendezvous_server *server, struct rendezvous *rendezvo
     *link = rendezvous->next;
     if (server->ended)
         server->ended(server->user, rendezvous->ticket);
-    free(rendezvous->present);
     free(rendezvous->roster);
     free(rendezvous);
 }
@@ -95,21 +96,22 @@ static void tell_all(const struct rendezvous_server *server, const struct rendez
 
 static struct sock_message error_message(const struct rendezvous *rendezvous)
 {
-    return message_of_text(RENDEZVOUS_ERROR, rendezvous->error.status, 0, rendezvous->error.cause);
+    return message_of_text(RENDEZVOUS_ERROR, rendezvous->error, 0, rendezvous->cause);
 }
 
 __attribute__((format(printf, 4, 5))) static void report_error(struct rendezvous_server *server,
                                                                struct rendezvous *rendezvous, tutti_status error,
                                                                const char *format, ...)
 {
+    if (rendezvous->error != TUTTI_OK)
+        return;
     va_list arguments;
     va_start(arguments, format);
-    const bool is_first = init_error_set(&rendezvous->error, error, format, arguments);
+    vsnprintf(rendezvous->cause, sizeof rendezvous->cause, format, arguments);
     va_end(arguments);
-    if (!is_first)
-        return;
+    rendezvous->error = error;
     rendezvous->failed_at = clock_now();
-    tell_all(server, rendezvous, error_message(rendezvous), rendezvous->error.cause);
+    tell_all(server, rendezvous, error_message(rendezvous), rendezvous->cause);
     finish_all(server, rendezvous);
 }
 
@@ -123,20 +125,15 @@ static struct rendezvous *find(const struct rendezvous_server *server, uint64_t 
 
 static struct rendezvous *add_rendezvous(struct rendezvous_server *server, uint64_t ticket, int rank, int size)
 {
-    struct rendezvous *rendezvous = malloc(sizeof *rendezvous);
-    if (!rendezvous)
-        return NULL;
-    *rendezvous = (struct rendezvous){server->inits, ticket, size, rank, .expected = size, .maker = -1};
-    server->inits = rendezvous;
-    rendezvous->present = calloc((size_t)size, sizeof(bool));
-    rendezvous->roster = calloc(1, roster_bytes(size));
-    struct secret session;
-    if (!rendezvous->present || !rendezvous->roster || secret_create(&session) != TUTTI_OK) {
-        forget(server, rendezvous);
+    struct roster *roster = roster_create(size);
+    struct rendezvous *rendezvous = roster ? malloc(sizeof *rendezvous) : NULL;
+    if (!rendezvous) {
+        free(roster);
         return NULL;
     }
-    rendezvous->roster->session = session.words[0];
-    return rendezvous;
+    *rendezvous =
+        (struct rendezvous){server->inits, ticket, size, rank, .expected = size, .creator = -1, .roster = roster};
+    return server->inits = rendezvous;
 }
 
 /* A leader that has all the ranks needs no roster. */
@@ -159,7 +156,7 @@ static void conclude(struct rendezvous_server *server, struct rendezvous *rendez
 
 static bool is_present(const struct rendezvous *rendezvous, int rank)
 {
-    return rank < rendezvous->size && rendezvous->present[rank];
+    return rank < rendezvous->size && rendezvous->roster->entries[rank].process.pid;
 }
 
 /* Where this rank belongs, or NULL. One that comes again after an error begins a new attempt with the same id. */
@@ -168,23 +165,23 @@ static struct rendezvous *place_rank(struct rendezvous_server *server, struct se
 {
     struct rendezvous *rendezvous = find(server, client->ticket);
     if (client->is_finishing)
-        return rendezvous && rendezvous->error.status != TUTTI_OK ? rendezvous : NULL;
-    if (rendezvous && rendezvous->error.status != TUTTI_OK && is_present(rendezvous, rank) && !arrival->is_duplicate) {
+        return rendezvous && rendezvous->error != TUTTI_OK ? rendezvous : NULL;
+    if (rendezvous && rendezvous->error != TUTTI_OK && is_present(rendezvous, rank) && !arrival->is_duplicate) {
         forget(server, rendezvous);
         rendezvous = NULL;
     }
     if (!rendezvous)
         rendezvous = add_rendezvous(server, client->ticket, rank, arrival->size);
-    if (rendezvous && rendezvous->error.status != TUTTI_OK)
-        connection_put(&client->connection, error_message(rendezvous), rendezvous->error.cause);
-    if (!rendezvous || rendezvous->error.status != TUTTI_OK) {
+    if (rendezvous && rendezvous->error != TUTTI_OK)
+        connection_put(&client->connection, error_message(rendezvous), rendezvous->cause);
+    if (!rendezvous || rendezvous->error != TUTTI_OK) {
         finish(client);
     } else if (!client->rendezvous) {
         client->rendezvous = rendezvous;
         client->host = rendezvous->host_count++;
-        if (rendezvous->maker >= 0)
+        if (rendezvous->creator >= 0)
             connection_put(&client->connection,
-                           (struct sock_message){RENDEZVOUS_MAKER, .number = (uint32_t)rendezvous->maker}, NULL);
+                           (struct sock_message){RENDEZVOUS_CREATOR, .number = (uint32_t)rendezvous->creator}, NULL);
     }
     return rendezvous;
 }
@@ -205,16 +202,15 @@ static void note_arrival(struct rendezvous_server *server, struct server_client 
         report_error(server, rendezvous, TUTTI_ERROR_USAGE, JOINED_TWICE, rank);
     rendezvous->arrived += !is_duplicate;
     if (rank < rendezvous->size && !is_duplicate) {
-        rendezvous->present[rank] = true;
         rendezvous->roster->entries[rank] = arrival->entry;
         rendezvous->roster->entries[rank].host = (uint32_t)client->host;
     }
-    if (arrival->is_maker && rendezvous->maker < 0) {
-        rendezvous->maker = rank;
-        tell_all(server, rendezvous, (struct sock_message){RENDEZVOUS_MAKER, .number = (uint32_t)rank}, NULL);
+    if (arrival->is_creator && rendezvous->creator < 0) {
+        rendezvous->creator = rank;
+        tell_all(server, rendezvous, (struct sock_message){RENDEZVOUS_CREATOR, .number = (uint32_t)rank}, NULL);
     }
     if (rendezvous->arrived >= rendezvous->expected)
-        (rendezvous->error.status == TUTTI_OK ? conclude : forget)(server, rendezvous);
+        (rendezvous->error == TUTTI_OK ? conclude : forget)(server, rendezvous);
 }
 
 static void handle(struct rendezvous_server *server, struct server_client *client, const struct sock_message *message)
@@ -226,7 +222,7 @@ static void handle(struct rendezvous_server *server, struct server_client *clien
         arrival->size <= BOOTSTRAP_MOST_RANKS && message->number < (uint32_t)arrival->size) {
         note_arrival(server, client, (int)message->number, arrival);
     } else if (rendezvous && message->kind == RENDEZVOUS_ASK) {
-        text_absent_ranks(rendezvous->present, rendezvous->size, text);
+        roster_absent(rendezvous->roster, rendezvous->size, text);
         connection_put(&client->connection, message_of_text(RENDEZVOUS_MISSING, 0, 0, text), text);
     } else if (rendezvous && message->kind == RENDEZVOUS_ERROR) {
         report_error(server, rendezvous, received_status(message->number), "%s", text_of_body(message, text));
@@ -289,7 +285,7 @@ static void sweep(struct rendezvous_server *server)
     }
     for (struct rendezvous *rendezvous = server->inits, *next = NULL; rendezvous; rendezvous = next) {
         next = rendezvous->next;
-        if (rendezvous->error.status != TUTTI_OK && clock_now() - rendezvous->failed_at > KEEP_ERROR)
+        if (rendezvous->error != TUTTI_OK && clock_now() - rendezvous->failed_at > KEEP_ERROR)
             forget(server, rendezvous);
     }
 }

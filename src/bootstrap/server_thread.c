@@ -72,13 +72,13 @@ static void destroy(struct server_thread *thread)
     listener_close(thread->listener);
     if (thread->wake_fd >= 0)
         close(thread->wake_fd);
+    free(thread->polls.all);
     free(thread);
 }
 
 static void stop_listening(struct server_thread *thread)
 {
     thread->running = false;
-    poll_set_free(&thread->polls);
     if (thread->keeps_port) {
         listener_pause(thread->listener);
         return;
@@ -201,7 +201,7 @@ static tutti_status start_thread(struct server_thread *thread, bool was_paused)
     return TUTTI_OK;
 }
 
-static tutti_status listen_for(const struct id_info *fixed, uint64_t ticket, struct server_thread **found)
+static tutti_status listen_for(const struct id_info *fixed, uint64_t ticket)
 {
     struct pending_init *pending = malloc(sizeof *pending);
     if (!pending)
@@ -217,7 +217,6 @@ static tutti_status listen_for(const struct id_info *fixed, uint64_t ticket, str
     }
     *pending = (struct pending_init){thread->pending, ticket};
     thread->pending = pending;
-    *found = thread;
     return TUTTI_OK;
 }
 
@@ -226,11 +225,11 @@ static tutti_status listen_for(const struct id_info *fixed, uint64_t ticket, str
 tutti_status server_thread_add_id(struct id_info *info)
 {
     static uint64_t tickets;
-    struct server_thread *thread = NULL;
     global_lock_take(&mutex);
     info->ticket = tickets++;
-    tutti_status status = listen_for(NULL, info->ticket, &thread);
+    tutti_status status = listen_for(NULL, info->ticket);
     if (status == TUTTI_OK) {
+        const struct server_thread *thread = find(NULL);
         info->key = handshake_key(thread->secret, info->ticket);
         info->endpoint = thread->endpoint;
     }
@@ -254,9 +253,8 @@ tutti_status server_thread_reserve(struct id_info *info)
 
 tutti_status server_thread_start(const struct id_info *info)
 {
-    struct server_thread *thread = NULL;
     global_lock_take(&mutex);
-    tutti_status status = listen_for(info, info->ticket, &thread);
+    tutti_status status = listen_for(info, info->ticket);
     global_lock_drop(&mutex);
     return status;
 }

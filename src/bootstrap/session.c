@@ -33,21 +33,6 @@ void session_destroy(struct session *session)
     free(session);
 }
 
-void session_lock(struct session *session)
-{
-    pthread_mutex_lock(&session->lock);
-}
-
-void session_unlock(struct session *session)
-{
-    pthread_mutex_unlock(&session->lock);
-}
-
-void session_notify(struct session *session)
-{
-    pthread_cond_broadcast(&session->changed);
-}
-
 void session_sleep(struct session *session, struct deadline deadline)
 {
     struct timespec until = clock_in(deadline_slice(deadline));

@@ -53,11 +53,7 @@ struct session {
 struct session *session_create(int rank, int size, const struct bootstrap_events *events);
 void session_destroy(struct session *session);
 
-void session_lock(struct session *session);
-void session_unlock(struct session *session);
-void session_notify(struct session *session);
-
-/* Until session_notify(), for a slice of the deadline at most. */
+/* Until `changed` is signalled, for a slice of the deadline at most. */
 void session_sleep(struct session *session, struct deadline deadline);
 
 static inline bool session_has_departed(const struct session *session, int rank)

@@ -23,15 +23,6 @@ const char *text_ranks(const struct rank_list *list, char text[RANK_LIST_BYTES])
     return text;
 }
 
-const char *text_absent_ranks(const bool *present, int size, char text[RANK_LIST_BYTES])
-{
-    struct rank_list absent = {0};
-    for (int rank = 0; rank < size; rank++)
-        if (!present[rank])
-            rank_list_add(&absent, rank);
-    return text_ranks(&absent, text);
-}
-
 const char *text_of_body(const struct sock_message *message, char text[STATUS_TEXT_BYTES])
 {
     const size_t length = message->bytes < STATUS_TEXT_BYTES ? message->bytes : STATUS_TEXT_BYTES - 1;

@@ -21,9 +21,6 @@ void rank_list_add(struct rank_list *list, int rank);
 /* "rank 1, rank 4 and rank 5"; a long list ends in "and 9 more". Returns `text`. */
 const char *text_ranks(const struct rank_list *list, char text[RANK_LIST_BYTES]);
 
-/* The same for the ranks that are not `present`. */
-const char *text_absent_ranks(const bool *present, int size, char text[RANK_LIST_BYTES]);
-
 /* The body of a message that was received, cut to fit. Returns `text`. */
 const char *text_of_body(const struct sock_message *message, char text[STATUS_TEXT_BYTES]);
 

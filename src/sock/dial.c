@@ -11,7 +11,7 @@
 #define NEXT_ADDRESS_AFTER (250 * MILLISECOND)
 
 /* Once the peer's host has said that the listener is not there, its other addresses get this long to say more. */
-#define DOUBT_FOR (3 * SECOND)
+#define GRACE_AFTER_REFUSAL (3 * SECOND)
 
 /* A listener hangs up on a caller that was slow, and a stranger on every one. */
 enum { MAX_HANG_UPS = 8 };
@@ -32,7 +32,7 @@ struct tcp_dial {
     struct endpoint endpoint;
     struct secret key;
     struct handshake_hello hello;
-    uint64_t next_start, turned_away; /* when; the second may be 0 */
+    uint64_t next_start, refused; /* when; the second may be 0 */
     int count;
     struct dial_attempt attempts[ENDPOINT_MAX_ADDRESSES];
 };
@@ -53,12 +53,7 @@ void tcp_dial_note(struct tcp_dial *dial, const void *note, size_t bytes)
     memcpy(dial->hello.note, note, bytes);
 }
 
-static bool is_under_way(const struct dial_attempt *attempt)
-{
-    return attempt->connection >= 0;
-}
-
-static bool was_turned_away(const struct dial_attempt *attempt)
+static bool was_refused(const struct dial_attempt *attempt)
 {
     return attempt->stage == HUNG_UP || attempt->stage == NOT_OURS ||
            (attempt->stage == FAILED && attempt->error == ECONNREFUSED);
@@ -72,8 +67,8 @@ static void give_up(struct tcp_dial *dial, struct dial_attempt *attempt, enum di
     attempt->connection = -1;
     attempt->got = 0;
     dial->next_start = 0;
-    if (was_turned_away(attempt) && !attempt->own && !dial->turned_away)
-        dial->turned_away = clock_now();
+    if (was_refused(attempt) && !attempt->own && !dial->refused)
+        dial->refused = clock_now();
 }
 
 static void start_attempt(struct tcp_dial *dial, struct dial_attempt *attempt)
@@ -125,13 +120,18 @@ static void prove(struct tcp_dial *dial, struct dial_attempt *attempt)
         attempt->stage = PROVED;
 }
 
-/* The attempt that has been chosen, or NULL. The others stand still beside it. */
-static const struct dial_attempt *chosen(const struct tcp_dial *dial)
+static const struct dial_attempt *find_stage(const struct tcp_dial *dial, enum dial_stage stage)
 {
     for (int i = 0; i < dial->count; i++)
-        if (dial->attempts[i].stage == PROVED)
+        if (dial->attempts[i].stage == stage)
             return &dial->attempts[i];
     return NULL;
+}
+
+/* Once one attempt has sent its proof, the others stand still. */
+static bool may_advance(const struct tcp_dial *dial, const struct dial_attempt *attempt)
+{
+    return attempt->stage == PROVED || !find_stage(dial, PROVED);
 }
 
 /* True once the listener has welcomed it. */
@@ -155,16 +155,17 @@ static bool advance(struct tcp_dial *dial, struct dial_attempt *attempt)
 
 static enum sock_result outcome(const struct tcp_dial *dial)
 {
-    bool hope = false, all_turned_away = dial->count > 0;
+    bool may_succeed = false, all_refused = dial->count > 0;
     for (const struct dial_attempt *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++) {
         if (attempt->stage == OTHER_VERSION)
             return SOCK_STRANGER;
-        hope |= attempt->stage == UNTRIED || is_under_way(attempt);
-        all_turned_away &= was_turned_away(attempt);
+        may_succeed |= attempt->stage == UNTRIED || attempt->connection >= 0;
+        all_refused &= was_refused(attempt);
     }
-    if (hope && (!dial->turned_away || tcp_dial_has_reached(dial) || clock_now() - dial->turned_away < DOUBT_FOR))
+    if (may_succeed &&
+        (!dial->refused || tcp_dial_has_reached(dial) || clock_now() - dial->refused < GRACE_AFTER_REFUSAL))
         return SOCK_AGAIN;
-    return dial->turned_away || all_turned_away ? SOCK_CLOSED : SOCK_ERROR;
+    return dial->refused || all_refused ? SOCK_CLOSED : SOCK_ERROR;
 }
 
 enum sock_result tcp_dial_step(struct tcp_dial *dial, int *connection)
@@ -172,7 +173,7 @@ enum sock_result tcp_dial_step(struct tcp_dial *dial, int *connection)
     /* After a failure, the next attempt starts at once: until then there may be nothing to poll for. */
     for (int pass = 0; pass < 2 && (pass == 0 || !dial->next_start); pass++) {
         for (struct dial_attempt *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++) {
-            if ((!chosen(dial) || chosen(dial) == attempt) && advance(dial, attempt)) {
+            if (may_advance(dial, attempt) && advance(dial, attempt)) {
                 *connection = attempt->connection;
                 attempt->connection = -1;
                 return SOCK_OK;
@@ -184,31 +185,24 @@ enum sock_result tcp_dial_step(struct tcp_dial *dial, int *connection)
 
 int tcp_dial_polls(const struct tcp_dial *dial, struct pollfd polls[TCP_DIAL_MAX_POLLS])
 {
-    const struct dial_attempt *only = chosen(dial);
     int count = 0;
     for (const struct dial_attempt *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++)
-        if (is_under_way(attempt) && (!only || only == attempt))
+        if (attempt->connection >= 0 && may_advance(dial, attempt))
             polls[count++] = (struct pollfd){attempt->connection, attempt->stage == CONNECTING ? POLLOUT : POLLIN, 0};
     return count;
 }
 
 bool tcp_dial_has_reached(const struct tcp_dial *dial)
 {
-    for (int i = 0; i < dial->count; i++)
-        if (dial->attempts[i].stage == HELLO_SENT || dial->attempts[i].stage == PROVED)
-            return true;
-    return false;
+    return find_stage(dial, HELLO_SENT) || find_stage(dial, PROVED);
 }
 
 bool tcp_dial_met_other_secret(const struct tcp_dial *dial)
 {
-    for (int i = 0; i < dial->count; i++)
-        if (dial->attempts[i].stage == NOT_OURS)
-            return true;
-    return false;
+    return find_stage(dial, NOT_OURS);
 }
 
-bool tcp_dial_stayed_home(const struct tcp_dial *dial)
+bool tcp_dial_tried_only_self(const struct tcp_dial *dial)
 {
     for (int i = 0; i < dial->count; i++)
         if (!dial->attempts[i].own)
@@ -222,7 +216,7 @@ int tcp_dial_error(const struct tcp_dial *dial)
     for (const struct dial_attempt *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++) {
         if (attempt->stage == FAILED && (attempt->error == EMFILE || attempt->error == ENFILE))
             return attempt->error;
-        refused &= was_turned_away(attempt) && attempt->stage != HUNG_UP;
+        refused &= was_refused(attempt) && attempt->stage != HUNG_UP;
     }
     return refused ? ECONNREFUSED : 0;
 }

@@ -33,9 +33,8 @@ bool tcp_dial_has_reached(const struct tcp_dial *dial);
 /* Whether some address has answered, but without proof of the secret. */
 bool tcp_dial_met_other_secret(const struct tcp_dial *dial);
 
-/* Whether every address was this host's own. If the listener is on another host, SOCK_CLOSED then says nothing of it.
- */
-bool tcp_dial_stayed_home(const struct tcp_dial *dial);
+/* Whether every address was this host's own. SOCK_CLOSED then says nothing of a listener on another host. */
+bool tcp_dial_tried_only_self(const struct tcp_dial *dial);
 
 /* After a failure. ECONNREFUSED: at every address nothing listens, or something without the key does. EMFILE or ENFILE:
  * there was no descriptor for some address. Otherwise 0. */

@@ -11,22 +11,23 @@
 #include "base/error.h"
 #include "base/settings.h"
 
-static size_t width(const struct endpoint *endpoint, int index)
+/* Where address `index` begins among the packed bytes. */
+static size_t offset_of(const struct endpoint *endpoint, int index)
 {
-    return endpoint->wide >> index & 1 ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+    size_t at = 0;
+    for (int i = 0; i < index; i++)
+        at += endpoint->wide >> i & 1 ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+    return at;
 }
 
 socklen_t endpoint_address(const struct endpoint *endpoint, int index, union address *address)
 {
     memset(address, 0, sizeof *address);
-    if (index >= endpoint->count || index >= ENDPOINT_MAX_ADDRESSES)
+    if (index >= endpoint->count || index >= ENDPOINT_MAX_ADDRESSES ||
+        offset_of(endpoint, index + 1) > sizeof endpoint->packed)
         return 0;
-    size_t at = 0, bytes = width(endpoint, index);
-    for (int i = 0; i < index; i++)
-        at += width(endpoint, i);
-    if (at + bytes > sizeof endpoint->packed)
-        return 0;
-    if (bytes == sizeof(struct in_addr)) {
+    const size_t at = offset_of(endpoint, index);
+    if (!(endpoint->wide >> index & 1)) {
         address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
         memcpy(&address->v4.sin_addr, endpoint->packed + at, sizeof(struct in_addr));
         return sizeof address->v4;
@@ -36,34 +37,32 @@ socklen_t endpoint_address(const struct endpoint *endpoint, int index, union add
     return sizeof address->v6;
 }
 
-static const void *ip_of(const union address *address, size_t *bytes)
+bool address_has_same_ip(const union address *one, const union address *other)
 {
-    bool wide = address->any.sa_family == AF_INET6;
-    *bytes = wide ? sizeof(struct in6_addr) : sizeof(struct in_addr);
-    return wide ? (const void *)&address->v6.sin6_addr : (const void *)&address->v4.sin_addr;
+    return one->any.sa_family == other->any.sa_family &&
+           (one->any.sa_family == AF_INET6 ? IN6_ARE_ADDR_EQUAL(&one->v6.sin6_addr, &other->v6.sin6_addr)
+                                           : one->v4.sin_addr.s_addr == other->v4.sin_addr.s_addr);
 }
 
 static bool has_address(const struct endpoint *endpoint, const union address *address)
 {
-    size_t at = 0, bytes = 0;
-    const void *ip = ip_of(address, &bytes);
-    for (int i = 0; i < endpoint->count; at += width(endpoint, i++))
-        if (width(endpoint, i) == bytes && memcmp(endpoint->packed + at, ip, bytes) == 0)
+    union address held;
+    for (int i = 0; endpoint_address(endpoint, i, &held); i++)
+        if (address_has_same_ip(&held, address))
             return true;
     return false;
 }
 
 void endpoint_add(struct endpoint *endpoint, const union address *address)
 {
-    size_t at = 0, bytes = 0;
-    const void *ip = ip_of(address, &bytes);
-    for (int i = 0; i < endpoint->count; i++)
-        at += width(endpoint, i);
+    const bool wide = address->any.sa_family == AF_INET6;
+    const size_t at = offset_of(endpoint, endpoint->count),
+                 bytes = wide ? sizeof(struct in6_addr) : sizeof(struct in_addr);
     if (has_address(endpoint, address) || endpoint->count == ENDPOINT_MAX_ADDRESSES ||
         at + bytes > sizeof endpoint->packed)
         return;
-    memcpy(endpoint->packed + at, ip, bytes);
-    endpoint->wide |= (uint8_t)((bytes == sizeof(struct in6_addr)) << endpoint->count++);
+    memcpy(endpoint->packed + at, wide ? (const void *)&address->v6.sin6_addr : &address->v4.sin_addr, bytes);
+    endpoint->wide |= (uint8_t)(wide << endpoint->count++);
 }
 
 bool address_is_loopback(const union address *address)
@@ -79,13 +78,9 @@ const char *address_interface(const union address *address, char name[IF_NAMESIZ
     name[0] = '\0';
     if (getifaddrs(&all) != 0)
         return name;
-    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-        const union address *own = (const union address *)each->ifa_addr;
-        if (own && own->any.sa_family == address->any.sa_family &&
-            (own->any.sa_family == AF_INET ? own->v4.sin_addr.s_addr == address->v4.sin_addr.s_addr
-                                           : IN6_ARE_ADDR_EQUAL(&own->v6.sin6_addr, &address->v6.sin6_addr)))
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next)
+        if (each->ifa_addr && address_has_same_ip(address, (const union address *)each->ifa_addr))
             snprintf(name, IF_NAMESIZE, "%s", each->ifa_name);
-    }
     freeifaddrs(all);
     return name;
 }
@@ -230,12 +225,4 @@ tutti_status endpoint_add_outward(struct endpoint *endpoint)
     for (int i = 0; endpoint_address(&own, i, &address); i++)
         endpoint_add(endpoint, &address);
     return status;
-}
-
-bool address_has_same_ip(const union address *one, const union address *other)
-{
-    struct endpoint both = {0};
-    endpoint_add(&both, one);
-    endpoint_add(&both, other);
-    return both.count == 1;
 }

@@ -132,8 +132,9 @@ static enum sock_result read_pending(struct listener *listener, struct local_mes
     for (int i = 0; i < listener->pending_count;) {
         const struct pending_connection *pending = &listener->pending[i];
         const bool last_chance = is_overdue(listener, pending);
+        /* The sender's later sends fail, and what it has sent can still be read. */
         if (last_chance)
-            local_stop_reading(pending->fd);
+            shutdown(pending->fd, SHUT_RD);
         const enum sock_result result = local_receive(pending->fd, &listener->address, message);
         /* The message is still there, and later ones must not pass it. */
         if (result == SOCK_ERROR && !last_chance)
@@ -167,7 +168,7 @@ enum sock_result listener_receive(struct listener *listener, struct local_messag
 
 void listener_shut(struct listener *listener)
 {
-    local_stop_reading(listener->sockets[0]);
+    shutdown(listener->sockets[0], SHUT_RD);
 }
 
 /* ---- TCP: ports ---- */
@@ -192,8 +193,7 @@ static int bind_address(struct endpoint *endpoint, int index, bool listens)
     int fd = sock_open(address.any.sa_family, SOCK_STREAM);
     if (fd < 0)
         return -1;
-    /* SO_REUSEADDR gets past the port's old connections. A socket that does not listen holds the port only without it.
-     */
+    /* SO_REUSEADDR gets past the port's old connections. One that does not listen holds the port only without it. */
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (bind(fd, &address.any, length) != 0 || getsockname(fd, &address.any, &length) != 0 ||
         (listens ? listen(fd, SOMAXCONN) : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){0}, sizeof(int))) != 0) {
@@ -204,7 +204,7 @@ static int bind_address(struct endpoint *endpoint, int index, bool listens)
     return fd;
 }
 
-static bool watch_sockets(struct listener *listener)
+static bool open_epoll(struct listener *listener)
 {
     bool done = (listener->epoll = sock_epoll()) >= 0;
     for (int i = 0; done && i < listener->socket_count; i++)
@@ -230,7 +230,7 @@ static bool bind_port(struct listener *listener, uint16_t port, bool listens)
         }
         done = fd >= 0 || errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
     }
-    if (!done || !bound.count || (listens && bound.count > 1 && !watch_sockets(listener))) {
+    if (!done || !bound.count || (listens && bound.count > 1 && !open_epoll(listener))) {
         close_sockets(listener);
         return false;
     }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -168,11 +167,6 @@ enum sock_result local_post(const struct local_address *address, const struct lo
     local_close(connection);
     /* The listener is there, and has only stopped waiting for this connection. */
     return result == SOCK_CLOSED ? SOCK_AGAIN : result;
-}
-
-void local_stop_reading(int connection)
-{
-    shutdown(connection, SHUT_RD);
 }
 
 void local_close(int connection)

@@ -63,9 +63,6 @@ enum sock_result local_receive(int connection, const struct local_address *addre
 /* One message over a connection of its own. After SOCK_OK it reaches the listener, even if this process ends. */
 enum sock_result local_post(const struct local_address *address, const struct local_parts *parts);
 
-/* Makes the other end's later sends fail. What it has sent can still be read. */
-void local_stop_reading(int connection);
-
 /* Hangs up, even if a forked child holds a copy. Keeps errno, and allows -1. */
 void local_close(int connection);
 

@@ -45,9 +45,3 @@ void poll_set_clear(struct poll_set *polls)
     polls->count = 0;
     polls->incomplete = false;
 }
-
-void poll_set_free(struct poll_set *polls)
-{
-    free(polls->all);
-    *polls = (struct poll_set){0};
-}

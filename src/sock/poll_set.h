@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 struct poll_set {
-    struct pollfd *all;
+    struct pollfd *all; /* the owner's to free() */
     int count, room;
     bool incomplete; /* for lack of memory: the wait is then brief, and everything counts as ready */
 };
@@ -22,6 +22,5 @@ bool poll_set_ready(const struct poll_set *polls, int place, int count);
 
 /* Begins the next turn. */
 void poll_set_clear(struct poll_set *polls);
-void poll_set_free(struct poll_set *polls);
 
 #endif

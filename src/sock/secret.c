@@ -24,7 +24,7 @@ static uint64_t rotate(uint64_t word, int bits)
     return word << bits | word >> (64 - bits);
 }
 
-static void stir(uint64_t v[4], int rounds)
+static void sip_rounds(uint64_t v[4], int rounds)
 {
     for (int round = 0; round < rounds; round++) {
         v[0] += v[1];
@@ -42,13 +42,13 @@ static void stir(uint64_t v[4], int rounds)
 static void absorb(uint64_t v[4], uint64_t word)
 {
     v[3] ^= word;
-    stir(v, 2);
+    sip_rounds(v, 2);
     v[0] ^= word;
 }
 
 static uint64_t squeeze(uint64_t v[4])
 {
-    stir(v, 4);
+    sip_rounds(v, 4);
     return v[0] ^ v[1] ^ v[2] ^ v[3];
 }
 

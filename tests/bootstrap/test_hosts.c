@@ -195,7 +195,7 @@ static void a_rank_that_dies_before_it_meets_any_is_named(void)
     die_alone(1, "^rank 1 exited or was killed during init");
 }
 
-static void the_maker_of_the_id_is_missed_too(void)
+static void the_creator_of_the_id_is_missed_too(void)
 {
     die_alone(0, "which made the id, exited or was killed while rank . waited for rank 0|^rank 2 cannot join the "
                  "process that made the id, which has exited");
@@ -386,11 +386,11 @@ static void a_link_for_messages_is_closed_when_idle_and_made_again(void)
 static int reset_links(void)
 {
     int count = 0;
-    session_lock(session);
+    pthread_mutex_lock(&session->lock);
     for (int i = 0; i < sequence_count; i++)
         count += syscall(SYS_connect, sequences[i]->connection.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                          sizeof(struct sockaddr)) == 0;
-    session_unlock(session);
+    pthread_mutex_unlock(&session->lock);
     return count;
 }
 
@@ -428,8 +428,8 @@ static void resets_lose_and_double_no_messages(void)
     leave_together(bootstrap);
 }
 
-/* The join of a rank that is only stopped can still go on, so the maker of the id keeps its connection. */
-static void a_join_holds_a_descriptor_of_the_ids_maker_until_it_ends(void)
+/* The join of a rank that is only stopped can still go on, so the creator of the id keeps its connection. */
+static void a_join_holds_a_descriptor_of_the_ids_creator_until_it_ends(void)
 {
     tutti_id id = party_id();
     const int before = party_count_descriptors();
@@ -524,7 +524,7 @@ int main(void)
         HOSTS_TEST(all_hosts_hear_of_a_rank_that_cannot_listen, "abb"),
         HOSTS_TEST(a_rank_that_dies_before_it_meets_any_is_named, "aaa"),
         HOSTS_TEST(a_rank_that_dies_before_it_meets_any_is_named, "abc"),
-        HOSTS_TEST(the_maker_of_the_id_is_missed_too, "aab"),
+        HOSTS_TEST(the_creator_of_the_id_is_missed_too, "aab"),
         HOSTS_TEST(a_fixed_address_needs_no_copied_id_but_the_same_secret, "abb"),
         HOSTS_TEST(strangers_disturb_nothing, "abb"),
         HOSTS_TEST(gossip_passes_the_dead, "aabbccddeeffgghh"),
@@ -533,7 +533,7 @@ int main(void)
         HOSTS_TEST(a_link_for_messages_is_closed_when_idle_and_made_again, "abcdefgh"),
         HOSTS_TEST(resets_lose_and_double_no_messages, "ab"),
         HOSTS_TEST(resets_lose_and_double_no_messages, "aabcdefg"),
-        HOSTS_TEST(a_join_holds_a_descriptor_of_the_ids_maker_until_it_ends, "aa"),
+        HOSTS_TEST(a_join_holds_a_descriptor_of_the_ids_creator_until_it_ends, "aa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aaaaaaa"),
         HOSTS_TEST(survivors_agree_while_more_die, "aabbccdd"),
         HOSTS_TEST(a_goodbye_cannot_overtake_a_decision, "aabb"),

@@ -21,7 +21,7 @@ static tutti_id make_id(void)
     return id;
 }
 
-static void a_maker_listens_until_its_last_id_is_used(void)
+static void a_creator_listens_until_its_last_id_is_used(void)
 {
     int descriptors = party_count_descriptors();
     for (int round = 0; round < 5; round++) {
@@ -34,7 +34,7 @@ static void a_maker_listens_until_its_last_id_is_used(void)
     party_await_descriptors(descriptors);
 }
 
-static void a_maker_that_is_no_rank_stops_too(void)
+static void a_creator_that_is_no_rank_stops_too(void)
 {
     tutti_id id = make_id();
     if (rank_self() != 0)
@@ -98,10 +98,10 @@ static void the_port_beside_master_port_stays_reserved(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        PARTY_TEST(a_maker_listens_until_its_last_id_is_used, 3, 1),
-        HOSTS_TEST(a_maker_listens_until_its_last_id_is_used, "abb"),
-        PARTY_TEST(a_maker_that_is_no_rank_stops_too, 3, 1),
-        HOSTS_TEST(a_maker_that_is_no_rank_stops_too, "abc"),
+        PARTY_TEST(a_creator_listens_until_its_last_id_is_used, 3, 1),
+        HOSTS_TEST(a_creator_listens_until_its_last_id_is_used, "abb"),
+        PARTY_TEST(a_creator_that_is_no_rank_stops_too, 3, 1),
+        HOSTS_TEST(a_creator_that_is_no_rank_stops_too, "abc"),
         PARTY_TEST(an_id_for_one_rank_counts_as_used, 1, 1),
         HOSTS_TEST(a_failed_init_is_told_to_the_last_rank_and_then_ends, "ab"),
         PARTY_TEST(a_fixed_port_is_open_for_each_init_alone, 3, 1),

@@ -225,7 +225,7 @@ static void the_dead_are_named_with_those_who_left_over_them(void)
 static void a_forked_child_harms_nothing(void)
 {
     atomic_bool *done = rank_shared();
-    party_id(); /* an unused id keeps its maker listening, so that the other can serve twice */
+    party_id(); /* an unused id keeps its creator listening, so that the other can serve twice */
     tutti_id id = party_id();
     struct bootstrap *bootstrap = NULL;
     CHECK_OK(bootstrap_join(&id, rank_self(), rank_count(), NULL, ample(), &bootstrap));
