@@ -38,7 +38,7 @@ struct proposal {
     uint64_t number;  /* of the agreement */
     bool *is_listed;  /* for each rank; the voters' `was_listed` follows once there is a quorum */
     int *lost, count; /* the same, in order */
-    bool silent_too, waits, warned;
+    bool silent_too, waits;
 };
 
 struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
@@ -286,18 +286,10 @@ static struct rank_list list_dissent(const struct proposal *proposal)
     return awaited;
 }
 
-static tutti_status await_quorum(struct proposal *proposal, const struct rank_list *rivals,
-                                 struct deadline quorum_deadline)
-{
-    if (deadline_passed(quorum_deadline))
-        return report_no_quorum(proposal->session, rivals);
-    /* Without an end, which would be reported as a timeout. */
-    return messages_wait(proposal->agreement->messages, rivals, deadline_after(UINT64_MAX, quorum_deadline.abort),
-                         &proposal->warned);
-}
-
 static tutti_status agree(struct proposal *proposal, struct deadline deadline)
 {
+    struct message_store *messages = proposal->agreement->messages;
+    bool warned = false;
     struct deadline quorum_deadline = deadline_after(QUORUM_WITHIN, deadline.abort);
     tutti_status status = TUTTI_OK;
     for (int cast_count = -1; status == TUTTI_OK && (status = restart(proposal)) == TUTTI_OK;) {
@@ -307,7 +299,10 @@ static tutti_status agree(struct proposal *proposal, struct deadline deadline)
         widen(proposal);
         struct rank_list rivals, awaited = list_dissent(proposal);
         if (!has_quorum(proposal, &rivals)) {
-            status = await_quorum(proposal, &rivals, quorum_deadline);
+            if (deadline_passed(quorum_deadline))
+                return report_no_quorum(proposal->session, &rivals);
+            /* Without an end, which would be reported as a timeout. */
+            status = messages_wait(messages, &rivals, deadline_after(UINT64_MAX, deadline.abort), &warned);
             continue;
         }
         if (proposal->count != cast_count) {
@@ -320,7 +315,7 @@ static tutti_status agree(struct proposal *proposal, struct deadline deadline)
             proposal->silent_too = true;
             deadline = deadline_after(deadline.end - deadline.start, deadline.abort);
         } else {
-            status = messages_wait(proposal->agreement->messages, &awaited, deadline, &proposal->warned);
+            status = messages_wait(messages, &awaited, deadline, &warned);
         }
         quorum_deadline = deadline_after(QUORUM_WITHIN, deadline.abort);
     }

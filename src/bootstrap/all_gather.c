@@ -1,6 +1,5 @@
 #include "bootstrap/all_gather.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -204,24 +203,20 @@ static enum sock_result send_to(const struct all_gather *gather, int peer, struc
     return links_send(gather->links, peer, head, body) ? SOCK_OK : SOCK_ERROR;
 }
 
-/* Returns the first peer that could not be reached, with errno, or -1. One that is gone shows where it is awaited. */
-static int send_step(const struct gather_round *round, int span, const void *body, enum sock_result *result)
+/* One that is gone shows where it is awaited. A peer that cannot be reached does not keep the rest from hearing. */
+static tutti_status send_step(const struct gather_round *round, int span)
 {
     const struct all_gather *gather = round->gather;
-    int unreached = -1, error = 0;
+    tutti_status status = TUTTI_OK;
     for (int distance = span; distance < gather->session->size && distance < span * radix(gather); distance += span) {
         const int peer = session_rank_at(gather->session, distance);
         struct sock_message head = round->head;
         head.bytes *= ranks_carried(gather, distance);
-        const enum sock_result sent = send_to(gather, peer, head, body, round->deadline);
-        if (sent != SOCK_OK && sent != SOCK_CLOSED && unreached < 0) {
-            unreached = peer;
-            *result = sent;
-            error = errno;
-        }
+        const enum sock_result sent = send_to(gather, peer, head, round->held, round->deadline);
+        if (sent != SOCK_OK && sent != SOCK_CLOSED && status == TUTTI_OK)
+            status = messages_report_unsent(gather->session, peer, sent, round->deadline);
     }
-    errno = error;
-    return unreached;
+    return status;
 }
 
 static tutti_status run_steps(struct gather_round *round, const void *mine, unsigned char *all)
@@ -231,11 +226,8 @@ static tutti_status run_steps(struct gather_round *round, const void *mine, unsi
     if (bytes)
         memcpy(round->held, mine, bytes);
     for (int span = 1; span < session->size; span *= radix(round->gather)) {
-        enum sock_result result = SOCK_OK;
-        const int unreached = send_step(round, span, round->held, &result);
-        const tutti_status status = unreached < 0 ? await_step(round, span)
-                                                  : messages_report_unsent(session, unreached, result, round->deadline);
-        if (status != TUTTI_OK)
+        tutti_status status = send_step(round, span);
+        if (status != TUTTI_OK || (status = await_step(round, span)) != TUTTI_OK)
             return status;
     }
     for (int back = 0; back < session->size && bytes; back++)
@@ -264,13 +256,12 @@ tutti_status all_gather_run(struct all_gather *gather, enum message_kind kind, c
 
 void all_gather_fail(struct all_gather *gather, tutti_status status, const char *cause, struct deadline deadline)
 {
-    const struct gather_round round = {gather, message_of_text(MESSAGE_AGREE, status, ++gather->rounds, cause),
-                                       .deadline = deadline};
-    if (!gather->session->spans_hosts) {
-        send_step(&round, 1, cause, &(enum sock_result){SOCK_OK});
-        return;
-    }
+    const struct session *session = gather->session;
+    const struct sock_message head = message_of_text(MESSAGE_AGREE, status, ++gather->rounds, cause);
     char text[STATUS_TEXT_BYTES];
-    snprintf(text, sizeof text, "rank %d failed: %.990s", gather->session->rank, cause);
-    note_failed(gather, round.head.value, TUTTI_ERROR_PEER, text);
+    snprintf(text, sizeof text, "rank %d failed: %.990s", session->rank, cause);
+    if (session->spans_hosts)
+        note_failed(gather, head.value, TUTTI_ERROR_PEER, text);
+    for (int distance = 1; distance < session->size && !session->spans_hosts; distance++)
+        local_peers_send(gather->local, session_rank_at(session, distance), head, cause, -1, deadline);
 }

@@ -111,11 +111,6 @@ static void on_link_message(void *user, int sender, const struct sock_message *m
     dispatch(bootstrap, sender, message, -1, false);
 }
 
-static void on_child_caller(void *user, const struct accepted *caller)
-{
-    server_admit(((struct bootstrap *)user)->server, caller);
-}
-
 static void on_refusal(void *user, int peer, bool has_died)
 {
     membership_note_refusal(((struct bootstrap *)user)->membership, peer, has_died);
@@ -206,10 +201,10 @@ static void destroy(struct bootstrap *bootstrap, bool keeps_listening)
 
 static bool create_modules(struct bootstrap *made, struct session *session)
 {
-    const struct links_handler handler = {made, on_link_message, on_child_caller, on_refusal, on_neighbour};
+    const struct links_handler handler = {made, on_link_message, on_refusal, on_neighbour};
     return (made->session = session) && (made->server = server_create(NULL, NULL)) &&
            (made->local = local_peers_create(session, on_local_message, made)) &&
-           (made->links = links_create(session, handler)) &&
+           (made->links = links_create(session, made->server, handler)) &&
            (made->messages = messages_create(session, made->local, made->links)) &&
            (made->membership = membership_create(session, made->local, made->links)) &&
            (made->gather = all_gather_create(session, made->local, made->links, made->messages)) &&
@@ -431,24 +426,22 @@ tutti_status bootstrap_agree(struct bootstrap *bootstrap, tutti_status mine, str
     return done(bootstrap, mine);
 }
 
-static tutti_status find_lost(struct bootstrap *bootstrap, bool waits, bool silent_too, int *lost, int *count,
-                              struct deadline deadline)
+tutti_status bootstrap_list_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count)
 {
     *count = 0;
     if (!enter(bootstrap))
         return refuse_child(bootstrap);
-    return done(bootstrap, agreement_run(bootstrap->agreement, waits, silent_too, lost, count, deadline));
-}
-
-tutti_status bootstrap_list_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count)
-{
-    return find_lost(bootstrap, false, silent_too, lost, count, deadline_after(0, NULL));
+    return done(bootstrap,
+                agreement_run(bootstrap->agreement, false, silent_too, lost, count, deadline_after(0, NULL)));
 }
 
 tutti_status bootstrap_agree_lost(struct bootstrap *bootstrap, bool silent_too, int *lost, int *count,
                                   struct deadline deadline)
 {
-    return find_lost(bootstrap, true, silent_too, lost, count, deadline);
+    *count = 0;
+    if (!enter(bootstrap))
+        return refuse_child(bootstrap);
+    return done(bootstrap, agreement_run(bootstrap->agreement, true, silent_too, lost, count, deadline));
 }
 
 /* ---- Messages ---- */

@@ -15,10 +15,9 @@ enum server_kind {
 };
 
 struct id_info {
-    struct secret
-        key;          /* the communicator's secret, and the key to the server; for a fixed one, its listener's secret */
-    uint64_t ticket;  /* with no server: names a launched job whose ranks each read the key file; or 0 */
-    uint64_t machine; /* where it was made, as id_machine() has it; 0 for anywhere */
+    struct secret key; /* the communicator's secret and the server's key; for a fixed one, its listener's secret */
+    uint64_t ticket;   /* with no server: names a launched job whose ranks each read the key file; or 0 */
+    uint64_t machine;  /* where it was made, as id_machine() has it; 0 for anywhere */
     struct process_id creator;
     struct endpoint endpoint;
     uint32_t server;      /* an enum server_kind */

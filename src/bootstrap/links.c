@@ -16,8 +16,7 @@
 /* Links that carry no gossip are retired when they have been idle for this long, or are this many. */
 enum { IDLE_TICKS = 20, MOST_PLAIN_LINKS = 64 };
 
-/* In bytes. A sender waits beyond the first, and a neighbour that reads nothing misses the notices beyond the second.
- */
+/* In bytes. A sender waits beyond the first, and a neighbour that reads nothing misses notices beyond the second. */
 enum { MOST_QUEUED = 1 << 16, MOST_UNACKNOWLEDGED = 1 << 20 };
 
 enum { LONGEST_BACKOFF_TICKS = 10, STARVED_TICKS = 5, UNACKNOWLEDGED_MILLISECONDS = 1000 };
@@ -64,6 +63,7 @@ struct link_peer {
 
 struct tcp_links {
     struct session *session;
+    struct rendezvous_server *server;
     struct links_handler handler;
     int wake_fd;            /* an eventfd for the thread, or -1 */
     int place, poll_count;  /* of that and the listener, among the thread's polls */
@@ -77,11 +77,11 @@ struct tcp_links {
 
 /* ---- The set ---- */
 
-struct tcp_links *links_create(struct session *session, struct links_handler handler)
+struct tcp_links *links_create(struct session *session, struct rendezvous_server *server, struct links_handler handler)
 {
     struct tcp_links *links = calloc(1, sizeof *links + (size_t)session->size * sizeof *links->peers);
     if (links)
-        *links = (struct tcp_links){session, handler, .wake_fd = -1};
+        *links = (struct tcp_links){session, server, handler, .wake_fd = -1};
     return links;
 }
 
@@ -139,7 +139,7 @@ void links_destroy(struct tcp_links *links)
 
 static bool is_connected(const struct tcp_link *link)
 {
-    return sequence_is_connected(&link->sequence);
+    return link->sequence.connection.fd >= 0;
 }
 
 static bool is_dialling(const struct tcp_link *link)
@@ -494,7 +494,7 @@ static void accept_all(struct tcp_links *links, bool is_tick)
     enum sock_result result = SOCK_OK;
     while ((result = listener_accept(links->session->tcp_listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
         if (caller.ticket != TICKET_LINK) {
-            links->handler.accepted(links->handler.user, &caller);
+            server_admit(links->server, &caller);
         } else if (result == SOCK_OK) {
             pthread_mutex_lock(&links->session->lock);
             accept_link(links, &caller);

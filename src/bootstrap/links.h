@@ -1,13 +1,12 @@
-/* The way to other ranks in a communicator that spans hosts; on one host the set stays empty. A link brings messages
- * once and in order, however often its TCP connection breaks. It lasts until both ends have retired it, or its peer is
- * gone. A rank has one to each of its neighbours, which carries gossip, and for a while one to each rank that it has
- * written to. The set owns the links. */
+/* The connections to other ranks in a communicator that spans hosts; on one host the set stays empty. A link brings
+ * messages once and in order, however often its TCP connection breaks. It lasts until both ends have retired it, or its
+ * peer is gone. A rank has one to each of its neighbours, which carries gossip, and for a while one to each rank that
+ * it has written to. The set owns the links. */
 #ifndef TUTTI_BOOTSTRAP_LINKS_H
 #define TUTTI_BOOTSTRAP_LINKS_H
 
+#include "bootstrap/server.h"
 #include "bootstrap/session.h"
-#include "sock/listener.h"
-#include "sock/poll_set.h"
 
 struct tcp_links;
 struct tcp_link;
@@ -15,21 +14,19 @@ struct tcp_link;
 /* The ticket of a link's connections. */
 enum { TICKET_LINK = 0 };
 
-/* Called with the lock, but for `accepted`. */
+/* Called with the lock. */
 struct links_handler {
     void *user;
     /* For each message, until the goodbye. It may drop the lock for a while. */
     void (*received)(void *user, int sender, const struct sock_message *message);
-    /* It takes over a caller with another ticket. */
-    void (*accepted)(void *user, const struct accepted *caller);
     /* The peer's port is closed, or another's now. `has_died`: it knew of the link, so it would have said goodbye. */
     void (*refused)(void *user, int peer, bool has_died);
     /* A new neighbour, to be told with link_put() all that is known. */
     void (*subscribed)(void *user, struct tcp_link *link);
 };
 
-/* NULL if there is no memory. */
-struct tcp_links *links_create(struct session *session, struct links_handler handler);
+/* NULL if there is no memory. `server` gets the callers with other tickets, and must last. */
+struct tcp_links *links_create(struct session *session, struct rendezvous_server *server, struct links_handler handler);
 
 /* Across hosts, before any link is opened. False, with errno set. */
 bool links_start(struct tcp_links *links);

@@ -1,4 +1,4 @@
-/* The way to the ranks of this host. Each message travels over a connection of its own to the peer's local listener, so
+/* Messages to the ranks of this host. Each travels over a connection of its own to the peer's local listener, so
  * an idle rank holds one socket. */
 #ifndef TUTTI_BOOTSTRAP_LOCAL_PEERS_H
 #define TUTTI_BOOTSTRAP_LOCAL_PEERS_H

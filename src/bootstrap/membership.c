@@ -80,19 +80,9 @@ struct sock_message membership_goodbye(int rank, const char *how, bool may_conti
     return gone_message(rank, how, BOOTSTRAP_LEFT, may_continue);
 }
 
-static struct sock_message shrunk_message(int rank)
-{
-    return (struct sock_message){MESSAGE_SHRUNK, .number = (uint32_t)rank};
-}
-
 static struct sock_message failed_message(int rank, tutti_status status, const char *cause)
 {
     return message_of_text(MESSAGE_FAILED, (uint32_t)rank, status, cause);
-}
-
-static struct sock_message health_message(int rank, uint64_t health)
-{
-    return (struct sock_message){MESSAGE_HEALTH, (uint32_t)rank, health, 0};
 }
 
 void membership_replay(const struct membership *membership, struct tcp_link *link)
@@ -106,9 +96,9 @@ void membership_replay(const struct membership *membership, struct tcp_link *lin
             continue;
         }
         if (state->may_continue)
-            link_put(link, shrunk_message(rank), NULL);
+            link_put(link, (struct sock_message){MESSAGE_SHRUNK, .number = (uint32_t)rank}, NULL);
         if (state->health)
-            link_put(link, health_message(rank, state->health), NULL);
+            link_put(link, (struct sock_message){MESSAGE_HEALTH, (uint32_t)rank, state->health, 0}, NULL);
     }
 }
 
@@ -128,7 +118,7 @@ static void note_health(struct membership *membership, int rank, uint64_t health
     if (rank == membership->session->rank && health % HEALTHS != BOOTSTRAP_RUNNING)
         health = next_health(health, BOOTSTRAP_RUNNING);
     state->health = health;
-    links_gossip(membership->links, health_message(rank, health), NULL, true);
+    links_gossip(membership->links, (struct sock_message){MESSAGE_HEALTH, (uint32_t)rank, health, 0}, NULL, true);
 }
 
 static void note_silence(struct membership *membership, int rank, enum bootstrap_health health)
@@ -248,7 +238,7 @@ static void note_failure(struct membership *membership, int rank, tutti_status s
 static void note_shrink(struct membership *membership, int rank)
 {
     if (!membership->ranks[rank].may_continue)
-        links_gossip(membership->links, shrunk_message(rank), NULL, true);
+        links_gossip(membership->links, (struct sock_message){MESSAGE_SHRUNK, .number = (uint32_t)rank}, NULL, true);
     membership->ranks[rank].may_continue = true;
 }
 
@@ -256,7 +246,8 @@ void membership_announce_shrink(struct membership *membership)
 {
     note_shrink(membership, membership->session->rank);
     links_flush(membership->links);
-    local_peers_announce(membership->local, shrunk_message(membership->session->rank), NULL);
+    local_peers_announce(membership->local,
+                         (struct sock_message){MESSAGE_SHRUNK, .number = (uint32_t)membership->session->rank}, NULL);
 }
 
 /* ---- Departures ---- */

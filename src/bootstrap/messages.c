@@ -47,32 +47,22 @@ static void forget_in_child(void)
 
 static struct global_lock lock = GLOBAL_LOCK_INIT(forget_in_child);
 
-static bool is_same(const struct shared_fd *a, const struct shared_fd *b)
-{
-    return a->is_memory && b->is_memory && a->device == b->device && a->inode == b->inode && a->flags == b->flags;
-}
-
 static struct shared_fd *share(int fd)
 {
-    struct shared_fd wanted = {.fd = fd};
-    struct stat file;
-    if (fcntl(fd, F_GET_SEALS) >= 0 && fstat(fd, &file) == 0)
-        wanted = (struct shared_fd){
-            .fd = fd, .is_memory = true, .device = file.st_dev, .inode = file.st_ino, .flags = fcntl(fd, F_GETFL)};
+    struct stat file = {0};
+    const bool is_memory = fcntl(fd, F_GET_SEALS) >= 0 && fstat(fd, &file) == 0;
+    const int flags = fcntl(fd, F_GETFL);
     global_lock_take(&lock);
-    struct shared_fd *shared = shared_fds;
-    while (shared && !is_same(shared, &wanted))
+    struct shared_fd *shared = is_memory ? shared_fds : NULL;
+    while (shared && !(shared->is_memory && shared->device == file.st_dev && shared->inode == file.st_ino &&
+                       shared->flags == flags))
         shared = shared->next;
-    if (!shared) {
-        shared = malloc(sizeof *shared);
-        if (shared) {
-            *shared = wanted;
-            shared->next = shared_fds;
-            shared_fds = shared;
-        }
-    }
-    if (shared)
+    if (shared) {
         shared->users++;
+    } else if ((shared = malloc(sizeof *shared))) {
+        *shared = (struct shared_fd){shared_fds, 1, fd, is_memory, file.st_dev, file.st_ino, flags};
+        shared_fds = shared;
+    }
     if (!shared || shared->fd != fd)
         close(fd);
     global_lock_drop(&lock);

@@ -111,13 +111,10 @@ struct process *process_watch(struct process_id self, struct process_id other)
     struct process *process = processes;
     while (process && (process->pid != other.pid || has_ended(process)))
         process = process->next;
-    if (!process) {
-        process = malloc(sizeof *process);
-        if (process) {
-            int pidfd = other.pid == self.pid ? -1 : (int)syscall(SYS_pidfd_open, other.pid, 0);
-            *process = (struct process){.next = processes, .pid = other.pid, .pidfd = pidfd};
-            processes = process;
-        }
+    if (!process && (process = malloc(sizeof *process))) {
+        const int pidfd = other.pid == self.pid ? -1 : (int)syscall(SYS_pidfd_open, other.pid, 0);
+        *process = (struct process){.next = processes, .pid = other.pid, .pidfd = pidfd};
+        processes = process;
     }
     if (process)
         process->users++;

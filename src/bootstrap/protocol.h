@@ -2,8 +2,6 @@
 #ifndef TUTTI_BOOTSTRAP_PROTOCOL_H
 #define TUTTI_BOOTSTRAP_PROTOCOL_H
 
-#include "sock/message.h"
-
 enum message_kind {
     /* For a caller that waits. */
     MESSAGE_TAGGED,  /* number: the tag */

@@ -14,7 +14,7 @@
 #include "bootstrap/text.h"
 #include "sock/local.h"
 
-/* So many dials in a row that find no way to a host fail the init. */
+/* So many dials in a row that do not reach a host fail the init. */
 enum { MOST_DIALS = 4 };
 
 enum { HOST_NAME_BYTES = 32 };
@@ -80,7 +80,7 @@ struct arrival {
     uint16_t is_creator, is_duplicate;
 };
 
-/* A rank on its way in. */
+/* A rank that is joining. */
 struct joiner {
     struct id_info info;
     struct secret secret;

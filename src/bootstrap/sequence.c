@@ -38,7 +38,7 @@ bool sequence_send(struct link_sequence *sequence, struct sock_message head, con
     if (!connection_put(&sequence->unacknowledged, head, body))
         return false;
     sequence->sent++;
-    if (sequence_is_connected(sequence) && !connection_put(&sequence->connection, head, body))
+    if (sequence->connection.fd >= 0 && !connection_put(&sequence->connection, head, body))
         break_connection(sequence);
     return true;
 }
@@ -65,7 +65,7 @@ bool sequence_acknowledge(struct link_sequence *sequence, bool at_once)
 {
     for (; sequence->released < sequence->delivered && sequence->released < sequence->sent; sequence->released++)
         connection_drop_first(&sequence->unacknowledged);
-    if (!at_once || sequence->reported == sequence->received || !sequence_is_connected(sequence) ||
+    if (!at_once || sequence->reported == sequence->received || sequence->connection.fd < 0 ||
         !connection_put(&sequence->connection, (struct sock_message){MESSAGE_ACK, .value = sequence->received}, NULL))
         return false;
     sequence->reported = sequence->received;

@@ -25,11 +25,6 @@ void sequence_attach(struct link_sequence *sequence, int fd);
 void sequence_detach(struct link_sequence *sequence);
 void sequence_free(struct link_sequence *sequence);
 
-static inline bool sequence_is_connected(const struct link_sequence *sequence)
-{
-    return sequence->connection.fd >= 0;
-}
-
 /* Queues a message. False if there is no memory. */
 bool sequence_send(struct link_sequence *sequence, struct sock_message head, const void *body);
 

@@ -1,7 +1,6 @@
 /* The rendezvous server. Each host's leader has one connection to it, and reports there the ranks that come. Once all
  * have come, every leader gets the roster; or else they all get the same error. A server keeps any number of inits
- * apart by their tickets. It has no listener and no thread: its owner lends it those, and one thread uses it at a time.
- */
+ * apart by their tickets. Its owner lends it a listener and a thread, and one thread uses it at a time. */
 #ifndef TUTTI_BOOTSTRAP_SERVER_H
 #define TUTTI_BOOTSTRAP_SERVER_H
 

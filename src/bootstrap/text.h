@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "sock/message.h"
+#include "sock/sock.h"
 
 enum { RANK_LIST_BYTES = 256, MOST_NAMED = 16 };
 

@@ -15,8 +15,7 @@ enum {
     BOOTSTRAP_STOPPED_BYTES = 192
 };
 
-/* Called on the bootstrap's thread, from the time that the join succeeds until bootstrap_leave(). They must not block.
- */
+/* Called on the bootstrap's thread, from the join's success until bootstrap_leave(). They must not block. */
 struct bootstrap_events {
     void *user;
     /* The rank exited, was killed or left. `how` completes "rank 2 ...". At most once for a rank, within 1 s. */

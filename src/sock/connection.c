@@ -5,8 +5,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "sock/sock.h"
-
 enum { USUAL_ROOM = 2048 };
 
 /* Messages are padded, so that each is aligned where it lies. */

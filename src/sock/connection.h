@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "sock/message.h"
+#include "sock/sock.h"
 
 struct byte_queue {
     unsigned char *data;

@@ -8,7 +8,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "sock/message.h"
 #include "sock/secret.h"
 #include "sock/sock.h"
 

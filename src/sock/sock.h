@@ -1,9 +1,11 @@
-/* What both kinds of socket share: results, and descriptors that a forked child does not inherit. A child's copy would
- * keep an address taken, and hide its parent's death from the other end. Any thread may call. */
+/* What both kinds of socket share: results, messages, and descriptors that a forked child does not inherit. A child's
+ * copy would keep an address taken, and hide its parent's death from the other end. Any thread may call. */
 #ifndef TUTTI_SOCK_SOCK_H
 #define TUTTI_SOCK_SOCK_H
 
 #include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
 
 /* It covers everything that ranks say to each other. */
 enum { WIRE_VERSION = 3 };
@@ -15,6 +17,25 @@ enum sock_result {
     SOCK_STRANGER, /* another user, no proof of the secret, or no message of ours */
     SOCK_ERROR,    /* see errno */
 };
+
+/* The one format of all that ranks say to each other. `bytes` of body follow it. The kind says what the other fields
+ * mean. */
+struct sock_message {
+    uint32_t kind, number;
+    uint64_t value, bytes;
+};
+
+/* Of a message that was received. */
+static inline const void *message_body(const struct sock_message *message)
+{
+    return message + 1;
+}
+
+/* The head of a message whose body is `text`. */
+static inline struct sock_message message_of_text(uint32_t kind, uint32_t number, uint64_t value, const char *text)
+{
+    return (struct sock_message){kind, number, value, strlen(text)};
+}
 
 /* As socket(), accept() and epoll_create(). The sockets are non-blocking and, over TCP, have TCP_NODELAY. Give each
  * descriptor back with sock_close(), never close(). */
