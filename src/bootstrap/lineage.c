@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/thread.h"
+#include "base/global_lock.h"
 
 /* How many ids have been derived for one list of members. */
 struct child_count {
@@ -94,6 +94,14 @@ bool lineage_continues(const struct lineage_node *node)
     return continues;
 }
 
+static void remove_next(struct lineage_node *before)
+{
+    struct lineage_node *node = before->next;
+    before->next = node->next;
+    listener_close(node->listener);
+    free(node);
+}
+
 void lineage_node_destroy(struct lineage_node *node, struct listener *listener)
 {
     if (!node)
@@ -103,18 +111,12 @@ void lineage_node_destroy(struct lineage_node *node, struct listener *listener)
     global_lock_take(&lock);
     *node = (struct lineage_node){.next = node->next, .listener = listener};
     const bool is_last = !has_live_relative(node);
-    for (struct lineage_node *before = node, *other = NULL; other != node;) {
-        other = before->next;
-        if (!is_last && (other->session || other->listener)) {
-            before = other;
-            continue;
-        }
-        before->next = other->next;
-        listener_close(other->listener);
-        if (other != node)
-            free(other);
-    }
-    global_lock_drop(&lock);
+    while (is_last && node->next != node)
+        remove_next(node);
+    struct lineage_node *before = node;
+    while (before->next != node)
+        before = before->next;
     if (is_last || !listener)
-        free(node);
+        remove_next(before);
+    global_lock_drop(&lock);
 }

@@ -2,7 +2,7 @@
  * session->ranks shows.
  *
  * Across hosts, whoever learns something tells all its neighbours, so it takes a logarithmic number of hops and needs
- * no particular rank. They are the ranks 1, 2, 4, ... places after it; the next replaces one that is gone or silent.
+ * no particular rank. Its neighbours are the ranks 1, 2, 4, ... places after it, or the next that still answers.
  *
  * A rank that is paused or cut off has an outage, in which the others may carry on without it, finish and exit. So a
  * death that it finds during an outage, or just after one, is passed on as that of a rank that may have continued. */

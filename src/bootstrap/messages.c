@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/thread.h"
+#include "base/global_lock.h"
 
 enum { ROUNDS_QUEUE = BOOTSTRAP_TAGS, KEYS_KEPT = 256, BODIES_KEPT = 16 };
 

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/thread.h"
+#include "base/global_lock.h"
 
 /* Linux 5.3 has it, under this number on every architecture that we build for. */
 #ifndef SYS_pidfd_open

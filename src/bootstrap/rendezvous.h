@@ -2,9 +2,9 @@
  *
  * On each host, for each user, whichever rank comes first takes the id's local address and is the host leader
  * (leader.h). The others connect to it and say who they are (join.h), so no rank waits for a listener to appear. A
- * leader that gets all the ranks needs nobody else; until then it reports them to the rendezvous
- * server (server.h), which knows who is missing on all hosts. The leader gives up the address, and then
- * tells its ranks the roster, or the same error. */
+ * leader that gets all the ranks needs nobody else; until then it reports them to the rendezvous server (server.h),
+ * which knows who is missing on all hosts. The leader gives up the address, and then tells its ranks the roster, or the
+ * same error. */
 #ifndef TUTTI_BOOTSTRAP_RENDEZVOUS_H
 #define TUTTI_BOOTSTRAP_RENDEZVOUS_H
 
