@@ -289,10 +289,8 @@ tutti_status bootstrap_decline(const tutti_id *id, int rank, int size, tutti_sta
     return status_repeat(status, cause);
 }
 
-tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, struct deadline deadline,
-                                 tutti_id *id)
+tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, tutti_id *id)
 {
-    (void)deadline;
     if (!enter(parent))
         return refuse_child(parent);
     return done(parent, lineage_derive_id(parent->lineage, members, count, id));

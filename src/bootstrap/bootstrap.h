@@ -40,9 +40,8 @@ tutti_status bootstrap_join(const tutti_id *id, int rank, int size, const struct
 tutti_status bootstrap_decline(const tutti_id *id, int rank, int size, tutti_status status);
 
 /* The id for a communicator of these ranks of `parent`, in their new order. Every member's k-th call with one list
- * gives the same id. It needs nothing from the other ranks, which may be dead. */
-tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, struct deadline deadline,
-                                 tutti_id *id);
+ * gives the same id. It does not wait, and needs nothing from the other ranks, which may be dead. */
+tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, tutti_id *id);
 
 /* To be called when the init of `child`, which a shrink of `parent` made, has ended with `status`, and before the child
  * is used. Returns `status`. */

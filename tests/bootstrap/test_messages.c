@@ -263,10 +263,10 @@ static void survivors_derive_ids_without_the_dead(void)
     tutti_id ids[2];
     /* A call with another list, which the others do not make, does not put this rank out of step. */
     if (rank_self() == 1)
-        CHECK_OK(bootstrap_derive_id(parent, members, 2, ample(), &ids[0]));
+        CHECK_OK(bootstrap_derive_id(parent, members, 2, &ids[0]));
     struct bootstrap *children[2];
     for (int i = 0; i < 2; i++) {
-        CHECK_OK(bootstrap_derive_id(parent, members, 3, ample(), &ids[i]));
+        CHECK_OK(bootstrap_derive_id(parent, members, 3, &ids[i]));
         CHECK_OK(bootstrap_join(&ids[i], rank_self() % 3, 3, NULL, ample(), &children[i]));
     }
     bootstrap_leave(parent, "left");
