@@ -1,6 +1,5 @@
 #include "bootstrap/all_gather.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -26,9 +25,8 @@ struct all_gather {
     struct session *session;
     struct local_peers *local;
     struct tcp_links *links;
-    struct tagged_messages *messages;
+    struct message_store *messages;
     uint64_t rounds;
-    struct message_queue queue;
     struct failed_round failed[FAILED_ROUNDS_KEPT]; /* by the round's remainder */
     struct gather_peer peers[];
 };
@@ -42,19 +40,12 @@ struct gather_round {
 };
 
 struct all_gather *all_gather_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                     struct tagged_messages *messages)
+                                     struct message_store *messages)
 {
     struct all_gather *gather = calloc(1, sizeof *gather + (size_t)session->size * sizeof *gather->peers);
     if (gather)
         *gather = (struct all_gather){session, local, links, .messages = messages};
     return gather;
-}
-
-void all_gather_destroy(struct all_gather *gather)
-{
-    if (gather)
-        queue_empty(&gather->queue);
-    free(gather);
 }
 
 /* ---- Failed rounds ---- */
@@ -74,7 +65,7 @@ static void note_failed(struct all_gather *gather, uint64_t round, tutti_status 
     snprintf(failed->cause, sizeof failed->cause, "%s", cause);
     links_gossip(gather->links, failed_message(failed), failed->cause, true);
     links_flush(gather->links);
-    session_notify(gather->session);
+    pthread_cond_broadcast(&gather->session->changed);
 }
 
 void all_gather_replay(const struct all_gather *gather, struct tcp_link *link)
@@ -82,14 +73,6 @@ void all_gather_replay(const struct all_gather *gather, struct tcp_link *link)
     for (const struct failed_round *failed = gather->failed; failed < gather->failed + FAILED_ROUNDS_KEPT; failed++)
         if (failed->round)
             link_put(link, failed_message(failed), failed->cause);
-}
-
-/* ---- What arrives ---- */
-
-void all_gather_deliver(struct all_gather *gather, struct stored_message *message)
-{
-    queue_add(&gather->queue, message);
-    session_notify(gather->session);
 }
 
 void all_gather_receive(struct all_gather *gather, int sender, const struct sock_message *message)
@@ -153,10 +136,10 @@ static tutti_status read_messages(struct gather_round *round)
 {
     tutti_status status = TUTTI_OK;
     for (struct stored_message *message;
-         status == TUTTI_OK && (message = queue_take(&round->gather->queue, BOOTSTRAP_ANY_RANK, round->head.value));) {
+         status == TUTTI_OK && (message = messages_take_round(round->gather->messages, round->head.value));) {
         if (message->head.value == round->head.value)
             status = read_message(round, message);
-        stored_message_free(message);
+        free(message);
     }
     return status;
 }
@@ -220,24 +203,20 @@ static enum sock_result send_to(const struct all_gather *gather, int peer, struc
     return links_send(gather->links, peer, head, body) ? SOCK_OK : SOCK_ERROR;
 }
 
-/* Returns the first peer that could not be reached, with errno, or -1. One that is gone shows where it is awaited. */
-static int send_step(const struct gather_round *round, int span, const void *body, enum sock_result *result)
+/* One that is gone shows where it is awaited. A peer that cannot be reached does not keep the rest from hearing. */
+static tutti_status send_step(const struct gather_round *round, int span)
 {
     const struct all_gather *gather = round->gather;
-    int unreached = -1, error = 0;
+    tutti_status status = TUTTI_OK;
     for (int distance = span; distance < gather->session->size && distance < span * radix(gather); distance += span) {
         const int peer = session_rank_at(gather->session, distance);
         struct sock_message head = round->head;
         head.bytes *= ranks_carried(gather, distance);
-        const enum sock_result sent = send_to(gather, peer, head, body, round->deadline);
-        if (sent != SOCK_OK && sent != SOCK_CLOSED && unreached < 0) {
-            unreached = peer;
-            *result = sent;
-            error = errno;
-        }
+        const enum sock_result sent = send_to(gather, peer, head, round->held, round->deadline);
+        if (sent != SOCK_OK && sent != SOCK_CLOSED && status == TUTTI_OK)
+            status = messages_report_unsent(gather->session, peer, sent, round->deadline);
     }
-    errno = error;
-    return unreached;
+    return status;
 }
 
 static tutti_status run_steps(struct gather_round *round, const void *mine, unsigned char *all)
@@ -247,11 +226,8 @@ static tutti_status run_steps(struct gather_round *round, const void *mine, unsi
     if (bytes)
         memcpy(round->held, mine, bytes);
     for (int span = 1; span < session->size; span *= radix(round->gather)) {
-        enum sock_result result = SOCK_OK;
-        const int unreached = send_step(round, span, round->held, &result);
-        const tutti_status status = unreached < 0 ? await_step(round, span)
-                                                  : messages_report_unsent(session, unreached, result, round->deadline);
-        if (status != TUTTI_OK)
+        tutti_status status = send_step(round, span);
+        if (status != TUTTI_OK || (status = await_step(round, span)) != TUTTI_OK)
             return status;
     }
     for (int back = 0; back < session->size && bytes; back++)
@@ -280,13 +256,12 @@ tutti_status all_gather_run(struct all_gather *gather, enum message_kind kind, c
 
 void all_gather_fail(struct all_gather *gather, tutti_status status, const char *cause, struct deadline deadline)
 {
-    const struct gather_round round = {gather, message_of_text(MESSAGE_AGREE, status, ++gather->rounds, cause),
-                                       .deadline = deadline};
-    if (!gather->session->spans_hosts) {
-        send_step(&round, 1, cause, &(enum sock_result){SOCK_OK});
-        return;
-    }
+    const struct session *session = gather->session;
+    const struct sock_message head = message_of_text(MESSAGE_AGREE, status, ++gather->rounds, cause);
     char text[STATUS_TEXT_BYTES];
-    snprintf(text, sizeof text, "rank %d failed: %.990s", gather->session->rank, cause);
-    note_failed(gather, round.head.value, TUTTI_ERROR_PEER, text);
+    snprintf(text, sizeof text, "rank %d failed: %.990s", session->rank, cause);
+    if (session->spans_hosts)
+        note_failed(gather, head.value, TUTTI_ERROR_PEER, text);
+    for (int distance = 1; distance < session->size && !session->spans_hosts; distance++)
+        local_peers_send(gather->local, session_rank_at(session, distance), head, cause, -1, deadline);
 }

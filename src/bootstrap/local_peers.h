@@ -1,10 +1,9 @@
-/* The way to the ranks of this host. Each message travels over a connection of its own to the peer's local listener, so
+/* Messages to the ranks of this host. Each travels over a connection of its own to the peer's local listener, so
  * an idle rank holds one socket. */
 #ifndef TUTTI_BOOTSTRAP_LOCAL_PEERS_H
 #define TUTTI_BOOTSTRAP_LOCAL_PEERS_H
 
 #include "bootstrap/session.h"
-
 #include "sock/poll_set.h"
 
 struct local_peers;
@@ -12,9 +11,8 @@ struct local_peers;
 /* Called on the progress thread, without the lock. It takes over the message's descriptor. */
 typedef void local_handler(void *user, const struct local_message *message);
 
-/* NULL if there is no memory. */
+/* For free(); NULL if there is no memory. */
 struct local_peers *local_peers_create(struct session *session, local_handler *handler, void *user);
-void local_peers_destroy(struct local_peers *local);
 
 /* Tries until the message is sent, the peer is gone (SOCK_CLOSED) or the deadline ends (SOCK_AGAIN), and reports
  * nothing. `fd` may be -1. It drops the lock for a while, as do the next two. */
@@ -32,13 +30,13 @@ void local_peers_note_refusal(struct local_peers *local, int peer);
 /* errno, if messages could not be received for some time; or 0. */
 int local_peers_shortage(const struct local_peers *local);
 
-/* ---- On the progress thread, without the lock ---- */
+/* ---- On the progress thread ---- */
 
-/* Around its wait. The first returns how much of `sleep` is allowed; the second receives until that time at most. */
+/* Around its wait, without the lock. The first returns how much of `sleep` is allowed. */
 uint64_t local_peers_polls(struct local_peers *local, struct poll_set *polls, uint64_t sleep);
 void local_peers_serve(struct local_peers *local, const struct poll_set *polls, uint64_t until);
 
-/* Receives all that has arrived. */
+/* Receives all that has arrived. It drops the lock for a while, as does the next. */
 void local_peers_drain(struct local_peers *local);
 
 /* Whether a rank of this host that has not departed is seen to have ended. Ask once in each tick. */
