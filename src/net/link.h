@@ -2,18 +2,13 @@
  * secret: verbs and plugins exchange their own addresses over that. A put is cut into pieces, and a header tells the
  * receiver of each. Large pieces are spread over the link's parallel streams, and the headers keep the order.
  *
- * An endpoint's link set owns its links and their pieces. A transport moves the pieces, and marks them as finished. */
+ * An endpoint owns its links and their pieces. A transport moves the pieces, and marks them as finished. */
 #ifndef TUTTI_NET_LINK_H
 #define TUTTI_NET_LINK_H
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "net/region.h"
-
-enum { MAX_STREAMS = 16 };
-
-struct link_set;
-struct transport;
+#include "net/transport.h"
 
 /* As it crosses the wire. */
 struct piece_header {
@@ -50,6 +45,22 @@ static inline bool piece_is_finished(const struct net_piece *piece)
     return atomic_load(&piece->finished);
 }
 
+/* A region of the receiver's, as it crosses the wire. */
+struct remote_key {
+    uint64_t address, bytes;
+    uint32_t exists, of_device, region, unused;
+    uint32_t keys[MAX_ADAPTERS];
+};
+
+enum { REMOTE_KEYS = 32 };
+
+/* A sender's cache. It asks over the link's socket, the first time that it needs a region. */
+struct remote_keys {
+    struct remote_key entries[REMOTE_KEYS];
+    uint64_t learned;
+    bool asking;
+};
+
 /* What a transport sees of a link. */
 struct net_link {
     struct net_link *next;
@@ -64,7 +75,6 @@ struct net_link {
     struct net_piece *unsent; /* the first piece that the transport has yet to take */
 
     /* Only link.c uses the rest. */
-    struct link_set *set;
     struct net_piece *last;
     uint32_t events;      /* what the socket is watched for */
     int error;            /* the errno with which the socket ended, once it has been read; or 0 */
@@ -72,61 +82,10 @@ struct net_link {
     uint64_t quiet_since; /* after a hang-up: when, and for how many passes, nothing has moved */
     int quiet_passes;
     unsigned turn;
+    struct remote_keys keys;
 };
 
-/* ---- An endpoint's links ---- */
-
-struct link_set_options {
-    const struct net_options *net;
-    const char *name;              /* of the transport, for messages */
-    struct transport *transport;   /* only handed on to the links */
-    size_t state_bytes;            /* of a link's state, which starts as zeros */
-    struct region *const *regions; /* the endpoint's list */
-    int poller;                    /* the epoll set for the links' sockets */
-};
-
-/* It outlasts the links to and from that peer. */
-struct peer_progress {
-    uint64_t queued, done; /* puts to it */
-    bool failed;
-    bool ran_out;  /* the failure is a shortage of this process's */
-    char *failure; /* NULL if there was no memory for the text */
-};
-
-/* NULL if memory ran out. */
-struct link_set *link_set_create(const struct link_set_options *options);
-
-/* Its links are destroyed first. NULL is allowed. */
-void link_set_destroy(struct link_set *set);
-
-struct net_link *link_set_first(const struct link_set *set);
-struct net_link *link_set_find(const struct link_set *set, int peer, bool outgoing);
-int link_set_incoming(const struct link_set *set);
-int link_set_failures(const struct link_set *set);
-const struct peer_progress *link_set_progress(const struct link_set *set, int peer);
-
-/* For a connection that cannot be accepted, with errno. Its rank is unknown, so the failure is under our own. */
-void link_set_fail_accept(struct link_set *set);
-
-/* A put of at least `from` bytes is shared among the streams, in pieces between these sizes. */
-struct striping {
-    int streams;
-    uint64_t from, least_piece, most_piece;
-};
-
-/* Counts the put, and queues its pieces on the link to the peer. Fails the peer if there is no such link. */
-void link_set_put(struct link_set *set, int peer, const struct net_put *put, struct region *source,
-                  const struct striping *striping);
-
-/* ---- One link ---- */
-
-/* A link is made only once. NULL if there is or has been one, or if memory ran out. */
-struct net_link *link_create(struct link_set *set, int peer, bool outgoing);
-
-/* The link owns the socket. */
-void link_attach(struct net_link *link, int socket);
-
-/* The transport must have let go of it. */
+/* Stops the transport's use of it first. */
 void link_destroy(struct net_link *link);
 
 /* The text follows words such as "rank 1 cannot send to rank 2 over TCP: ". Returns false. */
@@ -151,15 +110,11 @@ bool link_is_overdue(struct net_link *link);
 /* With 0 events, the socket is no longer watched. */
 void link_watch(struct net_link *link, uint32_t events);
 
+/* Counts the put, and queues its pieces on the link to the peer. The first put makes the link. */
+void link_queue_put(struct transport *transport, int peer, const struct net_put *put, struct region *source);
+
 /* Whether a queued piece lies in the region, or signals there. */
 bool link_uses(const struct net_link *link, const struct region *region);
-
-/* One of this end's, or NULL. */
-struct region *link_region(const struct net_link *link, uint32_t number);
-
-/* Both fail the link if the place is no good. */
-bool link_check_place(struct net_link *link, struct net_place place, uint64_t bytes, struct region_extent extent);
-bool link_check_signal(struct net_link *link, struct net_place place, struct region_extent extent);
 
 /* Checks a header from the wire, and queues its piece. NULL if that failed the link. */
 struct net_piece *link_expect(struct net_link *link, const struct piece_header *header);
@@ -170,5 +125,28 @@ bool link_retire_pieces(struct net_link *link);
 /* Short messages of a known size over the socket, one request at a time, so that there is always room. */
 bool link_send_control(struct net_link *link, const void *message, size_t bytes);
 bool link_receive_control(struct net_link *link, void *message, size_t bytes);
+
+/* At the sender: checks the piece's places, since an adapter would write the data before the receiver could. `*to` is
+ * the region of its data, or NULL, and lasts until the next call. False if an answer is awaited, or if the link has
+ * failed. */
+bool link_find_keys(struct net_link *link, const struct net_piece *piece, const struct remote_key **to);
+
+/* At the receiver. Returns whether there was a request. */
+bool link_answer_keys(struct net_link *link);
+
+static inline bool range_fits(uint64_t offset, uint64_t bytes, uint64_t room)
+{
+    return offset <= room && bytes <= room - offset;
+}
+
+/* ---- The connector makes the links' TCP connections: it accepts at the endpoint's listener, and dials peers ---- */
+
+tutti_status connector_open(struct transport *transport, struct endpoint *address);
+
+/* Stream 0 is the link's own socket. A failure fails the link. */
+void connector_dial(struct net_link *link, int stream);
+
+/* Call connector_step() when one of its entries is ready, and when it is due in any case. */
+void connector_step(struct transport *transport);
 
 #endif

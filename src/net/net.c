@@ -9,7 +9,8 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "net/transport.h"
+#include "net/link.h"
+#include "sock/listener.h"
 
 /* How often a busy endpoint spends a system call on its sockets' events. */
 #define POLL_SOCKETS_EVERY (100 * MICROSECOND)
@@ -20,12 +21,7 @@
 
 struct net {
     struct net_options options;
-    const struct transport_ops *ops; /* NULL until one has opened */
     struct transport transport;
-    int poller; /* an epoll set, whose entries point to a link, to the connector or to nothing */
-    struct link_set *links;
-    struct connector *connector;
-    struct region *regions;
     bool active; /* something was queued or moved, and no idle pass has followed */
     uint64_t next_poll;
 };
@@ -46,35 +42,30 @@ static tutti_status choose_transport(struct net *net)
     const char *wanted = setting_text(SETTING_NET);
     char reasons[STATUS_TEXT_BYTES] = "";
     for (size_t i = 0; i < sizeof transports / sizeof *transports; i++) {
-        char reason[REASON_BYTES] = "";
-        net->transport = (struct transport){&net->options, .poller = net->poller};
-        const tutti_status status = transports[i]->open(&net->transport, wanted, reason);
+        net->transport =
+            (struct transport){&net->options, .poller = net->transport.poller, .peers = net->transport.peers};
+        const tutti_status status = transports[i]->open(&net->transport, wanted);
         if (status == TUTTI_OK)
-            net->ops = transports[i];
+            net->transport.ops = transports[i];
+        else if (net->transport.state)
+            transports[i]->close(&net->transport);
         if (status != TUTTI_ERROR_UNSUPPORTED)
             return status;
-        log_info(LOG_NET, "NET: %s", reason);
-        snprintf(reasons + strlen(reasons), sizeof reasons - strlen(reasons), "%s%s", i ? "; " : "", reason);
+        log_info(LOG_NET, "NET: %s", net->transport.reason);
+        snprintf(reasons + strlen(reasons), sizeof reasons - strlen(reasons), "%s%s", i ? "; " : "",
+                 net->transport.reason);
     }
     return fail(TUTTI_ERROR_USAGE, "rank %d has no network for NCCL_NET=%.64s: %s", net->options.rank, wanted, reasons);
 }
 
-static tutti_status set_up(struct net *net, struct endpoint_info *info)
+static tutti_status set_up(struct net *net, struct endpoint *address)
 {
-    net->poller = epoll_create1(EPOLL_CLOEXEC);
-    if (net->poller < 0)
+    struct transport *transport = &net->transport;
+    if ((transport->poller = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        !(transport->peers = calloc(net->options.ranks, sizeof *transport->peers)))
         return fail_system("cannot set up the network");
-    tutti_status status = choose_transport(net);
-    if (status != TUTTI_OK)
-        return status;
-    net->links = net->transport.links = link_set_create(&(struct link_set_options){
-        &net->options, net->transport.traits.name, &net->transport, net->ops->link_bytes, &net->regions, net->poller});
-    if (!net->links)
-        return fail_system("cannot set up the network");
-    status =
-        connector_open(&net->options, net->links, net->poller, net->ops->add_stream, &info->address, &net->connector);
-    net->transport.connector = net->connector;
-    return status;
+    const tutti_status status = choose_transport(net);
+    return status == TUTTI_OK ? connector_open(transport, address) : status;
 }
 
 tutti_status net_open(const struct net_options *options, struct net **opened, struct net_peer_info *info)
@@ -85,7 +76,7 @@ tutti_status net_open(const struct net_options *options, struct net **opened, st
     net->options = *options;
     net->options.slots = (int)greatest(options->slots, 1);
     struct endpoint_info own = {0};
-    const tutti_status status = set_up(net, &own);
+    const tutti_status status = set_up(net, &own.address);
     if (status != TUTTI_OK) {
         net_close(net);
         return status;
@@ -100,40 +91,36 @@ tutti_status net_open(const struct net_options *options, struct net **opened, st
     return TUTTI_OK;
 }
 
-static void close_link(struct net *net, struct net_link *link)
-{
-    connector_cancel(net->connector, link);
-    net->ops->stop(link);
-    link_destroy(link);
-}
-
 static void close_links(struct net *net)
 {
-    if (net->ops->begin_close) {
-        for (struct net_link *link = link_set_first(net->links); link; link = link->next)
-            net->ops->begin_close(link);
-        for (int pass = 0; link_set_first(net->links) && pass < CLOSING_PASSES; pass++)
+    if (net->transport.links && net->transport.ops->begin_close) {
+        for (struct net_link *link = net->transport.links; link; link = link->next)
+            net->transport.ops->begin_close(link);
+        for (int pass = 0; net->transport.links && pass < CLOSING_PASSES; pass++)
             if (!net_progress(net))
                 clock_sleep(CLOSING_NAP);
     }
-    while (link_set_first(net->links))
-        close_link(net, link_set_first(net->links));
+    while (net->transport.links)
+        link_destroy(net->transport.links);
 }
 
 void net_close(struct net *net)
 {
     if (!net)
         return;
-    if (net->links)
-        close_links(net);
-    while (net->regions)
-        net_deregister(net, net->regions->number);
-    connector_close(net->connector);
-    if (net->ops)
-        net->ops->close(&net->transport);
-    link_set_destroy(net->links);
-    if (net->poller >= 0)
-        close(net->poller);
+    close_links(net);
+    while (net->transport.regions)
+        net_deregister(net, net->transport.regions->number);
+    listener_close(net->transport.connector.listener);
+    if (net->transport.ops)
+        net->transport.ops->close(&net->transport);
+    for (struct net_piece *piece; (piece = net->transport.spare); free(piece))
+        net->transport.spare = piece->next;
+    for (int peer = 0; net->transport.peers && peer < net->options.ranks; peer++)
+        free(net->transport.peers[peer].cause);
+    free(net->transport.peers);
+    if (net->transport.poller >= 0)
+        close(net->transport.poller);
     free(net);
 }
 
@@ -150,7 +137,8 @@ tutti_status net_add_peer(struct net *net, int peer, const struct net_peer_info 
         return fail(TUTTI_ERROR_USAGE,
                     "rank %d uses the network %s, but rank %d uses %.63s; NCCL_NET makes all ranks take the same one",
                     net->options.rank, net->transport.traits.network, peer, theirs.network);
-    connector_add_peer(net->connector, peer, &theirs.address);
+    net->transport.peers[peer].address = theirs.address;
+    net->transport.peers[peer].known = true;
     return TUTTI_OK;
 }
 
@@ -170,7 +158,7 @@ tutti_status net_pin(struct net *net, struct net_region wanted, struct region **
                               .on_device = wanted.memory == NET_DEVICE,
                               .handler = wanted.handler,
                               .user = wanted.user};
-    const tutti_status status = net->ops->pin ? net->ops->pin(&net->transport, region) : TUTTI_OK;
+    const tutti_status status = net->transport.ops->pin ? net->transport.ops->pin(&net->transport, region) : TUTTI_OK;
     if (status == TUTTI_OK)
         *pinned = region;
     else
@@ -180,19 +168,19 @@ tutti_status net_pin(struct net *net, struct net_region wanted, struct region **
 
 static void release(struct net *net, struct region *region)
 {
-    if (net->ops->unpin)
-        net->ops->unpin(&net->transport, region);
+    if (net->transport.ops->unpin)
+        net->transport.ops->unpin(&net->transport, region);
     free(region);
 }
 
 tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned)
 {
-    if (region_find(net->regions, number)) {
+    if (region_find(&net->transport, number)) {
         release(net, pinned);
         return fail(TUTTI_ERROR_INTERNAL, "region %" PRIu32 " of the network is taken", number);
     }
     /* The first regions are the busiest, so they stay in front. */
-    struct region **end = &net->regions;
+    struct region **end = &net->transport.regions;
     while (*end)
         end = &(*end)->next;
     pinned->number = number;
@@ -202,18 +190,18 @@ tutti_status net_publish(struct net *net, uint32_t number, struct region *pinned
 
 void net_deregister(struct net *net, uint32_t number)
 {
-    struct region **place = &net->regions;
+    struct region **place = &net->transport.regions;
     while (*place && (*place)->number != number)
         place = &(*place)->next;
     struct region *region = *place;
     if (!region)
         return;
-    for (struct net_link *link = link_set_first(net->links), *next; link; link = next) {
+    for (struct net_link *link = net->transport.links, *next; link; link = next) {
         next = link->next;
         link_retire_pieces(link);
         if (link_uses(link, region)) {
             link_fail(link, "region %" PRIu32 " was deregistered in the middle of a put", number);
-            close_link(net, link);
+            link_destroy(link);
         }
     }
     *place = region->next;
@@ -224,35 +212,32 @@ void net_deregister(struct net *net, uint32_t number)
 
 tutti_status net_put(struct net *net, int peer, const struct net_put *put)
 {
-    if (peer < 0 || peer >= net->options.ranks || !connector_knows(net->connector, peer))
+    if (peer < 0 || peer >= net->options.ranks || !net->transport.peers[peer].known)
         return fail(TUTTI_ERROR_ARGUMENT, "rank %d has no way over the network to rank %d", net->options.rank, peer);
-    struct region *source = put->bytes ? region_find(net->regions, put->from.region) : NULL;
+    struct region *source = put->bytes ? region_find(&net->transport, put->from.region) : NULL;
     if (put->bytes && (!source || !range_fits(put->from.offset, put->bytes, source->bytes)))
         return fail(TUTTI_ERROR_ARGUMENT,
                     "rank %d puts %" PRIu64 " bytes from offset %" PRIu64 " of its region %" PRIu32 ", which has %zu",
                     net->options.rank, put->bytes, put->from.offset, put->from.region, source ? source->bytes : 0);
-    struct net_link *new_link = link_create(net->links, peer, true);
-    if (new_link)
-        connector_dial(net->connector, new_link, 0);
-    link_set_put(net->links, peer, put, source, &net->transport.striping);
+    link_queue_put(&net->transport, peer, put, source);
     net->active = true;
     return TUTTI_OK;
 }
 
 uint64_t net_queued(const struct net *net, int peer)
 {
-    return link_set_progress(net->links, peer)->queued;
+    return net->transport.peers[peer].queued;
 }
 
 uint64_t net_done(const struct net *net, int peer)
 {
-    return link_set_progress(net->links, peer)->done;
+    return net->transport.peers[peer].done;
 }
 
 /* Under TCP, a link's streams may hold data after its socket has ended. */
 bool net_is_receiving_from(const struct net *net, int peer)
 {
-    const struct net_link *link = link_set_find(net->links, peer, false);
+    const struct net_link *link = net->transport.peers[peer].links[false];
     return link && (!link->hung_up || net->transport.traits.kind == NET_TCP);
 }
 
@@ -261,36 +246,35 @@ bool net_is_receiving_from(const struct net *net, int peer)
 static void poll_sockets(struct net *net)
 {
     struct epoll_event events[64];
-    const int count = epoll_wait(net->poller, events, sizeof events / sizeof *events, 0);
+    const int count = epoll_wait(net->transport.poller, events, sizeof events / sizeof *events, 0);
     const uint64_t now = clock_now();
-    bool for_connector = now >= connector_due(net->connector);
+    bool for_connector = now >= net->transport.connector.due;
     for (int i = 0; i < count; i++) {
         struct net_link *link = events[i].data.ptr;
-        if (events[i].data.ptr == net->connector) {
+        if (events[i].data.ptr == &net->transport.connector) {
             for_connector = true;
         } else if (link) {
             link->readable |= !!(events[i].events & ~EPOLLOUT);
             link->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
         }
     }
-    net->next_poll = for_connector || net->transport.polls_sockets ? 0 : now + POLL_SOCKETS_EVERY;
+    const bool every_pass = net->transport.polls_above && net->transport.incoming > net->transport.polls_above;
+    net->next_poll = for_connector || every_pass ? 0 : now + POLL_SOCKETS_EVERY;
     if (for_connector)
-        connector_step(net->connector);
+        connector_step(&net->transport);
 }
 
 bool net_progress(struct net *net)
 {
-    if (clock_now() >= least(net->next_poll, connector_due(net->connector)))
+    if (clock_now() >= least(net->next_poll, net->transport.connector.due))
         poll_sockets(net);
-    if (net->ops->poll)
-        net->ops->poll(&net->transport);
     bool moved = false;
-    for (struct net_link *link = link_set_first(net->links), *next; link; link = next) {
+    for (struct net_link *link = net->transport.links, *next; link; link = next) {
         next = link->next;
         if (link->socket >= 0 && !link->over)
-            moved |= net->ops->advance(link);
+            moved |= net->transport.ops->advance(link);
         if (link->over) {
-            close_link(net, link);
+            link_destroy(link);
             moved = true;
         }
     }
@@ -302,28 +286,28 @@ uint64_t net_prepare_sleep(struct net *net)
 {
     if (net->active)
         return 0;
-    const uint64_t now = clock_now(), due = connector_due(net->connector);
+    const uint64_t now = clock_now(), due = net->transport.connector.due;
     net->next_poll = 0;
-    return least(net->ops->prepare_sleep(&net->transport), due == UINT64_MAX ? due : due - least(due, now));
+    return least(net->transport.ops->prepare_sleep(&net->transport), due == UINT64_MAX ? due : due - least(due, now));
 }
 
 int net_descriptor(const struct net *net)
 {
-    return net->poller;
+    return net->transport.poller;
 }
 
 int net_failures(const struct net *net)
 {
-    return link_set_failures(net->links);
+    return net->transport.failures;
 }
 
 const char *net_failure(const struct net *net, int peer)
 {
-    const struct peer_progress *other = link_set_progress(net->links, peer);
-    return other->failure ? other->failure : other->failed ? "the network failed, and memory ran out" : NULL;
+    const struct net_peer *other = &net->transport.peers[peer];
+    return other->cause || other->failure == TUTTI_OK ? other->cause : "the network failed, and memory ran out";
 }
 
 tutti_status net_failure_status(const struct net *net, int peer)
 {
-    return link_set_progress(net->links, peer)->ran_out ? TUTTI_ERROR_SYSTEM : TUTTI_ERROR_PEER;
+    return net->transport.peers[peer].failure;
 }

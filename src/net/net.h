@@ -73,7 +73,8 @@ int net_descriptor(const struct net *net);
 int net_failures(const struct net *net);
 const char *net_failure(const struct net *net, int peer);
 
-/* Of a peer that has failed: TUTTI_ERROR_SYSTEM if this process ran out of something, or else TUTTI_ERROR_PEER. */
+/* TUTTI_OK unless the peer has failed; then TUTTI_ERROR_SYSTEM for a shortage of this process's, or TUTTI_ERROR_PEER.
+ */
 tutti_status net_failure_status(const struct net *net, int peer);
 
 #endif

@@ -215,6 +215,28 @@ static void ipv6_carries_puts(void)
     rig_close();
 }
 
+/* With a full cache, the answer takes the place of a key that is still valid. */
+static void half_a_remote_key_is_not_used(void)
+{
+    int ends[2];
+    CHECK_EQUAL(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    struct net_link link = {.outgoing = true, .socket = ends[0], .keys.learned = REMOTE_KEYS};
+    const struct net_piece piece = {.header = {.to = {TARGET + 1, 0}, .bytes = 8}};
+    const struct remote_key answer = {.bytes = 8, .exists = true, .region = TARGET + 1, .keys = {77}}, *to;
+    const size_t half = offsetof(struct remote_key, keys);
+    CHECK(!link_find_keys(&link, &piece, &to));
+
+    CHECK_EQUAL(write(ends[1], &answer, half), half);
+    link.readable = true;
+    CHECK(!link_find_keys(&link, &piece, &to));
+
+    CHECK_EQUAL(write(ends[1], answer.keys, sizeof answer.keys), sizeof answer.keys);
+    link.readable = true;
+    CHECK(link_find_keys(&link, &piece, &to) && to->keys[0] == 77);
+    close(ends[0]);
+    close(ends[1]);
+}
+
 int main(int count, char **arguments)
 {
     (void)count;
@@ -226,6 +248,7 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_connection_for_no_link_is_closed),
         ISOLATED_TEST(nonsense_fails_only_its_link),
         ISOLATED_TEST(a_put_may_come_a_byte_at_a_time),
+        ISOLATED_TEST(half_a_remote_key_is_not_used),
         ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
         ISOLATED_TEST(a_full_stream_is_waited_for_asleep),
         ISOLATED_TEST(running_out_of_descriptors_blames_no_peer),

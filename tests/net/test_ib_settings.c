@@ -3,7 +3,6 @@
 
 #include "base/capture.h"
 #include "net/verbs/ib_ports.h"
-#include "net/verbs/ib_settings.h"
 
 static void the_list_of_adapters_reads_as_in_nccl(void)
 {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/settings.h"
@@ -85,6 +86,12 @@ static bool load(struct net_plugin *plugin, const char *name, char why[REASON_BY
     return false;
 }
 
+static void finalize(struct net_plugin *plugin)
+{
+    if (plugin->version >= 11 && plugin->calls->finalize)
+        plugin->calls->finalize(plugin->context);
+}
+
 static bool start(struct net_plugin *plugin, uint64_t id, char why[REASON_BYTES])
 {
     plugin->config.traffic_class = -1;
@@ -95,22 +102,22 @@ static bool start(struct net_plugin *plugin, uint64_t id, char why[REASON_BYTES]
         snprintf(why, REASON_BYTES, "its init failed with %d", result);
         return false;
     }
-    if (plugin->calls->devices(&plugin->devices) == 0 && plugin->devices > 0)
+    if (plugin->calls->devices(&plugin->device_count) == 0 && plugin->device_count > 0)
         return true;
     snprintf(why, REASON_BYTES, "it has no device");
-    plugin_close(plugin);
+    finalize(plugin);
     return false;
 }
 
-bool plugin_open(struct net_plugin *plugin, const char *wanted, uint64_t id, char reason[REASON_BYTES])
+static bool start_first(struct net_plugin *plugin, const char *wanted, uint64_t id, char reason[REASON_BYTES])
 {
     const char *setting = setting_text(SETTING_NET_PLUGIN);
-    char list[PATH_MAX], why[REASON_BYTES], *prepare_sleep = NULL;
+    char list[PATH_MAX], why[REASON_BYTES], *rest = NULL;
     snprintf(list, sizeof list, "%s", setting ? setting : "libnccl-net.so,librccl-net.so");
     snprintf(reason, REASON_BYTES, "no plugin is loaded");
     if (strcasecmp(list, "none") == 0)
         return false;
-    for (const char *name = strtok_r(list, ", ", &prepare_sleep); name; name = strtok_r(NULL, ", ", &prepare_sleep)) {
+    for (const char *name = strtok_r(list, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
         const bool loaded = load(plugin, name, why);
         if (loaded && wanted && strcasecmp(wanted, plugin->calls->name) != 0) {
             snprintf(reason, REASON_BYTES, "the plugin %.100s goes by the name %.100s", name, plugin->calls->name);
@@ -128,15 +135,16 @@ bool plugin_open(struct net_plugin *plugin, const char *wanted, uint64_t id, cha
     return false;
 }
 
-void plugin_close(struct net_plugin *plugin)
-{
-    if (plugin->version >= 11 && plugin->calls->finalize)
-        plugin->calls->finalize(plugin->context);
-}
+/* ---- Its devices ---- */
 
-/* ---- Calls ---- */
+struct net_plugin_device {
+    const char *name, *pci_path;
+    int memories, megabits;
+    bool force_flush;
+    uint64_t max_bytes;
+};
 
-int plugin_get_device(const struct net_plugin *plugin, int index, struct net_plugin_device *device)
+static int get_device(const struct net_plugin *plugin, int index, struct net_plugin_device *device)
 {
     union abi_properties all;
     memset(&all, 0, sizeof all);
@@ -154,6 +162,58 @@ int plugin_get_device(const struct net_plugin *plugin, int index, struct net_plu
     };
     return result;
 }
+
+static tutti_status choose_devices(struct transport *transport, struct net_plugin *plugin)
+{
+    struct net_adapter *adapters = calloc(plugin->device_count, sizeof *adapters);
+    if (!adapters)
+        return fail_system("cannot set up the network");
+    struct net_plugin_device device;
+    int result = 0;
+    for (int i = 0; i < plugin->device_count && result == 0; i++)
+        if ((result = get_device(plugin, i, &device)) == 0)
+            adapters[i] =
+                adapter_describe(transport, i, device.name, device.pci_path, device.megabits > 0 ? device.megabits : 0);
+    const int share = adapters_choose(transport, adapters, plugin->device_count);
+    transport->striping = (struct striping){share, .from = 1, .least_piece = 256 * KIB, .most_piece = UINT64_MAX};
+    plugin->memories = ABI_HOST | ABI_GPU | (plugin->calls->pin_dma_buf ? ABI_DMA_BUF : 0);
+    for (int i = 0; i < share && result == 0; i++) {
+        plugin->devices[i] = adapters[i].id;
+        result = get_device(plugin, adapters[i].id, &device);
+        plugin->memories &= device.memories;
+        transport->flushes |= device.force_flush;
+        transport->striping.most_piece = least(transport->striping.most_piece, device.max_bytes);
+    }
+    transport->traits.gpu_direct &= !!(plugin->memories & ABI_GPU);
+    free(adapters);
+    return result == 0 ? TUTTI_OK
+                       : fail(TUTTI_ERROR_SYSTEM, "the getProperties of the net plugin %s failed with %d",
+                              transport->traits.network, result);
+}
+
+tutti_status plugin_open(struct transport *transport, const char *wanted)
+{
+    struct net_plugin *plugin = calloc(1, sizeof *plugin);
+    if (!plugin)
+        return fail_system("cannot set up the network");
+    if (!start_first(plugin, wanted, secret_hash(transport->options->secret, "plugin", 6), transport->reason)) {
+        free(plugin);
+        return TUTTI_ERROR_UNSUPPORTED;
+    }
+    transport->state = plugin;
+    transport->traits.kind = NET_PLUGIN;
+    snprintf(transport->traits.network, sizeof transport->traits.network, "%s", plugin->calls->name);
+    log_info(LOG_INIT | LOG_NET, "NET/Plugin: Loaded net plugin %s (v%d)", transport->traits.network, plugin->version);
+    return choose_devices(transport, plugin);
+}
+
+void plugin_close(struct transport *transport)
+{
+    finalize(transport->state);
+    free(transport->state);
+}
+
+/* ---- Calls ---- */
 
 int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener)
 {
@@ -188,4 +248,100 @@ int plugin_receive(const struct net_plugin *plugin, void *comm, void *data, size
         return plugin->calls->receive.v10(comm, 1, &data, &bytes, &tag, &pin, &event, request);
     return plugin->version == 9 ? plugin->calls->receive.v9(comm, 1, &data, &bytes, &tag, &pin, request)
                                 : plugin->calls->receive.v8(comm, 1, &data, &narrow, &tag, &pin, request);
+}
+
+/* ---- Memory ---- */
+
+/* Passes are counted, so that time in which we did not run is not. */
+#define CONNECTING_PASSES 10000
+#define CONNECTING_NAP (200 * MICROSECOND)
+
+struct plugin_loopback {
+    char handle[ABI_HANDLE_BYTES];
+    void *listener, *sender, *receiver, *registration;
+    bool registered;
+};
+
+/* A region of GPU memory under a net plugin, which registers memory for each connection, and so only once the proxy
+ * makes one. By then it is too late to call the driver, or to fall back to host memory. So the region is exported in
+ * advance, and is registered on a loopback connection of each adapter. That shows whether the plugin takes it, and
+ * keeps it in the plugin's registration cache. */
+struct gpu_region {
+    struct dma_buf buffer;
+    bool exported;
+    struct plugin_loopback loopbacks[MAX_ADAPTERS];
+};
+
+int plugin_register(const struct net_plugin *plugin, void *comm, const struct region *region, void **handle)
+{
+    const struct gpu_region *gpu = region->pins[0];
+    if (gpu && gpu->exported &&
+        plugin->calls->pin_dma_buf(comm, gpu->buffer.pages.address, gpu->buffer.pages.bytes, ABI_GPU,
+                                   gpu->buffer.offset, gpu->buffer.fd, handle) == 0)
+        return 0;
+    return plugin->calls->pin(comm, region->address, region->bytes, gpu ? ABI_GPU : ABI_HOST, handle);
+}
+
+static bool connect_loopback(struct net_plugin *plugin, int device, struct plugin_loopback *loopback)
+{
+    int result = plugin_listen(plugin, device, loopback->handle, &loopback->listener);
+    for (int pass = 0; result == 0 && pass < CONNECTING_PASSES; pass++) {
+        void *offload = NULL;
+        if (!loopback->sender)
+            result = plugin_connect(plugin, device, loopback->handle, &loopback->sender);
+        if (result == 0 && !loopback->receiver)
+            result = plugin->calls->accept(loopback->listener, &loopback->receiver, &offload);
+        if (result == 0 && loopback->sender && loopback->receiver)
+            return true;
+        clock_sleep(CONNECTING_NAP);
+    }
+    return false;
+}
+
+tutti_status plugin_pin(struct transport *transport, struct region *region)
+{
+    if (!region->on_device)
+        return TUTTI_OK;
+    struct net_plugin *plugin = transport->state;
+    struct gpu_region *made = region->pins[0] = calloc(1, sizeof *made);
+    if (!made)
+        return fail_system("cannot register memory for the network");
+    made->exported = plugin->memories & ABI_DMA_BUF && region_export(transport->options->device, region, &made->buffer);
+    for (int i = 0; i < transport->striping.streams; i++) {
+        struct plugin_loopback *loopback = &made->loopbacks[i];
+        if (!connect_loopback(plugin, plugin->devices[i], loopback)) {
+            log_info(LOG_NET, "NET/Plugin: device %d does not connect to itself, so GPUDirect is untried",
+                     plugin->devices[i]);
+            break;
+        }
+        const int result = plugin_register(plugin, loopback->receiver, region, &loopback->registration);
+        loopback->registered = result == 0;
+        if (result != 0) {
+            plugin_unpin(plugin, region);
+            return fail(TUTTI_ERROR_SYSTEM, "%s cannot register %zu bytes of the GPU's memory (error %d)",
+                        transport->traits.name, region->bytes, result);
+        }
+    }
+    return TUTTI_OK;
+}
+
+void plugin_unpin(const struct net_plugin *plugin, struct region *region)
+{
+    struct gpu_region *gpu = region->pins[0];
+    if (!gpu)
+        return;
+    const struct abi_plugin *calls = plugin->calls;
+    for (const struct plugin_loopback *each = gpu->loopbacks; each < gpu->loopbacks + MAX_ADAPTERS; each++) {
+        if (each->registered)
+            calls->unpin(each->receiver, each->registration);
+        if (each->sender)
+            calls->close_send(each->sender);
+        if (each->receiver)
+            calls->close_receive(each->receiver);
+        if (each->listener)
+            calls->close_listener(each->listener);
+    }
+    if (gpu->exported)
+        close(gpu->buffer.fd);
+    free(gpu);
 }

@@ -1,34 +1,34 @@
-/* An NCCL net plugin that is loaded and started, with one form for the calls in which its versions differ. The caller
- * owns the struct. The library stays loaded. */
+/* An NCCL net plugin that is loaded and started, with one form for the calls in which its versions differ.
+ * The library stays loaded. */
 #ifndef TUTTI_NET_PLUGIN_LOADER_H
 #define TUTTI_NET_PLUGIN_LOADER_H
 
+#include "net/link.h"
 #include "net/plugin/abi.h"
-#include "net/transport.h"
 
 struct net_plugin {
     const struct abi_plugin *calls;
-    int version, devices;
+    int version, device_count;
     void *context;
     struct abi_config config;
+    int devices[MAX_ADAPTERS]; /* those that the rank takes, one for each stream */
+    int memories;              /* that all of them support */
 };
 
-struct net_plugin_device {
-    const char *name, *pci_path;
-    int memories, megabits;
-    bool force_flush;
-    uint64_t max_bytes;
-};
-
-/* The first plugin of NCCL_NET_PLUGIN that starts, has a device, and is named `wanted` unless that is NULL. */
-bool plugin_open(struct net_plugin *plugin, const char *wanted, uint64_t id, char reason[REASON_BYTES]);
-void plugin_close(struct net_plugin *plugin);
+/* As a transport's open() and close(), with a struct net_plugin as its state. It takes the first plugin of
+ * NCCL_NET_PLUGIN that starts, has a device, and is named `wanted` unless that is NULL. */
+tutti_status plugin_open(struct transport *transport, const char *wanted);
+void plugin_close(struct transport *transport);
 
 /* These return the plugin's own result. */
-int plugin_get_device(const struct net_plugin *plugin, int index, struct net_plugin_device *device);
 int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener);
 int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **comm);
 int plugin_send(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request);
 int plugin_receive(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request);
+int plugin_register(const struct net_plugin *plugin, void *comm, const struct region *region, void **handle);
+
+/* As a transport's pin(): prepares a GPU's region for plugin_register(). Fails if an adapter refuses the memory. */
+tutti_status plugin_pin(struct transport *transport, struct region *region);
+void plugin_unpin(const struct net_plugin *plugin, struct region *region);
 
 #endif

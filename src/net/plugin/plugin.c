@@ -5,17 +5,11 @@
  * into the region, where the receiver posts for it on reading the header. At the end the sender fills the posted
  * receives with close messages, because a plugin has no way to cancel one. */
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/log.h"
-#include "net/adapters.h"
-#include "net/plugin/gpu_region.h"
 #include "net/plugin/loader.h"
-#include "net/remote_keys.h"
-#include "net/transport.h"
 
 /* Older plugins take no more than 8 requests on a connection. */
 enum { DEPTH = 8, EAGER_BYTES = 12 * 1024, MAX_CONNECTIONS = 1 + MAX_ADAPTERS };
@@ -25,11 +19,6 @@ enum { DEPTH = 8, EAGER_BYTES = 12 * 1024, MAX_CONNECTIONS = 1 + MAX_ADAPTERS };
 #define NAP_IF_IDLE MILLISECOND
 
 #define HANG_UP_WITHIN (100 * MILLISECOND)
-
-struct plugin_state {
-    struct net_plugin plugin;
-    int devices[MAX_ADAPTERS], memories;
-};
 
 struct eager_message {
     struct piece_header header;
@@ -69,7 +58,6 @@ struct plugin_fault {
 struct plugin_link {
     struct plugin_handles offer; /* a plugin may keep its progress in the handles */
     struct plugin_connection connections[MAX_CONNECTIONS];
-    struct remote_keys keys;
     struct region eager;             /* DEPTH eager messages */
     struct net_piece *pieces[DEPTH]; /* of the eager messages under way */
     struct plugin_fault fault;
@@ -79,7 +67,7 @@ struct plugin_link {
 
 static struct net_plugin *plugin_of(const struct net_link *link)
 {
-    return &((struct plugin_state *)link->transport->state)->plugin;
+    return link->transport->state;
 }
 
 /* A fault stops only its own connection at first. When a peer exits, what it sent over the others can still be had, and
@@ -95,9 +83,8 @@ static bool succeeded(struct net_link *link, struct plugin_connection *connectio
 
 static void report_fault(struct net_link *link, const struct plugin_link *own)
 {
-    for (const struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
-         connection++)
-        if (connection->first && !connection->broken && link->hung_up)
+    for (int i = 0; i < MAX_CONNECTIONS; i++)
+        if (own->connections[i].first && !own->connections[i].broken && link->hung_up)
             return;
     if (link->hung_up)
         link_end(link, false);
@@ -112,8 +99,7 @@ static void report_fault(struct net_link *link, const struct plugin_link *own)
 
 static int device_of(const struct net_link *link, uint64_t connection)
 {
-    return ((struct plugin_state *)link->transport->state)
-        ->devices[connection ? (connection - 1) % link->transport->striping.streams : 0];
+    return plugin_of(link)->devices[connection ? (connection - 1) % link->transport->striping.streams : 0];
 }
 
 static bool make_offer(struct net_link *link, struct plugin_link *own)
@@ -164,13 +150,6 @@ static bool set_up_link(struct net_link *link, struct plugin_link *own)
 
 /* ---- Memory ---- */
 
-static int register_region(const struct net_link *link, void *comm, const struct region *region, void **handle)
-{
-    if (region->on_device)
-        return gpu_region_register(region->pins[0], comm, handle);
-    return plugin_of(link)->calls->pin(comm, region->address, region->bytes, ABI_HOST, handle);
-}
-
 static const struct plugin_registration *find_pin(struct net_link *link, struct plugin_connection *connection,
                                                   const struct region *region)
 {
@@ -180,7 +159,8 @@ static const struct plugin_registration *find_pin(struct net_link *link, struct 
     if (pin)
         return pin;
     pin = calloc(1, sizeof *pin);
-    const int result = pin ? register_region(link, connection->comm, region, &pin->handle) : TUTTI_ERROR_SYSTEM;
+    const int result =
+        pin ? plugin_register(plugin_of(link), connection->comm, region, &pin->handle) : TUTTI_ERROR_SYSTEM;
     if (result != 0) {
         link_fail(link, "the plugin cannot register %zu bytes (error %d); %s", region->bytes, result,
                   region->on_device ? "NCCL_NET_GDR_LEVEL=LOC does without GPUDirect" : "see ulimit -l");
@@ -196,37 +176,24 @@ static const struct plugin_registration *find_pin(struct net_link *link, struct 
 static void drop_pins(const struct net_link *link, const struct region *region)
 {
     struct plugin_link *own = link->state;
-    for (struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
-         connection++) {
-        for (struct plugin_registration **place = &connection->pins, *pin; (pin = *place);) {
+    for (int i = 0; i < MAX_CONNECTIONS; i++) {
+        for (struct plugin_registration **place = &own->connections[i].pins, *pin; (pin = *place);) {
             if (region && pin->region != region) {
                 place = &pin->next;
                 continue;
             }
-            plugin_of(link)->calls->unpin(connection->comm, pin->handle);
+            plugin_of(link)->calls->unpin(own->connections[i].comm, pin->handle);
             *place = pin->next;
             free(pin);
         }
     }
 }
 
-static tutti_status pin(struct transport *transport, struct region *region)
-{
-    struct plugin_state *state = transport->state;
-    if (!region->on_device)
-        return TUTTI_OK;
-    struct gpu_region *opened = NULL;
-    const tutti_status status =
-        gpu_region_open(transport, &state->plugin, state->devices, state->memories, region, &opened);
-    region->pins[0] = opened;
-    return status;
-}
-
 static void unpin(struct transport *transport, struct region *region)
 {
-    for (const struct net_link *link = link_set_first(transport->links); link; link = link->next)
+    for (const struct net_link *link = transport->links; link; link = link->next)
         drop_pins(link, region);
-    gpu_region_close(region->pins[0]);
+    plugin_unpin(transport->state, region);
 }
 
 /* ---- Requests ---- */
@@ -323,12 +290,12 @@ static struct eager_message *message_at(const struct plugin_link *own, uint64_t 
 static bool send_piece(struct net_link *link, struct plugin_link *own, struct net_piece *piece)
 {
     const struct remote_key *to;
-    if (!remote_keys_find(link, &own->keys, piece, &to))
+    if (!link_find_keys(link, piece, &to))
         return false;
     const uint64_t number = own->connections->posted;
     struct eager_message *message = message_at(own, number);
     const bool is_inline =
-        !to || (piece->header.bytes <= sizeof message->data && !piece->region->on_device && !to->extent.of_device);
+        !to || (piece->header.bytes <= sizeof message->data && !piece->region->on_device && !to->of_device);
     const size_t inline_bytes = is_inline ? piece->header.bytes : 0;
     message->header = piece->header;
     message->header.stream = is_inline ? 0 : 1 + (piece->header.stream - 1) % (own->offer.connections - 1);
@@ -398,7 +365,7 @@ static void take_message(struct net_link *link, struct plugin_link *own, const s
 static bool receive_messages(struct net_link *link, struct plugin_link *own)
 {
     struct plugin_connection *connection = own->connections;
-    bool moved = remote_keys_answer(link);
+    bool moved = link_answer_keys(link);
     for (int bytes = 0; oldest_is_done(link, connection, &bytes); moved = true)
         take_message(link, own, message_at(own, connection->reaped++), bytes);
     while (connection->posted - connection->reaped + own->close_messages < DEPTH &&
@@ -412,9 +379,8 @@ static bool receive_messages(struct net_link *link, struct plugin_link *own)
 static bool is_busy(const struct plugin_link *own)
 {
     bool busy = false;
-    for (const struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
-         connection++)
-        busy |= connection->first || connection->reaped < connection->posted;
+    for (int i = 0; i < MAX_CONNECTIONS; i++)
+        busy |= own->connections[i].first || own->connections[i].reaped < own->connections[i].posted;
     return busy;
 }
 
@@ -466,7 +432,7 @@ static void begin_close(struct net_link *link)
 static uint64_t prepare_sleep(struct transport *transport)
 {
     uint64_t time = UINT64_MAX;
-    for (const struct net_link *link = link_set_first(transport->links); link; link = link->next) {
+    for (const struct net_link *link = transport->links; link; link = link->next) {
         const struct plugin_link *own = link->state;
         if (link->socket >= 0 && (link->first || !own->ready))
             time = NAP_IF_BUSY;
@@ -476,69 +442,10 @@ static uint64_t prepare_sleep(struct transport *transport)
     return time;
 }
 
-/* ---- The endpoint ---- */
-
-static tutti_status choose_devices(struct transport *transport, struct plugin_state *state)
-{
-    const struct net_plugin *plugin = &state->plugin;
-    struct net_adapter *adapters = calloc(plugin->devices, sizeof *adapters);
-    if (!adapters)
-        return fail_system("cannot set up the network");
-    struct net_plugin_device device;
-    int result = 0;
-    for (int i = 0; i < plugin->devices && result == 0; i++)
-        if ((result = plugin_get_device(plugin, i, &device)) == 0)
-            adapters[i] =
-                adapter_describe(transport, i, device.name, device.pci_path, device.megabits > 0 ? device.megabits : 0);
-    transport->striping.streams = adapters_choose(transport, adapters, plugin->devices);
-    transport->striping.from = 1;
-    transport->striping.least_piece = 256 * KIB;
-    transport->striping.most_piece = UINT64_MAX;
-    state->memories = ABI_HOST | ABI_GPU | ABI_DMA_BUF;
-    for (int i = 0; i < transport->striping.streams && result == 0; i++) {
-        state->devices[i] = adapters[i].id;
-        result = plugin_get_device(plugin, adapters[i].id, &device);
-        state->memories &= device.memories;
-        transport->flushes |= device.force_flush;
-        transport->striping.most_piece = least(transport->striping.most_piece, device.max_bytes);
-    }
-    transport->traits.gpu_direct &= !!(state->memories & ABI_GPU);
-    free(adapters);
-    return result == 0 ? TUTTI_OK
-                       : fail(TUTTI_ERROR_SYSTEM, "the getProperties of the net plugin %s failed with %d",
-                              transport->traits.network, result);
-}
-
-static void close_plugin(struct transport *transport)
-{
-    plugin_close(&((struct plugin_state *)transport->state)->plugin);
-    free(transport->state);
-}
-
-static tutti_status open_plugin(struct transport *transport, const char *wanted, char reason[REASON_BYTES])
-{
-    struct plugin_state *state = calloc(1, sizeof *state);
-    if (!state)
-        return fail_system("cannot set up the network");
-    if (!plugin_open(&state->plugin, wanted, secret_hash(transport->options->secret, "plugin", 6), reason)) {
-        free(state);
-        return TUTTI_ERROR_UNSUPPORTED;
-    }
-    transport->state = state;
-    transport->traits.kind = NET_PLUGIN;
-    snprintf(transport->traits.network, sizeof transport->traits.network, "%s", state->plugin.calls->name);
-    log_info(LOG_INIT | LOG_NET, "NET/Plugin: Loaded net plugin %s (v%d)", transport->traits.network,
-             state->plugin.version);
-    const tutti_status status = choose_devices(transport, state);
-    if (status != TUTTI_OK)
-        close_plugin(transport);
-    return status;
-}
-
 const struct transport_ops plugin_transport = {
-    .open = open_plugin,
-    .close = close_plugin,
-    .pin = pin,
+    .open = plugin_open,
+    .close = plugin_close,
+    .pin = plugin_pin,
     .unpin = unpin,
     .begin_close = begin_close,
     .link_bytes = sizeof(struct plugin_link),

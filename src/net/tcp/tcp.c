@@ -1,5 +1,8 @@
 /* Puts over TCP. A link's socket carries the headers, each followed by its data if that is small. Whatever is queued
- * goes in one system call, straight from the regions, and all but the first few KiB come straight into them. */
+ * goes in one system call, straight from the regions, and all but the first few KiB come straight into them.
+ *
+ * One core cannot copy as fast as a network carries, so socket threads move large pieces over a link's further
+ * connections, its streams. Half of them send and half receive, and each starts when it is first needed. */
 #include <errno.h>
 #include <sched.h>
 #include <stdio.h>
@@ -7,11 +10,13 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/settings.h"
-#include "net/tcp/socket_threads.h"
-#include "net/transport.h"
+#include "base/thread.h"
+#include "net/link.h"
 #include "sock/sock.h"
 
 /* Reading from this many sockets costs less than asking which of them to read. */
@@ -28,31 +33,211 @@ struct socket_link {
     char ahead[AHEAD_BYTES];
 };
 
+/* Pieces come in runs, with gaps while a kernel reduces, and a thread that sleeps through those is late for each. */
+#define LINGER (500 * MICROSECOND)
+
+enum { STREAM_CLOSED = -1 }; /* its connection ended in order */
+
+/* Its pieces are moved in order, once it has a socket. */
+struct tcp_stream {
+    struct tcp_stream *next;
+    struct socket_thread *thread;
+    bool outgoing;
+    int socket;
+    struct net_piece *first, *last;
+    /* 0, the errno that stopped it, or STREAM_CLOSED. It is stored before `endpoint_sleeps` is read, as a piece is
+     * finished. */
+    atomic_int error;
+};
+
+struct socket_thread {
+    struct socket_threads *pool;
+    pthread_t id;
+    bool started;
+    int poller, wakeup;
+    pthread_mutex_t lock; /* for what follows, and for the streams' sockets and queues */
+    pthread_cond_t released;
+    struct tcp_stream *streams;
+    struct tcp_stream *held; /* the one that it is moving, without the lock */
+    bool asleep, has_work, stopping;
+};
+
+struct socket_threads {
+    int per_direction, wakeup;
+    unsigned turns[2];
+    atomic_bool endpoint_sleeps;
+    struct socket_thread threads[];
+};
+
+/* Eventfds and streams are edge-triggered, so an eventfd is never read, and a stream with nothing to do wakes nobody
+ * twice. */
+static bool add_to_poller(int poller, int fd, uint32_t events)
+{
+    return epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){events | EPOLLET, {.ptr = NULL}}) == 0;
+}
+
+/* ---- A socket thread ---- */
+
+/* Returns whether anything moved. It is entered and left with the lock. */
+static bool serve(struct socket_thread *thread, struct tcp_stream *stream)
+{
+    struct net_piece *piece = stream->first;
+    if (!piece || stream->socket < 0 || atomic_load(&stream->error))
+        return false;
+    thread->held = stream;
+    pthread_mutex_unlock(&thread->lock);
+    char *data = piece->data + piece->moved;
+    const size_t left = piece->header.bytes - piece->moved;
+    const ssize_t moved = stream->outgoing ? send(stream->socket, data, left, MSG_DONTWAIT | MSG_NOSIGNAL)
+                                           : recv(stream->socket, data, left, MSG_DONTWAIT);
+    const int error = moved > 0 ? 0 : moved == 0 ? STREAM_CLOSED : errno;
+    pthread_mutex_lock(&thread->lock);
+    thread->held = NULL;
+    pthread_cond_signal(&thread->released);
+    if (error == EAGAIN)
+        return false;
+    if (error) {
+        atomic_store(&stream->error, error);
+    } else if ((size_t)moved < left) {
+        piece->moved += moved;
+        return true;
+    } else {
+        stream->first = piece->next_in_stream;
+        piece_finish(piece);
+    }
+    /* Pairs with prepare_sleep(): either that thread sees this piece, or we see that it sleeps. */
+    if (atomic_exchange(&thread->pool->endpoint_sleeps, false))
+        eventfd_write(thread->pool->wakeup, 1);
+    return true;
+}
+
+static void *work(void *argument)
+{
+    struct socket_thread *thread = argument;
+    uint64_t last_moved = 0;
+    pthread_mutex_lock(&thread->lock);
+    while (!thread->stopping) {
+        bool moved = false;
+        thread->asleep = thread->has_work = false;
+        for (struct tcp_stream *stream = thread->streams; stream; stream = stream->next)
+            moved |= serve(thread, stream);
+        if (moved)
+            last_moved = clock_now();
+        const bool sleeps = thread->asleep = !moved && !thread->has_work && clock_now() - last_moved > LINGER;
+        pthread_mutex_unlock(&thread->lock);
+        struct epoll_event events[MAX_STREAMS];
+        if (sleeps)
+            epoll_wait(thread->poller, events, MAX_STREAMS, -1);
+        else if (!moved)
+            sched_yield();
+        pthread_mutex_lock(&thread->lock);
+    }
+    pthread_mutex_unlock(&thread->lock);
+    return NULL;
+}
+
+/* ---- Streams, on the endpoint's thread ---- */
+
+static void unlock_and_wake(struct socket_thread *thread)
+{
+    const bool wakes = thread->asleep;
+    thread->asleep = false;
+    thread->has_work = true;
+    pthread_mutex_unlock(&thread->lock);
+    if (wakes)
+        eventfd_write(thread->wakeup, 1);
+}
+
+static bool start(struct socket_thread *thread)
+{
+    thread->poller = epoll_create1(EPOLL_CLOEXEC);
+    thread->wakeup = thread->poller < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    thread->started = thread->wakeup >= 0 && add_to_poller(thread->poller, thread->wakeup, EPOLLIN) &&
+                      thread_start(&thread->id, "tutti-socket", work, thread) == TUTTI_OK;
+    const int error = errno;
+    if (!thread->started && thread->poller >= 0)
+        close(thread->poller);
+    if (!thread->started && thread->wakeup >= 0)
+        close(thread->wakeup);
+    errno = error;
+    return thread->started;
+}
+
+/* NULL, with errno, if memory, descriptors or threads ran out. */
+static struct tcp_stream *open_stream(struct socket_threads *pool, bool outgoing)
+{
+    struct socket_thread *thread =
+        &pool->threads[outgoing * pool->per_direction + pool->turns[outgoing]++ % pool->per_direction];
+    struct tcp_stream *stream = thread->started || start(thread) ? calloc(1, sizeof *stream) : NULL;
+    if (!stream)
+        return NULL;
+    pthread_mutex_lock(&thread->lock);
+    *stream = (struct tcp_stream){.next = thread->streams, .thread = thread, .outgoing = outgoing, .socket = -1};
+    thread->streams = stream;
+    pthread_mutex_unlock(&thread->lock);
+    return stream;
+}
+
+static void add_to_stream(struct tcp_stream *stream, struct net_piece *piece)
+{
+    piece->moved = 0;
+    pthread_mutex_lock(&stream->thread->lock);
+    *(stream->first ? &stream->last->next_in_stream : &stream->first) = piece;
+    stream->last = piece;
+    unlock_and_wake(stream->thread);
+}
+
+/* Afterwards none of its pieces is touched. */
+static void close_stream(struct tcp_stream *stream)
+{
+    struct socket_thread *thread = stream->thread;
+    pthread_mutex_lock(&thread->lock);
+    atomic_store(&stream->error, ECANCELED);
+    while (thread->held == stream)
+        pthread_cond_wait(&thread->released, &thread->lock);
+    struct tcp_stream **place = &thread->streams;
+    while (*place != stream)
+        place = &(*place)->next;
+    *place = stream->next;
+    pthread_mutex_unlock(&thread->lock);
+    sock_close(stream->socket);
+    free(stream);
+}
+
 static struct tcp_stream *find_stream(struct net_link *link, int number)
 {
     struct tcp_stream **stream = &((struct socket_link *)link->state)->streams[number - 1];
     if (*stream)
         return *stream;
-    if (!(*stream = tcp_stream_open(link->transport->state, link->outgoing)))
+    if (!(*stream = open_stream(link->transport->state, link->outgoing)))
         link_fail_system(link, "cannot start a thread for a further connection", errno);
     else if (link->outgoing)
-        connector_dial(link->transport->connector, link, number);
+        connector_dial(link, number);
     return *stream;
 }
 
 static void add_stream(struct net_link *link, int number, int socket)
 {
     struct tcp_stream *stream = find_stream(link, number);
-    if (!stream || !tcp_stream_attach(stream, socket))
+    if (!stream || stream->socket >= 0) {
         sock_close(socket);
+        return;
+    }
+    if (!add_to_poller(stream->thread->poller, socket, stream->outgoing ? EPOLLOUT : EPOLLIN))
+        atomic_store(&stream->error, errno);
+    pthread_mutex_lock(&stream->thread->lock);
+    stream->socket = socket;
+    unlock_and_wake(stream->thread);
 }
+
+/* ---- A link ---- */
 
 /* The socket is through with this piece. */
 static void pass_on(struct net_link *link, struct net_piece *piece)
 {
     struct tcp_stream *stream = piece->header.stream ? find_stream(link, piece->header.stream) : NULL;
     if (stream)
-        tcp_stream_add(stream, piece);
+        add_to_stream(stream, piece);
     else if (!piece->header.stream)
         piece_finish(piece);
 }
@@ -128,7 +313,7 @@ static void unpack(struct net_link *link, struct socket_link *tcp)
 
 static bool receive_some(struct net_link *link, struct socket_link *tcp)
 {
-    if (tcp->drained || (!link->readable && link->transport->polls_sockets))
+    if (tcp->drained || (!link->readable && link->transport->incoming > FEW_LINKS))
         return false;
     struct net_piece *piece = tcp->filling;
     const size_t wanted = piece ? piece->header.bytes - piece->moved : 0;
@@ -166,37 +351,36 @@ static bool advance(struct net_link *link)
     const struct tcp_stream *stream = stream_of_first(link);
     if (ended)
         link_watch(link, 0);
-    if (stream && tcp_stream_error(stream))
-        link_fail_connection(link, tcp_stream_error(stream) == TCP_STREAM_CLOSED ? 0 : tcp_stream_error(stream));
-    else if (ended && !(stream && tcp_stream_is_attached(stream)))
+    const int error = stream ? atomic_load(&stream->error) : 0;
+    if (error)
+        link_fail_connection(link, error == STREAM_CLOSED ? 0 : error);
+    else if (ended && !(stream && stream->socket >= 0))
         link_end(link, tcp->end > 0);
     return moved;
-}
-
-static void poll_tcp(struct transport *transport)
-{
-    transport->polls_sockets = link_set_incoming(transport->links) > FEW_LINKS;
 }
 
 static void stop(struct net_link *link)
 {
     struct socket_link *tcp = link->state;
     for (int i = 0; i < MAX_STREAMS; i++)
-        tcp_stream_close(tcp->streams[i]);
+        if (tcp->streams[i])
+            close_stream(tcp->streams[i]);
 }
 
 static uint64_t prepare_sleep(struct transport *transport)
 {
-    socket_threads_prepare_sleep(transport->state);
-    for (struct net_link *link = link_set_first(transport->links); link; link = link->next) {
+    atomic_store(&((struct socket_threads *)transport->state)->endpoint_sleeps, true);
+    for (struct net_link *link = transport->links; link; link = link->next) {
         const struct tcp_stream *stream = stream_of_first(link);
-        if ((link->first && piece_is_finished(link->first)) || (stream && tcp_stream_error(stream)))
+        if ((link->first && piece_is_finished(link->first)) || (stream && atomic_load(&stream->error)))
             return 0;
         if (link->outgoing && link->socket >= 0 && !link->hung_up)
             link_watch(link, link->unsent ? EPOLLIN | EPOLLOUT : EPOLLIN);
     }
     return UINT64_MAX;
 }
+
+/* ---- The endpoint ---- */
 
 /* The caller and the proxy keep a core each. With fewer than two threads each way, handing a piece over costs more than
  * it gains. */
@@ -226,37 +410,54 @@ static uint64_t interface_speed(void)
     return megabits > 0 ? megabits : 0;
 }
 
-static tutti_status open_tcp(struct transport *transport, const char *wanted, char reason[REASON_BYTES])
+static tutti_status open_tcp(struct transport *transport, const char *wanted)
 {
-    if (wanted && strcasecmp(wanted, "Socket") != 0) {
-        snprintf(reason, REASON_BYTES, "TCP goes by the name Socket");
-        return TUTTI_ERROR_UNSUPPORTED;
-    }
+    if (wanted && strcasecmp(wanted, "Socket") != 0)
+        return transport_decline(transport, "TCP goes by the name Socket");
     int threads = (int)setting_integer(SETTING_SOCKET_THREADS);
     threads = threads < 0 ? default_threads(transport) : threads;
-    transport->striping.streams = (int)least(threads * setting_integer(SETTING_SOCKETS_PER_THREAD), MAX_STREAMS);
-    transport->striping.from = 256 * KIB;
-    transport->striping.least_piece = 128 * KIB;
-    transport->striping.most_piece = 4 * MIB;
-    snprintf(transport->traits.network, sizeof transport->traits.network, "Socket");
-    transport->traits.kind = NET_TCP;
+    const int streams = (int)least(threads * setting_integer(SETTING_SOCKETS_PER_THREAD), MAX_STREAMS);
+    transport->striping =
+        (struct striping){streams, .from = 256 * KIB, .least_piece = 128 * KIB, .most_piece = 4 * MIB};
+    transport->polls_above = FEW_LINKS;
+    transport->traits = (struct net_traits){NET_TCP, .name = "TCP", .network = "Socket"};
     transport->traits.megabits =
         least(interface_speed() / transport->options->slots, THREAD_MEGABITS * greatest(threads, 1));
-    snprintf(transport->traits.name, sizeof transport->traits.name, "TCP");
-    /* A peer may use streams although we do not. */
-    transport->state = socket_threads_open((int)greatest(threads, 1), transport->poller);
-    return transport->state ? TUTTI_OK : fail_system("cannot set up TCP");
+    threads = (int)greatest(threads, 1); /* a peer may use streams although we do not */
+    struct socket_threads *pool = transport->state = calloc(1, sizeof *pool + 2 * threads * sizeof *pool->threads);
+    if (!pool)
+        return fail_system("cannot set up TCP");
+    pool->per_direction = threads;
+    for (int i = 0; i < 2 * threads; i++)
+        pool->threads[i] =
+            (struct socket_thread){pool, .lock = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER};
+    pool->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return pool->wakeup >= 0 && add_to_poller(transport->poller, pool->wakeup, EPOLLIN)
+               ? TUTTI_OK
+               : fail_system("cannot set up TCP");
 }
 
 static void close_tcp(struct transport *transport)
 {
-    socket_threads_close(transport->state);
+    struct socket_threads *pool = transport->state;
+    for (struct socket_thread *thread = pool->threads; thread < pool->threads + 2 * pool->per_direction; thread++) {
+        if (!thread->started)
+            continue;
+        pthread_mutex_lock(&thread->lock);
+        thread->stopping = true;
+        unlock_and_wake(thread);
+        pthread_join(thread->id, NULL);
+        close(thread->poller);
+        close(thread->wakeup);
+    }
+    if (pool->wakeup >= 0)
+        close(pool->wakeup);
+    free(pool);
 }
 
 const struct transport_ops tcp_transport = {
     .open = open_tcp,
     .close = close_tcp,
-    .poll = poll_tcp,
     .link_bytes = sizeof(struct socket_link),
     .advance = advance,
     .stop = stop,

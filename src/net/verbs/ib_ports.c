@@ -1,11 +1,11 @@
 #include "net/verbs/ib_ports.h"
 
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +14,6 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "net/adapters.h"
-#include "net/verbs/ib_settings.h"
 
 enum { MAX_READS = 16, WORD_BYTES = 64 };
 
@@ -28,17 +26,74 @@ static void load(void)
 {
     void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
 #define FIND(name) (*(void **)&ibv.name = dlsym(library, "ibv_" #name))
-    loaded = library && FIND(fork_init) && FIND(get_device_list) && FIND(free_device_list) && FIND(open_device) &&
-             FIND(close_device) && FIND(query_device) && FIND(query_port) && FIND(query_gid) && FIND(alloc_pd) &&
-             FIND(dealloc_pd) && FIND(reg_mr) && FIND(dereg_mr) && FIND(create_comp_channel) &&
-             FIND(destroy_comp_channel) && FIND(create_cq) && FIND(destroy_cq) && FIND(get_cq_event) &&
-             FIND(ack_cq_events) && FIND(create_qp) && FIND(modify_qp) && FIND(destroy_qp) && FIND(wc_status_str);
+#define AND_FIND(name) &&FIND(name)
+    loaded = library && FIND(query_port) VERBS_CALLS(AND_FIND);
     if (!loaded)
         return;
     FIND(reg_mr_iova2);
     FIND(reg_dmabuf_mr);
     /* Before Linux 5.12, a fork could part a process from the pages that its adapter writes. */
     ibv.fork_init();
+}
+
+/* ---- Settings ---- */
+
+static const uint8_t ipv4_prefix[12] = {[10] = 0xff, [11] = 0xff};
+
+bool ib_port_is_allowed(const char *adapter, int port)
+{
+    const char *text = setting_text(SETTING_IB_HCA);
+    if (!text)
+        return true;
+    const bool excludes = *text == '^', exact = text[excludes] == '=';
+    for (text += excludes + exact; *(text += strspn(text, ", ")); text += strcspn(text, ", ")) {
+        const size_t length = strcspn(text, ":, ");
+        const bool any_port = text[length] != ':' || strchr(":, ", text[length + 1]);
+        if (strncmp(adapter, text, length) == 0 && !(exact && adapter[length]) &&
+            (any_port || strtol(text + length + 1, NULL, 10) == port))
+            return !excludes;
+    }
+    return excludes;
+}
+
+static bool read_subnet(const char *text, struct gid_preferences *preferences)
+{
+    char address[INET6_ADDRSTRLEN], *end = NULL;
+    const size_t length = strcspn(text, "/");
+    snprintf(address, sizeof address, "%.*s", (int)length, text);
+    const long bits = text[length] && text[length + 1] ? strtol(text + length + 1, &end, 10) : -1;
+    preferences->ipv4 = !strchr(address, ':');
+    memcpy(preferences->subnet, ipv4_prefix, sizeof ipv4_prefix);
+    if (bits < 0 || *end || bits > (preferences->ipv4 ? 32 : 128))
+        return false;
+    preferences->subnet_bits = (int)bits + (preferences->ipv4 ? 96 : 0);
+    return inet_pton(preferences->ipv4 ? AF_INET : AF_INET6, address,
+                     preferences->subnet + (preferences->ipv4 ? 12 : 0)) == 1;
+}
+
+tutti_status gid_read_preferences(struct gid_preferences *preferences)
+{
+    const char *family = setting_text(SETTING_IB_ADDR_FAMILY), *range = setting_text(SETTING_IB_ADDR_RANGE);
+    *preferences = (struct gid_preferences){.version = (int)setting_integer(SETTING_IB_ROCE_VERSION),
+                                            .ipv4 = !family || strcmp(family, "AF_INET6") != 0};
+    if (family && preferences->ipv4 && strcmp(family, "AF_INET") != 0)
+        setting_complain(SETTING_IB_ADDR_FAMILY);
+    if (range && !read_subnet(range, preferences))
+        return fail(TUTTI_ERROR_USAGE, "NCCL_IB_ADDR_RANGE=%.100s: it must be a subnet, such as 10.1.0.0/16", range);
+    return TUTTI_OK;
+}
+
+int gid_score(const struct gid_preferences *preferences, const uint8_t gid[16], int version)
+{
+    static const uint8_t zeros[16];
+    const bool link_local = gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
+    if (memcmp(gid, zeros, 16) == 0 || (link_local && memcmp(gid + 8, zeros, 8) == 0))
+        return 0;
+    for (int bit = 0; bit < preferences->subnet_bits; bit++)
+        if ((gid[bit / 8] ^ preferences->subnet[bit / 8]) & 0x80 >> bit % 8)
+            return 0;
+    const bool ipv4 = memcmp(gid, ipv4_prefix, sizeof ipv4_prefix) == 0;
+    return 1 + 4 * !link_local + 2 * (ipv4 == preferences->ipv4) + (version == preferences->version);
 }
 
 /* ---- Finding ports. Opening an adapter is slow, so /sys speaks for those that we do not take. ---- */
@@ -88,7 +143,82 @@ static bool find_ports(const struct transport *transport, struct ibv_device **de
     return true;
 }
 
-/* ---- Opening them ---- */
+/* ---- Memory ---- */
+
+/* The adapter writes a completion in strict order, so that passes none of the relaxed writes before it. Only a flush
+ * reads, and only its own target. */
+static struct ibv_mr *pin(const struct ib_ports *ports, const struct ib_port *port, const struct region *region,
+                          const struct dma_buf *buffer)
+{
+    const bool relaxed = ports->relaxed && !region->strictly_ordered;
+    const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                       (region->strictly_ordered ? IBV_ACCESS_REMOTE_READ : 0) |
+                       (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    struct ibv_mr *made = buffer ? ibv.reg_dmabuf_mr(port->domain, buffer->offset, buffer->pages.bytes,
+                                                     (uintptr_t)buffer->pages.address, buffer->fd, access)
+                                 : NULL;
+    if (made)
+        return made;
+    return relaxed ? ibv.reg_mr_iova2(port->domain, region->address, region->bytes, (uintptr_t)region->address, access)
+                   : ibv.reg_mr(port->domain, region->address, region->bytes, access);
+}
+
+bool ib_ports_pin(struct transport *transport, struct region *region)
+{
+    const struct ib_ports *ports = transport->state;
+    struct dma_buf buffer;
+    const bool exported = ibv.reg_dmabuf_mr && region_export(transport->options->device, region, &buffer);
+    int count = 0;
+    for (struct ibv_mr *made;
+         count < ports->count && (made = pin(ports, &ports->at[count], region, exported ? &buffer : NULL)); count++) {
+        region->pins[count] = made;
+        region->keys[count] = made->rkey;
+    }
+    const int error = errno;
+    if (exported)
+        close(buffer.fd);
+    if (count < ports->count)
+        ib_ports_unpin(transport, region);
+    errno = error;
+    return count == ports->count;
+}
+
+void ib_ports_unpin(struct transport *transport, struct region *region)
+{
+    (void)transport;
+    for (int i = 0; i < MAX_ADAPTERS && region->pins[i]; i++) {
+        ibv.dereg_mr(region->pins[i]);
+        region->pins[i] = NULL;
+    }
+}
+
+static void drop_flush_target(struct transport *transport, struct region *target)
+{
+    struct device *device = transport->options->device;
+    ib_ports_unpin(transport, target);
+    if (target->address)
+        device->backend->unmap(device, (struct mapping){target->address, target->bytes});
+    *target = (struct region){0};
+}
+
+/* Whether there is a dma-buf or a peer-memory module that these adapters take shows only by trying. */
+static bool reaches_gpu(struct transport *transport, struct ib_ports *ports)
+{
+    struct device *device = transport->options->device;
+    struct mapping memory;
+    if (device->backend->create(device, MEMORY_FOR_HEAP, 64 * KIB, &memory) != TUTTI_OK)
+        return false;
+    ports->flush_target =
+        (struct region){.address = memory.address, .bytes = memory.bytes, .on_device = true, .strictly_ordered = true};
+    const bool reaches = ib_ports_pin(transport, &ports->flush_target);
+    if (!reaches)
+        log_info(LOG_INIT | LOG_NET, "NET/IB: no GPUDirect, by dma-buf or by a module such as nvidia_peermem: %m");
+    if (!reaches || !transport->flushes)
+        drop_flush_target(transport, &ports->flush_target);
+    return reaches;
+}
+
+/* ---- Opening ports ---- */
 
 static tutti_status choose_gid(struct ib_port *port, int entries)
 {
@@ -124,17 +254,16 @@ static tutti_status choose_gid(struct ib_port *port, int entries)
                 preferences.subnet_bits ? " in NCCL_IB_ADDR_RANGE" : "");
 }
 
-static tutti_status open_port(struct transport *transport, struct ib_port *port, struct ibv_device *device, int number,
-                              char reason[REASON_BYTES])
+static tutti_status open_port(struct transport *transport, struct ib_port *port, struct ibv_device *device, int number)
 {
     struct ibv_device_attr adapter;
     struct ibv_port_attr attributes = {0};
     snprintf(port->name, sizeof port->name, "%.63s:%d", device->name, (uint8_t)number);
     port->number = (uint8_t)number;
     if (!(port->context = ibv.open_device(device))) {
-        snprintf(reason, REASON_BYTES, "verbs cannot open %s: %m", port->name);
-        log_warn("%s", reason);
-        return TUTTI_ERROR_UNSUPPORTED;
+        const tutti_status status = transport_decline(transport, "verbs cannot open %s: %m", port->name);
+        log_warn("%s", transport->reason);
+        return status;
     }
     if (ibv.query_device(port->context, &adapter) != 0 ||
         ibv.query_port(port->context, port->number, &attributes) != 0 ||
@@ -162,7 +291,6 @@ static void read_settings(struct ib_ports *ports)
 {
     ports->relaxed = ibv.reg_mr_iova2 && setting_integer(SETTING_IB_RELAXED_ORDERING);
     ports->settings = (struct ibv_qp_attr){
-
         .pkey_index = setting_integer(SETTING_IB_PKEY),
         .timeout = setting_integer(SETTING_IB_TIMEOUT),
         .retry_cnt = setting_integer(SETTING_IB_RETRY_COUNT),
@@ -182,53 +310,53 @@ static void list_ports(struct net_traits *traits, const struct ib_fabric *fabric
 }
 
 /* A host may have ports on two fabrics, one of them for storage. The one with more bandwidth is ours. */
-static tutti_status open_best(struct transport *transport, struct ib_ports *ports, struct ibv_device **devices,
-                              char reason[REASON_BYTES])
+static tutti_status open_best(struct transport *transport, struct ib_ports *ports, struct ibv_device **devices)
 {
     struct ib_fabric fabrics[2] = {0};
     tutti_status status = find_ports(transport, devices, fabrics) ? TUTTI_OK : fail_system("cannot list the adapters");
     const struct ib_fabric *fabric = &fabrics[fabrics[1].megabits > fabrics[0].megabits];
     const char *filter = setting_text(SETTING_IB_HCA);
-    if (status == TUTTI_OK && !fabric->count) {
-        snprintf(reason, REASON_BYTES, "verbs has no active port%s%.100s", filter ? " under NCCL_IB_HCA=" : "",
-                 filter ? filter : "");
-        status = TUTTI_ERROR_UNSUPPORTED;
-    }
+    if (status == TUTTI_OK && !fabric->count)
+        status = transport_decline(transport, "verbs has no active port%s%.100s", filter ? " under NCCL_IB_HCA=" : "",
+                                   filter ? filter : "");
     list_ports(&transport->traits, fabric);
     transport->traits.roce = fabric == &fabrics[1];
     transport->traits.relaxed_ordering = ports->relaxed;
     const int share = status == TUTTI_OK ? adapters_choose(transport, fabric->adapters, fabric->count) : 0;
     while (status == TUTTI_OK && ports->count < share) {
         const int id = fabric->adapters[ports->count].id;
-        status = open_port(transport, &ports->at[ports->count++], devices[id / 256], id % 256, reason);
+        status = open_port(transport, &ports->at[ports->count++], devices[id / 256], id % 256);
     }
     free(fabrics[0].adapters);
     free(fabrics[1].adapters);
     return status;
 }
 
-tutti_status ib_ports_open(struct transport *transport, struct ib_ports *ports, char reason[REASON_BYTES])
+tutti_status ib_ports_open(struct transport *transport)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct ib_ports *ports = transport->state = calloc(1, sizeof *ports);
+    if (!ports)
+        return fail_system("cannot set up the network");
     /* Without the kernel's part, the library would only cost time and descriptors. */
-    if (access("/dev/infiniband", F_OK) != 0) {
-        snprintf(reason, REASON_BYTES, "verbs has no adapter in /dev/infiniband");
-        return TUTTI_ERROR_UNSUPPORTED;
-    }
+    if (access("/dev/infiniband", F_OK) != 0)
+        return transport_decline(transport, "verbs has no adapter in /dev/infiniband");
     pthread_once(&once, load);
     struct ibv_device **devices = loaded ? ibv.get_device_list(NULL) : NULL;
-    if (!devices) {
-        snprintf(reason, REASON_BYTES, loaded ? "verbs cannot list its adapters" : "libibverbs.so.1 is not installed");
-        return TUTTI_ERROR_UNSUPPORTED;
-    }
+    if (!devices)
+        return transport_decline(transport,
+                                 loaded ? "verbs cannot list its adapters" : "libibverbs.so.1 is not installed");
     read_settings(ports);
-    const tutti_status status = open_best(transport, ports, devices, reason);
+    const tutti_status status = open_best(transport, ports, devices);
     ibv.free_device_list(devices);
+    transport->traits.gpu_direct = status == TUTTI_OK && transport->traits.gpu_direct && reaches_gpu(transport, ports);
     return status;
 }
 
-void ib_ports_close(struct ib_ports *ports)
+void ib_ports_close(struct transport *transport)
 {
+    struct ib_ports *ports = transport->state;
+    drop_flush_target(transport, &ports->flush_target);
     for (struct ib_port *port = ports->at; port < ports->at + ports->count; port++) {
         if (port->channel)
             ibv.destroy_comp_channel(port->channel);
@@ -237,53 +365,7 @@ void ib_ports_close(struct ib_ports *ports)
         if (port->context)
             ibv.close_device(port->context);
     }
-}
-
-/* ---- Memory ---- */
-
-/* The adapter writes a completion in strict order, so that passes none of the relaxed writes before it. Only a flush
- * reads, and only its own target. */
-static struct ibv_mr *pin(const struct ib_ports *ports, const struct ib_port *port, const struct region *region,
-                          const struct dma_buf *buffer)
-{
-    const bool relaxed = ports->relaxed && !region->strictly_ordered;
-    const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-                       (region->strictly_ordered ? IBV_ACCESS_REMOTE_READ : 0) |
-                       (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
-    struct ibv_mr *made = buffer ? ibv.reg_dmabuf_mr(port->domain, buffer->offset, buffer->pages.bytes,
-                                                     (uintptr_t)buffer->pages.address, buffer->fd, access)
-                                 : NULL;
-    if (made)
-        return made;
-    return relaxed ? ibv.reg_mr_iova2(port->domain, region->address, region->bytes, (uintptr_t)region->address, access)
-                   : ibv.reg_mr(port->domain, region->address, region->bytes, access);
-}
-
-bool ib_ports_pin(const struct transport *transport, const struct ib_ports *ports, struct region *region)
-{
-    struct dma_buf buffer;
-    const bool exported = ibv.reg_dmabuf_mr && region_export(transport->options->device, region, &buffer);
-    int count = 0;
-    for (struct ibv_mr *made;
-         count < ports->count && (made = pin(ports, &ports->at[count], region, exported ? &buffer : NULL)); count++) {
-        region->pins[count] = made;
-        region->keys[count] = made->rkey;
-    }
-    const int error = errno;
-    if (exported)
-        close(buffer.fd);
-    if (count < ports->count)
-        ib_ports_unpin(region);
-    errno = error;
-    return count == ports->count;
-}
-
-void ib_ports_unpin(struct region *region)
-{
-    for (int i = 0; i < MAX_ADAPTERS && region->pins[i]; i++) {
-        ibv.dereg_mr(region->pins[i]);
-        region->pins[i] = NULL;
-    }
+    free(ports);
 }
 
 /* ---- Queue pairs ---- */
@@ -302,7 +384,6 @@ struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *por
                     .max_recv_sge = 1,
                     .max_inline_data = attempt ? 0 : sizeof(struct piece_header)},
             .qp_type = IBV_QPT_RC,
-
         };
         qp = ibv.create_qp(port->domain, &init);
         *inline_bytes = init.cap.max_inline_data;

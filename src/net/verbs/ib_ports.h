@@ -4,33 +4,21 @@
 
 #include <infiniband/verbs.h>
 
-#include "net/transport.h"
+#include "net/link.h"
 
 /* Posting and polling are inline in verbs.h, and need no symbol. */
+// clang-format off
+#define VERBS_CALLS(X)                                                                                             \
+    X(fork_init) X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) X(query_gid) \
+    X(alloc_pd) X(dealloc_pd) X(reg_mr) X(dereg_mr) X(create_comp_channel) X(destroy_comp_channel) X(create_cq)    \
+    X(destroy_cq) X(get_cq_event) X(ack_cq_events) X(create_qp) X(modify_qp) X(destroy_qp) X(wc_status_str)
+// clang-format on
+#define VERBS_MEMBER(name) __typeof__(ibv_##name) *name;
+
 struct verbs_calls {
-    int (*fork_init)(void);
-    struct ibv_device **(*get_device_list)(int *count);
-    void (*free_device_list)(struct ibv_device **list);
-    struct ibv_context *(*open_device)(struct ibv_device *device);
-    int (*close_device)(struct ibv_context *context);
-    int (*query_device)(struct ibv_context *context, struct ibv_device_attr *attributes);
+    VERBS_CALLS(VERBS_MEMBER)
+    /* verbs.h declares this one with an opaque struct. */
     int (*query_port)(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes);
-    int (*query_gid)(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid);
-    struct ibv_pd *(*alloc_pd)(struct ibv_context *context);
-    int (*dealloc_pd)(struct ibv_pd *domain);
-    struct ibv_mr *(*reg_mr)(struct ibv_pd *domain, void *address, size_t bytes, int access);
-    int (*dereg_mr)(struct ibv_mr *pin);
-    struct ibv_comp_channel *(*create_comp_channel)(struct ibv_context *context);
-    int (*destroy_comp_channel)(struct ibv_comp_channel *channel);
-    struct ibv_cq *(*create_cq)(struct ibv_context *context, int entries, void *cookie,
-                                struct ibv_comp_channel *channel, int vector);
-    int (*destroy_cq)(struct ibv_cq *queue);
-    int (*get_cq_event)(struct ibv_comp_channel *channel, struct ibv_cq **queue, void **cookie);
-    void (*ack_cq_events)(struct ibv_cq *queue, unsigned count);
-    struct ibv_qp *(*create_qp)(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes);
-    int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
-    int (*destroy_qp)(struct ibv_qp *qp);
-    const char *(*wc_status_str)(enum ibv_wc_status status);
     /* An older library lacks these. */
     struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *domain, void *address, size_t bytes, uint64_t iova, unsigned access);
     struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *domain, uint64_t offset, size_t bytes, uint64_t iova, int fd,
@@ -68,14 +56,13 @@ struct ib_ports {
     struct ibv_qp_attr settings; /* what NCCL_IB_* say of a queue pair */
 };
 
-/* Opens the rank's share of the active ports, and fills in the traits. TUTTI_ERROR_UNSUPPORTED, with the reason, if
- * there is none. Call ib_ports_close() whatever the result. */
-tutti_status ib_ports_open(struct transport *transport, struct ib_ports *ports, char reason[REASON_BYTES]);
-void ib_ports_close(struct ib_ports *ports);
+/* Opens the rank's share of the active ports as the transport's state, and fills in the traits. */
+tutti_status ib_ports_open(struct transport *transport);
+void ib_ports_close(struct transport *transport);
 
 /* Registers the region with every port. False, with errno, if one refuses. */
-bool ib_ports_pin(const struct transport *transport, const struct ib_ports *ports, struct region *region);
-void ib_ports_unpin(struct region *region);
+bool ib_ports_pin(struct transport *transport, struct region *region);
+void ib_ports_unpin(struct transport *transport, struct region *region);
 
 enum qp_role { QP_SENDS, QP_RECEIVES, QP_FLUSHES };
 
@@ -87,5 +74,21 @@ struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *por
 /* 0, or an errno. */
 int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,
                const struct qp_address *peer);
+
+/* ---- What NCCL_IB_HCA and the settings for GIDs pick. These touch no adapter. ---- */
+
+bool ib_port_is_allowed(const char *adapter, int port);
+
+struct gid_preferences {
+    int version;
+    bool ipv4;
+    uint8_t subnet[16]; /* IPv4 as mapped into IPv6 */
+    int subnet_bits;
+};
+
+tutti_status gid_read_preferences(struct gid_preferences *preferences);
+
+/* More is better, and 0 rules the entry out. `version` is that of RoCE, or 0 if unknown. */
+int gid_score(const struct gid_preferences *preferences, const uint8_t gid[16], int version);
 
 #endif

@@ -13,10 +13,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/log.h"
 #include "base/settings.h"
-#include "net/remote_keys.h"
-#include "net/transport.h"
 #include "net/verbs/ib_ports.h"
 
 /* Pieces under way on a queue pair. */
@@ -44,7 +41,6 @@ struct verbs_link {
     struct queue_pair *qps;  /* `count` to the peer; at the receiver, then one for each port's flushes */
     int count, remote_ports;
     struct ibv_cq *queues[MAX_ADAPTERS];
-    struct remote_keys keys;
     uint16_t sequence; /* of the next header */
     bool ready;
 };
@@ -132,7 +128,7 @@ static bool make_qps(struct net_link *link, struct verbs_link *connection, int c
     if (!(connection->qps = aligned_alloc(4096, connection->qp_memory.bytes)))
         return link_fail_system(link, "cannot set up the link", ENOMEM);
     connection->qp_memory.address = memset(connection->qps, 0, connection->qp_memory.bytes);
-    if (!ib_ports_pin(link->transport, ports, &connection->qp_memory))
+    if (!ib_ports_pin(link->transport, &connection->qp_memory))
         return link_fail(link, "cannot register memory (see ulimit -l): %m");
     *own = (struct qp_exchange){.qps = count, .ports = ports->count};
     for (int i = 0; i < count && !link->over; i++) {
@@ -187,7 +183,7 @@ static bool send_piece(struct net_link *link, struct verbs_link *connection)
     const int index = piece->header.stream ? piece->header.stream - 1 : 0;
     struct queue_pair *qp = &connection->qps[index];
     const struct remote_key *to;
-    if (!has_room(qp) || !remote_keys_find(link, &connection->keys, piece, &to))
+    if (!has_room(qp) || !link_find_keys(link, piece, &to))
         return false;
     link->unsent = piece->next;
     struct piece_header *header = &qp->headers[qp->posted % DEPTH];
@@ -203,7 +199,7 @@ static bool send_piece(struct net_link *link, struct verbs_link *connection)
         .sg_list = &data,
         .opcode = IBV_WR_RDMA_WRITE,
         .send_flags = piece->region->on_device ? 0 : inline_flag(qp, header->bytes),
-        .wr.rdma = {to->extent.address + header->to.offset, to->keys[index % connection->remote_ports]},
+        .wr.rdma = {to->address + header->to.offset, to->keys[index % connection->remote_ports]},
     };
     return post(link, qp, piece, &write);
 }
@@ -292,7 +288,7 @@ static bool advance(struct net_link *link)
     struct verbs_link *connection = link->state;
     if (!connection->ready)
         return set_up_qps(link, connection);
-    bool moved = !link->outgoing && remote_keys_answer(link);
+    bool moved = !link->outgoing && link_answer_keys(link);
     for (int port = 0; awaits_completions(link, port); port++)
         moved |= reap(link, connection, port);
     while (!link->over && (link->outgoing ? link->unsent && !link->hung_up && send_piece(link, connection)
@@ -312,7 +308,7 @@ static void stop(struct net_link *link)
             ibv.destroy_qp(connection->qps[i].verbs);
     for (int port = 0; port < MAX_ADAPTERS && connection->queues[port]; port++)
         ibv.destroy_cq(connection->queues[port]);
-    ib_ports_unpin(&connection->qp_memory);
+    ib_ports_unpin(link->transport, &connection->qp_memory);
     free(connection->qps);
 }
 
@@ -326,7 +322,7 @@ static uint64_t prepare_sleep(struct transport *transport)
         while (ibv.get_cq_event(ports->at[port].channel, &queue, &cookie) == 0)
             ibv.ack_cq_events(queue, 1);
     uint64_t time = UINT64_MAX;
-    for (struct net_link *link = link_set_first(transport->links); link; link = link->next) {
+    for (struct net_link *link = transport->links; link; link = link->next) {
         struct verbs_link *connection = link->state;
         for (int port = 0; awaits_completions(link, port); port++)
             ibv_req_notify_cq(connection->queues[port], 0);
@@ -342,75 +338,25 @@ static uint64_t prepare_sleep(struct transport *transport)
 
 static tutti_status pin(struct transport *transport, struct region *region)
 {
-    if (ib_ports_pin(transport, transport->state, region))
+    if (ib_ports_pin(transport, region))
         return TUTTI_OK;
     return fail_system("%s cannot register %zu bytes of %s", transport->traits.name, region->bytes,
                        region->on_device ? "the GPU's memory" : "host memory (see ulimit -l)");
 }
 
-static void unpin(struct transport *transport, struct region *region)
-{
-    (void)transport;
-    ib_ports_unpin(region);
-}
-
-static void drop_flush_target(struct transport *transport, struct region *target)
-{
-    struct device *device = transport->options->device;
-    ib_ports_unpin(target);
-    if (target->address)
-        device->backend->unmap(device, (struct mapping){target->address, target->bytes});
-    *target = (struct region){0};
-}
-
-/* Whether there is a dma-buf or a peer-memory module that these adapters take shows only by trying. */
-static bool reaches_gpu(struct transport *transport, struct ib_ports *ports)
-{
-    struct device *device = transport->options->device;
-    struct mapping memory;
-    if (device->backend->create(device, MEMORY_FOR_HEAP, 64 * KIB, &memory) != TUTTI_OK)
-        return false;
-    ports->flush_target =
-        (struct region){.address = memory.address, .bytes = memory.bytes, .on_device = true, .strictly_ordered = true};
-    const bool reaches = ib_ports_pin(transport, ports, &ports->flush_target);
-    if (!reaches)
-        log_info(LOG_INIT | LOG_NET, "NET/IB: no GPUDirect, by dma-buf or by a module such as nvidia_peermem: %m");
-    if (!reaches || !transport->flushes)
-        drop_flush_target(transport, &ports->flush_target);
-    return reaches;
-}
-
-static void close_verbs(struct transport *transport)
-{
-    struct ib_ports *ports = transport->state;
-    drop_flush_target(transport, &ports->flush_target);
-    ib_ports_close(ports);
-    free(ports);
-}
-
-static tutti_status open_verbs(struct transport *transport, const char *wanted, char reason[REASON_BYTES])
+static tutti_status open_verbs(struct transport *transport, const char *wanted)
 {
     const bool disabled = setting_integer(SETTING_IB_DISABLE);
-    if (disabled || (wanted && strcasecmp(wanted, "IB") != 0)) {
-        snprintf(reason, REASON_BYTES, disabled ? "NCCL_IB_DISABLE=1 leaves verbs out" : "verbs goes by the name IB");
-        return TUTTI_ERROR_UNSUPPORTED;
-    }
-    struct ib_ports *ports = transport->state = calloc(1, sizeof *ports);
-    if (!ports)
-        return fail_system("cannot set up the network");
-    snprintf(transport->traits.network, sizeof transport->traits.network, "IB");
-    const tutti_status status = ib_ports_open(transport, ports, reason);
-    if (status != TUTTI_OK) {
-        close_verbs(transport);
+    if (disabled || (wanted && strcasecmp(wanted, "IB") != 0))
+        return transport_decline(transport,
+                                 disabled ? "NCCL_IB_DISABLE=1 leaves verbs out" : "verbs goes by the name IB");
+    transport->traits = (struct net_traits){NET_VERBS, .network = "IB"};
+    const tutti_status status = ib_ports_open(transport);
+    if (status != TUTTI_OK)
         return status;
-    }
-    transport->traits.kind = NET_VERBS;
-    transport->traits.gpu_direct = transport->traits.gpu_direct && reaches_gpu(transport, ports);
-    transport->striping.streams =
-        (int)least(ports->count * setting_integer(SETTING_IB_QUEUE_PAIRS), MAX_STREAMS / ports->count * ports->count);
-    transport->striping.from = 128 * KIB;
-    transport->striping.least_piece = 64 * KIB;
-    transport->striping.most_piece = 1024 * MIB;
+    const struct ib_ports *ports = transport->state;
+    const int qps = (int)least(setting_integer(SETTING_IB_QUEUE_PAIRS), MAX_STREAMS / ports->count) * ports->count;
+    transport->striping = (struct striping){qps, .from = 128 * KIB, .least_piece = 64 * KIB, .most_piece = 1024 * MIB};
     for (int i = 0; i < ports->count; i++)
         transport->striping.most_piece = least(transport->striping.most_piece, ports->at[i].max_bytes);
     return TUTTI_OK;
@@ -418,9 +364,9 @@ static tutti_status open_verbs(struct transport *transport, const char *wanted, 
 
 const struct transport_ops verbs_transport = {
     .open = open_verbs,
-    .close = close_verbs,
+    .close = ib_ports_close,
     .pin = pin,
-    .unpin = unpin,
+    .unpin = ib_ports_unpin,
     .link_bytes = sizeof(struct verbs_link),
     .advance = advance,
     .stop = stop,

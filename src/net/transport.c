@@ -1,9 +1,11 @@
-#include "net/adapters.h"
+#include "net/transport.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/arithmetic.h"
 #include "base/settings.h"
 
 struct net_adapter adapter_describe(const struct transport *transport, int id, const char *name, const char *pci_path,
@@ -57,4 +59,12 @@ int adapters_choose(struct transport *transport, struct net_adapter *adapters, i
     }
     snprintf(traits->name, sizeof traits->name, "%.26s %.100s", traits->network, names);
     return share;
+}
+
+bool region_export(struct device *device, const struct region *region, struct dma_buf *buffer)
+{
+    const size_t page = sysconf(_SC_PAGESIZE), before = (uintptr_t)region->address % page;
+    buffer->pages = (struct mapping){region->address - before, round_up(before + region->bytes, page)};
+    return region->on_device && device->backend->export_dma_buf && setting_integer(SETTING_DMABUF_ENABLE) &&
+           device->backend->export_dma_buf(device, buffer->pages, &buffer->fd, &buffer->offset);
 }
