@@ -5,14 +5,12 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "proxy/port.h"
 
 enum { REGION_DATA, REGION_ARRIVALS };
 
 struct channel_port {
     struct channel_port_options options;
-    struct proxy_net *net; /* NULL if all ranks are mapped */
-    struct port *port;
+    struct port_sender sender;
     tutti_route *routes;
     struct pinned arrivals; /* counters for each rank and channel, which the network writes */
     uint32_t registered;    /* of its regions */
@@ -49,8 +47,8 @@ static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const 
 /* The regions take their numbers in turn. */
 static tutti_status add_region(struct channel_port *channels, struct net_region region)
 {
-    const tutti_status status =
-        proxy_net_register(channels->net, channels->options.first_region + channels->registered, region);
+    const tutti_status status = remote_port_register(channels->options.remote_port,
+                                                     channels->options.first_region + channels->registered, region);
     channels->registered += status == TUTTI_OK;
     return status;
 }
@@ -70,7 +68,7 @@ static tutti_status register_data(struct channel_port *channels, struct net_regi
             return TUTTI_OK;
         log_info(LOG_NET, "Port channels pass through host memory: %s", tutti_last_error());
     }
-    const tutti_status status = port_stage(channels->port, data, region);
+    const tutti_status status = port_stage(channels->sender.port, data, region);
     return status == TUTTI_OK ? add_region(channels, *region) : status;
 }
 
@@ -90,6 +88,8 @@ static tutti_status open_to_network(struct channel_port *channels, tutti_route *
     for (int peer = 0; status == TUTTI_OK && peer < options->size; peer++)
         if (!routes[peer].data)
             routes[peer].ports = (tutti_counters *)arrivals->on_device + peer * options->count;
+    if (status == TUTTI_OK)
+        remote_port_add_sender(options->remote_port, &channels->sender);
     return status;
 }
 
@@ -100,7 +100,6 @@ tutti_status channel_port_open(const struct channel_port_options *options, tutti
     struct channel_port *channels = *opened = calloc(1, sizeof *channels + route_count * sizeof *channels->signals);
     if (channels) {
         channels->options = *options;
-        channels->net = options->remote_port ? remote_port_net(options->remote_port) : NULL;
         channels->routes = calloc(options->size, sizeof *routes);
     }
     if (!channels || !channels->routes)
@@ -108,26 +107,29 @@ tutti_status channel_port_open(const struct channel_port_options *options, tutti
     memcpy(channels->routes, routes, options->size * sizeof *routes);
     const struct port_options port = {.device = options->device,
                                       .trace = options->trace,
-                                      .net = channels->net,
+                                      .sender =
+                                          options->remote_port ? remote_port_view(options->remote_port)->sender : NULL,
                                       .rank = options->rank,
                                       .serves = "a port channel",
                                       .tickets = options->tickets,
                                       .copies = true,
                                       .user = channels,
                                       .decode = decode};
-    tutti_status status = port_open(&port, &channels->port, queue);
-    if (status == TUTTI_OK && channels->net)
-        status = open_to_network(channels, routes);
-    return status == TUTTI_OK ? port_start(channels->port) : status;
+    const tutti_status status = port_open(&port, &channels->sender.port, queue);
+    return status == TUTTI_OK && options->remote_port ? open_to_network(channels, routes) : status;
 }
 
 void channel_port_stop(struct channel_port *channels)
 {
     if (!channels)
         return;
-    port_stop(channels->port);
+    port_stop(channels->sender.port);
+    struct remote_port *remote = channels->options.remote_port;
+    if (remote)
+        remote_port_remove_sender(remote, &channels->sender);
     while (channels->registered)
-        proxy_net_deregister(channels->net, channels->options.first_region + --channels->registered);
+        remote_port_deregister(remote, channels->options.first_region + --channels->registered);
+    channels->options.remote_port = NULL; /* it may be closed before this is */
 }
 
 void channel_port_close(struct channel_port *channels)
@@ -135,25 +137,13 @@ void channel_port_close(struct channel_port *channels)
     if (!channels)
         return;
     channel_port_stop(channels);
-    port_close(channels->port);
+    port_close(channels->sender.port);
     pinned_free(channels->options.device, channels->arrivals);
     free(channels->routes);
     free(channels);
 }
 
-/* ---- Its state ---- */
-
-bool channel_port_is_receiving(struct channel_port *channels)
+struct port *channel_port_port(const struct channel_port *channels)
 {
-    return channels && port_is_receiving(channels->port);
-}
-
-int channel_port_held_up_by(struct channel_port *channels)
-{
-    return port_held_up_by(channels->port);
-}
-
-tutti_status channel_port_failure(struct channel_port *channels, const char **cause)
-{
-    return port_failure(channels->port, cause);
+    return channels ? channels->sender.port : NULL;
 }

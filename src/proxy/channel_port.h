@@ -27,11 +27,11 @@ struct channel_port_options {
 tutti_status channel_port_open(const struct channel_port_options *options, tutti_route *routes,
                                struct channel_port **opened, tutti_queue *queue);
 
-/* These are the functions of port.h. For the first three, NULL is allowed. */
+/* As port_stop() and port_close(). NULL is allowed. */
 void channel_port_stop(struct channel_port *channels);
 void channel_port_close(struct channel_port *channels);
-bool channel_port_is_receiving(struct channel_port *channels);
-int channel_port_held_up_by(struct channel_port *channels);
-tutti_status channel_port_failure(struct channel_port *channels, const char **cause);
+
+/* For the queries of port.h. NULL for NULL. */
+struct port *channel_port_port(const struct channel_port *channels);
 
 #endif

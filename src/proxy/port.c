@@ -5,10 +5,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/error.h"
 #include "device/engine.h"
-#include "proxy/staging.h"
 
 enum { FIFO_DEPTH = 1024 };
 
@@ -29,12 +29,23 @@ struct port_entry {
     uint64_t began;       /* for the trace */
 };
 
+/* A copy in host memory of a GPU's window that the adapters cannot address. The network reads and writes the copy, and
+ * the worker moves data between it and the GPU. */
+struct staging {
+    struct mapping window;
+    char *host; /* NULL if the network uses the window itself */
+    atomic_size_t undelivered;
+
+    pthread_mutex_t lock; /* for the rest; never held across a call of the driver */
+    struct net_arrival *arrivals;
+    size_t count, capacity;
+};
+
 struct port {
     struct port_options options;
     struct pinned fifo;
     struct proxy_client worker;
-    struct proxy_sender sender;
-    struct staging *staging; /* NULL unless the network uses a copy of the window */
+    struct staging staging;
 
     /* The worker's. */
     uint64_t taken, retired; /* tickets */
@@ -47,7 +58,7 @@ struct port {
     uint64_t sends_posted; /* the sender's */
     atomic_int held_up;    /* a route or -1; it orders nothing */
 
-    /* For the cause, and for the worker's use of the trace and the network. Never held across a call of the driver. */
+    /* For the cause, and for the worker's use of the trace and the sender. Never held across a call of the driver. */
     pthread_mutex_t lock;
     atomic_bool stopped;
     atomic_int failure;
@@ -90,9 +101,89 @@ tutti_status port_failure(struct port *port, const char **cause)
     return atomic_load(&port->failure);
 }
 
+/* ---- Staging ---- */
+
+/* With the lock held. An arrival that continues the last one shares its copy. */
+static bool append(struct staging *staging, struct net_arrival arrival)
+{
+    if (staging->count) {
+        struct net_arrival *last = &staging->arrivals[staging->count - 1];
+        if (!last->signal && last->offset + last->bytes == arrival.offset) {
+            *last = (struct net_arrival){last->offset, last->bytes + arrival.bytes, arrival.signal, arrival.value};
+            return true;
+        }
+    }
+    if (staging->count == staging->capacity) {
+        struct net_arrival *grown = reallocarray(staging->arrivals, 2 * staging->capacity + 16, sizeof *grown);
+        if (!grown)
+            return false;
+        staging->arrivals = grown;
+        staging->capacity = 2 * staging->capacity + 16;
+    }
+    staging->arrivals[staging->count++] = arrival;
+    atomic_fetch_add(&staging->undelivered, 1); /* pairs with port_is_receiving(), as proxy_wake() asks */
+    return true;
+}
+
+static bool note_arrival(void *user, struct net_arrival arrival)
+{
+    struct port *port = user;
+    struct staging *staging = &port->staging;
+    pthread_mutex_lock(&staging->lock);
+    const bool noted = append(staging, arrival);
+    pthread_mutex_unlock(&staging->lock);
+    proxy_wake(&port->worker);
+    return noted;
+}
+
+tutti_status port_stage(struct port *port, struct mapping window, struct net_region *copy)
+{
+    char *host = mmap(NULL, window.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (host == MAP_FAILED)
+        return fail_system("cannot get %zu bytes of host memory to stage a buffer for the network", window.bytes);
+    port->staging.window = window;
+    port->staging.host = host;
+    *copy = (struct net_region){host, window.bytes, NET_HOST, note_arrival, port};
+    return TUTTI_OK;
+}
+
+bool port_is_receiving(struct port *port)
+{
+    return port && atomic_load(&port->staging.undelivered);
+}
+
+static bool copy_now(struct port *port, void *to, const void *from, size_t bytes)
+{
+    struct device *device = port->options.device;
+    return !bytes || succeeded(port, device->backend->copy(device, to, from, bytes));
+}
+
+/* Copies the arrivals to the GPU, and stores their signals. */
+static bool deliver(struct port *port)
+{
+    struct staging *staging = &port->staging;
+    pthread_mutex_lock(&staging->lock);
+    struct net_arrival *arrivals = staging->arrivals;
+    const size_t count = staging->count;
+    staging->arrivals = NULL;
+    staging->count = staging->capacity = 0;
+    pthread_mutex_unlock(&staging->lock);
+
+    for (size_t i = 0; i < count; i++) {
+        const struct net_arrival arrival = arrivals[i];
+        if (!copy_now(port, staging->window.address + arrival.offset, staging->host + arrival.offset, arrival.bytes))
+            break;
+        net_store_signal(arrival);
+    }
+    free(arrivals);
+    /* Pairs with port_is_receiving(): a thread that finds none sees their signals. */
+    atomic_fetch_sub(&staging->undelivered, count);
+    return !has_failed(port);
+}
+
 /* ---- The worker ---- */
 
-/* With true, the trace and the network stay until the caller unlocks. The load pairs with port_stop(). */
+/* With true, the trace and the sender stay until the caller unlocks. The load pairs with port_stop(). */
 static bool lock_unless_stopped(struct port *port)
 {
     pthread_mutex_lock(&port->lock);
@@ -105,10 +196,10 @@ static bool lock_unless_stopped(struct port *port)
 /* A back end without an engine copies before it returns. */
 static bool copy(struct port *port, void *to, const void *from, size_t bytes)
 {
-    struct device *device = port->options.device;
-    port->copies += port->engine != NULL;
-    return succeeded(port, port->engine ? device->backend->engine->copy(port->engine, to, from, bytes)
-                                        : device->backend->copy(device, to, from, bytes));
+    if (!port->engine)
+        return copy_now(port, to, from, bytes);
+    port->copies++;
+    return succeeded(port, port->options.device->backend->engine->copy(port->engine, to, from, bytes));
 }
 
 /* The signal pairs with the load in tutti_port_wait(). On a GPU it is a copy too, and so follows the data. */
@@ -128,13 +219,15 @@ static uint64_t start_copies(struct port *port, const struct port_put *put)
 static uint64_t queue_send(struct port *port, struct port_entry *entry)
 {
     const struct net_put *put = &entry->put.net;
-    if (port->staging && put->bytes && !succeeded(port, staging_fetch(port->staging, put->from.offset, put->bytes)))
+    const struct staging *staging = &port->staging;
+    if (staging->host && put->bytes &&
+        !copy_now(port, staging->host + put->from.offset, staging->window.address + put->from.offset, put->bytes))
         return NEVER;
     const uint64_t queued = atomic_load_explicit(&port->sends_queued, memory_order_relaxed);
     port->sends[queued % FIFO_DEPTH] = entry;
     atomic_store(&port->sends_queued, queued + 1); /* pairs with has_sends(), as proxy_wake() asks */
     if (port->options.copies && lock_unless_stopped(port)) {
-        proxy_net_wake(port->options.net);
+        proxy_wake(port->options.sender);
         pthread_mutex_unlock(&port->lock);
     }
     return queued + 1;
@@ -162,7 +255,7 @@ static bool take_requests(struct port *port)
     }
 }
 
-/* The load pairs with the store in complete_sends(), and the store with the load in tutti_queue_has_done(). */
+/* The load pairs with the store in port_complete(), and the store with the load in tutti_queue_has_done(). */
 static bool retire_requests(struct port *port)
 {
     const uint64_t first = port->retired;
@@ -182,11 +275,6 @@ static bool retire_requests(struct port *port)
     return port->retired != first;
 }
 
-bool port_is_receiving(struct port *port)
-{
-    return staging_has_arrivals(port->staging);
-}
-
 static bool has_deliveries(struct port *port)
 {
     return port_is_receiving(port) && !has_failed(port);
@@ -201,7 +289,7 @@ static bool serve_worker(void *user)
     if (port->copied != port->copies && !has_failed(port))
         moved |= succeeded(port, port->options.device->backend->engine->poll(port->engine, &port->copied));
     if (has_deliveries(port))
-        moved |= succeeded(port, staging_deliver(port->staging));
+        moved |= deliver(port);
     return retire_requests(port) || moved;
 }
 
@@ -238,9 +326,8 @@ static uint64_t post(struct port *port, struct net *net, int peer, const struct 
     return net_queued(net, peer);
 }
 
-static bool post_sends(void *user, struct net *net)
+bool port_post(struct port *port, struct net *net)
 {
-    struct port *port = user;
     bool moved = !port->options.copies && take_requests(port);
     for (; has_sends(port); moved = true) {
         struct port_entry *entry = port->sends[port->sends_posted++ % FIFO_DEPTH];
@@ -250,9 +337,8 @@ static bool post_sends(void *user, struct net *net)
 }
 
 /* The store of the count pairs with the load in retire_requests(). */
-static bool complete_sends(void *user, const struct net *net)
+bool port_complete(struct port *port, const struct net *net)
 {
-    struct port *port = user;
     const uint64_t first = atomic_load_explicit(&port->sends_done, memory_order_relaxed);
     if (first == port->sends_posted)
         return false;
@@ -273,9 +359,9 @@ static bool complete_sends(void *user, const struct net *net)
     return port->options.copies ? done != first : retire_requests(port);
 }
 
-static struct proxy_sleep prepare_sender_sleep(void *user)
+struct proxy_sleep port_prepare_sleep(struct port *port)
 {
-    return (struct proxy_sleep){may_post(user), -1, has_sends(user) ? 0 : NEVER};
+    return (struct proxy_sleep){may_post(port), -1, has_sends(port) ? 0 : NEVER};
 }
 
 int port_held_up_by(struct port *port)
@@ -283,12 +369,9 @@ int port_held_up_by(struct port *port)
     return atomic_load_explicit(&port->held_up, memory_order_relaxed);
 }
 
-void port_signal(struct port *port, int peer, struct net_place word, uint64_t value)
+void port_signal(struct port *port, struct net *net, int peer, struct net_place word, uint64_t value)
 {
-    post(port, proxy_net_lock(port->options.net), peer,
-         &(struct net_put){.signals = true, .signal = word, .value = value});
-    proxy_net_unlock(port->options.net);
-    proxy_net_progress(port->options.net);
+    post(port, net, peer, &(struct net_put){.signals = true, .signal = word, .value = value});
 }
 
 /* ---- Opening and closing ---- */
@@ -300,12 +383,12 @@ tutti_status port_open(const struct port_options *options, struct port **opened,
     if (!port)
         return fail_system("rank %d cannot allocate a port", options->rank);
     pthread_mutex_init(&port->lock, NULL);
+    pthread_mutex_init(&port->staging.lock, NULL);
     port->options = *options;
     port->taken = port->retired = options->first_ticket;
     atomic_init(&port->held_up, -1);
     port->worker = (struct proxy_client){port, device->backend->streams != NULL, serve_worker,
                                          .prepare_sleep = prepare_worker_sleep};
-    port->sender = (struct proxy_sender){port, post_sends, complete_sends, .prepare_sleep = prepare_sender_sleep};
     tutti_status status = pinned_create(device, sizeof(struct port_fifo), &port->fifo, NULL);
     if (status == TUTTI_OK && options->copies)
         status = pinned_create(device, FIFO_DEPTH * sizeof(uint64_t), &port->values, NULL);
@@ -316,23 +399,7 @@ tutti_status port_open(const struct port_options *options, struct port **opened,
     fifo_of(port)->done = options->first_ticket;
     struct port_fifo *on_device = (struct port_fifo *)port->fifo.on_device;
     *queue = (tutti_queue){on_device->slots, &on_device->done, options->tickets, FIFO_DEPTH - 1};
-    return TUTTI_OK;
-}
-
-tutti_status port_stage(struct port *port, struct mapping window, struct net_region *copy)
-{
-    const tutti_status status = staging_open(port->options.device, window, &port->worker, &port->staging);
-    if (status == TUTTI_OK)
-        *copy = staging_region(port->staging);
-    return status;
-}
-
-tutti_status port_start(struct port *port)
-{
-    const tutti_status status = port->options.copies ? proxy_attach(port->options.device, &port->worker) : TUTTI_OK;
-    if (status == TUTTI_OK && port->options.net)
-        proxy_net_add_sender(port->options.net, &port->sender);
-    return status;
+    return options->copies ? proxy_attach(device, &port->worker) : TUTTI_OK;
 }
 
 void port_stop(struct port *port)
@@ -341,8 +408,6 @@ void port_stop(struct port *port)
         return;
     atomic_store(&port->stopped, true);
     pthread_mutex_unlock(&port->lock);
-    if (port->options.net)
-        proxy_net_remove_sender(port->options.net, &port->sender);
 }
 
 void port_close(struct port *port)
@@ -352,11 +417,14 @@ void port_close(struct port *port)
     struct device *device = port->options.device;
     port_stop(port);
     proxy_detach(&port->worker);
-    staging_close(port->staging);
+    if (port->staging.host)
+        munmap(port->staging.host, port->staging.window.bytes);
+    free(port->staging.arrivals);
     if (port->engine)
         device->backend->engine->close(port->engine);
     pinned_free(device, port->fifo);
     pinned_free(device, port->values);
+    pthread_mutex_destroy(&port->staging.lock);
     pthread_mutex_destroy(&port->lock);
     free(port);
 }

@@ -2,13 +2,14 @@
  * owner says what a request means. The port starts each in the order of the tickets, as a copy if the peer's window is
  * mapped and otherwise over the network, and publishes how many are done. A flush is a wait for that count.
  *
- * The port owns its FIFO. The windows, and their registration with the network, are its owner's. Once it is started,
+ * The port owns its FIFO. The windows, and their registration with the network, are its owner's. Once it is open,
  * any thread may call. */
 #ifndef TUTTI_PROXY_PORT_H
 #define TUTTI_PROXY_PORT_H
 
 #include "base/trace.h"
-#include "proxy/proxy_net.h"
+#include "net/net.h"
+#include "proxy/proxy.h"
 #include "tutti_device/queue.h"
 
 struct port;
@@ -27,8 +28,8 @@ struct port_put {
 
 struct port_options {
     struct device *device;
-    struct trace *trace;   /* may be NULL */
-    struct proxy_net *net; /* NULL if all peers are mapped */
+    struct trace *trace;         /* may be NULL */
+    struct proxy_client *sender; /* that calls port_post(), if the port copies. NULL if all peers are mapped */
     int rank;
     const char *serves; /* for "rank 1 could not serve ..." */
     uint64_t *tickets;  /* two words in the device's memory, which both hold the first ticket */
@@ -49,13 +50,11 @@ struct port_options {
 /* `*opened` is to be closed in any case. */
 tutti_status port_open(const struct port_options *options, struct port **opened, tutti_queue *queue);
 
-/* Before the start, for a GPU's window that the adapters cannot address. `*copy` is to be registered in its place, and
- * the region of its signals with the same handler. */
+/* Before any request, for a GPU's window that the adapters cannot address. `*copy` is to be registered in its place,
+ * and the region of its signals with the same handler. */
 tutti_status port_stage(struct port *port, struct mapping window, struct net_region *copy);
 
-tutti_status port_start(struct port *port);
-
-/* Afterwards no request is served, and the network and the trace are not used. Kernels may still be running. It does
+/* Afterwards no request is started, and the sender and the trace are not used. Kernels may still be running. It does
  * not wait for the driver. */
 void port_stop(struct port *port);
 
@@ -65,16 +64,24 @@ void port_close(struct port *port);
 /* Of the FIFO. */
 size_t port_bytes(const struct port *port);
 
-/* From the host: sets a word of a peer over the network, after the puts that the port has sent to it. */
-void port_signal(struct port *port, int peer, struct net_place word, uint64_t value);
-
 /* The route of the oldest request that waits for the network, or -1. */
 int port_held_up_by(struct port *port);
 
-/* Whether data has come over the network that kernels cannot see yet. */
+/* Whether data has come over the network that kernels cannot see yet. NULL is allowed. */
 bool port_is_receiving(struct port *port);
 
 /* TUTTI_OK, or why the port could not start a request. Neither that one nor any later one is ever done. */
 tutti_status port_failure(struct port *port, const char **cause);
+
+/* ---- For the sender, with the network's lock held. These never call the GPU's driver. ---- */
+
+/* The first queues the port's puts, and the second follows once the network has moved. True if anything moved. */
+bool port_post(struct port *port, struct net *net);
+bool port_complete(struct port *port, const struct net *net);
+
+struct proxy_sleep port_prepare_sleep(struct port *port);
+
+/* From the host: sets a word of a peer, after the puts that the port has sent to it. */
+void port_signal(struct port *port, struct net *net, int peer, struct net_place word, uint64_t value);
 
 #endif

@@ -1,6 +1,5 @@
 #include "proxy/proxy.h"
 
-#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -12,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "sock/poll_set.h"
 
 /* It polls without a pause until it has been idle this long. After that a nap is this share of the idle time, which is
  * also the most that it adds to the time between two calls. */
@@ -26,16 +26,13 @@ struct proxy {
     int users; /* under the list's lock */
     pthread_t thread;
     int wakeup; /* an eventfd */
-    atomic_bool asleep;
+    atomic_bool asleep, stopping;
     atomic_int waiters; /* threads that want the lock, which the proxy would take straight back; orders nothing */
 
     pthread_mutex_t lock; /* for the rest */
     struct proxy_client *clients;
-    bool stopping;
 
-    /* The thread's. */
-    struct pollfd *polls;
-    int poll_count, poll_capacity;
+    struct poll_set polls; /* the thread's */
 };
 
 static struct proxy *proxies;
@@ -57,27 +54,15 @@ static bool serve_clients(struct proxy *proxy)
     return moved;
 }
 
-static bool status_page(struct proxy *proxy, int descriptor)
-{
-    if (proxy->poll_count == proxy->poll_capacity) {
-        struct pollfd *polls = reallocarray(proxy->polls, 2 * proxy->poll_capacity + 8, sizeof *polls);
-        if (!polls)
-            return false;
-        proxy->polls = polls;
-        proxy->poll_capacity = 2 * proxy->poll_capacity + 8;
-    }
-    proxy->polls[proxy->poll_count++] = (struct pollfd){descriptor, POLLIN, 0};
-    return true;
-}
-
-/* What cannot be watched is polled. */
 static struct proxy_sleep ask_clients(struct proxy *proxy)
 {
-    proxy->poll_count = 0;
-    struct proxy_sleep all = {!status_page(proxy, proxy->wakeup), -1, UINT64_MAX};
+    poll_set_clear(&proxy->polls);
+    poll_set_add(&proxy->polls, &(struct pollfd){proxy->wakeup, POLLIN, 0}, 1);
+    struct proxy_sleep all = {false, -1, UINT64_MAX};
     for (struct proxy_client *client = proxy->clients; client; client = client->next) {
         const struct proxy_sleep sleep = client->prepare_sleep(client->user);
-        all.polls |= sleep.polls | (sleep.descriptor >= 0 && !status_page(proxy, sleep.descriptor));
+        poll_set_add(&proxy->polls, &(struct pollfd){sleep.descriptor, POLLIN, 0}, sleep.descriptor >= 0);
+        all.polls |= sleep.polls;
         all.nanoseconds = least(all.nanoseconds, sleep.nanoseconds);
     }
     return all;
@@ -91,9 +76,10 @@ static bool nap(struct proxy *proxy, uint64_t idle)
     const struct proxy_sleep all = ask_clients(proxy);
     pthread_mutex_unlock(&proxy->lock);
     const uint64_t length = !all.polls ? SECOND : idle < SPIN ? 0 : least(idle / NAP_SHARE, LONGEST_NAP);
-    const struct timespec limit = clock_timespec(least(length, all.nanoseconds));
     eventfd_t wakeups = 0;
-    if (length && ppoll(proxy->polls, proxy->poll_count, &limit, NULL) > 0 && proxy->polls[0].revents)
+    if (length)
+        poll_set_wait(&proxy->polls, least(length, all.nanoseconds));
+    if (length && poll_set_ready(&proxy->polls, 0, 1))
         eventfd_read(proxy->wakeup, &wakeups);
     atomic_store(&proxy->asleep, false);
     return wakeups || !length;
@@ -105,10 +91,8 @@ static void serve(void *argument)
     log_set_device(proxy->device->ordinal);
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     bool spins = false;
-    for (uint64_t busy_at = clock_now();;) {
+    for (uint64_t busy_at = clock_now(); !atomic_load(&proxy->stopping);) {
         pthread_mutex_lock(&proxy->lock);
-        if (proxy->stopping)
-            break;
         const bool moved = serve_clients(proxy);
         const uint64_t now = clock_now();
         busy_at = moved ? now : busy_at;
@@ -122,7 +106,6 @@ static void serve(void *argument)
         while (atomic_load(&proxy->waiters))
             sched_yield();
     }
-    pthread_mutex_unlock(&proxy->lock);
 }
 
 /* Plugins take a GPU's addresses to be of the thread's own device. */
@@ -156,7 +139,7 @@ static void free_proxy(struct proxy *proxy)
     if (proxy->wakeup >= 0)
         close(proxy->wakeup);
     pthread_mutex_destroy(&proxy->lock);
-    free(proxy->polls);
+    poll_set_free(&proxy->polls);
     free(proxy);
 }
 
@@ -228,10 +211,8 @@ void proxy_detach(struct proxy_client *client)
     unlock_and_wake(proxy);
     if (!release(proxy))
         return;
-
-    lock_clients(proxy);
-    proxy->stopping = true;
-    unlock_and_wake(proxy);
+    atomic_store(&proxy->stopping, true);
+    eventfd_write(proxy->wakeup, 1);
     pthread_join(proxy->thread, NULL);
     free_proxy(proxy);
 }

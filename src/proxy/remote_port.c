@@ -6,24 +6,34 @@
 #include "abi/transfer.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "proxy/port.h"
+
+/* While a kernel assists, the proxy looks in this often. */
+#define ASSISTED_SLEEP (10 * MILLISECOND)
 
 enum { REGION_WORDS, REGION_SLOTS };
 
 struct remote_port {
     struct device *device;
-    int rank, ranks;
-    struct proxy_net *net;
-    struct port *port;
+    int ranks;
+    struct port_sender own;
+    struct proxy_client client;
     struct pinned words, slots;
     struct mapping device_slots;
-    struct remote_port_view view;
 
     /* Their stores pair with the loads in may_post(), as proxy_wake() asks. */
     atomic_uint_fast64_t expected;
     atomic_bool captured, finished;
 
-    bool given_up[]; /* by rank, under the network's lock */
+    struct remote_port_view view;
+
+    atomic_bool assisted;    /* since the proxy last slept. A hint, which orders nothing */
+    atomic_int sender_count; /* changes under the lock; its stores pair with prepare_sleep(), as proxy_wake() asks */
+
+    pthread_mutex_t lock; /* for the rest */
+    struct net *net;
+    struct port_sender *senders;
+    uint64_t moves;
+    bool given_up[]; /* by rank */
 };
 
 /* ---- What the port asks ---- */
@@ -42,8 +52,7 @@ static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const 
                                      .value = transfer.value}};
 }
 
-/* A launch counts itself as ended once its requests are done, and a stale count only makes the proxy poll for longer.
- */
+/* A launch counts itself as ended once its requests are done. A stale count only makes the proxy poll for longer. */
 static bool may_post(void *user)
 {
     struct remote_port *remote = user;
@@ -57,20 +66,141 @@ static bool gives_up(void *user, const struct net *net, int peer)
     return ((const struct remote_port *)user)->given_up[peer] || net_failure(net, peer);
 }
 
+/* ---- Serving the endpoint ---- */
+
+/* With the lock held. All that is ready is queued first, so that the network can send it in one go. */
+static bool serve(struct remote_port *remote)
+{
+    bool moved = false;
+    for (struct port_sender *sender = remote->senders; sender; sender = sender->next)
+        moved |= port_post(sender->port, remote->net);
+    moved |= net_progress(remote->net);
+    for (struct port_sender *sender = remote->senders; sender; sender = sender->next)
+        moved |= port_complete(sender->port, remote->net);
+    remote->moves += moved;
+    return moved;
+}
+
+static bool try_to_serve(struct remote_port *remote)
+{
+    if (pthread_mutex_trylock(&remote->lock) != 0)
+        return false;
+    const bool moved = serve(remote);
+    pthread_mutex_unlock(&remote->lock);
+    return moved;
+}
+
+bool remote_port_assist(void *user)
+{
+    struct remote_port *remote = user;
+    atomic_store_explicit(&remote->assisted, true, memory_order_relaxed);
+    return try_to_serve(remote);
+}
+
+/* Another port's requests go on after the kernel that assists has ended. */
+static bool stands_aside(struct remote_port *remote)
+{
+    return atomic_load_explicit(&remote->assisted, memory_order_relaxed) && atomic_load(&remote->sender_count) <= 1;
+}
+
+static bool serve_on_proxy(void *user)
+{
+    return !stands_aside(user) && try_to_serve(user);
+}
+
+static struct proxy_sleep prepare_sleep(void *user)
+{
+    struct remote_port *remote = user;
+    if (atomic_exchange(&remote->assisted, false) && atomic_load(&remote->sender_count) <= 1)
+        return (struct proxy_sleep){false, -1, ASSISTED_SLEEP};
+    struct net *net = remote_port_lock_net(remote);
+    struct proxy_sleep all = {false, net_descriptor(net), net_prepare_sleep(net)};
+    for (struct port_sender *sender = remote->senders; sender; sender = sender->next) {
+        const struct proxy_sleep sleep = port_prepare_sleep(sender->port);
+        all.polls |= sleep.polls;
+        all.nanoseconds = least(all.nanoseconds, sleep.nanoseconds);
+    }
+    remote_port_unlock_net(remote);
+    return all;
+}
+
+/* What this has begun may need the proxy sooner than it planned. */
+uint64_t remote_port_progress(struct remote_port *remote)
+{
+    remote_port_lock_net(remote);
+    const bool moved = serve(remote);
+    const uint64_t moves = remote->moves;
+    remote_port_unlock_net(remote);
+    if (moved)
+        proxy_wake(&remote->client);
+    return moves;
+}
+
+/* ---- Sharing the endpoint ---- */
+
+struct net *remote_port_lock_net(struct remote_port *remote)
+{
+    pthread_mutex_lock(&remote->lock);
+    return remote->net;
+}
+
+void remote_port_unlock_net(struct remote_port *remote)
+{
+    pthread_mutex_unlock(&remote->lock);
+}
+
+void remote_port_add_sender(struct remote_port *remote, struct port_sender *sender)
+{
+    remote_port_lock_net(remote);
+    sender->next = remote->senders;
+    remote->senders = sender;
+    atomic_fetch_add(&remote->sender_count, 1);
+    remote_port_unlock_net(remote);
+    proxy_wake(&remote->client);
+}
+
+void remote_port_remove_sender(struct remote_port *remote, struct port_sender *sender)
+{
+    remote_port_lock_net(remote);
+    for (struct port_sender **place = &remote->senders; *place; place = &(*place)->next) {
+        if (*place == sender) {
+            *place = sender->next;
+            atomic_fetch_sub(&remote->sender_count, 1);
+            break;
+        }
+    }
+    remote_port_unlock_net(remote);
+}
+
+tutti_status remote_port_register(struct remote_port *remote, uint32_t number, struct net_region wanted)
+{
+    struct region *region = NULL;
+    tutti_status status = net_pin(remote->net, wanted, &region);
+    if (status == TUTTI_OK) {
+        status = net_publish(remote_port_lock_net(remote), number, region);
+        remote_port_unlock_net(remote);
+    }
+    return status;
+}
+
+void remote_port_deregister(struct remote_port *remote, uint32_t number)
+{
+    net_deregister(remote_port_lock_net(remote), number);
+    remote_port_unlock_net(remote);
+}
+
 /* ---- Opening and closing ---- */
 
 /* An adapter that can address the GPU may still refuse this memory. */
 static bool place_slots_on_gpu(struct remote_port *remote, size_t bytes)
 {
     const struct backend *backend = remote->device->backend;
-    const bool gpu_direct = net_traits(proxy_net_lock(remote->net))->gpu_direct;
-    proxy_net_unlock(remote->net);
-    if (!gpu_direct)
+    if (!net_traits(remote->net)->gpu_direct)
         return false;
     struct mapping slots = {0};
     if (backend->create(remote->device, MEMORY_FOR_HEAP, bytes, &slots) == TUTTI_OK &&
-        proxy_net_register(remote->net, REGION_SLOTS,
-                           (struct net_region){slots.address, slots.bytes, .memory = NET_DEVICE}) == TUTTI_OK) {
+        remote_port_register(remote, REGION_SLOTS,
+                             (struct net_region){slots.address, slots.bytes, .memory = NET_DEVICE}) == TUTTI_OK) {
         remote->device_slots = slots;
         return true;
     }
@@ -85,16 +215,14 @@ static tutti_status place_on_host(struct remote_port *remote, uint32_t region, s
     const tutti_status status = pinned_create(remote->device, bytes, memory, NULL);
     if (status != TUTTI_OK)
         return status;
-    return proxy_net_register(remote->net, region,
-                              (struct net_region){memory->host, memory->bytes, .memory = NET_HOST});
+    return remote_port_register(remote, region, (struct net_region){memory->host, memory->bytes, .memory = NET_HOST});
 }
 
 static tutti_status open_port(struct remote_port *remote, const struct remote_port_options *options)
 {
     const struct port_options port = {.device = remote->device,
                                       .trace = options->trace,
-                                      .net = remote->net,
-                                      .rank = remote->rank,
+                                      .rank = options->net.rank,
                                       .serves = "a transfer to another domain",
                                       .tickets = options->tickets,
                                       .first_ticket = options->first_ticket,
@@ -102,7 +230,7 @@ static tutti_status open_port(struct remote_port *remote, const struct remote_po
                                       .decode = decode,
                                       .may_post = may_post,
                                       .gives_up = gives_up};
-    return port_open(&port, &remote->port, &remote->view.queue);
+    return port_open(&port, &remote->own.port, &remote->view.queue);
 }
 
 tutti_status remote_port_open(const struct remote_port_options *options, struct remote_port **opened,
@@ -112,10 +240,11 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
     if (!remote)
         return fail_system("rank %d cannot allocate a port", options->net.rank);
     remote->device = options->net.device;
-    remote->rank = options->net.rank;
     remote->ranks = options->net.ranks;
+    remote->client = (struct proxy_client){remote, .progress = serve_on_proxy, .prepare_sleep = prepare_sleep};
+    pthread_mutex_init(&remote->lock, NULL);
     const size_t slot_bytes = remote_bytes(options->layout);
-    tutti_status status = proxy_net_open(&options->net, &remote->net, info);
+    tutti_status status = net_open(&options->net, &remote->net, info);
     if (status == TUTTI_OK)
         status = open_port(remote, options);
     if (status == TUTTI_OK)
@@ -125,30 +254,37 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
     if (status != TUTTI_OK)
         return status;
     struct remote_port_view *view = &remote->view;
+    view->sender = &remote->client;
     view->gpu_direct = remote->device_slots.address;
     view->words = (struct remote_words *)remote->words.on_device;
     view->slots = view->gpu_direct ? remote->device_slots.address : remote->slots.on_device;
     view->words_on_host = (struct remote_words *)remote->words.host;
-    view->bytes = port_bytes(remote->port) + remote->words.bytes + remote->slots.bytes + remote->device_slots.bytes;
+    view->bytes = port_bytes(remote->own.port) + remote->words.bytes + remote->slots.bytes + remote->device_slots.bytes;
     return TUTTI_OK;
 }
 
 tutti_status remote_port_start(struct remote_port *remote, pthread_t *proxy)
 {
-    const tutti_status status = proxy_net_start(remote->net, proxy);
-    return status == TUTTI_OK ? port_start(remote->port) : status;
+    const tutti_status status = proxy_attach(remote->device, &remote->client);
+    if (status == TUTTI_OK) {
+        *proxy = proxy_thread(&remote->client);
+        remote_port_add_sender(remote, &remote->own);
+    }
+    return status;
 }
 
 void remote_port_close(struct remote_port *remote)
 {
     if (!remote)
         return;
-    port_close(remote->port);
-    proxy_net_close(remote->net);
+    proxy_detach(&remote->client);
+    port_close(remote->own.port);
+    net_close(remote->net);
     pinned_free(remote->device, remote->words);
     pinned_free(remote->device, remote->slots);
     if (remote->device_slots.address)
         remote->device->backend->unmap(remote->device, remote->device_slots);
+    pthread_mutex_destroy(&remote->lock);
     free(remote);
 }
 
@@ -164,7 +300,7 @@ void remote_port_expect(struct remote_port *remote, uint64_t launches, bool capt
     if (captured)
         atomic_store(&remote->captured, true);
     atomic_store(&remote->expected, launches);
-    proxy_net_wake(remote->net);
+    proxy_wake(&remote->client);
 }
 
 void remote_port_expect_nothing(struct remote_port *remote)
@@ -176,60 +312,28 @@ void remote_port_expect_nothing(struct remote_port *remote)
 
 void remote_port_signal(struct remote_port *remote, int peer, size_t word, uint64_t value)
 {
-    port_signal(remote->port, peer, (struct net_place){REGION_WORDS, word}, value);
+    port_signal(remote->own.port, remote_port_lock_net(remote), peer, (struct net_place){REGION_WORDS, word}, value);
+    remote_port_unlock_net(remote);
+    remote_port_progress(remote);
 }
 
 void remote_port_give_up(struct remote_port *remote, int peer)
 {
-    proxy_net_lock(remote->net);
+    remote_port_lock_net(remote);
     remote->given_up[peer] = true;
-    proxy_net_unlock(remote->net);
+    remote_port_unlock_net(remote);
 }
 
-int remote_port_failure(struct remote_port *remote, char *cause, size_t bytes)
+tutti_status remote_port_failure(struct remote_port *remote, char *cause, size_t bytes)
 {
     const char *text = NULL;
-    int lost = port_failure(remote->port, &text) == TUTTI_OK ? -1 : remote->rank;
-    const struct net *net = proxy_net_lock(remote->net);
-    for (int peer = 0; lost < 0 && net_failures(net) && peer < remote->ranks; peer++)
+    tutti_status status = port_failure(remote->own.port, &text);
+    const struct net *net = remote_port_lock_net(remote);
+    for (int peer = 0; status == TUTTI_OK && net_failures(net) && peer < remote->ranks; peer++)
         if (!remote->given_up[peer] && (text = net_failure(net, peer)))
-            lost = peer;
-    if (lost >= 0)
+            status = net_failure_status(net, peer);
+    if (status != TUTTI_OK)
         snprintf(cause, bytes, "%s", text);
-    proxy_net_unlock(remote->net);
-    return lost;
-}
-
-tutti_status remote_port_failure_status(struct remote_port *remote, int peer)
-{
-    const tutti_status status = net_failure_status(proxy_net_lock(remote->net), peer);
-    proxy_net_unlock(remote->net);
+    remote_port_unlock_net(remote);
     return status;
-}
-
-/* ---- Its endpoint ---- */
-
-struct proxy_net *remote_port_net(const struct remote_port *remote)
-{
-    return remote->net;
-}
-
-struct net *remote_port_lock_net(struct remote_port *remote)
-{
-    return proxy_net_lock(remote->net);
-}
-
-void remote_port_unlock_net(struct remote_port *remote)
-{
-    proxy_net_unlock(remote->net);
-}
-
-uint64_t remote_port_progress(struct remote_port *remote)
-{
-    return proxy_net_progress(remote->net);
-}
-
-bool remote_port_assist(void *remote)
-{
-    return proxy_net_assist(remote_port_net(remote));
 }

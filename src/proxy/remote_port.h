@@ -1,14 +1,14 @@
 /* The port through which the library's own kernels reach other domains, for plans and p2p. Its requests are transfers
  * (abi/transfer.h) between two windows: the staging slots, and the words of abi/remote.h. It owns those windows, and
- * the communicator's network endpoint, which the ports of users' channels borrow.
+ * the communicator's network endpoint, which the ports of users' channels borrow. The proxy's network thread keeps the
+ * endpoint moving, and a lock lets one thread use it at a time.
  *
  * Once it is started, any thread may call. */
 #ifndef TUTTI_PROXY_REMOTE_PORT_H
 #define TUTTI_PROXY_REMOTE_PORT_H
 
 #include "abi/remote.h"
-#include "base/trace.h"
-#include "proxy/proxy_net.h"
+#include "proxy/port.h"
 
 struct remote_port;
 
@@ -27,8 +27,9 @@ struct remote_port_view {
     struct remote_words *words; /* as kernels address them. They start as zeros */
     char *slots;
     struct remote_words *words_on_host;
-    size_t bytes;    /* of all its memory */
-    bool gpu_direct; /* the slots are in the GPU's memory */
+    size_t bytes;                /* of all its memory */
+    struct proxy_client *sender; /* for the options of a port that borrows the endpoint */
+    bool gpu_direct;             /* the slots are in the GPU's memory */
 };
 
 /* `*opened` is to be closed in any case. Add the peers to its endpoint, and then start it. */
@@ -53,19 +54,34 @@ void remote_port_signal(struct remote_port *remote, int peer, size_t word, uint6
 /* The peer is gone: transfers to it count as done from now on. So do those over a link that has failed. */
 void remote_port_give_up(struct remote_port *remote, int peer);
 
-/* The first peer that is not given up on, but to which a transfer was lost; or -1. It is this rank if the port failed.
- */
-int remote_port_failure(struct remote_port *remote, char *cause, size_t bytes);
+/* TUTTI_OK, or why the port has failed, or a transfer was lost to a peer that is not given up on. */
+tutti_status remote_port_failure(struct remote_port *remote, char *cause, size_t bytes);
 
-/* As net_failure_status(), for that peer. */
-tutti_status remote_port_failure_status(struct remote_port *remote, int peer);
+/* ---- Its endpoint ---- */
 
-/* ---- Its endpoint, and the functions of proxy_net.h on that ---- */
-
-struct proxy_net *remote_port_net(const struct remote_port *remote);
+/* It is the caller's until it unlocks, and it must not call the GPU's driver meanwhile. */
 struct net *remote_port_lock_net(struct remote_port *remote);
 void remote_port_unlock_net(struct remote_port *remote);
+
+/* Register and deregister a region, without the lock held. The proxy goes on while the first calls the driver. */
+tutti_status remote_port_register(struct remote_port *remote, uint32_t number, struct net_region wanted);
+void remote_port_deregister(struct remote_port *remote, uint32_t number);
+
+/* Moves what can move now. Returns a count that rises whenever anything does, on any thread. */
 uint64_t remote_port_progress(struct remote_port *remote);
+
+/* A CPU's kernel serves the endpoint itself with this, which spares it two changes of thread on every hop. The proxy
+ * then keeps out of the way, unless there are other ports. Returns whether anything moved. */
 bool remote_port_assist(void *remote);
+
+/* A port that sends through the endpoint. */
+struct port_sender {
+    struct port *port;
+    struct port_sender *next; /* the endpoint's */
+};
+
+/* The struct stays the caller's, and must not move. One that was not added may be removed. */
+void remote_port_add_sender(struct remote_port *remote, struct port_sender *sender);
+void remote_port_remove_sender(struct remote_port *remote, struct port_sender *sender);
 
 #endif
