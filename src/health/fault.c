@@ -56,23 +56,24 @@ static void format_mismatch(const struct fault *wait, int rank, const char *call
 }
 
 /* A failure spreads with its first cause, so that every rank names the same culprit. */
-static tutti_status format_departure(const struct fault_record *fault, int rank, struct departure departure,
-                                     const char *call, char text[STATUS_TEXT_BYTES])
+static tutti_status format_departure(const struct fault_record *fault, const struct rank_info *info, const char *call,
+                                     char text[STATUS_TEXT_BYTES])
 {
-    const int peer = (int)fault->wait.peer;
-    const char *how = departure.text ? departure.text : "is gone";
-    if (departure.failure != TUTTI_OK)
+    const int rank = info->rank, peer = (int)fault->wait.peer;
+    const tutti_status failure = atomic_load(&info->departures[peer].failure);
+    const char *known = failure == TUTTI_OK ? how_left(info, peer) : info->departures[peer].cause;
+    const char *how = known ? known : "is gone";
+    if (failure != TUTTI_OK)
         snprintf(text, STATUS_TEXT_BYTES, "rank %d failed: %s", peer, how);
     else if (fault->on_channel)
         snprintf(text, STATUS_TEXT_BYTES, "rank %d %s while a kernel of rank %d waited for it on channel %d", peer, how,
                  rank, fault->channel);
     else
         snprintf(text, STATUS_TEXT_BYTES, "rank %d %s while rank %d needed it for %s", peer, how, rank, call);
-    return departure.failure == TUTTI_ERROR_MISMATCH && !fault->on_channel ? TUTTI_ERROR_MISMATCH : TUTTI_ERROR_PEER;
+    return failure == TUTTI_ERROR_MISMATCH && !fault->on_channel ? TUTTI_ERROR_MISMATCH : TUTTI_ERROR_PEER;
 }
 
-tutti_status fault_format(const struct fault_record *fault, const struct rank_info *info, const char *first_cause,
-                          char text[STATUS_TEXT_BYTES])
+tutti_status fault_format(const struct fault_record *fault, const struct rank_info *info, char text[STATUS_TEXT_BYTES])
 {
     if (fault->cause) {
         snprintf(text, STATUS_TEXT_BYTES, "%s", fault->cause);
@@ -87,7 +88,7 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
         format_mismatch(&fault->wait, info->rank, name, text);
         return TUTTI_ERROR_MISMATCH;
     case FAULT_GONE:
-        return format_departure(fault, info->rank, departures_get(info->departures, peer), name, text);
+        return format_departure(fault, info, name, text);
     case FAULT_TIMEOUT:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d waited %g s for rank %d %s %s (TUTTI_TIMEOUT sets the limit)%s",
                  waiter, info->rank, info->options->timeout, peer, preposition, name,
@@ -95,7 +96,7 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
         return TUTTI_ERROR_TIMEOUT;
     default:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d gave up waiting for rank %d %s %s: %.750s", waiter, info->rank,
-                 peer, preposition, name, *first_cause ? first_cause : "the communicator was destroyed");
+                 peer, preposition, name, *info->cause ? info->cause : "the communicator was destroyed");
         return TUTTI_ERROR_ABORTED;
     }
 }

@@ -3,34 +3,67 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
-#include "health/alarm.h"
-#include "health/lateness.h"
-#include "health/status_record.h"
 #include "health/status_server.h"
 #include "health/tracing.h"
+#include "health/watchdog.h"
 #include "mem/windows.h"
 
 struct health {
-    /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure. It is stored under the lock, after `info.ready` and
-     * `cause`, which the store shows to a thread that loads it. */
-    atomic_int status;
     struct rank_info info;
     struct health_callbacks callbacks;
     struct windows *windows;
-
-    struct alarm *alarm;
-    struct history *history;
-    struct lateness *lateness;
-    struct listing *listing;
+    struct listing listing;
     struct watchdog *watchdog;
 
-    pthread_mutex_t lock; /* for changes to the rest */
+    pthread_mutex_t lock; /* for changes to these two, and to the status and its cause */
     struct tracing *tracing;
     bool has_reported;
-    char cause[STATUS_TEXT_BYTES];
+
+    /* An abort may race with init and with destroy, so the status page comes and goes under a lock. */
+    pthread_mutex_t page_lock;
+    struct status_page *page;
+    const struct placement *placement; /* until it is final, kernels learn only that some rank is gone */
 };
+
+/* ---- Ending the kernels' waits. The release stores pair with their loads in look_around(). ---- */
+
+static void attach_page(struct health *health, struct status_page *page, const struct placement *placement)
+{
+    pthread_mutex_lock(&health->page_lock);
+    health->page = page;
+    health->placement = placement;
+    pthread_mutex_unlock(&health->page_lock);
+}
+
+/* `rank` counts only for ALARM_GONE. */
+static void raise_alarm(struct health *health, uint64_t bit, int rank)
+{
+    pthread_mutex_lock(&health->page_lock);
+    struct status_page *page = health->page;
+    const int member = bit == ALARM_GONE && health->placement ? placement_member(health->placement, rank) : -1;
+    if (member >= 0 && !page->gone[member])
+        __atomic_store_n(&page->gone[member], 1, __ATOMIC_RELEASE);
+    if (page)
+        __atomic_store_n(&page->alarm, page->alarm | bit, __ATOMIC_RELEASE);
+    pthread_mutex_unlock(&health->page_lock);
+}
+
+static void count_ticks_gone(struct health *health)
+{
+    pthread_mutex_lock(&health->page_lock);
+    for (uint64_t *ticks = health->page->gone; ticks < health->page->gone + MAX_RANKS; ticks++)
+        if (*ticks && *ticks < LONG_GONE)
+            __atomic_store_n(ticks, *ticks + 1, __ATOMIC_RELEASE);
+    pthread_mutex_unlock(&health->page_lock);
+}
+
+void health_interrupt(struct health *health)
+{
+    raise_alarm(health, ALARM_ABORT, 0);
+}
 
 /* ---- Failing ---- */
 
@@ -42,13 +75,13 @@ static bool is_failure(tutti_status status)
 /* With the lock held. */
 static void set_failure(struct health *health, tutti_status status, const char *cause)
 {
-    const tutti_status before = atomic_load(&health->status);
+    const tutti_status before = atomic_load(&health->info.status);
     if (is_failure(before))
         return;
-    snprintf(health->cause, sizeof health->cause, "%s", cause);
-    tracing_note_cause(health->tracing, health->cause);
-    atomic_store(&health->status, status);
-    alarm_abort(health->alarm);
+    snprintf(health->info.cause, sizeof health->info.cause, "%s", cause);
+    tracing_note_cause(health->tracing, health->info.cause);
+    atomic_store(&health->info.status, status);
+    health_interrupt(health);
     if (before == TUTTI_OK) {
         bootstrap_announce_failure(health->info.bootstrap, status, cause);
         watchdog_give_up(health->watchdog);
@@ -65,10 +98,10 @@ static void report(struct health *health, const struct fault_record *fault)
     if (!health->has_reported) {
         health->has_reported = true;
         char text[STATUS_TEXT_BYTES];
-        const tutti_status status = fault_format(fault, info, health->cause, text);
+        const tutti_status status = fault_format(fault, info, text);
         log_set_device(info->device->ordinal);
         if (status == TUTTI_ERROR_TIMEOUT)
-            status_server_log(health->listing);
+            status_server_log(&health->listing);
         log_alert("%s%s%s", name ? name : "", name ? ": " : "", text);
         set_failure(health, status, text);
     }
@@ -85,11 +118,6 @@ void health_fail(struct health *health, tutti_status status, const char *cause)
 void health_report(struct health *health, tutti_status status, const char *cause)
 {
     report(health, &(struct fault_record){.status = status, .cause = cause});
-}
-
-void health_interrupt(struct health *health)
-{
-    alarm_abort(health->alarm);
 }
 
 /* ---- Finding faults ---- */
@@ -127,7 +155,7 @@ void health_poll(struct health *health)
     check_kernels(health);
     for (struct channel_fault fault; windows_poll(health->windows, is_failure(health_peek(health)), &fault);) {
         if (fault.is_late) {
-            lateness_note_channel(health->lateness, fault.peer, fault.index);
+            watchdog_note_late_channel(health->watchdog, fault.peer, fault.index);
             return;
         }
         const struct fault_record record = record_of(&fault);
@@ -146,18 +174,18 @@ void health_check_destination(struct health *health, int peer, struct signature 
 tutti_status health_status(struct health *health)
 {
     check_kernels(health);
-    const tutti_status status = atomic_load(&health->status);
-    return is_failure(status) ? status_repeat(status, health->cause) : status;
+    const tutti_status status = atomic_load(&health->info.status);
+    return is_failure(status) ? status_repeat(status, health->info.cause) : status;
 }
 
 tutti_status health_peek(const struct health *health)
 {
-    return atomic_load(&health->status);
+    return atomic_load(&health->info.status);
 }
 
 const char *health_cause(const struct health *health)
 {
-    return health->cause;
+    return health->info.cause;
 }
 
 bool health_is_ready(const struct health *health)
@@ -167,12 +195,12 @@ bool health_is_ready(const struct health *health)
 
 bool health_has_departed(const struct health *health, int rank)
 {
-    return departures_get(health->info.departures, rank).text;
+    return has_departed(&health->info, rank);
 }
 
 const char *health_how_left(const struct health *health, int rank)
 {
-    return departures_how_left(health->info.departures, rank);
+    return how_left(&health->info, rank);
 }
 
 bool health_saw_timeout(struct health *health)
@@ -180,18 +208,18 @@ bool health_saw_timeout(struct health *health)
     check_kernels(health);
     bool timed_out = health_peek(health) == TUTTI_ERROR_TIMEOUT;
     for (int rank = 0; rank < health->info.size; rank++)
-        timed_out |= departures_get(health->info.departures, rank).failure == TUTTI_ERROR_TIMEOUT;
+        timed_out |= atomic_load(&health->info.departures[rank].failure) == TUTTI_ERROR_TIMEOUT;
     return timed_out;
 }
 
 uint64_t health_late_after(const struct health *health)
 {
-    return lateness_threshold(&health->info);
+    return watchdog_late_after(&health->info);
 }
 
-struct history *health_history(const struct health *health)
+struct history *health_history(struct health *health)
 {
-    return health->history;
+    return &health->info.history;
 }
 
 struct tracing *health_tracing(const struct health *health)
@@ -199,15 +227,24 @@ struct tracing *health_tracing(const struct health *health)
     return health->tracing;
 }
 
-/* ---- Callbacks of the bootstrap and the status server ---- */
+/* ---- Callbacks of the bootstrap ---- */
 
 /* That is no fault yet: the peer may have done its part of every call that we will make. */
 static void on_departure(void *user, int rank, tutti_status failure, const char *text)
 {
     struct health *health = user;
-    if (departures_add(health->info.departures, rank, (struct departure){failure, text}))
+    struct departure *departure = &health->info.departures[rank];
+    const bool is_first = !has_departed(&health->info, rank);
+    if (failure == TUTTI_OK) {
+        snprintf(departure->how, sizeof departure->how, "%s", text);
+        atomic_store(&departure->has_left, true);
+    } else if (is_first) {
+        departure->cause = strdup(text);
+        atomic_store(&departure->failure, failure);
+    }
+    if (is_first)
         watchdog_note_departure(health->watchdog, rank);
-    alarm_mark_gone(health->alarm, rank);
+    raise_alarm(health, ALARM_GONE, rank);
 }
 
 static void on_gone(void *user, int rank, const char *how)
@@ -220,20 +257,20 @@ static void on_message(void *user, int tag)
     struct health *health = user;
     health->callbacks.message(health->callbacks.user, tag);
     if (tag == health->info.message_tag)
-        status_server_note_message(health->listing);
+        status_server_note_message(&health->listing);
 }
 
 static void on_tick(void *user)
 {
     struct health *health = user;
-    lateness_tick(health->lateness);
+    watchdog_set_clock(health->watchdog);
     health_poll(health);
-    lateness_check_kernels(health->lateness, health->watchdog);
+    watchdog_warn_if_late(health->watchdog);
     health->callbacks.tick(health->callbacks.user);
     struct fault_record fault;
-    if (watchdog_tick(health->watchdog, health_peek(health) != TUTTI_OK, &fault))
+    if (watchdog_tick(health->watchdog, &fault))
         report(health, &fault);
-    alarm_tick(health->alarm);
+    count_ticks_gone(health);
 }
 
 static void on_broadcast(void *user, uint64_t key, const void *notice)
@@ -245,12 +282,6 @@ static void on_broadcast(void *user, uint64_t key, const void *notice)
         report(health, &fault);
 }
 
-static void gather(void *user, struct status_record *record)
-{
-    const struct health *health = user;
-    status_record_gather(&health->info, health->history, health_peek(health), health->cause, record);
-}
-
 /* ---- Its life ---- */
 
 tutti_status health_create(struct device *device, const tutti_options *options, const char *made_by,
@@ -259,19 +290,10 @@ tutti_status health_create(struct device *device, const tutti_options *options, 
     struct health *health = calloc(1, sizeof *health);
     if (!health)
         return fail_system("cannot allocate a communicator");
-    atomic_init(&health->status, TUTTI_IN_PROGRESS);
-    pthread_mutex_init(&health->lock, NULL);
-    health->info = (struct rank_info){device, options, .made_by = made_by};
+    health->info = (struct rank_info){TUTTI_IN_PROGRESS, device, options, .made_by = made_by};
     health->callbacks = callbacks;
-    health->alarm = alarm_create();
-    health->history = history_create();
-    health->lateness = lateness_create(&health->info);
-    health->listing = listing_create(&health->info, gather, health);
-    if (!health->alarm || !health->history || !health->lateness || !health->listing) {
-        const tutti_status status = fail_system("cannot allocate a communicator");
-        health_free(health);
-        return status;
-    }
+    pthread_mutex_init(&health->lock, NULL);
+    pthread_mutex_init(&health->page_lock, NULL);
     *created = health;
     return TUTTI_OK;
 }
@@ -281,20 +303,20 @@ void health_list(struct health *health, const tutti_id *id, int rank, int size, 
     health->info.rank = rank;
     health->info.size = size;
     health->info.message_tag = message_tag;
-    status_server_add(health->listing, id);
+    status_server_add(&health->listing, &health->info, id);
 }
 
 tutti_status health_prepare(struct health *health, struct queue *queue, struct bootstrap_events *events)
 {
     struct rank_info *info = &health->info;
-    health->info.departures = departures_create(info->size);
+    info->departures = calloc(info->size, sizeof *info->departures);
     health->watchdog = watchdog_create(info);
-    if (!health->info.departures || !health->watchdog)
+    if (!info->departures || !health->watchdog)
         return fail_system("rank %d cannot allocate its tables of %d ranks", info->rank, info->size);
     info->queue = queue;
     info->status_page = queue->status_page;
-    alarm_attach(health->alarm, info->status_page, NULL);
-    lateness_tick(health->lateness);
+    attach_page(health, info->status_page, NULL);
+    watchdog_set_clock(health->watchdog);
     *events = (struct bootstrap_events){health, on_gone, on_departure, on_message, on_tick, on_broadcast};
     return TUTTI_OK;
 }
@@ -305,7 +327,7 @@ static struct tracing *swap_tracing(struct health *health, struct tracing *traci
     pthread_mutex_lock(&health->lock);
     struct tracing *last = health->tracing;
     health->tracing = tracing;
-    tracing_note_cause(tracing, health->cause);
+    tracing_note_cause(tracing, health->info.cause);
     pthread_mutex_unlock(&health->lock);
     return last;
 }
@@ -318,10 +340,10 @@ void health_start(struct health *health, struct bootstrap *bootstrap, const stru
     info->placement = placement;
     info->context = context;
     /* Either on_departure() finds the placement, or this finds the departure. */
-    alarm_attach(health->alarm, info->status_page, placement);
+    attach_page(health, info->status_page, placement);
     for (int rank = 0; rank < info->size; rank++)
         if (health_has_departed(health, rank))
-            alarm_mark_gone(health->alarm, rank);
+            raise_alarm(health, ALARM_GONE, rank);
     swap_tracing(health, tracing_start(info, &context->trace));
 }
 
@@ -332,28 +354,26 @@ void health_set_ready(struct health *health, struct remote_port *remote_port, st
     pthread_mutex_lock(&health->lock);
     atomic_store(&health->info.ready, true);
     if (health_peek(health) == TUTTI_IN_PROGRESS)
-        atomic_store(&health->status, TUTTI_OK);
+        atomic_store(&health->info.status, TUTTI_OK);
     pthread_mutex_unlock(&health->lock);
 }
 
 void health_unlist(struct health *health)
 {
-    status_server_remove(health->listing);
+    status_server_remove(&health->listing);
 }
 
 void health_close(struct health *health)
 {
     tracing_stop(swap_tracing(health, NULL));
-    alarm_attach(health->alarm, NULL, NULL);
+    attach_page(health, NULL, NULL);
     free(health->watchdog);
-    departures_free(health->info.departures);
+    for (int rank = 0; health->info.departures && rank < health->info.size; rank++)
+        free(health->info.departures[rank].cause);
+    free(health->info.departures);
 }
 
 void health_free(struct health *health)
 {
-    free(health->listing);
-    free(health->lateness);
-    free(health->history);
-    free(health->alarm);
     free(health);
 }

@@ -40,7 +40,7 @@ tutti_status health_prepare(struct health *health, struct queue *queue, struct b
 void health_start(struct health *health, struct bootstrap *bootstrap, const struct placement *placement,
                   struct context *context);
 
-/* Init has succeeded: the status becomes TUTTI_OK, unless there has been a failure. `dock` may be NULL. */
+/* Init has succeeded: the status becomes TUTTI_OK, unless there has been a failure. `remote_port` may be NULL. */
 void health_set_ready(struct health *health, struct remote_port *remote_port, struct windows *windows);
 
 /* These three follow whichever step init reached. The first comes before any part of the communicator is freed, and the
@@ -91,7 +91,7 @@ uint64_t health_late_after(const struct health *health);
 
 /* ---- For the call path, which keeps these from health_start() to health_close() ---- */
 
-struct history *health_history(const struct health *health);
+struct history *health_history(struct health *health);
 
 /* NULL unless there is a trace or a profiler. */
 struct tracing *health_tracing(const struct health *health);

@@ -8,24 +8,17 @@
 
 enum { HISTORY_CALLS = 8 };
 
-/* The fields are this module's own; they show so that the call path can inline the writers. Only `call_count` orders
+/* The fields are for health/; they show so that the call path can inline the writers. Only `call_count` orders
  * anything. A reader that the writer laps may mix two calls, which only a report shows. */
 struct history {
     struct {
-        _Atomic uint64_t what, count, number;
+        _Atomic uint64_t what, count;
+        _Atomic uint64_t number; /* a collective's, from 1; or the peer of a send or a receive */
     } calls[HISTORY_CALLS];
     _Atomic uint64_t call_count;
     uint64_t collectives;
     atomic_bool in_call, has_graph;
 };
-
-struct past_call {
-    struct signature signature;
-    uint64_t number; /* a collective's, from 1; or the peer of a send or a receive */
-};
-
-/* NULL if there is no memory. The caller frees it with free(). */
-struct history *history_create(void);
 
 /* `peer` counts only for a send or a receive. */
 static inline void history_add(struct history *history, struct signature signature, int peer, bool in_graph)
@@ -36,7 +29,7 @@ static inline void history_add(struct history *history, struct signature signatu
     atomic_store_explicit(&history->calls[at].what, signature.what, memory_order_relaxed);
     atomic_store_explicit(&history->calls[at].count, signature.count, memory_order_relaxed);
     atomic_store_explicit(&history->calls[at].number, number, memory_order_relaxed);
-    atomic_store_explicit(&history->call_count, count + 1, memory_order_release); /* pairs with history_list() */
+    atomic_store_explicit(&history->call_count, count + 1, memory_order_release); /* pairs with list_calls_made() */
     if (in_graph)
         atomic_store_explicit(&history->has_graph, true, memory_order_relaxed);
 }
@@ -47,12 +40,15 @@ static inline void history_set_in_call(struct history *history, bool in_call)
     atomic_store_explicit(&history->in_call, in_call, memory_order_relaxed);
 }
 
-bool history_in_call(const struct history *history);
+static inline bool history_in_call(const struct history *history)
+{
+    return atomic_load(&history->in_call);
+}
 
 /* If so, the kernels may have run calls that the host never saw. */
-bool history_has_graph(const struct history *history);
-
-/* The latest first. Returns how many. */
-int history_list(const struct history *history, struct past_call calls[HISTORY_CALLS]);
+static inline bool history_has_graph(const struct history *history)
+{
+    return atomic_load(&history->has_graph);
+}
 
 #endif

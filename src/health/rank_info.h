@@ -1,17 +1,30 @@
-/* What the modules of health/ know of the rank that they watch. health.c fills it in as init goes on, and they only
- * read it. What it points to is init's, but for the departures. */
+/* What the modules of health/ know of the rank that they watch. health.c writes it, and they only read it. What
+ * it points to is init's, but for the departures. */
 #ifndef TUTTI_HEALTH_RANK_INFO_H
 #define TUTTI_HEALTH_RANK_INFO_H
 
 #include <stdatomic.h>
 
 #include "abi/plan.h"
+#include "base/error.h"
 #include "bootstrap/bootstrap.h"
 #include "device/device.h"
-#include "health/departures.h"
+#include "health/history.h"
 #include "topo/placement.h"
 
+/* A peer fails at most once, and then leaves at most once. After either it writes no more. The store of each atomic
+ * shows the text after it to a thread that loads it. */
+struct departure {
+    _Atomic tutti_status failure;
+    char *cause; /* NULL if there was no memory for it */
+    atomic_bool has_left;
+    char how[128]; /* completes "rank 2 ..." */
+};
+
 struct rank_info {
+    /* TUTTI_IN_PROGRESS, then TUTTI_OK, then the first failure. It is stored after `ready` and `cause`, which the store
+     * shows to a thread that loads it. */
+    _Atomic tutti_status status;
     struct device *device;
     const tutti_options *options;
     const char *made_by;
@@ -23,7 +36,7 @@ struct rank_info {
     /* From health_prepare(). */
     struct queue *queue;
     struct status_page *status_page;
-    struct departures *departures;
+    struct departure *departures; /* by rank */
 
     /* From health_start(). */
     struct bootstrap *bootstrap;
@@ -33,6 +46,19 @@ struct rank_info {
     /* From health_set_ready(), whose store of `ready` shows all the fields to a thread that loads it. */
     struct remote_port *remote_port; /* NULL if there is one domain */
     atomic_bool ready;
+
+    struct history history; /* the call path writes it */
+    char cause[STATUS_TEXT_BYTES];
 };
+
+static inline bool has_departed(const struct rank_info *info, int rank)
+{
+    return atomic_load(&info->departures[rank].failure) != TUTTI_OK || atomic_load(&info->departures[rank].has_left);
+}
+
+static inline const char *how_left(const struct rank_info *info, int rank)
+{
+    return atomic_load(&info->departures[rank].has_left) ? info->departures[rank].how : NULL;
+}
 
 #endif

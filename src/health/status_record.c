@@ -8,11 +8,10 @@
 
 #include "abi/counters.h"
 #include "base/log.h"
-#include "health/call_text.h"
 
 /* A slow wait shows itself every few milliseconds. */
 #define WAIT_SHOWS_WITHIN (50 * MILLISECOND)
-#define WAITS_WATCHED_FOR (10 * MILLISECOND)
+#define WAITS_SAMPLED_FOR (10 * MILLISECOND)
 
 static_assert((int)HISTORY_CALLS <= RECORD_CALLS, "a record must hold the history");
 
@@ -33,33 +32,30 @@ static uint64_t load(const uint64_t *word)
     return __atomic_load_n(word, __ATOMIC_RELAXED);
 }
 
-/* `number` is as in struct past_call. */
-static void format_call(struct signature signature, uint64_t number, char text[RECORD_CALL_BYTES])
+/* `number` counts for a collective, and `peer` for a send or a receive. */
+static void format_call(struct signature signature, uint64_t number, int peer, char text[RECORD_CALL_BYTES])
 {
     const int collective = signature_field(signature, FIELD_COLLECTIVE);
     char call[CALL_TEXT_BYTES];
     call_text(signature, call);
     text[0] = '\0';
     if (is_p2p(collective))
-        append(text, RECORD_CALL_BYTES, "%s %s rank %" PRIu64, call, collective == TUTTI_SEND ? "to" : "from", number);
+        append(text, RECORD_CALL_BYTES, "%s %s rank %d", call, collective == TUTTI_SEND ? "to" : "from", peer);
     else
         append(text, RECORD_CALL_BYTES, "collective %" PRIu64 ", %s", number, call);
-}
-
-static void format_awaited_call(struct status_record *record, struct signature signature, uint64_t number, int peer)
-{
-    const int collective = signature_field(signature, FIELD_COLLECTIVE);
-    format_call(signature, is_p2p(collective) ? (uint64_t)peer : number, record->call);
 }
 
 /* ---- The last calls ---- */
 
 static void list_calls_made(const struct history *history, struct status_record *record)
 {
-    struct past_call calls[HISTORY_CALLS];
-    record->call_count = history_list(history, calls);
-    for (int i = 0; i < record->call_count; i++)
-        format_call(calls[i].signature, calls[i].number, record->calls[i]);
+    const uint64_t count = atomic_load(&history->call_count);
+    record->call_count = (int)least(count, HISTORY_CALLS);
+    for (int i = 0; i < record->call_count; i++) {
+        const uint64_t at = (count - 1 - i) % HISTORY_CALLS, number = history->calls[at].number;
+        format_call((struct signature){history->calls[at].what, history->calls[at].count}, number, (int)number,
+                    record->calls[i]);
+    }
 }
 
 static bool read_device(const struct rank_info *info, void *to, const void *from, size_t bytes)
@@ -82,7 +78,7 @@ static void list_calls_run(const struct rank_info *info, struct status_record *r
         if (read_device(info, &posted, &heap->calls[sequence % CALL_SLOTS][info->context->rank].signature,
                         sizeof posted) &&
             (posted.what & SIGNATURE_TAG) == tag.what)
-            format_call(posted, number, record->calls[record->call_count++]);
+            format_call(posted, number, 0, record->calls[record->call_count++]);
     }
 }
 
@@ -107,21 +103,21 @@ static bool take_wait(const struct slow_wait *wait, struct status_record *record
     const int peer = (int)(uint32_t)whom - 1;
     if (peer < 0 || ((call.what ^ (uint64_t)peer) | (call.count ^ (uint64_t)peer)) & SIGNATURE_TAG)
         return false;
-    format_awaited_call(record, call, (uint32_t)((whom >> 32) - FIRST_SEQUENCE + 1), peer);
+    format_call(call, (uint32_t)((whom >> 32) - FIRST_SEQUENCE + 1), peer, record->call);
     record->waited = greatest(record->waited, load(&wait->nanoseconds));
     add_awaited(record, peer);
     return true;
 }
 
 /* What a wait left behind may be old, so it is wiped. One that goes on writes it again. */
-static void watch_waits(struct slow_wait *wait, struct status_record *record)
+static void sample_waits(struct slow_wait *wait, struct status_record *record)
 {
     if (!__atomic_exchange_n(&wait->whom, 0, __ATOMIC_RELAXED))
         return;
     for (uint64_t end = clock_now() + WAIT_SHOWS_WITHIN; clock_now() < end;) {
         clock_sleep(MILLISECOND / 4);
         if (take_wait(wait, record))
-            end = least(end, clock_now() + WAITS_WATCHED_FOR);
+            end = least(end, clock_now() + WAITS_SAMPLED_FOR);
     }
 }
 
@@ -133,22 +129,21 @@ static void format_wait(struct status_record *record, const char *verb)
     ADD_TO_SUMMARY(record, " in %s", record->call);
 }
 
-static void find_failure(const struct rank_info *info, struct status_record *record, tutti_status status,
-                         const char *cause)
+static void find_failure(const struct rank_info *info, struct status_record *record, tutti_status status)
 {
     const struct fault *fault = &info->status_page->fault;
     record->state = RANK_FAILED;
     if (__atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE)) { /* pairs with the store in give_up() */
-        format_awaited_call(record, fault->mine, fault->sequence - FIRST_SEQUENCE + 1, (int)fault->peer);
+        format_call(fault->mine, fault->sequence - FIRST_SEQUENCE + 1, (int)fault->peer, record->call);
         add_awaited(record, (int)fault->peer);
     }
     if (status != TUTTI_OK)
-        ADD_TO_SUMMARY(record, "has failed: %s", cause);
+        ADD_TO_SUMMARY(record, "has failed: %s", info->cause);
     else
         format_wait(record, "gave up waiting");
 }
 
-static void find_activity(const struct rank_info *info, const struct history *history, struct status_record *record)
+static void find_activity(const struct rank_info *info, struct status_record *record)
 {
     if (record->awaited_count) {
         char stopped[BOOTSTRAP_STOPPED_BYTES];
@@ -156,7 +151,7 @@ static void find_activity(const struct rank_info *info, const struct history *hi
         ADD_TO_SUMMARY(record, "has waited %.1f s", (double)record->waited / SECOND);
         format_wait(record, "");
         ADD_TO_SUMMARY(record, "%s", bootstrap_describe_silent(info->bootstrap, stopped));
-    } else if (history_in_call(history)) {
+    } else if (history_in_call(&info->history)) {
         record->state = RANK_RUNNING;
         memcpy(record->call, record->calls[0], sizeof record->call);
         ADD_TO_SUMMARY(record, "is in %s", record->call);
@@ -170,9 +165,9 @@ static void find_activity(const struct rank_info *info, const struct history *hi
     }
 }
 
-void status_record_gather(const struct rank_info *info, const struct history *history, tutti_status status,
-                          const char *cause, struct status_record *record)
+void status_record_gather(const struct rank_info *info, struct status_record *record)
 {
+    const tutti_status status = atomic_load(&info->status);
     *record = (struct status_record){STATUS_VERSION, .rank = info->rank, .size = info->size, .process = getpid()};
     gethostname(record->host, sizeof record->host - 1);
     append(record->name, sizeof record->name, "%s", info->options->name ? info->options->name : "");
@@ -183,20 +178,20 @@ void status_record_gather(const struct rank_info *info, const struct history *hi
     }
     if (!atomic_load(&info->ready)) {
         record->state = RANK_FAILED;
-        ADD_TO_SUMMARY(record, "has failed in %s: %s", info->made_by, cause);
+        ADD_TO_SUMMARY(record, "has failed in %s: %s", info->made_by, info->cause);
         return;
     }
     const bool failed = status != TUTTI_OK || load(&info->status_page->fault.kind);
     if (!failed) /* first, since it takes long enough for more calls to run */
-        watch_waits(&info->status_page->wait, record);
-    if (history_has_graph(history) && info->context->size > 1)
+        sample_waits(&info->status_page->wait, record);
+    if (history_has_graph(&info->history) && info->context->size > 1)
         list_calls_run(info, record);
     else
-        list_calls_made(history, record);
+        list_calls_made(&info->history, record);
     if (failed)
-        find_failure(info, record, status, cause);
+        find_failure(info, record, status);
     else
-        find_activity(info, history, record);
+        find_activity(info, record);
 }
 
 void status_record_log(const struct status_record *record)

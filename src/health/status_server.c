@@ -11,6 +11,7 @@
 
 #include "base/thread.h"
 #include "health/status_record.h"
+#include "sock/secret.h"
 
 #define LOG_TIMEOUT (500 * MILLISECOND)
 #define MESSAGE_TIMEOUT SECOND
@@ -21,17 +22,6 @@ enum { MAX_CLIENTS = 8 };
 static_assert(sizeof(struct status_record) <= BOOTSTRAP_MAX_BYTES, "a record must fit in a bootstrap message");
 
 enum { LOG_NOT_WANTED, LOG_WANTED, LOG_BEING_WRITTEN };
-
-struct listing {
-    const struct rank_info *info;
-    void (*gather)(void *user, struct status_record *);
-    void *user;
-    uint64_t id_hash;
-    struct listing *next;     /* under the lock, like `number` */
-    uint64_t number;          /* rises with each that is added */
-    atomic_int holders;       /* the server's decrement pairs with the load in status_server_remove() */
-    atomic_int messages, log; /* work for the server, stored before it is woken */
-};
 
 struct status_server {
     pthread_t thread;
@@ -74,8 +64,7 @@ static void wake_server(void)
     global_lock_drop(&lock);
 }
 
-/* Lets go of `listing`, and holds the next; NULL is before the first and after the last. One that is held is not freed.
- */
+/* Releases `listing` and holds the next; NULL is before the first and after the last. One that is held is not freed. */
 static struct listing *next_listing(struct listing *listing)
 {
     global_lock_take(&lock);
@@ -93,7 +82,7 @@ static struct listing *next_listing(struct listing *listing)
 static void gather_record(const struct listing *listing, struct status_record *record)
 {
     const struct rank_info *info = listing->info;
-    listing->gather(listing->user, record);
+    status_record_gather(info, record);
     record->communicator = atomic_load(&info->ready) ? bootstrap_hash(info->bootstrap) : listing->id_hash;
 }
 
@@ -134,43 +123,35 @@ static void accept_client(struct status_server *own)
     client->connection = connection;
 }
 
-static void note_silence(enum bootstrap_health health, struct status_record *record)
-{
-    if (health == BOOTSTRAP_RUNNING)
-        return;
-    record->state = health == BOOTSTRAP_STOPPED ? RANK_STOPPED : RANK_UNREACHABLE;
-    snprintf(record->summary, sizeof record->summary, "is %s", health == BOOTSTRAP_STOPPED ? "stopped" : "unreachable");
-}
-
-static void ask_peers(struct listing *listing, struct status_client *client)
+/* Asks those that can answer, and answers for the others. */
+static void ask_peers(const struct rank_info *info, struct status_client *client)
 {
     const struct deadline deadline = deadline_after(MESSAGE_TIMEOUT, NULL);
-    for (int peer = 0; peer < listing->info->size; peer++) {
-        struct status_record record = {STATUS_VERSION, client->communicator, peer, listing->info->size,
-                                       .state = RANK_ASKED};
-        const char *how_left = departures_how_left(listing->info->departures, peer);
-        snprintf(record.summary, sizeof record.summary, "%s", how_left ? how_left : "");
-        if (how_left)
-            record.state = RANK_GONE;
-        else if (peer != listing->info->rank)
-            note_silence(bootstrap_health(listing->info->bootstrap, peer), &record);
-        if (record.state != RANK_ASKED)
-            send_record(client, &record);
-        else if (peer != listing->info->rank)
-            bootstrap_send(listing->info->bootstrap, peer, listing->info->message_tag, &record, sizeof record, -1,
-                           deadline);
+    for (int peer = 0; peer < info->size; peer++) {
+        if (peer == info->rank)
+            continue;
+        struct status_record record = {STATUS_VERSION, client->communicator, peer, info->size, .state = RANK_ASKED};
+        const char *how = how_left(info, peer);
+        const enum bootstrap_health health = bootstrap_health(info->bootstrap, peer);
+        if (!how && health == BOOTSTRAP_RUNNING) {
+            bootstrap_send(info->bootstrap, peer, info->message_tag, &record, sizeof record, -1, deadline);
+            continue;
+        }
+        const bool stopped = health == BOOTSTRAP_STOPPED;
+        record.state = how ? RANK_GONE : stopped ? RANK_STOPPED : RANK_UNREACHABLE;
+        snprintf(record.summary, sizeof record.summary, "%s", how ? how : stopped ? "is stopped" : "is unreachable");
+        send_record(client, &record);
     }
 }
 
 static void answer(struct status_client *client)
 {
-    struct status_request status_request = {0};
-    if (recv(client->connection, &status_request, sizeof status_request, MSG_DONTWAIT) <
-        (ssize_t)sizeof status_request.version) {
+    struct status_request request = {0};
+    if (recv(client->connection, &request, sizeof request, MSG_DONTWAIT) < (ssize_t)sizeof request.version) {
         disconnect(client);
         return;
     }
-    client->communicator = status_request.version == STATUS_VERSION ? status_request.communicator : 0;
+    client->communicator = request.version == STATUS_VERSION ? request.communicator : 0;
     bool asked = false;
     for (struct listing *listing = next_listing(NULL); listing; listing = next_listing(listing)) {
         struct status_record record;
@@ -180,7 +161,7 @@ static void answer(struct status_client *client)
         } else if (!asked && atomic_load(&listing->info->ready) &&
                    bootstrap_hash(listing->info->bootstrap) == client->communicator) {
             asked = true;
-            ask_peers(listing, client);
+            ask_peers(listing->info, client);
         }
     }
     if (!asked)
@@ -292,27 +273,11 @@ static void stop_server(struct status_server *own)
     free(own);
 }
 
-/* FNV-1a. Until they have met, it is all that a communicator's ranks have in common. */
-static uint64_t hash_id(const tutti_id *id)
+/* Until they have met, the id is all that a communicator's ranks have in common. */
+void status_server_add(struct listing *listing, const struct rank_info *info, const tutti_id *id)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < sizeof *id; i++)
-        hash = (hash ^ ((const unsigned char *)id)[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
-struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct status_record *),
-                               void *user)
-{
-    struct listing *listing = calloc(1, sizeof *listing);
-    if (listing)
-        *listing = (struct listing){info, gather, .user = user};
-    return listing;
-}
-
-void status_server_add(struct listing *listing, const tutti_id *id)
-{
-    listing->id_hash = hash_id(id);
+    listing->info = info;
+    listing->id_hash = secret_hash((struct secret){0}, id, sizeof *id);
     global_lock_take(&lock);
     listing->number = ++listings;
     listing->next = listed;

@@ -4,17 +4,18 @@
 #define TUTTI_HEALTH_STATUS_SERVER_H
 
 #include "health/rank_info.h"
-#include "health/status_format.h"
 
-/* A communicator, as the server knows it. */
-struct listing;
+/* A communicator, as the server knows it. It starts as zeros, and the fields are the server's. */
+struct listing {
+    const struct rank_info *info;
+    uint64_t id_hash;
+    struct listing *next;     /* under the server's lock, like `number` */
+    uint64_t number;          /* rises with each that is added */
+    atomic_int holders;       /* the server's decrement pairs with the load in status_server_remove() */
+    atomic_int messages, log; /* work for the server, stored before it is woken */
+};
 
-/* The server's thread calls `gather`, which is as status_record_gather(). NULL if there is no memory. The caller frees
- * it with free(). */
-struct listing *listing_create(const struct rank_info *info, void (*gather)(void *user, struct status_record *),
-                               void *user);
-
-void status_server_add(struct listing *listing, const tutti_id *id);
+void status_server_add(struct listing *listing, const struct rank_info *info, const tutti_id *id);
 
 /* Whether or not it was added. Afterwards the server reads nothing of the communicator. */
 void status_server_remove(struct listing *listing);

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "health/call_text.h"
 #include "plan/plan.h"
 #include "proxy/remote_port.h"
 
 #define ANNOUNCE_AGAIN_AFTER SECOND
 #define ANSWER_LASTS (3 * SECOND)
+#define REPORTS_WITHIN SECOND /* a long wait that goes on reports at every tick */
 
 /* In ticks of the bootstrap. */
 enum {
@@ -51,6 +51,9 @@ struct watchdog {
     uint64_t launch, moves; /* as they were at the last tick */
     int slow_ticks, quiet_ticks, broken_ticks;
     char link_failure[STATUS_TEXT_BYTES];
+
+    _Atomic uint64_t late_at, warned_at; /* when a long wait was last reported, and last warned of; or 0 */
+    uint64_t silent_since;               /* since when some peer has been, during such a wait; or 0 */
 };
 
 struct watchdog *watchdog_create(const struct rank_info *info)
@@ -74,7 +77,7 @@ static bool is_before(uint64_t sequence, uint64_t other)
 
 static struct remote_words *words_of(const struct watchdog *watchdog)
 {
-    return (struct remote_words *)remote_port_view(watchdog->info->remote_port)->words_on_host;
+    return remote_port_view(watchdog->info->remote_port)->words_on_host;
 }
 
 static bool has_port(const struct watchdog *watchdog)
@@ -125,7 +128,7 @@ static void mark_failed(struct watchdog *watchdog, uint64_t sequence, int culpri
     watchdog->culprit = culprit;
 }
 
-/* Whether the present collective cannot end. The news of the culprit's departure may still be on its way. */
+/* Whether the present collective cannot end. The culprit's departure may not be known yet. */
 static bool find_fault(struct watchdog *watchdog, struct fault_record *record)
 {
     struct fault fault;
@@ -137,7 +140,7 @@ static bool find_fault(struct watchdog *watchdog, struct fault_record *record)
             fault = (struct fault){FAULT_MISMATCH, comparison->ranks[i], fault.sequence, fault.mine,
                                    comparison->signatures[i]};
     if (!fault.kind && watchdog->has_failed_call && !is_before(fault.sequence, watchdog->failed_call) &&
-        departures_get(watchdog->info->departures, watchdog->culprit).text) {
+        has_departed(watchdog->info, watchdog->culprit)) {
         fault.kind = FAULT_GONE;
         fault.peer = watchdog->culprit;
     }
@@ -216,11 +219,11 @@ void watchdog_give_up(const struct watchdog *watchdog)
                                         .sequence = load(&words_of(watchdog)->status.finished)});
 }
 
-/* The news of a departure can overtake the rank's last data. That is worth waiting for unless the job has met a fault,
- * which would otherwise take as long again at each hop. A rank that has aborted may keep its link open. */
+/* The notice of a departure can overtake the rank's last data. That is worth waiting for unless the job has met a
+ * fault, which would otherwise take as long again at each hop. A rank that has aborted may keep its link open. */
 static int ticks_to_wait_for(struct watchdog *watchdog, int rank)
 {
-    const tutti_status failure = departures_get(watchdog->info->departures, rank).failure;
+    const tutti_status failure = atomic_load(&watchdog->info->departures[rank].failure);
     if (failure != TUTTI_OK)
         return failure == TUTTI_ERROR_ABORTED ? QUIET_TICKS : 0;
     const bool is_open = net_is_receiving_from(remote_port_lock_net(watchdog->info->remote_port), rank);
@@ -241,7 +244,7 @@ static void publish_departures(struct watchdog *watchdog)
         return;
     watchdog->published = 0;
     for (int rank = 0; rank < watchdog->info->size; rank++) {
-        if (!departures_get(watchdog->info->departures, rank).text)
+        if (!has_departed(watchdog->info, rank))
             continue;
         remote_port_give_up(watchdog->info->remote_port, rank);
         uint64_t *gone = &remote_peer_at(words_of(watchdog), rank)->gone;
@@ -254,14 +257,11 @@ static void publish_departures(struct watchdog *watchdog)
 
 static bool find_broken_link(struct watchdog *watchdog, struct fault_record *fault)
 {
-    const int peer =
-        remote_port_failure(watchdog->info->remote_port, watchdog->link_failure, sizeof watchdog->link_failure);
-    watchdog->broken_ticks = peer < 0 ? 0 : watchdog->broken_ticks + 1;
-    if (watchdog->broken_ticks != BROKEN_TICKS)
-        return false;
-    *fault = (struct fault_record){.status = remote_port_failure_status(watchdog->info->remote_port, peer),
-                                   .cause = watchdog->link_failure};
-    return true;
+    char *cause = watchdog->link_failure;
+    const tutti_status status = remote_port_failure(watchdog->info->remote_port, cause, sizeof watchdog->link_failure);
+    *fault = (struct fault_record){.status = status, .cause = cause};
+    watchdog->broken_ticks = status == TUTTI_OK ? 0 : watchdog->broken_ticks + 1;
+    return watchdog->broken_ticks == BROKEN_TICKS;
 }
 
 /* ---- Slow launches ---- */
@@ -306,7 +306,7 @@ static void ask_peers(struct watchdog *watchdog)
             signal_peer(watchdog, peer, offsetof(struct remote_peer, asked), remote_mark(next));
 }
 
-bool watchdog_tick(struct watchdog *watchdog, bool has_failed, struct fault_record *fault)
+bool watchdog_tick(struct watchdog *watchdog, struct fault_record *fault)
 {
     if (!has_port(watchdog))
         return false;
@@ -315,7 +315,7 @@ bool watchdog_tick(struct watchdog *watchdog, bool has_failed, struct fault_reco
     watchdog->slow_ticks = launch == watchdog->launch && launch != load(&status->ended) ? watchdog->slow_ticks + 1 : 0;
     watchdog->launch = launch;
     publish_departures(watchdog);
-    if (has_failed) {
+    if (atomic_load(&watchdog->info->status) != TUTTI_OK) {
         if (load(&watchdog->info->status_page->fault.kind))
             remote_port_expect_nothing(watchdog->info->remote_port);
         return false;
@@ -330,4 +330,74 @@ bool watchdog_tick(struct watchdog *watchdog, bool has_failed, struct fault_reco
         ask_peers(watchdog);
     }
     return find_fault(watchdog, fault);
+}
+
+/* ---- Long waits. These atomics, and those on the status page, order nothing. ---- */
+
+static uint64_t timeout_of(const struct rank_info *info)
+{
+    return (uint64_t)(info->options->timeout * SECOND);
+}
+
+uint64_t watchdog_late_after(const struct rank_info *info)
+{
+    return info->options->flags & TUTTI_AWAIT_LATE_PEERS ? least(LATE_AFTER, timeout_of(info) / 2) : LATE_AFTER;
+}
+
+/* Call once for each report. */
+static bool is_warning_due(struct watchdog *watchdog)
+{
+    const uint64_t now = clock_now();
+    const bool is_new = now > atomic_exchange(&watchdog->late_at, now) + REPORTS_WITHIN;
+    if (!is_new && now < atomic_load(&watchdog->warned_at) + least(10 * LATE_AFTER, timeout_of(watchdog->info)))
+        return false;
+    atomic_store(&watchdog->warned_at, now);
+    return true;
+}
+
+void watchdog_warn_if_late(struct watchdog *watchdog)
+{
+    const struct rank_info *info = watchdog->info;
+    const uint64_t late = __atomic_exchange_n(&info->status_page->late, 0, __ATOMIC_RELAXED);
+    if (!late || !is_warning_due(watchdog))
+        return;
+    const uint64_t waited = __atomic_load_n(&info->status_page->wait.nanoseconds, __ATOMIC_RELAXED);
+    const int collective = (int)(late >> 16 & 0xff);
+    char hint[BOOTSTRAP_STOPPED_BYTES];
+    log_alert("rank %d has waited over %.0f s for rank %d in %s%s", info->rank,
+              (double)greatest(waited, watchdog_late_after(info)) / SECOND,
+              watchdog_blame(watchdog, collective, late >> 24, (int)(late & 0xffff) - 1),
+              call_text_collective(collective), fault_late_hint(info, hint));
+}
+
+void watchdog_note_late_channel(struct watchdog *watchdog, int peer, int channel)
+{
+    if (is_warning_due(watchdog))
+        log_alert("a kernel of rank %d has waited over %.0f s for rank %d on channel %d", watchdog->info->rank,
+                  (double)watchdog_late_after(watchdog->info) / SECOND, peer, channel);
+}
+
+static bool has_silent_peer(const struct rank_info *info)
+{
+    for (int rank = 0; rank < info->size; rank++)
+        if (bootstrap_health(info->bootstrap, rank) != BOOTSTRAP_RUNNING)
+            return true;
+    return false;
+}
+
+/* A peer that is stopped or unreachable gets the whole timeout, even if the wait for it has been long already. */
+void watchdog_set_clock(struct watchdog *watchdog)
+{
+    const struct rank_info *info = watchdog->info;
+    const uint64_t now = clock_now(), seen = atomic_load(&watchdog->late_at);
+    __atomic_store_n(&info->status_page->clock, now, __ATOMIC_RELAXED);
+    if (!(info->options->flags & TUTTI_AWAIT_LATE_PEERS))
+        return;
+    if (!seen || now > seen + REPORTS_WITHIN || !has_silent_peer(info))
+        watchdog->silent_since = 0;
+    else if (!watchdog->silent_since)
+        watchdog->silent_since = now;
+    const bool expired =
+        watchdog->silent_since && now - watchdog->silent_since >= timeout_of(info) - watchdog_late_after(info);
+    __atomic_store_n(&info->status_page->awaits_late, !expired, __ATOMIC_RELAXED);
 }

@@ -8,9 +8,11 @@ foreach(function malloc calloc realloc aligned_alloc reallocarray strdup mmap me
     target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 
-add_executable(test_call_text call_text.c)
-target_link_libraries(test_call_text PRIVATE tutti_internal test_support)
-add_test(NAME call_text COMMAND test_call_text)
+foreach(name call_text departures)
+    add_executable(test_${name} ${name}.c)
+    target_link_libraries(test_${name} PRIVATE tutti_internal test_support)
+    add_test(NAME ${name} COMMAND test_${name})
+endforeach()
 
 add_executable(test_survival survival.c arguments.c call.c rig.c soak.c usage.c)
 target_compile_definitions(test_survival PRIVATE SANITIZED=${SANITIZED})
