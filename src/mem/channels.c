@@ -206,13 +206,13 @@ static bool is_gone(const struct mem_context *context, int peer)
 static struct channel_fault find_fault(const struct channel_set *set, char text[STATUS_TEXT_BYTES])
 {
     const char *cause = NULL;
-    const tutti_status status = set->port ? channel_port_failure(set->port, &cause) : TUTTI_OK;
+    const tutti_status status = set->port ? port_failure(channel_port_port(set->port), &cause) : TUTTI_OK;
     if (status != TUTTI_OK) {
         snprintf(text, STATUS_TEXT_BYTES, "%s", cause);
         return (struct channel_fault){status, .cause = text};
     }
     struct channel_fault fault = decode_report(__atomic_load_n(&monitor_of(set)->fault, __ATOMIC_RELAXED));
-    const int route = set->port && !fault.reason ? channel_port_held_up_by(set->port) : -1;
+    const int route = set->port && !fault.reason ? port_held_up_by(channel_port_port(set->port)) : -1;
     if (route >= 0 && is_gone(set->context, route / set->count))
         fault = (struct channel_fault){.reason = TUTTI_REASON_GONE, route / set->count, route % set->count};
     if (fault.reason >= TUTTI_REASON_NO_CHANNEL) {
@@ -246,7 +246,7 @@ void channels_update(struct channel_set *sets, bool stopped, struct channel_faul
             __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
         for (int peer = 0; peer < placement->size; peer++)
             if (is_gone(set->context, peer) &&
-                (placement_member(placement, peer) >= 0 || !channel_port_is_receiving(set->port)))
+                (placement_member(placement, peer) >= 0 || !port_is_receiving(channel_port_port(set->port))))
                 __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
         copy_clock(set);
         const uint64_t report = __atomic_exchange_n(&monitor->late, 0, __ATOMIC_RELAXED);

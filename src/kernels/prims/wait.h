@@ -83,7 +83,7 @@ DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
     const struct state *state = call.context->state;
     if (peek(&state->given_up))
         return 0;
-    /* This and `gone` pair with the host's stores in health/fault.c. */
+    /* This and `gone` pair with the host's stores in health/health.c. */
     const uint32_t alarm = (uint32_t)load_acquire(&state->status_page->alarm);
     int blamed = peer;
     enum fault_kind kind = FAULT_NONE;
