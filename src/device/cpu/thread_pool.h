@@ -1,4 +1,4 @@
-/* Threads that play the blocks of a CPU launch. They are made when first needed, and kept for the whole process. */
+/* Threads that run the blocks of a CPU launch. They are made when first needed, and kept for the whole process. */
 #ifndef TUTTI_DEVICE_CPU_THREAD_POOL_H
 #define TUTTI_DEVICE_CPU_THREAD_POOL_H
 

@@ -2,28 +2,16 @@
 #ifndef TUTTI_DEVICE_CUDA_DEVICE_H
 #define TUTTI_DEVICE_CUDA_DEVICE_H
 
-#include <pthread.h>
-
-#include "base/error.h"
 #include "device/cuda/driver.h"
 #include "device/gpu.h"
 
-enum { CUDA_MAX_KERNELS = 160 };
-
-/* One for each context. After cudaDeviceReset() the context has another id, and the old record lies unused. */
+/* One for each context, whose id is its key. After cudaDeviceReset() that is another, and the old one lies unused. */
 struct cuda_device {
-    struct device device;
+    struct gpu common;
     CUdevice handle;
     CUcontext context;
-    unsigned long long context_id;
-    int architecture;     /* as in 90 */
-    CUstream copy_stream; /* for copy() and fill() */
-
-    pthread_mutex_t lock; /* for the rest */
-    CUmodule module;
-    CUfunction kernels[CUDA_MAX_KERNELS];
+    int architecture; /* as in 90 */
     bool launches_early;
-    struct gpu_queue *queues;
 };
 
 static inline struct cuda_device *cuda_device_of(struct device *device)
@@ -40,8 +28,7 @@ tutti_status cuda_leave(struct device_scope scope, tutti_status status);
 #define CUDA_CALL(name, ...) cuda_check(cu.name(__VA_ARGS__), "cu" #name)
 
 /* The same unless `status` is a failure already, and leaves the outcome in it. */
-#define CUDA_TRY(status, name, ...) \
-    ((status) = (status) != TUTTI_OK ? (status) : cuda_check(cu.name(__VA_ARGS__), "cu" #name))
+#define CUDA_TRY(status, name, ...) ((status) = (status) != TUTTI_OK ? (status) : CUDA_CALL(name, __VA_ARGS__))
 
 static inline tutti_status cuda_check(CUresult result, const char *call)
 {
@@ -49,7 +36,11 @@ static inline tutti_status cuda_check(CUresult result, const char *call)
                                   : fail(TUTTI_ERROR_DEVICE, "%s failed: %s", call, cuda_driver_error(result));
 }
 
-/* The rows of cuda_backend that memory.c and queue.c fill. */
+/* Within a scope. The mapping has a reference of its own to the handle, until cuda_unmap(). `alignment` may be 0. */
+tutti_status cuda_map(struct device *device, CUmemGenericAllocationHandle handle, size_t bytes, size_t alignment,
+                      struct mapping *mapping);
+
+/* The rows of cuda_backend that memory.c fills. */
 tutti_status cuda_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
 bool cuda_identify(struct device *device, const void *address, struct allocation *allocation);
 bool cuda_export(struct device *device, struct mapping whole, int *fd);
@@ -66,11 +57,5 @@ tutti_status cuda_import_from_fabric(struct device *device, const struct fabric_
                                      struct mapping *mapping);
 tutti_status cuda_copy(struct device *device, void *to, const void *from, size_t bytes);
 tutti_status cuda_fill(struct device *device, void *to, uint8_t value, size_t bytes);
-
-tutti_status cuda_open_queue(struct device *device, const struct image *image, size_t state_bytes, size_t status_bytes,
-                             struct queue **queue);
-void cuda_close_queue(struct queue *queue);
-tutti_status cuda_launch(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);
-extern const struct stream_functions cuda_streams;
 
 #endif

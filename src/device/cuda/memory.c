@@ -15,14 +15,12 @@ static CUresult grant(CUdevice gpu, struct mapping mapping)
     return cu.MemSetAccess((CUdeviceptr)mapping.address, mapping.bytes, &access, 1);
 }
 
-/* Releases the handle. */
-static tutti_status map(struct device *device, CUmemGenericAllocationHandle handle, size_t bytes,
-                        struct mapping *mapping)
+tutti_status cuda_map(struct device *device, CUmemGenericAllocationHandle handle, size_t bytes, size_t alignment,
+                      struct mapping *mapping)
 {
     CUdeviceptr address = 0;
-    tutti_status status = CUDA_CALL(MemAddressReserve, &address, bytes, 0, 0, 0);
+    tutti_status status = CUDA_CALL(MemAddressReserve, &address, bytes, alignment, 0, 0);
     CUDA_TRY(status, MemMap, address, bytes, 0, handle, 0);
-    cu.MemRelease(handle);
     struct mapping made = {(char *)address, bytes};
     CUresult result = status == TUTTI_OK ? grant(cuda_device_of(device)->handle, made) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS) {
@@ -56,11 +54,11 @@ static tutti_status create(struct device *device, size_t bytes, struct mapping *
     if (result != CUDA_SUCCESS)
         return fail(TUTTI_ERROR_DEVICE, "cannot allocate %zu bytes on GPU %d%s: %s", bytes, device->ordinal,
                     fabric ? " with a fabric handle" : "", cuda_driver_error(result));
-    if (fabric && CUDA_TRY(status, MemExportToShareableHandle, fabric, handle, CU_MEM_HANDLE_TYPE_FABRIC, 0)) {
-        cu.MemRelease(handle);
-        return status;
-    }
-    return map(device, handle, bytes, mapping);
+    if (!fabric ||
+        CUDA_TRY(status, MemExportToShareableHandle, fabric, handle, CU_MEM_HANDLE_TYPE_FABRIC, 0) == TUTTI_OK)
+        status = cuda_map(device, handle, bytes, 0, mapping);
+    cu.MemRelease(handle);
+    return status;
 }
 
 tutti_status cuda_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping)
@@ -123,7 +121,11 @@ static tutti_status import(struct device *device, void *shared, CUmemAllocationH
     CUmemGenericAllocationHandle handle = 0;
     struct device_scope scope = cuda_enter(device, true);
     tutti_status status = CUDA_CALL(MemImportFromShareableHandle, &handle, shared, type);
-    return cuda_leave(scope, status == TUTTI_OK ? map(device, handle, bytes, mapping) : status);
+    if (status == TUTTI_OK) {
+        status = cuda_map(device, handle, bytes, 0, mapping);
+        cu.MemRelease(handle);
+    }
+    return cuda_leave(scope, status);
 }
 
 tutti_status cuda_import(struct device *device, int fd, size_t bytes, struct mapping *mapping)
@@ -196,15 +198,15 @@ tutti_status cuda_copy(struct device *device, void *to, const void *from, size_t
 {
     struct device_scope scope = cuda_enter(device, true);
     tutti_status status =
-        CUDA_CALL(MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, cuda_device_of(device)->copy_stream);
-    CUDA_TRY(status, StreamSynchronize, cuda_device_of(device)->copy_stream);
+        CUDA_CALL(MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, gpu_of(device)->copy_stream);
+    CUDA_TRY(status, StreamSynchronize, gpu_of(device)->copy_stream);
     return cuda_leave(scope, status);
 }
 
 tutti_status cuda_fill(struct device *device, void *to, uint8_t value, size_t bytes)
 {
     struct device_scope scope = cuda_enter(device, true);
-    tutti_status status = CUDA_CALL(MemsetD8Async, (CUdeviceptr)to, value, bytes, cuda_device_of(device)->copy_stream);
-    CUDA_TRY(status, StreamSynchronize, cuda_device_of(device)->copy_stream);
+    tutti_status status = CUDA_CALL(MemsetD8Async, (CUdeviceptr)to, value, bytes, gpu_of(device)->copy_stream);
+    CUDA_TRY(status, StreamSynchronize, gpu_of(device)->copy_stream);
     return cuda_leave(scope, status);
 }

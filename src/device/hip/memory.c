@@ -252,7 +252,7 @@ bool hip_export_dma_buf(struct device *device, struct mapping range, int *fd, ui
 
 tutti_status hip_copy(struct device *device, void *to, const void *from, size_t bytes)
 {
-    void *copy_stream = hip_device_of(device)->copy_stream;
+    void *copy_stream = gpu_of(device)->copy_stream;
     struct device_scope scope = hip_enter(device, true);
     tutti_status status = HIP_CALL(MemcpyAsync, to, from, bytes, HIP_COPY_ANY_WAY, copy_stream);
     return hip_leave(scope, HIP_TRY(status, StreamSynchronize, copy_stream));
@@ -260,7 +260,7 @@ tutti_status hip_copy(struct device *device, void *to, const void *from, size_t 
 
 tutti_status hip_fill(struct device *device, void *to, uint8_t value, size_t bytes)
 {
-    void *copy_stream = hip_device_of(device)->copy_stream;
+    void *copy_stream = gpu_of(device)->copy_stream;
     struct device_scope scope = hip_enter(device, true);
     tutti_status status = HIP_CALL(MemsetAsync, to, value, bytes, copy_stream);
     return hip_leave(scope, HIP_TRY(status, StreamSynchronize, copy_stream));

@@ -9,7 +9,6 @@
 /* X(ours, AMD's name, value) */
 #define HIP_CONSTANTS(X)                                                     \
     X(HIP_OK, hipSuccess, 0)                                                 \
-    X(HIP_ERROR_NO_DEVICE, hipErrorNoDevice, 100)                            \
     X(HIP_ERROR_NOT_READY, hipErrorNotReady, 600)                            \
     X(HIP_ERROR_PEER_ALREADY_ENABLED, hipErrorPeerAccessAlreadyEnabled, 704) \
     X(HIP_DEVICE_MAJOR, hipDeviceAttributeComputeCapabilityMajor, 23)        \

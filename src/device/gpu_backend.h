@@ -1,6 +1,6 @@
-/* A GPU's queues, and keeping one communicator's launches in order. It is written once, over primitives that the
- * including file supplies for its vendor. That file first defines enter() and leave(), which begin and end a
- * device scope.
+/* The rows that CUDA's back end and HIP's have alike: queues, and keeping one communicator's launches in order. The
+ * including file first defines enter() and leave(), which begin and end a device scope, GPU_CALL() for the
+ * functions that both vendors have under one name, and GPU_ADD_DEPENDENCIES. It supplies the primitives below.
  *
  * One event stands for a queue's latest launch. An eager launch records it, and waits for it first unless the stream is
  * the same as last time. A graph begins by waiting for it and ends by recording it. We never see a replay, so once
@@ -8,8 +8,8 @@
  *
  * Queues are pooled and never freed: freeing would wait for other communicators' kernels, and graphs may outlive us.
  * A graph does not hold its queue. A user object could do that, but costs every replay up to 45 us. */
-#ifndef TUTTI_DEVICE_GPU_QUEUE_H
-#define TUTTI_DEVICE_GPU_QUEUE_H
+#ifndef TUTTI_DEVICE_GPU_BACKEND_H
+#define TUTTI_DEVICE_GPU_BACKEND_H
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -17,7 +17,6 @@
 #include <sys/mman.h>
 
 #include "base/arithmetic.h"
-#include "base/error.h"
 #include "device/gpu.h"
 
 enum { QUEUES_AT_ONCE = 16, OPEN_CAPTURES = 4 };
@@ -49,13 +48,15 @@ static struct gpu_queue *gpu_queue_of(struct queue *queue)
 
 /* ---- The primitives ---- */
 
+/* Of an entry of the image. `*module` is the previous entry's, and is replaced if this one begins another. */
+static tutti_status load_kernel(struct device *device, const struct image *image, int entry, void **module,
+                                void **kernel);
+
 static tutti_status alloc_state(void **state, size_t bytes);
 static void free_state(void *state);
 
 static tutti_status create_stream(void **stream);
 static tutti_status create_event(void **event);
-static tutti_status record_event(void *event, void *stream);
-static tutti_status await_event(void *stream, void *event);
 static tutti_status query_event(void *event); /* TUTTI_IN_PROGRESS until it has happened */
 
 /* After eager launches, for a vendor whose launches do not record the event themselves. */
@@ -76,14 +77,32 @@ struct frontier {
 };
 
 static tutti_status find_frontier(void *stream, struct frontier *frontier);
-static tutti_status widen_frontier(void *stream, void *node);
 
 /* A node that waits for the event as it stands at each replay. */
 static tutti_status capture_wait(void *stream, void *event);
-static tutti_status add_record(void *graph, void *after, void *event, void **node);
-static tutti_status move_node(void *graph, void *node, void *was_after, void *now_after);
+
+static void run_selected(struct device *device, void (*run)(void *argument), void *argument)
+{
+    struct device_scope scope = enter(device, true);
+    run(argument);
+    leave(scope, TUTTI_OK);
+}
 
 /* ---- The pool ---- */
+
+/* All at once: getting a kernel loads it, which later, beside a waiting kernel, might never end. */
+static tutti_status load_image(struct device *device, const struct image *image)
+{
+    void *module = NULL, **kernels = calloc((size_t)image->count, sizeof *kernels);
+    tutti_status status = kernels ? TUTTI_OK : fail_system("cannot load the kernels");
+    for (int i = 0; i < image->count && status == TUTTI_OK; i++)
+        status = load_kernel(device, image, i, &module, &kernels[i]);
+    if (status == TUTTI_OK)
+        gpu_of(device)->kernels = kernels;
+    else
+        free(kernels);
+    return status;
+}
 
 /* The status pages are our own, pinned: the driver's would vanish under our threads when the device is reset. They are
  * shared, so that a fork does not move them. */
@@ -122,7 +141,7 @@ static tutti_status take_queue(struct device *device, struct gpu_queue **pool, s
                                struct queue **taken)
 {
     struct gpu_queue *queue = *pool;
-    while (queue && atomic_load(&queue->taken)) /* pairs with let_go() */
+    while (queue && atomic_load(&queue->taken)) /* pairs with close_queue() */
         queue = queue->next;
     tutti_status status = queue ? TUTTI_OK : grow_pool(device, pool, state_bytes, status_bytes);
     if (status != TUTTI_OK)
@@ -144,7 +163,20 @@ static tutti_status take_queue(struct device *device, struct gpu_queue **pool, s
     return TUTTI_OK;
 }
 
-static void let_go(struct queue *queue)
+static tutti_status open_queue(struct device *device, const struct image *image, size_t state_bytes,
+                               size_t status_bytes, struct queue **queue)
+{
+    struct gpu *gpu = gpu_of(device);
+    struct device_scope scope = enter(device, true);
+    pthread_mutex_lock(&gpu->lock);
+    tutti_status status = gpu->kernels ? TUTTI_OK : load_image(device, image);
+    if (status == TUTTI_OK)
+        status = take_queue(device, &gpu->queues, state_bytes, status_bytes, queue);
+    pthread_mutex_unlock(&gpu->lock);
+    return leave(scope, status);
+}
+
+static void close_queue(struct queue *queue)
 {
     atomic_store(&gpu_queue_of(queue)->taken, false);
 }
@@ -159,7 +191,9 @@ static tutti_status follow(void *stream, void *last)
     for (size_t i = 0; i < frontier.count; i++)
         if (frontier.ends[i] == last)
             return status;
-    return status == TUTTI_OK ? widen_frontier(stream, last) : status;
+    return status == TUTTI_OK
+               ? GPU_CALL(StreamUpdateCaptureDependencies, stream, (void *)&last, 1, GPU_ADD_DEPENDENCIES)
+               : status;
 }
 
 static tutti_status begin_in_graph(struct gpu_queue *queue, void *stream, uint64_t id, bool mixing)
@@ -181,9 +215,12 @@ static tutti_status end_in_graph(struct gpu_queue *queue, void *stream)
     tutti_status status = find_frontier(stream, &frontier);
     if (status != TUTTI_OK || frontier.count != 1)
         return status;
-    void *last = frontier.ends[0];
-    status = capture->record ? move_node(frontier.graph, capture->record, capture->last, last)
-                             : add_record(frontier.graph, last, queue->latest, &capture->record);
+    void *last = frontier.ends[0], *record = &capture->record;
+    if (!capture->record)
+        status = GPU_CALL(GraphAddEventRecordNode, record, frontier.graph, (void *)&last, 1, queue->latest);
+    else if ((status = GPU_CALL(GraphRemoveDependencies, frontier.graph, (void *)&capture->last, record, 1)) ==
+             TUTTI_OK)
+        status = GPU_CALL(GraphAddDependencies, frontier.graph, (void *)&last, record, 1);
     capture->last = last;
     return status;
 }
@@ -207,7 +244,7 @@ static tutti_status begin_eagerly(struct gpu_queue *queue, void *stream)
     unsigned long long id = 0;
     tutti_status status = identify_stream(stream, &id);
     if (status == TUTTI_OK && (queue->captured || (queue->launched && (!id || id != queue->stream_id))))
-        status = await_event(stream, queue->latest);
+        status = GPU_CALL(StreamWaitEvent, stream, queue->latest, 0);
     queue->open = NULL;
     queue->stream_id = id;
     queue->launched = true;
@@ -231,8 +268,8 @@ static tutti_status end(struct queue *queue, void *stream)
 static tutti_status link_streams(struct queue *queue, void *earlier, void *later)
 {
     struct device_scope scope = enter(queue->device, false);
-    tutti_status status = record_event(gpu_queue_of(queue)->link, earlier);
-    return leave(scope, status == TUTTI_OK ? await_event(later, gpu_queue_of(queue)->link) : status);
+    tutti_status status = GPU_CALL(EventRecord, gpu_queue_of(queue)->link, earlier);
+    return leave(scope, status == TUTTI_OK ? GPU_CALL(StreamWaitEvent, later, gpu_queue_of(queue)->link, 0) : status);
 }
 
 static tutti_status side_stream(struct queue *queue, void **stream)
