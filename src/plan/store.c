@@ -8,18 +8,15 @@
 #define GPU_PAGE_BYTES (2 * MIB)
 #define LEAST_LOADED_BYTES (512 * KIB)
 
-struct keyed_program {
+/* Of those with the same code, only the first has a copy of it, after this struct. */
+struct stored_program {
     uint64_t key;
     struct program program;
-};
-
-struct stored_code {
-    struct program program;
-    char code[];
+    const void *code;
 };
 
 struct program_store {
-    void *by_key, *by_code; /* trees of search.h */
+    void *by_key, *by_code; /* trees of search.h; the first owns the entries */
     uint32_t end;
     uint64_t room[2], used[2]; /* of built-in plans, and of loaded ones */
 };
@@ -37,24 +34,29 @@ tutti_status store_create(uint32_t offset, uint64_t built_in, struct program_sto
     return TUTTI_OK;
 }
 
+static void keep_entry(void *entry)
+{
+    (void)entry;
+}
+
 void store_destroy(struct program_store *store)
 {
     if (!store)
         return;
+    tdestroy(store->by_code, keep_entry);
     tdestroy(store->by_key, free);
-    tdestroy(store->by_code, free);
     free(store);
 }
 
 static int compare_keys(const void *left, const void *right)
 {
-    const struct keyed_program *a = left, *b = right;
+    const struct stored_program *a = left, *b = right;
     return (a->key > b->key) - (a->key < b->key);
 }
 
 static int compare_code(const void *left, const void *right)
 {
-    const struct stored_code *a = left, *b = right;
+    const struct stored_program *a = left, *b = right;
     const uint32_t shapes[2][3] = {{a->program.blocks, a->program.instructions, a->program.terms},
                                    {b->program.blocks, b->program.instructions, b->program.terms}};
     const int order = memcmp(shapes[0], shapes[1], sizeof *shapes);
@@ -63,53 +65,33 @@ static int compare_code(const void *left, const void *right)
 
 const struct program *store_find(const struct program_store *store, uint64_t key)
 {
-    struct keyed_program *const *found = tfind(&(struct keyed_program){.key = key}, &store->by_key, compare_keys);
+    struct stored_program *const *found = tfind(&(struct stored_program){.key = key}, &store->by_key, compare_keys);
     return found ? &(*found)->program : NULL;
 }
 
-static tutti_status take_room(struct program_store *store, bool is_loaded, struct program *program)
-{
-    const uint64_t bytes = round_up(program_bytes(*program), PROGRAM_ALIGNMENT);
-    if (store->used[is_loaded] + bytes > store->room[is_loaded])
-        return fail(is_loaded ? TUTTI_ERROR_UNSUPPORTED : TUTTI_ERROR_INTERNAL,
-                    "the plans in use need more than the %" PRIu64 " KiB that %s ones have for their programs",
-                    store->room[is_loaded] / KIB, is_loaded ? "loaded" : "built-in");
-    program->offset = store->end;
-    store->end += bytes;
-    store->used[is_loaded] += bytes;
-    return TUTTI_OK;
-}
-
-static tutti_status place(struct program_store *store, bool is_loaded, struct program *program, const void *code,
-                          bool *is_new)
-{
-    struct stored_code *copy = malloc(sizeof *copy + program_bytes(*program));
-    if (!copy)
-        return fail_system("cannot allocate a program");
-    copy->program = *program;
-    memcpy(copy->code, code, program_bytes(*program));
-    struct stored_code *const *same = tfind(copy, &store->by_code, compare_code);
-    tutti_status status = same ? TUTTI_OK : take_room(store, is_loaded, &copy->program);
-    if (status == TUTTI_OK && !same && !tsearch(copy, &store->by_code, compare_code))
-        status = fail_system("cannot allocate a program");
-    program->offset = (same ? *same : copy)->program.offset;
-    if (!(*is_new = status == TUTTI_OK && !same))
-        free(copy);
-    return status; // NOLINT(clang-analyzer-unix.Malloc): the tree has it
-}
-
+/* A failure leaves the store as it was: code that it lists must be in the heap. */
 tutti_status store_add(struct program_store *store, uint64_t key, bool is_loaded, struct program *program,
                        const void *code, bool *is_new)
 {
-    const tutti_status status = place(store, is_loaded, program, code, is_new);
-    if (status != TUTTI_OK)
-        return status;
-    struct keyed_program *keyed = malloc(sizeof *keyed);
-    if (keyed) {
-        *keyed = (struct keyed_program){key, *program};
-        if (tsearch(keyed, &store->by_key, compare_keys))
-            return TUTTI_OK; // NOLINT(clang-analyzer-unix.Malloc): the tree has it
+    struct stored_program *const *same =
+        tfind(&(struct stored_program){.program = *program, .code = code}, &store->by_code, compare_code);
+    const uint64_t bytes = same ? 0 : program_bytes(*program), room = round_up(bytes, PROGRAM_ALIGNMENT);
+    if (store->used[is_loaded] + room > store->room[is_loaded])
+        return fail(is_loaded ? TUTTI_ERROR_UNSUPPORTED : TUTTI_ERROR_INTERNAL,
+                    "the plans in use need more than the %" PRIu64 " KiB that %s ones have for their programs",
+                    store->room[is_loaded] / KIB, is_loaded ? "loaded" : "built-in");
+    struct stored_program *entry = malloc(sizeof *entry + bytes);
+    if (!entry)
+        return fail_system("cannot allocate a program");
+    program->offset = same ? (*same)->program.offset : store->end;
+    *entry = (struct stored_program){key, *program, memcpy(entry + 1, code, bytes)};
+    if (!tsearch(entry, &store->by_key, compare_keys) || (!same && !tsearch(entry, &store->by_code, compare_code))) {
+        tdelete(entry, &store->by_key, compare_keys);
+        free(entry);
+        return fail_system("cannot allocate a program");
     }
-    free(keyed);
-    return fail_system("cannot allocate a program");
+    store->end += room;
+    store->used[is_loaded] += room;
+    *is_new = !same;
+    return TUTTI_OK; // NOLINT(clang-analyzer-unix.Malloc): the tree has it
 }

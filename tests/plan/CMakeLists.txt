@@ -2,6 +2,7 @@ add_executable(test_plan test_plan.c interpreter.c fuzz.c)
 target_link_libraries(test_plan PRIVATE tutti_internal cmocka)
 add_executable(test_store test_store.c interpreter.c)
 target_link_libraries(test_store PRIVATE tutti_internal cmocka)
+target_link_options(test_store PRIVATE LINKER:--wrap=tsearch)
 # They have one thread.
 if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME plan.checker COMMAND test_plan)

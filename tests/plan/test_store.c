@@ -146,6 +146,38 @@ static void loaded_plans_cannot_take_the_built_in_ones_room(void **state)
     store_destroy(store);
 }
 
+/* The linker sends the store's insertions here. So many succeed before one fails; below 0, all do. */
+static int insertions_left = -1;
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void *__real_tsearch(const void *key, void **root, int (*compare)(const void *, const void *));
+void *__wrap_tsearch(const void *key, void **root, int (*compare)(const void *, const void *));
+
+void *__wrap_tsearch(const void *key, void **root, int (*compare)(const void *, const void *))
+{
+    return insertions_left >= 0 && insertions_left-- == 0 ? NULL : __real_tsearch(key, root, compare);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static void a_program_is_still_new_after_memory_ran_out(void **state)
+{
+    (void)state;
+    for (int successes = 0; successes < 2; successes++) {
+        struct program_store *store;
+        REQUIRE(store_create(OFFSET, 0, &store));
+        const struct term code[1] = {{0}};
+        struct program program = {.blocks = 1, .terms = 1};
+        bool is_new = false;
+        insertions_left = successes;
+        assert_int_equal(store_add(store, 1, true, &program, code, &is_new), TUTTI_ERROR_SYSTEM);
+        assert_null(store_find(store, 1));
+        REQUIRE(store_add(store, 1, true, &program, code, &is_new));
+        assert_true(is_new);
+        assert_int_equal(program.offset, OFFSET);
+        store_destroy(store);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -154,6 +186,7 @@ int main(void)
         cmocka_unit_test(programs_fit_at_the_rank_limit),
         cmocka_unit_test(an_ordinary_job_needs_no_larger_store),
         cmocka_unit_test(loaded_plans_cannot_take_the_built_in_ones_room),
+        cmocka_unit_test(a_program_is_still_new_after_memory_ran_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
