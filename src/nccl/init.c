@@ -56,8 +56,9 @@ FRONT_TWIN(ncclCommInitRankScalable);
 
 static tutti_status create_all(ncclComm_t *comms, int count, const int *devices)
 {
-    tutti_options options = TUTTI_OPTIONS_INIT;
+    tutti_options options;
     tutti_id id;
+    front_options(__func__, NULL, &options);
     options.backend = front_backend();
     tutti_status status = options.backend == TUTTI_BACKEND_DEFAULT ? tutti_default_backend(&options.backend) : TUTTI_OK;
     if (status == TUTTI_OK)

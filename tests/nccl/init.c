@@ -324,6 +324,7 @@ static void init_all_takes_the_same_gpu_twice(struct job *job)
     ncclComm_t comms[SIBLINGS];
     CHECK_OK(ncclCommInitAll(comms, SIBLINGS, (int[SIBLINGS]){job->device, job->device, job->device}));
     CHECK_EQUAL(query(comms[0]).ranks_on_device, backend_is_gpu() ? SIBLINGS : 1);
+    CHECK(query(comms[0]).flags & TUTTI_MATCH_BYTES);
     for (int i = 0; i < SIBLINGS; i++) {
         job_open(&siblings[i], job->rank, 1);
         siblings[i].comm = comms[i];
