@@ -1,57 +1,42 @@
 /* A communicator's life after init: children, queries and the ways to end. */
-#include <stdbool.h>
-#include <stdlib.h>
+#include <search.h>
 
 #include "base/global_lock.h"
 #include "front.h"
 
-/* NCCL has two states that tutti.h lacks, and only calls near a communicator's end ask about them. They are kept in a
- * list, so that a handle needs no wrapper that an abort could free under another thread's call. */
-enum ending { FINALIZED = 1, REVOKED = 2 };
+/* NCCL has two states that tutti.h lacks, and only calls near a communicator's end ask about them. They are kept in
+ * sets, so that a handle needs no wrapper that an abort could free under another thread's call. */
+enum ending { FINALIZED, REVOKED, ENDING_COUNT };
 
-struct ending_mark {
-    struct ending_mark *next;
-    ncclComm_t comm;
-    enum ending ending;
-};
-
-static struct ending_mark *marks;
+static void *marked[ENDING_COUNT]; /* trees of search.h */
 static struct global_lock marks_lock = GLOBAL_LOCK_INIT(NULL);
 
-static bool is_marked(ncclComm_t comm, unsigned endings)
+static int compare_handles(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static bool is_marked(ncclComm_t comm, enum ending ending)
 {
     global_lock_take(&marks_lock);
-    struct ending_mark *mark = marks;
-    while (mark && !(mark->comm == comm && (mark->ending & endings)))
-        mark = mark->next;
+    const bool found = tfind(comm, &marked[ending], compare_handles);
     global_lock_drop(&marks_lock);
-    return mark != NULL;
+    return found;
 }
 
 static ncclResult_t add_mark(const char *call, ncclComm_t comm, enum ending ending)
 {
-    struct ending_mark *mark = malloc(sizeof *mark);
-    if (!mark)
-        return front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", call);
     global_lock_take(&marks_lock);
-    *mark = (struct ending_mark){marks, comm, ending};
-    marks = mark;
+    const bool added = tsearch(comm, &marked[ending], compare_handles);
     global_lock_drop(&marks_lock);
-    return ncclSuccess;
+    return added ? ncclSuccess : front_fail(TUTTI_ERROR_SYSTEM, "%s: out of memory", call);
 }
 
 static void remove_marks(ncclComm_t comm)
 {
     global_lock_take(&marks_lock);
-    for (struct ending_mark **link = &marks; *link;) {
-        struct ending_mark *mark = *link;
-        if (mark->comm == comm) {
-            *link = mark->next;
-            free(mark);
-        } else {
-            link = &mark->next;
-        }
-    }
+    for (enum ending ending = 0; ending < ENDING_COUNT; ending++)
+        tdelete(comm, &marked[ending], compare_handles);
     global_lock_drop(&marks_lock);
 }
 
@@ -124,7 +109,7 @@ FRONT_TWIN(ncclCommShrink);
 
 static ncclResult_t check_open(const char *call, ncclComm_t comm)
 {
-    if (is_marked(comm, FINALIZED | REVOKED))
+    if (is_marked(comm, FINALIZED) || is_marked(comm, REVOKED))
         return front_fail(TUTTI_ERROR_ARGUMENT, "%s: the communicator was already finalized or revoked", call);
     return ncclSuccess;
 }

@@ -12,7 +12,7 @@ FRONT_TWIN(ncclMemAlloc);
 
 ncclResult_t ncclMemFree(void *memory)
 {
-    return memory ? front_result(tutti_free(memory)) : ncclSuccess;
+    return front_result(tutti_free(memory));
 }
 FRONT_TWIN(ncclMemFree);
 
@@ -20,10 +20,8 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void 
 {
     if (!handle)
         return front_null(__func__, "handle");
-    tutti_region *region = NULL;
-    tutti_status status = tutti_register(front_comm(comm), buffer, bytes, &region);
-    *handle = region;
-    return front_result(status);
+    *handle = NULL;
+    return front_result(tutti_register(front_comm(comm), buffer, bytes, (tutti_region **)handle));
 }
 FRONT_TWIN(ncclCommRegister);
 
@@ -38,10 +36,8 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
     (void)flags;
     if (!window)
         return front_null(__func__, "window");
-    tutti_region *region = NULL;
-    tutti_status status = tutti_register(front_comm(comm), buffer, bytes, &region);
-    *window = (ncclWindow_t)region;
-    return front_result(status);
+    *window = NULL;
+    return front_result(tutti_register(front_comm(comm), buffer, bytes, (tutti_region **)window));
 }
 FRONT_TWIN(ncclCommWindowRegister);
 
