@@ -78,8 +78,6 @@ double deadline_waited(struct deadline deadline)
 
 uint64_t deadline_slice(struct deadline deadline)
 {
-    const uint64_t longest = 20 * MILLISECOND;
-    uint64_t now = clock_now();
-    uint64_t left = deadline.end > now ? deadline.end - now : 0;
-    return left < longest ? left : longest;
+    const uint64_t now = clock_now();
+    return deadline.end > now ? least(deadline.end - now, 20 * MILLISECOND) : 0;
 }

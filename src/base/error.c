@@ -1,7 +1,6 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -36,10 +35,7 @@ void status_note(const char *file, int line, int with_errno, const char *format,
     int error = errno;
     /* Not straight into last_error, which may be one of the arguments. */
     char text[STATUS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     if (with_errno) {
         char reason[128];
         size_t used = strlen(text);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -212,10 +211,7 @@ void log_write_info(const char *format, ...)
 {
     int error = errno;
     char text[LOG_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     wanted_subsystems();
     global_lock_take(&lock);
     write_line(state.out, LEVEL_INFO, "", text);
@@ -227,10 +223,7 @@ void log_write_warning(const char *file, int line, bool alert, const char *forma
 {
     int error = errno;
     char text[LOG_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     char place[256];
     snprintf(place, sizeof place, "%s:%d ", file, line);
 
@@ -259,10 +252,7 @@ const char *tutti_last_warning(void)
 void log_relay(int level, unsigned long subsystems, const char *file, int line, const char *format, ...)
 {
     char text[LOG_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     if (level == LEVEL_WARN)
         log_write_warning(file, line, false, "%s", text);
     else if (level == LEVEL_INFO)

@@ -2,10 +2,21 @@
 #ifndef TUTTI_BASE_LOG_H
 #define TUTTI_BASE_LOG_H
 
+#include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 /* Of the text of one line. */
 enum { LOG_TEXT_BYTES = 1024 };
+
+/* Prints the variable arguments of the function that it is in, which follow `format`, into the array `text`. */
+#define FORMAT_ARGUMENTS(text, format)                    \
+    do {                                                  \
+        va_list arguments;                                \
+        va_start(arguments, format);                      \
+        vsnprintf(text, sizeof(text), format, arguments); \
+        va_end(arguments);                                \
+    } while (0)
 
 enum log_subsystem {
     LOG_INIT = 1 << 0,

@@ -1,6 +1,5 @@
 #include "base/settings_table.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,11 +56,9 @@ static _Atomic(struct setting_value *) values;
 
 static struct setting_value *keep(const char *name, const char *text, const char *place)
 {
-    while (isspace((unsigned char)*text))
-        text++;
-    size_t length = strlen(text);
-    while (length && isspace((unsigned char)text[length - 1]))
-        length--;
+    const struct text_span bare = span_trim(span_of(text));
+    const size_t length = span_length(bare);
+    text = bare.start;
     if (!length)
         return NULL;
     /* Pairs with the exchange below, which publishes a filled value. */
@@ -82,29 +79,20 @@ static struct setting_value *keep(const char *name, const char *text, const char
 }
 
 /* As in NCCL, an empty value hides those of lower precedence under the same name. */
-static struct setting_value *find_in_files(const char *name)
-{
-    if (!name || getenv(name))
-        return NULL;
-    const struct conf_entry *entry = conf_find(name);
-    return entry ? keep(name, entry->value, entry->place) : NULL;
-}
-
-static struct setting_value *find_in_environment(const char *name)
+static struct setting_value *find_name(const char *name, bool in_files)
 {
     const char *text = name ? getenv(name) : NULL;
-    return text ? keep(name, text, environment) : NULL;
+    const struct conf_entry *entry = name && !text && in_files ? conf_find(name) : NULL;
+    return text ? keep(name, text, environment) : entry ? keep(name, entry->value, entry->place) : NULL;
 }
 
 struct setting_value *setting_find(enum setting setting)
 {
-    const struct setting_row *row = &setting_rows[setting];
-    struct setting_value *value = find_in_environment(row->name);
-    if (!value)
-        value = find_in_environment(row->alias);
-    if (!value)
-        value = find_in_files(row->name);
-    return value ? value : find_in_files(row->alias);
+    struct setting_value *value = NULL;
+    for (int in_files = 0; in_files < 2 && !value; in_files++)
+        if (!(value = find_name(setting_rows[setting].name, in_files)))
+            value = find_name(setting_rows[setting].alias, in_files);
+    return value;
 }
 
 const char *setting_text(enum setting setting)
@@ -130,10 +118,8 @@ bool setting_cite(enum setting setting, char *text, size_t bytes)
 bool setting_list(enum setting setting, const char *const *names, int count, uint32_t *bits)
 {
     const char *text = setting_text(setting);
-    if (!text)
-        text = setting_rows[setting].fallback;
     struct text_span unknown = {NULL, NULL};
-    *bits = word_list_read((struct text_span){text, text + strlen(text)}, names, count, true, &unknown);
+    *bits = word_list_read(span_of(text ? text : setting_rows[setting].fallback), names, count, true, &unknown);
     return !unknown.start;
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-static struct text_span span_trim(struct text_span span)
+struct text_span span_trim(struct text_span span)
 {
     while (span.start < span.end && isspace((unsigned char)*span.start))
         span.start++;
@@ -37,7 +37,7 @@ static bool spans_match(struct text_span a, struct text_span b)
 
 bool span_is_among(struct text_span span, const char *names)
 {
-    for (struct text_span rest = {names, names + strlen(names)}; rest.start < rest.end;)
+    for (struct text_span rest = span_of(names); rest.start < rest.end;)
         if (spans_match(span, span_take(&rest, ',')))
             return true;
     return false;

@@ -4,15 +4,24 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 struct text_span {
     const char *start, *end;
 };
 
+/* NULL is empty. */
+static inline struct text_span span_of(const char *text)
+{
+    return (struct text_span){text, text ? text + strlen(text) : NULL};
+}
+
 static inline int span_length(struct text_span span)
 {
     return (int)(span.end - span.start);
 }
+
+struct text_span span_trim(struct text_span span);
 
 /* Takes what comes before the separator, and the separator, off `rest`. */
 struct text_span span_take(struct text_span *rest, char separator);

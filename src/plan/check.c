@@ -32,6 +32,7 @@ struct checker {
     uint64_t *sets;
     uint32_t *payloads, *payloads_at; /* the values in messages, and where those of each sending operand begin */
     uint32_t *proven;                 /* for each step, the latest that it is known to precede */
+    uint32_t *numbers;                /* of the values that a step has read */
     uint32_t source_count, reader_count, set_count, payload_count, set_words;
 };
 
@@ -129,18 +130,18 @@ static bool holds_rank(const struct checker *c, const struct flow_value *value, 
                                : c->sets[(size_t)value->set * c->set_words + rank / 64] >> rank % 64 & 1;
 }
 
-static tutti_status reduce(struct checker *c, uint32_t step, const uint32_t *numbers, uint32_t count, uint32_t *result)
+static tutti_status reduce(struct checker *c, uint32_t step, uint32_t count, uint32_t *result)
 {
     const struct flow_value *values = c->graph.values;
     const bool defined = c->plan->collective != NO_COLLECTIVE;
     if (defined && !collective_reduces(c->plan->collective))
         return order_fail(c->order, step, "it reduces, which %s never does",
                           tutti_collective_name(c->plan->collective));
-    struct flow_value sum = {values[numbers[0]].rank, values[numbers[0]].chunk, c->source_count, count, INT32_MAX,
+    struct flow_value sum = {values[c->numbers[0]].rank, values[c->numbers[0]].chunk, c->source_count, count, INT32_MAX,
                              .set = c->set_count++};
     uint64_t *set = &c->sets[(size_t)sum.set * c->set_words];
     for (uint32_t i = 0; i < count; i++) {
-        const struct flow_value *value = &values[numbers[i]];
+        const struct flow_value *value = &values[c->numbers[i]];
         if (defined && value->chunk != sum.chunk)
             return order_fail(c->order, step, "wrong result: it reduces input[%u] of rank %d with input[%u] of rank %d",
                               sum.chunk, sum.lowest, value->chunk, value->lowest);
@@ -154,7 +155,7 @@ static tutti_status reduce(struct checker *c, uint32_t step, const uint32_t *num
         }
         sum.lowest = (int)least(sum.lowest, value->lowest);
         sum.members += defined ? value->members : 0;
-        c->graph.sources[c->source_count++] = numbers[i];
+        c->graph.sources[c->source_count++] = c->numbers[i];
     }
     *result = add_value(c, sum);
     return TUTTI_OK;
@@ -235,7 +236,7 @@ static tutti_status check_peer_access(struct checker *c, uint32_t step, struct p
 
 /* What the executor takes on trust. */
 static tutti_status check_marks(const struct checker *c, uint32_t number, const struct flow_value *result,
-                                const uint32_t *numbers, uint32_t sources)
+                                uint32_t sources)
 {
     const struct plan_step *step = &c->plan->steps[number];
     if (!c->plan->direct)
@@ -243,7 +244,7 @@ static tutti_status check_marks(const struct checker *c, uint32_t number, const 
     const bool completes = sources > 1 && result->members == c->plan->ranks;
     bool right = result->chunk % c->plan->chunks == step->part && completes == !!(step->flags & STEP_COMPLETES);
     for (uint32_t i = 0; sources > 1 && i < sources; i++) {
-        const uint32_t marked = c->plan->operands[step->first + i].ranks, held = c->graph.values[numbers[i]].members;
+        const uint32_t marked = c->plan->operands[step->first + i].ranks, held = c->graph.values[c->numbers[i]].members;
         right &= step->ranks ? marked >= held : marked == held;
     }
     if (!right)
@@ -251,8 +252,7 @@ static tutti_status check_marks(const struct checker *c, uint32_t number, const 
     return TUTTI_OK;
 }
 
-/* `numbers` has room for a value from each source. */
-static tutti_status move_chunk(struct checker *c, uint32_t number, uint32_t offset, uint32_t *numbers)
+static tutti_status move_chunk(struct checker *c, uint32_t number, uint32_t offset)
 {
     const struct plan_step *step = &c->plan->steps[number];
     const int rank = c->plan->blocks[c->order->block_of[number]].rank;
@@ -268,12 +268,12 @@ static tutti_status move_chunk(struct checker *c, uint32_t number, uint32_t offs
         else
             status = read_cell(c, number, offset, at, &result);
         if (status == TUTTI_OK)
-            result = numbers[count++] = copy_on_rank(c, result, rank);
+            result = c->numbers[count++] = copy_on_rank(c, result, rank);
     }
     if (status == TUTTI_OK && count > 1)
-        status = reduce(c, number, numbers, count, &result);
+        status = reduce(c, number, count, &result);
     if (status == TUTTI_OK)
-        status = check_marks(c, number, &c->graph.values[result], numbers, count);
+        status = check_marks(c, number, &c->graph.values[result], count);
     for (uint32_t i = 0, k = step->first + step->sources; i < step->targets && status == TUTTI_OK; i++, k++) {
         struct plan_operand at = c->plan->operands[k];
         at.index += offset;
@@ -285,7 +285,7 @@ static tutti_status move_chunk(struct checker *c, uint32_t number, uint32_t offs
     return status;
 }
 
-static tutti_status run_step(struct checker *c, uint32_t number, uint32_t *numbers)
+static tutti_status run_step(struct checker *c, uint32_t number)
 {
     const struct plan_step *step = &c->plan->steps[number];
     const int rank = c->plan->blocks[c->order->block_of[number]].rank;
@@ -302,7 +302,7 @@ static tutti_status run_step(struct checker *c, uint32_t number, uint32_t *numbe
         }
     }
     for (uint32_t offset = 0; moves && offset < step->count && status == TUTTI_OK; offset++)
-        status = move_chunk(c, number, offset, numbers);
+        status = move_chunk(c, number, offset);
     return status;
 }
 
@@ -388,7 +388,7 @@ static tutti_status check_results(struct checker *c)
 
 /* ---- The whole ---- */
 
-static tutti_status execute(struct checker *c, uint32_t *numbers)
+static tutti_status execute(struct checker *c)
 {
     c->graph.count = 1;
     for (int rank = 0; rank < c->plan->ranks; rank++)
@@ -397,7 +397,7 @@ static tutti_status execute(struct checker *c, uint32_t *numbers)
                 add_value(c, (struct flow_value){rank, chunk, .lowest = rank, .members = 1});
     tutti_status status = TUTTI_OK;
     for (uint32_t time = 0; time < c->plan->step_count && status == TUTTI_OK; time++)
-        status = run_step(c, c->order->sequence[time], numbers);
+        status = run_step(c, c->order->sequence[time]);
     if (c->order->exhausted)
         return plan_fail(c->plan, 0, "its steps are ordered in too roundabout a way to prove within the limit");
     return status == TUTTI_OK ? check_results(c) : status;
@@ -416,12 +416,12 @@ static tutti_status check_placement(struct checker c, struct demand demand, stru
     c.payloads = calloc(demand.sent + 1, sizeof *c.payloads);
     c.payloads_at = calloc(plan->operand_count + 1, sizeof *c.payloads_at);
     c.proven = calloc(plan->step_count, sizeof *c.proven);
-    uint32_t *numbers = calloc(plan->operand_count + 1, sizeof *numbers);
+    c.numbers = calloc(plan->operand_count + 1, sizeof *c.numbers);
     tutti_status status = c.graph.values && c.graph.sources && c.graph.outputs && c.cells && c.readers && c.sets &&
-                                  c.payloads && c.payloads_at && c.proven && numbers
-                              ? execute(&c, numbers)
+                                  c.payloads && c.payloads_at && c.proven && c.numbers
+                              ? execute(&c)
                               : fail_system("cannot allocate the memory to check %s", plan->name);
-    void *const arrays[] = {c.cells, c.readers, c.sets, c.payloads, c.payloads_at, c.proven, numbers};
+    void *const arrays[] = {c.cells, c.readers, c.sets, c.payloads, c.payloads_at, c.proven, c.numbers};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
     if (status == TUTTI_OK && graph)

@@ -12,7 +12,7 @@
 struct flow_value {
     int rank;
     uint32_t chunk;          /* of the inputs */
-    uint32_t first, sources; /* in the flow's `sources` */
+    uint32_t first, sources; /* in the graph's `sources` */
     int lowest, members;     /* of the ranks whose inputs it holds */
     uint32_t set;            /* those ranks, if there are several: its place among the checker's sets */
     uint32_t copies, next;   /* its latest copy on another rank; and, of a copy, the one before */

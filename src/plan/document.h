@@ -1,9 +1,32 @@
 /* A JSON file whose faults are reported with their line. After the first fault, the getters give harmless values, so a
- * reader need only look at `status` before it uses one as an index. */
+ * reader need only look at `status` before it uses one as an index.
+ *
+ * The tree takes 16 bytes for each value. json-c's own keeps no lines and takes nearly 800 bytes for an empty object,
+ * so it only decodes escapes, words and fractions here. Like json-c, this takes comments, single quotes and a comma
+ * before a closing bracket, and of two equal keys the later counts. */
 #ifndef TUTTI_PLAN_DOCUMENT_H
 #define TUTTI_PLAN_DOCUMENT_H
 
-#include "plan/json.h"
+#include <json-c/json.h>
+
+#include "plan/plan.h"
+
+struct json {
+    union {
+        uint64_t number; /* an integer's magnitude, which saturates, or a boolean */
+        const char *text;
+        struct json *items; /* an object's are each key and then its value, in the order of strcmp() */
+    };
+    uint32_t count;     /* of the items */
+    uint32_t line : 28; /* where it begins */
+    uint32_t type : 3;  /* a json_type */
+    uint32_t is_negative : 1;
+};
+
+struct json_tree {
+    struct json root; /* an object */
+    char *strings;
+};
 
 struct document {
     const struct plan *plan; /* names the file */
@@ -13,6 +36,10 @@ struct document {
 };
 
 void document_parse(struct document *document, const char *text, size_t bytes);
+void json_free(struct json_tree *tree);
+
+/* Its length, or 0 if the text has none. */
+size_t byte_order_mark(const char *text, size_t bytes);
 
 /* Where an object or an array begins. */
 uint32_t line_of(const struct json *container);

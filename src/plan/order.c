@@ -2,7 +2,6 @@
  * that all do. Whether one step precedes another is a search back from the later one, which seldom goes far. */
 #include "plan/order.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -80,10 +79,7 @@ struct step_name order_name(const struct order *order, uint32_t step)
 tutti_status order_fail(const struct order *order, uint32_t step, const char *format, ...)
 {
     char cause[STATUS_TEXT_BYTES / 2];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(cause, format);
     char remark[64] = "";
     if (order->plan->fineness > 1)
         snprintf(remark, sizeof remark, " (each of the file's chunks counts as %u here)", order->plan->fineness);

@@ -1,10 +1,9 @@
 #include "plan/plan.h"
 
-#include <ctype.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "base/word_list.h"
 
 /* An array's capacity is the power of two at or above its count, and at least this. */
 enum { FIRST_CAPACITY = 64 };
@@ -193,16 +192,9 @@ uint64_t plan_hash(const struct plan *plan)
 
 int collective_named(const char *name)
 {
-    for (int collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
-        for (const char *a = name, *b = tutti_collective_name(collective);; a++, b++) {
-            a += strspn(a, "_");
-            b += strspn(b, "_");
-            if (tolower((unsigned char)*a) != *b)
-                break;
-            if (!*a)
-                return collective;
-        }
-    }
+    for (int collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++)
+        if (span_is_among(span_of(name), tutti_collective_name(collective)))
+            return collective;
     return NO_COLLECTIVE;
 }
 
@@ -222,10 +214,7 @@ const char *place_name(enum plan_place place)
 tutti_status plan_fail(const struct plan *plan, uint32_t line, const char *format, ...)
 {
     char cause[STATUS_TEXT_BYTES / 2], at[16] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(cause, format);
     if (line || plan->line)
         snprintf(at, sizeof at, ":%u", line ? line : plan->line);
     return fail(TUTTI_ERROR_USAGE, "%.400s%s: %s", plan->path ? plan->path : plan->name, at, cause);

@@ -46,20 +46,7 @@ tutti_status plan_read(const char *path, const char *text, size_t bytes, struct 
     return status == TUTTI_OK ? plan_finish(plan) : status;
 }
 
-/* Stops a byte past the limit. A pipe does not tell its size, so `room` may have to grow. */
-static bool read_stream(FILE *file, size_t room, char **text, size_t *bytes)
-{
-    for (*bytes = 0;; room = least(2 * room + 64 * KIB, PLAN_MAX_FILE_BYTES + 1)) {
-        char *larger = realloc(*text, room);
-        if (!larger)
-            return false;
-        *text = larger;
-        *bytes += fread(larger + *bytes, 1, room - *bytes, file);
-        if (feof(file) || ferror(file) || *bytes > PLAN_MAX_FILE_BYTES)
-            return !ferror(file);
-    }
-}
-
+/* It reads a byte more than it expects. A pipe does not tell its size; the pages that it leaves unused cost nothing. */
 tutti_status read_whole_file(const char *path, char **text, size_t *bytes)
 {
     FILE *file = fopen(path, "re");
@@ -67,7 +54,11 @@ tutti_status read_whole_file(const char *path, char **text, size_t *bytes)
     bool ok = file && fstat(fileno(file), &about) == 0;
     *text = NULL;
     *bytes = about.st_size;
-    ok = ok && (*bytes > PLAN_MAX_FILE_BYTES || read_stream(file, *bytes + 1, text, bytes));
+    if (ok && *bytes <= PLAN_MAX_FILE_BYTES) {
+        const size_t room = (*bytes ? *bytes : PLAN_MAX_FILE_BYTES) + 1;
+        *bytes = (*text = malloc(room)) ? fread(*text, 1, room, file) : 0;
+        ok = *text && !ferror(file);
+    }
     const tutti_status status = ok ? TUTTI_OK : fail_system("cannot read %.400s", path);
     if (file)
         fclose(file);

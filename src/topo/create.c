@@ -102,14 +102,8 @@ static const char *starting_file(void)
     return !is_set && access(DEFAULT_FILE, F_OK) == 0 ? DEFAULT_FILE : setting_text(SETTING_TOPO_FILE);
 }
 
-struct cached_topo {
-    struct cached_topo *next;
-    const char *file; /* "" for none */
-    tutti_topo *topo;
-};
-
 /* An entry is whole before it is listed, so a child that is forked meanwhile may use the list. */
-static _Atomic(struct cached_topo *) machines;
+static _Atomic(tutti_topo *) machines;
 static struct global_lock discovering = GLOBAL_LOCK_RESET_ON_FORK(NULL);
 
 static tutti_status learn(const char *file)
@@ -118,14 +112,13 @@ static tutti_status learn(const char *file)
     tutti_status status = topo_discover(*file ? file : NULL, "/sys", &topo);
     if (status != TUTTI_OK)
         return status;
-    struct cached_topo *known = tree_alloc(topo->tree, 1, sizeof *known);
-    const char *copy = tree_print(topo->tree, "%s", file);
+    topo->file = tree_print(topo->tree, "%s", file);
     if (topo->tree->exhausted) {
         tutti_topo_destroy(topo);
         return out_of_memory();
     }
-    *known = (struct cached_topo){machines, copy, topo};
-    machines = known;
+    topo->next = machines;
+    machines = topo;
     return TUTTI_OK;
 }
 
@@ -133,12 +126,12 @@ tutti_status topo_of_machine(bool dump, const tutti_topo **topo)
 {
     const char *file = starting_file() ? starting_file() : "", *to = dump ? setting_text(SETTING_TOPO_DUMP_FILE) : NULL;
     global_lock_take(&discovering);
-    struct cached_topo *known = machines;
+    tutti_topo *known = machines;
     while (known && strcmp(known->file, file) != 0)
         known = known->next;
     tutti_status status = known ? TUTTI_OK : learn(file);
     if (status == TUTTI_OK)
-        *topo = (known ? known : machines)->topo;
+        *topo = known ? known : machines;
     if (status == TUTTI_OK && to && !is_among(to, &file, 1))
         (void)xml_write((*topo)->tree, to);
     global_lock_drop(&discovering);

@@ -33,40 +33,30 @@ static double gpu_link_rate(const struct element *gpu)
     return sm >= 100 ? 40.1 : sm >= 90 ? 20.6 : sm == 86 ? 12 : sm >= 70 ? 20 : 18;
 }
 
-/* `bits` and `list` start as zeros. */
-static const char *write_ranges(const char *mask, int groups, uint32_t *bits, char *list)
-{
-    for (int group = groups - 1; group >= 0 && *mask; group--) {
-        char *end;
-        bits[group] = (uint32_t)strtoul(mask, &end, 16);
-        mask = end + (*end == ',');
-    }
-    char *end = list;
-    for (int core = 0, first = -1; core <= 32 * groups; core++) {
-        bool set = bits[core / 32] >> core % 32 & 1;
-        if (set && first < 0)
-            first = core;
-        if (!set && first >= 0) {
-            end += sprintf(end, "%s%d", end == list ? "" : ",", first);
-            if (core - 1 > first)
-                end += sprintf(end, "-%d", core - 1);
-            first = -1;
-        }
-    }
-    return list;
-}
-
 /* From groups of 32 bits, highest first, to a list of ranges. */
 static const char *core_list(struct tree *tree, const char *mask)
 {
     int groups = 1;
     for (const char *at = mask; *at; at++)
         groups += *at == ',';
-    uint32_t *bits = calloc(groups + 1, sizeof *bits);
-    char *list = calloc(groups, 16 * sizeof "1234567,");
-    tree->exhausted |= !bits || !list;
-    const char *ranges = bits && list ? tree_print(tree, "%s", write_ranges(mask, groups, bits, list)) : "";
-    free(bits);
+    char *list = calloc(groups, 16 * sizeof "1234567,"), *end = list;
+    const char *group = mask + strlen(mask);
+    uint32_t bits = 0;
+    for (int core = 0, first = -1; list && core <= 32 * groups; core++, bits >>= 1) {
+        if (core % 32 == 0 && core < 32 * groups) {
+            const char *comma = memrchr(mask, ',', group - mask);
+            bits = (uint32_t)strtoul(comma ? comma + 1 : mask, NULL, 16);
+            group = comma ? comma : mask;
+        }
+        if (bits & 1 && first < 0)
+            first = core;
+        if (!(bits & 1) && first >= 0) {
+            end += sprintf(end, core - 1 > first ? "%s%d-%d" : "%s%d", end == list ? "" : ",", first, core - 1);
+            first = -1;
+        }
+    }
+    tree->exhausted |= !list;
+    const char *ranges = tree_print(tree, "%s", list ? list : "");
     free(list);
     return ranges;
 }

@@ -1,17 +1,13 @@
 /* Paths between GPUs and adapters, and each GPU's nearest adapter. */
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "topo/build.h"
 
 /* The lesser of two rates, of which 0 is unknown. */
 static double narrower(double a, double b)
 {
     return a > 0 && (a < b || b <= 0) ? a : b;
-}
-
-static int fewer(int a, int b)
-{
-    return a < b ? a : b;
 }
 
 double topo_adapter_rate(const tutti_topo_node *adapter)
@@ -90,7 +86,7 @@ struct topo_path topo_path(const tutti_topo *topo, int from, int to)
     if (a->kind == TUTTI_TOPO_GPU && b->kind == TUTTI_TOPO_GPU) {
         const struct wiring *x = &topo->wiring[from], *y = &topo->wiring[to];
         struct topo_path mesh = a->host == b->host && x->mesh ? x->mesh[slot(topo, to)] : (struct topo_path){0};
-        int links = fewer(x->switch_links, y->switch_links);
+        int links = (int)least(x->switch_links, y->switch_links);
         double rate = links * narrower(x->link_rate, y->link_rate);
         bool via_switch = strcmp(a->clique, b->clique) == 0 && (*a->clique || (a->host == b->host && links));
         if (via_switch && (mesh.relays || rate >= mesh.rate))
@@ -202,7 +198,7 @@ static void relay(tutti_topo *topo, const struct wiring *host)
             for (int i = starts[via]; i < starts[via + 1]; i++) {
                 int b = neighbours[i];
                 struct topo_path step = topo->wiring[gpus[via]].mesh[b];
-                struct topo_path path = {step.link, fewer(row[via].links, step.links), row[via].relays + 1,
+                struct topo_path path = {step.link, (int)least(row[via].links, step.links), row[via].relays + 1,
                                          narrower(row[via].rate, step.rate)};
                 if (b == a || !is_better(path, row[b]))
                     continue;

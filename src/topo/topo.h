@@ -17,6 +17,8 @@ struct tutti_topo {
 
     struct tree *tree;
     struct wiring *wiring; /* for each node */
+    const char *file;      /* of one that topo_of_machine() keeps: where it started from, or "" */
+    tutti_topo *next;      /* among those */
 };
 
 /* Each file is a host, or several if NCCL dumped it from a multi-node NVLink clique. No setting is read. */

@@ -1,7 +1,6 @@
 #include "topo/xml.h"
 
 #include <expat.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,10 +58,7 @@ __attribute__((format(printf, 3, 4))) static void refuse(struct topo_reader *rea
     if (reader->status != TUTTI_OK)
         return;
     char cause[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(cause, format);
     reader->status = fail(TUTTI_ERROR_ARGUMENT, "%s:%d: %s", reader->path, line, cause);
     XML_StopParser(reader->parser, XML_FALSE);
 }
