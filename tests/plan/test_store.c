@@ -155,7 +155,9 @@ void *__wrap_tsearch(const void *key, void **root, int (*compare)(const void *, 
 
 void *__wrap_tsearch(const void *key, void **root, int (*compare)(const void *, const void *))
 {
-    return insertions_left >= 0 && insertions_left-- == 0 ? NULL : __real_tsearch(key, root, compare);
+    const bool fails = insertions_left == 0;
+    insertions_left -= insertions_left >= 0;
+    return fails ? NULL : __real_tsearch(key, root, compare);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
