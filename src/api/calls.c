@@ -5,8 +5,6 @@
 #include "api/enqueue.h"
 #include "api/group.h"
 #include "api/ops.h"
-#include "base/log.h"
-#include "health/health.h"
 #include "plan/handle.h"
 
 #define FUNCTION_NAME(constant, name, ...) [constant] = "tutti_" #name,

@@ -1,8 +1,6 @@
 #include "api/enqueue.h"
 
-#include "base/log.h"
 #include "device/cpu/thread_pool.h"
-#include "health/health.h"
 #include "health/history.h"
 #include "health/tracing.h"
 #include "init/log_lines.h"
@@ -79,8 +77,7 @@ static tutti_status find_capture(struct batch *batch)
     return status;
 }
 
-/* On one stream, two batches would run in turn, and each might be waiting for the other. So the later one steps aside.
- */
+/* On one stream, two batches would run in turn, and each might be waiting for the other. So the later takes another. */
 static void choose_stream(struct batch *batches, int index)
 {
     struct batch *batch = &batches[index];

@@ -4,9 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/group_order.h"
-#include "base/log.h"
-#include "health/health.h"
+#include "api/enqueue.h"
 
 struct list {
     void *items;
@@ -23,7 +21,7 @@ struct group {
     int depth;
     tutti_status status;
     bool has_kind[2]; /* of blocking communicators, and of non-blocking ones */
-    struct list calls, makings;
+    struct list calls, jobs;
     struct list sorted, batches; /* for the end */
     char cause[STATUS_TEXT_BYTES];
 };
@@ -36,7 +34,7 @@ static void free_lists(void *ended)
 {
     struct group *own = ended;
     free(own->calls.items);
-    free(own->makings.items);
+    free(own->jobs.items);
     free(own->sorted.items);
     free(own->batches.items);
     *own = (struct group){0};
@@ -69,7 +67,7 @@ bool group_is_open(void)
 
 tutti_status group_note(tutti_status status)
 {
-    if (status != TUTTI_OK && status != TUTTI_IN_PROGRESS && group.depth > 0 && group.status == TUTTI_OK) {
+    if (is_failure(status) && group.depth > 0 && group.status == TUTTI_OK) {
         group.status = status;
         snprintf(group.cause, sizeof group.cause, "%s", tutti_last_error());
     }
@@ -85,7 +83,7 @@ tutti_status tutti_report(tutti_status status, const char *message)
     return TUTTI_OK;
 }
 
-/* ---- Noting ---- */
+/* ---- Adding ---- */
 
 static tutti_status note_kind(bool nonblocking)
 {
@@ -124,13 +122,81 @@ tutti_status group_add_task(tutti_comm *comm, const struct task *task)
     return status;
 }
 
-tutti_status group_add_init_job(struct job *job, bool nonblocking)
+tutti_status group_add_init_job(struct job *job)
 {
-    struct list *list = &group.makings;
-    tutti_status status = note_kind(nonblocking);
+    struct list *list = &group.jobs;
+    tutti_status status = note_kind(job->nonblocking);
     if (status == TUTTI_OK && (status = reserve(list, list->count + 1, sizeof job)) == TUTTI_OK)
         ((struct job **)list->items)[list->count++] = job;
     return status;
+}
+
+/* ---- Calls that use each other's buffers ---- */
+
+/* A collective of `later`, or any call of it if the other is a collective, that needs a call of `earlier` to be over.
+ * Messages never wait for each other, since they may need each other to move. */
+static const struct task *find_dependent(const struct batch *earlier, const struct batch *later, int first)
+{
+    for (const struct task *a = earlier->tasks + first; a < earlier->tasks + earlier->count; a++) {
+        const struct task *end = later->tasks + (call_is_p2p(&a->call) ? later->collectives : later->count);
+        for (const struct task *b = later->tasks; b < end; b++)
+            if (a->position < b->position && calls_conflict(&a->call, &b->call) &&
+                (earlier == later || !comm_is_asynchronous(earlier->comm) || a->call.stream == b->call.stream))
+                return b;
+    }
+    return NULL;
+}
+
+/* Ranks of one communicator that one thread drives. */
+static bool are_peers(const tutti_comm *a, const tutti_comm *b)
+{
+    return a == b || (a->rank != b->rank && bootstrap_hash(a->bootstrap) == bootstrap_hash(b->bootstrap));
+}
+
+/* The least turn that `earlier` leaves to `later`. */
+static int turn_after(const struct batch *earlier, const struct batch *later)
+{
+    if (are_peers(earlier->comm, later->comm))
+        return earlier->turn;
+    return earlier->comm->device == later->comm->device && find_dependent(earlier, later, 0) ? earlier->turn + 1 : 0;
+}
+
+static int by_turn(const void *left, const void *right)
+{
+    const struct batch *a = left, *b = right;
+    return a->turn != b->turn ? a->turn - b->turn : a->tasks->position - b->tasks->position;
+}
+
+/* Sets the batches' turns, and sorts them by those. Refuses an order that cannot be kept. A communicator's collectives
+ * run in the order given in any case: the mesh lets those that conflict share no launch. */
+static tutti_status order_batches(struct batch *batches, int count)
+{
+    for (const struct batch *batch = batches; batch < batches + count; batch++) {
+        const struct task *late = find_dependent(batch, batch, batch->collectives);
+        if (late)
+            return fail(TUTTI_ERROR_USAGE,
+                        "call %d of the group, %s, uses the buffer of an earlier send or receive, but those run after "
+                        "their communicator's collectives: end the group between them",
+                        late->position + 1, tutti_collective_name(late->call.collective));
+    }
+    bool waits = false;
+    for (bool moved = count > 1; moved;) {
+        moved = false;
+        for (int pair = 0; pair < count * count; pair++) {
+            struct batch *later = &batches[pair % count];
+            const int turn = turn_after(&batches[pair / count], later);
+            if (turn >= count)
+                return fail(TUTTI_ERROR_USAGE, "two communicators of the group each use the other's results: end the "
+                                               "group between those calls");
+            if (turn > later->turn) {
+                later->turn = turn;
+                moved = waits = true;
+            }
+        }
+    }
+    if (waits)
+        qsort(batches, count, sizeof *batches, by_turn);
+    return TUTTI_OK;
 }
 
 /* ---- Ending ---- */
@@ -169,7 +235,7 @@ static int sort_into_batches(const struct grouped *calls, int count, struct task
 
 static tutti_status run_in_turns(struct batch *batches, int count, double *estimate)
 {
-    tutti_status status = group_order(batches, count);
+    tutti_status status = order_batches(batches, count);
     for (int first = 0, end = 0; status == TUTTI_OK && first < count; first = end) {
         while (end < count && batches[end].turn == batches[first].turn)
             end++;
@@ -210,17 +276,17 @@ static tutti_status end(const char *call, double *estimate)
 
     tutti_status status = own->status, job = TUTTI_OK;
     if (status != TUTTI_OK)
-        init_jobs_cancel(own->makings.items, own->makings.count, status_repeat(status, own->cause), own->cause);
+        init_jobs_cancel(own->jobs.items, own->jobs.count, status_repeat(status, own->cause), own->cause);
     else if (estimate)
-        init_jobs_cancel(own->makings.items, own->makings.count, TUTTI_ERROR_USAGE, "its group was only estimated");
-    else if (own->makings.count)
-        job = init_jobs_run(own->makings.items, own->makings.count);
+        init_jobs_cancel(own->jobs.items, own->jobs.count, TUTTI_ERROR_USAGE, "its group was only estimated");
+    else if (own->jobs.count)
+        job = init_jobs_run(own->jobs.items, own->jobs.count);
     if (status == TUTTI_OK)
-        status = job == TUTTI_OK || job == TUTTI_IN_PROGRESS ? run_calls(own, estimate) : job;
+        status = is_failure(job) ? job : run_calls(own, estimate);
 
     for (int i = 0; i < own->calls.count; i++)
         free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);
-    own->calls.count = own->makings.count = 0;
+    own->calls.count = own->jobs.count = 0;
     own->has_kind[0] = own->has_kind[1] = false;
     own->status = TUTTI_OK;
     return status == TUTTI_OK ? job : status;

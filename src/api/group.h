@@ -2,8 +2,7 @@
 #ifndef TUTTI_API_GROUP_H
 #define TUTTI_API_GROUP_H
 
-#include "init/comm.h"
-#include "init/create.h"
+#include "init/job.h"
 
 struct task;
 
@@ -11,7 +10,7 @@ bool group_is_open(void);
 
 /* The first copies the task and its arrays. The second takes over the init job, unless it fails. */
 tutti_status group_add_task(tutti_comm *comm, const struct task *task);
-tutti_status group_add_init_job(struct job *job, bool nonblocking);
+tutti_status group_add_init_job(struct job *job);
 
 /* Passes `status` on. A failure, with the thread's last error, fails the open group too. */
 tutti_status group_note(tutti_status status);

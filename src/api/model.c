@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "algo/plan_set.h"
+#include "api/options.h"
+#include "base/error.h"
 #include "base/settings.h"
 #include "device/multicast_object.h"
-#include "init/comm.h"
-#include "init/options.h"
+#include "init/paths.h"
 #include "select/select.h"
+#include "select/selector.h"
 #include "topo/topo.h"
 
 /* A host that no topology describes. */
@@ -60,7 +62,7 @@ static tutti_status look_at_machine(struct domain_limits *limits, struct device 
     if (status != TUTTI_OK)
         return status;
     limits->processors = (int)greatest((*device)->processors / divide_up(limits->size, (*device)->backend->count()), 1);
-    return paths_foresee(*device, limits->size, path);
+    return paths_predict(*device, limits->size, path);
 }
 
 /* Ranks that may share no memory reach each other as if each had a host of its own. */

@@ -1,4 +1,4 @@
-/* A communicator, for the files of this folder.
+/* A communicator, for init/ and api/.
  *
  * Any thread may abort one while others are inside it. So every entry point counts itself as a user, teardown waits for
  * the users to leave, and the struct itself is freed only long after. */
@@ -9,12 +9,8 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "abi/plan.h"
-#include "algo/ids.h"
 #include "algo/resources.h"
 #include "base/error.h"
-#include "bootstrap/bootstrap.h"
-#include "device/device.h"
 #include "health/health.h"
 #include "init/paths.h"
 #include "mem/window.h"
@@ -33,23 +29,22 @@ struct tutti_comm {
     tutti_options options; /* with the settings applied; `name` is our copy */
     struct health *health;
 
-    /* Set while it is made. */
+    /* Set during init. */
     atomic_bool placed; /* `rank` and `size` are known */
     int rank, size;
     struct bootstrap *bootstrap;
     struct queue *queue;
-    struct context context;
     struct paths paths;
+    struct mem_context memory;
     struct window heaps;
+    struct window nvls;              /* the scratch rows, if the machine has a switch */
+    char *nvls_refusal;              /* why it has none, if NVLS was asked for */
     struct remote_port *remote_port; /* NULL if it is one domain */
-    struct remote remote;
-    struct domain_barrier domain_barrier;
     bool mixing;
     struct machine machine;
     struct selector *selector;
     struct resources resources;
     struct windows *windows;
-    struct nvls *nvls;       /* NULL unless it was asked for */
     struct history *history; /* health's, like the next */
     struct tracing *tracing;
 
@@ -65,34 +60,39 @@ struct tutti_comm {
     atomic_bool made; /* follows health_is_ready(), and spares each call from asking */
     atomic_bool closed;
     atomic_bool stop_init;
-    atomic_bool has_had_message; /* before that, no peer can have finished making it */
+    atomic_bool has_had_message; /* before that, no peer can have finished its init */
     atomic_int children_in_progress;
     atomic_uint_fast64_t launches;
 
     pthread_mutex_t lock; /* for the rest */
-    struct job *jobs;     /* of its children, in the order of the calls */
+    struct job *jobs;     /* the init jobs of its children, in the order of the calls */
 };
 
-/* Counts this thread as a user of a communicator that has been made, even if it has failed since. `call` is for
+/* Counts this thread as a user of a communicator whose init has succeeded, even if it has failed since. `call` is for
  * messages. After a success, call comm_leave(). */
 tutti_status comm_enter(tutti_comm *comm, const char *call);
 
-/* The same for one in any state. False if it is closed, or came to this process by a fork. */
+/* The same for one in any state. False if it is closed, or came to this process by a fork; comm_refuse() says which. */
 bool comm_hold(tutti_comm *comm);
+tutti_status comm_refuse(const tutti_comm *comm, const char *call);
 void comm_leave(tutti_comm *comm);
 
 /* Whether what was made in that generation came to this process by a fork. It shares memory and sockets with the
- * parent's, so the child must leave it alone. The second function words the refusal. */
+ * parent's, so the child must leave it alone. */
 bool is_inherited(unsigned generation);
 tutti_status refuse_inherited(const char *call);
 
-tutti_status comm_allocate(tutti_comm **comm);
+/* The callbacks get the communicator. */
+tutti_status comm_allocate(const char *call, struct device *device, tutti_options options,
+                           struct health_callbacks callbacks, tutti_comm **allocated);
 
 /* Frees one that has no users and no running work. `how` is for the peers, as in bootstrap_leave(). */
 void comm_release(tutti_comm *comm, const char *how);
 
-/* As far as init has come. */
-struct mem_context comm_mem_context(tutti_comm *comm);
+static inline uint64_t comm_timeout(const tutti_comm *comm)
+{
+    return (uint64_t)(comm->options.timeout * SECOND);
+}
 
 static inline bool comm_is_asynchronous(const tutti_comm *comm)
 {

@@ -1,4 +1,5 @@
-/* Turns ranks that share an id into a communicator: they form domains, agree on their shape, and join them by docks. */
+/* Turns ranks that share an id into a communicator: they form domains, agree on their shape, and open the network
+ * between them. */
 #ifndef TUTTI_INIT_CONNECT_H
 #define TUTTI_INIT_CONNECT_H
 

@@ -14,11 +14,13 @@ static tutti_status revoke_peer(tutti_comm *comm, int rank)
     for (int lane = 0; lane < MAX_LANES; lane++)
         none[lane] = (struct counter){NO_CREDIT};
     if (member >= 0)
-        return device->backend->copy(device, ((struct heap *)comm->context.heap)->credits[member], none, sizeof none);
+        return device->backend->copy(device, ((struct heap *)comm->resources.context.heap)->credits[member], none,
+                                     sizeof none);
     tutti_status status = TUTTI_OK;
-    const struct remote *remote = &comm->remote;
+    const struct remote *remote = &comm->resources.remote;
     for (int lane = 0; status == TUTTI_OK && lane < 1 << remote->layout.lane_shift; lane++)
-        status = device->backend->copy(device, &remote_lane_at(remote->words, &remote->layout, rank, lane)->credits, none, sizeof(uint64_t));
+        status = device->backend->copy(device, &remote_lane_at(remote->words, &remote->layout, rank, lane)->credits,
+                                       none, sizeof(uint64_t));
     return status;
 }
 

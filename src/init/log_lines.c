@@ -8,9 +8,7 @@
 
 #include "algo/algorithm.h"
 #include "algo/plan_set.h"
-#include "base/log.h"
 #include "base/settings.h"
-#include "init/nvls_setup.h"
 #include "proxy/remote_port.h"
 #include "sock/endpoint.h"
 
@@ -95,37 +93,32 @@ static void log_peer_in_domain(const tutti_comm *comm, int peer)
 static void log_peers_on_rail(const tutti_comm *comm, const struct net_traits *traits, int domain,
                               const char *direction)
 {
-    const struct paths *paths = &comm->paths;
-    const int *firsts = paths->placement.cluster.firsts, next = (domain + 1) % paths->placement.cluster.domains;
+    const struct placement *placement = &comm->paths.placement;
+    const int *firsts = placement->cluster.firsts, next = (domain + 1) % placement->cluster.domains;
     for (int rail = 0; rail < firsts[domain + 1] - firsts[domain]; rail++) {
-        const int from = paths->placement.ring[firsts[domain] + rail];
-        const int to = paths->placement.ring[firsts[next] + rail % (firsts[next + 1] - firsts[next])];
+        const int from = placement->ring[firsts[domain] + rail];
+        const int to = placement->ring[firsts[next] + rail % (firsts[next + 1] - firsts[next])];
         if (from == comm->rank || to == comm->rank)
             log_info(LOG_INIT | LOG_NET, "Channel 00/0 : %d[%d] -> %d[%d] [%s] via NET/%s/%d%s", from,
-                     paths->placement.places[from].ordinal, to, paths->placement.places[to].ordinal, direction,
-                     traits->network, traits->adapter,
-                     remote_port_view(comm->remote_port)->gpu_direct ? "/GDRDMA" : "");
+                     placement->places[from].ordinal, to, placement->places[to].ordinal, direction, traits->network,
+                     traits->adapter, remote_port_view(comm->remote_port)->gpu_direct ? "/GDRDMA" : "");
     }
 }
 
 static void log_transports(const tutti_comm *comm)
 {
-    const struct paths *paths = &comm->paths;
-    for (const int *peer = paths->placement.neighbours;
-         peer < paths->placement.neighbours + paths->placement.member_count; peer++)
+    const struct placement *placement = &comm->paths.placement;
+    for (const int *peer = placement->neighbours; peer < placement->neighbours + placement->member_count; peer++)
         if (*peer != comm->rank)
             log_peer_in_domain(comm, *peer);
     if (comm->remote_port) {
         const struct net_traits traits = *net_traits(remote_port_lock_net(comm->remote_port));
         remote_port_unlock_net(comm->remote_port);
         log_peers_on_rail(comm, &traits,
-                          (paths->placement.domain + paths->placement.cluster.domains - 1) %
-                              paths->placement.cluster.domains,
-                          "receive");
-        log_peers_on_rail(comm, &traits, paths->placement.domain, "send");
+                          (placement->domain + placement->cluster.domains - 1) % placement->cluster.domains, "receive");
+        log_peers_on_rail(comm, &traits, placement->domain, "send");
     } else if (comm->size > 1) {
-        /* All pairs of a domain are connected by now. Between domains, the first call that needs a connection makes it.
-         */
+        /* A domain's pairs are connected by now. Between domains, the first call that needs a connection makes it. */
         log_info(LOG_INIT, "Connected all rings");
         log_info(LOG_INIT, "Connected all trees");
     }
@@ -137,15 +130,13 @@ static void log_transports(const tutti_comm *comm)
 static void log_channels(const tutti_comm *comm)
 {
     const struct domain *domain = &comm->machine.domain;
-    const struct nvls *nvls = comm->nvls;
-    const int blocks = domain->max_blocks, nvls_blocks = nvls && nvls->proven ? blocks : 0;
-    if (nvls)
-        log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is %savailable on dev %d (NVLS_NCHANNELS %d)%s%s",
-                 nvls->proven ? "" : "not ", comm->device->ordinal, nvls_blocks,
-                 !nvls->proven             ? ": "
-                 : nvls->multicast.address ? ""
-                                           : ", emulated",
-                 nvls->reason);
+    const int blocks = domain->max_blocks, nvls_blocks = comm->machine.has_switch ? blocks : 0;
+    if (comm->machine.has_switch)
+        log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is available on dev %d (NVLS_NCHANNELS %d)%s",
+                 comm->device->ordinal, nvls_blocks, comm->nvls.multicast_address ? "" : ", emulated");
+    else if (comm->nvls_refusal)
+        log_info(LOG_INIT | LOG_NVLS, "NVLS multicast support is not available on dev %d (NVLS_NCHANNELS 0): %s",
+                 comm->device->ordinal, comm->nvls_refusal);
     const uint64_t lanes = greatest(domain->layout.lanes, 1U << domain->remote.lane_shift);
     log_info(LOG_INIT,
              "%d coll channels, 0 collnet channels, %d nvls channels, %d p2p channels, %d p2p channels per peer",
@@ -179,11 +170,11 @@ void log_init_start(const tutti_comm *comm)
 
 void log_init_complete(const tutti_comm *comm, const double seconds[INIT_PHASES])
 {
-    const struct paths *paths = &comm->paths;
+    const struct placement *placement = &comm->paths.placement;
     /* NCCL's nodes are domains too: a multi-node NVLink clique counts as one. */
     log_info(LOG_INIT, "comm %p rank %d nRanks %d nNodes %d localRanks %d localRank %d MNNVL %d", (const void *)comm,
-             comm->rank, comm->size, paths->placement.cluster.domains, paths->placement.member_count,
-             paths->placement.member, paths->placement.path == PATH_FABRIC);
+             comm->rank, comm->size, placement->cluster.domains, placement->member_count, placement->member,
+             placement->path == PATH_FABRIC);
     log_transports(comm);
     log_channels(comm);
     log_init(comm, "COMPLETE");

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "abi/counters.h"
+#include "bootstrap/gather.h"
 #include "health/tracing.h"
 #include "init/log_lines.h"
 #include "proxy/remote_port.h"
@@ -35,7 +36,8 @@ static void start_counters(struct remote_words *words, const struct remote_layou
 
 static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
 {
-    const struct remote_layout *layout = &comm->remote.layout;
+    struct remote *remote = &comm->resources.remote;
+    const struct remote_layout *layout = &remote->layout;
     const struct remote_port_options options = {
         .net = {.rank = comm->rank,
                 .ranks = comm->size,
@@ -43,12 +45,12 @@ static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
                 .device = comm->device,
                 .slot = comm->paths.slot,
                 .slots = comm->paths.slots,
-                .timeout = (uint64_t)(comm->options.timeout * SECOND),
+                .timeout = comm_timeout(comm),
                 .nearness = paths_nearness,
-                .context = comm},
+                .context = &comm->paths},
         .layout = layout,
         .first_ticket = FIRST_TICKET,
-        .tickets = comm->context.state->tickets,
+        .tickets = comm->resources.context.state->tickets,
         .trace = tracing_file(comm->tracing),
     };
     const tutti_status status = remote_port_open(&options, &comm->remote_port, &info->net);
@@ -56,10 +58,10 @@ static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
         return status;
     const struct remote_port_view *view = remote_port_view(comm->remote_port);
     start_counters(view->words_on_host, layout);
-    comm->remote.words = view->words;
-    comm->remote.boxes = view->slots;
-    comm->remote.queue = view->queue;
-    excuse_receive_slots(&comm->remote);
+    remote->words = view->words;
+    remote->boxes = view->slots;
+    remote->queue = view->queue;
+    excuse_receive_slots(remote);
     const struct net_traits *traits = net_traits(remote_port_lock_net(comm->remote_port));
     info->megabits = traits->megabits;
     log_network(traits);
@@ -87,33 +89,28 @@ static tutti_status add_peers(tutti_comm *comm, const struct net_setup_info *inf
     return status;
 }
 
-static void plan_barrier(tutti_comm *comm)
+static void plan_barrier(const struct placement *placement, struct domain_barrier *barrier)
 {
-    const struct paths *paths = &comm->paths;
-    const int domains = paths->placement.cluster.domains;
-    struct domain_barrier *domain_barrier = &comm->domain_barrier;
-    for (int reach = 1; reach < domains; reach *= 2, domain_barrier->stages++) {
-        domain_barrier->to[domain_barrier->stages] =
-            paths->placement.members[paths->placement.cluster.firsts[(paths->placement.domain + reach) % domains]];
-        domain_barrier->from[domain_barrier->stages] =
-            paths->placement
-                .members[paths->placement.cluster.firsts[(paths->placement.domain + domains - reach) % domains]];
+    const int domains = placement->cluster.domains, *firsts = placement->cluster.firsts;
+    for (int reach = 1; reach < domains; reach *= 2, barrier->stages++) {
+        barrier->to[barrier->stages] = placement->members[firsts[(placement->domain + reach) % domains]];
+        barrier->from[barrier->stages] = placement->members[firsts[(placement->domain + domains - reach) % domains]];
     }
 }
 
 tutti_status net_setup_open(tutti_comm *comm, struct deadline deadline)
 {
-    struct net_setup_info own = {0}, *infos = calloc(comm->size, sizeof *infos);
-    tutti_status status =
-        infos ? open_port(comm, &own) : fail_system("rank %d cannot allocate its peers' addresses", comm->rank);
-    if (status == TUTTI_OK)
-        status = bootstrap_all_gather(comm->bootstrap, &own, sizeof own, infos, deadline);
+    struct net_setup_info own = {0};
+    tutti_status status = open_port(comm, &own);
+    if (status != TUTTI_OK)
+        return status;
+    struct net_setup_info *infos = gather_all(comm->bootstrap, comm->size, &own, sizeof own, deadline, &status);
     if (status == TUTTI_OK)
         status = add_peers(comm, infos);
     free(infos);
     pthread_t proxy;
     if (status == TUTTI_OK && (status = remote_port_start(comm->remote_port, &proxy)) == TUTTI_OK)
-        paths_settle(&comm->paths, proxy);
-    plan_barrier(comm);
+        paths_set_affinity(&comm->paths, proxy);
+    plan_barrier(&comm->paths.placement, &comm->resources.domain_barrier);
     return status;
 }

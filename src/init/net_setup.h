@@ -4,8 +4,8 @@
 
 #include "init/comm.h"
 
-/* Collective, once the domains are proven and shaped. Fills in comm->remote and the barrier's stages, and tells the
- * selector what the network is. No connection is made yet. A failure may be this rank's alone, and then the others have
+/* Collective, once the domains are proven and shaped. Fills in the resources' `remote` and `domain_barrier`, and the
+ * machine's network. No connection is made yet. A failure may be this rank's alone, and then the others have
  * yet to learn of it. */
 tutti_status net_setup_open(tutti_comm *comm, struct deadline deadline);
 

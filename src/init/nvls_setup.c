@@ -1,11 +1,8 @@
-/* Gives NVLS its multicast window of scratch rows, and probes the switch with one sum. */
 #include "init/nvls_setup.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "abi/kernels.h"
-#include "base/log.h"
 #include "mem/multicast.h"
 
 enum { PROBE_FLOATS = 64 }; /* of each rank's chunk */
@@ -18,7 +15,8 @@ enum { PROBE_FLOATS = 64 }; /* of each rank's chunk */
 static tutti_status launch_probe(tutti_comm *comm, void *stream)
 {
     const uint32_t bytes = PROBE_FLOATS * sizeof(float);
-    const struct nvls_probe_arguments arguments = {comm->context, comm->nvls->multicast, comm->rank * bytes, bytes};
+    const struct nvls_probe_arguments arguments = {comm->resources.context, comm->resources.multicast,
+                                                   comm->rank * bytes, bytes};
     return comm->device->backend->launch(comm->queue, stream, KERNEL_NVLS_PROBE, (struct grid){1, TEAM_THREADS},
                                          &arguments);
 }
@@ -45,7 +43,7 @@ static tutti_status write_inputs(tutti_comm *comm)
     float values[MAX_RANKS * PROBE_FLOATS];
     for (int i = 0; i < count; i++)
         values[i] = (float)((i + 1) * (comm->rank + 1));
-    return comm->device->backend->copy(comm->device, window_local(&comm->nvls->window), values, count * sizeof *values);
+    return comm->device->backend->copy(comm->device, window_local(&comm->nvls), values, count * sizeof *values);
 }
 
 static tutti_status check_sums(tutti_comm *comm)
@@ -53,7 +51,7 @@ static tutti_status check_sums(tutti_comm *comm)
     const int count = comm->size * PROBE_FLOATS, ranks_summed = comm->size * (comm->size + 1) / 2;
     float values[MAX_RANKS * PROBE_FLOATS];
     tutti_status status =
-        comm->device->backend->copy(comm->device, values, window_local(&comm->nvls->window), count * sizeof *values);
+        comm->device->backend->copy(comm->device, values, window_local(&comm->nvls), count * sizeof *values);
     for (int i = 0; status == TUTTI_OK && i < count; i++)
         if (values[i] != (float)((i + 1) * ranks_summed))
             status = fail(TUTTI_ERROR_DEVICE, "a sum through the switch came out wrong");
@@ -65,28 +63,26 @@ static tutti_status check_sums(tutti_comm *comm)
 /* After the rows lies a route to each rank's, for kernels that do without the multicast instructions. */
 static tutti_status write_routes(tutti_comm *comm)
 {
-    struct nvls *nvls = comm->nvls;
-    tutti_route routes[MAX_RANKS], *on_device = (tutti_route *)(window_local(&nvls->window) + MULTICAST_WINDOW_BYTES);
+    tutti_route routes[MAX_RANKS], *on_device = (tutti_route *)(window_local(&comm->nvls) + MULTICAST_WINDOW_BYTES);
     for (int rank = 0; rank < comm->size; rank++)
-        routes[rank] = (tutti_route){.data = window_data(&nvls->window, rank)};
-    comm->resources.nvls_window = window_local(&nvls->window);
-    comm->resources.multicast = nvls->multicast =
-        (tutti_multicast){nvls->window.multicast_address, on_device, comm->size};
+        routes[rank] = (tutti_route){.data = window_data(&comm->nvls, rank)};
+    comm->resources.nvls_window = window_local(&comm->nvls);
+    comm->resources.multicast = (tutti_multicast){comm->nvls.multicast_address, on_device, comm->size};
     return comm->device->backend->copy(comm->device, on_device, routes, comm->size * sizeof *routes);
 }
 
 static tutti_status set_up(tutti_comm *comm, struct deadline deadline)
 {
     static tutti_status (*const steps[])(tutti_comm *) = {write_routes, write_inputs, run_probe, check_sums};
-    const struct mem_context context = comm_mem_context(comm);
-    tutti_status status = multicast_check(&context, deadline);
+    const struct mem_context *context = &comm->memory;
+    tutti_status status = multicast_check(context, deadline);
     if (status == TUTTI_OK)
-        status = window_create(&context, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls->window,
-                               deadline);
+        status =
+            window_create(context, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls, deadline);
     if (status == TUTTI_OK)
-        status = multicast_bind(&context, &comm->nvls->window, deadline);
+        status = multicast_bind(context, &comm->nvls, deadline);
     for (size_t i = 0; status == TUTTI_OK && i < sizeof steps / sizeof *steps; i++)
-        status = multicast_agree(&context, steps[i](comm), deadline);
+        status = multicast_agree(context, steps[i](comm), deadline);
     return status;
 }
 
@@ -100,27 +96,18 @@ static bool deserves_warning(const tutti_comm *comm)
            !atomic_exchange(&warned, true);
 }
 
-tutti_status nvls_start(tutti_comm *comm, struct deadline deadline)
+tutti_status nvls_setup(tutti_comm *comm, struct deadline deadline)
 {
     if (comm->machine.nvls == NVLS_OFF)
         return TUTTI_OK;
-    struct nvls *nvls = comm->nvls = calloc(1, sizeof *nvls);
-    if (!nvls)
-        return bootstrap_agree(comm->bootstrap, fail_system("rank %d cannot set up NVLS", comm->rank), deadline);
     const tutti_status status = set_up(comm, deadline);
-    nvls->proven = comm->machine.has_switch = status == TUTTI_OK;
+    comm->machine.has_switch = status == TUTTI_OK;
     if (status != TUTTI_ERROR_UNSUPPORTED)
         return status;
-    snprintf(nvls->reason, sizeof nvls->reason, "%s", tutti_last_error());
-    window_free(&nvls->window);
+    if (!(comm->memory.multicast_refusal = comm->nvls_refusal = strdup(tutti_last_error())))
+        return fail_system("rank %d cannot set up NVLS", comm->rank);
+    window_free(&comm->nvls);
     if (deserves_warning(comm))
-        log_alert("NCCL_NVLS_ENABLE=1 asks for NVLS, but Tutti runs without it: %s", nvls->reason);
+        log_alert("NCCL_NVLS_ENABLE=1 asks for NVLS, but Tutti runs without it: %s", comm->nvls_refusal);
     return TUTTI_OK;
-}
-
-void nvls_stop(tutti_comm *comm)
-{
-    if (comm->nvls)
-        window_free(&comm->nvls->window);
-    free(comm->nvls);
 }

@@ -1,19 +1,11 @@
-/* Sets up multicast for a communicator, and sends a checked sum through it. */
+/* Gives NVLS its multicast window of scratch rows, and probes the switch with one sum. */
 #ifndef TUTTI_INIT_NVLS_SETUP_H
 #define TUTTI_INIT_NVLS_SETUP_H
 
 #include "init/comm.h"
 
-struct nvls {
-    bool proven;
-    char reason[STATUS_TEXT_BYTES]; /* why not */
-    struct window window;           /* the multicast window */
-    tutti_multicast multicast;
-};
-
-/* Collective, at init, before the selector starts. Unless it is asked for, it does nothing and comm->nvls stays NULL.
- * Where it cannot be had, it says why and succeeds. */
-tutti_status nvls_start(tutti_comm *comm, struct deadline deadline);
-void nvls_stop(tutti_comm *comm);
+/* Collective, before the selector starts. It does nothing unless NVLS is asked for. Where that cannot be had, it says
+ * why and succeeds. */
+tutti_status nvls_setup(tutti_comm *comm, struct deadline deadline);
 
 #endif

@@ -4,9 +4,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/log.h"
+#include "base/error.h"
 #include "base/settings.h"
-#include "init/peer_info.h"
+#include "init/paths.h"
 #include "topo/topo.h"
 
 /* The topology's rates are in GB/s, and the cost model's in bytes per microsecond. */
@@ -40,22 +40,21 @@ static uint64_t hash_clique(const char *text)
     const char *dot = strrchr(text, '.');
     if (!dot)
         return 0;
-    const int64_t wish = setting_integer(SETTING_CLIQUE_ID);
-    uint64_t hash = wish >= 0 ? (uint64_t)wish : strtoull(dot + 1, NULL, 10);
+    const int64_t forced = setting_integer(SETTING_CLIQUE_ID);
+    uint64_t hash = forced >= 0 ? (uint64_t)forced : strtoull(dot + 1, NULL, 10);
     for (hash <<= 8; text < dot; text++)
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
     return hash;
 }
 
 /* The host's GPUs that have a rank, in the driver's order. Gives 0 if the topology lacks one of them. */
-static int list_gpus(const tutti_comm *comm, int *gpus)
+static int list_gpus(const struct paths *paths, int *gpus)
 {
-    const struct paths *paths = &comm->paths;
     const tutti_topo *topo = paths->topo;
-    for (const struct peer_info *card = paths->infos; card < paths->infos + comm->size; card++) {
-        if (card->host != paths->infos[comm->rank].host)
+    for (const struct peer_info *info = paths->infos; info < paths->infos + paths->placement.size; info++) {
+        if (info->host != paths->infos[paths->placement.rank].host)
             continue;
-        const int gpu = topo_find_gpu(topo, card->bus);
+        const int gpu = topo_find_gpu(topo, info->bus);
         if (gpu < 0)
             return 0;
         gpus[topo->nodes[gpu].number] = true;
@@ -102,7 +101,7 @@ static bool is_too_far(const tutti_topo_domain *domain)
            read_level(SETTING_P2P_LEVEL, TUTTI_TOPO_NETWORK);
 }
 
-tutti_status paths_foresee(const struct device *device, int size, struct domain_path *path)
+tutti_status paths_predict(const struct device *device, int size, struct domain_path *path)
 {
     *path = (struct domain_path){.path = PATH_DIRECT,
                                  .link = device->backend->streams ? LINK_SHARED_GPU : LINK_HOST_MEMORY};
@@ -125,17 +124,16 @@ tutti_status paths_foresee(const struct device *device, int size, struct domain_
     return status;
 }
 
-static tutti_status read_links(const tutti_comm *comm, struct survey *survey, tutti_topo_domain *domain)
+static tutti_status read_links(const struct paths *paths, struct survey *survey, tutti_topo_domain *domain)
 {
-    const struct paths *paths = &comm->paths;
     int *gpus = calloc(paths->topo->gpu_count, sizeof *gpus);
-    const int count = gpus ? list_gpus(comm, gpus) : 0;
+    const int count = gpus ? list_gpus(paths, gpus) : 0;
     if (!gpus || (count && !topo_describe(paths->topo, gpus, count, domain))) {
         free(gpus);
-        return fail_system("rank %d cannot search for a ring", comm->rank);
+        return fail_system("rank %d cannot search for a ring", paths->placement.rank);
     }
-    while (survey->seat < count && gpus[survey->seat] != paths->gpu)
-        survey->seat++;
+    while (survey->ring_place < count && gpus[survey->ring_place] != paths->gpu)
+        survey->ring_place++;
     survey->adapter_rate = adapter_share(paths, gpus, count);
     free(gpus);
     if (has_known_links(domain)) {
@@ -147,20 +145,20 @@ static tutti_status read_links(const tutti_comm *comm, struct survey *survey, tu
     return TUTTI_OK;
 }
 
-static tutti_status look_around(tutti_comm *comm, struct survey *survey)
+static tutti_status survey_host(struct paths *paths, struct survey *survey)
 {
-    struct paths *paths = &comm->paths;
-    tutti_status status = topo_of_machine(comm->rank == setting_integer(SETTING_TOPO_DUMP_RANK), &paths->topo);
-    if (status != TUTTI_OK || !comm_is_asynchronous(comm))
+    tutti_status status =
+        topo_of_machine(paths->placement.rank == setting_integer(SETTING_TOPO_DUMP_RANK), &paths->topo);
+    if (status != TUTTI_OK || !paths->device->backend->streams)
         return status;
     tutti_topo_domain domain = {0};
-    paths->gpu = topo_find_gpu(paths->topo, comm->device->bus);
+    paths->gpu = topo_find_gpu(paths->topo, paths->device->bus);
     if (paths->gpu >= 0) {
         const tutti_topo_node *gpu = &paths->topo->nodes[paths->gpu];
         log_info(LOG_GRAPH, "GPU %s is near cores [%s] and adapter [%s], in clique [%s]", gpu->bus_id, gpu->cores,
                  gpu->adapter < 0 ? "" : paths->topo->nodes[gpu->adapter].name, gpu->clique);
         survey->clique = hash_clique(gpu->clique);
-        status = read_links(comm, survey, &domain);
+        status = read_links(paths, survey, &domain);
     }
     if (is_too_far(&domain))
         survey->closed_paths = 1 << PATH_DIRECT | 1 << PATH_FABRIC;
@@ -168,45 +166,42 @@ static tutti_status look_around(tutti_comm *comm, struct survey *survey)
 }
 
 /* Discovery takes longer than all the rest of an init. */
-static bool can_matter(const tutti_comm *comm)
+static bool can_matter(const struct paths *paths)
 {
-    const struct peer_info *infos = comm->paths.infos;
-    for (const struct peer_info *card = infos; card < infos + comm->size; card++)
-        if (card->asks_for_survey || card->insists_on_fabric ||
-            (comm_is_asynchronous(comm) && (card->host != infos->host || !share_a_device(card, infos))))
+    const struct peer_info *infos = paths->infos;
+    for (const struct peer_info *info = infos; info < infos + paths->placement.size; info++)
+        if (info->asks_for_survey || info->insists_on_fabric ||
+            (paths->device->backend->streams && (info->host != infos->host || !share_a_device(info, infos))))
             return true;
     return false;
 }
 
-static bool clique_spans_hosts(const tutti_comm *comm, int rank)
+static bool clique_spans_hosts(const struct paths *paths, int rank)
 {
-    const struct paths *paths = &comm->paths;
-    for (int other = 0; other < comm->size && paths->surveys[rank].clique; other++)
+    for (int other = 0; other < paths->placement.size && paths->surveys[rank].clique; other++)
         if (paths->surveys[other].clique == paths->surveys[rank].clique &&
             paths->infos[other].open_paths >> PATH_FABRIC & 1 && paths->infos[other].host != paths->infos[rank].host)
             return true;
     return false;
 }
 
-tutti_status paths_survey(tutti_comm *comm, struct deadline deadline)
+tutti_status paths_survey(struct paths *paths, struct bootstrap *bootstrap, struct deadline deadline)
 {
-    struct paths *paths = &comm->paths;
     tutti_status status = TUTTI_OK;
     paths->gpu = -1;
-    if (can_matter(comm)) {
+    if (can_matter(paths)) {
         struct survey mine = {0};
-        status = look_around(comm, &mine);
-        status = status == TUTTI_OK
-                     ? bootstrap_all_gather(comm->bootstrap, &mine, sizeof mine, paths->surveys, deadline)
-                     : bootstrap_agree(comm->bootstrap, status, deadline);
+        status = survey_host(paths, &mine);
+        status = status == TUTTI_OK ? bootstrap_all_gather(bootstrap, &mine, sizeof mine, paths->surveys, deadline)
+                                    : bootstrap_agree(bootstrap, status, deadline);
     }
-    for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++)
+    for (int rank = 0; rank < paths->placement.size && status == TUTTI_OK; rank++)
         paths->infos[rank].open_paths &= ~paths->surveys[rank].closed_paths;
-    for (int rank = 0; rank < comm->size && status == TUTTI_OK; rank++) {
+    for (int rank = 0; rank < paths->placement.size && status == TUTTI_OK; rank++) {
         const struct survey *survey = &paths->surveys[rank];
-        struct peer_info *card = &paths->infos[rank];
-        if (!card->insists_on_fabric && !clique_spans_hosts(comm, rank))
-            card->open_paths &= ~(1U << PATH_FABRIC);
+        struct peer_info *info = &paths->infos[rank];
+        if (!info->insists_on_fabric && !clique_spans_hosts(paths, rank))
+            info->open_paths &= ~(1U << PATH_FABRIC);
         if (survey->adapter_rate > 0 && (paths->adapter_rate == 0 || survey->adapter_rate < paths->adapter_rate))
             paths->adapter_rate = survey->adapter_rate;
     }
@@ -219,19 +214,19 @@ static bool has_known_place(const tutti_topo *topo, int node)
 }
 
 /* A job that loses GPUDirect only runs slower, so nobody would ask why. */
-static void warn_of_unknown_distance(const tutti_comm *comm, const char *adapter)
+static void warn_of_unknown_distance(const struct paths *paths, const char *adapter)
 {
     /* Orders nothing: it only picks one thread to speak. */
     static atomic_bool warned;
-    if (comm->device->rdma && !setting_text(SETTING_GDR_LEVEL) && !atomic_exchange(&warned, true))
+    if (paths->device->rdma && !setting_text(SETTING_GDR_LEVEL) && !atomic_exchange(&warned, true))
         log_alert("GPUDirect RDMA is off between GPU %d and %.64s, as their places in the PCI tree are unknown: mount "
                   "/sys in the container, or set NCCL_TOPO_FILE or NCCL_NET_GDR_LEVEL",
-                  comm->device->ordinal, adapter);
+                  paths->device->ordinal, adapter);
 }
 
-struct net_nearness paths_nearness(void *comm, const char *adapter, const char *pci_path)
+struct net_nearness paths_nearness(void *context, const char *adapter, const char *pci_path)
 {
-    const struct paths *paths = &((tutti_comm *)comm)->paths;
+    const struct paths *paths = context;
     const int node = paths->gpu < 0 ? -1 : topo_find_adapter(paths->topo, adapter, pci_path);
     /* One with no place on the bus, as in a virtual machine, is as far as can be within a host. */
     const int link = node < 0 ? TUTTI_TOPO_CROSS_NUMA : (int)topo_path(paths->topo, paths->gpu, node).link;
@@ -240,15 +235,15 @@ struct net_nearness paths_nearness(void *comm, const char *adapter, const char *
     const bool is_on_a_bus = node < 0 ? *pci_path : *paths->topo->nodes[node].bus_id;
     if (link > usual && is_on_a_bus &&
         !(has_known_place(paths->topo, paths->gpu) && has_known_place(paths->topo, node)))
-        warn_of_unknown_distance(comm, adapter);
+        warn_of_unknown_distance(paths, adapter);
     return (struct net_nearness){
         .distance = node >= 0 && topo_is_for_management(paths->topo, node) ? TUTTI_TOPO_NETWORK + link : link,
-        .gpu_direct = ((tutti_comm *)comm)->device->rdma && link <= read_level(SETTING_GDR_LEVEL, usual),
+        .gpu_direct = paths->device->rdma && link <= read_level(SETTING_GDR_LEVEL, usual),
         .needs_flush = node < 0 || (topo_is_on_c2c(paths->topo, paths->gpu) && link <= TUTTI_TOPO_PCIE_TREE),
     };
 }
 
-void paths_settle(const struct paths *paths, pthread_t thread)
+void paths_set_affinity(const struct paths *paths, pthread_t thread)
 {
     cpu_set_t near, allowed;
     CPU_ZERO(&near);

@@ -4,10 +4,9 @@
 
 #include "init/comm.h"
 
-/* Collective. Shares comm->heaps, of `bytes` each and laid out as `shape` says, and tries them. If all is `proven`,
- * they are ready for the first call. Otherwise the heaps are gone, the log says why, and comm->paths holds the next
- * proposal: shape it and call again. */
-tutti_status probe_run(tutti_comm *comm, const struct domain *shape, size_t bytes, struct deadline deadline,
-                       bool *proven);
+/* Collective. Shares comm->heaps, of `bytes` each and laid out as the machine's domain says, and tries them. If all is
+ * `proven`, they are ready for the first call. Otherwise the heaps are gone, the log says why, and comm->paths holds
+ * the next proposal: shape it and call again. */
+tutti_status probe_run(tutti_comm *comm, size_t bytes, struct deadline deadline, bool *proven);
 
 #endif

@@ -5,7 +5,6 @@
 
 #include "abi/memory.h"
 #include "base/error.h"
-#include "base/log.h"
 #include "base/settings.h"
 #include "base/thread.h"
 #include "mem/window.h"
@@ -149,7 +148,7 @@ static bool is_idle(struct regions *regions)
            (!streams || streams->poll(regions->context->queue) != TUTTI_IN_PROGRESS);
 }
 
-/* With the lock held, which it drops for a time. A graph's offer lapses when its slot's generation moves on. If
+/* With the lock held, which it drops for a time. A graph's offer expires when its slot's generation moves on. If
  * that fails, so does the communicator, and the peers keep their mappings. */
 static void withdraw_from_graphs(struct regions *regions, struct tutti_region *region)
 {
@@ -257,6 +256,8 @@ void regions_start(struct regions *regions, const struct mem_context *context)
 
 void regions_stop(struct regions *regions)
 {
+    if (!regions)
+        return;
     pthread_mutex_lock(&regions->lock);
     atomic_store(&regions->stopping, true);
     pthread_cond_broadcast(&regions->changed);
@@ -267,6 +268,8 @@ void regions_stop(struct regions *regions)
 
 void regions_destroy(struct regions *regions)
 {
+    if (!regions)
+        return;
     while (regions->peers)
         unmap_peer_region(regions, regions->peers->owner, regions->peers->number);
     for (struct tutti_region *region = regions->own, *next; region; region = next) {

@@ -9,11 +9,14 @@
 
 struct regions;
 
-/* As windows_create(), windows_start() and so on, which call them. `context` must outlive the table. */
+/* The table is made before the bootstrap, whose events use it, and started before init's last collective step.
+ * `context` must outlive it. Leave the bootstrap between the stop and the destroy, which both allow NULL. */
 struct regions *regions_create(void);
 void regions_start(struct regions *regions, const struct mem_context *context);
 void regions_stop(struct regions *regions);
 void regions_destroy(struct regions *regions);
+
+/* A message for the registrar has come. It does not block. */
 void regions_note_message(struct regions *regions);
 
 /* Gives NULL if calls on the memory stay staged. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "bootstrap/gather.h"
 #include "device/multicast_object.h"
 
 enum { IN_DEVICE, IN_HOST, ON_FABRIC };
@@ -153,18 +153,13 @@ static tutti_status exchange(const struct mem_context *context, struct window *w
                              const struct window_handle *own, int fd, struct deadline deadline,
                              enum window_outcome *outcome)
 {
-    struct window_handle *handles = calloc(context->placement->size, sizeof *handles);
-    if (status == TUTTI_OK && !handles)
-        status = fail_system("rank %d cannot list the parts of a window", context->placement->rank);
-    if (status != TUTTI_OK) {
-        status = bootstrap_agree(context->bootstrap, status, deadline);
-    } else if ((status = bootstrap_all_gather(context->bootstrap, own, sizeof *own, handles, deadline)) == TUTTI_OK) {
-        for (int member = 0; member < window->member_count && *outcome == WINDOW_MAPPED; member++)
-            if (!handles[window->ranks[member]].bytes)
-                *outcome = WINDOW_MISSING;
-        if (*outcome == WINDOW_MAPPED)
-            status = map_peers(context, window, handles, fd, deadline, outcome);
-    }
+    struct window_handle *handles =
+        gather_all(context->bootstrap, context->placement->size, own, sizeof *own, deadline, &status);
+    for (int member = 0; handles && member < window->member_count && *outcome == WINDOW_MAPPED; member++)
+        if (!handles[window->ranks[member]].bytes)
+            *outcome = WINDOW_MISSING;
+    if (handles && *outcome == WINDOW_MAPPED)
+        status = map_peers(context, window, handles, fd, deadline, outcome);
     if (fd >= 0)
         close(fd);
     free(handles);

@@ -8,7 +8,6 @@
 
 #include "algo/plan_set.h"
 #include "base/error.h"
-#include "base/log.h"
 #include "base/settings.h"
 #include "plan/handle.h"
 #include "plan/read.h"
@@ -239,8 +238,9 @@ struct selector_digest selector_digest(const struct selector *selector)
         protocols = hash_mix(protocols, policy->protocols[collective]);
     }
     const char *plugin = setting_text(SETTING_TUNER_PLUGIN);
-    for (const char *letter = plugin && strcasecmp(plugin, "none") != 0 ? basename(plugin) : ""; *letter; letter++)
-        tuner = hash_mix(tuner, (unsigned char)*letter);
+    for (const char *character = plugin && strcasecmp(plugin, "none") != 0 ? basename(plugin) : ""; *character;
+         character++)
+        tuner = hash_mix(tuner, (unsigned char)*character);
     for (int i = 0; i < selector->file_count; i++)
         plans = hash_mix(plans, selector->files[i]->hash);
     return (struct selector_digest){{machine->nvls, algorithms, protocols, tuner,

@@ -120,7 +120,7 @@ static void death(const void *hosts)
 /* Sets one of the kernels' limits, which only the library's own headers can reach. */
 static void shorten(struct rig *rig, size_t field, uint64_t usual, uint64_t nanoseconds)
 {
-    char *word = (char *)rig->comm->context.state + field;
+    char *word = (char *)rig->comm->resources.context.state + field;
     stream_copy(rig->stream, rig->download, word, sizeof usual);
     stream_wait(rig->stream);
     CHECK(memcmp(rig->download, &usual, sizeof usual) == 0);

@@ -62,7 +62,7 @@ static void check_sums(tutti_comm *comm)
 void check_foreseen(tutti_comm *comm)
 {
     struct domain_path path;
-    CHECK_OK(paths_foresee(comm->device, comm->size, &path));
+    CHECK_OK(paths_predict(comm->device, comm->size, &path));
     CHECK_EQUAL(path.link, comm->machine.domain.link);
     CHECK_EQUAL(path.uneven, comm->machine.domain.uneven);
     CHECK_EQUAL(path.port_rate, comm->machine.domain.port_rate);

@@ -155,14 +155,14 @@ TEST(writes_that_vanish_or_are_damaged_take_the_next_path)
 }
 
 /* It waits for half of the timeout. */
-TEST(stores_that_vanish_fail_the_trial_collective)
+TEST(stores_that_vanish_fail_the_probe_collective)
 {
     PLAY(2, .settings = "STANDIN_FAULT=lose_stores TUTTI_TIMEOUT=8", STAGED,
          .warning = "all-reduce on rank 0 never saw...host memory...ACS", .warners = 1);
 }
 
 /* The kernels would otherwise wait for 10 s. */
-static void lose_rank_in_trial(const void *unused)
+static void lose_rank_in_probe(const void *unused)
 {
     (void)unused;
     setenv("STANDIN_FAULT", "lose_stores", 1);
@@ -186,9 +186,9 @@ static void lose_rank_in_trial(const void *unused)
     tutti_comm_destroy(comm);
 }
 
-TEST(a_death_ends_the_trial_collective)
+TEST(a_death_ends_the_probe_collective)
 {
-    ranks_run(&(struct ranks){.body = lose_rank_in_trial, .count = 2});
+    ranks_run(&(struct ranks){.body = lose_rank_in_probe, .count = 2});
 }
 
 TEST(the_last_path_is_the_network)
@@ -370,7 +370,7 @@ static void *report_cores(void *comm)
     cpu_set_t before, after;
     const int near = ((tutti_comm *)comm)->device->ordinal / 2;
     sched_getaffinity(0, sizeof before, &before);
-    paths_settle(&((tutti_comm *)comm)->paths, pthread_self());
+    paths_set_affinity(&((tutti_comm *)comm)->paths, pthread_self());
     sched_getaffinity(0, sizeof after, &after);
     if (CPU_ISSET(near, &before)) {
         CPU_ZERO(&before);
@@ -617,8 +617,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(ranks_may_see_different_gpus),
         cmocka_unit_test(instances_of_one_gpu_stage_through_the_host),
         cmocka_unit_test(writes_that_vanish_or_are_damaged_take_the_next_path),
-        cmocka_unit_test(stores_that_vanish_fail_the_trial_collective),
-        cmocka_unit_test(a_death_ends_the_trial_collective),
+        cmocka_unit_test(stores_that_vanish_fail_the_probe_collective),
+        cmocka_unit_test(a_death_ends_the_probe_collective),
         cmocka_unit_test(the_last_path_is_the_network),
         cmocka_unit_test(a_want_of_locked_pages_is_an_error),
         cmocka_unit_test(what_the_binary_cannot_serve_is_named),

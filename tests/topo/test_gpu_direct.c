@@ -5,7 +5,7 @@
 
 #include "base/capture.h"
 
-#include "init/comm.h"
+#include "init/paths.h"
 #include "topo/topo.h"
 
 #define GPU(more) "<pci busid='0000:03:00.0' class='0x030200' " more "/>"
@@ -21,10 +21,8 @@ static bool has_gpu_direct(const char *devices)
     tutti_topo *topo = NULL;
     CHECK_EQUAL(topo_load((const char *[]){"host.xml"}, 1, &topo), TUTTI_OK);
     unlink("host.xml");
-    tutti_comm comm = {.device = &(struct device){.rdma = true}};
-    comm.paths.topo = topo;
-    comm.paths.gpu = topo_find_gpu(topo, 0x3000);
-    const bool direct = paths_nearness(&comm, "mlx5_0", "/sys/devices/pci0000:00/0000:04:00.0").gpu_direct;
+    struct paths paths = {&(struct device){.rdma = true}, .topo = topo, .gpu = topo_find_gpu(topo, 0x3000)};
+    const bool direct = paths_nearness(&paths, "mlx5_0", "/sys/devices/pci0000:00/0000:04:00.0").gpu_direct;
     tutti_topo_destroy(topo);
     return direct;
 }

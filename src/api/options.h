@@ -1,6 +1,6 @@
 /* A communicator's options: the caller's, checked, under the settings that override them. */
-#ifndef TUTTI_INIT_OPTIONS_H
-#define TUTTI_INIT_OPTIONS_H
+#ifndef TUTTI_API_OPTIONS_H
+#define TUTTI_API_OPTIONS_H
 
 #include "tutti.h"
 

@@ -1,4 +1,4 @@
-#include "init/options.h"
+#include "api/options.h"
 
 #include "base/settings.h"
 #include "base/sized_struct.h"
