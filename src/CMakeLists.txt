@@ -21,13 +21,24 @@ target_link_libraries(tutti_objects PRIVATE tutti_needs)
 add_library(tutti_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:tutti_objects>)
 target_link_libraries(tutti_internal PUBLIC tutti_needs)
 
-add_library(tutti SHARED $<TARGET_OBJECTS:tutti_objects>)
-set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
-target_include_directories(tutti PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tutti PRIVATE tutti_needs)
-# Its threads may outlive a dlclose().
-target_link_options(tutti PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions
-                                  LINKER:--exclude-libs,libexpat.a:libjson-c.a)
+function(add_libtutti target)
+    add_library(${target} SHARED ${ARGN})
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME tutti VERSION ${PROJECT_VERSION} SOVERSION 1)
+    target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(${target} PRIVATE tutti_needs)
+    # Its threads may outlive a dlclose().
+    target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions
+                                          LINKER:--exclude-libs,libexpat.a:libjson-c.a)
+endfunction()
+add_libtutti(tutti $<TARGET_OBJECTS:tutti_objects>)
+
+# The tests of NVLS run on any device, with loops for the switch. They load this copy, which is never installed and
+# differs in the one object that reads TUTTI_TEST_NVLS.
+if(TUTTI_TESTS)
+    add_libtutti(tutti_testing select/policy.c "$<FILTER:$<TARGET_OBJECTS:tutti_objects>,EXCLUDE,/select/policy\\.c>")
+    target_compile_definitions(tutti_testing PRIVATE TUTTI_NVLS_EMULATION)
+    set_target_properties(tutti_testing PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/testing)
+endif()
 
 # NVTX is only headers. They come with the CUDA toolkit, and serve a build for the CPU too.
 find_path(TUTTI_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${TUTTI_CUDA_INCLUDE} PATHS /usr/local/cuda/include)
@@ -40,8 +51,3 @@ endif()
 
 include(kernels/Kernels.cmake)
 add_subdirectory(nccl)
-
-# The tests of NVLS run on any device, with loops for the switch. A build without the tests lacks this.
-if(TUTTI_TESTS OR TUTTI_TEST_HOOKS)
-    set_source_files_properties(select/policy.c PROPERTIES COMPILE_DEFINITIONS TUTTI_NVLS_EMULATION)
-endif()

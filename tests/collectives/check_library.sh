@@ -1,5 +1,5 @@
 #!/bin/sh
-# libtutti exports exactly what its public headers declare, and needs only libc.
+# libtutti exports exactly what its public headers declare, needs only libc, and has no switch for tests.
 #   check_library.sh LIBRARY HEADER_FOLDER
 set -eu
 
@@ -17,8 +17,13 @@ if objdump -p "$1" | grep NEEDED | grep -Ev ' (libc|libpthread|libdl|ld-linux[-a
     exit 1
 fi
 
+if strings -a "$1" | grep 'TUTTI_TEST_[A-Z]'; then
+    echo "The library that is installed has a switch for tests"
+    exit 1
+fi
+
 # Profilers' tools count a kernel as communication only if its name matches this.
-if strings -a "$1" | grep -E 'tutti_(packets|staged|quick|plan)_[a-z_]*float32' | grep -v 'nccl.*Kernel' ||
+if strings -a "$1" | grep -E 'tutti_(packets|staged|unrolled|plan)_[a-z_]*float32' | grep -v 'nccl.*Kernel' ||
     ! strings -a "$1" | grep -q '^nccl.*Kernel'; then
     echo "Some kernels are not named as NCCL's are"
     exit 1

@@ -19,7 +19,7 @@ endfunction()
 add_executable(test_device channels.c multicast.c nvls.c orders.c rig.c ../collectives/main.c ../collectives/team.c
                            ../collectives/call.c ../collectives/reference.c)
 target_compile_definitions(test_device PRIVATE SANITIZED=${SANITIZED} DEVICE_SUITES)
-target_link_libraries(test_device PRIVATE tutti test_support m)
+target_link_libraries(test_device PRIVATE tutti_testing test_support m)
 if(HAVE_CUDA)
     link_as_cuda(test_device ${CMAKE_CURRENT_SOURCE_DIR}/orders.c)
 endif()

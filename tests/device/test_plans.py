@@ -2,10 +2,9 @@
 
 import json
 
-from harness import CommandTest
+from harness import EMULATED_SWITCH, CommandTest
 
 RANKS = 3
-SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1}
 LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": "/dev/stderr"}
 SIZES = ("-b", 48, "-e", "2M", "-f", 200, "-n", 1, "-w", 0)
 PEERS = {"channel_type": "memory", "channel_ids": list(range(RANKS - 1))}
@@ -108,7 +107,7 @@ class PlansTest(CommandTest):
         return self.tutti("bench", collective, "-k", path, "--json", *SIZES, *flags, status=status, **variables)
 
     def assert_runs(self, collective, form, *flags):
-        done = self.bench(collective, form, *flags, **SWITCH, **LOG)
+        done = self.bench(collective, form, *flags, **EMULATED_SWITCH, **LOG)
         rows = json.loads(done.stdout)["results"]
         self.assertGreaterEqual(len(rows), 3)
         for row in rows:

@@ -5,7 +5,7 @@ import re
 import unittest
 
 import writers
-from harness import BUILD, TUTTI, CommandTest
+from harness import BUILD, EMULATED_SWITCH, TUTTI, CommandTest
 
 PLUGINS = BUILD / "tests/plan"
 STAND_IN = BUILD / "lib/standin"
@@ -48,7 +48,7 @@ class ChoiceTest(CommandTest):
             self.assertEqual([each for each in ranges if each["min_bytes"] <= size][-1]["algorithm"], algorithm)
 
     def test_explain_agrees_with_a_job_on_the_switch_and_on_ranks_that_share_no_memory(self):
-        switch = {"NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1}
+        switch = EMULATED_SWITCH
         for variables, size, winner in (
             (switch, "1M", "nvls"),
             (switch, "256", "mesh"),
@@ -127,7 +127,7 @@ class ChoiceTest(CommandTest):
             {"RCCL_MSCCLPP_ENABLE": 0},
             {"RCCL_MSCCLPP_THRESHOLD": 8},
             {"NCCL_ALGO": "MSCCL", "MSCCL_XML_FILES": "a.xml", "RCCL_MSCCL_FORCE_ENABLE": 1},
-            {"NCCL_ALGO": "NVLS", "NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1},
+            {"NCCL_ALGO": "NVLS", **EMULATED_SWITCH},
             {"NCCL_ALGO": "Ring,Tree", "NCCL_TUNER_PLUGIN": PLUGINS / "libnccl-tuner-v6.so"},
         ]
         for rival in rivals:
