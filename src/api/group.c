@@ -98,7 +98,7 @@ static tutti_status copy_shares(struct call *call, size_t size)
 {
     size_t *copy = malloc(4 * size * sizeof *copy);
     if (!copy)
-        return fail_system("cannot note an all_to_all_v");
+        return fail_system("cannot copy the counts of an all_to_all_v");
     const size_t **arrays[] = {&call->sent.counts, &call->sent.offsets, &call->received.counts,
                                &call->received.offsets};
     for (int i = 0; i < 4; i++)
@@ -112,12 +112,12 @@ tutti_status group_add_task(tutti_comm *comm, const struct task *task)
     tutti_status status = note_kind(comm->options.nonblocking);
     if (status != TUTTI_OK || (status = reserve(list, list->count + 1, sizeof(struct grouped))) != TUTTI_OK)
         return status;
-    struct grouped *noted = (struct grouped *)list->items + list->count;
-    noted->comm = comm;
-    noted->task = *task;
-    noted->task.position = list->count;
+    struct grouped *added = (struct grouped *)list->items + list->count;
+    added->comm = comm;
+    added->task = *task;
+    added->task.position = list->count;
     if (collective_is_uneven(task->call.collective))
-        status = copy_shares(&noted->task.call, comm->size);
+        status = copy_shares(&added->task.call, comm->size);
     list->count += status == TUTTI_OK;
     return status;
 }
@@ -274,22 +274,22 @@ static tutti_status end(const char *call, double *estimate)
     if (--own->depth > 0)
         return TUTTI_OK;
 
-    tutti_status status = own->status, job = TUTTI_OK;
+    tutti_status status = own->status, jobs = TUTTI_OK;
     if (status != TUTTI_OK)
         init_jobs_cancel(own->jobs.items, own->jobs.count, status_repeat(status, own->cause), own->cause);
     else if (estimate)
         init_jobs_cancel(own->jobs.items, own->jobs.count, TUTTI_ERROR_USAGE, "its group was only estimated");
     else if (own->jobs.count)
-        job = init_jobs_run(own->jobs.items, own->jobs.count);
+        jobs = init_jobs_run(own->jobs.items, own->jobs.count);
     if (status == TUTTI_OK)
-        status = is_failure(job) ? job : run_calls(own, estimate);
+        status = is_failure(jobs) ? jobs : run_calls(own, estimate);
 
     for (int i = 0; i < own->calls.count; i++)
         free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);
     own->calls.count = own->jobs.count = 0;
     own->has_kind[0] = own->has_kind[1] = false;
     own->status = TUTTI_OK;
-    return status == TUTTI_OK ? job : status;
+    return status == TUTTI_OK ? jobs : status;
 }
 
 tutti_status tutti_group_start(void)

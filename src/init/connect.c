@@ -218,18 +218,6 @@ static tutti_status write_state(tutti_comm *comm)
     return status;
 }
 
-/* A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on only some. As the last
- * collective step, this also tells the peers of a failure in `status`. */
-static tutti_status agree_on_tuning_sources(tutti_comm *comm, tutti_status status, struct deadline deadline)
-{
-    const struct tuning_sources mine = selector_tuning_sources(comm->selector);
-    struct tuning_sources *all = gather_all(comm->bootstrap, comm->size, &mine, sizeof mine, deadline, &status);
-    if (all)
-        status = selector_keep_tuning_sources(comm->selector, all);
-    free(all);
-    return status;
-}
-
 static tutti_status start(tutti_comm *comm, struct timings *timings, struct deadline deadline)
 {
     health_start(comm->health, comm->bootstrap, &comm->paths.placement, &comm->resources.context);
@@ -249,7 +237,7 @@ static tutti_status start(tutti_comm *comm, struct timings *timings, struct dead
     if (status == TUTTI_OK)
         status = selector_start(comm->selector, comm->device, bootstrap_hash(comm->bootstrap));
     end_phase(timings, INIT_GRAPHS);
-    status = agree_on_tuning_sources(comm, status, deadline);
+    status = selector_agree(comm->selector, comm->bootstrap, status, deadline);
     end_phase(timings, INIT_ALLGATHERS);
     return status;
 }

@@ -77,8 +77,8 @@ static tutti_status set_up(tutti_comm *comm, struct deadline deadline)
     const struct mem_context *context = &comm->memory;
     tutti_status status = multicast_check(context, deadline);
     if (status == TUTTI_OK)
-        status =
-            window_create(context, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls, deadline);
+        status = window_create(context, NULL, MULTICAST_WINDOW_BYTES + comm->size * sizeof(tutti_route), &comm->nvls,
+                               deadline);
     if (status == TUTTI_OK)
         status = multicast_bind(context, &comm->nvls, deadline);
     for (size_t i = 0; status == TUTTI_OK && i < sizeof steps / sizeof *steps; i++)

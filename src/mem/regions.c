@@ -54,7 +54,7 @@ struct regions {
     pthread_cond_t changed;
     pthread_t registrar;
     bool running;
-    int unread, retired;
+    int unread;
     uint64_t made;
     struct tutti_region *own;
     uint64_t generations[MAX_REGIONS]; /* as in the state. Slot 0 is for buffers that a call does not use */
@@ -168,18 +168,14 @@ static void withdraw_from_graphs(struct regions *regions, struct tutti_region *r
 
 /* Likewise. The peers may unmap once every launch that could hold an offer has run. After a failure that says nothing
  * of their kernels, which may still use the mapping, so they keep it until they destroy the communicator. */
-static void release_one_retired(struct regions *regions)
+static void release_retired(struct regions *regions, struct tutti_region **link)
 {
-    struct tutti_region **link = &regions->own;
-    while (!(*link)->retired)
-        link = &(*link)->next;
     struct tutti_region *region = *link;
     if (region->captured) {
         withdraw_from_graphs(regions, region);
         return;
     }
     *link = region->next;
-    regions->retired--;
     pthread_mutex_unlock(&regions->lock);
     const bool healthy = !regions->context->has_failed(regions->context->owner);
     for (int peer = 0; peer < regions->size && healthy; peer++)
@@ -197,15 +193,18 @@ static void *run_registrar(void *argument)
         regions->context->move_near_device(regions->context->owner);
     pthread_mutex_lock(&regions->lock);
     while (!atomic_load(&regions->stopping)) {
+        struct tutti_region **retired = &regions->own;
+        while (*retired && !(*retired)->retired)
+            retired = &(*retired)->next;
         if (regions->unread) {
             regions->unread--;
             pthread_mutex_unlock(&regions->lock);
             read_message(regions);
             pthread_mutex_lock(&regions->lock);
-        } else if (!regions->retired) {
+        } else if (!*retired) {
             pthread_cond_wait(&regions->changed, &regions->lock);
         } else if (is_idle(regions)) {
-            release_one_retired(regions);
+            release_retired(regions, retired);
         } else {
             wait_for_change(regions, MILLISECOND);
         }
@@ -430,7 +429,6 @@ bool regions_deregister(struct regions *regions, const tutti_region *handle)
         withdraw_from_graphs(regions, region);
     if (region) {
         region->retired = true;
-        regions->retired++;
         wake_registrar(regions);
     }
     pthread_mutex_unlock(&regions->lock);

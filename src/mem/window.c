@@ -180,26 +180,10 @@ tutti_status window_try(const struct mem_context *context, size_t bytes, struct 
     return exchange(context, window, refused ? TUTTI_OK : status, &handle, fd, deadline, outcome);
 }
 
-tutti_status window_create(const struct mem_context *context, size_t bytes, struct window *window,
-                           struct deadline deadline)
-{
-    struct device *device = context->device;
-    enum window_outcome outcome = WINDOW_MAPPED;
-    tutti_status status = window_try(context, bytes, window, deadline, &outcome);
-    if (status != TUTTI_OK)
-        return status;
-    if (outcome == WINDOW_REFUSED)
-        status = TUTTI_ERROR_DEVICE;
-    else if (device->backend->streams && bytes)
-        status = device->backend->fill(device, window_local(window), 0, bytes);
-    return bootstrap_agree(context->bootstrap, status, deadline);
-}
-
-tutti_status window_create_on(const struct mem_context *context, struct mapping memory, struct window *window,
-                              struct deadline deadline)
+static tutti_status try_borrowed(const struct mem_context *context, struct mapping memory, struct window *window,
+                                 struct deadline deadline, enum window_outcome *outcome)
 {
     struct window_handle handle = {0};
-    enum window_outcome outcome = WINDOW_MAPPED;
     int fd = -1;
     tutti_status status = TUTTI_OK;
     if (!window_export(context, memory, window, &handle, &fd))
@@ -208,9 +192,23 @@ tutti_status window_create_on(const struct mem_context *context, struct mapping 
                       context->placement->path == PATH_DIRECT
                           ? "they must lie in one allocation that can be exported, such as one of tutti_alloc()"
                           : "users' memory cannot be mapped through host memory or multi-node NVLink");
-    if ((status = exchange(context, window, status, &handle, fd, deadline, &outcome)) != TUTTI_OK)
+    return exchange(context, window, status, &handle, fd, deadline, outcome);
+}
+
+tutti_status window_create(const struct mem_context *context, void *memory, size_t bytes, struct window *window,
+                           struct deadline deadline)
+{
+    struct device *device = context->device;
+    enum window_outcome outcome = WINDOW_MAPPED;
+    tutti_status status = memory ? try_borrowed(context, (struct mapping){memory, bytes}, window, deadline, &outcome)
+                                 : window_try(context, bytes, window, deadline, &outcome);
+    if (status != TUTTI_OK)
         return status;
-    return bootstrap_agree(context->bootstrap, outcome == WINDOW_REFUSED ? TUTTI_ERROR_DEVICE : TUTTI_OK, deadline);
+    if (outcome == WINDOW_REFUSED)
+        status = TUTTI_ERROR_DEVICE;
+    else if (!memory && device->backend->streams && bytes)
+        status = device->backend->fill(device, window_local(window), 0, bytes);
+    return bootstrap_agree(context->bootstrap, status, deadline);
 }
 
 char *window_data(const struct window *window, int rank)

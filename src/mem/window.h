@@ -29,12 +29,10 @@ struct window {
     char *multicast_address; /* once multicast_bind() has bound it */
 };
 
-/* Collective over the whole communicator. The first allocates this rank's part, and zeroes it. The second takes the
- * user's memory for it, and fails if any rank's cannot be shared. */
-tutti_status window_create(const struct mem_context *context, size_t bytes, struct window *window,
+/* Collective over the whole communicator. This rank's part is the user's `memory`, and it fails if any rank's cannot be
+ * shared; or, if that is NULL, new memory of zeros. */
+tutti_status window_create(const struct mem_context *context, void *memory, size_t bytes, struct window *window,
                            struct deadline deadline);
-tutti_status window_create_on(const struct mem_context *context, struct mapping memory, struct window *window,
-                              struct deadline deadline);
 void window_free(struct window *window);
 
 enum window_outcome {

@@ -317,8 +317,7 @@ tutti_status symmetric_create(struct windows *windows, struct mapping memory, st
         return bootstrap_agree(context->bootstrap,
                                fail_system("rank %d cannot allocate a buffer", context->placement->rank), deadline);
     struct window *window = &buffer->window;
-    const tutti_status status = memory.address ? window_create_on(context, memory, window, deadline)
-                                               : window_create(context, memory.bytes, window, deadline);
+    const tutti_status status = window_create(context, memory.address, memory.bytes, window, deadline);
     if (status != TUTTI_OK) {
         symmetric_destroy(buffer);
         return status;
@@ -378,8 +377,8 @@ tutti_status symmetric_open_channels(tutti_symmetric *buffer, unsigned kinds, in
     *set = (struct channel_set){.context = context, .window = &buffer->window, .kinds = kinds, .count = count};
     const size_t size = buffer->size, counters = size * KINDS * count + 1;
     tutti_channels made;
-    status = window_create(context, counters * sizeof(tutti_counters) + size * sizeof(tutti_route), &set->counters,
-                           deadline);
+    status = window_create(context, NULL, counters * sizeof(tutti_counters) + size * sizeof(tutti_route),
+                           &set->counters, deadline);
     if (status == TUTTI_OK)
         status = bootstrap_agree(context->bootstrap, set_up(set, number, &made), deadline);
     if (status != TUTTI_OK) {

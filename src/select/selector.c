@@ -7,8 +7,8 @@
 #include <strings.h>
 
 #include "algo/plan_set.h"
-#include "base/error.h"
 #include "base/settings.h"
+#include "bootstrap/gather.h"
 #include "plan/handle.h"
 #include "plan/read.h"
 #include "select/select.h"
@@ -45,20 +45,6 @@ static void pass_over(const struct selector *selector, const char *kind, const c
         log_info(LOG_TUNING, "The %s %s is for %d ranks, not %d", kind, path, own, ranks);
 }
 
-/* Takes over the plan. */
-static tutti_status keep_plan(struct selector *selector, tutti_plan *plan)
-{
-    tutti_plan **files = reallocarray(selector->files, selector->file_count + 1, sizeof *files);
-    if (!files) {
-        const tutti_status status = fail_system("cannot allocate a plan");
-        plan_destroy(plan);
-        return status;
-    }
-    selector->files = files;
-    files[selector->file_count++] = plan;
-    return TUTTI_OK;
-}
-
 static void drop_files(struct selector *selector)
 {
     while (selector->file_count)
@@ -70,16 +56,17 @@ static void drop_files(struct selector *selector)
 /* A faulty file fails the communicator. One that is sound but of no use here does not. */
 static tutti_status read_plan(struct selector *selector, const char *path, int ranks)
 {
+    tutti_plan **files = reallocarray(selector->files, selector->file_count + 1, sizeof *files);
+    if (!files)
+        return fail_system("cannot allocate a plan");
+    selector->files = files;
     struct plan plan = {0};
-    tutti_plan *checked = NULL;
     tutti_status status = plan_read_file(path, &plan);
     if (status == TUTTI_OK && plan.ranks != ranks)
         pass_over(selector, "plan", path, plan.ranks, ranks);
-    else if (status == TUTTI_OK)
-        status = plan_adopt(&plan, &checked);
+    else if (status == TUTTI_OK && (status = plan_adopt(&plan, &files[selector->file_count])) == TUTTI_OK)
+        selector->file_count++;
     plan_clear(&plan);
-    if (checked)
-        status = keep_plan(selector, checked);
     if (status == TUTTI_ERROR_UNSUPPORTED)
         log_alert("Tutti declines %s", tutti_last_error());
     return status == TUTTI_ERROR_UNSUPPORTED ? TUTTI_OK : status;
@@ -127,27 +114,21 @@ static tutti_status read_folder(struct selector *selector, const char *folder, i
 
 /* ---- The table ---- */
 
-static void drop_table(struct selector *selector)
-{
-    free(selector->policy.table.rows);
-    selector->policy.table = (struct tuning_table){0};
-}
-
 /* A table only saves time, so one that cannot be used is no error. */
 static void read_table(struct selector *selector, const char *path, int ranks)
 {
-    if (table_read(path, &selector->policy.table) != TUTTI_OK) {
+    struct tuning_table *table = &selector->policy.table;
+    if (table_read(path, table) != TUTTI_OK) {
         log_alert("Tutti ignores TUTTI_TUNING_FILE: %s", tutti_last_error());
-        drop_table(selector);
-    } else if (selector->policy.table.ranks != ranks) {
-        pass_over(selector, "tuning table", path, selector->policy.table.ranks, ranks);
-        selector->policy.table.count = 0;
+        table_clear(table);
+    } else if (table->ranks != ranks) {
+        pass_over(selector, "tuning table", path, table->ranks, ranks);
+        table_clear(table);
     }
-    const struct tuning_row *rows = selector->policy.table.rows;
     size_t known = 0;
-    while (known < selector->policy.table.count && rows[known].id >= 0 && rows[known].collective != NO_COLLECTIVE)
+    while (known < table->count && table->rows[known].id >= 0 && table->rows[known].collective != NO_COLLECTIVE)
         known++;
-    if (known < selector->policy.table.count)
+    if (known < table->count)
         log_alert("Choice %zu of the tuning table %s names an unknown collective or algorithm: the model decides there",
                   known + 1, path);
 }
@@ -164,7 +145,7 @@ static void match_table(struct selector *selector, const struct device *device)
     log_alert(
         "Tutti ignores the tuning table %s: it is from other hardware (%s), and this is %s; run `tutti tune` here",
         path, selector->policy.table.hardware, hardware);
-    drop_table(selector);
+    table_clear(&selector->policy.table);
 }
 
 /* ---- Life ---- */
@@ -213,7 +194,7 @@ void selector_destroy(struct selector *selector)
     if (!selector)
         return;
     drop_files(selector);
-    drop_table(selector);
+    table_clear(&selector->policy.table);
     tuner_close(selector->policy.tuner);
     plan_set_destroy(selector->machine->plans);
     free(selector);
@@ -262,34 +243,31 @@ tutti_status selector_compare(const struct selector_digest *first, const struct 
     return TUTTI_OK;
 }
 
-struct tuning_sources selector_tuning_sources(const struct selector *selector)
+tutti_status selector_agree(struct selector *selector, struct bootstrap *bootstrap, tutti_status status,
+                            struct deadline deadline)
 {
-    const struct tuning_table *table = &selector->policy.table;
-    uint64_t hash = 0;
-    for (const struct tuning_row *row = table->rows; row && row < table->rows + table->count; row++)
-        hash = hash_mix(hash_mix(hash_mix(hash, row->min_bytes), row->max_bytes),
-                        (uint64_t)row->collective << 32 | (uint32_t)row->id) |
-               1;
-    return (struct tuning_sources){hash, selector->policy.tuner != NULL};
-}
-
-tutti_status selector_keep_tuning_sources(struct selector *selector, const struct tuning_sources *all)
-{
-    for (int rank = 0; rank < machine_ranks(selector->machine); rank++) {
-        if (selector->policy.table.count && !all[rank].table) {
+    struct policy *policy = &selector->policy;
+    const int ranks = machine_ranks(selector->machine);
+    struct {
+        uint64_t table, tuner; /* each is 0 unless it is in use */
+    } mine = {table_hash(&policy->table), policy->tuner != NULL}, *all;
+    all = gather_all(bootstrap, ranks, &mine, sizeof mine, deadline, &status);
+    for (int rank = 0; all && rank < ranks; rank++) {
+        if (policy->table.count && !all[rank].table) {
             log_alert("Tutti ignores TUTTI_TUNING_FILE, as rank %d cannot use it and all must choose alike", rank);
-            drop_table(selector);
+            table_clear(&policy->table);
         }
-        if (selector->policy.tuner && !all[rank].tuner) {
+        if (policy->tuner && !all[rank].tuner) {
             log_alert("Tutti ignores NCCL_TUNER_PLUGIN, as rank %d cannot use it and all must choose alike", rank);
-            tuner_close(selector->policy.tuner);
-            selector->policy.tuner = NULL;
+            tuner_close(policy->tuner);
+            policy->tuner = NULL;
         }
     }
-    for (int rank = 1; selector->policy.table.count && rank < machine_ranks(selector->machine); rank++)
+    for (int rank = 1; status == TUTTI_OK && policy->table.count && rank < ranks; rank++)
         if (all[rank].table != all[0].table)
-            return fail(TUTTI_ERROR_MISMATCH, "rank %d and rank 0 have different tables in TUTTI_TUNING_FILE", rank);
-    return TUTTI_OK;
+            status = fail(TUTTI_ERROR_MISMATCH, "rank %d and rank 0 have different tables in TUTTI_TUNING_FILE", rank);
+    free(all);
+    return status;
 }
 
 /* ---- Choosing ---- */

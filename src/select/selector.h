@@ -5,6 +5,7 @@
 
 #include "algo/ids.h"
 #include "algo/machine.h"
+#include "bootstrap/bootstrap.h"
 #include "device/device.h"
 
 struct selector;
@@ -32,14 +33,10 @@ struct selector_digest {
 struct selector_digest selector_digest(const struct selector *selector);
 tutti_status selector_compare(const struct selector_digest *first, const struct selector_digest *other, int rank);
 
-/* Each is 0 unless it is in use. */
-struct tuning_sources {
-    uint64_t table, tuner;
-};
-
-/* After the start. The second takes every rank's, and drops what any lacks. Every rank gets the same status. */
-struct tuning_sources selector_tuning_sources(const struct selector *selector);
-tutti_status selector_keep_tuning_sources(struct selector *selector, const struct tuning_sources *all);
+/* Collective, after the start. A tuning table may fit the hardware of only some ranks, and a tuner plugin may load on
+ * only some, so this drops what any rank lacks. A failure in `status` fails the others, as in bootstrap_agree(). */
+tutti_status selector_agree(struct selector *selector, struct bootstrap *bootstrap, tutti_status status,
+                            struct deadline deadline);
 
 /* ---- Choosing ---- */
 

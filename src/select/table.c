@@ -6,6 +6,7 @@
 
 #include "algo/ids.h"
 #include "plan/document.h"
+#include "plan/handle.h"
 #include "plan/read.h"
 
 /* A row that names what this release lacks is left to the cost model. */
@@ -42,6 +43,23 @@ tutti_status table_read(const char *path, struct tuning_table *table)
     json_free(&document.tree);
     free(text);
     return document.status;
+}
+
+void table_clear(struct tuning_table *table)
+{
+    free(table->rows);
+    *table = (struct tuning_table){0};
+}
+
+uint64_t table_hash(const struct tuning_table *table)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        const struct tuning_row *row = &table->rows[i];
+        hash = hash_mix(hash_mix(hash, row->min_bytes), row->max_bytes);
+        hash = hash_mix(hash, (uint64_t)row->collective << 32 | (uint32_t)row->id) | 1;
+    }
+    return hash;
 }
 
 int table_find(const struct tuning_table *table, tutti_collective collective, uint64_t bytes)

@@ -16,10 +16,13 @@ struct tuning_table {
     char hardware[HARDWARE_BYTES];
     int ranks;
     size_t count;
-    struct tuning_row *rows; /* the caller frees them in any case */
+    struct tuning_row *rows;
 };
 
+/* Clear the table in any case. Its hash is 0 only if it has no rows. */
 tutti_status table_read(const char *path, struct tuning_table *table);
+void table_clear(struct tuning_table *table);
+uint64_t table_hash(const struct tuning_table *table);
 
 /* Gives -1 if no row fits. */
 int table_find(const struct tuning_table *table, tutti_collective collective, uint64_t bytes);
