@@ -15,9 +15,9 @@ static inline void *gather_all(struct bootstrap *bootstrap, int ranks, const voi
     void *all = *status == TUTTI_OK ? calloc(ranks, bytes) : NULL;
     if (*status == TUTTI_OK && !all)
         *status = fail_system("cannot allocate a table of %d ranks", ranks);
-    *status = all ? bootstrap_all_gather(bootstrap, mine, bytes, all, deadline)
-                  : bootstrap_agree(bootstrap, *status, deadline);
-    if (*status == TUTTI_OK)
+    if (!all)
+        (void)bootstrap_agree(bootstrap, *status, deadline); /* which returns that failure */
+    else if ((*status = bootstrap_all_gather(bootstrap, mine, bytes, all, deadline)) == TUTTI_OK)
         return all;
     free(all);
     return NULL;

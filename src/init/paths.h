@@ -79,7 +79,7 @@ struct domain_path paths_of_topology(const struct tutti_topo_domain *domain);
 tutti_status paths_predict(const struct device *device, int size, struct domain_path *path);
 
 /* For struct net_options, with the paths as the context. */
-struct net_nearness paths_nearness(void *paths, const char *adapter, const char *pci_path);
+struct net_nearness paths_nearness(void *context, const char *adapter, const char *pci_path);
 
 /* Keeps one of our threads to the cores near the rank's GPU, where those are known. */
 void paths_set_affinity(const struct paths *paths, pthread_t thread);

@@ -12,7 +12,7 @@ void tuner_close(struct tuner *tuner);
 
 struct advice {
     int id;
-    int blocks; /* 0 or less for no wish */
+    int blocks; /* 0 or less for no preference */
 };
 
 /* `times` has the prediction for each built-in id, or -1. `id` is ours, and stands unless the plugin prefers another.

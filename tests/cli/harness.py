@@ -16,7 +16,7 @@ FAKE_GPUS = BUILD / "tests/cli/libfake_gpus.so"
 PATIENCE = 120
 
 ON_STAND_IN = {"LD_LIBRARY_PATH": BUILD / "lib/standin", "TUTTI_DEVICE": "cuda"}
-EMULATED_SWITCH = {"LD_LIBRARY_PATH": BUILD / "lib/testing", "NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1}
+EMULATED_SWITCH = {"NCCL_NVLS_ENABLE": 1, "TUTTI_TEST_NVLS": 1, "LD_LIBRARY_PATH": BUILD / "lib/testing"}
 needs_stand_in = unittest.skipUnless((BUILD / "lib/standin/libcuda.so.1").exists(), "this build has no CUDA")
 
 FOREIGN = ("NCCL_", "TUTTI_", "CUDA_", "SLURM_", "OMPI_", "OMP_", "RANK", "LOCAL_", "WORLD_SIZE", "LD_PRELOAD")

@@ -388,8 +388,10 @@ static void check_ring_of_four(tutti_comm *comm)
     CHECK_EQUAL(comm->machine.domain.port_rate, 40e3);
     CHECK_EQUAL(comm->machine.domain.adapter_rate, 10e3);
 
-    const struct net_nearness first = paths_nearness(comm, "fast0", ""), slow = paths_nearness(comm, "slow", ""),
-                              second = paths_nearness(comm, "by a plugin", "/sys/devices/pciabcd:00/abcd:22:00.0");
+    const struct net_nearness first = paths_nearness(&comm->paths, "fast0", ""),
+                              slow = paths_nearness(&comm->paths, "slow", ""),
+                              second =
+                                  paths_nearness(&comm->paths, "by a plugin", "/sys/devices/pciabcd:00/abcd:22:00.0");
     CHECK_EQUAL(first.distance < second.distance, rank_self() < 2);
     CHECK(slow.distance > first.distance && slow.distance > second.distance);
     CHECK_EQUAL(first.gpu_direct, rank_self() < 2);
