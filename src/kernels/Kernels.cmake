@@ -12,7 +12,7 @@ file(READ abi/kernels.h table)
 string(REGEX MATCHALL "\n +X\\([^)]*\\)" rows "${table}")
 set(embedded "")
 foreach(row ${rows})
-    string(REGEX MATCH "X(\\([A-Z_]+, ([a-z0-9_]+), \"([^\"]+)\".*)" _ "${row}")
+    string(REGEX MATCH "X(\\([A-Z0-9_]+, ([a-z0-9_]+), \"([^\"]+)\".*)" _ "${row}")
     set(stem ${folder}/${CMAKE_MATCH_2})
     file(CONFIGURE OUTPUT ${stem}.cu CONTENT
          "#include \"kernels/entry.cuh\"\n#include \"kernels/${CMAKE_MATCH_3}\"\nGPU_FAMILY${CMAKE_MATCH_1}\n")
