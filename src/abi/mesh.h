@@ -111,7 +111,9 @@ SHARED_FUNCTION uint32_t slots_in_round(struct rounds rounds)
 struct staged_work {
     struct work work;
     struct rounds rounds;
-    uint32_t stagger; /* nanoseconds between the starts of a block's teams */
+    uint16_t stagger; /* nanoseconds between the starts of a block's teams */
+    bool direct;
+    bool sends; /* it is direct, but its first stage fills slots on some rank */
 
     /* For an unrolled kernel, the slices as `work` gives them. */
     const char *from[MAX_UNROLLED_RANKS];
@@ -138,7 +140,6 @@ struct offer {
 struct direct_arguments {
     struct staged_arguments staged;
     uint32_t offers;
-    uint32_t sends; /* the first stage does, on some rank */
     struct staged_work direct;
     struct offer send, recv;
 };

@@ -5,9 +5,10 @@
 #include "mem/regions.h"
 #include "mem/window.h"
 
-#include <stdlib.h>
-#define X(n, d) (getenv("X_" #n) ? atoi(getenv("X_" #n)) : (d))
 #define LONGEST_PIECE (256 * KIB)
+
+/* On a GPU, a direct call has two more fences than a staged one, and below this it does not win them back. */
+#define DIRECT_MICROSECONDS 30
 
 static int variant_hops(int id)
 {
@@ -332,7 +333,7 @@ static bool offer_buffers(const struct resources *resources, const struct task *
 {
     const struct call *call = &task->call;
     const bool on_gpu = resources->device->backend->streams;
-    const bool pays = task->choice.source != BY_MODEL || !on_gpu || task->choice.microseconds >= X(MIN, 0);
+    const bool pays = task->choice.source != BY_MODEL || !on_gpu || task->choice.microseconds >= DIRECT_MICROSECONDS;
     const bool peers_can_read = !task->choice.unrolled_blocks || call->bytes % 4 || is_in_words(call);
     const bool overwrites_unread = call->collective == TUTTI_ALL_TO_ALL && call->in_place;
     return call->bytes && resources->size > 1 && pays && peers_can_read && !overwrites_unread &&
@@ -341,7 +342,7 @@ static bool offer_buffers(const struct resources *resources, const struct task *
 }
 
 /* It keeps the grid. With a second stage, a round's results should stay in the cache until the peers have read them,
- * and must fit a slot. */
+ * and must fit a slot. Without one, short pieces keep a GPU's ranks on the same lines. */
 static void describe_direct(const struct resources *resources, struct task task, bool unrolled,
                             struct direct_arguments *arguments)
 {
@@ -350,13 +351,14 @@ static void describe_direct(const struct resources *resources, struct task task,
     const struct route route = route_build_direct(&shape);
     struct choice *choice = &task.choice;
     const uint64_t teams = (uint64_t)choice->blocks * choice->teams, share = divide_up(route.slice, teams);
-    const uint64_t room = least(domain_window(domain) * X(W, 4) / 16, domain->layout.staging_half / domain->size) / teams;
-    const uint64_t longest = route.hops ? room : X(L, 256) * KIB;
+    const uint64_t room = least(domain_window(domain) / least(domain->size, 4), domain->layout.staging_half / domain->size) / teams;
+    const uint64_t longest = route.hops ? room : resources->device->backend->streams ? greatest(32 * KIB / domain->size, 4 * KIB) : LONGEST_PIECE;
     const uint64_t grain = least(domain_link(domain)->processor->piece_grain, longest / 16 * 16);
     choice->pieces = divide_up(share, longest / grain * grain);
     choice->piece = choice->row = round_up(divide_up(share, choice->pieces), grain);
     describe_staged(resources, &task, &route, unrolled, &arguments->direct);
-    arguments->sends = shape.collective == TUTTI_REDUCE;
+    arguments->direct.direct = true;
+    arguments->direct.sends = shape.collective == TUTTI_REDUCE;
 }
 
 static void build_staged(const struct resources *resources, const struct task *task, struct kernel_launch *launch)
@@ -365,7 +367,7 @@ static void build_staged(const struct resources *resources, const struct task *t
     struct direct_arguments *arguments = &launch->direct;
     struct staged_work *staged = &arguments->staged.staged;
     const bool traces = resources->context.trace.memory, offers = offer_buffers(resources, task, arguments);
-    const int unrolled = offers && (traces || X(LOOP, 0)) ? -1 : unrolled_for(resources, task);
+    const int unrolled = offers && traces ? -1 : unrolled_for(resources, task);
     const bool ragged = describe_staged(resources, task, &route, unrolled >= 0, staged);
     set_context(resources, &arguments->staged.context, arguments->staged.heaps);
     arguments->offers = offers;

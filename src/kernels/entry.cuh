@@ -16,6 +16,7 @@ DEVICE struct team form_team(const struct context &context)
     struct team team = {};
     team.context = &context;
     team.table = &tables[place];
+    team.block_tables = tables;
     team.rank = context.rank;
     team.size = context.size;
     team.thread = (int)threadIdx.x - place * threads;

@@ -139,7 +139,7 @@ static void free_proxy(struct proxy *proxy)
     if (proxy->wakeup >= 0)
         close(proxy->wakeup);
     pthread_mutex_destroy(&proxy->lock);
-    poll_set_free(&proxy->polls);
+    free(proxy->polls.all);
     free(proxy);
 }
 

@@ -342,7 +342,7 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
 
     const bool fast = alive & !is_scrubbing(team->sequence);
     FOR_EACH_BY_LAST (team, peer,
-                      fast & (team->index == 0) ? team->size : 0) /* itself too: each call rewrites its slots */
+                      (fast & (team->index == 0)) ? team->size : 0) /* itself too: each call rewrites its slots */
         post_signature(&call_header_at(arguments->heaps[peer], team->rank, team->sequence)->signature,
                        signature_tagged(work->signature, team->sequence));
     bool undone = column.at < end;

@@ -18,10 +18,18 @@
 struct mode {
     const struct staged_work *staged;
     char *const *heaps;
-    bool direct;
-    bool sends;   /* as in struct direct_arguments */
-    bool aligned; /* every slice begins at a multiple of 16 */
+    bool direct; /* a constant, for an unrolled kernel */
 };
+
+DEVICE bool is_direct(const struct team *team, struct mode mode)
+{
+    return team->width ? mode.direct : mode.staged->direct;
+}
+
+DEVICE bool is_aligned(const struct team *team, struct mode mode)
+{
+    return is_direct(team, mode) ? team->table->aligned : (bool)mode.staged->work.regular;
+}
 
 /* Where a hop, counted from 0, is written in that round. */
 DEVICE uint32_t staging_slot(const struct team *team, const struct staged_work *staged, uint32_t round, int hop)
@@ -30,17 +38,17 @@ DEVICE uint32_t staging_slot(const struct team *team, const struct staged_work *
     return layout_staging_half(&team->context->layout, team->round + round) + index * team->size * staged->work.row;
 }
 
-DEVICE struct sweep sweep_of(const struct team *team, const struct mode *mode, uint32_t round, int hop)
+DEVICE struct sweep sweep_of(const struct team *team, struct mode mode, uint32_t round, int hop)
 {
-    const struct staged_work *staged = mode->staged;
+    const struct staged_work *staged = mode.staged;
     const struct stage stage = staged->work.stages[hop];
     const uint32_t piece = piece_in_round(staged->rounds, round, hop), row = staged->work.row;
     const uint64_t offset = ((uint64_t)piece * team->count + team->index) * row;
     const struct sweep sweep = {
         staged,
-        mode->heaps,
-        mode->direct && !(hop && mode->sends) ? team->table->mapped[hop] : NULL,
-        mode->direct && hop < staged->work.hops,
+        mode.heaps,
+        is_direct(team, mode) && !(hop && staged->sends) ? hop : -1,
+        is_direct(team, mode) && hop < staged->work.hops,
         stage,
         offset,
         piece < staged->rounds.pieces && stage.loads | stage.awaits ? up_to(staged->work.slice, offset, row) : 0,
@@ -49,12 +57,29 @@ DEVICE struct sweep sweep_of(const struct team *team, const struct mode *mode, u
     return sweep;
 }
 
-/* For a looped kernel, beside the barrier. A call has at most one fold. */
-DEVICE void prepare_round(const struct team *team, const struct mode *mode, uint32_t round)
+/* For a looped kernel, beside the barrier. A call has at most one fold. Without one, only the first stage sends, and
+ * only that and the last store. */
+DEVICE void prepare_round(const struct team *team, struct mode mode, uint32_t round)
 {
-    const struct sweep sweep = sweep_of(team, mode, round, !mode->staged->work.stages[0].fold);
-    if (!team->width && sweep.stage.fold && sweep.bytes)
+    const struct work *work = &mode.staged->work;
+    struct table *table = team->table;
+    if (WARP == 1 || team->warp < 3) {
+        const struct sweep sweep = sweep_of(team, mode, round, !work->stages[0].fold);
         prepare_fold(team, &sweep);
+    }
+    if (IS_WARP(team, 3)) {
+        const struct sweep sweep = sweep_of(team, mode, round, 0);
+        table->push_count = prepare_copies(team, &sweep, false, table->pushes);
+    }
+    if (IS_WARP(team, WARP == 64 ? 3 : 4)) {
+        int count = 0;
+        ROLLED for (int hop = work->hops; hop >= 0; hop -= hop ? hop : 1)
+        {
+            const struct sweep sweep = sweep_of(team, mode, round, hop);
+            count += prepare_copies(team, &sweep, true, table->drains + count);
+        }
+        table->drain_count = count;
+    }
 }
 
 /* The state is read again at each use, since a load from shared memory is cheaper than a register. */
@@ -68,38 +93,46 @@ DEVICE struct team recalled(const struct team *team, const volatile struct progr
 }
 
 /* The later stages come first: what they read is then still in the cache. */
-GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, const struct mode *mode,
-                            const struct progress *found)
+GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, struct mode mode, const struct progress *found)
 {
-    const struct rounds *rounds = &mode->staged->rounds;
+    const struct rounds *rounds = &mode.staged->rounds;
+    const struct work *work = &mode.staged->work;
     for (uint32_t round = 0;; round++) {
         if (round || !team->width) {
             const struct team fresh = recalled(team, found);
             team_sync(&fresh);
-            prepare_round(&fresh, mode, round);
-            const bool waits = round && (!mode->direct || rounds->hops || round > rounds->last);
+            const bool direct = is_direct(team, mode), ends = direct && round > rounds->last;
+            const bool waits = round && (!direct || rounds->hops || ends);
+            if (!team->width)
+                prepare_round(&fresh, mode, round);
             TRACE_STEP_IF(waits, &fresh, TRACE_WAIT, round);
-            if (team_any(&fresh, waits && !pass_barrier(&fresh, &mode->staged->work.signature, mode->heaps, fresh.round + round)))
+            if (team_any(&fresh, waits && !pass_barrier(&fresh, &work->signature, mode.heaps, fresh.round + round, ends)))
                 return false;
+            if (ends)
+                return true;
         }
-        ROLLED for (int hop = (int)rounds->hops; hop >= 0; hop--)
+        if (!team->width) {
+            const struct team fresh = refreshed(team);
+            move_prepared(&fresh, arithmetic, work, is_aligned(&fresh, mode), round);
+        }
+        ROLLED for (int hop = team->width ? (int)rounds->hops : -1; hop >= 0; hop--)
         {
             const struct team fresh = recalled(team, found);
             const struct sweep sweep = sweep_of(&fresh, mode, round, hop);
             if (!sweep.bytes)
                 continue;
             trace_step(&fresh, step_of_stage(sweep.stage), round);
-            run_sweep(&fresh, arithmetic, &sweep, mode->aligned);
+            run_sweep(&fresh, arithmetic, &sweep, is_aligned(&fresh, mode));
         }
-        if (round == rounds->last + mode->direct)
+        if (round == rounds->last && !is_direct(team, mode))
             return true;
     }
 }
 
 /* ---- Direct calls ---- */
 
-/* Moves each mapped buffer's address on to the slice that this rank reads there. Returns whether all are aligned. */
-DEVICE bool find_slices(const struct team *team, const struct work *work)
+/* Moves each mapped buffer's address on to the slice that this rank reads there. */
+DEVICE void find_slices(const struct team *team, const struct work *work)
 {
     uintptr_t addresses = 0;
     FOR_EACH (team, rank, team->size) {
@@ -108,11 +141,11 @@ DEVICE bool find_slices(const struct team *team, const struct work *work)
         *recv = (const char *)((uintptr_t)*recv + slice_number(work, rank) * work->recv_stride);
         addresses |= (uintptr_t)*send | (uintptr_t)*recv;
     }
-    return !team_any(team, addresses % 16 != 0) && work->regular;
+    team->table->aligned = !team_any(team, addresses % 16 != 0) && work->regular;
 }
 
 /* A rank that fails with its buffers on offer says so before it changes them. The fence pairs with that in
- * check_offers(): a peer that has read a later write sees the word too. */
+ * a peer's last barrier: if it has read a later write, it sees the word too. */
 DEVICE void withdraw(const struct team *team)
 {
     if (team->block_thread == 0) {
@@ -123,12 +156,10 @@ DEVICE void withdraw(const struct team *team)
     block_any(false);
 }
 
-/* After the team's last read and a team_sync(). On a peer that has withdrawn, it waits until the host has learnt why.
- */
+/* After the last barrier. On a peer that has withdrawn, it waits until the host has learnt why. */
 DEVICE bool check_offers(const struct team *team, struct call_ref call)
 {
     FOR_EACH_BY_LAST (team, peer, team->size) {
-        fence();
         for (struct wait wait = {0, 0}; peek(&header(team->context->heap)->withdrawn[peer].value);)
             if (!keep_waiting(call, &wait, peer))
                 return false;
@@ -169,21 +200,21 @@ GENERIC void run_rounds_of(struct team *team, ARITHMETIC arithmetic, const struc
     /* An unrolled kernel gets a copy of the loop for each mode, in which that is a constant. A looped one reads its
      * work from shared memory, since a pointer to one of two arguments makes every load from it slow. */
     BLOCK_SHARED struct staged_work chosen;
-    struct mode mode = {team->width ? &arguments->staged : &chosen, arguments->heaps, false, false, (bool)work->regular};
-    if (more && ok && direct) {
-        const struct mode other = {team->width ? &more->direct : &chosen, arguments->heaps, true, (bool)more->sends,
-                                   find_slices(team, &more->direct.work)};
-        if (team->width)
-            ok = move_in_rounds(team, arithmetic, &other, &found);
-        else
-            mode = other;
-    }
+    if (more && ok && direct)
+        find_slices(team, &more->direct.work);
     if (!team->width && ok && team->thread == 0) {
         chosen.work = direct ? more->direct.work : *work;
         chosen.rounds = direct ? more->direct.rounds : arguments->staged.rounds;
+        chosen.direct = direct;
+        chosen.sends = direct && more->direct.sends;
     }
-    if (ok && !(team->width && direct))
-        ok = move_in_rounds(team, arithmetic, &mode, &found);
+    if (team->width && more && ok && direct) {
+        const struct mode mode = {&more->direct, arguments->heaps, true};
+        ok = move_in_rounds(team, arithmetic, mode, &found);
+    } else if (ok) {
+        const struct mode mode = {team->width ? &arguments->staged : &chosen, arguments->heaps, false};
+        ok = move_in_rounds(team, arithmetic, mode, &found);
+    }
 
     const struct team last = recalled(team, &found);
     const struct call_ref call = call_of(&last, &work->signature, last.sequence);

@@ -7,7 +7,7 @@
 struct sweep {
     const struct staged_work *staged;
     char *const *heaps;
-    const char *const *mapped; /* for each rank, the slice in its own buffer that this one awaits; or NULL for slots */
+    int mapped;                /* which of the peers' buffers in the table it awaits, or -1 for slots */
     bool keeps;                /* the peers read what is stored */
     struct stage stage;
     uint64_t offset;  /* in the slices */
@@ -34,8 +34,8 @@ DEVICE const char *source_of(const struct team *team, const struct sweep *sweep,
     if (loads)
         return (team->width ? sweep->staged->from[rank] : work->send + slice_number(work, rank) * work->send_stride) +
                sweep->offset;
-    if (sweep->mapped)
-        return sweep->mapped[rank] + sweep->offset;
+    if (sweep->mapped >= 0)
+        return team->table->mapped[sweep->mapped][rank] + sweep->offset;
     if (!ON_GPU && work->pulls && !sweep->stage.fold)
         return heap_of(team->context, rank) + (work->returns ? sweep->out : sweep->in + rank * work->row);
     return team->context->heap + (sweep->in + rank * work->row);
@@ -66,53 +66,54 @@ DEVICE uint32_t bytes_of(const struct team *team, const struct sweep *sweep, int
 
 /* ---- Looped ---- */
 
-/* Puts a fold's addresses in the table. A team_sync() must follow. */
+/* These put addresses in the table, each in warps of its own. A team_sync() must follow. */
 DEVICE void prepare_fold(const struct team *team, const struct sweep *sweep)
 {
     const struct work *work = &sweep->staged->work;
     const struct stage stage = sweep->stage;
     struct table *table = team->table;
+    const bool folds = stage.fold && sweep->bytes;
     const int sources = count_of(team, work, stage.loads | stage.awaits);
     const int targets = !ON_GPU && work->pulls && !work->returns ? stage.sends != 0 : count_of(team, work, stage.sends);
-    FOR_EACH_IN_WARP (team, 0, i, sources) {
+    FOR_EACH_IN_WARP (team, 0, i, folds ? sources : 0) {
         const int rank = stage.fold == FOLD_ALL ? i : nth_of(team, work, stage.loads | stage.awaits, 0);
         table->sources[i] = source_of(team, sweep, rank == team->rank, rank);
     }
-    FOR_EACH_IN_WARP (team, 1, i, targets)
+    FOR_EACH_IN_WARP (team, 1, i, folds ? targets : 0)
         table->targets[i] = slot_for(team, sweep, nth_of(team, work, stage.sends, i));
     FOR_EACH_IN_WARP (team, 2, once, 1) {
-        const struct folding folding = {bytes_of(team, sweep, team->rank),
-                                        sources,
-                                        stage.stores ? output_of(team, sweep, team->rank) : NULL,
-                                        work->type,
-                                        work->op,
-                                        sweep->keeps};
+        const struct folding folding = {folds ? bytes_of(team, sweep, team->rank) : 0, sources, stage.stores ? output_of(team, sweep, team->rank) : NULL, work->type, work->op, sweep->keeps};
         table->folding = folding;
         table->target_count = targets;
     }
 }
 
-DEVICE int hints_of(const struct work *work)
+/* By the calling warp. Returns how many spans there are. */
+DEVICE int prepare_copies(const struct team *team, const struct sweep *sweep, bool to_output, struct span *spans)
 {
-    return (work->streams ? HINT_STREAMS : 0) | (work->returns ? HINT_REUSES : 0);
+    const struct work *work = &sweep->staged->work;
+    const uint32_t set = sweep->stage.fold || !sweep->bytes ? 0 : to_output ? sweep->stage.stores : sweep->stage.sends;
+    const int count = count_of(team, work, set);
+    FOR_EACH_IN_WARP (team, team->warp, i, count) {
+        const int rank = nth_of(team, work, set, i);
+        const struct span span = {source_of(team, sweep, rank == team->rank || !sweep->stage.awaits, rank),
+                                  to_output ? output_of(team, sweep, rank) : slot_for(team, sweep, rank), bytes_of(team, sweep, rank), rank};
+        spans[i] = span;
+    }
+    return count;
 }
 
-DEVICE void copy_slices(const struct team *team, const struct sweep *whole, bool to_output)
+GENERIC void move_prepared(const struct team *team, ARITHMETIC arithmetic, const struct work *work, bool aligned, uint32_t round)
 {
-    const struct work *work = &whole->staged->work;
-    const uint32_t set = to_output ? whole->stage.stores : whole->stage.sends;
-    const struct spans ranks = spans_of(count_of(team, work, set));
-    FOR_EACH_CHUNK (team, chunk, ranks, whole->bytes, COPY_CHUNK) {
-        const int rank = nth_of(team, work, set, (int)chunk.span);
-        const struct sweep sweep = sweep_from(*whole, chunk.at);
-        const struct span span = {source_of(team, &sweep, rank == team->rank || !sweep.stage.awaits, rank),
-                                  to_output ? output_of(team, &sweep, rank) : slot_for(team, &sweep, rank),
-                                  (uint32_t)least(bytes_of(team, &sweep, rank), COPY_CHUNK), rank};
-        if (span.bytes && to_output)
-            copy_to_output(team, span, hints_of(work));
-        else if (span.bytes)
-            copy_to_slot(team, span);
-    }
+    const struct table *table = team->table;
+    const int hints = (work->streams ? HINT_STREAMS : 0) | (work->returns ? HINT_REUSES : 0);
+    TRACE_STEP_IF(table->drain_count, team, TRACE_DRAIN, round);
+    copy_spans(team, table->drains, table->drain_count, work->row, true, hints);
+    TRACE_STEP_IF(table->folding.bytes, team, table->folding.op == OP_COPY ? TRACE_PUSH : TRACE_FOLD, round);
+    if (table->folding.bytes)
+        fold_raw(team, arithmetic, aligned, hints);
+    TRACE_STEP_IF(table->push_count, team, TRACE_PUSH, round);
+    copy_spans(team, table->pushes, table->push_count, work->row, false, 0);
 }
 
 /* ---- Unrolled. A thread takes 16 bytes of every slice at a time, or more with fewer ranks, so that it has eight loads
@@ -194,7 +195,7 @@ enum { HALF = 4, APART = LANES * HALF, MOST_HALVES = 4 * GROUP };
 
 /* The same for `count` halves of words of each rank. They lie a warp apart, so that each access is contiguous. */
 #define FOR_EACH_HALF(count, left, mask, i, h) \
-    UNROLLED for (int h = 0; h < MOST_HALVES / 2; h++) if (h < (count) && has(mask, i) && h * APART < (left))
+    UNROLLED for (int h = 0; h < MOST_HALVES / 4; h++) if (h < (count) && has(mask, i) && h * APART < (left))
 
 DEVICE int bytes_left(const struct team *team, const struct sweep *sweep, int rank, bool bounded)
 {
@@ -216,7 +217,7 @@ GENERIC void move_halves(const struct team *team, ARITHMETIC arithmetic, const s
     }
     await_loads();
     if (stage.fold) {
-        UNROLLED for (int h = 0; h < MOST_HALVES / 2; h += 2) if (h < count)
+        UNROLLED for (int h = 0; h < MOST_HALVES / 4; h += 2) if (h < count)
         {
             uint64_t words[GROUP][2] = {{0}};
             FOR_EACH_IN_GROUP (team, i)
@@ -252,7 +253,7 @@ GENERIC void move_halves(const struct team *team, ARITHMETIC arithmetic, const s
  * that have had least to do. */
 GENERIC void sweep_halves(const struct team *team, ARITHMETIC arithmetic, const struct sweep *sweep, uint32_t thread)
 {
-    const int count = MOST_HALVES / team->width;
+    const int count = MOST_HALVES / (team->width < 4 ? 4 : team->width);
     const uint32_t warps = TEAM_THREADS / LANES, chunk = count * APART, last_chunk = 2 * APART;
     const uint32_t whole = up_to(sweep->staged->shortest, sweep->offset, sweep->bytes) / chunk * chunk;
     const uint32_t warp = thread / LANES, first = thread % LANES * HALF;
@@ -262,26 +263,17 @@ GENERIC void sweep_halves(const struct team *team, ARITHMETIC arithmetic, const 
                 at += warps * last_chunk) move_halves(team, arithmetic, sweep, at, 2, true);
 }
 
-/* ---- Both ---- */
-
-/* `aligned`: every slice begins at a multiple of 16. A looped kernel's fold has been prepared. */
+/* `aligned`: every slice begins at a multiple of 16. */
 GENERIC void run_sweep(const struct team *team, ARITHMETIC arithmetic, const struct sweep *sweep, bool aligned)
 {
-    if (!team->width && sweep->stage.fold) {
-        if (team->table->folding.bytes)
-            fold_raw(team, arithmetic, aligned, hints_of(&sweep->staged->work));
-    } else if (!team->width) {
-        copy_slices(team, sweep, false);
-        copy_slices(team, sweep, true);
-    } else if (team->form & FORM_RAGGED && (!aligned || sweep->bytes % sizeof(tutti_pair) ||
-                                            sweep->offset + sweep->bytes > sweep->staged->shortest)) {
+    if (team->form & FORM_RAGGED && (!aligned || sweep->bytes % sizeof(tutti_pair) || sweep->offset + sweep->bytes > sweep->staged->shortest)) {
         FOR_EACH_THREAD (team, thread)
             sweep_halves(team, arithmetic, sweep, thread);
-    } else {
-        FOR_EACH_THREAD (team, thread) {
-            ROLLED for (uint32_t at = thread * sizeof(tutti_pair); at < sweep->bytes; at += GROUP / team->width * LAP)
-                move_vectors(team, arithmetic, sweep_from(*sweep, at));
-        }
+        return;
+    }
+    FOR_EACH_THREAD (team, thread) {
+        ROLLED for (uint32_t at = thread * sizeof(tutti_pair); at < sweep->bytes; at += GROUP / team->width * LAP)
+            move_vectors(team, arithmetic, sweep_from(*sweep, at));
     }
 }
 

@@ -240,8 +240,8 @@ DEVICE enum pass pass_over(const struct team *team, const struct page *page, boo
         return ok ? PASS_WAITING : PASS_FAILED;
     }
     trace_step(team, TRACE_MOVE, 0);
-    copy_spans(team, table->pushes, page->sends, longest, false);
-    copy_spans(team, table->drains, page->count - page->sends, longest, true);
+    copy_spans(team, table->pushes, page->sends, longest, false, 0);
+    copy_spans(team, table->drains, page->count - page->sends, longest, true, 0);
     if (team_any(team, page->arguments->packs && !move_packed_pieces(team, page)))
         return PASS_FAILED;
     FOR_EACH (team, flow, page->count)

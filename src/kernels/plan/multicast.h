@@ -35,7 +35,7 @@ DEVICE bool multicast_barrier(const struct team *team, const struct plan_argumen
     team_sync(team);
     FOR_EACH_BY_LAST (team, peer, team->size)
         tutti_multicast_fence();
-    return !team_any(team, !pass_barrier(team, &arguments->signature, NULL, team->round + number + 1));
+    return !team_any(team, !pass_barrier(team, &arguments->signature, NULL, team->round + number + 1, false));
 }
 
 /* The middle step of an all-reduce of float32. The hosts do its barriers, so no kernel waits for a switch that fails.

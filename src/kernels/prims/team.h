@@ -76,10 +76,12 @@ struct folding {
 
 /* Shared by a team. One thread for each peer fills in addresses; after a team_sync() all threads move the bytes. */
 struct table {
+    struct span pushes[MAX_RANKS], drains[MAX_RANKS];
     union {
         struct { /* the mesh's */
             struct folding folding;
-            int target_count;
+            int push_count, drain_count, target_count;
+            bool aligned; /* every slice of a direct call begins at a multiple of 16 */
             const char *sources[MAX_RANKS];
             char *targets[MAX_RANKS + 1];
             uint64_t scales[MAX_RANKS];
@@ -88,17 +90,14 @@ struct table {
             char folded[CPU_PACKET_PAYLOAD];
 #endif
         };
-        struct { /* that of sends and receives */
-            struct span pushes[MAX_RANKS], drains[MAX_RANKS];
-            struct cursor cursors[MAX_FLOWS];
-        };
+        struct cursor cursors[MAX_FLOWS]; /* of sends and receives */
     };
 };
 
 /* Each thread's own. */
 struct team {
     const struct context *context;
-    struct table *table;
+    struct table *table, *block_tables;
     int rank, size;
     int thread, threads;             /* in the team */
     int lane, warp, warps;           /* the same again, by warps */
@@ -122,8 +121,9 @@ DEVICE bool is_signalling_warp(const struct team *team)
 
 /* These share out i = 0 .. count - 1 among the team's threads, or among those of one warp. */
 #define FOR_EACH(team, i, count) ROLLED for (int i = (team)->thread; i < (int)(count); i += (team)->threads)
+#define IS_WARP(team, which) (WARP == 1 || (team)->warp == (which))
 #define FOR_EACH_IN_WARP(team, which, i, count) \
-    ROLLED for (int i = WARP == 1 || (team)->warp == (which) ? (team)->lane : MAX_RANKS; i < (int)(count); i += WARP)
+    ROLLED for (int i = IS_WARP(team, which) ? (team)->lane : MAX_RANKS; i < (int)(count); i += WARP)
 #define FOR_EACH_BY_LAST_WARP(team, i, count) FOR_EACH_IN_WARP (team, (team)->warps - 1, i, count)
 
 /* The team's last threads take a rank each. On a GPU there are enough of them, and a loop would cost a jump. */
@@ -195,6 +195,8 @@ DEVICE struct team refreshed(const struct team *team)
     asm volatile("" : ANY_VALUE(fresh.thread), ANY_VALUE(fresh.index), ANY_VALUE(fresh.rank));
     fresh.lane = (int)((unsigned)fresh.thread % WARP);
     fresh.warp = (int)((unsigned)fresh.thread / WARP);
+    if (team->form & FORM_TEAMS)
+        fresh.table = team->block_tables + opaque(team->block_thread) / TEAM_THREADS;
 #endif
     return fresh;
 }

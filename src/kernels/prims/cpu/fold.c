@@ -1,5 +1,5 @@
 /* The choice of kernel, and the cases that all kernels share. */
-#include "kernels/prims/cpu/fold_internal.h"
+#include "kernels/prims/cpu/fold.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -7,6 +7,8 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
+
+#include "kernels/prims/cpu/fold_internal.h"
 
 enum { CACHE_LINE = 64 };
 

@@ -3,25 +3,7 @@
 #ifndef TUTTI_KERNELS_PRIMS_CPU_FOLD_H
 #define TUTTI_KERNELS_PRIMS_CPU_FOLD_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "base/types.h"
-
-/* Pointers need only an element's alignment. A destination may be one of the sources, but overlaps none otherwise. */
-struct fold {
-    const void *const *sources; /* in the order of folding */
-    int source_count;           /* 1 or more; with 1, all but a scaled sum are copies */
-    void *const *destinations;  /* each gets the result */
-    int destination_count;      /* 1 or more */
-    const uint64_t *scales;     /* for OP_SCALED_SUM: for each source, one element of the type in the low bytes */
-    size_t bytes;               /* a multiple of the element's size */
-    int divisor;                /* of an average */
-    const double *weights;      /* NULL; or for a floating average, each source's factor and then a divisor to use */
-};
-
-typedef void fold_function(const struct fold *fold);
+#include "kernels/prims/cpu/fold_function.h"
 
 enum fold_isa { FOLD_PORTABLE, FOLD_AVX2, FOLD_AVX512, FOLD_ISA_COUNT };
 

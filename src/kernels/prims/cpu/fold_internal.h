@@ -2,7 +2,7 @@
 #ifndef TUTTI_KERNELS_PRIMS_CPU_FOLD_INTERNAL_H
 #define TUTTI_KERNELS_PRIMS_CPU_FOLD_INTERNAL_H
 
-#include "kernels/prims/cpu/fold.h"
+#include "kernels/prims/cpu/fold_function.h"
 
 typedef fold_function *const fold_table[TYPE_COUNT][OP_COUNT];
 extern fold_table fold_portable_table, fold_avx2_table, fold_avx512_table;

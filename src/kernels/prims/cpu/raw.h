@@ -1,4 +1,4 @@
-/* The raw bytes of kernels/prims/moves.h, for the CPU. A core's speed is set by the cache lines that it misses, of
+/* The raw bytes of kernels/prims/moves_interface.h, for the CPU. A core's speed is set by the cache lines that it misses, of
  * which it can wait for only a dozen or so at once. */
 #ifndef TUTTI_KERNELS_PRIMS_CPU_RAW_H
 #define TUTTI_KERNELS_PRIMS_CPU_RAW_H
@@ -9,7 +9,7 @@
 #endif
 
 #include "kernels/prims/cpu/fold.h"
-#include "kernels/prims/moves.h"
+#include "kernels/prims/moves_interface.h"
 
 /* Lines that will be written are claimed this many bytes ahead. */
 enum { LEAD = 1024 };

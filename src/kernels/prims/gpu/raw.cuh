@@ -1,4 +1,4 @@
-/* The raw half of kernels/prims/moves.h for GPUs. Each thread has up to eight loads of 16 bytes in flight before it
+/* The raw half of kernels/prims/moves_interface.h for GPUs. Each thread has up to eight loads of 16 bytes in flight before it
  * stores.
  */
 #ifndef TUTTI_KERNELS_PRIMS_GPU_RAW_CUH
@@ -6,7 +6,7 @@
 
 #include "kernels/prims/gpu/access.cuh"
 #include "kernels/prims/gpu/accumulator.cuh"
-#include "kernels/prims/moves.h"
+#include "kernels/prims/moves_interface.h"
 
 enum { VECTOR = 16, STEP = WARP * VECTOR, COPY_UNROLL = 8, COPY_CHUNK = STEP * COPY_UNROLL, CROOKED_UNROLL = 4 };
 
