@@ -81,9 +81,9 @@ SHARED_FUNCTION uint32_t layout_programs(const struct layout *layout, int size)
     return layout_lane_slot(layout, size, 0, 0);
 }
 
-/* The boxes through which a rank trades with other domains. First come two halves that peers fill, by the call's
- * parity, and one from which the proxy sends: each is laid out like a staging half. Then there are LANE_SLOTS slots for
- * the messages from each rank of the communicator, and as many for those to each. */
+/* The slots through which a rank exchanges data with other domains. First come two halves that peers fill, by the
+ * call's parity, and one from which the proxy sends: each is laid out like a staging half. Then there are LANE_SLOTS
+ * slots for the messages from each rank of the communicator, and as many for those to each. */
 struct remote_layout {
     uint32_t half;
     uint32_t lane_slot;
@@ -91,12 +91,12 @@ struct remote_layout {
     uint32_t ranks;      /* of the communicator */
 };
 
-SHARED_FUNCTION uint32_t remote_inbox(const struct remote_layout *layout, uint64_t sequence)
+SHARED_FUNCTION uint32_t remote_receive_slots(const struct remote_layout *layout, uint64_t sequence)
 {
     return (uint32_t)(sequence % 2) * layout->half;
 }
 
-SHARED_FUNCTION uint32_t remote_outbox(const struct remote_layout *layout)
+SHARED_FUNCTION uint32_t remote_send_slots(const struct remote_layout *layout)
 {
     return 2 * layout->half;
 }

@@ -1,5 +1,5 @@
 /* The memory that kernels work with: the heap that peers write, the state that only this rank's kernels touch, and the
- * watch that they share with the host. */
+ * status page that they share with the host. */
 #ifndef TUTTI_ABI_MEMORY_H
 #define TUTTI_ABI_MEMORY_H
 
@@ -46,11 +46,12 @@ struct heap {
     struct counter rounds[MAX_TEAMS][MAX_RANKS];
     struct counter credits[MAX_RANKS][MAX_LANES];
     struct channel_counts channels[2];
-    struct counter met; /* the token of the latest call in which the domain's first rank has met all domains */
+    struct counter
+        released; /* the token of the latest call in which the domain's first rank has heard from all domains */
 };
 static_assert(sizeof(struct heap) <= HEAP_HEADER_BYTES, "the header overlaps the packets");
 
-/* ---- The watch, in host memory. Kernels look at it only when a wait is slow. ---- */
+/* ---- The status page, in host memory. Kernels look at it only when a wait is slow. ---- */
 
 /* Kernels know a peer by its number in their domain, or else by its rank in the communicator with this bit. What they
  * tell the host is always the rank. */
@@ -115,7 +116,7 @@ struct state {
     uint16_t ranks[MAX_RANKS]; /* of the domain's members, in the communicator */
 
     /* Where there are other domains. */
-    uint64_t tickets[2];               /* of the dock's queue */
+    uint64_t tickets[2];               /* of the remote port's FIFO */
     uint64_t arrivals;                 /* teams that have finished this launch */
     bool (*assist)(void *remote_port); /* a CPU's: see remote_port_assist() */
     void *remote_port;

@@ -15,15 +15,16 @@ struct message {
     uint64_t bytes : 48;
     uint64_t type : 6;
     uint64_t poisoned : 1, fnuz : 1; /* a failure fills it, and with that kind of NaN */
-    uint64_t partner : 8; /* of a receive in place, the flow whose one send must read first; see also the parcels' */
+    uint64_t
+        partner : 8; /* of a receive in place, the flow whose one send must read first; see also small_p2p_arguments */
 };
 
 /* The messages to one peer, or those from it, in order. They end where the next flow's begin. The receives from this
  * rank itself have no flow, and are the first of all messages. */
 struct flow {
     uint16_t first_low, first_high; /* in the messages */
-    uint16_t peer;                  /* see FAR */
-    uint16_t wide_index;            /* how many flows of its direction before it have a wide message (far_lanes.h) */
+    uint16_t peer;                  /* see REMOTE */
+    uint16_t wide_index;            /* how many flows of its direction before it have a wide message (remote_lanes.h) */
     uint8_t lanes;                  /* the most that one of them uses: no more than the launch has teams */
     uint8_t first_team;             /* has lane 0; the other lanes follow it around */
 };
@@ -43,7 +44,7 @@ struct cursor {
     int lane;
     uint16_t packed; /* bytes of the piece that is moving, if it does so as packets */
     bool crossed;    /* the peer has been seen in a collective that this rank has yet to begin */
-    bool has_opened; /* the empty piece that begins a wide message has moved (far_lanes.h) */
+    bool has_opened; /* the empty piece that begins a wide message has moved (remote_lanes.h) */
 };
 
 enum { MAX_REMOTE_LANES = 4 };

@@ -1,5 +1,5 @@
-/* The words of a rank's dock (proxy/remote_port.h). They are in host memory. Peers set them through the network, so
- * each has one writer, and nothing is ever read from another rank's. */
+/* The words of a rank's remote port (proxy/remote_port.h). They are in host memory. Peers set them through the network,
+ * so each has one writer, and nothing is ever read from another rank's. */
 #ifndef TUTTI_ABI_REMOTE_H
 #define TUTTI_ABI_REMOTE_H
 
@@ -11,7 +11,7 @@ static_assert(1 << BARRIER_STAGES >= MAX_COMM_RANKS, "every rank may be a domain
 
 /* What the kernels tell their host, with no order between the words. */
 struct remote_status {
-    uint64_t ended, started;  /* counts of launches. The dock reads the first */
+    uint64_t ended, started;  /* counts of launches. The port reads the first */
     uint64_t begun, finished; /* the sequence number after that of the latest collective */
     struct signature call;    /* of the latest to begin, with its tag */
 };
@@ -43,10 +43,10 @@ struct remote_lane {
     uint64_t sent, received;                 /* the kernels' */
 };
 
-/* A dock, as kernels see it. */
+/* A remote port, as kernels see it. */
 struct remote {
     struct remote_words *words; /* NULL if the communicator is one domain */
-    char *boxes;
+    char *slots;
     tutti_queue queue;
     struct remote_layout layout;
     int32_t rank; /* in the communicator */
@@ -54,7 +54,7 @@ struct remote {
 
 SHARED_FUNCTION struct remote_peer *remote_peer_at(struct remote_words *words, int rank)
 {
-    // NOLINTNEXTLINE(clang-analyzer-core.*): a rank that has a far peer has these words
+    // NOLINTNEXTLINE(clang-analyzer-core.*): a rank that has a remote peer has these words
     return (struct remote_peer *)(words + 1) + rank;
 }
 

@@ -46,7 +46,7 @@ static const struct processor_model gpu = {
 };
 
 /* The first two and the last are fitted to measurements. NVLink's are published figures for an H100: 370 GB/s in a
- * ring, and a window that covers 5 us at that rate for each of a box's copies. xGMI's and PCIe's are assumed, for an
+ * ring, and a window that covers 5 us at that rate for each of a slot's copies. xGMI's and PCIe's are assumed, for an
  * MI300X and for 16 lanes of version 4. */
 const struct link_model link_models[] = {
     [LINK_HOST_MEMORY] = {"host memory", &cpu, 0.8, 1.0, {0.4, 0.4}, .window = 512 * KIB},

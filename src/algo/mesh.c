@@ -329,7 +329,8 @@ static void build_batch(const struct resources *resources, const struct task *ta
     launch->remark = ", in a shared launch";
 }
 
-static bool offer_buffers(const struct resources *resources, const struct task *task, struct direct_arguments *arguments)
+static bool offer_buffers(const struct resources *resources, const struct task *task,
+                          struct direct_arguments *arguments)
 {
     const struct call *call = &task->call;
     const bool on_gpu = resources->device->backend->streams;
@@ -351,8 +352,11 @@ static void describe_direct(const struct resources *resources, struct task task,
     const struct route route = route_build_direct(&shape);
     struct choice *choice = &task.choice;
     const uint64_t teams = (uint64_t)choice->blocks * choice->teams, share = divide_up(route.slice, teams);
-    const uint64_t room = least(domain_window(domain) / least(domain->size, 4), domain->layout.staging_half / domain->size) / teams;
-    const uint64_t longest = route.hops ? room : resources->device->backend->streams ? greatest(32 * KIB / domain->size, 4 * KIB) : LONGEST_PIECE;
+    const uint64_t room =
+        least(domain_window(domain) / least(domain->size, 4), domain->layout.staging_half / domain->size) / teams;
+    const uint64_t longest = route.hops                            ? room
+                             : resources->device->backend->streams ? greatest(32 * KIB / domain->size, 4 * KIB)
+                                                                   : LONGEST_PIECE;
     const uint64_t grain = least(domain_link(domain)->processor->piece_grain, longest / 16 * 16);
     choice->pieces = divide_up(share, longest / grain * grain);
     choice->piece = choice->row = round_up(divide_up(share, choice->pieces), grain);

@@ -90,7 +90,7 @@ static const char *size_pieces(const struct domain *domain, uint64_t bytes, stru
                    room = domain->layout.staging_half / (instances * greatest(held, 1));
     const uint64_t unit = staged ? least(grain, room / 16 * 16) : grain;
     if (!unit)
-        return "its boxes do not fit the heap";
+        return "its slots do not fit the heap";
     /* Where a round uses each slot once, as in a tree, it costs the whole path: then fewer rounds beat the cache. */
     const uint64_t window = domain->network
                                 ? domain->layout.staging_half

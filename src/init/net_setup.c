@@ -19,7 +19,7 @@ static void excuse_receive_slots(const struct remote *remote)
 {
 #ifdef __SANITIZE_THREAD__
     void AnnotateBenignRaceSized(const char *file, int line, const void *memory, size_t bytes, const char *name);
-    AnnotateBenignRaceSized(__FILE__, __LINE__, remote->boxes, remote_outbox(&remote->layout), "receive slots");
+    AnnotateBenignRaceSized(__FILE__, __LINE__, remote->slots, remote_send_slots(&remote->layout), "receive slots");
 #else
     (void)remote;
 #endif
@@ -59,7 +59,7 @@ static tutti_status open_port(tutti_comm *comm, struct net_setup_info *info)
     const struct remote_port_view *view = remote_port_view(comm->remote_port);
     start_counters(view->words_on_host, layout);
     remote->words = view->words;
-    remote->boxes = view->slots;
+    remote->slots = view->slots;
     remote->queue = view->queue;
     excuse_receive_slots(remote);
     const struct net_traits *traits = net_traits(remote_port_lock_net(comm->remote_port));

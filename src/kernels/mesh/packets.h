@@ -141,9 +141,11 @@ DEVICE bool copy_chunks(const struct team *team, struct column column, int hop, 
     FOR_EACH_CHUNK (team, chunk, ranks, longest, PACKET_CHUNK) {
         column.first = nth_of(team, work, set, (int)chunk.span);
         column.at = from + chunk.at;
-        struct span span = {(const char *)address_in(column, work->send, (uint32_t)work->send_stride, 0),
-                            (char *)address_in(column, work->recv, (uint32_t)work->recv_stride, 0),
-                            up_to((uint32_t)slice_bytes(work, column.first), column.at, least(longest - chunk.at, PACKET_CHUNK)), column.first};
+        struct span span = {
+            (const char *)address_in(column, work->send, (uint32_t)work->send_stride, 0),
+            (char *)address_in(column, work->recv, (uint32_t)work->recv_stride, 0),
+            up_to((uint32_t)slice_bytes(work, column.first), column.at, least(longest - chunk.at, PACKET_CHUNK)),
+            column.first};
         if (!to_output) {
             span.to = packet_for(team, column, packets_at(team, column, hop), 0);
             pack(team, span, flag);
@@ -161,22 +163,27 @@ DEVICE bool copy_chunks(const struct team *team, struct column column, int hop, 
 }
 
 /* `*payload` comes as this rank's own, if it has one, and leaves as the result. */
-GENERIC bool fold_column(const struct team *team, ARITHMETIC arithmetic, struct column column, int hop, int bytes, Payload *payload)
+GENERIC bool fold_column(const struct team *team, ARITHMETIC arithmetic, struct column column, int hop, int bytes,
+                         Payload *payload)
 {
     const struct work *work = column.work;
     const struct stage stage = work->stages[hop];
     FOLDER(folder, arithmetic, work->type, work->op);
     column.first = stage.fold == FOLD_ALL ? 0 : hop ? work->root : team->rank;
     int left = stage.fold == FOLD_ALL ? team->size : 1;
-    ROLLED do {
+    ROLLED do
+    {
         Payload payloads[GROUP];
         FOR_EACH_IN_GROUP (team, i)
             payloads[i] = *payload;
-        if (!await_column(team, column, packets_at(team, column, hop - 1), mask_of(team, work, stage.awaits, column.first), true, payloads))
+        if (!await_column(team, column, packets_at(team, column, hop - 1),
+                          mask_of(team, work, stage.awaits, column.first), true, payloads))
             return false;
         fold_payloads(team, &folder, payloads, column.first, left);
         column.first += GROUP;
-    } while (RARELY((left -= GROUP) > 0));
+    }
+    while (RARELY((left -= GROUP) > 0))
+        ;
     *payload = folded_payload(team, &folder, bytes);
     return true;
 }
@@ -195,11 +202,13 @@ GENERIC bool fold_columns(const struct team *team, ARITHMETIC arithmetic, struct
         for (int n = 0; !ON_GPU && n < targets; n++)
             claim_packet(packet_for(team, column, packets, nth_of(team, work, stage.sends, n)), bytes);
         const char *own = (const char *)address_in(column, work->send, (uint32_t)work->send_stride, team->rank);
-        Payload payload = RARELY(!work->regular) ? load_payload_if(stage.loads, 1, own, bytes) : load_payload_if(stage.loads, PAYLOAD, own, bytes);
+        Payload payload = RARELY(!work->regular) ? load_payload_if(stage.loads, 1, own, bytes)
+                                                 : load_payload_if(stage.loads, PAYLOAD, own, bytes);
         if (!WITH_TYPE(arithmetic, work->type, fold_column(team, arithmetic, column, hop, bytes, &payload)))
             return false;
         ROLLED for (int n = 0; n < targets; n++)
-            post_packet_if(true, packet_for(team, column, packets, nth_of(team, work, stage.sends, n)), packet_of(payload, packet_flag(column.call.sequence)));
+            post_packet_if(true, packet_for(team, column, packets, nth_of(team, work, stage.sends, n)),
+                           packet_of(payload, packet_flag(column.call.sequence)));
         char *to = (char *)address_in(column, work->recv, (uint32_t)work->recv_stride, team->rank);
         if (RARELY(!work->regular))
             store_payload_if(stage.stores, 1, team, to, payload, bytes);
@@ -223,9 +232,8 @@ GENERIC bool move_stages(const struct team *team, ARITHMETIC arithmetic, struct 
             return false;
     }
     trace_step(team, stages[last].fold || !stages[last].awaits ? TRACE_WAIT : TRACE_DRAIN, 0);
-    ROLLED for (int hop = fold && stages[0].stores ? 0 : last; hop <= last; hop += last)
-        if (!stages[hop].fold && !copy_chunks(team, column, hop, from, true))
-            return false;
+    ROLLED for (int hop = fold && stages[0].stores ? 0 : last; hop <= last;
+                hop += last) if (!stages[hop].fold && !copy_chunks(team, column, hop, from, true)) return false;
     return true;
 }
 
@@ -284,7 +292,8 @@ GENERIC bool move_columns(const struct team *team, ARITHMETIC arithmetic, struct
                           uint32_t teams)
 {
     trace_step(team, TRACE_MOVE, 0);
-    ROLLED for (uint32_t at = place_in_piece(team, column.work, number); at < (uint32_t)column.work->slice; at += teams * piece_of(column.work))
+    ROLLED for (uint32_t at = place_in_piece(team, column.work, number); at < (uint32_t)column.work->slice;
+                at += teams * piece_of(column.work))
     {
         Payload payloads[GROUP];
         column.at = opaque(at);
@@ -373,8 +382,9 @@ GENERIC void run_packets(struct team *team, ARITHMETIC arithmetic, const struct 
         end_launch_and_exit(team);
         return;
     }
-    const bool ok = !block_any(!(begin_launch(team) && run_call(team, arithmetic, work, arguments->heaps,
-                                                                team->sequence, team->index == 0, laps * team->count + team->index, team->count)));
+    const bool ok =
+        !block_any(!(begin_launch(team) && run_call(team, arithmetic, work, arguments->heaps, team->sequence,
+                                                    team->index == 0, laps * team->count + team->index, team->count)));
     if (end_launch(team, ok, 1, 0))
         poison_work(team, work);
     trace_end(team, ok);

@@ -93,7 +93,8 @@ DEVICE struct team recalled(const struct team *team, const volatile struct progr
 }
 
 /* The later stages come first: what they read is then still in the cache. */
-GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, struct mode mode, const struct progress *found)
+GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, struct mode mode,
+                            const struct progress *found)
 {
     const struct rounds *rounds = &mode.staged->rounds;
     const struct work *work = &mode.staged->work;
@@ -106,7 +107,8 @@ GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, stru
             if (!team->width)
                 prepare_round(&fresh, mode, round);
             TRACE_STEP_IF(waits, &fresh, TRACE_WAIT, round);
-            if (team_any(&fresh, waits && !pass_barrier(&fresh, &work->signature, mode.heaps, fresh.round + round, ends)))
+            if (team_any(&fresh,
+                         waits && !pass_barrier(&fresh, &work->signature, mode.heaps, fresh.round + round, ends)))
                 return false;
             if (ends)
                 return true;

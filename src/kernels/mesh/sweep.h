@@ -7,8 +7,8 @@
 struct sweep {
     const struct staged_work *staged;
     char *const *heaps;
-    int mapped;                /* which of the peers' buffers in the table it awaits, or -1 for slots */
-    bool keeps;                /* the peers read what is stored */
+    int mapped; /* which of the peers' buffers in the table it awaits, or -1 for slots */
+    bool keeps; /* the peers read what is stored */
     struct stage stage;
     uint64_t offset;  /* in the slices */
     uint32_t bytes;   /* 0 if there is nothing to do */
@@ -82,7 +82,12 @@ DEVICE void prepare_fold(const struct team *team, const struct sweep *sweep)
     FOR_EACH_IN_WARP (team, 1, i, folds ? targets : 0)
         table->targets[i] = slot_for(team, sweep, nth_of(team, work, stage.sends, i));
     FOR_EACH_IN_WARP (team, 2, once, 1) {
-        const struct folding folding = {folds ? bytes_of(team, sweep, team->rank) : 0, sources, stage.stores ? output_of(team, sweep, team->rank) : NULL, work->type, work->op, sweep->keeps};
+        const struct folding folding = {folds ? bytes_of(team, sweep, team->rank) : 0,
+                                        sources,
+                                        stage.stores ? output_of(team, sweep, team->rank) : NULL,
+                                        work->type,
+                                        work->op,
+                                        sweep->keeps};
         table->folding = folding;
         table->target_count = targets;
     }
@@ -97,13 +102,15 @@ DEVICE int prepare_copies(const struct team *team, const struct sweep *sweep, bo
     FOR_EACH_IN_WARP (team, team->warp, i, count) {
         const int rank = nth_of(team, work, set, i);
         const struct span span = {source_of(team, sweep, rank == team->rank || !sweep->stage.awaits, rank),
-                                  to_output ? output_of(team, sweep, rank) : slot_for(team, sweep, rank), bytes_of(team, sweep, rank), rank};
+                                  to_output ? output_of(team, sweep, rank) : slot_for(team, sweep, rank),
+                                  bytes_of(team, sweep, rank), rank};
         spans[i] = span;
     }
     return count;
 }
 
-GENERIC void move_prepared(const struct team *team, ARITHMETIC arithmetic, const struct work *work, bool aligned, uint32_t round)
+GENERIC void move_prepared(const struct team *team, ARITHMETIC arithmetic, const struct work *work, bool aligned,
+                           uint32_t round)
 {
     const struct table *table = team->table;
     const int hints = (work->streams ? HINT_STREAMS : 0) | (work->returns ? HINT_REUSES : 0);
@@ -266,7 +273,8 @@ GENERIC void sweep_halves(const struct team *team, ARITHMETIC arithmetic, const 
 /* `aligned`: every slice begins at a multiple of 16. */
 GENERIC void run_sweep(const struct team *team, ARITHMETIC arithmetic, const struct sweep *sweep, bool aligned)
 {
-    if (team->form & FORM_RAGGED && (!aligned || sweep->bytes % sizeof(tutti_pair) || sweep->offset + sweep->bytes > sweep->staged->shortest)) {
+    if (team->form & FORM_RAGGED &&
+        (!aligned || sweep->bytes % sizeof(tutti_pair) || sweep->offset + sweep->bytes > sweep->staged->shortest)) {
         FOR_EACH_THREAD (team, thread)
             sweep_halves(team, arithmetic, sweep, thread);
         return;

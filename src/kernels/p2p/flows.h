@@ -1,4 +1,4 @@
-/* What the lanes inside a domain (lanes.h) and those between domains (far_lanes.h) have in common. */
+/* What the lanes inside a domain (lanes.h) and those between domains (remote_lanes.h) have in common. */
 #ifndef TUTTI_KERNELS_P2P_FLOWS_H
 #define TUTTI_KERNELS_P2P_FLOWS_H
 

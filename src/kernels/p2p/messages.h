@@ -1,9 +1,9 @@
 /* Sends and receives.
  *
- * Between two ranks run a few lanes in each direction: lanes.h has those inside a domain, and far_lanes.h those between
- * domains. A team serves at most one lane of each flow. It never waits on one: it moves a piece on each that is ready,
- * and so all of a launch's messages move forward together. With more flows than its table holds, it does so for one
- * page of them after another. */
+ * Between two ranks run a few lanes in each direction: lanes.h has those inside a domain, and remote_lanes.h those
+ * between domains. A team serves at most one lane of each flow. It never waits on one: it moves a piece on each that is
+ * ready, and so all of a launch's messages move forward together. With more flows than its table holds, it does so for
+ * one page of them after another. */
 #ifndef TUTTI_KERNELS_P2P_MESSAGES_H
 #define TUTTI_KERNELS_P2P_MESSAGES_H
 
@@ -272,7 +272,7 @@ DEVICE struct page page_at(const struct messages_arguments *arguments, bool many
 }
 
 /* Each thread puts away, or takes back, the cursors that it serves. */
-DEVICE void swap_cursors(const struct team *team, const struct page *page, bool puts_away)
+DEVICE void swap_cursors(const struct team *team, const struct page *page, bool puts_remote)
 {
     const uint32_t before = (uint32_t)(page->flows - flows_of(page->arguments, true));
     FOR_EACH (team, flow, page->count) {
@@ -283,7 +283,7 @@ DEVICE void swap_cursors(const struct team *team, const struct page *page, bool 
         if (lane >= page->flows[flow].lanes)
             cursor->message = flow_end(page, flow);
         else
-            *(puts_away ? kept : cursor) = *(puts_away ? cursor : kept);
+            *(puts_remote ? kept : cursor) = *(puts_remote ? cursor : kept);
     }
 }
 
@@ -331,9 +331,9 @@ GENERIC void run_messages(struct team *team, ARITHMETIC arithmetic, const struct
 {
     (void)arithmetic;
     const bool many = team->form & FORM_TABLE;
-    const bool began = begin_launch(team), docked = began && arguments->remote.words;
+    const bool began = begin_launch(team), has_remote = began && arguments->remote.words;
     const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
-    if (docked)
+    if (has_remote)
         remote_begin(team, &arguments->remote, call, arguments->opens);
     if (began) {
         send_plain_header(team, call, arguments->opens && team->index == 0);
@@ -341,7 +341,7 @@ GENERIC void run_messages(struct team *team, ARITHMETIC arithmetic, const struct
         trace_step(team, TRACE_WAIT, 0);
     }
     bool ok = began && move_messages(team, arguments, many) && (!arguments->closes || check_signatures(team, call));
-    if (docked) {
+    if (has_remote) {
         const struct signature signature =
             arguments->calls ? arguments->signature
                              : message_signature(TUTTI_SEND, label_of(messages_of(arguments, many)), true);

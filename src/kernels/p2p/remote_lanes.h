@@ -1,9 +1,9 @@
-/* Messages between domains. A piece goes from a slot of the sender's dock to one of the receiver's, with a label for
- * its signal, and a credit comes back.
+/* Messages between domains. A piece goes from a slot of the sender's remote port to one of the receiver's, with a label
+ * for its signal, and a credit comes back.
  *
  * Each peer has slots of its own in lane 0, which are small if there are many peers. A message that fits them is sent
  * at once. A larger one is *wide*: each lane takes a part of it, through slots that both ranks borrow for the launch
- * from the boxes of plans. Its lanes begin with an empty piece, which the receiver answers with a grant of slots. So
+ * from the slots of plans. Its lanes begin with an empty piece, which the receiver answers with a grant of slots. So
  * memory does not grow with the ranks, and one message can still have all of it. */
 #ifndef TUTTI_KERNELS_P2P_REMOTE_LANES_H
 #define TUTTI_KERNELS_P2P_REMOTE_LANES_H
@@ -23,14 +23,15 @@ DEVICE uint64_t remote_part(const struct remote_layout *layout, uint64_t bytes, 
     return least(lane * part, bytes);
 }
 
-/* The first of the slots that a lane has borrowed. No peer writes that half of the inbox until this rank has begun
- * another collective, and a launch leaves nothing in the outbox. */
+/* The first of the slots that a lane has borrowed. No peer writes that half of the receive slots until this rank has
+ * begun another collective, and a launch leaves nothing in the send slots. */
 DEVICE uint32_t borrowed_slots(const struct team *team, const struct page *page, int flow)
 {
     const struct remote_layout *layout = &page->arguments->remote.layout;
     const bool sends = is_send(page, flow);
     const uint32_t lane = (page->flows[flow].wide_index << layout->lane_shift) + team->table->cursors[flow].lane;
-    return (sends ? remote_outbox(layout) : remote_inbox(layout, team->sequence + 1 - page->arguments->calls)) +
+    return (sends ? remote_send_slots(layout)
+                  : remote_receive_slots(layout, team->sequence + 1 - page->arguments->calls)) +
            lane * LANE_SLOTS * page->arguments->wide_slots[sends];
 }
 
@@ -65,7 +66,7 @@ DEVICE bool prepare_remote(const struct team *team, const struct page *page, int
     }
     *bytes = (uint32_t)least(remote_part(layout, size, cursor->lane + 1) - cursor->offset,
                              wide ? least(offered, page->arguments->wide_slots[sends]) : layout->lane_slot);
-    *slot = page->arguments->remote.boxes + own_remote_slot(team, page, flow, wide);
+    *slot = page->arguments->remote.slots + own_remote_slot(team, page, flow, wide);
     return true;
 }
 

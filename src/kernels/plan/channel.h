@@ -52,9 +52,9 @@ DEVICE void channel_signal(const struct team *team, const struct plan_arguments 
         return;
     if (operand->place == PLACE_REMOTE) {
         const struct remote *remote = &arguments->remote;
-        const uint32_t from = (uint32_t)(operand->address - remote->boxes);
+        const uint32_t from = (uint32_t)(operand->address - remote->slots);
         const struct transfer transfer = {
-            from - remote_outbox(&remote->layout) + remote_inbox(&remote->layout, team->sequence), from,
+            from - remote_send_slots(&remote->layout) + remote_receive_slots(&remote->layout, team->sequence), from,
             operand->is_target ? bytes : 0,
             remote_offset(remote->words, remote_count(team, arguments, operand, !operand->is_target)),
             token_of(arguments, team->sequence) + operand->message + 1};

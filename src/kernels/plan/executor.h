@@ -62,8 +62,8 @@ DEVICE struct operand resolve_term(const struct team *team, const struct plan_ar
         const uint32_t slot = arguments->packets ? operand.message : operand.message % CHANNEL_SLOTS;
         const struct remote *remote = &arguments->remote;
         char *slots = term.place == PLACE_REMOTE
-                          ? remote->boxes + (term.is_target ? remote_outbox(&remote->layout)
-                                                            : remote_inbox(&remote->layout, team->sequence))
+                          ? remote->slots + (term.is_target ? remote_send_slots(&remote->layout)
+                                                            : remote_receive_slots(&remote->layout, team->sequence))
                           : (term.is_target ? heap_of(team->context, term.peer) : team->context->heap) + region;
         operand.address = slots + (operand.channel * arguments->slots + slot) * arguments->slot_bytes;
         /* An instance may have no piece in the last round. A credit that nobody awaits could land in a later call. */

@@ -6,7 +6,8 @@
 
 /* After a team_sync(), and before a team_any() of the result. Each store pairs with the peer's load. With `fences`,
  * the team's earlier reads also come before those that its last threads make next. */
-DEVICE bool pass_barrier(const struct team *team, const struct signature *signature, char *const *heaps, uint64_t round, bool fences)
+DEVICE bool pass_barrier(const struct team *team, const struct signature *signature, char *const *heaps, uint64_t round,
+                         bool fences)
 {
     FOR_EACH_BY_LAST (team, peer, team->size) {
         if (peer != team->rank) {

@@ -114,8 +114,8 @@ struct header_extras {
     bool deregistered;               /* they were deregistered since a graph captured them */
 };
 
-/* The herald of one of the call's teams tells every rank what it is. That includes its own, whose other teams might
- * judge differently whether an offer has lapsed. */
+/* The signalling warp of one of the call's teams tells every rank what it is. That includes its own, whose other teams
+ * might judge differently whether an offered buffer was deregistered. */
 DEVICE void send_header(const struct team *team, struct call_ref call, struct header_extras with)
 {
     const struct signature signature = signature_tagged(*call.signature, call.sequence);

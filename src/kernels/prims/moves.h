@@ -13,7 +13,8 @@
 #endif
 
 /* By the whole team. No span is longer than `longest`. */
-DEVICE void copy_spans(const struct team *team, const struct span *spans, int count, uint32_t longest, bool to_output, int hints)
+DEVICE void copy_spans(const struct team *team, const struct span *spans, int count, uint32_t longest, bool to_output,
+                       int hints)
 {
     const struct spans all = spans_of(count);
     FOR_EACH_CHUNK (team, chunk, all, longest, COPY_CHUNK) {

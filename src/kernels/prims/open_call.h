@@ -1,4 +1,4 @@
-/* How a collective opens. Most only announce themselves. But a scaled sum needs the peers' scales first, so that it can
+/* How a collective opens. Most only send their headers. But a scaled sum needs the peers' scales first, so that it can
  * multiply in the accumulator; and a rank that offers its buffers needs to know whether they all do. */
 #ifndef TUTTI_KERNELS_PRIMS_OPEN_CALL_H
 #define TUTTI_KERNELS_PRIMS_OPEN_CALL_H
@@ -18,8 +18,8 @@ DEVICE bool is_deregistered(const struct team *team, const struct offer *offer)
     return peek(&team->context->state->generations[offer->slot]) != offer->generation;
 }
 
-/* Announces the call if this team leads it, and puts every rank's enclosures in the table. All threads get the same
- * answers. */
+/* Sends the header if this team leads the call, and puts what came with every rank's in the table. All threads get the
+ * same answers. */
 DEVICE bool exchange_headers(const struct team *team, const struct work *work, struct call_ref call, bool leads,
                              const struct offer *send, const struct offer *recv, bool *all_mapped)
 {

@@ -1,14 +1,14 @@
-/* How kernels reach other domains. They fill a box of their dock and post a transfer. The proxy carries the box to the
- * peer's dock and then sets one of its words, which the peer's kernel polls.
+/* How kernels reach other domains. They fill a slot of their remote port and post a transfer. The proxy carries the
+ * slot to the peer's remote port and then sets one of its words, which the peer's kernel polls.
  *
- * Inside a domain, every rank reads every signature. Between domains only neighbours meet, and yet no rank ends a
+ * Inside a domain, every rank reads every signature. Between domains only neighbours talk, and yet no rank ends a
  * collective before all have begun the same one:
- *   - a rank sends nothing far before it has checked the signatures of its domain;
+ *   - a rank sends nothing to another domain before it has checked the signatures of its domain;
  *   - each signal holds a token made from the signature and the sequence number, so no other call accepts it;
  *   - a chain of such signals leads from every domain to every rank. The data makes those chains where every result
- *     depends on every input. Otherwise the domains hold a meeting.
- * So results are never made from another call's data, and boxes are safe to use again two calls later. Ranks that
- * differ only wait, until their hosts' roll call (health/watchdog.h) finds out why. */
+ *     depends on every input. Otherwise the domains pass a barrier.
+ * So results are never made from another call's data, and slots are safe to use again two calls later. Ranks that
+ * differ only wait, until their hosts' watchdog (health/watchdog.h) finds out why. */
 #ifndef TUTTI_KERNELS_PRIMS_REMOTE_H
 #define TUTTI_KERNELS_PRIMS_REMOTE_H
 
@@ -54,7 +54,7 @@ DEVICE bool await_queue(const struct remote *remote, struct call_ref call, uint6
     return true;
 }
 
-/* After a team_sync(), if the team has filled the box or read one. */
+/* After a team_sync(), if the team has filled the slot or read one. */
 DEVICE bool remote_post(const struct remote *remote, struct call_ref call, int rank, uint32_t verb,
                         struct transfer transfer)
 {
@@ -66,7 +66,7 @@ DEVICE bool remote_post(const struct remote *remote, struct call_ref call, int r
     return true;
 }
 
-/* ---- A launch's first and last steps, if the communicator has a dock and has not failed ---- */
+/* ---- A launch's first and last steps, if the communicator has a remote port and has not failed ---- */
 
 DEVICE void remote_begin(const struct team *team, const struct remote *remote, struct call_ref call, bool is_collective)
 {
@@ -101,9 +101,9 @@ DEVICE bool remote_end(const struct team *team, const struct remote *remote, str
     return true;
 }
 
-/* ---- Meetings. In stage s the first rank of domain d signals that of domain d + 2^s, so after the last stage each has
- * heard from all. It then tells the rest of its domain. One thread does it all, in a team that has checked the domain's
- * signatures. ---- */
+/* ---- Barriers between domains. In stage s the first rank of domain d signals that of domain d + 2^s, so after the
+ * last stage each has heard from all. It then tells the rest of its domain. One thread does it all, in a team that has
+ * checked the domain's signatures. ---- */
 
 DEVICE bool signal_stage(const struct team *team, const struct plan_arguments *arguments, struct call_ref call,
                          int stage)
@@ -127,7 +127,7 @@ DEVICE bool leave_domain_barrier(const struct team *team, const struct plan_argu
 {
     const uint64_t token = token_of(arguments, team->sequence);
     if (team->rank != 0) {
-        for (struct wait wait = {0, 0}; load_acquire(&header(team->context->heap)->met.value) != token;)
+        for (struct wait wait = {0, 0}; load_acquire(&header(team->context->heap)->released.value) != token;)
             if (!keep_waiting(call, &wait, 0))
                 return false;
         return true;
@@ -138,7 +138,7 @@ DEVICE bool leave_domain_barrier(const struct team *team, const struct plan_argu
                                            &arguments->remote.words->barriers[team->sequence % 2][stage],
                                            token)) return false;
     ROLLED for (int member = 1; member < team->size; member++)
-        post(&header(heap_of(team->context, member))->met.value, token);
+        post(&header(heap_of(team->context, member))->released.value, token);
     return true;
 }
 

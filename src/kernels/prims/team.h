@@ -113,7 +113,7 @@ struct team {
     uint64_t sequence, round, launches;
 };
 
-/* The last warp has the least data to move, so it does the talking: its waits overlap the others' work. */
+/* The last warp has the least data to move, so it sends the headers: its waits overlap the others' work. */
 DEVICE bool is_signalling_warp(const struct team *team)
 {
     return team->warp == team->warps - 1;

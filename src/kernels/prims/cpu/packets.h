@@ -1,4 +1,5 @@
-/* The packets of kernels/prims/moves_interface.h, for the CPU. A packet's flag shares a cache line with the start of its payload.
+/* The packets of kernels/prims/moves_interface.h, for the CPU. A packet's flag shares a cache line with the start of
+ * its payload.
  */
 #ifndef TUTTI_KERNELS_PRIMS_CPU_PACKETS_H
 #define TUTTI_KERNELS_PRIMS_CPU_PACKETS_H

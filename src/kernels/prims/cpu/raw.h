@@ -1,5 +1,5 @@
-/* The raw bytes of kernels/prims/moves_interface.h, for the CPU. A core's speed is set by the cache lines that it misses, of
- * which it can wait for only a dozen or so at once. */
+/* The raw bytes of kernels/prims/moves_interface.h, for the CPU. A core's speed is set by the cache lines that it
+ * misses, of which it can wait for only a dozen or so at once. */
 #ifndef TUTTI_KERNELS_PRIMS_CPU_RAW_H
 #define TUTTI_KERNELS_PRIMS_CPU_RAW_H
 

@@ -4,7 +4,7 @@
 
 #include "kernels/prims/sync.h"
 
-/* STREAMING marks data that is used once, so that it does not push the boxes out of L2. */
+/* STREAMING marks data that is used once, so that it does not push the slots out of L2. */
 enum Caching { KEPT, STREAMING };
 
 template <Caching caching>

@@ -138,8 +138,8 @@ DEVICE void prepare_team_barriers(void)
 }
 
 /* A release covers only its own wave's stores, so each wave waits for its own here, as in tutti_block_sync(). No wave
- * can arrive twice before all have once, so the count that it finds tells which meeting this is. */
-DEVICE void meet_waves(uint64_t *arrivals)
+ * can arrive twice before all have once, so the count that it finds tells which barrier this is. */
+DEVICE void sync_waves(uint64_t *arrivals)
 {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
     __builtin_amdgcn_s_waitcnt(0);
@@ -156,18 +156,18 @@ DEVICE void meet_waves(uint64_t *arrivals)
 
 DEVICE void team_sync(const struct team *team)
 {
-    team->barrier ? meet_waves(arrivals_of(team->barrier - 1)) : tutti_block_sync();
+    team->barrier ? sync_waves(arrivals_of(team->barrier - 1)) : tutti_block_sync();
 }
 
-/* Each wave has a place for its vote. The second meeting keeps it there until all have read it. */
-DEVICE bool poll_waves(uint32_t first, uint32_t count, bool value, auto meet)
+/* Each wave has a place for its vote. The second barrier keeps it there until all have read it. */
+DEVICE bool poll_waves(uint32_t first, uint32_t count, bool value, auto sync)
 {
     __shared__ bool votes[MAX_BLOCK_TEAMS * TEAM_WAVES];
     const uint32_t lane = threadIdx.x % WARP;
     votes[threadIdx.x / WARP] = warp_any(value);
-    meet();
+    sync();
     const bool any = warp_any(lane < count && votes[first + lane]);
-    meet();
+    sync();
     return any;
 }
 

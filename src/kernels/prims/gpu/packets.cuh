@@ -1,5 +1,5 @@
-/* The packet half of kernels/prims/moves_interface.h for GPUs. A packet is two 64-bit words, each with 4 bytes of data and the
- * flag: that a word is never torn is all that it relies on. */
+/* The packet half of kernels/prims/moves_interface.h for GPUs. A packet is two 64-bit words, each with 4 bytes of data
+ * and the flag: that a word is never torn is all that it relies on. */
 #ifndef TUTTI_KERNELS_PRIMS_GPU_PACKETS_CUH
 #define TUTTI_KERNELS_PRIMS_GPU_PACKETS_CUH
 

@@ -1,5 +1,5 @@
-/* The raw half of kernels/prims/moves_interface.h for GPUs. Each thread has up to eight loads of 16 bytes in flight before it
- * stores.
+/* The raw half of kernels/prims/moves_interface.h for GPUs. Each thread has up to eight loads of 16 bytes in flight
+ * before it stores.
  */
 #ifndef TUTTI_KERNELS_PRIMS_GPU_RAW_CUH
 #define TUTTI_KERNELS_PRIMS_GPU_RAW_CUH
@@ -8,7 +8,7 @@
 #include "kernels/prims/gpu/accumulator.cuh"
 #include "kernels/prims/moves_interface.h"
 
-enum { VECTOR = 16, STEP = WARP * VECTOR, COPY_UNROLL = 8, COPY_CHUNK = STEP * COPY_UNROLL, CROOKED_UNROLL = 4 };
+enum { VECTOR = 16, STEP = WARP * VECTOR, COPY_UNROLL = 8, COPY_CHUNK = STEP * COPY_UNROLL, UNALIGNED_UNROLL = 4 };
 
 /* The 16 bytes that begin `shift` bytes into `a` and go on in `b`. */
 DEVICE Pair funnel(Pair a, Pair b, uint32_t shift)
@@ -37,19 +37,19 @@ DEVICE void store_byte(const struct team *team, bool wanted, char *to, char byte
         *to = byte;
 }
 
-/* A warp copies up to CROOKED_UNROLL steps of any alignment. Its stores are aligned, and each is cut from two aligned
+/* A warp copies up to UNALIGNED_UNROLL steps of any alignment. Its stores are aligned, and each is cut from two aligned
  * loads. The ends, where those loads would leave the buffer, go a byte to a thread. */
 template <bool OUTPUT>
-DEVICE void copy_crooked(const struct team *team, const char *from, char *to, uint32_t bytes)
+DEVICE void copy_unaligned(const struct team *team, const char *from, char *to, uint32_t bytes)
 {
     const uint32_t lane = team->lane;
     uint32_t head = -(uint32_t)(uintptr_t)to % VECTOR, shift = ((uint32_t)(uintptr_t)from + head) % VECTOR;
     head = min(head + (head < shift ? VECTOR : 0), bytes);
     uint32_t tail = head + max((int)(bytes - head + shift) / VECTOR - 1, 0) * VECTOR;
     char first = lane < head ? from[lane] : 0, last = tail + lane < bytes ? from[tail + lane] : 0;
-    Pair a[CROOKED_UNROLL] = {}, b[CROOKED_UNROLL] = {};
+    Pair a[UNALIGNED_UNROLL] = {}, b[UNALIGNED_UNROLL] = {};
 #pragma unroll
-    for (uint32_t i = 0, at = head + lane * VECTOR; i < CROOKED_UNROLL; i++, at += STEP) {
+    for (uint32_t i = 0, at = head + lane * VECTOR; i < UNALIGNED_UNROLL; i++, at += STEP) {
         if (at < tail) {
             a[i] = load_pair<KEPT>(from + at - shift);
             b[i] = load_pair<KEPT>(from + at - shift + VECTOR);
@@ -57,7 +57,7 @@ DEVICE void copy_crooked(const struct team *team, const char *from, char *to, ui
     }
     await_loads();
 #pragma unroll
-    for (uint32_t i = 0, at = head + lane * VECTOR; i < CROOKED_UNROLL; i++, at += STEP)
+    for (uint32_t i = 0, at = head + lane * VECTOR; i < UNALIGNED_UNROLL; i++, at += STEP)
         store_vector<OUTPUT>(team, at < tail, to + at, funnel(a[i], b[i], shift));
     store_byte<OUTPUT>(team, lane < head, to + lane, first);
     store_byte<OUTPUT>(team, tail + lane < bytes, to + tail + lane, last);
@@ -69,8 +69,8 @@ DEVICE void copy_chunk(const struct team *team, const char *from, char *to, uint
     const uint32_t lane = team->lane;
     if (RARELY(!is_whole(from, (uint32_t)(uintptr_t)to | bytes, VECTOR))) {
 #pragma unroll 1
-        for (uint32_t at = 0; at < bytes; at += CROOKED_UNROLL * STEP)
-            copy_crooked<OUTPUT>(team, from + at, to + at, min(bytes - at, CROOKED_UNROLL * STEP));
+        for (uint32_t at = 0; at < bytes; at += UNALIGNED_UNROLL * STEP)
+            copy_unaligned<OUTPUT>(team, from + at, to + at, min(bytes - at, UNALIGNED_UNROLL * STEP));
         return;
     }
     const int left = (int)(bytes - lane * VECTOR);
