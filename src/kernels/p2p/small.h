@@ -41,7 +41,7 @@ DEVICE bool move_small_message(const struct team *team, const struct small_p2p_a
         if (sends) {
             const struct span span = {own, (char *)((uintptr_t)arguments->messages[message->partner].buffer + offset),
                                       bytes, turn.peer};
-            copy_spans(team, &span, 1, bytes, true);
+            copy_spans(team, &span, 1, bytes, true, 0);
         }
         return true;
     }
