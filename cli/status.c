@@ -49,7 +49,7 @@ struct process {
 /* One that awaits its answers. */
 struct query {
     size_t process;
-    uint64_t communicator; /* as in struct inquiry */
+    uint64_t communicator; /* as in struct status_request */
     int lacking;           /* of that one's ranks */
 };
 

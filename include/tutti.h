@@ -196,7 +196,7 @@ TUTTI_API tutti_status tutti_comm_revoke(tutti_comm *comm);
 /* Waits for this rank's work, then frees the communicator; it needs nothing from the peers. NULL is allowed. */
 TUTTI_API tutti_status tutti_comm_destroy(tutti_comm *comm);
 
-/* Stops this rank's work, or the making of the communicator, and frees it. Any thread; returns within a second. */
+/* Stops this rank's work, or the communicator's init, and frees it. Any thread; returns within a second. */
 TUTTI_API tutti_status tutti_comm_abort(tutti_comm *comm);
 
 /* TUTTI_OK, TUTTI_IN_PROGRESS, or the first failure, whose cause tutti_last_error() then gives. Cheap; any thread. */

@@ -46,7 +46,7 @@ static bool begin_job(void)
     return false;
 }
 
-/* NCCL_COMM_BLOCKING=0 leaves the making to a thread. */
+/* NCCL_COMM_BLOCKING=0 leaves the init to a thread. */
 static tutti_status settle(const struct pair *pair, tutti_status status)
 {
     if (status != TUTTI_IN_PROGRESS)

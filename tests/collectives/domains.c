@@ -206,7 +206,7 @@ static void floating_scaled_sums_are_right(struct team *team)
 
 /* ---- Messages ---- */
 
-/* Both ends of a pair borrow slots of different sizes, as rank 0 has more wide flows than the others. In place, and
+/* Both ends of a pair borrow slots of different sizes, as rank 0 has more large messages than the others. In place, and
  * between plans that use the same slots. */
 static void wide_messages_share_the_boxes(struct team *team)
 {

@@ -80,7 +80,7 @@ static void a_ring_moves_together(struct team *team)
     }
 }
 
-/* On the odd ranks an empty message to oneself, sent twice, rules out the kernel of parcels. */
+/* On the odd ranks an empty message to oneself, sent twice, rules out the small p2p kernel. */
 static void small_messages_pass_between_both_kernels(struct team *team)
 {
     static const size_t bytes[] = {0, 1, 1023, 16384, 16385, 32768, 32769, 65536, 65537};

@@ -1,7 +1,7 @@
 /* Communicators are made and ended over and over, each rank in a way and at a moment of its own. */
 #include "faults/faults.h"
 
-/* Aborts it somewhere in its making. Each rank gets that far or not, so any outcome will do. */
+/* Aborts it somewhere in its init. Each rank gets that far or not, so any outcome will do. */
 static void abort_early(struct player *player, uint64_t *seed)
 {
     player->options.nonblocking = 1;

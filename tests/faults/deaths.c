@@ -96,7 +96,7 @@ static void check_blame(const struct trial *trial, const char *cause)
     char name[32];
     snprintf(name, sizeof name, trial->signal == SIGSTOP && trial->step < STEP_SPLIT ? "rank %d is stopped" : "rank %d",
              trial->victim);
-    /* And one that is a hub then takes the others of its host with it. */
+    /* And one that is a host leader then takes the others of its host with it. */
     bool names_its_member = false;
     for (int rank = 0; rank < MOST_PLAYERS && trial->hosts && trial->step >= STEP_SPLIT; rank++) {
         char member[32];

@@ -91,7 +91,7 @@ static void fp8_has_the_encodings_of_the_gpu(struct job *job)
     CHECK_RESULT(ncclAllReduce(send, recv, 1, ncclNumTypes, ncclSum, job->comm, job->stream), ncclInvalidArgument);
 }
 
-/* Through Tutti's own names, which every back end serves. The short calls take a GPU's quick and batch kernels. */
+/* Through Tutti's own names, which every back end serves. The short calls take a GPU's unrolled and batch kernels. */
 static void fnuz_is_right_in_every_kernel(struct job *job)
 {
     static const char *const algorithms[] = {"mesh-oneshot-packets", "mesh-twoshot-staged", "ring"};
