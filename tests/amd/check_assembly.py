@@ -73,14 +73,14 @@ def in_flight(instructions, start):
     return max(count(run.splitlines(), start) for run in DRAINED.split("\n".join(instructions)))
 
 
-LARGE = ("staged", "quick_staged", "quick_ragged", "quick_traced", "plan", "messages")
+LARGE = ("staged", "unrolled_staged", "unrolled_ragged", "unrolled_traced", "unrolled_direct", "plan", "p2p")
 KERNELS = [Kernel(*found) for found in re.findall(r"^(?:ncclDevKernel_)?(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)]
 
 
 class Assembly(unittest.TestCase):
     def each(self, *kinds):
         for kind in kinds:
-            kernels = [kernel for kernel in KERNELS if kernel.name.startswith(f"tutti_{kind}")]
+            kernels = [kernel for kernel in KERNELS if re.match(f"tutti_{kind}(?!_small|_upload)", kernel.name)]
             self.assertTrue(kernels, f"there is no {kind} kernel")
             yield from kernels
 
@@ -106,7 +106,7 @@ class Assembly(unittest.TestCase):
                 self.assertRegex(kernel.before(place, DRAINED, STORE), DRAINED, kernel.name)
 
     def test_packets_go_past_the_caches(self):
-        for kernel in self.each("quick_packets", "packets", "batch", "plan"):
+        for kernel in self.each("unrolled_packets", "packets", "batch", "plan"):
             for start, scope in (("global_load_dwordx2", LOAD_SCOPE), ("global_store_dwordx2", STORE_SCOPE)):
                 second_words = [line for line in kernel.code if line.startswith(start) and "offset:8" in line]
                 self.assertTrue(any(line.endswith("offset:8" + scope) for line in second_words), kernel.name)
@@ -124,7 +124,7 @@ class Assembly(unittest.TestCase):
             self.assertEqual(spills, [], kernel.name)
 
     def test_loops_that_poll_for_packets_do_not_spill(self):
-        for kernel in self.each("quick_packets", "packets"):
+        for kernel in self.each("unrolled_packets", "packets"):
             polls = [loop for loop in kernel.loops.values() if in_flight(loop, "global_load_dwordx2") >= 4]
             self.assertTrue(polls, kernel.name)
             self.assertEqual([line for loop in polls for line in loop if "Folded" in line], [], kernel.name)

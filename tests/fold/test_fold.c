@@ -12,6 +12,7 @@
 #include <cmocka.h>
 
 #include "collectives/reference_arithmetic.h"
+#include "kernels/prims/cpu/fold.h"
 #include "kernels/prims/cpu/fold_internal.h"
 
 enum { MAX_SOURCES = 72, MAX_DESTINATIONS = 3, MAX_BYTES = 1 << 17, GUARD_BYTES = 256, GUARD = 0xa5 };

@@ -29,7 +29,7 @@ static void every_credit_is_awaited(void **state)
 {
     (void)state;
     static char slots[CHANNEL_SLOTS];
-    struct plan_arguments arguments = {.instances = INSTANCES, .piece = PIECE, .remote.boxes = slots};
+    struct plan_arguments arguments = {.instances = INSTANCES, .piece = PIECE, .remote.slots = slots};
     for (arguments.chunk = 1; arguments.chunk <= 5 * INSTANCES * PIECE; arguments.chunk++) {
         arguments.rounds = divide_up(arguments.chunk, INSTANCES * PIECE);
         for (int instance = 0; instance < INSTANCES; instance++)

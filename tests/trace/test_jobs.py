@@ -5,7 +5,7 @@ import resource
 import signal
 import unittest
 
-from acting import GPU, REAL_GPU, JobTest, needs_gpu, pick
+from acting import GPU, JobTest, needs_gpu, pick
 from harness import BUILD
 
 PROFILER = BUILD / "tests/trace/libtrace_profiler.so"
@@ -61,7 +61,6 @@ class Traces(JobTest):
         made, ran = pick(spans, "ts", rank=0, cat="call")[0], pick(spans, "ts", rank=0, collective=1)[0]
         self.assertTrue(-100 < ran - made < 60e6, (made, ran))
 
-    @unittest.skipUnless(REAL_GPU, "the stand-in's quick kernels record no steps")
     def test_the_steps_of_an_odd_count_on_a_gpu(self):
         _, spans = self.traced(3, "*:sum:200001", **GPU)
         self.assertLessEqual({"push", "fold", "wait"}, set(pick(spans, "name", rank=2, cat="step")))
