@@ -66,6 +66,7 @@ struct messages_arguments {
     uint8_t opens, closes;    /* 1 in the first and in the last of its launches */
     uint8_t packs;            /* 1 if one of them goes as packets */
     uint32_t sends, receives; /* flows */
+    uint32_t flow_count;      /* their sum */
     uint32_t message_count;
     uint32_t longest;       /* no piece is longer */
     uint32_t wide_slots[2]; /* the size of those that receives have borrowed, and sends */

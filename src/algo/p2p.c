@@ -180,6 +180,7 @@ static void list_flows(const struct resources *resources, const struct picks *pi
     *flow = flow_from(listed, 0);
     arguments->sends = flows[true];
     arguments->receives = flows[false];
+    arguments->flow_count = flows[false] + flows[true];
     arguments->message_count = listed;
 }
 
@@ -224,7 +225,7 @@ static void try_small_kernel(const struct resources *resources, const struct flo
 {
     const struct messages_arguments *all = &launch->messages;
     const struct domain *domain = &resources->machine->domain;
-    const uint32_t own = flow_first(all->flows), flows = all->sends + all->receives;
+    const uint32_t own = flow_first(all->flows), flows = all->flow_count;
     if (all->table || all->message_count > MAX_SMALL_MESSAGES || all->message_count > own + flows ||
         !layout_packs(&domain->layout, totals->longest) || resources->remote.words || resources->context.trace.memory)
         return;
@@ -269,7 +270,7 @@ static void build_launch(const struct resources *resources, const struct picks *
     arguments->packs = totals.packs;
 
     const struct domain *domain = &resources->machine->domain;
-    const uint32_t flows = arguments->sends + arguments->receives;
+    const uint32_t flows = arguments->flow_count;
     const struct grid grid = grid_for(domain, deal_lanes(picks, flows, MAX_TEAMS));
     deal_lanes(picks, flows, teams_in(grid));
     launch->kernel = arguments->table                  ? KERNEL_MANY_MESSAGES

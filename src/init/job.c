@@ -150,8 +150,7 @@ static tutti_status place_child(struct job *job, struct deadline deadline)
     if (status == TUTTI_OK && job->splits)
         status = gather_members(job, deadline);
     if (status == TUTTI_OK && !init_job_is_hidden(job))
-        status =
-            bootstrap_derive_id(job->parent->bootstrap, job->members, job->member_count, &job->launch.id);
+        status = bootstrap_derive_id(job->parent->bootstrap, job->members, job->member_count, &job->launch.id);
     for (int rank = 0; status == TUTTI_OK && rank < job->member_count; rank++)
         if (job->members[rank] == job->parent->rank)
             place_rank(job->comm, rank, job->member_count);

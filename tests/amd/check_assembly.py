@@ -74,7 +74,10 @@ def in_flight(instructions, start):
 
 
 LARGE = ("staged", "unrolled_staged", "unrolled_ragged", "unrolled_traced", "unrolled_direct", "plan", "p2p")
-KERNELS = [Kernel(*found) for found in re.findall(r"^(?:ncclDevKernel_)?(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)]
+KERNELS = [
+    Kernel(*found)
+    for found in re.findall(r"^(?:ncclDevKernel_)?(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)
+]
 
 
 class Assembly(unittest.TestCase):

@@ -46,6 +46,8 @@ static tutti_region *use_registered_memory(struct team *team)
     CHECK_OK(tutti_register(team->comm, memory, team->capacity, &region));
     CHECK(region || team->size == 1);
     team->memory = memory;
+    if (backend_is_gpu()) /* left to itself, it would stage calls of these sizes */
+        call_force(team, "mesh-oneshot-staged");
     rank_barrier();
     return region;
 }
@@ -56,6 +58,7 @@ static void free_registered_memory(struct team *team, tutti_region *region)
     CHECK_OK(tutti_deregister(team->comm, region));
     CHECK_OK(tutti_free(team->memory));
     team->memory = team->own_memory;
+    call_force(team, NULL);
     rank_barrier();
 }
 
@@ -80,6 +83,19 @@ static void registered_buffers_take_every_type_and_operator(struct team *team)
         struct call call = {TUTTI_ALL_REDUCE, i % TYPE_COUNT, i / TYPE_COUNT, .in_place = team_random(team, 2)};
         call.count = 2 * MIB / reference_width(call.type) + 3;
         call_check(team, call);
+    }
+    free_registered_memory(team, region);
+}
+
+/* A rank whose own buffers are aligned to 4 bytes must not read a peer's as if they were. */
+static void registered_buffers_may_be_aligned_on_only_some_ranks(struct team *team)
+{
+    tutti_region *region = use_registered_memory(team);
+    for (int i = 0; i < 12; i++) {
+        call_check(team,
+                   (struct call){TUTTI_ALL_REDUCE, TUTTI_FLOAT16, TUTTI_SUM, .count = 60000, .misaligned = team->rank});
+        call_check(team, (struct call){TUTTI_ALL_GATHER, TUTTI_UINT8, .count = 60000, .misaligned = team->rank});
+        rank_sleep(0.002);
     }
     free_registered_memory(team, region);
 }
@@ -407,6 +423,7 @@ const struct test memory_tests[] = {
     {TEST(registered_buffers_give_the_same_bits), .ranks = {1, 2, 5}, .meshes = true},
     {TEST(registered_buffers_give_the_same_bits), .ranks = {3}, .meshes = true, .per_process = 3, .min_blocks = 2},
     {TEST(registered_buffers_take_every_type_and_operator), .ranks = {3}, .meshes = true, .heavy = true},
+    {TEST(registered_buffers_may_be_aligned_on_only_some_ranks), .ranks = {3}, .meshes = true},
     {TEST(only_some_ranks_need_register), .ranks = {3}, .meshes = true},
     {TEST(a_buffer_may_reach_past_its_region), .ranks = {2}, .meshes = true},
     {TEST(registered_memory_can_be_freed_and_allocated_again), .ranks = {3}, .meshes = true},

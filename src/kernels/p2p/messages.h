@@ -264,6 +264,11 @@ DEVICE const struct flow *flows_of(const struct messages_arguments *arguments, b
 /* `first` counts the flows of each direction on the pages before. */
 DEVICE struct page page_at(const struct messages_arguments *arguments, bool many, uint32_t first)
 {
+    if (!many) { /* these a GPU can read again, and need not keep in registers */
+        const struct page only = {arguments, arguments->flows, arguments->messages, (int)arguments->sends,
+                                  (int)arguments->flow_count};
+        return only;
+    }
     const int sends = (int)up_to(arguments->sends, first, MAX_RANKS);
     const struct page page = {
         arguments, flows_of(arguments, many) + least(first, arguments->sends) + least(first, arguments->receives),
@@ -272,7 +277,7 @@ DEVICE struct page page_at(const struct messages_arguments *arguments, bool many
 }
 
 /* Each thread puts away, or takes back, the cursors that it serves. */
-DEVICE void swap_cursors(const struct team *team, const struct page *page, bool puts_remote)
+DEVICE void swap_cursors(const struct team *team, const struct page *page, bool puts_away)
 {
     const uint32_t before = (uint32_t)(page->flows - flows_of(page->arguments, true));
     FOR_EACH (team, flow, page->count) {
@@ -283,7 +288,7 @@ DEVICE void swap_cursors(const struct team *team, const struct page *page, bool 
         if (lane >= page->flows[flow].lanes)
             cursor->message = flow_end(page, flow);
         else
-            *(puts_remote ? kept : cursor) = *(puts_remote ? cursor : kept);
+            *(puts_away ? kept : cursor) = *(puts_away ? cursor : kept);
     }
 }
 

@@ -122,8 +122,7 @@ DEVICE void send_header(const struct team *team, struct call_ref call, struct he
     const bool scrubs = is_scrubbing(call.sequence);
     if (RARELY(scrubs))
         scrub(team->context->heap, &team->context->layout, call.sequence, team->lane);
-    FOR_EACH_BY_LAST_WARP(team, peer, team->size)
-    {
+    FOR_EACH_BY_LAST_WARP (team, peer, team->size) {
         struct call_header *call_header = call_header_at(heap_of(team->context, peer), team->rank, call.sequence);
         if (with.any)
             call_header->scale = with.scale;
@@ -165,9 +164,9 @@ DEVICE bool check_signatures(const struct team *team, struct call_ref call)
 {
     if (team->size > 1) /* a lone rank has no heap */
         prefetch_polls(signature_from(call, 0), sizeof(struct call_header), team->size, team->rank);
-    FOR_EACH_BY_LAST_WARP(team, peer, team->size)
-    if (peer != team->rank && !await_signature(call, peer, false))
-        return false;
+    FOR_EACH_BY_LAST_WARP (team, peer, team->size)
+        if (peer != team->rank && !await_signature(call, peer, false))
+            return false;
     return true;
 }
 

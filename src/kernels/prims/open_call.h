@@ -36,8 +36,7 @@ DEVICE bool exchange_headers(const struct team *team, const struct work *work, s
     }
 
     bool ok = true, unmapped = false;
-    FOR_EACH_BY_LAST_WARP(team, rank, team->size > 1 ? team->size : 0)
-    {
+    FOR_EACH_BY_LAST_WARP (team, rank, team->size > 1 ? team->size : 0) {
         if ((ok = ok && await_signature(call, rank, true))) {
             const struct call_header *call_header = call_header_at(team->context->heap, rank, call.sequence);
             table->scales[rank] = call_header->scale;
