@@ -9,7 +9,7 @@
 /* What a kernel knows when it is compiled. */
 enum {
     FORM_TEAMS = 1,  /* a block is several teams of TEAM_THREADS, and not one */
-    FORM_NARROW = 2, /* it has at most PACKET_THREADS for each of those, and so more registers */
+    FORM_NARROW = 2, /* at most MAX_BLOCK_TEAMS * PACKET_THREADS threads, so each has more registers */
     FORM_TRACED = 4, /* it has the trace's hooks, which cost a GPU tens of nanoseconds each even while they are off */
     FORM_RAGGED = 8, /* unrolled: it takes slices that are unaligned or cut short too, which costs registers */
     FORM_TABLE = 16, /* its messages are in a table in memory */

@@ -12,8 +12,8 @@ enum {
     MAX_COMM_RANKS = 1 << 15,
     MAX_BLOCKS = 32,
     MAX_BLOCK_TEAMS = 4,  /* a team is the part of a block that runs one pipeline */
-    TEAM_THREADS = 256,   /* on a GPU; but in the kernels of packets a team is the whole block, of any size */
-    PACKET_THREADS = 192, /* of those kernels, that take as many registers as a team */
+    TEAM_THREADS = 256,   /* on a GPU, with FORM_TEAMS. Without it a team is the whole block, of any size */
+    PACKET_THREADS = 192, /* in a FORM_NARROW kernel, these share the registers of a team */
     MAX_TEAMS = MAX_BLOCKS * MAX_BLOCK_TEAMS,
     MAX_UNROLLED_RANKS = 8,
     MAX_BATCH = 32, /* small calls that share a launch */

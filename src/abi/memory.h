@@ -106,7 +106,7 @@ struct progress {
 enum { MAX_REGIONS = 1024, STATE_TABLE_BYTES = 64 << 10 };
 
 struct state {
-    uint64_t given_up; /* not 0: some wait was, so all are */
+    uint64_t given_up; /* not 0: one wait was given up, so all others end too */
     uint64_t poisoner; /* the last launch in which a block took that task */
     struct status_page *status_page;
     uint64_t timeout, late_after; /* nanoseconds */

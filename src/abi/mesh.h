@@ -52,7 +52,7 @@ struct work {
     uint8_t
         pulls : 1; /* on the CPU: a fold's result is written once, to this rank's slot, and the peers read it there */
     uint8_t returns : 1; /* it pulls, and the result replaces each row that was sent, which its sender takes back */
-    uint8_t streams : 1; /* on the CPU: the receive buffer is written past the caches */
+    uint8_t streams : 1; /* on the CPU: the receive buffer is written with non-temporal stores */
     uint64_t rest;
     uint64_t scale; /* the element, or its address */
     struct poison poison;

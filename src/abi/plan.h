@@ -22,7 +22,7 @@ struct plan_arguments {
     uint64_t slice, chunk; /* bytes */
     struct program program;
     uint32_t instances;              /* teams that run each of its blocks */
-    uint32_t piece, rounds;          /* as in struct choice */
+    uint32_t piece, rounds;          /* the piece and pieces of struct choice */
     uint32_t messages;               /* no channel carries more */
     uint32_t channels, scratch;      /* of each team */
     uint32_t slots, slot_bytes, row; /* slots of a channel, bytes in a slot, and in each of its pieces */

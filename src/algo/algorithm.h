@@ -1,5 +1,5 @@
 /* The table of algorithms. Each has one row, and one file in this folder with all that the host knows of it. Selection
- * asks the rows whether they support a call and what it would cost; the chosen row then builds its launches. */
+ * finds a row by id, in algorithm_try_id(), or by a rule of its own; the chosen row then builds its launches. */
 #ifndef TUTTI_ALGO_ALGORITHM_H
 #define TUTTI_ALGO_ALGORITHM_H
 
@@ -29,7 +29,7 @@ struct choice {
     uint32_t pieces;               /* how many times it does */
     uint32_t row;                  /* bytes that a slot keeps for each sender */
     bool small;                    /* its packets fit a small slot, so it can share a launch */
-    uint8_t lanes;                 /* of a plan: the instances of each of its blocks */
+    uint8_t instances;             /* of a plan: how many run side by side */
     /* The unrolled kernel's grid, or zeros. `moving_threads` of a block's threads move data. */
     uint16_t unrolled_blocks, unrolled_threads, moving_threads;
     uint16_t stagger; /* nanoseconds between the starts of a block's teams there */
@@ -66,7 +66,7 @@ struct kernel_launch {
 struct algorithm {
     /* Both are pure, and give the reason why the algorithm cannot run the call, or NULL. `choice` comes with its id,
      * and estimate() adds the grid and the time. They read no buffer's address, and nothing that differs between ranks.
-     */
+     * selector_choose() caches their answer, by the type and the operator only on a machine with NVLS. */
     const char *(*supports)(const struct machine *machine, const struct call *call, const struct choice *choice);
     const char *(*estimate)(const struct machine *machine, const struct call *call, struct choice *choice);
 

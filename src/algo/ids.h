@@ -10,7 +10,7 @@ enum {
     TWOSHOT_PACKETS,
     ONESHOT_STAGED,
     TWOSHOT_STAGED,
-    FIRST_PLAN_ID,
+    FIRST_PLAN_ID, /* even: from here on, the odd ids are the staged ones */
     FIRST_LOADED_ID = FIRST_PLAN_ID + 2 * GENERATOR_COUNT,
     NVLS_ID = 0xff, /* in signatures, where all loaded plans share the first two of their ids */
 };

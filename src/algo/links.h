@@ -44,7 +44,7 @@ struct network_model {
     double message;      /* microseconds of a proxy's time for each put */
     double rate;         /* of one rank, unless its adapters are known */
     double most_rate;    /* and the most that they can give; 0 for no such limit */
-    uint32_t lane_load;  /* bytes of a chunk that are worth one more lane */
+    uint32_t lane_load;  /* bytes of a chunk that are worth one more instance of a plan */
     uint32_t deep_piece; /* larger calls take fewer lanes, to have room for pieces of this size */
 };
 

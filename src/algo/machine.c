@@ -23,7 +23,7 @@ static void lay_out(struct domain *domain)
     const struct processor_model *processor = domain_link(domain)->processor;
     const uint64_t packet_lanes = wanted_packet_lanes(domain);
     const uint64_t share = processor->lane_budget / domain->size - packet_lanes * LANE_SLOTS * PACKET_SLOT;
-    uint64_t per_peer = least(share, domain_window(domain)) / LANE_SLOTS;
+    uint64_t per_peer = least(share, domain_bytes_in_flight(domain)) / LANE_SLOTS;
     /* A lane for each block; more only if their slots stay large, since each piece costs a fence. */
     uint64_t wanted = greatest(domain->max_blocks, per_peer / (8 * MESSAGE_GRAIN));
     uint64_t teams = (uint64_t)domain->max_blocks * domain->block_teams;

@@ -59,7 +59,7 @@ static inline const struct link_model *domain_link(const struct domain *domain)
 }
 
 /* Bytes of staging that one rank's calls may cycle through. */
-static inline uint64_t domain_window(const struct domain *domain)
+static inline uint64_t domain_bytes_in_flight(const struct domain *domain)
 {
     const struct link_model *link = domain_link(domain);
     return link->cache ? least(link->window, link->cache / domain->size) : link->window;

@@ -59,8 +59,8 @@ static const char *size_packets(const struct domain *domain, const struct route 
     if (slot > domain->layout.packet_half)
         return NO_ROOM_FOR_PACKETS;
 
-    double swell = (double)processor->packet_bytes / processor->packet_payload;
-    uint64_t bytes = (uint64_t)(longer(load->ranks[0].sent, load->ranks[0].received) * swell);
+    double flag_overhead = (double)processor->packet_bytes / processor->packet_payload;
+    uint64_t bytes = (uint64_t)(longer(load->ranks[0].sent, load->ranks[0].received) * flag_overhead);
     uint64_t blocks = clamp(bytes / processor->block_load, domain->min_blocks, domain->max_blocks);
     choice->piece = round_up(greatest(divide_up(route->slice, blocks), 1), processor->share_grain);
     choice->blocks = (int)clamp(divide_up(route->slice, choice->piece), domain->min_blocks, blocks);
@@ -98,14 +98,14 @@ static void size_staged(const struct domain *domain, const struct route *route, 
     uint64_t teams = blocks * domain->block_teams;
     uint64_t share = greatest(divide_up(route->slice, teams), 1);
 
-    /* In each half, a slot has a row for each sender. Only those that are filled count against the window. A team is
-     * fastest where a piece has a vector for each of its threads. */
+    /* In each half, a slot has a row for each sender. Only those that are filled count against the bytes in flight. A
+     * team is fastest where a piece has a vector for each of its threads. */
     uint64_t room = domain->layout.staging_half /
                     (teams * slots_in_round(rounds_of(1, route->hops, route->alternates)) * domain->size);
     double received = (traffic[0].received + (domain->size - 1) * traffic[1].received) / domain->size;
     uint64_t filled = teams * ((uint64_t)(received / longer((double)route->slice, 1)) / (1 + route->alternates) + 1);
     uint64_t unit = least(grain, room / 16 * 16), lap = TEAM_THREADS * 16;
-    uint64_t deepest = clamp(domain_window(domain) / (2 * filled), unit, room);
+    uint64_t deepest = clamp(domain_bytes_in_flight(domain) / (2 * filled), unit, room);
     deepest -= deepest % (deepest > lap ? lap : unit);
     uint64_t pieces = divide_up(share, domain->size > 1 ? deepest : LONGEST_PIECE);
 
@@ -353,7 +353,8 @@ static void describe_direct(const struct resources *resources, struct task task,
     struct choice *choice = &task.choice;
     const uint64_t teams = (uint64_t)choice->blocks * choice->teams, share = divide_up(route.slice, teams);
     const uint64_t room =
-        least(domain_window(domain) / least(domain->size, 4), domain->layout.staging_half / domain->size) / teams;
+        least(domain_bytes_in_flight(domain) / least(domain->size, 4), domain->layout.staging_half / domain->size) /
+        teams;
     const uint64_t longest = route.hops                            ? room
                              : resources->device->backend->streams ? greatest(32 * KIB / domain->size, 4 * KIB)
                                                                    : LONGEST_PIECE;

@@ -70,9 +70,9 @@ static void size_pieces(const struct domain *domain, uint64_t bytes, struct choi
     const uint64_t room = TEAM_BYTES / chunks, grain = room >= 512 ? 512 : 16;
     choice->blocks = (int)clamp(wanted, domain->min_blocks, domain->max_blocks);
     choice->threads = domain->block_teams * TEAM_THREADS;
-    choice->lanes = choice->blocks * domain->block_teams;
-    choice->piece = (uint32_t)least(round_up(divide_up(chunk, choice->lanes), grain), room / grain * grain);
-    choice->pieces = (uint32_t)divide_up(chunk, (uint64_t)choice->lanes * choice->piece);
+    choice->instances = choice->blocks * domain->block_teams;
+    choice->piece = (uint32_t)least(round_up(divide_up(chunk, choice->instances), grain), room / grain * grain);
+    choice->pieces = (uint32_t)divide_up(chunk, (uint64_t)choice->instances * choice->piece);
 }
 
 static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)

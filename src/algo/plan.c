@@ -58,7 +58,7 @@ static double price(const struct domain *domain, const struct choice *choice, do
         .hops = outline->hops - outline->remote_hops,
         .remote_hops = outline->remote_hops,
         .remote_bytes = outline->remote_sent * chunk,
-        .puts = (double)divide_up(outline->remote_sent, outline->width) * choice->lanes * choice->pieces,
+        .puts = (double)divide_up(outline->remote_sent, outline->width) * choice->instances * choice->pieces,
         .remote_piece = choice->piece * outline->width,
         .steps = outline->steps,
         .rounds = rounds,
@@ -94,7 +94,7 @@ static const char *size_pieces(const struct domain *domain, uint64_t bytes, stru
     /* Where a round uses each slot once, as in a tree, it costs the whole path: then fewer rounds beat the cache. */
     const uint64_t window = domain->network
                                 ? domain->layout.staging_half
-                                : domain_window(domain) * (outline->depth == 1 && outline->steps > 1 ? 4 : 1);
+                                : domain_bytes_in_flight(domain) * (outline->depth == 1 && outline->steps > 1 ? 4 : 1);
     const uint64_t deepest = staged ? clamp(window / (instances * held), unit, room) / unit * unit : share;
     const uint64_t pieces = divide_up(share, deepest);
     const uint64_t piece = round_up(divide_up(share, pieces), unit);
@@ -107,7 +107,7 @@ static const char *size_pieces(const struct domain *domain, uint64_t bytes, stru
     choice->piece = piece;
     choice->pieces = pieces;
     choice->row = row;
-    choice->lanes = instances;
+    choice->instances = instances;
     place_teams(domain, instances * outline->blocks, choice);
     choice->microseconds = price(domain, choice, (double)bytes / outline->chunks, (double)share / (double)deepest);
     return NULL;
@@ -234,7 +234,7 @@ static struct signature plan_signature(const struct call *call, const struct cho
 {
     const int id = choice->loaded && choice->id != NVLS_ID ? FIRST_LOADED_ID + choice->id % 2 : choice->id;
     struct signature signature = call_compared(call, id);
-    const uint64_t hash = choice->loaded ? choice->loaded->hash : (uint64_t)choice->lanes << SIGNATURE_BLOCKS_SHIFT;
+    const uint64_t hash = choice->loaded ? choice->loaded->hash : (uint64_t)choice->instances << SIGNATURE_BLOCKS_SHIFT;
     signature.what |= hash & SIGNATURE_PLAN_WHAT;
     signature.count |= hash & SIGNATURE_PLAN_COUNT;
     return signature;
@@ -271,7 +271,7 @@ void plan_build_launch(const struct resources *resources, const struct task *tas
         .slice = call->bytes,
         .chunk = chunk_bytes(call->bytes, outline->chunks),
         .program = *task->program,
-        .instances = choice->lanes,
+        .instances = choice->instances,
         .piece = choice->piece,
         .rounds = choice->pieces,
         .messages = choice->pieces * outline->depth,
@@ -280,7 +280,7 @@ void plan_build_launch(const struct resources *resources, const struct task *tas
         .slots = slots,
         .slot_bytes = slot_bytes,
         .row = choice->row,
-        .scratch_offset = packets ? 0 : choice->lanes * outline->blocks * outline->channels * slots * slot_bytes,
+        .scratch_offset = packets ? 0 : choice->instances * outline->blocks * outline->channels * slots * slot_bytes,
         .packets = packets,
         .aligned = ((uintptr_t)call->send | (uintptr_t)call->recv | stride) % 16 == 0,
         .stamp = hash_mix(hash_mix(0, signature.what), signature.count),

@@ -28,7 +28,7 @@ static void note(struct batch *batch, tutti_status status)
 }
 
 /* Makes the batch's next launch. False if there is none. */
-static bool step(struct batch *batch)
+static bool launch_next(struct batch *batch)
 {
     tutti_comm *comm = batch->comm;
     struct kernel_launch launch;
@@ -115,7 +115,7 @@ static void enqueue(struct batch *batches, int count)
     for (bool more = true; more;) {
         more = false;
         for (struct batch *batch = batches; batch < end; batch++)
-            more |= streams_of(batch) && step(batch);
+            more |= streams_of(batch) && launch_next(batch);
     }
     for (struct batch *batch = batches; batch < end; batch++)
         if (streams_of(batch))
@@ -125,7 +125,7 @@ static void enqueue(struct batch *batches, int count)
             link_streams(batch, false);
 }
 
-/* ---- Without ---- */
+/* ---- Without streams: on the CPU ---- */
 
 static void run_to_end(const void *batches, int index, int count)
 {
@@ -133,7 +133,7 @@ static void run_to_end(const void *batches, int index, int count)
     struct batch *batch = (struct batch *)batches + index;
     if (streams_of(batch))
         return;
-    while (step(batch))
+    while (launch_next(batch))
         continue;
     batch->status = health_status(batch->comm->health);
 }

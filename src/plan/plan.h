@@ -82,7 +82,7 @@ struct plan {
     bool packets;      /* its file prefers that protocol */
     bool needs_switch; /* it reduces or multicasts in a switch */
     bool ranks_differ; /* once it is lowered: they reduce one chunk in different orders */
-    bool direct;       /* then it has an outline */
+    bool direct;       /* the executor can run it as it is, and it has an outline */
     bool multicast;
     uint64_t min_bytes, max_bytes; /* of the larger buffer, inclusive */
     struct outline outline;

@@ -64,7 +64,7 @@ void port_close(struct port *port);
 /* Of the FIFO. */
 size_t port_bytes(const struct port *port);
 
-/* The route of the oldest request that waits for the network, or -1. */
+/* The route (its destination, as decode() takes it) of the oldest request that waits for the network, or -1. */
 int port_held_up_by(struct port *port);
 
 /* Whether data has come over the network that kernels cannot see yet. NULL is allowed. */

@@ -288,7 +288,7 @@ bool selector_choose(struct selector *selector, const struct call *call, struct 
     if (call_is_messages(call))
         return select_algorithm(&selector->policy, selector->machine, call, choice);
 
-    /* Only a switch minds the type and the operator. Without one, calls of one size share an entry. */
+    /* Only NVLS reads the type and the operator. Without it, calls of one size share an entry. */
     const uint64_t size = call->bytes << 8 | (call->collective + 1);
     const uint64_t rest = (uint64_t)call->root << 16 | (selector->machine->has_switch ? call->type << 8 | call->op : 0);
     const uint64_t hash = (size + (rest << 32) + (call->constraints.forced.end << 4)) * UINT64_C(0x9e3779b97f4a7c15);

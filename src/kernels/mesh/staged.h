@@ -1,5 +1,5 @@
 /* The mesh on raw bytes, for large calls; NCCL calls this protocol Simple. Team t works with team t of every peer, in
- * rounds. In a round it takes each stage one piece further, and then the teams pass a barrier.
+ * rounds. A round runs each stage that has a piece (piece_in_round()), and then the teams pass a barrier.
  *
  * A team writes to one half of the staging region and reads from the other, and they swap. So one barrier says both
  * "your slots are full" and "mine are free again". While one team waits, the block's others keep the links busy. The

@@ -200,7 +200,7 @@ GENERIC void move_vectors(const struct team *team, ARITHMETIC arithmetic, struct
 
 enum { HALF = 4, APART = LANES * HALF, MOST_HALVES = 4 * GROUP };
 
-/* The same for `count` halves of words of each rank. They lie a warp apart, so that each access is contiguous. */
+/* The same for `count` 4-byte values of each rank. They lie a warp apart, so that each access is contiguous. */
 #define FOR_EACH_HALF(count, left, mask, i, h) \
     UNROLLED for (int h = 0; h < MOST_HALVES / 4; h++) if (h < (count) && has(mask, i) && h * APART < (left))
 
