@@ -58,7 +58,6 @@ static void free_registered_memory(struct team *team, tutti_region *region)
     CHECK_OK(tutti_deregister(team->comm, region));
     CHECK_OK(tutti_free(team->memory));
     team->memory = team->own_memory;
-    call_force(team, NULL);
     rank_barrier();
 }
 

@@ -61,6 +61,7 @@ class Traces(JobTest):
         made, ran = pick(spans, "ts", rank=0, cat="call")[0], pick(spans, "ts", rank=0, collective=1)[0]
         self.assertTrue(-100 < ran - made < 60e6, (made, ran))
 
+    @needs_gpu
     def test_the_steps_of_an_odd_count_on_a_gpu(self):
         _, spans = self.traced(3, "*:sum:200001", **GPU)
         self.assertLessEqual({"push", "fold", "wait"}, set(pick(spans, "name", rank=2, cat="step")))

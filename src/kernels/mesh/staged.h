@@ -103,7 +103,7 @@ GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, stru
             const struct team fresh = recalled(team, found);
             team_sync(&fresh);
             const bool direct = is_direct(team, mode), ends = direct && round > rounds->last;
-            const bool waits = round && (!direct || rounds->hops || ends);
+            const bool waits = round && (rounds->hops || ends);
             if (!team->width)
                 prepare_round(&fresh, mode, round);
             TRACE_STEP_IF(waits, &fresh, TRACE_WAIT, round);
