@@ -20,11 +20,13 @@ struct form {
     bool alternates;
 };
 
+#define NOTHING {.fold = FOLD_NONE}
 #define SENDS(set) {.loads = (set), .sends = (set)}
 #define SENDS_AND_KEEPS_OWN {.loads = ALL, .sends = PEERS, .stores = OWN}
 #define RECEIVES(set) {.awaits = (set), .stores = (set)}
 #define REDUCES(to, stored) {OWN, PEERS, (to), (stored), FOLD_ALL}
 #define SENDS_OWN_TO_ALL {OWN, 0, PEERS, OWN, FOLD_COPY} /* which reads it once */
+#define STAGES(how, ...) .buffers = (how), .stages = {__VA_ARGS__}
 #define OF_ROOT(...)                   \
     .of_root = (const struct stage[3]) \
     {                                  \
@@ -36,21 +38,21 @@ struct form {
 static const struct form forms[COLLECTIVE_COUNT][2] = {
     /* Each rank reduces everything, in the same order, so the bits are the same. With two hops, rank r reduces slice r,
      * and each sends what it would in a ring. */
-    [TUTTI_ALL_REDUCE] = {{0, {SENDS(PEERS), REDUCES(0, OWN)}},
-                          {CUT, {SENDS(PEERS), REDUCES(PEERS, OWN), RECEIVES(PEERS)}, .alternates = true}},
-    [TUTTI_REDUCE_SCATTER] = {{SEND_HAS_SLICES, {SENDS(PEERS), REDUCES(0, OWN)}}},
-    [TUTTI_ALL_GATHER] = {{RECV_HAS_SLICES, {SENDS_OWN_TO_ALL, RECEIVES(PEERS)}}},
+    [TUTTI_ALL_REDUCE] = {{STAGES(0, SENDS(PEERS), REDUCES(0, OWN))},
+                          {STAGES(CUT, SENDS(PEERS), REDUCES(PEERS, OWN), RECEIVES(PEERS)), .alternates = true}},
+    [TUTTI_REDUCE_SCATTER] = {{STAGES(SEND_HAS_SLICES, SENDS(PEERS), REDUCES(0, OWN))}},
+    [TUTTI_ALL_GATHER] = {{STAGES(RECV_HAS_SLICES, SENDS_OWN_TO_ALL, RECEIVES(PEERS))}},
     /* With two hops, the others pass their slices around, so that no rank sends more than the message. */
-    [TUTTI_BROADCAST] = {{0, {{0}, RECEIVES(ROOT)}, OF_ROOT(SENDS_OWN_TO_ALL)},
-                         {CUT | CUT_FOR_OTHERS, {{0}, {0, ROOT, OTHERS, OWN, FOLD_COPY}, RECEIVES(OTHERS)},
+    [TUTTI_BROADCAST] = {{STAGES(0, NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_OWN_TO_ALL)},
+                         {STAGES(CUT | CUT_FOR_OTHERS, NOTHING, {0, ROOT, OTHERS, OWN, FOLD_COPY}, RECEIVES(OTHERS)),
                           OF_ROOT({.loads = OTHERS, .sends = OTHERS, .stores = OTHERS})}},
     /* With two hops, the others reduce a slice each, so that the root takes in the message only once. */
-    [TUTTI_REDUCE] = {{0, {SENDS(ROOT)}, OF_ROOT({0}, REDUCES(0, OWN))},
-                      {CUT | CUT_FOR_OTHERS, {SENDS(OTHERS), REDUCES(ROOT, 0)},
-                       OF_ROOT(SENDS(OTHERS), {0}, RECEIVES(OTHERS))}},
-    [TUTTI_GATHER] = {{RECV_HAS_SLICES, {SENDS(ROOT)}, OF_ROOT({.loads = OWN, .stores = OWN}, RECEIVES(PEERS))}},
-    [TUTTI_SCATTER] = {{SEND_HAS_SLICES, {{0}, RECEIVES(ROOT)}, OF_ROOT(SENDS_AND_KEEPS_OWN)}},
-    [TUTTI_ALL_TO_ALL] = {{SEND_HAS_SLICES | RECV_HAS_SLICES, {SENDS_AND_KEEPS_OWN, RECEIVES(PEERS)}}},
+    [TUTTI_REDUCE] = {{STAGES(0, SENDS(ROOT)), OF_ROOT(NOTHING, REDUCES(0, OWN))},
+                      {STAGES(CUT | CUT_FOR_OTHERS, SENDS(OTHERS), REDUCES(ROOT, 0)),
+                       OF_ROOT(SENDS(OTHERS), NOTHING, RECEIVES(OTHERS))}},
+    [TUTTI_GATHER] = {{STAGES(RECV_HAS_SLICES, SENDS(ROOT)), OF_ROOT({.loads = OWN, .stores = OWN}, RECEIVES(PEERS))}},
+    [TUTTI_SCATTER] = {{STAGES(SEND_HAS_SLICES, NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_AND_KEEPS_OWN)}},
+    [TUTTI_ALL_TO_ALL] = {{STAGES(SEND_HAS_SLICES | RECV_HAS_SLICES, SENDS_AND_KEEPS_OWN, RECEIVES(PEERS))}},
 };
 // clang-format on
 
@@ -89,7 +91,8 @@ struct route route_build(const struct shape *shape, int hops)
     if (shape->size == 1) {
         *first = (struct stage){.loads = OWN, .stores = OWN, .fold = shape->scaled ? FOLD_ALL : FOLD_NONE};
     } else {
-        memcpy(route.stages, shape->rank == route.root ? form->of_root : form->stages, sizeof route.stages);
+        memcpy(route.stages, form->of_root && shape->rank == shape->root ? form->of_root : form->stages,
+               sizeof route.stages);
         cut_buffers(&route, form->buffers);
         route.hops = hops;
         route.alternates = form->alternates;

@@ -100,7 +100,9 @@ class Assembly(unittest.TestCase):
             for place in kernel.places("buffer_inv"):
                 self.assertEqual(kernel.code[place], INVALIDATE, kernel.name)
                 self.assertRegex(kernel.before(place, DRAINED, LOAD), DRAINED, kernel.name)
-                self.assertRegex(kernel.before(place, LOAD), f"^global_load_dwordx2 .*{LOAD_SCOPE}$", kernel.name)
+                # A full fence belongs to no load, and begins with a write-back.
+                start = kernel.before(place, LOAD, re.compile("buffer_wbl2"))
+                self.assertRegex(start, f"^(global_load_dwordx2 .*{LOAD_SCOPE}|{WRITE_BACK})$", kernel.name)
 
     def test_every_wave_finishes_its_stores_before_a_barrier(self):
         for kernel in self.each(*LARGE):
