@@ -20,6 +20,7 @@ struct form {
     bool alternates;
 };
 
+// clang-format off
 #define NOTHING {.fold = FOLD_NONE}
 #define SENDS(set) {.loads = (set), .sends = (set)}
 #define SENDS_AND_KEEPS_OWN {.loads = ALL, .sends = PEERS, .stores = OWN}
@@ -27,14 +28,9 @@ struct form {
 #define REDUCES(to, stored) {OWN, PEERS, (to), (stored), FOLD_ALL}
 #define SENDS_OWN_TO_ALL {OWN, 0, PEERS, OWN, FOLD_COPY} /* which reads it once */
 #define STAGES(how, ...) .buffers = (how), .stages = {__VA_ARGS__}
-#define OF_ROOT(...)                   \
-    .of_root = (const struct stage[3]) \
-    {                                  \
-        __VA_ARGS__                    \
-    }
+#define OF_ROOT(...) .of_root = (const struct stage[3]){__VA_ARGS__}
 
 /* For each collective, with one hop and with two. A barrier needs no stage: every call exchanges signatures. */
-// clang-format off
 static const struct form forms[COLLECTIVE_COUNT][2] = {
     /* Each rank reduces everything, in the same order, so the bits are the same. With two hops, rank r reduces slice r,
      * and each sends what it would in a ring. */
