@@ -25,8 +25,9 @@ struct form {
 #define SENDS(set) {.loads = (set), .sends = (set)}
 #define SENDS_AND_KEEPS_OWN {.loads = ALL, .sends = PEERS, .stores = OWN}
 #define RECEIVES(set) {.awaits = (set), .stores = (set)}
-#define REDUCES(to, stored) {OWN, PEERS, (to), (stored), FOLD_ALL}
-#define SENDS_OWN_TO_ALL {OWN, 0, PEERS, OWN, FOLD_COPY} /* which reads it once */
+#define REDUCES(to, stored) {.loads = OWN, .awaits = PEERS, .sends = (to), .stores = (stored), .fold = FOLD_ALL}
+#define SENDS_OWN_TO_ALL {.loads = OWN, .sends = PEERS, .stores = OWN, .fold = FOLD_COPY} /* which reads it once */
+#define FORWARDS_ROOTS {.awaits = ROOT, .sends = OTHERS, .stores = OWN, .fold = FOLD_COPY}
 #define STAGES(how, ...) .buffers = (how), .stages = {__VA_ARGS__}
 #define OF_ROOT(...) .of_root = (const struct stage[3]){__VA_ARGS__}
 
@@ -40,7 +41,7 @@ static const struct form forms[COLLECTIVE_COUNT][2] = {
     [TUTTI_ALL_GATHER] = {{STAGES(RECV_HAS_SLICES, SENDS_OWN_TO_ALL, RECEIVES(PEERS))}},
     /* With two hops, the others pass their slices around, so that no rank sends more than the message. */
     [TUTTI_BROADCAST] = {{STAGES(0, NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_OWN_TO_ALL)},
-                         {STAGES(CUT | CUT_FOR_OTHERS, NOTHING, {0, ROOT, OTHERS, OWN, FOLD_COPY}, RECEIVES(OTHERS)),
+                         {STAGES(CUT | CUT_FOR_OTHERS, NOTHING, FORWARDS_ROOTS, RECEIVES(OTHERS)),
                           OF_ROOT({.loads = OTHERS, .sends = OTHERS, .stores = OTHERS})}},
     /* With two hops, the others reduce a slice each, so that the root takes in the message only once. */
     [TUTTI_REDUCE] = {{STAGES(0, SENDS(ROOT)), OF_ROOT(NOTHING, REDUCES(0, OWN))},
