@@ -16,7 +16,8 @@ enum {
 struct form {
     int buffers;
     struct stage stages[3];
-    const struct stage *of_root; /* three too, if the collective has a root */
+    struct stage of_root[3];
+    bool has_root;
     bool alternates;
 };
 
@@ -29,7 +30,7 @@ struct form {
 #define SENDS_OWN_TO_ALL {.loads = OWN, .sends = PEERS, .stores = OWN, .fold = FOLD_COPY} /* which reads it once */
 #define FORWARDS_ROOTS {.awaits = ROOT, .sends = OTHERS, .stores = OWN, .fold = FOLD_COPY}
 #define STAGES(how, ...) .buffers = (how), .stages = {__VA_ARGS__}
-#define OF_ROOT(...) .of_root = (const struct stage[3]){__VA_ARGS__}
+#define OF_ROOT(...) .has_root = true, .of_root = {__VA_ARGS__}
 
 /* For each collective, with one hop and with two. A barrier needs no stage: every call exchanges signatures. */
 static const struct form forms[COLLECTIVE_COUNT][2] = {
@@ -60,7 +61,7 @@ bool route_has_two_hops(tutti_collective collective)
 
 static bool has_fold(const struct stage *stages)
 {
-    return stages && (stages[0].fold || stages[1].fold);
+    return stages[0].fold || stages[1].fold;
 }
 
 static void cut_buffers(struct route *route, int buffers)
@@ -82,14 +83,13 @@ struct route route_build(const struct shape *shape, int hops)
                           .total = shape->bytes,
                           .rank = shape->rank,
                           .size = shape->size,
-                          .root = form->of_root ? shape->root : NOBODY,
+                          .root = form->has_root ? shape->root : NOBODY,
                           .skip = NOBODY};
     struct stage *first = route.stages;
     if (shape->size == 1) {
         *first = (struct stage){.loads = OWN, .stores = OWN, .fold = shape->scaled ? FOLD_ALL : FOLD_NONE};
     } else {
-        memcpy(route.stages, form->of_root && shape->rank == shape->root ? form->of_root : form->stages,
-               sizeof route.stages);
+        memcpy(route.stages, shape->rank == route.root ? form->of_root : form->stages, sizeof route.stages);
         cut_buffers(&route, form->buffers);
         route.hops = hops;
         route.alternates = form->alternates;
