@@ -95,7 +95,8 @@ static struct tcp_link *add_link(struct tcp_links *links, int peer, uint64_t id,
     struct tcp_link *link = malloc(sizeof *link);
     if (!link)
         return NULL;
-    *link = (struct tcp_link){links->first, links, peer, id, is_opener, .sequence = SEQUENCE_INIT};
+    *link = (struct tcp_link){.next = links->first, .links = links, .peer = peer, .id = id, .is_opener = is_opener};
+    link->sequence = SEQUENCE_INIT;
     links->first = link;
     if (!links->peers[peer].link)
         links->peers[peer].link = link;

@@ -159,8 +159,8 @@ static void withdraw_from_graphs(struct regions *regions, struct tutti_region *r
     pthread_mutex_unlock(&regions->lock);
     const tutti_status status = context->device->backend->copy(context->device, word, &generation, sizeof generation);
     if (status != TUTTI_OK) {
-        fail(status, "rank %d cannot take a deregistered buffer out of its graphs: %s", regions->rank,
-             tutti_last_error());
+        (void)fail(status, "rank %d cannot take a deregistered buffer out of its graphs: %s", regions->rank,
+                   tutti_last_error());
         context->on_failure(context->owner, status, tutti_last_error());
     }
     pthread_mutex_lock(&regions->lock);
