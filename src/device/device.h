@@ -109,15 +109,23 @@ struct stream_functions {
     tutti_status (*poll)(struct queue *queue);
 };
 
+/* While it lasts, the thread has a device selected. In a relaxed one it may do what would otherwise break a capture. */
+struct device_scope {
+    void *previous_context; /* CUDA's */
+    int previous_device;    /* HIP's */
+    int capture_mode;
+    bool moved, relaxed;
+};
+
 struct backend {
     tutti_backend kind;
     int (*count)(void);
     /* `ordinal` is below count(), or TUTTI_CURRENT_DEVICE: then a thread that has chosen none gets `fallback`. */
     tutti_status (*open)(int ordinal, int fallback, struct device **device);
 
-    /* Runs code that calls the vendor's runtime itself, such as a plugin's, with the device selected as it is for our
-     * own functions. NULL on the CPU. */
-    void (*run_selected)(struct device *device, void (*run)(void *argument), void *argument);
+    /* Begin and end a scope. NULL on the CPU. */
+    struct device_scope (*select)(struct device *device, bool relaxed);
+    tutti_status (*unselect)(struct device_scope scope, tutti_status status);
 
     /* `bytes` is rounded up. The CPU's memory starts as zeros, and a GPU's as anything. */
     tutti_status (*create)(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
@@ -163,6 +171,19 @@ extern const struct backend cpu_backend, cuda_backend, hip_backend;
 
 /* Resolves TUTTI_BACKEND_DEFAULT and TUTTI_CURRENT_DEVICE. `fallback` is taken modulo the number of devices. */
 tutti_status device_open(tutti_backend backend, int ordinal, int fallback, struct device **device);
+
+/* Around code that calls the vendor's runtime itself, such as a plugin's, which takes the thread's device for its own.
+ */
+static inline struct device_scope device_select(struct device *device)
+{
+    return device->backend->select ? device->backend->select(device, true) : (struct device_scope){0};
+}
+
+static inline void device_unselect(struct device *device, struct device_scope scope)
+{
+    if (device->backend->unselect)
+        device->backend->unselect(scope, TUTTI_OK);
+}
 
 /* Anonymous, and of zeros. The caller closes it after a success. */
 tutti_status memory_file(size_t bytes, int *fd);

@@ -24,14 +24,6 @@ static inline struct gpu *gpu_of(struct device *device)
     return (struct gpu *)device;
 }
 
-/* While it lasts, the thread has a device selected. In a relaxed one it may do what would otherwise break a capture. */
-struct device_scope {
-    void *previous_context; /* CUDA's */
-    int previous_device;    /* HIP's */
-    int capture_mode;
-    bool moved, relaxed;
-};
-
 /* Finds the process's device with that back end and key, or else adds a copy of the first `bytes` of `wanted`, which
  * `describe` completes. */
 tutti_status gpu_find_or_add(const struct gpu *wanted, size_t bytes, tutti_status (*describe)(struct device *device),

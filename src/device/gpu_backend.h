@@ -81,13 +81,6 @@ static tutti_status find_frontier(void *stream, struct frontier *frontier);
 /* A node that waits for the event as it stands at each replay. */
 static tutti_status capture_wait(void *stream, void *event);
 
-static void run_selected(struct device *device, void (*run)(void *argument), void *argument)
-{
-    struct device_scope scope = enter(device, true);
-    run(argument);
-    leave(scope, TUTTI_OK);
-}
-
 /* ---- The pool ---- */
 
 /* All at once: getting a kernel loads it, which later, beside a waiting kernel, might never end. */

@@ -85,9 +85,10 @@ static bool nap(struct proxy *proxy, uint64_t idle)
     return wakeups || !length;
 }
 
-static void serve(void *argument)
+static void *run(void *argument)
 {
     struct proxy *proxy = argument;
+    const struct device_scope scope = device_select(proxy->device);
     log_set_device(proxy->device->ordinal);
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     bool spins = false;
@@ -106,16 +107,7 @@ static void serve(void *argument)
         while (atomic_load(&proxy->waiters))
             sched_yield();
     }
-}
-
-/* Plugins take a GPU's addresses to be of the thread's own device. */
-static void *run(void *argument)
-{
-    struct device *device = ((struct proxy *)argument)->device;
-    if (device->backend->run_selected)
-        device->backend->run_selected(device, serve, argument);
-    else
-        serve(argument);
+    device_unselect(proxy->device, scope);
     return NULL;
 }
 

@@ -127,10 +127,12 @@ static struct proxy_sleep prepare_sleep(void *user)
 /* What this has begun may need the proxy sooner than it planned. */
 uint64_t remote_port_progress(struct remote_port *remote)
 {
+    const struct device_scope scope = device_select(remote->device);
     remote_port_lock_net(remote);
     const bool moved = serve(remote);
     const uint64_t moves = remote->moves;
     remote_port_unlock_net(remote);
+    device_unselect(remote->device, scope);
     if (moved)
         proxy_wake(&remote->client);
     return moves;
@@ -175,18 +177,22 @@ void remote_port_remove_sender(struct remote_port *remote, struct port_sender *s
 tutti_status remote_port_register(struct remote_port *remote, uint32_t number, struct net_region wanted)
 {
     struct region *region = NULL;
+    const struct device_scope scope = device_select(remote->device);
     tutti_status status = net_pin(remote->net, wanted, &region);
     if (status == TUTTI_OK) {
         status = net_publish(remote_port_lock_net(remote), number, region);
         remote_port_unlock_net(remote);
     }
+    device_unselect(remote->device, scope);
     return status;
 }
 
 void remote_port_deregister(struct remote_port *remote, uint32_t number)
 {
+    const struct device_scope scope = device_select(remote->device);
     net_deregister(remote_port_lock_net(remote), number);
     remote_port_unlock_net(remote);
+    device_unselect(remote->device, scope);
 }
 
 /* ---- Opening and closing ---- */
@@ -244,7 +250,9 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
     remote->client = (struct proxy_client){remote, .progress = serve_on_proxy, .prepare_sleep = prepare_sleep};
     pthread_mutex_init(&remote->lock, NULL);
     const size_t slot_bytes = remote_bytes(options->layout);
+    const struct device_scope scope = device_select(remote->device);
     tutti_status status = net_open(&options->net, &remote->net, info);
+    device_unselect(remote->device, scope);
     if (status == TUTTI_OK)
         status = open_port(remote, options);
     if (status == TUTTI_OK)
@@ -279,7 +287,9 @@ void remote_port_close(struct remote_port *remote)
         return;
     proxy_detach(&remote->client);
     port_close(remote->own.port);
+    const struct device_scope scope = device_select(remote->device);
     net_close(remote->net);
+    device_unselect(remote->device, scope);
     pinned_free(remote->device, remote->words);
     pinned_free(remote->device, remote->slots);
     if (remote->device_slots.address)

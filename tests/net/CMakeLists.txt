@@ -43,7 +43,8 @@ endif()
 if(HAVE_CUDA)
     set(stand_in LD_LIBRARY_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin TUTTI_DEVICE=cuda TEST_TIMEOUT=60)
     add_test(NAME net.gpu_direct COMMAND test_collectives hosts=aab -resources -groups -streams)
-    set_tests_properties(net.gpu_direct PROPERTIES ENVIRONMENT "${stand_in};${awkward};NCCL_NET_GDR_LEVEL=SYS")
+    set_tests_properties(net.gpu_direct PROPERTIES ENVIRONMENT
+                         "${stand_in};${awkward};NCCL_NET_GDR_LEVEL=SYS;TUTTI_TEST_PLUGIN=selected")
 endif()
 
 # It looks inside communicators, so it links the library's own objects.

@@ -4,7 +4,7 @@
  *
  * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
  * accepts, `tidy` allows no close under a request, `orders` needs no flush, `unasked` needs one
- * but does not say so, `full` refuses a GPU's memory, and
+ * but does not say so, `full` refuses a GPU's memory, `selected` needs a GPU selected on the calling thread, and
  * `slow` stays in init until the file `go` exists, having made `in-init`. */
 #include <dlfcn.h>
 #include <errno.h>
@@ -71,6 +71,23 @@ static bool delays(void)
     return state >> 30 == 0;
 }
 
+/* False with no driver in the process. */
+static bool find_in_driver(const char *name, int version, void *function)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    int (*find)(const char *, void *, int, uint64_t, void *) = driver ? dlsym(driver, "cuGetProcAddress_v2") : NULL;
+    REQUIRE(!find || !find(name, function, version, 0, NULL));
+    return find;
+}
+
+/* Plugins call the driver wherever they like, so NCCL calls them only on threads that have the GPU selected. */
+static bool may_call_driver(void)
+{
+    int (*get)(void **) = NULL;
+    void *context = NULL;
+    return !is("selected") || (find_in_driver("cuCtxGetCurrent", 4000, &get) && !get(&context) && context);
+}
+
 /* ---- Starting ---- */
 
 static int start(abi_logger *log)
@@ -88,7 +105,7 @@ static int start(abi_logger *log)
 
 static int devices(int *count)
 {
-    REQUIRE(contexts > 0);
+    REQUIRE(contexts > 0 && may_call_driver());
     *count = is("empty") ? 0 : DEVICES;
     return 0;
 }
@@ -191,7 +208,7 @@ static int close_comm(void *opaque)
 
 static int pin(void *comm, void *data, size_t bytes, int memory, void **made)
 {
-    REQUIRE(memory == ABI_HOST || memory == ABI_GPU);
+    REQUIRE((memory == ABI_HOST || memory == ABI_GPU) && may_call_driver());
     if (memory == ABI_GPU && is("full"))
         return SYSTEM_ERROR;
     struct pin *pin = malloc(sizeof *pin);
@@ -210,7 +227,7 @@ static int pin_dma_buf(void *comm, void *data, size_t bytes, int memory, uint64_
 static int unpin(void *comm, void *opaque)
 {
     struct pin *pin = opaque;
-    REQUIRE(pin->comm == comm && (pin->users == 0 || !is("tidy")));
+    REQUIRE(pin->comm == comm && (pin->users == 0 || !is("tidy")) && may_call_driver());
     pin->comm->pins--;
     free(pin);
     return 0;
@@ -223,13 +240,10 @@ static void copy_for_gpu(void *to, const void *from, size_t bytes)
 {
     static _Thread_local int (*copy)(void *, const void *, size_t, void *), (*await)(void *);
     static _Thread_local void *stream;
-    void *driver = stream ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    if (driver) {
-        int (*find)(const char *, void *, int, uint64_t, void *) = dlsym(driver, "cuGetProcAddress_v2");
-        int (*create)(void **, unsigned) = NULL;
-        REQUIRE(!find("cuStreamCreate", &create, 2000, 0, NULL) && !find("cuMemcpyAsync", &copy, 4000, 0, NULL) &&
-                !find("cuStreamSynchronize", &await, 2000, 0, NULL) && !create(&stream, NON_BLOCKING));
-    }
+    int (*create)(void **, unsigned) = NULL;
+    if (!stream && find_in_driver("cuStreamCreate", 2000, &create))
+        REQUIRE(find_in_driver("cuMemcpyAsync", 4000, &copy) && find_in_driver("cuStreamSynchronize", 2000, &await) &&
+                !create(&stream, NON_BLOCKING));
     if (stream)
         REQUIRE(!copy(to, from, bytes, stream) && !await(stream));
     else
@@ -309,6 +323,7 @@ static int test(void *opaque, int *done, int *bytes)
 {
     struct request *request = opaque;
     struct comm *comm = request->comm;
+    REQUIRE(may_call_driver());
     const int result = is("faulty") ? SYSTEM_ERROR : move(comm);
     *done = request->complete && !delays();
     if (!*done)
