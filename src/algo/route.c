@@ -5,19 +5,8 @@
 /* Slices that we cut ourselves begin on a cache line if the buffer does. */
 enum { SLICE_ALIGNMENT = 128 };
 
-/* How the user's buffers hold the slices. With none of these, each is one slice. */
-enum {
-    SEND_HAS_SLICES = 1,
-    RECV_HAS_SLICES = 2,
-    CUT = 4,           /* both are cut into a slice for each rank */
-    CUT_FOR_OTHERS = 8 /* for each but the root */
-};
-
 struct form {
-    int buffers;
-    struct stage stages[3];
-    struct stage of_root[3];
-    bool has_root;
+    struct stage stages[3], of_root[3];
     bool alternates;
 };
 
@@ -29,51 +18,46 @@ struct form {
 #define REDUCES(to, stored) {.loads = OWN, .awaits = PEERS, .sends = (to), .stores = (stored), .fold = FOLD_ALL}
 #define SENDS_OWN_TO_ALL {.loads = OWN, .sends = PEERS, .stores = OWN, .fold = FOLD_COPY} /* which reads it once */
 #define FORWARDS_ROOTS {.awaits = ROOT, .sends = OTHERS, .stores = OWN, .fold = FOLD_COPY}
-#define STAGES(how, ...) .buffers = (how), .stages = {__VA_ARGS__}
-#define OF_ROOT(...) .has_root = true, .of_root = {__VA_ARGS__}
+#define STAGES(...) .stages = {__VA_ARGS__}
+#define OF_ROOT(...) .of_root = {__VA_ARGS__}
 
 /* For each collective, with one hop and with two. A barrier needs no stage: every call exchanges signatures. */
 static const struct form forms[COLLECTIVE_COUNT][2] = {
     /* Each rank reduces everything, in the same order, so the bits are the same. With two hops, rank r reduces slice r,
      * and each sends what it would in a ring. */
-    [TUTTI_ALL_REDUCE] = {{STAGES(0, SENDS(PEERS), REDUCES(0, OWN))},
-                          {STAGES(CUT, SENDS(PEERS), REDUCES(PEERS, OWN), RECEIVES(PEERS)), .alternates = true}},
-    [TUTTI_REDUCE_SCATTER] = {{STAGES(SEND_HAS_SLICES, SENDS(PEERS), REDUCES(0, OWN))}},
-    [TUTTI_ALL_GATHER] = {{STAGES(RECV_HAS_SLICES, SENDS_OWN_TO_ALL, RECEIVES(PEERS))}},
+    [TUTTI_ALL_REDUCE] = {{STAGES(SENDS(PEERS), REDUCES(0, OWN))},
+                          {STAGES(SENDS(PEERS), REDUCES(PEERS, OWN), RECEIVES(PEERS)), .alternates = true}},
+    [TUTTI_REDUCE_SCATTER] = {{STAGES(SENDS(PEERS), REDUCES(0, OWN))}},
+    [TUTTI_ALL_GATHER] = {{STAGES(SENDS_OWN_TO_ALL, RECEIVES(PEERS))}},
     /* With two hops, the others pass their slices around, so that no rank sends more than the message. */
-    [TUTTI_BROADCAST] = {{STAGES(0, NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_OWN_TO_ALL)},
-                         {STAGES(CUT | CUT_FOR_OTHERS, NOTHING, FORWARDS_ROOTS, RECEIVES(OTHERS)),
+    [TUTTI_BROADCAST] = {{STAGES(NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_OWN_TO_ALL)},
+                         {STAGES(NOTHING, FORWARDS_ROOTS, RECEIVES(OTHERS)),
                           OF_ROOT({.loads = OTHERS, .sends = OTHERS, .stores = OTHERS})}},
     /* With two hops, the others reduce a slice each, so that the root takes in the message only once. */
-    [TUTTI_REDUCE] = {{STAGES(0, SENDS(ROOT)), OF_ROOT(NOTHING, REDUCES(0, OWN))},
-                      {STAGES(CUT | CUT_FOR_OTHERS, SENDS(OTHERS), REDUCES(ROOT, 0)),
-                       OF_ROOT(SENDS(OTHERS), NOTHING, RECEIVES(OTHERS))}},
-    [TUTTI_GATHER] = {{STAGES(RECV_HAS_SLICES, SENDS(ROOT)), OF_ROOT({.loads = OWN, .stores = OWN}, RECEIVES(PEERS))}},
-    [TUTTI_SCATTER] = {{STAGES(SEND_HAS_SLICES, NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_AND_KEEPS_OWN)}},
-    [TUTTI_ALL_TO_ALL] = {{STAGES(SEND_HAS_SLICES | RECV_HAS_SLICES, SENDS_AND_KEEPS_OWN, RECEIVES(PEERS))}},
+    [TUTTI_REDUCE] = {{STAGES(SENDS(ROOT)), OF_ROOT(NOTHING, REDUCES(0, OWN))},
+                      {STAGES(SENDS(OTHERS), REDUCES(ROOT, 0)), OF_ROOT(SENDS(OTHERS), NOTHING, RECEIVES(OTHERS))}},
+    [TUTTI_GATHER] = {{STAGES(SENDS(ROOT)), OF_ROOT({.loads = OWN, .stores = OWN}, RECEIVES(PEERS))}},
+    [TUTTI_SCATTER] = {{STAGES(NOTHING, RECEIVES(ROOT)), OF_ROOT(SENDS_AND_KEEPS_OWN)}},
+    [TUTTI_ALL_TO_ALL] = {{STAGES(SENDS_AND_KEEPS_OWN, RECEIVES(PEERS))}},
 };
 // clang-format on
 
 bool route_has_two_hops(tutti_collective collective)
 {
-    return forms[collective][1].buffers;
+    return forms[collective][1].stages[1].awaits;
 }
 
-static bool has_fold(const struct stage *stages)
+/* Two hops cut both buffers into a slice for each rank but the root. */
+static void cut_buffers(struct route *route, tutti_collective collective, bool two_hops)
 {
-    return stages[0].fold || stages[1].fold;
-}
-
-static void cut_buffers(struct route *route, int buffers)
-{
-    if (buffers & CUT_FOR_OTHERS)
+    if (two_hops) {
         route->skip = route->root;
-    if (buffers & CUT)
         route->slice = round_up(divide_up(route->total, route->size - (route->skip != NOBODY)), SLICE_ALIGNMENT);
-    if (buffers & SEND_HAS_SLICES)
+    }
+    if (input_is_sliced(collective))
         route->total *= route->size;
-    route->send_stride = buffers & (CUT | SEND_HAS_SLICES) ? route->slice : 0;
-    route->recv_stride = buffers & (CUT | RECV_HAS_SLICES) ? route->slice : 0;
+    route->send_stride = two_hops || input_is_sliced(collective) ? route->slice : 0;
+    route->recv_stride = two_hops || output_is_sliced(collective) ? route->slice : 0;
 }
 
 struct route route_build(const struct shape *shape, int hops)
@@ -83,17 +67,17 @@ struct route route_build(const struct shape *shape, int hops)
                           .total = shape->bytes,
                           .rank = shape->rank,
                           .size = shape->size,
-                          .root = form->has_root ? shape->root : NOBODY,
+                          .root = collective_has_root(shape->collective) ? shape->root : NOBODY,
                           .skip = NOBODY};
     struct stage *first = route.stages;
     if (shape->size == 1) {
         *first = (struct stage){.loads = OWN, .stores = OWN, .fold = shape->scaled ? FOLD_ALL : FOLD_NONE};
     } else {
         memcpy(route.stages, shape->rank == route.root ? form->of_root : form->stages, sizeof route.stages);
-        cut_buffers(&route, form->buffers);
+        cut_buffers(&route, shape->collective, hops == 2);
         route.hops = hops;
         route.alternates = form->alternates;
-        route.folds = has_fold(form->stages) || has_fold(form->of_root);
+        route.folds = form->stages[0].fold || form->stages[1].fold || form->of_root[0].fold || form->of_root[1].fold;
     }
     /* In place, what the first stage would copy is there already. */
     if ((shape->in_place || !shape->bytes) && first->fold != FOLD_ALL) {
