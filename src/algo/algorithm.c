@@ -2,13 +2,16 @@
 
 #include "algo/plan_set.h"
 
-static const struct algorithm *const rows[] = {&mesh_algorithm, &plan_algorithm, &nvls_algorithm, &p2p_algorithm, NULL};
+/* By id, up to FIRST_PLAN_ID. So a row repeats for each of its variants, and the last of them opens and closes it. */
+#define VARIANT_ROW(constant, row, ...) &row##_algorithm,
+static const struct algorithm *const rows[] = {FOR_EACH_VARIANT(VARIANT_ROW) & plan_algorithm, &nvls_algorithm,
+                                               &p2p_algorithm, NULL};
 
 tutti_status algorithms_open(struct resources *resources)
 {
     tutti_status status = TUTTI_OK;
     for (const struct algorithm *const *row = rows; *row && status == TUTTI_OK; row++)
-        if ((*row)->open)
+        if ((*row)->open && row[0] != row[1])
             status = (*row)->open(resources);
     return status;
 }
@@ -16,7 +19,7 @@ tutti_status algorithms_open(struct resources *resources)
 void algorithms_close(struct resources *resources)
 {
     for (const struct algorithm *const *row = rows; *row; row++)
-        if ((*row)->close)
+        if ((*row)->close && row[0] != row[1])
             (*row)->close(resources);
 }
 
@@ -28,8 +31,7 @@ const char *algorithm_try(const struct machine *machine, const struct call *call
 
 const char *algorithm_try_id(const struct machine *machine, const struct call *call, int id, struct choice *choice)
 {
-    *choice = (struct choice){id < FIRST_PLAN_ID ? &mesh_algorithm : &plan_algorithm,
-                              plan_set_loaded(machine->plans, id), .id = id};
+    *choice = (struct choice){rows[least(id, FIRST_PLAN_ID)], plan_set_loaded(machine->plans, id), .id = id};
     return algorithm_try(machine, call, choice);
 }
 

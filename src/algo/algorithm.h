@@ -66,7 +66,7 @@ struct kernel_launch {
 struct algorithm {
     /* Both are pure, and give the reason why the algorithm cannot run the call, or NULL. `choice` comes with its id,
      * and estimate() adds the grid and the time. They read no buffer's address, and nothing that differs between ranks.
-     * selector_choose() caches their answer, by the type and the operator only on a machine with NVLS. */
+     * selector_choose() caches their answer. */
     const char *(*supports)(const struct machine *machine, const struct call *call, const struct choice *choice);
     const char *(*estimate)(const struct machine *machine, const struct call *call, struct choice *choice);
 
@@ -78,9 +78,12 @@ struct algorithm {
     tutti_status (*prepare)(struct resources *resources, struct task *tasks, int count);
     tutti_status (*open)(struct resources *resources);
     void (*close)(struct resources *resources);
+    const char *log_name; /* of a row without a cost model. The log then gives the launch's grid, and no time */
 };
 
-extern const struct algorithm mesh_algorithm, plan_algorithm, nvls_algorithm, p2p_algorithm;
+#define DECLARE_ROW(constant, row, ...) extern const struct algorithm row##_algorithm;
+FOR_EACH_VARIANT(DECLARE_ROW)
+extern const struct algorithm plan_algorithm, nvls_algorithm, p2p_algorithm;
 
 /* At init and at the end. Resources of zeros may be closed. */
 tutti_status algorithms_open(struct resources *resources);
@@ -89,7 +92,7 @@ void algorithms_close(struct resources *resources);
 /* Why the choice's row cannot run the call; or NULL, with the choice complete. */
 const char *algorithm_try(const struct machine *machine, const struct call *call, struct choice *choice);
 
-/* The same, starting from an id of the mesh or of a plan. */
+/* The same, starting from the id of a variant or of a plan. */
 const char *algorithm_try_id(const struct machine *machine, const struct call *call, int id, struct choice *choice);
 
 const char *choice_name(const struct choice *choice);

@@ -2,22 +2,28 @@
 
 #include <strings.h>
 
-#define PLAN_NAMES(constant, name) name "-packets", name "-staged",
+#define VARIANT_NAMES(constant, row, name, staged) {#row "-" name, #row},
+#define PLAN_NAMES(constant, name) {name "-packets", name}, {name "-staged", name},
+
+static const struct {
+    const char *own, *family;
+} names[FIRST_LOADED_ID] = {FOR_EACH_VARIANT(VARIANT_NAMES) FOR_EACH_GENERATOR(PLAN_NAMES)};
 
 const char *id_name(int id)
 {
-    static const char *const names[FIRST_LOADED_ID] = {"mesh-oneshot-packets", "mesh-twoshot-packets",
-                                                       "mesh-oneshot-staged", "mesh-twoshot-staged",
-                                                       FOR_EACH_GENERATOR(PLAN_NAMES)};
-    return id < FIRST_LOADED_ID ? names[id] : id == NVLS_ID ? "nvls" : "a loaded plan";
+    return id < FIRST_LOADED_ID ? names[id].own : id == NVLS_ID ? "nvls" : "a loaded plan";
 }
 
-unsigned ids_named(const char *name)
+const char *id_family(int id)
 {
-    unsigned ids = strcasecmp(name, "mesh") == 0 ? MESH_IDS : 0;
+    return id < FIRST_LOADED_ID ? names[id].family : "plan";
+}
+
+uint64_t ids_named(const char *name)
+{
+    uint64_t ids = 0;
     for (int id = 0; id < FIRST_LOADED_ID; id++)
-        if (strcasecmp(name, id_name(id)) == 0 ||
-            (id >= FIRST_PLAN_ID && strcasecmp(name, generator_name(id_generator(id))) == 0))
-            ids |= 1U << id;
+        if (strcasecmp(name, names[id].own) == 0 || strcasecmp(name, names[id].family) == 0)
+            ids |= UINT64_C(1) << id;
     return ids;
 }

@@ -1,26 +1,32 @@
-/* An id names an algorithm with a protocol, in settings, signatures and traces. The mesh's variants come first. Then
- * each generator, and each plan that a communicator has loaded, has two ids: as packets, and staged. */
+/* An id names an algorithm with a protocol, in settings, signatures and traces. The variants of the rows come first.
+ * Then each generator, and each plan that a communicator has loaded, has two ids: as packets, and staged. */
 #ifndef TUTTI_ALGO_IDS_H
 #define TUTTI_ALGO_IDS_H
 
 #include "plan/generate.h"
 
+/* X(constant, row, name after the row's, whether it is staged). The variants of a row are adjacent. */
+// clang-format off
+#define FOR_EACH_VARIANT(X)                            \
+    X(ONESHOT_PACKETS, mesh, "oneshot-packets", false) \
+    X(TWOSHOT_PACKETS, mesh, "twoshot-packets", false) \
+    X(ONESHOT_STAGED,  mesh, "oneshot-staged",  true)  \
+    X(TWOSHOT_STAGED,  mesh, "twoshot-staged",  true)
+// clang-format on
+
+#define VARIANT_CONSTANT(constant, ...) constant,
 enum {
-    ONESHOT_PACKETS,
-    TWOSHOT_PACKETS,
-    ONESHOT_STAGED,
-    TWOSHOT_STAGED,
-    FIRST_PLAN_ID, /* even: from here on, the odd ids are the staged ones */
+    FOR_EACH_VARIANT(VARIANT_CONSTANT) FIRST_PLAN_ID,
     FIRST_LOADED_ID = FIRST_PLAN_ID + 2 * GENERATOR_COUNT,
+    MESH_END = TWOSHOT_STAGED + 1,
     NVLS_ID = 0xff, /* in signatures, where all loaded plans share the first two of their ids */
 };
 
-/* Sets of built-in ids have a bit for each. */
-enum {
-    MESH_IDS = (1 << FIRST_PLAN_ID) - 1,
-    BUILT_IN_IDS = (1 << FIRST_LOADED_ID) - 1,
-    STAGED_IDS = 1 << ONESHOT_STAGED | 1 << TWOSHOT_STAGED | (BUILT_IN_IDS & ~MESH_IDS & 0xaaaaaaaa),
-};
+/* Sets of built-in ids have a bit for each. select/policy.c asserts that they fit. */
+#define MESH_IDS ((UINT64_C(1) << MESH_END) - 1)
+#define BUILT_IN_IDS ((UINT64_C(1) << FIRST_LOADED_ID) - 1)
+#define STAGED_BIT(constant, row, name, staged) | (uint64_t)(staged) << (constant)
+#define STAGED_IDS ((UINT64_C(0xaaaaaaaaaaaaaaaa) << FIRST_PLAN_ID & BUILT_IN_IDS) FOR_EACH_VARIANT(STAGED_BIT))
 
 /* The ids from `first` up to `end`. */
 struct id_range {
@@ -39,9 +45,9 @@ static inline int id_of(enum generator generator, bool staged)
     return FIRST_PLAN_ID + 2 * (int)generator + staged;
 }
 
-static inline unsigned ids_of(enum generator generator)
+static inline uint64_t ids_of(enum generator generator)
 {
-    return 3U << id_of(generator, false);
+    return UINT64_C(3) << id_of(generator, false);
 }
 
 /* Of a built-in plan. */
@@ -52,13 +58,16 @@ static inline enum generator id_generator(int id)
 
 static inline bool id_is_staged(int id)
 {
-    return id < FIRST_PLAN_ID ? STAGED_IDS >> id & 1 : id % 2;
+    return id < FIRST_PLAN_ID ? (STAGED_IDS >> id & 1) != 0 : (id - FIRST_PLAN_ID) % 2;
 }
 
 /* A loaded plan's own name comes from choice_name(). */
 const char *id_name(int id);
 
-/* The built-in ids that a name stands for, in any letter case: one, a generator's two, or the mesh's. 0 for none. */
-unsigned ids_named(const char *name);
+/* The name that it shares with the other ids of its row or generator, as in "mesh" and "ring"; "plan" if loaded. */
+const char *id_family(int id);
+
+/* The built-in ids that a name stands for, in any letter case: one, or a family. 0 for none. */
+uint64_t ids_named(const char *name);
 
 #endif

@@ -93,4 +93,4 @@ static int build(struct resources *resources, struct task *tasks, int count, str
 }
 
 const struct algorithm nvls_algorithm = {
-    .supports = supports, .estimate = estimate, .build = build, .prepare = prepare};
+    .supports = supports, .estimate = estimate, .build = build, .prepare = prepare, .log_name = "NVLS"};

@@ -232,7 +232,7 @@ static void free_programs(struct resources *resources)
 /* Ranks must agree on the id, and on which plan it is; or, where a tuner plugin has a say, on its instances. */
 static struct signature plan_signature(const struct call *call, const struct choice *choice)
 {
-    const int id = choice->loaded && choice->id != NVLS_ID ? FIRST_LOADED_ID + choice->id % 2 : choice->id;
+    const int id = choice->loaded && choice->id != NVLS_ID ? FIRST_LOADED_ID + id_is_staged(choice->id) : choice->id;
     struct signature signature = call_compared(call, id);
     const uint64_t hash = choice->loaded ? choice->loaded->hash : (uint64_t)choice->instances << SIGNATURE_BLOCKS_SHIFT;
     signature.what |= hash & SIGNATURE_PLAN_WHAT;

@@ -6,24 +6,24 @@
 #include "base/sized_struct.h"
 #include "init/comm.h"
 
-enum { FIRST_VARIANT = 2, FIRST_GENERATOR = FIRST_VARIANT + FIRST_PLAN_ID };
+/* Other rows' variants come last, so that a new one changes no number of the mesh or of a plan. */
+enum { FIRST_VARIANT = 2, FIRST_GENERATOR = FIRST_VARIANT + MESH_END, FIRST_OTHER = FIRST_GENERATOR + GENERATOR_COUNT };
 
 const char *tutti_algorithm_name(int number)
 {
-    if (number < 0 || number >= FIRST_GENERATOR + GENERATOR_COUNT)
+    if (number < 0 || number >= FIRST_VARIANT + FIRST_PLAN_ID + GENERATOR_COUNT)
         return NULL;
     return number < FIRST_VARIANT     ? number ? "mesh" : "auto"
            : number < FIRST_GENERATOR ? id_name(number - FIRST_VARIANT)
-                                      : generator_name(number - FIRST_GENERATOR);
+           : number < FIRST_OTHER     ? generator_name(number - FIRST_GENERATOR)
+                                      : id_name(number - FIRST_OTHER + MESH_END);
 }
 
 /* Of loaded plans with one name, the latest counts. */
 static struct id_range find_ids(const struct plan_set *plans, const char *name)
 {
-    const unsigned built_in = ids_named(name);
-    struct id_range ids = {0, 0};
-    if (built_in)
-        ids = (struct id_range){__builtin_ctz(built_in), 32 - __builtin_clz(built_in)};
+    const uint64_t built_in = ids_named(name);
+    struct id_range ids = {built_in ? __builtin_ctzll(built_in) : 0, built_in ? 64 - __builtin_clzll(built_in) : 0};
     for (int id = FIRST_LOADED_ID; id < plan_set_end(plans); id++) {
         const struct loaded_plan *loaded = plan_set_loaded(plans, id);
         const bool staged = id_is_staged(id);

@@ -125,7 +125,7 @@ bool setting_names_collective(enum setting setting, tutti_collective collective)
 static tutti_status refuse_word(const char *name, const char *text, struct text_span word, const char *const *names,
                                 int count)
 {
-    char accepted[512] = "";
+    char accepted[STATUS_TEXT_BYTES] = "";
     for (int i = 0; i < count; i++) {
         size_t used = strlen(accepted);
         snprintf(accepted + used, sizeof accepted - used, "%s%s", i ? ", " : "", names[i]);
@@ -135,7 +135,7 @@ static tutti_status refuse_word(const char *name, const char *text, struct text_
 }
 
 tutti_status setting_choices(enum setting setting, const char *const *names, int count,
-                             uint32_t allowed[COLLECTIVE_COUNT])
+                             uint64_t allowed[COLLECTIVE_COUNT])
 {
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
         allowed[collective] = word_list_all(count);
@@ -146,7 +146,7 @@ tutti_status setting_choices(enum setting setting, const char *const *names, int
         struct text_span entry = span_take(&rest, ';');
         if (!span_length(entry))
             continue;
-        uint32_t collectives = word_list_all(COLLECTIVE_COUNT);
+        uint32_t collectives = (uint32_t)word_list_all(COLLECTIVE_COUNT);
         if (memchr(entry.start, ':', (size_t)span_length(entry))) {
             struct text_span prefix = span_take(&entry, ':');
             if (!read_collective(prefix, &collectives))
@@ -162,7 +162,7 @@ tutti_status setting_choices(enum setting setting, const char *const *names, int
         }
         first = false;
         struct text_span unknown = {NULL, NULL};
-        uint32_t bits = word_list_read(entry, names, count, false, &unknown);
+        uint64_t bits = word_list_read(entry, names, count, false, &unknown);
         if (unknown.start)
             return refuse_word(name, text, unknown, names, count);
         for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)

@@ -23,7 +23,7 @@ void settings_review(void);
  * allowed[c] tells whether names[i] is allowed for tutti_collective c. Unset, all are. An unknown word is an error.
  * A name may list several words, with commas, which then share its bit. */
 tutti_status setting_choices(enum setting setting, const char *const *names, int count,
-                             uint32_t allowed[COLLECTIVE_COUNT]);
+                             uint64_t allowed[COLLECTIVE_COUNT]);
 
 /* Whether such a setting has an entry that begins with that collective. */
 bool setting_names_collective(enum setting setting, tutti_collective collective);

@@ -43,23 +43,23 @@ bool span_is_among(struct text_span span, const char *names)
     return false;
 }
 
-uint32_t word_list_all(int count)
+uint64_t word_list_all(int count)
 {
-    return (uint32_t)((UINT64_C(1) << count) - 1);
+    return count ? UINT64_MAX >> (MAX_LIST_WORDS - count) : 0;
 }
 
-uint32_t word_list_read(struct text_span list, const char *const *names, int count, bool all_is_a_word,
+uint64_t word_list_read(struct text_span list, const char *const *names, int count, bool all_is_a_word,
                         struct text_span *unknown)
 {
     list = span_trim(list);
     bool inverted = list.start < list.end && *list.start == '^';
     list.start += inverted;
-    uint32_t bits = 0;
+    uint64_t bits = 0;
     while (list.start < list.end) {
         struct text_span word = span_take(&list, ',');
-        uint32_t found = all_is_a_word && span_is_among(word, "all") ? word_list_all(count) : 0;
+        uint64_t found = all_is_a_word && span_is_among(word, "all") ? word_list_all(count) : 0;
         for (int i = 0; i < count; i++)
-            found |= (uint32_t)span_is_among(word, names[i]) << i;
+            found |= (uint64_t)span_is_among(word, names[i]) << i;
         if (!found && span_length(word))
             *unknown = word;
         bits |= found;

@@ -31,8 +31,9 @@ bool span_is_among(struct text_span span, const char *names);
 
 /* A bit for each of `count` names; and for each that the list allows. Sets `*unknown` to a word that is not among the
  * names, if there is one. */
-uint32_t word_list_all(int count);
-uint32_t word_list_read(struct text_span list, const char *const *names, int count, bool all_is_a_word,
+enum { MAX_LIST_WORDS = 64 };
+uint64_t word_list_all(int count);
+uint64_t word_list_read(struct text_span list, const char *const *names, int count, bool all_is_a_word,
                         struct text_span *unknown);
 
 #endif

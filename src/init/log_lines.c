@@ -200,33 +200,25 @@ void log_destroy_complete(const tutti_comm *comm, bool aborted)
 /* ---- Calls ---- */
 
 /* As in NCCL, the size is that of the call's count, which for an all-gather is one rank's part. */
-static void log_tuning(const struct call *call, const char *algorithm, bool simple, int blocks, const char *more)
-{
-    log_write_info("%s: %" PRIu64 " Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d}%s",
-                   collective_log_name(call->collective), call->bytes, algorithm, simple ? "SIMPLE" : "LL", blocks - 1,
-                   more);
-}
-
 void log_choice(const struct task *task, const struct kernel_launch *launch)
 {
     const struct choice *choice = &task->choice;
-    char word[32], more[STATUS_TEXT_BYTES] = "";
-    if (choice->algorithm == &p2p_algorithm)
+    const char *own_name = choice->algorithm->log_name;
+    if (call_is_messages(&task->call))
         return;
-    if (choice->algorithm == &nvls_algorithm) {
-        if (choice->loaded)
-            snprintf(more, sizeof more, " by the plan %s", choice->loaded->direct.name);
-        log_tuning(&task->call, "NVLS", true, launch->grid.blocks, more);
-        return;
-    }
     /* Parsers take one word, spelt as RING is. The full name follows NCCL's fields. */
-    snprintf(word, sizeof word, "%s",
-             choice->algorithm == &mesh_algorithm ? "mesh"
-             : choice->loaded                     ? "plan"
-                                                  : generator_name(id_generator(choice->id)));
+    char word[32], more[STATUS_TEXT_BYTES] = "";
+    snprintf(word, sizeof word, "%s", own_name ? own_name : id_family(choice->id));
     for (char *letter = word; *letter; letter++)
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
-    snprintf(more, sizeof more, " time %.1f by %s%s%s", choice->microseconds, choice_name(choice),
-             launch->remark ? launch->remark : "", choice->passed_over ? ", as the forced choice cannot serve it" : "");
-    log_tuning(&task->call, word, id_is_staged(choice->id), choice->blocks, more);
+    if (!own_name)
+        snprintf(more, sizeof more, " time %.1f by %s%s%s", choice->microseconds, choice_name(choice),
+                 launch->remark ? launch->remark : "",
+                 choice->passed_over ? ", as the forced choice cannot serve it" : "");
+    else if (choice->loaded)
+        snprintf(more, sizeof more, " by the plan %s", choice->loaded->direct.name);
+    log_write_info("%s: %" PRIu64 " Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d}%s",
+                   collective_log_name(task->call.collective), task->call.bytes, word,
+                   own_name || id_is_staged(choice->id) ? "SIMPLE" : "LL",
+                   (own_name ? launch->grid.blocks : choice->blocks) - 1, more);
 }

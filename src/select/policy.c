@@ -5,48 +5,55 @@
 
 #include "algo/plan_set.h"
 #include "base/settings.h"
+#include "base/word_list.h"
 
 /* Up to here a slot for every peer is still large enough. The model does not know what forwarding costs a network. */
 enum { FEW_RANKS = 128 };
 
 /* ---- Reading ---- */
 
-/* The ids come first, then the generators, and then the other words of NCCL, RCCL and MSCCL. */
-enum { WORD_MESH = FIRST_LOADED_ID + GENERATOR_COUNT, WORD_PAT, WORD_NVLS, WORD_MSCCL, WORD_UNUSED, WORD_COUNT };
-static_assert(WORD_COUNT <= 32, "each has a bit");
+/* The words of NCCL_ALGO are the ids' names, then their families', and then these others of NCCL, RCCL and MSCCL. */
+enum { WORD_PAT, WORD_NVLS, WORD_MSCCL, OTHER_WORDS = 4 };
+static const char *const other_words[OTHER_WORDS] = {"PAT", "NVLS", "MSCCL",
+                                                     "NVLSTree, CollNet, CollNetDirect, CollNetChain"};
+static_assert(2 * FIRST_PLAN_ID + 3 * GENERATOR_COUNT + OTHER_WORDS <= MAX_LIST_WORDS,
+              "NCCL_ALGO has a bit for each word: up to two for a variant, and three for a built-in plan");
 
-static unsigned ids_of_word(const char *const *words, int word, tutti_collective collective)
+static uint64_t ids_of_word(const char *word, tutti_collective collective)
 {
-    if (word != WORD_PAT)
-        return ids_named(words[word]);
+    if (word != other_words[WORD_PAT])
+        return ids_named(word);
     return collective == TUTTI_ALL_GATHER || collective == TUTTI_REDUCE_SCATTER ? ids_of(GENERATOR_BRUCK) : 0;
 }
 
 static tutti_status read_algorithms(struct policy *policy, struct machine *machine)
 {
-    const char *words[WORD_COUNT] = {[WORD_MESH] = "mesh",
-                                     [WORD_PAT] = "PAT",
-                                     [WORD_NVLS] = "NVLS",
-                                     [WORD_MSCCL] = "MSCCL",
-                                     [WORD_UNUSED] = "NVLSTree, CollNet, CollNetDirect, CollNetChain"};
-    for (int i = 0; i < WORD_MESH; i++)
-        words[i] = i < FIRST_LOADED_ID ? id_name(i) : generator_name(i - FIRST_LOADED_ID);
-    uint32_t allowed[COLLECTIVE_COUNT];
-    tutti_status status = setting_choices(SETTING_ALGO, words, WORD_COUNT, allowed);
+    const char *words[MAX_LIST_WORDS];
+    int own = FIRST_LOADED_ID;
+    for (int id = 0; id < FIRST_LOADED_ID; id++) {
+        words[id] = id_name(id);
+        if (id == __builtin_ctzll(ids_named(id_family(id))))
+            words[own++] = id_family(id);
+    }
+    memcpy(words + own, other_words, sizeof other_words);
+    const int count = own + OTHER_WORDS;
+    uint64_t allowed[COLLECTIVE_COUNT];
+    tutti_status status = setting_choices(SETTING_ALGO, words, count, allowed);
     for (int collective = 0; status == TUTTI_OK && collective < COLLECTIVE_COUNT; collective++) {
         /* After a ^, the words that were written are those that are missing. */
-        const bool inverted = __builtin_popcount(allowed[collective]) > WORD_COUNT / 2;
-        unsigned named = 0;
-        for (int i = 0; i < WORD_COUNT; i++)
+        const bool inverted = __builtin_popcountll(allowed[collective]) > count / 2;
+        uint64_t named = 0;
+        for (int i = 0; i < count; i++)
             if ((allowed[collective] >> i & 1) != inverted)
-                named |= ids_of_word(words, i, collective);
-        policy->nvls_allowed |= (allowed[collective] >> WORD_NVLS & 1) << collective;
-        policy->plans_allowed |= (allowed[collective] >> WORD_MSCCL & 1) << collective;
+                named |= ids_of_word(words[i], collective);
+        policy->nvls_allowed |= (allowed[collective] >> (own + WORD_NVLS) & 1) << collective;
+        policy->plans_allowed |= (allowed[collective] >> (own + WORD_MSCCL) & 1) << collective;
         policy->algorithms[collective] = inverted ? BUILT_IN_IDS & ~named : named;
     }
 
     /* Inference servers set allreduce:tree to get sums that do not depend on the size. */
-    if (status == TUTTI_OK && allowed[TUTTI_ALL_REDUCE] == 1U << (FIRST_LOADED_ID + GENERATOR_TREE) &&
+    if (status == TUTTI_OK && __builtin_popcountll(allowed[TUTTI_ALL_REDUCE]) == 1 &&
+        policy->algorithms[TUTTI_ALL_REDUCE] == ids_of(GENERATOR_TREE) &&
         setting_names_collective(SETTING_ALGO, TUTTI_ALL_REDUCE)) {
         policy->algorithms[TUTTI_ALL_REDUCE] = BUILT_IN_IDS;
         machine->one_order = true;
@@ -59,7 +66,7 @@ static tutti_status read_algorithms(struct policy *policy, struct machine *machi
 static tutti_status read_protocols(struct policy *policy)
 {
     static const char *const words[] = {"Simple", "LL", "LL128"};
-    uint32_t allowed[COLLECTIVE_COUNT];
+    uint64_t allowed[COLLECTIVE_COUNT];
     tutti_status status = setting_choices(SETTING_PROTO, words, sizeof words / sizeof *words, allowed);
     for (int collective = 0; status == TUTTI_OK && collective < COLLECTIVE_COUNT; collective++)
         policy->protocols[collective] =
@@ -109,12 +116,12 @@ static const char *object_to_loaded(const struct policy *policy, const struct ma
 const char *policy_objection(const struct policy *policy, const struct machine *machine, const struct call *call,
                              int id)
 {
-    const unsigned algorithms = policy->algorithms[call->collective];
+    const uint64_t algorithms = policy->algorithms[call->collective];
     if (!(policy->protocols[call->collective] & (id_is_staged(id) ? STAGED_IDS : ~STAGED_IDS)))
         return "NCCL_PROTO leaves it out";
     if (id < FIRST_LOADED_ID && !(algorithms >> id & 1))
         return "NCCL_ALGO leaves it out";
-    if (id < FIRST_PLAN_ID && (policy->mesh_is_off || larger_buffer(machine, call) > policy->mesh_limit))
+    if (id < MESH_END && (policy->mesh_is_off || larger_buffer(machine, call) > policy->mesh_limit))
         return policy->mesh_is_off ? "RCCL_MSCCLPP_ENABLE is 0" : "the size is above RCCL_MSCCLPP_THRESHOLD";
     if (id >= FIRST_LOADED_ID)
         return object_to_loaded(policy, machine, call, id);

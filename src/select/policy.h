@@ -6,7 +6,7 @@
 #include "select/table.h"
 
 struct policy {
-    uint32_t algorithms[COLLECTIVE_COUNT], protocols[COLLECTIVE_COUNT]; /* a bit for each built-in id */
+    uint64_t algorithms[COLLECTIVE_COUNT], protocols[COLLECTIVE_COUNT]; /* a bit for each built-in id */
     uint16_t nvls_allowed, plans_allowed;                               /* by NCCL_ALGO: a bit for each collective */
     uint64_t mesh_limit; /* it serves larger buffers only if nothing else can */
     bool mesh_is_off, plans_first;

@@ -25,12 +25,12 @@ bool select_fastest(const struct policy *policy, const struct machine *machine, 
 
 /* ---- The mesh and the plans ---- */
 
-/* In a uniform domain the mesh goes first, whatever the model says of the plans: it promises its arithmetic. */
+/* In a uniform domain variants go first, whatever the model says of the plans: the mesh promises its arithmetic. */
 static bool fastest_built_in(const struct policy *policy, const struct machine *machine, const struct call *call,
                              struct choice *best)
 {
-    const struct id_range mesh = {0, FIRST_PLAN_ID}, all = {0, FIRST_LOADED_ID};
-    return (!machine->domain.uneven && select_fastest(policy, machine, call, mesh, best)) ||
+    const struct id_range variants = {0, FIRST_PLAN_ID}, all = {0, FIRST_LOADED_ID};
+    return (!machine->domain.uneven && select_fastest(policy, machine, call, variants, best)) ||
            select_fastest(policy, machine, call, all, best);
 }
 
@@ -120,13 +120,9 @@ static const char *try_nvls(const struct policy *policy, const struct machine *m
                             const struct choice *rival, struct choice *nvls)
 {
     const struct loaded_plan *loaded = rival->loaded && rival->loaded->multicast.step_count ? rival->loaded : NULL;
-    *nvls = (struct choice){&nvls_algorithm,
-                            loaded,
-                            rival->id,
-                            rival->source,
-                            rival->passed_over,
-                            rival->blocks,
-                            .microseconds = rival->microseconds};
+    *nvls = (struct choice){&nvls_algorithm, loaded, rival->id, rival->source, .passed_over = rival->passed_over};
+    nvls->blocks = rival->blocks;
+    nvls->microseconds = rival->microseconds;
     const char *obstacle = algorithm_try(machine, call, nvls);
     if (obstacle || loaded || call->constraints.forces_nvls)
         return obstacle;

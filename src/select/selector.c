@@ -288,9 +288,8 @@ bool selector_choose(struct selector *selector, const struct call *call, struct 
     if (call_is_messages(call))
         return select_algorithm(&selector->policy, selector->machine, call, choice);
 
-    /* Only NVLS reads the type and the operator. Without it, calls of one size share an entry. */
     const uint64_t size = call->bytes << 8 | (call->collective + 1);
-    const uint64_t rest = (uint64_t)call->root << 16 | (selector->machine->has_switch ? call->type << 8 | call->op : 0);
+    const uint64_t rest = (uint64_t)call->root << 16 | call->type << 8 | call->op;
     const uint64_t hash = (size + (rest << 32) + (call->constraints.forced.end << 4)) * UINT64_C(0x9e3779b97f4a7c15);
     struct cache_entry *entry = &selector->cache[hash >> (64 - CACHE_BITS)];
     if (entry->size != size || entry->rest != rest ||

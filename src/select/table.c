@@ -22,11 +22,11 @@ static void read_rows(struct document *d, struct tuning_table *table)
         d->status = fail_system("cannot allocate a tuning table");
     for (; table->rows && table->count < count_items(d, choices); table->count++) {
         const struct json *choice = get_item(d, choices, table->count, json_type_object);
-        const unsigned ids = ids_named(get_text(d, choice, "algorithm"));
+        const uint64_t ids = ids_named(get_text(d, choice, "algorithm"));
         table->rows[table->count] = (struct tuning_row){get_number_or(d, choice, "min_bytes", UINT64_MAX, 0),
                                                         get_number(d, choice, "max_bytes", 0, UINT64_MAX),
                                                         collective_named(get_text(d, choice, "collective")),
-                                                        __builtin_popcount(ids) == 1 ? __builtin_ctz(ids) : -1};
+                                                        __builtin_popcountll(ids) == 1 ? __builtin_ctzll(ids) : -1};
     }
 }
 

@@ -167,7 +167,7 @@ static void check_choices(const char *text, uint32_t all_reduce, uint32_t reduce
 {
     rank_case("NCCL_ALGO=%s", text);
     setenv("NCCL_ALGO", text, 1);
-    uint32_t allowed[COLLECTIVE_COUNT];
+    uint64_t allowed[COLLECTIVE_COUNT];
     CHECK_EQUAL(setting_choices(SETTING_ALGO, words, 4, allowed), TUTTI_OK);
     CHECK_EQUAL(allowed[TUTTI_ALL_REDUCE], all_reduce);
     CHECK_EQUAL(allowed[TUTTI_REDUCE], reduce);
@@ -184,10 +184,22 @@ static void choices_follow_nccls_syntax(void)
     check_choices("SendRecv:tree;AllGatherV:mesh", ALL, ALL, TREE);
 }
 
+static void each_of_64_words_has_a_bit(void)
+{
+    const char *many[64];
+    for (int i = 0; i < 64; i++)
+        many[i] = i == 32 ? "middle" : i == 63 ? "last" : "other";
+    setenv("NCCL_ALGO", "middle,last;reduce:^last", 1);
+    uint64_t allowed[COLLECTIVE_COUNT];
+    CHECK_EQUAL(setting_choices(SETTING_ALGO, many, 64, allowed), TUTTI_OK);
+    CHECK(allowed[TUTTI_ALL_REDUCE] == UINT64_C(0x8000000100000000));
+    CHECK(allowed[TUTTI_REDUCE] == UINT64_MAX >> 1);
+}
+
 static void check_refusal(const char *text, const char *pattern)
 {
     setenv("NCCL_ALGO", text, 1);
-    uint32_t allowed[COLLECTIVE_COUNT];
+    uint64_t allowed[COLLECTIVE_COUNT];
     CHECK_EQUAL(setting_choices(SETTING_ALGO, words, 4, allowed), TUTTI_ERROR_USAGE);
     CHECK_MATCHES(tutti_last_error(), pattern);
 }
@@ -227,6 +239,7 @@ int main(void)
         ISOLATED_TEST(an_endless_file_is_refused),
         ISOLATED_TEST(the_review_logs_what_is_set),
         ISOLATED_TEST(choices_follow_nccls_syntax),
+        ISOLATED_TEST(each_of_64_words_has_a_bit),
         ISOLATED_TEST(bad_choices_are_errors),
         ISOLATED_TEST(what_frameworks_set_draws_no_warning),
     };
