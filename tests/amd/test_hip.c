@@ -12,8 +12,6 @@
 #include "standin/scene.h"
 #include "support/backend.h"
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
-#define PLAY(...) scene_play(&(struct scene){.ranks = __VA_ARGS__})
 #define DIRECT .path = PATH_DIRECT, .link = LINK_XGMI
 #define STAGED .path = PATH_HOST, .link = LINK_PINNED
 
@@ -135,21 +133,6 @@ static void check_last_stream_may_be_captured(tutti_comm *comm)
 TEST(the_last_stream_may_be_captured)
 {
     PLAY(2, DIRECT, .check = check_last_stream_may_be_captured);
-}
-
-/* Rank 0 destroys a communicator while its GPU waits for rank 1, which waits for that to be done. */
-static void check_destroy_beside_a_waiting_kernel(tutti_comm *comm)
-{
-    tutti_comm *child;
-    CHECK_OK(tutti_comm_split(comm, 0, 0, NULL, &child));
-    if (comm->rank == 0)
-        CHECK_OK(tutti_barrier(comm, NULL));
-    rank_barrier();
-    CHECK_OK(tutti_comm_destroy(child));
-    rank_barrier();
-    if (comm->rank == 1)
-        CHECK_OK(tutti_barrier(comm, NULL));
-    CHECK_OK(tutti_comm_synchronize(comm));
 }
 
 TEST(freeing_does_not_wait_for_other_kernels)

@@ -15,8 +15,6 @@
 #include "support/backend.h"
 #include "tutti_channels.h"
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
-#define PLAY(...) scene_play(&(struct scene){.ranks = __VA_ARGS__})
 #define TWO_HOSTS 2, .per_host = 1, .domains = 2, .path = PATH_DIRECT, .link = LINK_SHARED_GPU
 #define THROUGH_HOST_MEMORY 2, .settings = "NCCL_P2P_DISABLE=1", .path = PATH_HOST, .link = LINK_PINNED
 #define PLUGIN "NCCL_NET=Awkward NCCL_NET_PLUGIN=" PLUGIN_FILE " NCCL_NET_GDR_LEVEL=SYS "
@@ -173,27 +171,17 @@ TEST(destroying_waits_for_no_port_channel)
     PLAY(TWO_HOSTS, .check = check_destroy_beside_a_blocked_copy);
 }
 
-/* Rank 0 destroys a communicator while its GPU waits for rank 1, which waits for that to be done. */
-static void check_destroy_beside_a_waiting_kernel(tutti_comm *comm)
+static void check_destroy_frees_later(tutti_comm *comm)
 {
-    tutti_comm *child;
     const int ranges = DRIVER(standin_ranges)();
-    CHECK_OK(tutti_comm_split(comm, 0, 0, NULL, &child));
-    if (comm->rank == 0)
-        CHECK_OK(tutti_barrier(comm, NULL));
-    rank_barrier();
-    CHECK_OK(tutti_comm_destroy(child));
-    rank_barrier();
-    if (comm->rank == 1)
-        CHECK_OK(tutti_barrier(comm, NULL));
-    CHECK_OK(tutti_comm_synchronize(comm));
+    check_destroy_beside_a_waiting_kernel(comm);
     AWAIT(DRIVER(standin_ranges)() <= ranges);
 }
 
 TEST(destroying_waits_for_no_other_kernel)
 {
-    PLAY(TWO_HOSTS, .check = check_destroy_beside_a_waiting_kernel);
-    PLAY(THROUGH_HOST_MEMORY, .check = check_destroy_beside_a_waiting_kernel);
+    PLAY(TWO_HOSTS, .check = check_destroy_frees_later);
+    PLAY(THROUGH_HOST_MEMORY, .check = check_destroy_frees_later);
 }
 
 /* ---- GPUDirect ---- */

@@ -16,21 +16,24 @@ target_link_libraries(standin_cuda PRIVATE standin_core)
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
 
-# It looks inside communicators, so it links the library's own objects.
-add_executable(test_paths scene.c test_paths.c)
-target_compile_definitions(test_paths PRIVATE SANITIZED=${SANITIZED})
-target_link_libraries(test_paths PRIVATE tutti_internal test_support)
-add_dependencies(test_paths standin_cuda fake_nvml)
+# They look inside communicators, so they link the library's own objects.
+set(tests standin.streams standin.messages standin.replays standin.shortages)
+foreach(name paths driver topology fabric)
+    add_executable(test_${name} scene.c test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE tutti_internal test_support)
+    add_dependencies(test_${name} standin_cuda fake_nvml)
+    add_test(NAME standin.${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    list(APPEND tests standin.${name})
+endforeach()
+target_compile_definitions(test_fabric PRIVATE SANITIZED=${SANITIZED})
 
 add_executable(test_shortages test_shortages.c)
 target_link_libraries(test_shortages PRIVATE tutti test_support ${CMAKE_DL_LIBS})
 add_dependencies(test_shortages standin_cuda fake_nvml)
 
 set(stand_ins LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:fake_nvml>)
-add_test(NAME standin.paths COMMAND test_paths WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME standin.streams COMMAND test_collectives streams)
 add_test(NAME standin.messages COMMAND test_collectives messages -ranks=[5-9])
 add_test(NAME standin.replays COMMAND test_collectives failures a_replayed*)
 add_test(NAME standin.shortages COMMAND test_shortages)
-set_tests_properties(standin.paths standin.streams standin.messages standin.replays standin.shortages PROPERTIES
-                     ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")
+set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")

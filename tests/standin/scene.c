@@ -68,6 +68,20 @@ void check_foreseen(tutti_comm *comm)
     CHECK_EQUAL(path.port_rate, comm->machine.domain.port_rate);
 }
 
+void check_destroy_beside_a_waiting_kernel(tutti_comm *comm)
+{
+    tutti_comm *child;
+    CHECK_OK(tutti_comm_split(comm, 0, 0, NULL, &child));
+    if (comm->rank == 0)
+        CHECK_OK(tutti_barrier(comm, NULL));
+    rank_barrier();
+    CHECK_OK(tutti_comm_destroy(child));
+    rank_barrier();
+    if (comm->rank == 1)
+        CHECK_OK(tutti_barrier(comm, NULL));
+    CHECK_OK(tutti_comm_synchronize(comm));
+}
+
 static void check_warners(const struct scene *scene, bool leads_process)
 {
     atomic_int *warners = rank_shared();

@@ -26,9 +26,14 @@ struct scene {
 /* Makes the communicator, compares it with the scene, and checks sums of several sizes. */
 void scene_play(const struct scene *scene);
 
+/* Rank 0 destroys a communicator while its GPU waits for rank 1, which waits for that to be done. */
+void check_destroy_beside_a_waiting_kernel(tutti_comm *comm);
+
 void check_foreseen(tutti_comm *comm);
 void set_number(const char *name, int value);
 
+#define TEST(name) static void name(void **state __attribute__((unused)))
+#define PLAY(...) scene_play(&(struct scene){.ranks = __VA_ARGS__})
 #define CHECK_OK(call) ((call) == TUTTI_OK ? (void)0 : rank_fail("%s failed: %s", #call, tutti_last_error()))
 
 #endif
