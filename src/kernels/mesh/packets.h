@@ -339,7 +339,7 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
 {
     const struct work *work = &arguments->work;
     const uint32_t end = (uint32_t)work->slice;
-    const bool alive = begin_launch(team);
+    const bool alive = read_progress(team);
     struct column column = {work,
                             arguments->heaps,
                             call_of(team, &work->signature, team->sequence),

@@ -187,9 +187,9 @@ GENERIC void run_rounds_of(struct team *team, ARITHMETIC arithmetic, const struc
     BLOCK_SHARED struct progress found;
     const struct work *work = &arguments->staged.work;
     const bool offers = more && more->offers;
+    bool ok = begin_launch(team), direct = false;
     if (team->width && !more)
         stagger_teams(team, arguments->staged.stagger);
-    bool ok = begin_launch(team), direct = false;
     found.sequence = team->sequence;
     found.round = team->round;
     found.launches = team->launches;

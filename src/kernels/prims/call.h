@@ -8,8 +8,8 @@
 
 #define NEVER_BEGAN UINT64_MAX /* as a team's `launches` */
 
-/* False if the communicator has failed or is gone: then nothing may be touched but the user's buffers. */
-DEVICE bool begin_launch(struct team *team)
+/* Like begin_launch(), for a thread that passes no barrier before it shares the answer. */
+DEVICE bool read_progress(struct team *team)
 {
     const struct progress *progress = &team->context->state->progress[team->block_index];
     team->sequence = progress->sequence;
@@ -18,6 +18,15 @@ DEVICE bool begin_launch(struct team *team)
     const bool owned = progress->owner == team->context->serial;
     team->launches = owned ? launches : NEVER_BEGAN;
     return !RARELY(!owned);
+}
+
+/* False if the communicator has failed or is gone: then nothing may be touched but the user's buffers. The host may
+ * disown the state while a replay starts, and still a block's threads must take the same barriers. */
+DEVICE bool begin_launch(struct team *team)
+{
+    const bool disowned = block_any(!read_progress(team));
+    team->launches = disowned ? NEVER_BEGAN : team->launches;
+    return !RARELY(disowned);
 }
 
 /* One block poisons the outputs, once the others have stopped: in place, they could still pass the poison on as data.
