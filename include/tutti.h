@@ -285,9 +285,10 @@ TUTTI_API tutti_status tutti_recv(tutti_comm *comm, void *buffer, size_t count, 
  * together, however many. Ranks need not group their collectives alike. If a call inside fails, the end fails too, and
  * runs nothing.
  *
- * Where a collective and another call use one buffer, they run in the order given. The end refuses what cannot: a
- * collective after a message of its own communicator, and two communicators that each need the other. Messages have no
- * order among themselves, so a receive needs a buffer that no other message uses. */
+ * Where a collective and another call use one buffer, they run in the order given. Where messages do, all sends read
+ * before any receive writes, and receives write in the order given; that takes a second copy of those receives, in
+ * memory that the communicator keeps. The end refuses what it cannot order: a collective after a message of its own
+ * communicator, messages of two communicators, and two communicators that each need the other. */
 
 TUTTI_API tutti_status tutti_group_start(void);
 TUTTI_API tutti_status tutti_group_end(void);

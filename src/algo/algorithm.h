@@ -44,6 +44,8 @@ struct task {
     /* The row's own. They start as zeros. */
     const struct program *program;
     uint64_t progress; /* where it takes several launches */
+    bool bounces;      /* a receive lands at `bounce` first: see algo/bounce.h */
+    char *bounce;
 };
 
 struct kernel_launch {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "algo/algorithm.h"
+#include "algo/bounce.h"
 #include "algo/cost.h"
 #include "base/error.h"
 
@@ -312,10 +312,11 @@ static bool build_all_to_all(const struct resources *resources, const struct cal
     return *place == 0;
 }
 
-/* ---- Tables in the device's memory. A graph may hold on to one, so they last as long as the communicator. ---- */
+/* ---- Tables and bounce buffers. A graph may hold on to one, so they last as long as the communicator. ---- */
 
-struct table_memory {
-    struct table_memory *next;
+/* A list with the largest first. */
+struct kept_memory {
+    struct kept_memory *next;
     struct mapping mapping;
 };
 
@@ -327,8 +328,9 @@ struct host_table {
 };
 
 struct p2p_tables {
-    struct table_memory *memory; /* the largest first */
-    struct host_table *pending;  /* of the group that was last prepared, if it does not fit a launch's arguments */
+    struct kept_memory *memory, *bounces;
+    struct host_table *pending; /* of the group that was last prepared, if it does not fit a launch's arguments */
+    bool has_moved;             /* that group's launch is built, and only its bounced receives are left */
 };
 
 /* The entries that a table of these messages and flows has, and its bytes with their cursors. */
@@ -343,24 +345,42 @@ static size_t table_bytes(const struct resources *resources, size_t messages, si
     return table_entries(messages, flows) * sizeof(struct message) + cursors * sizeof(struct cursor);
 }
 
+/* Makes sure that the list's first has that many bytes. Sizes at least double, so the rest are no larger together. */
+static tutti_status reserve(struct resources *resources, struct kept_memory **list, size_t bytes)
+{
+    const size_t present = *list ? (*list)->mapping.bytes : 0;
+    if (present >= bytes)
+        return TUTTI_OK;
+    struct kept_memory *memory = malloc(sizeof *memory);
+    if (!memory)
+        return fail_system("cannot allocate memory for a group of messages");
+    const tutti_status status = resources->device->backend->create(resources->device, MEMORY_FOR_USER,
+                                                                   greatest(bytes, 2 * present), &memory->mapping);
+    if (status != TUTTI_OK) {
+        free(memory);
+        return status;
+    }
+    memory->next = *list;
+    *list = memory;
+    resources->device_bytes += memory->mapping.bytes;
+    return TUTTI_OK;
+}
+
+static void release(struct resources *resources, struct kept_memory *list)
+{
+    for (struct kept_memory *next; list; list = next) {
+        next = list->next;
+        resources->device->backend->unmap(resources->device, list->mapping);
+        free(list);
+    }
+}
+
 static tutti_status reserve_table(struct resources *resources, size_t bytes, struct message **table)
 {
     struct p2p_tables *tables = resources->tables;
-    if (bytes > STATE_TABLE_BYTES && (!tables->memory || tables->memory->mapping.bytes < bytes)) {
-        struct table_memory *memory = malloc(sizeof *memory);
-        tutti_status status =
-            memory ? resources->device->backend->create(resources->device, MEMORY_FOR_USER, 2 * bytes, &memory->mapping)
-                   : fail_system("cannot allocate a table of messages");
-        if (status != TUTTI_OK) {
-            free(memory);
-            return status;
-        }
-        memory->next = tables->memory;
-        tables->memory = memory;
-        resources->device_bytes += memory->mapping.bytes;
-    }
+    const tutti_status status = reserve(resources, &tables->memory, bytes > STATE_TABLE_BYTES ? bytes : 0);
     *table = (struct message *)(tables->memory ? tables->memory->mapping.address : resources->context.state->table);
-    return TUTTI_OK;
+    return status;
 }
 
 /* With room for a message to and from every rank: allocating later may wait for a kernel. */
@@ -377,30 +397,68 @@ static void free_tables(struct resources *resources)
     struct p2p_tables *tables = resources->tables;
     if (!tables)
         return;
-    for (struct table_memory *next; tables->memory; tables->memory = next) {
-        next = tables->memory->next;
-        resources->device->backend->unmap(resources->device, tables->memory->mapping);
-        free(tables->memory);
-    }
+    release(resources, tables->memory);
+    release(resources, tables->bounces);
     free(tables->pending);
     free(tables);
 }
 
 /* ---- Groups ---- */
 
-static void build_group(const struct resources *resources, const struct task *tasks, int count, struct picks picks,
-                        struct message *table, struct kernel_launch *launch)
+static void build_picked(const struct resources *resources, const struct picks *picks, struct message *table,
+                         struct kernel_launch *launch)
 {
-    for (int i = 0; i < count; i++) {
-        const struct call *call = &tasks[i].call;
-        pick(resources, &picks, call, call->collective == TUTTI_SEND, call->root, call->send ? call->send : call->recv,
-             call->bytes);
-    }
     struct messages_arguments *arguments = &launch->messages;
     arguments->signature = signature_make(TUTTI_SEND, 0, 0, 0, 0, 0); /* only a trace reads it */
     arguments->calls = arguments->opens = arguments->closes = 0;
     arguments->table = table;
-    build_launch(resources, &picks, launch);
+    build_launch(resources, picks, launch);
+}
+
+static void build_group(const struct resources *resources, const struct task *tasks, int count, struct picks picks,
+                        struct message *table, struct kernel_launch *launch)
+{
+    for (const struct task *task = tasks; task < tasks + count; task++) {
+        const struct call *call = &task->call;
+        const bool sends = call->collective == TUTTI_SEND;
+        pick(resources, &picks, call, sends, call->root,
+             sends           ? call->send
+             : task->bounces ? task->bounce
+                             : call->recv,
+             call->bytes);
+    }
+    build_picked(resources, &picks, table, launch);
+}
+
+static int count_unbounced(const struct task *tasks, int count)
+{
+    int first = 0;
+    while (first < count && !tasks[first].bounces)
+        first++;
+    return first;
+}
+
+static bool lands_on_any(const struct picks *picks, const struct call *call)
+{
+    for (const struct pick *receive = picks->all + 1; receive < picks->all + picks->count; receive += 2)
+        if (bytes_overlap(receive->message.buffer, receive->message.bytes, call->recv, call->bytes))
+            return true;
+    return false;
+}
+
+/* Copies bounced receives to their places, as sends to this rank, up to one that must come after another of them. */
+static int build_copies(const struct resources *resources, const struct task *tasks, int count, struct picks picks,
+                        struct kernel_launch *launch)
+{
+    int done = 0;
+    while (done < count && picks.sends < MAX_RANKS && !lands_on_any(&picks, &tasks[done].call)) {
+        const struct task *task = &tasks[done++];
+        pick(resources, &picks, &task->call, true, resources->rank, task->bounce, task->call.bytes);
+        pick(resources, &picks, &task->call, false, resources->rank, task->call.recv, task->call.bytes);
+        done += count_unbounced(tasks + done, count - done);
+    }
+    build_picked(resources, &picks, NULL, launch);
+    return done;
 }
 
 static tutti_status build_table(struct resources *resources, const struct task *tasks, int count)
@@ -426,8 +484,16 @@ static tutti_status prepare(struct resources *resources, struct task *tasks, int
 {
     if (!call_is_p2p(&tasks->call))
         return TUTTI_OK;
-    free(resources->tables->pending);
-    resources->tables->pending = NULL;
+    struct p2p_tables *tables = resources->tables;
+    free(tables->pending);
+    tables->pending = NULL;
+    tables->has_moved = false;
+    uint64_t bounced = 0;
+    tutti_status status = bounce_find(tasks, count, resources->rank, &bounced);
+    if (status != TUTTI_OK || (status = reserve(resources, &tables->bounces, bounced)) != TUTTI_OK)
+        return status;
+    if (bounced)
+        bounce_place(tasks, count, tables->bounces->mapping.address);
     int sends = 0;
     for (int i = 0; i < count; i++)
         sends += tasks[i].call.collective == TUTTI_SEND;
@@ -452,19 +518,21 @@ static int build(struct resources *resources, struct task *tasks, int count, str
 {
     if (!call_is_p2p(&tasks->call))
         return build_all_to_all(resources, &tasks->call, &tasks->progress, launch);
+    struct pick all[MAX_MESSAGES];
+    const struct picks picks = {all, .messages = launch->messages.messages, .flows = launch->messages.flows};
+    if (resources->tables->has_moved)
+        return build_copies(resources, tasks, count, picks, launch);
     const struct host_table *host = resources->tables->pending;
     if (host && tasks->progress < host->count) {
         build_upload(host, count, &tasks->progress, launch);
         return 0;
     }
-    struct pick all[MAX_MESSAGES];
     if (host)
         *launch = host->launch;
     else
-        build_group(resources, tasks, count,
-                    (struct picks){all, .messages = launch->messages.messages, .flows = launch->messages.flows}, NULL,
-                    launch);
-    return count;
+        build_group(resources, tasks, count, picks, NULL, launch);
+    resources->tables->has_moved = true;
+    return count_unbounced(tasks, count);
 }
 
 const struct algorithm p2p_algorithm = {.supports = supports,

@@ -153,6 +153,21 @@ static bool are_peers(const tutti_comm *a, const tutti_comm *b)
     return a == b || (a->rank != b->rank && bootstrap_hash(a->bootstrap) == bootstrap_hash(b->bootstrap));
 }
 
+/* Messages of two communicators cannot be put in order either, and one's bounce buffer would not wait for the other. */
+static tutti_status check_messages_apart(const struct batch *first, const struct batch *second)
+{
+    if (first->comm->device != second->comm->device || are_peers(first->comm, second->comm))
+        return TUTTI_OK;
+    for (const struct task *a = first->tasks + first->collectives; a < first->tasks + first->count; a++)
+        for (const struct task *b = second->tasks + second->collectives; b < second->tasks + second->count; b++)
+            if (calls_conflict(&a->call, &b->call))
+                return fail(TUTTI_ERROR_USAGE,
+                            "calls %d and %d of the group are messages of two communicators, and one overwrites the "
+                            "other's buffer: end the group between them",
+                            a->position + 1, b->position + 1);
+    return TUTTI_OK;
+}
+
 /* The least turn that `earlier` leaves to `later`. */
 static int turn_after(const struct batch *earlier, const struct batch *later)
 {
@@ -178,6 +193,11 @@ static tutti_status order_batches(struct batch *batches, int count)
                         "call %d of the group, %s, uses the buffer of an earlier send or receive, but those run after "
                         "their communicator's collectives: end the group between them",
                         late->position + 1, tutti_collective_name(late->call.collective));
+        for (const struct batch *other = batches; other < batch; other++) {
+            const tutti_status status = check_messages_apart(other, batch);
+            if (status != TUTTI_OK)
+                return status;
+        }
     }
     bool waits = false;
     for (bool moved = count > 1; moved;) {

@@ -170,6 +170,54 @@ static void a_collective_on_what_a_message_brings_is_refused(struct team *team)
     check_usable(team);
 }
 
+static uint32_t word_of(int rank, size_t place)
+{
+    return (uint32_t)(place * RANKS_MAX + rank);
+}
+
+/* Seeded messages to ranks at some distance, from and to any place. The first round is a ring in place. */
+static void messages_that_share_buffers_read_before_they_write(struct team *team)
+{
+    enum { MOST = 80 };
+    for (int round = 0; round < 24; round++) {
+        const size_t words = round % 4 ? 2000 : 300000, count = !round ? 1 : round % 8 == 1 ? MOST : 1 + round % 3;
+        uint32_t *memory = (uint32_t *)team->memory, *expected = (uint32_t *)team->image;
+        for (size_t i = 0; i < words; i++)
+            expected[i] = word_of(team->rank, i);
+        stream_copy(team->stream, memory, expected, 4 * words);
+        stream_wait(team->stream);
+        CHECK_OK(tutti_group_start());
+        for (size_t message = 0; message < count; message++) {
+            const size_t length = round ? team_random(team, words / 2) : words, room = words - length + 1;
+            const size_t from = team_random(team, room), to = team_random(team, room);
+            const int distance = round ? (int)team_random(team, team->size) : 1;
+            const int source = (team->rank + team->size - distance) % team->size;
+            CHECK_OK(tutti_recv(team->comm, memory + to, length, TUTTI_UINT32, source, team->stream));
+            CHECK_OK(tutti_send(team->comm, memory + from, length, TUTTI_UINT32, (team->rank + distance) % team->size,
+                                team->stream));
+            for (size_t i = 0; i < length && (source != team->rank || from != to); i++)
+                expected[to + i] = word_of(source, from + i);
+        }
+        CHECK_OK(tutti_group_end());
+        stream_copy(team->stream, team->download, memory, 4 * words);
+        stream_wait(team->stream);
+        for (size_t i = 0; i < words; i++)
+            CHECK_EQUAL(((uint32_t *)team->download)[i], expected[i]);
+    }
+}
+
+static void messages_of_two_communicators_on_one_buffer_are_refused(struct team *team)
+{
+    tutti_comm *other;
+    CHECK_OK(tutti_comm_split(team->comm, 0, 0, NULL, &other));
+    CHECK_OK(tutti_group_start());
+    CHECK_OK(tutti_send(team->comm, team->memory, 4, TUTTI_UINT32, !team->rank, team->stream));
+    CHECK_OK(tutti_recv(other, team->memory + 12, 4, TUTTI_UINT32, !team->rank, team->stream));
+    CHECK_FAILS(tutti_group_end(), TUTTI_ERROR_USAGE, "calls 1 and 2 of the group are messages of two communicators");
+    check_usable(team);
+    CHECK_OK(tutti_comm_destroy(other));
+}
+
 static void a_failure_inside_runs_nothing(struct team *team)
 {
     struct call call = call_all_reduce(100);
@@ -271,6 +319,8 @@ const struct test groups_tests[] = {
     {TEST(collectives_that_share_buffers_run_in_order), .ranks = {3}, .min_blocks = 2},
     {TEST(communicators_that_share_buffers_run_in_order), .ranks = {1, 2}},
     {TEST(a_collective_on_what_a_message_brings_is_refused), .ranks = {2}},
+    {TEST(messages_that_share_buffers_read_before_they_write), .ranks = {1, 3}, .hosts = "aab"},
+    {TEST(messages_of_two_communicators_on_one_buffer_are_refused), .ranks = {2}},
     {TEST(a_failure_inside_runs_nothing), .ranks = {2}},
     {TEST(an_estimate_runs_nothing), .ranks = {2}},
     {TEST(one_thread_drives_several_ranks), .ranks = {1}, .no_comm = true},
