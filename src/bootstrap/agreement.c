@@ -19,6 +19,7 @@ struct voter {
     struct vote *votes[2]; /* its latest, by the agreement's parity */
     bool accuses;          /* some vote of its has listed this rank */
     bool was_listed;       /* in a vote of this rank's, or by a decision; for good */
+    bool voted_out;        /* by a decision */
 };
 
 struct agreement {
@@ -26,8 +27,8 @@ struct agreement {
     struct local_peers *local;
     struct tcp_links *links;
     struct message_store *messages;
+    struct membership *membership;
     uint64_t decisions;
-    bool *voted_out; /* by rank: listed by a decision */
     struct voter voters[];
 };
 
@@ -42,13 +43,11 @@ struct proposal {
 };
 
 struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                   struct message_store *messages)
+                                   struct message_store *messages, struct membership *membership)
 {
-    struct agreement *agreement =
-        calloc(1, sizeof *agreement + (size_t)session->size * (sizeof(struct voter) + sizeof(bool)));
+    struct agreement *agreement = calloc(1, sizeof *agreement + (size_t)session->size * sizeof(struct voter));
     if (agreement)
-        *agreement =
-            (struct agreement){session, local, links, messages, .voted_out = (bool *)&agreement->voters[session->size]};
+        *agreement = (struct agreement){session, local, links, messages, membership, .decisions = 0};
     return agreement;
 }
 
@@ -61,11 +60,6 @@ void agreement_destroy(struct agreement *agreement)
     free(agreement);
 }
 
-const bool *agreement_voted_out(const struct agreement *agreement)
-{
-    return agreement->voted_out;
-}
-
 static bool is_silent(const struct session *session, int rank)
 {
     return !session_has_departed(session, rank) && session_health(session, rank) != BOOTSTRAP_RUNNING;
@@ -74,17 +68,9 @@ static bool is_silent(const struct session *session, int rank)
 bool agreement_has_accused(const struct agreement *agreement)
 {
     for (int rank = 0; rank < agreement->session->size; rank++)
-        if (!session_has_departed(agreement->session, rank) && agreement->voters[rank].was_listed)
+        if (!session_has_proof(agreement->session, rank) && agreement->voters[rank].was_listed)
             return true;
     return false;
-}
-
-bool agreement_has_silent_peers(const struct agreement *agreement)
-{
-    for (int rank = 0; rank < agreement->session->size; rank++)
-        if (is_silent(agreement->session, rank))
-            return true;
-    return agreement_has_accused(agreement);
 }
 
 /* ---- Votes ---- */
@@ -152,6 +138,9 @@ static tutti_status cast(const struct proposal *proposal, bool decided, struct d
     struct session *session = agreement->session;
     const struct sock_message head = {MESSAGE_VOTE, (uint32_t)session->rank, version_of(proposal, decided),
                                       (size_t)proposal->count * sizeof(int)};
+    /* Across hosts this vote may never reach a rank that it lists, though the proof of this rank's exit does. */
+    if (session->spans_hosts && !decided && agreement_has_accused(agreement))
+        membership_announce_shrink(agreement->membership);
     note_vote(agreement, head, proposal->lost);
     links_flush(agreement->links);
     if (head.bytes > BOOTSTRAP_MAX_BYTES)
@@ -225,8 +214,9 @@ static bool has_quorum(const struct proposal *proposal, struct rank_list *rivals
     for (int rank = 0; rank < session->size; rank++) {
         if (!proposal->is_listed[rank])
             rank_list_add(&kept, rank);
-        else if (!agreement->voted_out[rank] && (!session_has_departed(session, rank) ||
-                                                 session->ranks[rank].may_continue || agreement->voters[rank].accuses))
+        else if (!agreement->voters[rank].voted_out &&
+                 (!session_has_proof(session, rank) || session->ranks[rank].may_continue ||
+                  agreement->voters[rank].accuses))
             rank_list_add(rivals, rank);
     }
     return kept.count > rivals->count || (kept.count == rivals->count && kept.first[0] < rivals->first[0]);
@@ -239,16 +229,16 @@ static tutti_status report_no_quorum(const struct session *session, const struct
                 session->rank, text_ranks(rivals, text), session_describe_silent(session, silent));
 }
 
-/* Returns whether that lists a rank anew which has not departed. */
+/* Returns whether that lists a rank anew with no proof of its departure. */
 static bool commit(const struct proposal *proposal, bool decided)
 {
     struct agreement *agreement = proposal->agreement;
     bool accuses = false;
     for (int i = 0; i < proposal->count; i++) {
         const int rank = proposal->lost[i];
-        accuses |= !agreement->voters[rank].was_listed && !session_has_departed(proposal->session, rank);
+        accuses |= !agreement->voters[rank].was_listed && !session_has_proof(proposal->session, rank);
         agreement->voters[rank].was_listed = true;
-        agreement->voted_out[rank] |= decided;
+        agreement->voters[rank].voted_out |= decided;
     }
     return accuses;
 }

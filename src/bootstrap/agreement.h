@@ -6,19 +6,20 @@
  * larger set would need a vote from the rank that has stopped casting.
  *
  * To keep both from carrying on, a rank casts no vote without a quorum. The ranks that it keeps must outnumber its
- * rivals: the listed ranks that may be, or may have been, in another set of survivors. Only a rank that is gone, and is
- * known to have joined no other set, is none. Of two disjoint sets, each counts all of the other as rivals, so at most
+ * rivals: the listed ranks that may be, or may have been, in another set of survivors. Only a rank that is proved gone,
+ * and to have joined no other set, is none. Of two disjoint sets, each counts all of the other as rivals, so at most
  * one has a quorum. Ranks that a decision has voted out can never have one, and count no more. */
 #ifndef TUTTI_BOOTSTRAP_AGREEMENT_H
 #define TUTTI_BOOTSTRAP_AGREEMENT_H
 
+#include "bootstrap/membership.h"
 #include "bootstrap/messages.h"
 
 struct agreement;
 
 /* NULL if there is no memory. */
 struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
-                                   struct message_store *messages);
+                                   struct message_store *messages, struct membership *membership);
 void agreement_destroy(struct agreement *agreement);
 
 /* As bootstrap_agree_lost(), and without `waits` as bootstrap_list_lost(). */
@@ -29,11 +30,7 @@ tutti_status agreement_run(struct agreement *agreement, bool waits, bool silent_
 void agreement_receive(struct agreement *agreement, const struct sock_message *message);
 void agreement_replay(const struct agreement *agreement, struct tcp_link *link);
 
-/* By rank, for as long as the agreement lives. */
-const bool *agreement_voted_out(const struct agreement *agreement);
-
-/* Whether this rank has listed a peer that has not departed; and whether it has, or some peer does not answer. */
+/* Whether this rank has listed a peer with no proof of its departure. */
 bool agreement_has_accused(const struct agreement *agreement);
-bool agreement_has_silent_peers(const struct agreement *agreement);
 
 #endif

@@ -17,11 +17,13 @@
 
 #define LOCAL_GOODBYE_WITHIN (20 * MILLISECOND)
 #define REMOTE_GOODBYE_WITHIN (250 * MILLISECOND)
+#define WATCHES_WITHIN (5 * SECOND)
 
 struct bootstrap {
     struct session *session;
     struct local_peers *local;
     struct tcp_links *links;
+    struct watches *watches;
     struct message_store *messages;
     struct membership *membership;
     struct all_gather *gather;
@@ -111,9 +113,23 @@ static void on_link_message(void *user, int sender, const struct sock_message *m
     dispatch(bootstrap, sender, message, -1, false);
 }
 
-static void on_refusal(void *user, int peer, bool has_died)
+static void on_refusal(void *user, int peer)
 {
-    membership_note_refusal(((struct bootstrap *)user)->membership, peer, has_died);
+    membership_note_refusal(((struct bootstrap *)user)->membership, peer);
+}
+
+static void on_peer_exit(void *user, int peer, bool may_continue)
+{
+    membership_note_exit(((struct bootstrap *)user)->membership, peer, may_continue);
+}
+
+static void on_caller(void *user, const struct accepted *caller)
+{
+    const struct bootstrap *bootstrap = user;
+    if (caller->ticket != TICKET_WATCH)
+        server_admit(bootstrap->server, caller);
+    else if (caller->version == WIRE_VERSION)
+        watches_admit(bootstrap->watches, caller);
 }
 
 /* Votes come first, since the gossip of a rank's departure must not overtake its decision. */
@@ -134,6 +150,7 @@ static void begin_turn(struct bootstrap *bootstrap)
     if (!bootstrap->session->spans_hosts)
         return;
     links_polls(bootstrap->links, &bootstrap->polls);
+    watches_polls(bootstrap->watches, &bootstrap->polls);
     server_polls(bootstrap->server, &bootstrap->polls);
 }
 
@@ -142,6 +159,7 @@ static void serve_tcp(struct bootstrap *bootstrap, bool is_tick)
     if (!bootstrap->session->spans_hosts)
         return;
     links_serve(bootstrap->links, &bootstrap->polls, is_tick);
+    watches_serve(bootstrap->watches, &bootstrap->polls, is_tick);
     server_serve(bootstrap->server, &bootstrap->polls);
 }
 
@@ -161,7 +179,7 @@ static void *run(void *argument)
         local_peers_serve(bootstrap->local, &bootstrap->polls, next_tick);
         serve_tcp(bootstrap, is_tick);
         pthread_mutex_lock(&session->lock);
-        membership_serve(bootstrap->membership, is_tick, agreement_voted_out(bootstrap->agreement));
+        membership_serve(bootstrap->membership, is_tick);
         pthread_mutex_unlock(&session->lock);
         if (is_tick && session->events.tick)
             session->events.tick(session->events.user);
@@ -182,15 +200,14 @@ void bootstrap_raise_descriptor_limit(void)
 }
 
 /* The lineage goes first, since another bootstrap's shrink reaches these modules through it. */
-static void destroy(struct bootstrap *bootstrap, bool keeps_listening)
+static void destroy(struct bootstrap *bootstrap)
 {
-    lineage_node_destroy(bootstrap->lineage, keeps_listening ? bootstrap->session->tcp_listener : NULL);
-    if (keeps_listening)
-        bootstrap->session->tcp_listener = NULL;
+    lineage_node_destroy(bootstrap->lineage);
     agreement_destroy(bootstrap->agreement);
     free(bootstrap->gather);
     membership_destroy(bootstrap->membership);
     messages_destroy(bootstrap->messages);
+    watches_destroy(bootstrap->watches);
     links_destroy(bootstrap->links);
     free(bootstrap->local);
     server_destroy(bootstrap->server);
@@ -201,14 +218,15 @@ static void destroy(struct bootstrap *bootstrap, bool keeps_listening)
 
 static bool create_modules(struct bootstrap *made, struct session *session)
 {
-    const struct links_handler handler = {made, on_link_message, on_refusal, on_neighbour};
+    const struct links_handler handler = {made, on_link_message, on_refusal, on_caller, on_neighbour};
     return (made->session = session) && (made->server = server_create(NULL, NULL)) &&
            (made->local = local_peers_create(session, on_local_message, made)) &&
-           (made->links = links_create(session, made->server, handler)) &&
+           (made->links = links_create(session, handler)) &&
+           (made->watches = watches_create(session, on_peer_exit, made)) &&
            (made->messages = messages_create(session, made->local, made->links)) &&
-           (made->membership = membership_create(session, made->local, made->links)) &&
+           (made->membership = membership_create(session, made->local, made->links, made->watches)) &&
            (made->gather = all_gather_create(session, made->local, made->links, made->messages)) &&
-           (made->agreement = agreement_create(session, made->local, made->links, made->messages)) &&
+           (made->agreement = agreement_create(session, made->local, made->links, made->messages, made->membership)) &&
            (made->lineage = lineage_node_create(session, made->membership));
 }
 
@@ -229,7 +247,7 @@ static tutti_status create(const tutti_id *id, int rank, int size, const struct 
     if (status == TUTTI_OK)
         *bootstrap = made;
     else if (made)
-        destroy(made, false);
+        destroy(made);
     return status;
 }
 
@@ -248,6 +266,11 @@ static tutti_status start(struct bootstrap *bootstrap, struct deadline deadline)
     while (status == TUTTI_OK && (status = links_check_connected(bootstrap->links, deadline, &awaited)) == TUTTI_OK &&
            awaited.count)
         status = messages_wait(bootstrap->messages, &awaited, deadline, &warned);
+    /* A rank that dies before it is watched counts against the survivors. That is safe, so it fails no init. */
+    const struct deadline soon = deadline_after(WATCHES_WITHIN, deadline.abort);
+    while (status == TUTTI_OK && session->spans_hosts && !watches_are_set(bootstrap->watches) &&
+           !deadline_passed(soon) && !deadline_passed(deadline) && !deadline_aborted(deadline))
+        session_sleep(session, soon);
     return done(bootstrap, status);
 }
 
@@ -346,11 +369,8 @@ void bootstrap_leave(struct bootstrap *bootstrap, const char *how)
         pthread_join(bootstrap->thread, NULL);
     pthread_mutex_lock(&session->lock);
     say_remote_goodbye(bootstrap, goodbye, how);
-    /* A peer that was paused with its clock cannot tell how long it was away. If it found this port closed, it would
-     * count this rank as dead and carry on. At a port that accepts and never answers, it counts it as silent. */
-    const bool keeps_listening = session->spans_hosts && agreement_has_silent_peers(bootstrap->agreement);
     pthread_mutex_unlock(&session->lock);
-    destroy(bootstrap, keeps_listening);
+    destroy(bootstrap);
 }
 
 /* ---- What it knows ---- */

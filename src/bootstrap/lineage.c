@@ -12,11 +12,10 @@ struct child_count {
 };
 
 struct lineage_node {
-    struct session *session; /* NULL once its bootstrap has left */
+    struct session *session;
     struct membership *membership;
     struct child_count *children;
     struct lineage_node *next; /* a lineage is a ring */
-    struct listener *listener; /* kept open after its bootstrap has left */
 };
 
 /* Guards the rings, and comes before any session's lock. */
@@ -69,8 +68,6 @@ void lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child
     child->next = parent->next;
     parent->next = child;
     for (struct lineage_node *older = child->next; older != child && has_succeeded; older = older->next) {
-        if (!older->session)
-            continue;
         pthread_mutex_lock(&older->session->lock);
         membership_announce_shrink(older->membership);
         pthread_mutex_unlock(&older->session->lock);
@@ -78,45 +75,25 @@ void lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child
     global_lock_drop(&lock);
 }
 
-static bool has_live_relative(const struct lineage_node *node)
-{
-    const struct lineage_node *other = node->next;
-    while (other != node && !other->session)
-        other = other->next;
-    return other != node;
-}
-
 bool lineage_continues(const struct lineage_node *node)
 {
     global_lock_take(&lock);
-    const bool continues = has_live_relative(node);
+    const bool continues = node->next != node;
     global_lock_drop(&lock);
     return continues;
 }
 
-static void remove_next(struct lineage_node *before)
-{
-    struct lineage_node *node = before->next;
-    before->next = node->next;
-    listener_close(node->listener);
-    free(node);
-}
-
-void lineage_node_destroy(struct lineage_node *node, struct listener *listener)
+void lineage_node_destroy(struct lineage_node *node)
 {
     if (!node)
         return;
     for (struct child_count *count; (count = node->children); free(count))
         node->children = count->next;
     global_lock_take(&lock);
-    *node = (struct lineage_node){.next = node->next, .listener = listener};
-    const bool is_last = !has_live_relative(node);
-    while (is_last && node->next != node)
-        remove_next(node);
     struct lineage_node *before = node;
     while (before->next != node)
         before = before->next;
-    if (is_last || !listener)
-        remove_next(before);
+    before->next = node->next;
     global_lock_drop(&lock);
+    free(node);
 }

@@ -1,6 +1,6 @@
 /* A lineage is one rank's bootstraps that descend from each other by shrinks. The rank can carry on in any of them, and
  * peers that know only one must not take its exit from that one for the end of its part in the job. Each bootstrap owns
- * its node, and the last to go frees the lineage. Only lineage_derive_id() is called with a session's lock. */
+ * its node. Only lineage_derive_id() is called with a session's lock. */
 #ifndef TUTTI_BOOTSTRAP_LINEAGE_H
 #define TUTTI_BOOTSTRAP_LINEAGE_H
 
@@ -18,7 +18,7 @@ void lineage_note_shrink(struct lineage_node *parent, struct lineage_node *child
 /* Whether the rank, as it leaves this bootstrap, may carry on in another. */
 bool lineage_continues(const struct lineage_node *node);
 
-/* Takes over `listener`, and keeps it open for as long as the lineage lasts. Either may be NULL. */
-void lineage_node_destroy(struct lineage_node *node, struct listener *listener);
+/* It may be NULL. */
+void lineage_node_destroy(struct lineage_node *node);
 
 #endif

@@ -1,5 +1,5 @@
-/* The end of a connection says nothing about the peer; only a dial that is refused does. Either end may be the only one
- * to see a reset, so either dials. The end that opened the link has priority. */
+/* The end of a connection says nothing about the peer, so a link is dialled again until that is refused. Either end may
+ * be the only one to see a reset, so either dials. The end that opened the link has priority. */
 #include "bootstrap/links.h"
 
 #include <errno.h>
@@ -43,7 +43,6 @@ struct tcp_link {
     int failures;
     int shortage;        /* errno, if the latest dial found no descriptor */
     bool is_established; /* it has had a connection */
-    int broken_ticks;    /* since then without one */
     bool is_refused;     /* the peer's port is closed, or another's now */
     bool met_stranger;   /* another communicator's rank has that port */
 
@@ -63,7 +62,6 @@ struct link_peer {
 
 struct tcp_links {
     struct session *session;
-    struct rendezvous_server *server;
     struct links_handler handler;
     int wake_fd;            /* an eventfd for the thread, or -1 */
     int place, poll_count;  /* of that and the listener, among the thread's polls */
@@ -77,11 +75,11 @@ struct tcp_links {
 
 /* ---- The set ---- */
 
-struct tcp_links *links_create(struct session *session, struct rendezvous_server *server, struct links_handler handler)
+struct tcp_links *links_create(struct session *session, struct links_handler handler)
 {
     struct tcp_links *links = calloc(1, sizeof *links + (size_t)session->size * sizeof *links->peers);
     if (links)
-        *links = (struct tcp_links){session, server, handler, .wake_fd = -1};
+        *links = (struct tcp_links){session, handler, .wake_fd = -1};
     return links;
 }
 
@@ -284,14 +282,6 @@ bool links_host_answers(const struct tcp_links *links, int peer)
     return info.tcpi_last_ack_recv < UNACKNOWLEDGED_MILLISECONDS;
 }
 
-bool links_are_broken(const struct tcp_links *links, int ticks, const bool *ignored)
-{
-    for (const struct tcp_link *link = links->first; link; link = link->next)
-        if (link->broken_ticks >= ticks && !ignored[link->peer])
-            return true;
-    return false;
-}
-
 int links_shortage(const struct tcp_links *links)
 {
     for (const struct tcp_link *link = links->first; link; link = link->next)
@@ -345,10 +335,7 @@ static void attach(struct tcp_link *link, int fd)
     link->redial = 0;
     link->shortage = 0;
     link->is_established = link->urgent = true;
-    /* Most links are idle for hours, and firewalls forget such connections. */
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){120}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){120}, sizeof(int));
+    sock_keep_alive(fd);
     note_address(link->links, link->peer, fd);
     sequence_attach(&link->sequence, fd);
     pthread_cond_broadcast(&link->links->session->changed);
@@ -359,15 +346,14 @@ static void dial_later(struct tcp_link *link, int ticks)
     link->redial = clock_now() + (uint64_t)(ticks < LONGEST_BACKOFF_TICKS ? ticks : LONGEST_BACKOFF_TICKS) * TICK;
 }
 
-/* A rank that leaves says goodbye on its links, unless it never knew of this one, or had retired it. */
 static void note_refusal(struct tcp_link *link)
 {
     link->is_refused = true;
     link->redial = 0;
-    link->links->handler.refused(link->links->handler.user, link->peer, link->sequence.was_heard && !link->retired);
+    link->links->handler.refused(link->links->handler.user, link->peer);
 }
 
-/* Every other try keeps to the address that is known to work, where a refusal is proof without the other addresses. */
+/* Every other try keeps to the address that is known to work, where a refusal counts without the other addresses. */
 static struct tcp_dial *start_dial(struct tcp_link *link)
 {
     const struct session *session = link->links->session;
@@ -378,15 +364,11 @@ static struct tcp_dial *start_dial(struct tcp_link *link)
     link->dials_known_address = known && !link->dials_known_address && endpoint_address(all, known - 1, &address);
     if (link->dials_known_address)
         endpoint_add(&one, &address);
-    const struct secret key = handshake_key(rendezvous_listener_secret(session->secret, link->peer), TICKET_LINK);
-    struct tcp_dial *dial = tcp_dial_start(link->dials_known_address ? &one : all, key, TICKET_LINK, session->rank);
     const struct link_note note = {session->roster->session, link->id, link->is_opener, link->is_established};
-    if (dial)
-        tcp_dial_note(dial, &note, sizeof note);
-    return dial;
+    return session_dial(session, link->peer, link->dials_known_address ? &one : all, TICKET_LINK, &note, sizeof note);
 }
 
-static bool proves_exit(const struct tcp_link *link)
+static bool was_refused(const struct tcp_link *link)
 {
     const struct session *session = link->links->session;
     const struct roster_entry *entries = session->roster->entries;
@@ -414,7 +396,7 @@ static void dial(struct tcp_link *link)
         return;
     if (result == SOCK_OK) {
         attach(link, fd);
-    } else if (proves_exit(link)) {
+    } else if (was_refused(link)) {
         note_refusal(link);
     } else {
         const int error = tcp_dial_error(link->dial);
@@ -494,13 +476,12 @@ static void accept_all(struct tcp_links *links, bool is_tick)
     struct accepted caller;
     enum sock_result result = SOCK_OK;
     while ((result = listener_accept(links->session->tcp_listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
-        if (caller.ticket != TICKET_LINK) {
-            server_admit(links->server, &caller);
-        } else if (result == SOCK_OK) {
-            pthread_mutex_lock(&links->session->lock);
+        pthread_mutex_lock(&links->session->lock);
+        if (caller.ticket != TICKET_LINK)
+            links->handler.admit(links->handler.user, &caller);
+        else if (result == SOCK_OK)
             accept_link(links, &caller);
-            pthread_mutex_unlock(&links->session->lock);
-        }
+        pthread_mutex_unlock(&links->session->lock);
     }
     const int error = result == SOCK_ERROR ? errno : 0;
     pthread_mutex_lock(&links->session->lock);
@@ -571,8 +552,7 @@ static void sweep(struct tcp_links *links, bool is_tick)
             ((link->idle_ticks += is_tick) >= IDLE_TICKS || ++plain_links > MOST_PLAIN_LINKS))
             retire(link);
         if (is_tick && is_connected(link))
-            link->failures = link->broken_ticks = 0;
-        link->broken_ticks += is_tick && link->is_established && !is_connected(link);
+            link->failures = 0;
         link->urgent |= is_tick && backlog(link);
         at = &link->next;
     }

@@ -5,8 +5,8 @@
 #ifndef TUTTI_BOOTSTRAP_LINKS_H
 #define TUTTI_BOOTSTRAP_LINKS_H
 
-#include "bootstrap/server.h"
 #include "bootstrap/session.h"
+#include "sock/poll_set.h"
 
 struct tcp_links;
 struct tcp_link;
@@ -19,14 +19,16 @@ struct links_handler {
     void *user;
     /* For each message, until the goodbye. It may drop the lock for a while. */
     void (*received)(void *user, int sender, const struct sock_message *message);
-    /* The peer's port is closed, or another's now. `has_died`: it knew of the link, so it would have said goodbye. */
-    void (*refused)(void *user, int peer, bool has_died);
+    /* The peer's port is closed, another's now, or behind a firewall that rejects callers. */
+    void (*refused)(void *user, int peer);
+    /* A caller with another ticket. It takes over the connection. */
+    void (*admit)(void *user, const struct accepted *caller);
     /* A new neighbour, to be told with link_put() all that is known. */
     void (*subscribed)(void *user, struct tcp_link *link);
 };
 
-/* NULL if there is no memory. `server` gets the callers with other tickets, and must last. */
-struct tcp_links *links_create(struct session *session, struct rendezvous_server *server, struct links_handler handler);
+/* NULL if there is no memory. */
+struct tcp_links *links_create(struct session *session, struct links_handler handler);
 
 /* Across hosts, before any link is opened. False, with errno set. */
 bool links_start(struct tcp_links *links);
@@ -68,9 +70,6 @@ bool links_are_open(const struct tcp_links *links, int peer);
 /* Whether there is a link to that rank; and, only if so, whether the kernel of its host answers there. */
 bool links_exist(const struct tcp_links *links, int peer);
 bool links_host_answers(const struct tcp_links *links, int peer);
-
-/* Whether some link has been without its connection for so many ticks. `ignored` is by rank. */
-bool links_are_broken(const struct tcp_links *links, int ticks, const bool *ignored);
 
 /* errno, if links have lacked descriptors for some time; or 0. */
 int links_shortage(const struct tcp_links *links);

@@ -48,7 +48,8 @@ enum sock_result local_peers_send(struct local_peers *local, int peer, struct so
     struct session *session = local->session;
     const struct local_parts parts = {session->rank, session->roster->session, head, body, fd};
     const struct local_address address = local_address(session->secret, peer);
-    for (uint64_t pause = 100 * MICROSECOND; !session->ranks[peer].gone; pause += pause < 8 * MILLISECOND ? pause : 0) {
+    for (uint64_t pause = 100 * MICROSECOND; !session->ranks[peer].gone || !session_has_proof(session, peer);
+         pause += pause < 8 * MILLISECOND ? pause : 0) {
         pthread_mutex_unlock(&session->lock);
         const enum sock_result result = local_post(&address, &parts);
         const bool tries_again = result == SOCK_AGAIN && !deadline_aborted(deadline) && !deadline_passed(deadline);
@@ -56,7 +57,7 @@ enum sock_result local_peers_send(struct local_peers *local, int peer, struct so
             clock_sleep(pause);
         pthread_mutex_lock(&session->lock);
         if (result == SOCK_CLOSED || result == SOCK_STRANGER) {
-            local_peers_note_refusal(local, peer);
+            local->peers[peer].refused = true;
             break;
         }
         if (!tries_again)
@@ -150,11 +151,6 @@ void local_peers_serve(struct local_peers *local, const struct poll_set *polls, 
 
 /* ---- Who has ended ---- */
 
-void local_peers_note_refusal(struct local_peers *local, int peer)
-{
-    local->peers[peer].refused = true;
-}
-
 static bool refuses(const struct session *session, int peer)
 {
     int connection = -1;
@@ -169,7 +165,7 @@ static bool refuses(const struct session *session, int peer)
 bool local_peers_has_ended(struct local_peers *local, int peer, uint64_t tick)
 {
     struct session *session = local->session;
-    if (peer == session->rank || !session_is_local(session, peer) || session_has_departed(session, peer))
+    if (peer == session->rank || !session_is_local(session, peer) || session_has_proof(session, peer))
         return false;
     if (local->peers[peer].refused)
         return true;

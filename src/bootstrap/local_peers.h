@@ -24,9 +24,6 @@ enum sock_result local_peers_send(struct local_peers *local, int peer, struct so
 void local_peers_announce(struct local_peers *local, struct sock_message head, const void *body);
 void local_peers_retry(struct local_peers *local);
 
-/* Notes that nothing listens for that rank. */
-void local_peers_note_refusal(struct local_peers *local, int peer);
-
 /* errno, if messages could not be received for some time; or 0. */
 int local_peers_shortage(const struct local_peers *local);
 
@@ -39,7 +36,7 @@ void local_peers_serve(struct local_peers *local, const struct poll_set *polls, 
 /* Receives all that has arrived. It drops the lock for a while, as does the next. */
 void local_peers_drain(struct local_peers *local);
 
-/* Whether a rank of this host that has not departed is seen to have ended. Ask once in each tick. */
+/* Whether a rank of this host is seen to have ended, unless that is proved already. Ask once in each tick. */
 bool local_peers_has_ended(struct local_peers *local, int peer, uint64_t tick);
 
 #endif

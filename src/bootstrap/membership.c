@@ -5,12 +5,14 @@
 
 #include "base/error.h"
 
-/* How long a rank's own messages may trail the gossip of its departure, and its goodbye the closing of its port. */
+/* How long a rank's own messages may trail the gossip of its departure; the gossip of its failure the end of a watch;
+ * and its goodbye, or the proof of its exit, the closing of its port. */
 #define MESSAGES_TRAIL (300 * MILLISECOND)
-#define GOODBYE_TRAILS (200 * MILLISECOND)
+#define FAILURE_TRAILS (100 * MILLISECOND)
+#define PROOF_TRAILS (400 * MILLISECOND)
 
-/* An outage must show sooner than the silence that it causes, and outlast the finding of the deaths within it. */
-enum { TICKS_PER_PING = 3, OUTAGE_AFTER_TICKS = 11, SILENT_AFTER_TICKS = 15, OUTAGE_LASTS_TICKS = 20 };
+/* A pause must show sooner than the silence that it causes, and outlast the finding of the deaths within it. */
+enum { TICKS_PER_PING = 3, PAUSE_AFTER_TICKS = 11, SILENT_AFTER_TICKS = 15, PAUSE_LASTS_TICKS = 20 };
 
 /* A rank that finds more hosts than this silent in a row is itself the one that is cut off. */
 enum { MOST_HOSTS_PASSED = 4 };
@@ -19,9 +21,10 @@ struct membership {
     struct session *session;
     struct local_peers *local;
     struct tcp_links *links;
+    struct watches *watches;
     uint64_t ticks;
     uint64_t last_ran;    /* when the thread did, by a clock that counts pauses */
-    int outage_ticks;     /* not 0: this rank may have missed gossip lately */
+    int pause_ticks;      /* not 0: this process was paused lately */
     int pinged;           /* a rank, or -1 */
     int silent_ticks;     /* since that was last heard */
     int unsettled;        /* ranks with a time that is `due` */
@@ -30,31 +33,33 @@ struct membership {
     struct rank_state ranks[];
 };
 
-/* ---- Outages ---- */
+/* ---- Pauses ---- */
 
-/* Finds the pauses of this process. */
+/* While only this process is stopped, its local listener may fill up and miss a peer's last words. A pause of the whole
+ * host, which the clock may miss, stops those peers too. */
 static void note_running(struct membership *membership)
 {
     struct timespec time;
     clock_gettime(CLOCK_BOOTTIME, &time);
     const uint64_t now = (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
-    if (membership->last_ran && now - membership->last_ran >= OUTAGE_AFTER_TICKS * TICK)
-        membership->outage_ticks = OUTAGE_LASTS_TICKS;
+    if (membership->last_ran && now - membership->last_ran >= PAUSE_AFTER_TICKS * TICK)
+        membership->pause_ticks = PAUSE_LASTS_TICKS;
     membership->last_ran = now;
 }
 
-static bool had_outage(struct membership *membership)
+static bool was_paused(struct membership *membership)
 {
     note_running(membership);
-    return membership->outage_ticks > 0;
+    return membership->pause_ticks > 0;
 }
 
-struct membership *membership_create(struct session *session, struct local_peers *local, struct tcp_links *links)
+struct membership *membership_create(struct session *session, struct local_peers *local, struct tcp_links *links,
+                                     struct watches *watches)
 {
     struct membership *membership = calloc(1, sizeof *membership + (size_t)session->size * sizeof *membership->ranks);
     if (!membership)
         return NULL;
-    *membership = (struct membership){session, local, links, .pinged = -1};
+    *membership = (struct membership){session, local, links, watches, .pinged = -1};
     session->ranks = membership->ranks;
     return membership;
 }
@@ -179,23 +184,10 @@ static void report_silence(struct membership *membership)
             note_silence(membership, rank, BOOTSTRAP_UNREACHABLE);
 }
 
-static bool is_cut_off(const struct membership *membership, bool pings, const bool *voted_out)
-{
-    if (pings && membership->silent_ticks >= OUTAGE_AFTER_TICKS &&
-        !links_host_answers(membership->links, membership->pinged))
-        return true;
-    for (int rank = 0; rank < membership->session->size; rank++)
-        if (membership->session->ranks[rank].health % HEALTHS == BOOTSTRAP_UNREACHABLE && !voted_out[rank])
-            return true;
-    return links_are_broken(membership->links, OUTAGE_AFTER_TICKS, voted_out);
-}
-
-static void send_heartbeat(struct membership *membership, const bool *voted_out)
+static void send_heartbeat(struct membership *membership)
 {
     find_neighbours(membership);
     const bool pings = membership->pinged >= 0 && links_exist(membership->links, membership->pinged);
-    if (is_cut_off(membership, pings, voted_out))
-        membership->outage_ticks = OUTAGE_LASTS_TICKS;
     if (pings && ++membership->silent_ticks >= SILENT_AFTER_TICKS) {
         membership->silent_ticks = 0;
         report_silence(membership);
@@ -244,6 +236,7 @@ static void note_shrink(struct membership *membership, int rank)
 
 void membership_announce_shrink(struct membership *membership)
 {
+    watches_announce_may_continue(membership->watches);
     note_shrink(membership, membership->session->rank);
     links_flush(membership->links);
     local_peers_announce(membership->local,
@@ -262,42 +255,55 @@ static void note_departure(struct membership *membership, int rank, const char *
                            bool may_continue)
 {
     struct rank_state *state = &membership->ranks[rank];
-    const bool said_goodbye = departure == BOOTSTRAP_LEFT, is_known = state->departure != BOOTSTRAP_PRESENT;
-    state->may_continue |= may_continue && (said_goodbye || !is_known);
-    if (rank == membership->session->rank || state->gone ||
-        (is_known && (state->departure == BOOTSTRAP_LEFT || !said_goodbye)))
+    const bool said_goodbye = departure == BOOTSTRAP_LEFT, has_proof = session_has_proof(membership->session, rank);
+    state->may_continue |= may_continue && (said_goodbye || !has_proof);
+    /* Proof replaces a closed port at any time, and a goodbye replaces a death until that has been reported. */
+    if (rank == membership->session->rank || departure == state->departure ||
+        (has_proof && (state->gone || !said_goodbye)))
         return;
-    /* Each death that was missed leads to the next, as the neighbours are replaced. */
-    if (may_continue && !said_goodbye)
-        membership->outage_ticks = OUTAGE_LASTS_TICKS;
     state->departure = departure;
     snprintf(state->how, sizeof state->how, "%s", how);
-    set_due(membership, state, clock_now() + MESSAGES_TRAIL);
+    if (state->gone)
+        pthread_cond_broadcast(&membership->session->changed);
+    else
+        set_due(membership, state, clock_now() + MESSAGES_TRAIL);
     /* At a job's end all say goodbye at once, and those travel better together. */
     links_gossip(membership->links, gone_message(rank, state->how, departure, state->may_continue), state->how,
                  !said_goodbye);
 }
 
-static void note_death(struct membership *membership, int rank)
+static void note_death(struct membership *membership, int rank, bool may_continue)
 {
     const struct session *session = membership->session;
     char how[HOW_BYTES];
     snprintf(how, sizeof how, "exited or was killed (process %d%s%s)", session->roster->entries[rank].process.pid,
              session->spans_hosts ? " on " : "", session->spans_hosts ? session_host_name(session, rank) : "");
-    note_departure(membership, rank, how, BOOTSTRAP_DIED, had_outage(membership));
+    note_departure(membership, rank, how, BOOTSTRAP_DIED, may_continue);
 }
 
-/* Of a rank on this host, the goodbye may be at our local listener. Any other that may have left is only a suspect, and
- * departs unless its goodbye comes first. */
-void membership_note_refusal(struct membership *membership, int rank, bool has_died)
+/* Without proof the rank is only a suspect, and departs unless proof comes first. */
+void membership_note_refusal(struct membership *membership, int rank)
 {
     struct rank_state *state = &membership->ranks[rank];
-    if (session_is_local(membership->session, rank))
-        local_peers_note_refusal(membership->local, rank);
-    else if (has_died)
-        note_death(membership, rank);
+    if (state->exit_seen)
+        note_death(membership, rank, false);
     else if (state->departure == BOOTSTRAP_PRESENT && !state->due)
-        set_due(membership, state, clock_now() + GOODBYE_TRAILS);
+        set_due(membership, state, clock_now() + PROOF_TRAILS);
+}
+
+/* A link that has been refused has been read to its end. Until then, the rank's last messages may be on the way. */
+void membership_note_exit(struct membership *membership, int rank, bool may_continue)
+{
+    struct rank_state *state = &membership->ranks[rank];
+    if (state->exit_seen || session_has_proof(membership->session, rank))
+        return;
+    state->exit_seen = true;
+    if (may_continue)
+        note_shrink(membership, rank);
+    if (state->due || state->gone)
+        note_death(membership, rank, false);
+    else
+        set_due(membership, state, clock_now() + FAILURE_TRAILS);
 }
 
 void membership_receive(struct membership *membership, const struct sock_message *message)
@@ -324,9 +330,12 @@ static bool is_settled(struct membership *membership, int rank)
     const struct rank_state *state = &membership->ranks[rank];
     if (state->due && state->departure == BOOTSTRAP_PRESENT && clock_now() >= state->due) {
         char how[HOW_BYTES];
-        snprintf(how, sizeof how, "has left or exited (its port on %s is closed)",
+        snprintf(how, sizeof how, "has left or exited (its port on %s is closed or firewalled)",
                  session_host_name(membership->session, rank));
-        note_departure(membership, rank, how, BOOTSTRAP_PORT_CLOSED, had_outage(membership));
+        if (state->exit_seen)
+            note_death(membership, rank, false);
+        else
+            note_departure(membership, rank, how, BOOTSTRAP_PORT_CLOSED, false);
     }
     return state->due && state->departure != BOOTSTRAP_PRESENT &&
            (!links_are_open(membership->links, rank) || clock_now() >= state->due);
@@ -363,23 +372,23 @@ void membership_start(struct membership *membership)
     note_running(membership);
 }
 
-void membership_serve(struct membership *membership, bool is_tick, const bool *voted_out)
+void membership_serve(struct membership *membership, bool is_tick)
 {
     settle(membership);
     if (!is_tick)
         return;
     membership->ticks++;
-    membership->outage_ticks -= membership->outage_ticks > 0;
+    membership->pause_ticks -= membership->pause_ticks > 0;
     note_running(membership);
     for (int rank = 0; rank < membership->session->size; rank++) {
         if (!local_peers_has_ended(membership->local, rank, membership->ticks))
             continue;
         /* Its goodbye may be at our listener. */
         local_peers_drain(membership->local);
-        note_death(membership, rank);
+        note_death(membership, rank, was_paused(membership));
     }
     settle(membership);
     local_peers_retry(membership->local);
     if (membership->session->spans_hosts)
-        send_heartbeat(membership, voted_out);
+        send_heartbeat(membership);
 }

@@ -4,18 +4,20 @@
  * Across hosts, whoever learns something tells all its neighbours, so it takes a logarithmic number of hops and needs
  * no particular rank. Its neighbours are the ranks 1, 2, 4, ... places after it, or the next that still answers.
  *
- * A rank that is paused or cut off has an outage, in which the others may carry on without it, finish and exit. So a
- * death that it finds during an outage, or just after one, is passed on as that of a rank that may have continued. */
+ * A closed port makes a rank depart, so that calls fail fast. But only its goodbye, a watch or a rank of its own host
+ * proves that, and each of those also tells whether it may have carried on elsewhere. */
 #ifndef TUTTI_BOOTSTRAP_MEMBERSHIP_H
 #define TUTTI_BOOTSTRAP_MEMBERSHIP_H
 
 #include "bootstrap/links.h"
 #include "bootstrap/local_peers.h"
+#include "bootstrap/watches.h"
 
 struct membership;
 
 /* NULL if there is no memory. */
-struct membership *membership_create(struct session *session, struct local_peers *local, struct tcp_links *links);
+struct membership *membership_create(struct session *session, struct local_peers *local, struct tcp_links *links,
+                                     struct watches *watches);
 void membership_destroy(struct membership *membership);
 
 /* ---- About this rank. These drop the lock for a while. ---- */
@@ -23,7 +25,7 @@ void membership_destroy(struct membership *membership);
 /* As bootstrap_announce_failure(). */
 void membership_announce_failure(struct membership *membership, tutti_status status, const char *cause);
 
-/* It has shrunk to another communicator. */
+/* It has shrunk to another communicator, or may do so without a rank that is alive. */
 void membership_announce_shrink(struct membership *membership);
 
 /* The message with which a rank leaves. */
@@ -37,15 +39,16 @@ void membership_receive(struct membership *membership, const struct sock_message
 /* Tells a new neighbour all that is known. */
 void membership_replay(const struct membership *membership, struct tcp_link *link);
 
-/* As links_handler.refused. */
-void membership_note_refusal(struct membership *membership, int rank, bool has_died);
+/* As links_handler.refused, and as an exit_handler. */
+void membership_note_refusal(struct membership *membership, int rank);
+void membership_note_exit(struct membership *membership, int rank, bool may_continue);
 
 /* Some message has come over a link. */
 void membership_note_heard(struct membership *membership, int sender);
 
 /* The first is for before the thread starts, and the second for after each turn: it finds deaths and silence, and drops
- * the lock for the `gone` events. `voted_out` is by rank: those ranks' silence is no sign of an outage. */
+ * the lock for the `gone` events. */
 void membership_start(struct membership *membership);
-void membership_serve(struct membership *membership, bool is_tick, const bool *voted_out);
+void membership_serve(struct membership *membership, bool is_tick);
 
 #endif

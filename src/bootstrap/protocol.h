@@ -11,7 +11,7 @@ enum message_kind {
 
     /* Gossip: across hosts, whoever learns one of these passes it to all its neighbours. */
     MESSAGE_GONE,         /* number: the rank; value: 2 * its departure + whether it may continue; body: how */
-    MESSAGE_SHRUNK,       /* number: a rank that has shrunk to another communicator */
+    MESSAGE_SHRUNK,       /* number: a rank that has shrunk to another communicator, or is about to */
     MESSAGE_FAILED,       /* number: the rank; value: a status; body: the cause */
     MESSAGE_HEALTH,       /* number: the rank; value: its health */
     MESSAGE_NOTICE,       /* value: the key; body: the notice */

@@ -48,7 +48,6 @@ const struct sock_message *sequence_receive(struct link_sequence *sequence, size
     for (const struct sock_message *message; (message = connection_next(&sequence->connection, most));) {
         if (message->kind == MESSAGE_RESUME) {
             sequence->next_incoming = message->value;
-            sequence->was_heard = true;
         } else if (message->kind == MESSAGE_ACK) {
             sequence->delivered = message->value;
         } else if (message->kind == MESSAGE_NO_LINK || message->kind == MESSAGE_NO_SESSION) {

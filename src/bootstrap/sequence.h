@@ -15,7 +15,6 @@ struct link_sequence {
     uint64_t delivered;          /* as the other end has acknowledged */
     uint64_t received, reported; /* to the other end, on this connection */
     uint64_t next_incoming;      /* the number of this connection's next message, which may be a repeat */
-    bool was_heard;              /* on any connection */
 };
 
 #define SEQUENCE_INIT ((struct link_sequence){.connection.fd = -1, .unacknowledged.fd = -1})

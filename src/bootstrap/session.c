@@ -70,3 +70,13 @@ const char *session_describe_silent(const struct session *session, char text[BOO
         snprintf(text + used, BOOTSTRAP_STOPPED_BYTES - (size_t)used, ", with %d more", list->count - 1);
     return text;
 }
+
+struct tcp_dial *session_dial(const struct session *session, int peer, const struct endpoint *endpoint, uint64_t ticket,
+                              const void *note, size_t bytes)
+{
+    const struct secret key = handshake_key(rendezvous_listener_secret(session->secret, peer), ticket);
+    struct tcp_dial *dial = tcp_dial_start(endpoint, key, ticket, session->rank);
+    if (dial)
+        tcp_dial_note(dial, note, bytes);
+    return dial;
+}

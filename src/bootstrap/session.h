@@ -11,6 +11,7 @@
 #include "bootstrap/protocol.h"
 #include "bootstrap/rendezvous.h"
 #include "bootstrap/types.h"
+#include "sock/dial.h"
 #include "sock/listener.h"
 
 #define TICK (100 * MILLISECOND)
@@ -26,6 +27,7 @@ struct rank_state {
     enum bootstrap_departure departure;
     bool gone;         /* it has departed, and its last messages are in */
     bool may_continue; /* it may have carried on in another communicator, even if it has departed from this one */
+    bool exit_seen;    /* a watch has proved its exit, though it may not count as departed yet */
     uint64_t due;      /* when a departed rank is gone at the latest; before that, when a suspect has departed; or 0 */
     char how[HOW_BYTES];
     tutti_status failure; /* what it announced, with */
@@ -61,7 +63,17 @@ static inline bool session_has_departed(const struct session *session, int rank)
     return session->ranks[rank].departure != BOOTSTRAP_PRESENT;
 }
 
+/* A closed port is no proof: the rank may be alive behind a firewall, or may have carried on before it exited. */
+static inline bool session_has_proof(const struct session *session, int rank)
+{
+    return session_has_departed(session, rank) && session->ranks[rank].departure != BOOTSTRAP_PORT_CLOSED;
+}
+
 /* ---- These need no lock ---- */
+
+/* Starts a dial to that rank's listener, at some of its addresses. NULL if there is no memory. */
+struct tcp_dial *session_dial(const struct session *session, int peer, const struct endpoint *endpoint, uint64_t ticket,
+                              const void *note, size_t bytes);
 
 static inline int session_host(const struct session *session, int rank)
 {

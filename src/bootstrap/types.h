@@ -34,7 +34,7 @@ struct bootstrap_events {
 enum bootstrap_departure {
     BOOTSTRAP_PRESENT,
     BOOTSTRAP_LEFT,        /* it said goodbye */
-    BOOTSTRAP_PORT_CLOSED, /* it has left or died */
+    BOOTSTRAP_PORT_CLOSED, /* it has left or died, or a firewall rejects it */
     BOOTSTRAP_DIED,
 };
 

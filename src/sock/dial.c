@@ -88,7 +88,7 @@ static void start_attempt(struct tcp_dial *dial, struct dial_attempt *attempt)
     attempt->own = address_has_same_ip(&address, &from);
     /* Linux may give a caller the very port that it calls, and connect it to itself. */
     if (memcmp(&from, &address, length) == 0) {
-        setsockopt(attempt->connection, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+        sock_reset_on_close(attempt->connection);
         give_up(dial, attempt, HUNG_UP);
     }
 }

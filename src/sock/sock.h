@@ -46,6 +46,12 @@ int sock_epoll(void);
 /* Keeps errno, and allows -1. */
 void sock_close(int fd);
 
+/* For a connection that may be idle for hours, which firewalls would forget. */
+void sock_keep_alive(int fd);
+
+/* However the connection is closed, the other end then gets a reset. */
+void sock_reset_on_close(int fd);
+
 /* accept() reports a lack of descriptors even if nobody calls. Keeps errno. */
 bool sock_has_caller(int listener);
 

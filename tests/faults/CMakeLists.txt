@@ -27,7 +27,7 @@ target_link_options(test_partitions PRIVATE LINKER:--wrap=connect,--wrap=listen,
 set(commands $<TARGET_FILE:test_faults> -*hosts* -- $<TARGET_FILE:test_faults> *hosts* -- $<TARGET_FILE:test_survival>
              -- $<TARGET_FILE:test_bootstrap_hosts>)
 # These sleep most of the time.
-foreach(pattern resets_* a_paused_host_* a_*rank_* one_set_*)
+foreach(pattern resets_* kills_* firewalls_* frozen_* a_paused_host_* a_*rank_* one_set_*)
     list(APPEND commands -- $<TARGET_FILE:test_partitions> ${pattern})
 endforeach()
 # Open MPI and PMIx are not built with the sanitizers, which would report on them.

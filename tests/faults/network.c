@@ -15,7 +15,7 @@
 enum { PORTS = 1 << 16, MOST_DESCRIPTORS = 256 };
 
 static struct network {
-    atomic_uint cut; /* a bit for each host */
+    atomic_uint cut, rejected; /* a bit for each host */
     atomic_uint connections;
     struct {
         atomic_char host;
@@ -49,9 +49,16 @@ void network_cut(char host)
     network->cut |= 1U << (host - 'a');
 }
 
+void network_reject(char host)
+{
+    network->rejected |= 1U << (host - 'a');
+    network_cut(host);
+}
+
 void network_heal(void)
 {
     network->cut = 0;
+    network->rejected = 0;
 }
 
 unsigned network_connections(void)
@@ -74,9 +81,9 @@ static bool is_far(int port)
     return network->ports[port].host && network->ports[port].host != own_host;
 }
 
-static bool crosses_cut(int port)
+static bool crosses(unsigned hosts, int port)
 {
-    return is_far(port) && network->cut & (1U << (own_host - 'a') | 1U << (network->ports[port].host - 'a'));
+    return is_far(port) && hosts & (1U << (own_host - 'a') | 1U << (network->ports[port].host - 'a'));
 }
 
 int __real_listen(int fd, int backlog), __wrap_listen(int fd, int backlog);
@@ -105,8 +112,9 @@ int __wrap_connect(int fd, const struct sockaddr *to, socklen_t bytes)
 {
     if (to->sa_family != AF_INET)
         return __real_connect(fd, to, bytes);
-    if (crosses_cut(ntohs(((const struct sockaddr_in *)to)->sin_port))) {
-        errno = EHOSTUNREACH;
+    const int port = ntohs(((const struct sockaddr_in *)to)->sin_port);
+    if (crosses(network->cut, port)) {
+        errno = crosses(network->rejected, port) ? ECONNREFUSED : EHOSTUNREACH;
         return -1;
     }
     /* Bound first, so that no two connections share a port. */
@@ -138,7 +146,7 @@ static int reset_some(uint64_t *seed, int percent, unsigned first)
             continue;
         const int far = port_of(copy, true), near = port_of(copy, false);
         const bool is_recent = network->ports[far].connection >= first || network->ports[near].connection >= first;
-        if (seed ? is_far(far) && is_recent && draw(seed, 100) < (uint64_t)percent : crosses_cut(far))
+        if (seed ? is_far(far) && is_recent && draw(seed, 100) < (uint64_t)percent : crosses(network->cut, far))
             count +=
                 syscall(SYS_connect, copy, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
         syscall(SYS_close, copy);

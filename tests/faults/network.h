@@ -15,6 +15,8 @@ void network_enter(char host, bool hides_pauses);
 
 /* From any rank. No connection can then be made between that host and the others. */
 void network_cut(char host);
+/* The same, by a firewall that answers with resets: callers are refused. */
+void network_reject(char host);
 void network_heal(void);
 
 /* Resets this process's connections that cross a cut. */

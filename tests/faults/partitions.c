@@ -1,6 +1,6 @@
 /* test_partitions [--full] [PATTERN]: ranks all-reduce and recover from every failure, while one more process resets
- * their connections, pauses and cuts off hosts, and kills ranks. Of any two sets of ranks that end an all-reduce, one
- * must contain the other. $TEST_SEED draws other schedules. */
+ * their connections, pauses, cuts off and firewalls hosts, and kills ranks. Of any two sets of ranks that end an
+ * all-reduce, one must contain the other. $TEST_SEED draws other schedules. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -20,16 +20,18 @@ enum { MOST_RANKS = 6, MOST_EVENTS = 16, MOST_COMMS = 16, TIMEOUT = 3, LONG_TIME
 struct event {
     enum {
         END,
-        RESET_ALL,  /* the connections of a rank */
-        RESET_SOME, /* likewise */
-        RESET_DATA, /* likewise, those that were made after init */
-        KILL,       /* a rank */
-        PAUSE,      /* a host */
-        CUT,        /* a host */
-        HEAL,       /* every pause and cut */
-        SLEEP,      /* milliseconds */
-        AWAIT_SET,  /* until these ranks end an all-reduce */
-        END_SET,    /* these ranks finish, and exit */
+        RESET_ALL,    /* the connections of a rank */
+        RESET_SOME,   /* likewise */
+        RESET_DATA,   /* likewise, those that were made after init */
+        KILL,         /* a rank */
+        PAUSE,        /* a host */
+        CUT,          /* a host */
+        REJECT,       /* a host */
+        HEAL,         /* every pause and cut */
+        KILL_STOPPED, /* a rank, once it has been stopped for a while */
+        SLEEP,        /* milliseconds */
+        AWAIT_SET,    /* until these ranks end an all-reduce */
+        END_SET,      /* these ranks finish, and exit */
     } kind;
     int value;
 };
@@ -70,9 +72,9 @@ static void obey(const struct trial *trial)
     for (uint64_t seed = trial->seed + (uint64_t)name; !(board->ended >> name & 1); rank_sleep(0.005)) {
         const int order = board->orders[name];
         network_enforce_cuts();
-        if (order == KILL) {
+        if (order == KILL || order == KILL_STOPPED) {
             board->ended |= 1U << name;
-            rank_die(SIGKILL);
+            rank_die(order == KILL ? SIGKILL : SIGSTOP);
         }
         if (order == END)
             continue;
@@ -185,9 +187,16 @@ static void act(const struct trial *trial, struct event event)
         signal_host(trial, event.value, SIGSTOP);
     } else if (event.kind == CUT) {
         network_cut((char)event.value);
+    } else if (event.kind == REJECT) {
+        network_reject((char)event.value);
     } else if (event.kind == HEAL) {
         network_heal();
         signal_host(trial, 0, SIGCONT);
+    } else if (event.kind == KILL_STOPPED) {
+        for (board->orders[event.value] = KILL_STOPPED; !(board->ended >> event.value & 1);)
+            rank_sleep(0.01);
+        rank_sleep(0.5);
+        kill(board->processes[event.value], SIGKILL);
     } else if (event.kind == SLEEP) {
         rank_sleep(event.value / 1000.0);
     } else {
@@ -254,19 +263,45 @@ static void resets_lose_no_rank(void **state)
     }
 }
 
-static void resets_and_kills_leave_a_minority_free_to_carry_on(void **state)
+static void kills_leave_a_minority_free_to_carry_on(void **state)
 {
     (void)state;
-    run(&(struct trial){"aabc",
-                        {{RESET_ALL, 3}, {KILL, 0}, {KILL, 1}, {KILL, 2}, {AWAIT_SET, 0x8}},
-                        .is_patient = true,
-                        .last_set = 0x8});
+    run(&(struct trial){
+        "aabc", {{KILL, 0}, {KILL, 1}, {KILL, 2}, {AWAIT_SET, 0x8}}, .is_patient = true, .last_set = 0x8});
+}
+
+/* Rank 0 is stopped as it is killed, so its links have unread data and end in resets. */
+static void kills_are_proved_for_a_host_that_had_stopped_reading(void **state)
+{
+    (void)state;
+    run(&(struct trial){"ab", {{KILL_STOPPED, 0}, {AWAIT_SET, 0x2}}, .is_patient = true, .last_set = 0x2});
+}
+
+static void firewalls_leave_one_side_to_carry_on(void **state)
+{
+    (void)state;
+    run(&(struct trial){
+        "aabb", {{REJECT, 'b'}, {AWAIT_SET, 0x3}, {END_SET, 0xc}}, .is_patient = true, .last_set = 0x3});
+    run(&(struct trial){"abc", {{REJECT, 'a'}, {AWAIT_SET, 0x6}, {END_SET, 0x1}}, .is_patient = true, .last_set = 0x6});
 }
 
 static void a_paused_host_wakes_after_the_others_have_exited(void **state)
 {
     (void)state;
     run(&(struct trial){"aabb", {{PAUSE, 'b'}, {CUT, 'b'}, {AWAIT_SET, 0x3}, {END_SET, 0x3}}, .last_set = 0x3});
+}
+
+/* With the cut, it learns only that their ports are closed; without it, that they have exited. */
+static void frozen_clocks_do_not_let_a_paused_host_carry_on(void **state)
+{
+    (void)state;
+    run(&(struct trial){
+        "aabb", {{PAUSE, 'b'}, {CUT, 'b'}, {AWAIT_SET, 0x3}, {END_SET, 0x3}}, .hides_pauses = true, .last_set = 0x3});
+    run(&(struct trial){"abc",
+                        {{PAUSE, 'a'}, {AWAIT_SET, 0x6}, {END_SET, 0x6}},
+                        .keeps_parents = true,
+                        .hides_pauses = true,
+                        .last_set = 0x6});
 }
 
 static void a_paused_host_misses_the_pause_and_the_end_of_the_parent(void **state)
@@ -303,11 +338,12 @@ static struct trial draw_trial(uint64_t seed)
     struct trial trial = {layouts[draw(&seed, sizeof layouts / sizeof *layouts)], .seed = seed};
     trial.skips_agreement = draw(&seed, 4) == 0;
     trial.keeps_parents = draw(&seed, 4) == 0;
+    trial.hides_pauses = draw(&seed, 2);
     for (struct event *event = trial.events, *end = event + 2 * (2 + draw(&seed, 4)); event < end; event += 2) {
         const int rank = (int)draw(&seed, strlen(trial.hosts));
         event->kind = RESET_ALL + draw(&seed, HEAL);
         event->value = event->kind <= KILL ? rank : trial.hosts[rank];
-        event[1] = (struct event){SLEEP, naps[draw(&seed, event->kind == PAUSE || event->kind == CUT ? 7 : 3)]};
+        event[1] = (struct event){SLEEP, naps[draw(&seed, event->kind >= PAUSE ? 7 : 3)]};
     }
     return trial;
 }
@@ -327,7 +363,10 @@ int main(int argc, char **argv)
     read_arguments(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resets_lose_no_rank),
-        cmocka_unit_test(resets_and_kills_leave_a_minority_free_to_carry_on),
+        cmocka_unit_test(kills_leave_a_minority_free_to_carry_on),
+        cmocka_unit_test(kills_are_proved_for_a_host_that_had_stopped_reading),
+        cmocka_unit_test(firewalls_leave_one_side_to_carry_on),
+        cmocka_unit_test(frozen_clocks_do_not_let_a_paused_host_carry_on),
         cmocka_unit_test(a_paused_host_wakes_after_the_others_have_exited),
         cmocka_unit_test(a_paused_host_misses_the_pause_and_the_end_of_the_parent),
         cmocka_unit_test(a_paused_rank_cannot_shrink_by_its_own_list),
