@@ -112,22 +112,26 @@ static bool has_local_name(const struct launcher *launcher)
     return setting_text(SETTING_JOB) || launcher_variable(launcher->job[0]) || local_server(launcher);
 }
 
-/* Whether the ranks need a rendezvous address on TCP, as those of several hosts or users do. Where the launcher does
- * not say, only the loopback as MASTER_ADDR rules out hosts; and users share no secret but TUTTI_JOB. */
-static tutti_status needs_server(const struct launcher *launcher, const struct launch *launch, bool *needs)
+static tutti_status says_several_hosts(const struct launcher *launcher, int size, bool *several)
 {
-    int local_size = launch->size, hosts = 1;
+    int local_size = size, hosts = 1;
     tutti_status status = read_number(launcher->local_size, 1, INT_MAX, &local_size);
     if (status == TUTTI_OK)
         status = read_number(launcher->hosts, 1, INT_MAX, &hosts);
+    *several = local_size < size || hosts > 1;
+    return status;
+}
+
+/* Whether the ranks need a rendezvous address on TCP, as those of several hosts or users do. Where the launcher does
+ * not say, only the loopback as MASTER_ADDR rules out hosts; and users share no secret but TUTTI_JOB. */
+static bool needs_server(const struct launcher *launcher, bool several_hosts)
+{
     const char *master = launcher_variable("MASTER_ADDR");
     bool says = launcher_variable(launcher->local_size) || launcher_variable(launcher->hosts);
     bool has_server = offers_pmix(launcher) || offers_pmi(launcher);
-    *needs = local_size < launch->size || hosts > 1 || setting_text(SETTING_COMM_ID) ||
-             ((master || has_server) && setting_text(SETTING_HOSTID)) ||
-             (!says && master && (!names_loopback(master) || job_secret_is_given())) ||
-             (offers_pmi(launcher) && (!says || !has_local_name(launcher)));
-    return status;
+    return several_hosts || setting_text(SETTING_COMM_ID) || ((master || has_server) && setting_text(SETTING_HOSTID)) ||
+           (!says && master && (!names_loopback(master) || job_secret_is_given())) ||
+           (offers_pmi(launcher) && (!says || !has_local_name(launcher)));
 }
 
 static struct secret add_variable(struct secret name, const char *variable)
@@ -196,10 +200,11 @@ static tutti_status meet_through_server(const struct launcher *launcher, int ran
 
 /* ---- The id ---- */
 
-static tutti_status meet_at_master(const char *master, int port, int rank, struct id_info *info)
+/* Others can read torchrun's store, so it serves only hosts that may have nothing else in common. */
+static tutti_status meet_at_master(const char *master, int port, int rank, bool several_hosts, struct id_info *info)
 {
     struct secret secret;
-    tutti_status status = !job_secret_is_given() && torch_store_is_offered()
+    tutti_status status = several_hosts && !job_secret_is_given() && torch_store_is_offered()
                               ? torch_store_secret(master, port, rank, init_deadline(), &secret)
                               : job_secret(&secret);
     port += port + PORT_OFFSET <= UINT16_MAX ? PORT_OFFSET : -PORT_OFFSET;
@@ -209,7 +214,7 @@ static tutti_status meet_at_master(const char *master, int port, int rank, struc
     return status;
 }
 
-static tutti_status find_server(const struct launcher *launcher, int rank, struct id_info *info)
+static tutti_status find_server(const struct launcher *launcher, int rank, bool several_hosts, struct id_info *info)
 {
     if (setting_text(SETTING_COMM_ID))
         return meet_at_comm_id(info);
@@ -220,7 +225,7 @@ static tutti_status find_server(const struct launcher *launcher, int rank, struc
     if (status != TUTTI_OK)
         return status;
     if (port && launcher_variable("MASTER_ADDR"))
-        return meet_at_master(launcher_variable("MASTER_ADDR"), port, rank, info);
+        return meet_at_master(launcher_variable("MASTER_ADDR"), port, rank, several_hosts, info);
     /* PMI comes last, because the program's MPI has the same connection. */
     if (offers_pmi(launcher))
         return meet_through_server(launcher, rank, info);
@@ -237,13 +242,15 @@ static tutti_status derive_id(const struct launcher *launcher, struct launch *la
 {
     /* Orders nothing: it only counts. */
     static atomic_uint calls;
-    bool uses_tcp = false;
-    tutti_status status = needs_server(launcher, launch, &uses_tcp);
+    bool several_hosts = false;
+    tutti_status status = says_several_hosts(launcher, launch->size, &several_hosts);
     if (status != TUTTI_OK)
         return status;
+    const bool uses_tcp = needs_server(launcher, several_hosts);
     unsigned call = atomic_fetch_add(&calls, 1);
     struct id_info info;
-    status = uses_tcp ? find_server(launcher, launch->rank, &info) : meet_on_this_host(launcher, call, &info);
+    status =
+        uses_tcp ? find_server(launcher, launch->rank, several_hosts, &info) : meet_on_this_host(launcher, call, &info);
     if (status != TUTTI_OK)
         return status;
     if (uses_tcp)

@@ -9,6 +9,7 @@
 #include "bootstrap/id.h"
 
 #define TORCHRUN "RANK=2 WORLD_SIZE=4 LOCAL_RANK=1 MASTER_ADDR=localhost MASTER_PORT=29500 "
+#define STORE "TORCHELASTIC_USE_AGENT_STORE=True TORCH_NCCL_ASYNC_ERROR_HANDLING=1 "
 #define MPIRUN "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_RANK=1 PMIX_NAMESPACE=77 "
 #define SLURM_JOB "SLURM_JOB_ID=9 SLURM_PROCID=4 SLURM_LOCALID=4 SLURM_NTASKS=8 "
 #define SRUN SLURM_JOB "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=5 SLURM_STEP_NUM_NODES=1 "
@@ -141,6 +142,7 @@ static void each_id_depends_on_the_key_file(void)
 {
     const char *const jobs[] = {TORCHRUN,
                                 TORCHRUN "LOCAL_WORLD_SIZE=2",
+                                TORCHRUN STORE "LOCAL_WORLD_SIZE=4",
                                 TORCHRUN "NCCL_COMM_ID=127.0.0.1:80",
                                 TORCHRUN "LOCAL_WORLD_SIZE=2 TUTTI_JOB=123456789012345",
                                 MPIRUN,

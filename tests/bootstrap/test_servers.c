@@ -10,6 +10,7 @@
 #include "launched.h"
 
 #include "bootstrap/id.h"
+#include "sock/sock.h"
 
 /* ---- PMI. The test's own process makes the sockets, as a launcher does, and each rank has a thread to serve it. ----
  */
@@ -182,15 +183,20 @@ static struct secret key_of_rank(int rank)
     return info.key;
 }
 
+static void set_torchrun_variables(int port, int size, int local_size)
+{
+    launched_clear();
+    launched_set("WORLD_SIZE=%d LOCAL_RANK=0 LOCAL_WORLD_SIZE=%d MASTER_ADDR=127.0.0.1 MASTER_PORT=%d "
+                 "TORCHELASTIC_USE_AGENT_STORE=True TORCH_NCCL_ASYNC_ERROR_HANDLING=1",
+                 size, local_size, port);
+}
+
 static void torchruns_store_gives_hosts_one_random_secret(void)
 {
     int port = 0, listener = launched_reserve_port(&port);
     pthread_t thread;
     CHECK(listen(listener, 4) == 0 && pthread_create(&thread, NULL, serve_store, &listener) == 0);
-    launched_clear();
-    launched_set("WORLD_SIZE=2 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=%d "
-                 "TORCHELASTIC_USE_AGENT_STORE=True TORCH_NCCL_ASYNC_ERROR_HANDLING=1",
-                 port);
+    set_torchrun_variables(port, 2, 1);
     struct secret key = key_of_rank(1);
     CHECK(secret_equals(key_of_rank(0), key));
     CHECK_FAILS(bootstrap_from_environment(&(struct launch){0}), TUTTI_ERROR_SYSTEM,
@@ -202,6 +208,65 @@ static void torchruns_store_gives_hosts_one_random_secret(void)
     CHECK(!secret_equals(key_of_rank(0), key));
 }
 
+/* With NCCL_HOSTID the ranks meet over TCP. */
+static void one_torchrun_takes_the_key_file_and_not_the_store(void)
+{
+    int port = 0, listener = launched_reserve_port(&port);
+    CHECK_EQUAL(listen(listener, 4), 0);
+    set_torchrun_variables(port, 2, 2);
+    launched_set("NCCL_HOSTID=a TUTTI_TIMEOUT=5");
+    struct secret keys[2];
+    for (int i = 0; i < 2; i++) {
+        const char *home = launched_make_folder();
+        setenv("HOME", home, 1);
+        keys[i] = key_of_rank(0);
+        CHECK(secret_equals(key_of_rank(1), keys[i]));
+        launched_remove_folder(home);
+    }
+    CHECK(!secret_equals(keys[0], keys[1]) && !sock_has_caller(listener));
+}
+
+static void *serve_three_ranks(void *listener)
+{
+    const struct secret first = serve_store_once(*(int *)listener, NULL, sizeof first);
+    for (int i = 0; i < 2; i++)
+        serve_store_once(*(int *)listener, &first, sizeof first);
+    return NULL;
+}
+
+/* Collective. Processes 1 and 2 both come as rank 1. */
+static tutti_id id_from_store(int size)
+{
+    int ports[2] = {0}, listener = -1;
+    pthread_t thread;
+    const bool serves = rank_self() == 0;
+    if (serves) {
+        listener = launched_reserve_port(&ports[0]);
+        CHECK(listen(listener, 4) == 0 && pthread_create(&thread, NULL, serve_three_ranks, &listener) == 0);
+        launched_reserve_port(&ports[1]);
+    }
+    rank_broadcast(ports, sizeof ports, 0);
+    set_torchrun_variables(ports[0], size, 1);
+    launched_set("RANK=%d", rank_self() > 0);
+    struct launch launch;
+    struct id_info info;
+    CHECK_OK(bootstrap_from_environment(&launch));
+    CHECK(!serves || pthread_join(thread, NULL) == 0);
+    /* The port that follows from the store's may be taken. */
+    CHECK_OK(id_read(&launch.id, 0, &info));
+    CHECK_OK(endpoint_resolve("MASTER_ADDR", "127.0.0.1", ports[1], &info.endpoint));
+    id_write(&info, &launch.id);
+    return launch.id;
+}
+
+static void a_place_that_is_claimed_twice_fails_the_init(void)
+{
+    const tutti_id id = id_from_store(3);
+    CHECK_FAILS(bootstrap_join(&id, rank_self() > 0, 3, NULL, ample(), &(struct bootstrap *){NULL}), TUTTI_ERROR_USAGE,
+                "rank 1 joined twice");
+    rank_barrier();
+}
+
 int main(void)
 {
     struct CMUnitTest tests[] = {
@@ -211,6 +276,8 @@ int main(void)
         PARTY_TEST(a_silent_pmi_is_not_awaited_for_ever, 1, 1),
         PARTY_TEST(a_child_forked_during_the_wait_does_not_hang, 1, 1),
         PARTY_TEST(torchruns_store_gives_hosts_one_random_secret, 1, 1),
+        PARTY_TEST(one_torchrun_takes_the_key_file_and_not_the_store, 1, 1),
+        HOSTS_TEST(a_place_that_is_claimed_twice_fails_the_init, "abc"),
     };
     for (size_t i = 0; i < sizeof tests / sizeof *tests; i++) {
         tests[i].setup_func = open_sockets;
