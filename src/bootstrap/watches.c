@@ -27,7 +27,7 @@ struct watches {
     exit_handler *handler;
     void *user;
     bool may_continue;
-    struct watch *first; /* only the thread changes the list, which ends with `own` */
+    struct watch *first; /* only the thread changes the list, which includes `own` */
     struct watch own[OWN_WATCHES];
 };
 
@@ -50,7 +50,7 @@ struct watches *watches_create(struct session *session, exit_handler *handler, v
 static void say(struct watch *watch, enum watch_word word)
 {
     watch->said = (unsigned char)word;
-    if (watch->fd < 0 || send(watch->fd, &watch->said, 1, MSG_NOSIGNAL) == 1)
+    if (send(watch->fd, &watch->said, 1, MSG_NOSIGNAL) == 1)
         return;
     watch->has_lost_word = true;
     sock_reset_on_close(watch->fd);
@@ -64,7 +64,8 @@ static void greet(const struct watches *watches, struct watch *watch)
 /* One that this rank dials stays in the list, to be made again. */
 static void end_watch(struct watch *watch, int pause_ticks)
 {
-    say(watch, WORD_CLOSING);
+    if (watch->fd >= 0)
+        say(watch, WORD_CLOSING);
     sock_close(watch->fd);
     tcp_dial_end(watch->dial);
     *watch = (struct watch){watch->next, watch->distance, -1, -1, .pause_ticks = pause_ticks, .is_set = true};
@@ -72,8 +73,8 @@ static void end_watch(struct watch *watch, int pause_ticks)
 
 static void free_ended(struct watches *watches)
 {
-    for (struct watch **at = &watches->first, *watch; !(watch = *at)->distance;) {
-        if (watch->fd >= 0) {
+    for (struct watch **at = &watches->first, *watch; (watch = *at);) {
+        if (watch->distance || watch->fd >= 0) {
             at = &watch->next;
         } else {
             *at = watch->next;

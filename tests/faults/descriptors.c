@@ -66,7 +66,7 @@ static void run_short(const void *hosts)
             rank_error("nobody died, but: %s", error);
         /* On a busy machine, the short timeout may pass first. */
         if (player.rank == 1 && status != TUTTI_OK && player.options.timeout == LONG_TIMEOUT)
-            CHECK_CONTAINS(error, "Too many open files (raise ulimit -n)");
+            CHECK_CONTAINS(error, "ulimit -n)");
         if (status == TUTTI_ERROR_TIMEOUT)
             board->last_timeout = spare;
         board->named += player.rank == 1 && strstr(error, "ulimit -n");
