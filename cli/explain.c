@@ -36,7 +36,8 @@ static const char usage[] =
     "Usage: tutti explain [COLLECTIVE] [FLAG...]\n\n"
     "Lists each algorithm with its predicted time or why it is ruled out, then the winner and the settings that\n"
     "decided. It is about this machine, unless --hosts or --topo describes others. COLLECTIVE is all_reduce (the\n"
-    "default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter or all_to_all.\n";
+    "default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter, all_to_all, moe_dispatch or "
+    "moe_combine.\n";
 
 static tutti_model *model;
 static tutti_collective collective = TUTTI_ALL_REDUCE;
@@ -141,7 +142,10 @@ int explain_main(int argc, char **argv)
     if (argc - optind > 1)
         cli_die(EXIT_USAGE, "name one collective, as in: tutti explain all_reduce --bytes 1M --ranks 8");
     if (optind < argc)
-        collective = parse_collective(argv[optind]);
+        collective = strcmp(argv[optind], tutti_collective_name(TUTTI_MOE_DISPATCH)) == 0 ? TUTTI_MOE_DISPATCH
+                     : strcmp(argv[optind], tutti_collective_name(TUTTI_MOE_COMBINE)) == 0
+                         ? TUTTI_MOE_COMBINE
+                         : parse_collective(argv[optind]);
     tutti_topo *topo = NULL;
     if (options.topo)
         cli_require(tutti_topo_create(&options.topo, 1, &topo));

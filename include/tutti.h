@@ -278,6 +278,71 @@ TUTTI_API tutti_status tutti_send(tutti_comm *comm, const void *buffer, size_t c
 TUTTI_API tutti_status tutti_recv(tutti_comm *comm, void *buffer, size_t count, tutti_type type, int peer,
                                   void *stream);
 
+/* ---- Mixture of experts ----
+ *
+ * A dispatch sends each token to the ranks that hold its experts, and a combine sums their results at the token's own
+ * rank. Rank r holds the r-th run of experts / size experts. Routing is read when a call runs, so a graph can replay
+ * with another each time. An exchange has slots, each for one dispatch and its combines; all ranks name the same. */
+
+typedef struct tutti_moe tutti_moe;
+
+typedef enum tutti_moe_layout {
+    TUTTI_MOE_BY_RANK = 0,   /* token t of rank s has row s * max_tokens + t */
+    TUTTI_MOE_BY_EXPERT = 1, /* each choice has a row; an expert's are adjacent, by source rank, token and choice */
+} tutti_moe_layout;
+
+typedef struct tutti_moe_options {
+    size_t size;
+    int experts, top_k; /* in all, and for each token */
+    int hidden;         /* elements in a row of results */
+    int max_tokens;     /* of one rank */
+    tutti_type type;    /* of the results: float16, bfloat16 or float32 */
+    tutti_moe_layout layout;
+    int row_bytes;   /* of a token, which is never interpreted; 0 for those of a row of results */
+    int scale_bytes; /* that travel with each token, in an array of their own; or 0 */
+    int alignment;   /* by expert: each one's first row is a multiple of this power of two; or 0 */
+    int slots;       /* from 1 to 8 */
+} tutti_moe_options;
+
+#define TUTTI_MOE_OPTIONS_INIT {sizeof(tutti_moe_options), 0, 0, 0, 0, TUTTI_BFLOAT16, TUTTI_MOE_BY_RANK, 0, 0, 0, 2}
+
+/* Collective, with the same options on all ranks, and not in a group. */
+TUTTI_API tutti_status tutti_moe_create(tutti_comm *comm, const tutti_moe_options *options, tutti_moe **moe);
+
+/* Waits for this rank's calls, and needs nothing from the peers. The communicator may be gone. NULL is allowed. */
+TUTTI_API tutti_status tutti_moe_destroy(tutti_moe *moe);
+
+/* A slot's arrays, in the device's memory. They never move, and only this rank's calls on the slot change them. */
+typedef struct tutti_moe_arrays {
+    size_t size;
+    size_t rows;
+    void *tokens, *scales; /* dense rows, of which the empty ones hold anything */
+    int32_t *expert_ids;   /* top_k for each row by rank, and one by expert; -1 if empty, or another rank's */
+    float *weights;        /* likewise, and 0 there */
+    int32_t *counts;       /* by expert: the rows of each of this rank's experts */
+    int32_t *offsets;      /* and the first row of each, followed by the end of the last, which is aligned too */
+    void *results;         /* room for a row of results for each row */
+} tutti_moe_arrays;
+
+#define TUTTI_MOE_ARRAYS_INIT {sizeof(tutti_moe_arrays), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+
+TUTTI_API tutti_status tutti_moe_query(const tutti_moe *moe, int slot, tutti_moe_arrays *arrays);
+
+/* Collective. Fills the slot's arrays. Each rank has its own number of tokens, maybe 0, with top_k ids and weights for
+ * each; NULL weights are all 1. An id of -1 skips a choice. Any other that is no expert's fails the communicator, with
+ * TUTTI_ERROR_USAGE. */
+TUTTI_API tutti_status tutti_moe_dispatch(tutti_moe *moe, int slot, const void *x, const void *scales,
+                                          const int32_t *expert_ids, const float *weights, size_t tokens, void *stream);
+
+/* Multiplies each row by its weight first: by rank, that is the sum of the row's weights. All ranks set it, or none. */
+enum { TUTTI_MOE_WEIGHTED = 1 };
+
+/* Collective. Row t of `y` becomes the sum of token t's rows of `results` on all ranks, in float32 and in rank order;
+ * the sum of each other domain is rounded to the type, and comes last. `tokens` is that of the slot's dispatch.
+ * `results` is read in place if it is the slot's `results` or `tokens`, and is otherwise copied to the former. */
+TUTTI_API tutti_status tutti_moe_combine(tutti_moe *moe, int slot, const void *results, void *y, size_t tokens,
+                                         unsigned flags, void *stream);
+
 /* ---- Groups ----
  *
  * Between start and end, this thread's calls are only noted; the outermost end runs them, and their communicators run
@@ -338,6 +403,8 @@ typedef enum tutti_collective {
     TUTTI_BARRIER = 9,
     TUTTI_SEND = 10,
     TUTTI_RECV = 11,
+    TUTTI_MOE_DISPATCH = 12,
+    TUTTI_MOE_COMBINE = 13,
 } tutti_collective;
 
 /* "all_reduce" and so on, or NULL past the last. */

@@ -9,9 +9,14 @@ bool span_is_message(const struct span *span)
     return span->collective == TUTTI_SEND || span->collective == TUTTI_RECV;
 }
 
+static bool is_moe(const struct span *call)
+{
+    return call->collective == TUTTI_MOE_DISPATCH || call->collective == TUTTI_MOE_COMBINE;
+}
+
 bool span_needs_all_ranks(const struct span *call)
 {
-    return call->collective == TUTTI_ALL_REDUCE || call->collective == TUTTI_ALL_GATHER ||
+    return is_moe(call) || call->collective == TUTTI_ALL_REDUCE || call->collective == TUTTI_ALL_GATHER ||
            call->collective == TUTTI_REDUCE_SCATTER || call->collective == TUTTI_ALL_TO_ALL ||
            call->collective == TUTTI_BARRIER;
 }
@@ -32,6 +37,8 @@ struct string span_algorithm(const struct rank *rank, const struct span *call)
 {
     if (span_is_message(call) || call->collective == TUTTI_ALL_TO_ALL_V)
         return sprint("messages");
+    if (is_moe(call))
+        return sprint("moe");
     const char *line = rank->header.algorithms;
     for (int i = 0; i < call->algorithm && *line; i++)
         line += strcspn(line, "\n") + (strchr(line, '\n') != NULL);

@@ -37,6 +37,7 @@ enum {
     X(MANY_MESSAGES, p2p_table, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED | FORM_TABLE) \
     X(UPLOAD, p2p_upload, "p2p/messages.h", upload, ANY_ARITHMETIC, 0) \
     X(SMALL_P2P, p2p_small, "p2p/small.h", small_p2p, ANY_ARITHMETIC, FORM_TEAMS) \
+    X(MOE, moe, "moe/moe.h", moe, EACH_MOE, FORM_NARROW | FORM_TRACED) \
     X(CLOCK, clock, "prims/trace.h", clock, ANY_ARITHMETIC, 0)
 
 /* A family's variants, as K(suffix, arithmetic, width, ...). A GPU has too few registers for one kernel that can do all
@@ -55,6 +56,11 @@ enum {
     K(_e4m3, InPairs<Float8<3>>, 0, __VA_ARGS__) \
     K(_e5m2, InPairs<Float8<2>>, 0, __VA_ARGS__) \
     K(_fnuz, InPairs<Fnuz>, 0, __VA_ARGS__)
+#define EACH_MOE(K, ...)                          \
+    K(_copy, Words, 0, __VA_ARGS__)               \
+    K(_float16, InPairs<Float16>, 0, __VA_ARGS__) \
+    K(_float32, InPairs<Float32>, 0, __VA_ARGS__) \
+    K(_bfloat16, InPairs<Bfloat16>, 0, __VA_ARGS__)
 
 /* Sums and copies with a register for each rank. Each width serves the rank counts above the last. */
 #define EACH_WIDTH(K, suffix, Type, ...) \

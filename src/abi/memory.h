@@ -57,7 +57,17 @@ static_assert(sizeof(struct heap) <= HEAP_HEADER_BYTES, "the header overlaps the
  * tell the host is always the rank. */
 enum { REMOTE = MAX_COMM_RANKS };
 
-enum fault_kind { FAULT_NONE, FAULT_ABORTED, FAULT_GONE, FAULT_MISMATCH, FAULT_TIMEOUT };
+enum fault_kind {
+    FAULT_NONE,
+    FAULT_ABORTED,
+    FAULT_GONE,
+    FAULT_MISMATCH,
+    FAULT_TIMEOUT,
+
+    /* In this rank's own input. The two halves of `theirs.count` say more. */
+    FAULT_EXPERT, /* a token, above an id of its that is no expert's */
+    FAULT_TOKENS, /* the tokens of a dispatch, above those of its combine */
+};
 
 struct fault {
     uint64_t kind; /* written last */

@@ -5,7 +5,7 @@
 /* By id, up to FIRST_PLAN_ID. So a row repeats for each of its variants, and the last of them opens and closes it. */
 #define VARIANT_ROW(constant, row, ...) &row##_algorithm,
 static const struct algorithm *const rows[] = {FOR_EACH_VARIANT(VARIANT_ROW) & plan_algorithm, &nvls_algorithm,
-                                               &p2p_algorithm, NULL};
+                                               &p2p_algorithm, &moe_algorithm, NULL};
 
 tutti_status algorithms_open(struct resources *resources)
 {

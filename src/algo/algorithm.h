@@ -5,6 +5,7 @@
 
 #include "abi/kernels.h"
 #include "abi/mesh.h"
+#include "abi/moe.h"
 #include "abi/p2p.h"
 #include "algo/call.h"
 #include "algo/resources.h"
@@ -62,6 +63,7 @@ struct kernel_launch {
         struct messages_arguments messages;
         struct upload_arguments upload;
         struct small_p2p_arguments small_p2p;
+        struct moe_arguments moe;
     };
 };
 
@@ -85,7 +87,7 @@ struct algorithm {
 
 #define DECLARE_ROW(constant, row, ...) extern const struct algorithm row##_algorithm;
 FOR_EACH_VARIANT(DECLARE_ROW)
-extern const struct algorithm plan_algorithm, nvls_algorithm, p2p_algorithm;
+extern const struct algorithm plan_algorithm, nvls_algorithm, p2p_algorithm, moe_algorithm;
 
 /* At init and at the end. Resources of zeros may be closed. */
 tutti_status algorithms_open(struct resources *resources);

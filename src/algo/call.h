@@ -11,6 +11,16 @@ struct shares {
     const size_t *counts, *offsets;
 };
 
+/* What an MoE call has besides its rows. */
+struct moe_call {
+    const struct moe *exchange;
+    const char *scales;
+    const int32_t *ids;
+    const float *weights;
+    uint32_t tokens;
+    int slot;
+};
+
 struct call {
     tutti_collective collective;
     const char *send; /* each is NULL if this rank does not use it */
@@ -29,6 +39,7 @@ struct call {
     bool in_place;
     bool untyped; /* it must agree with its peers' only in bytes */
     struct constraints constraints;
+    struct moe_call moe;
 };
 
 static inline bool call_is_p2p(const struct call *call)

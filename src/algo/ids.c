@@ -11,7 +11,7 @@ static const struct {
 
 const char *id_name(int id)
 {
-    return id < FIRST_LOADED_ID ? names[id].own : id == NVLS_ID ? "nvls" : "a loaded plan";
+    return id < FIRST_LOADED_ID ? names[id].own : id == NVLS_ID ? "nvls" : id == MOE_ID ? "moe" : "a loaded plan";
 }
 
 const char *id_family(int id)

@@ -19,6 +19,7 @@ enum {
     FOR_EACH_VARIANT(VARIANT_CONSTANT) FIRST_PLAN_ID,
     FIRST_LOADED_ID = FIRST_PLAN_ID + 2 * GENERATOR_COUNT,
     MESH_END = TWOSHOT_STAGED + 1,
+    MOE_ID = 0xfe,
     NVLS_ID = 0xff, /* in signatures, where all loaded plans share the first two of their ids */
 };
 

@@ -1,4 +1,6 @@
 /* The collectives, send and receive: each checks its arguments, and then runs or joins the thread's group. */
+#include "api/calls.h"
+
 #include <inttypes.h>
 
 #include "algo/plan_set.h"
@@ -151,7 +153,7 @@ static tutti_status accept(tutti_comm *comm, const tutti_plan *plan, struct task
              " count %zu datatype %d op %d root %d comm %p [nranks=%d] stream %p",
              collective_log_name(call->collective), comm->calls++, (uintptr_t)call->send, (uintptr_t)call->recv,
              call->count, (int)call->type, call->op, call->root, (void *)comm, comm->size, call->stream);
-    tutti_status status = check(comm, call);
+    tutti_status status = call->moe.exchange ? TUTTI_OK : check(comm, call);
     if (status != TUTTI_OK || (status = health_status(comm->health)) != TUTTI_OK ||
         (status = constrain(comm, plan, call)) != TUTTI_OK)
         return status;
@@ -172,6 +174,11 @@ static tutti_status submit(tutti_comm *comm, const tutti_plan *plan, struct task
         comm_leave(comm);
     }
     return status == TUTTI_OK ? status : group_note(status);
+}
+
+tutti_status call_submit(tutti_comm *comm, struct task *task)
+{
+    return submit(comm, NULL, task);
 }
 
 #define TASK(...) (&(struct task){.call = {__VA_ARGS__}})

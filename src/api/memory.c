@@ -1,16 +1,16 @@
 /* Registered buffers, of tutti.h; and symmetric buffers and their channels, of tutti_channels.h. */
+#include "api/memory.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "api/group.h"
 #include "bootstrap/gather.h"
-#include "mem/windows.h"
 
 enum {
     MAX_ENDS = 65536,
     ALL_KINDS = TUTTI_MEMORY_CHANNELS | TUTTI_PORT_CHANNELS | TUTTI_SWITCH_CHANNELS,
-    SET_UP_TEXT_BYTES = 96
 };
 
 tutti_status tutti_register(tutti_comm *comm, void *memory, size_t bytes, tutti_region **region)
@@ -58,13 +58,20 @@ static tutti_status begin_set_up(tutti_comm *comm, const char *call, const char 
     return status;
 }
 
-/* Leaves the communicator. After a timeout the ranks are out of step. */
+/* After a timeout the ranks are out of step. */
 static tutti_status end_set_up(tutti_comm *comm, tutti_status status)
 {
     if (status == TUTTI_ERROR_TIMEOUT)
         health_fail(comm->health, status, tutti_last_error());
-    comm_leave(comm);
     return status;
+}
+
+tutti_status symmetric_set_up(tutti_comm *comm, const char *call, const char text[SET_UP_TEXT_BYTES],
+                              struct mapping memory, tutti_symmetric **buffer)
+{
+    struct deadline deadline;
+    const tutti_status status = begin_set_up(comm, call, text, &deadline);
+    return end_set_up(comm, status == TUTTI_OK ? symmetric_create(comm->windows, memory, deadline, buffer) : status);
 }
 
 static tutti_status create(const char *call, tutti_comm *comm, struct mapping memory, tutti_symmetric **buffer)
@@ -80,10 +87,9 @@ static tutti_status create(const char *call, tutti_comm *comm, struct mapping me
         return status;
     char text[SET_UP_TEXT_BYTES] = "";
     snprintf(text, sizeof text, "%s(%zu bytes)", call, memory.bytes);
-    struct deadline deadline;
-    if ((status = begin_set_up(comm, call, text, &deadline)) == TUTTI_OK)
-        status = symmetric_create(comm->windows, memory, deadline, buffer);
-    return end_set_up(comm, status);
+    status = symmetric_set_up(comm, call, text, memory, buffer);
+    comm_leave(comm);
+    return status;
 }
 
 tutti_status tutti_symmetric_create(tutti_comm *comm, size_t bytes, tutti_symmetric **buffer)
@@ -145,6 +151,11 @@ static bool hold(void *comm)
     return comm_hold(comm);
 }
 
+tutti_comm *symmetric_hold_comm(const tutti_symmetric *buffer)
+{
+    return symmetric_hold_owner(buffer, hold);
+}
+
 tutti_status tutti_channels_open(tutti_symmetric *buffer, unsigned kinds, int count, tutti_channels *channels)
 {
     if (!buffer || !channels)
@@ -161,7 +172,7 @@ tutti_status tutti_channels_open(tutti_symmetric *buffer, unsigned kinds, int co
                     buffer->size, MAX_ENDS / buffer->size);
     if (is_inherited(buffer->generation))
         return refuse_inherited(__func__);
-    tutti_comm *comm = symmetric_hold_owner(buffer, hold);
+    tutti_comm *comm = symmetric_hold_comm(buffer);
     if (!comm)
         return fail(TUTTI_ERROR_ABORTED, "%s: the communicator was destroyed or aborted", __func__);
     char text[SET_UP_TEXT_BYTES] = "";
@@ -170,5 +181,7 @@ tutti_status tutti_channels_open(tutti_symmetric *buffer, unsigned kinds, int co
     tutti_status status = begin_set_up(comm, __func__, text, &deadline);
     if (status == TUTTI_OK)
         status = symmetric_open_channels(buffer, kinds, count, deadline, channels);
-    return end_set_up(comm, status);
+    status = end_set_up(comm, status);
+    comm_leave(comm);
+    return status;
 }

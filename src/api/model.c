@@ -183,11 +183,13 @@ tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective
                                  const tutti_verdict **verdict)
 {
     const enum collective_kind kind = collective_traits_of(collective).kind;
-    if (!model || !verdict || (kind != CALL_COPY && kind != CALL_REDUCTION) || bytes > MAX_BUFFER_BYTES)
-        return fail(TUTTI_ERROR_ARGUMENT,
-                    "%s: it needs a model, a collective up to all_to_all, a size that a buffer can have, and a place "
-                    "for the verdict",
-                    __func__);
+    if (!model || !verdict || (kind != CALL_COPY && kind != CALL_REDUCTION && kind != CALL_MOE) ||
+        bytes > MAX_BUFFER_BYTES)
+        return fail(
+            TUTTI_ERROR_ARGUMENT,
+            "%s: it needs a model, a collective up to all_to_all or of MoE, a size that a buffer can have, and a place "
+            "for the verdict",
+            __func__);
     const struct call call = {.collective = collective,
                               .type = TUTTI_FLOAT32,
                               .op = TUTTI_SUM,

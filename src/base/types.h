@@ -39,7 +39,10 @@ enum collective_kind {
     CALL_BARRIER,
     CALL_UNEVEN, /* it has a count and an offset for each rank */
     CALL_P2P,    /* only one peer takes part */
+    CALL_MOE,    /* its root is its exchange's number times MOE_MAX_SLOTS, plus its slot */
 };
+
+enum { MOE_MAX_SLOTS = 8 };
 
 /* X(constant, name, name in NCCL's log, kind, send buffer, receive buffer) */
 // clang-format off
@@ -56,7 +59,9 @@ enum collective_kind {
     X(TUTTI_ALL_TO_ALL_V,   all_to_all_v,   AlltoAllv,     CALL_UNEVEN,    BUFFER_ALL,  BUFFER_ALL)                    \
     X(TUTTI_BARRIER,        barrier,        Barrier,       CALL_BARRIER,   BUFFER_NONE, BUFFER_NONE)                   \
     X(TUTTI_SEND,           send,           Send,          CALL_P2P,       BUFFER_ALL,  BUFFER_NONE)                   \
-    X(TUTTI_RECV,           recv,           Recv,          CALL_P2P,       BUFFER_NONE, BUFFER_ALL)
+    X(TUTTI_RECV,           recv,           Recv,          CALL_P2P,       BUFFER_NONE, BUFFER_ALL)                   \
+    X(TUTTI_MOE_DISPATCH,   moe_dispatch,   MoeDispatch,   CALL_MOE,       BUFFER_ALL,  BUFFER_ALL)                    \
+    X(TUTTI_MOE_COMBINE,    moe_combine,    MoeCombine,    CALL_MOE,       BUFFER_ALL,  BUFFER_ALL)
 // clang-format on
 
 #define COLLECTIVE_ROW_NUMBER(constant, ...) ROW_OF_##constant,
@@ -97,6 +102,11 @@ SHARED_FUNCTION bool collective_is_p2p(int collective)
 SHARED_FUNCTION bool collective_is_uneven(int collective)
 {
     return collective_traits_of(collective).kind == CALL_UNEVEN;
+}
+
+SHARED_FUNCTION bool collective_is_moe(int collective)
+{
+    return collective_traits_of(collective).kind == CALL_MOE;
 }
 
 SHARED_FUNCTION bool collective_has_root(int collective)

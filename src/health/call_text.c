@@ -23,8 +23,10 @@ static struct user_call decode(struct signature signature)
     return (struct user_call){
         .collective = collective,
         .type = op == OP_COPY ? UNUSED : type,
-        .op = collective_reduces(collective) ? op : UNUSED,
-        .root = collective_has_root(collective) ? signature_field(signature, FIELD_ROOT) : UNUSED,
+        .op = collective_reduces(collective) || collective == TUTTI_MOE_COMBINE ? op : UNUSED,
+        .root = collective_has_root(collective) || collective_is_moe(collective)
+                    ? signature_field(signature, FIELD_ROOT)
+                    : UNUSED,
         .count = collective == TUTTI_ALL_TO_ALL_V ? UNUSED : (int64_t)count,
     };
 }
@@ -48,12 +50,14 @@ const char *call_text_collective(int collective)
 const char *call_text(struct signature signature, char text[CALL_TEXT_BYTES])
 {
     const struct user_call call = decode(signature);
-    char count[40] = "", op[24] = "", root[24] = "";
+    char count[40] = "", op[24] = "", root[40] = "";
     if (call.count != UNUSED)
         snprintf(count, sizeof count, call.type == UNUSED ? "%" PRId64 " " : "count %" PRId64 ", ", call.count);
     if (call.op != UNUSED)
         snprintf(op, sizeof op, ", %s", call.op == OP_SCALED_SUM ? "scaled sum" : or_unknown(tutti_op_name(call.op)));
-    if (call.root != UNUSED)
+    if (collective_is_moe(call.collective))
+        snprintf(root, sizeof root, ", exchange %d, slot %d", call.root / MOE_MAX_SLOTS, call.root % MOE_MAX_SLOTS);
+    else if (call.root != UNUSED)
         snprintf(root, sizeof root, ", root %d", call.root);
     snprintf(text, CALL_TEXT_BYTES, call.collective == TUTTI_BARRIER ? "%s" : "%s(%s%s%s%s)",
              call_text_collective(call.collective), count,

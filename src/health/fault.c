@@ -89,6 +89,15 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
         return TUTTI_ERROR_MISMATCH;
     case FAULT_GONE:
         return format_departure(fault, info, name, text);
+    case FAULT_EXPERT:
+        snprintf(text, STATUS_TEXT_BYTES,
+                 "rank %d has %d in expert_ids for token %u, which is neither an expert nor -1, in %s", info->rank,
+                 (int32_t)fault->wait.theirs.count, (uint32_t)(fault->wait.theirs.count >> 32), name);
+        return TUTTI_ERROR_USAGE;
+    case FAULT_TOKENS:
+        snprintf(text, STATUS_TEXT_BYTES, "tokens is %u on rank %d, but the slot's dispatch had %u, in %s",
+                 (uint32_t)fault->wait.theirs.count, info->rank, (uint32_t)(fault->wait.theirs.count >> 32), name);
+        return TUTTI_ERROR_USAGE;
     case FAULT_TIMEOUT:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d waited %g s for rank %d %s %s (TUTTI_TIMEOUT sets the limit)%s",
                  waiter, info->rank, info->options->timeout, peer, preposition, name,

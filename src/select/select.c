@@ -140,6 +140,10 @@ bool select_algorithm(const struct policy *policy, const struct machine *machine
         *best = (struct choice){.algorithm = &p2p_algorithm};
         return true;
     }
+    if (collective_is_moe(call->collective)) {
+        *best = (struct choice){.algorithm = &moe_algorithm};
+        return !algorithm_try(machine, call, best);
+    }
     struct choice nvls;
     if (!best_of_ids(policy, machine, call, best))
         return false;
@@ -171,6 +175,12 @@ int select_explain(const struct policy *policy, const struct machine *machine, c
                    tutti_verdict *verdict, tutti_candidate *candidates)
 {
     struct choice best, choice;
+    if (collective_is_moe(call->collective) && select_algorithm(policy, machine, call, &best)) {
+        *candidates = (tutti_candidate){choice_name(&best), NULL, best.microseconds, best.blocks};
+        verdict->winner = 0;
+        verdict->reason = "it is the only one for this call";
+        return 1;
+    }
     const bool found = best_of_ids(policy, machine, call, &best);
     const int ids = plan_set_end(machine->plans);
     verdict->winner = found ? best.id : -1;

@@ -256,6 +256,8 @@ static tutti_status dispatch(struct team *team, const struct call *call, tutti_o
         return tutti_send(comm, send, call->count, call->type, call->root, stream);
     case TUTTI_RECV:
         return tutti_recv(comm, recv, call->count, call->type, call->root, stream);
+    default:
+        break;
     }
     rank_fail("no such collective");
 }

@@ -25,6 +25,7 @@
     X(timeouts)   \
     X(plans)      \
     X(domains)    \
+    X(moe)        \
     X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)
 #endif
 #define DECLARE(suite) extern const struct test suite##_tests[];

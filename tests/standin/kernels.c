@@ -65,6 +65,7 @@ PLAY(nvls_probe)
 PLAY(messages)
 PLAY(upload)
 PLAY(small_p2p)
+PLAY(moe)
 PLAY(clock)
 
 #define KERNEL(suffix, Type, width, name, kind, form) \

@@ -30,4 +30,27 @@ DEVICE bool pass_barrier(const struct team *team, const struct signature *signat
     return true;
 }
 
+/* A rank that fails with its buffers on offer says so before it changes them. The fence pairs with that in
+ * a peer's last barrier: if it has read a later write, it sees the word too. */
+DEVICE void withdraw(const struct team *team)
+{
+    if (team->block_thread == 0) {
+        ROLLED for (int peer = 0; peer < team->size; peer++)
+            post(&header(heap_of(team->context, peer))->withdrawn[team->rank].value, 1);
+        fence();
+    }
+    block_any(false);
+}
+
+/* After the last barrier. On a peer that has withdrawn, it waits until the host has learnt why. */
+DEVICE bool check_offers(const struct team *team, struct call_ref call)
+{
+    FOR_EACH_BY_LAST (team, peer, team->size) {
+        for (struct wait wait = {0, 0}; peek(&header(team->context->heap)->withdrawn[peer].value);)
+            if (!keep_waiting(call, &wait, peer))
+                return false;
+    }
+    return true;
+}
+
 #endif

@@ -19,9 +19,14 @@
 /* A signal is its call's token plus a count, and a sender is never this far ahead of its receiver. */
 enum { TOKEN_RANGE = 1 << 16 };
 
+DEVICE uint64_t token_for(uint64_t stamp, uint64_t sequence)
+{
+    return stamp + sequence * UINT64_C(0x9e3779b97f4a7c15);
+}
+
 DEVICE uint64_t token_of(const struct plan_arguments *arguments, uint64_t sequence)
 {
-    return arguments->stamp + sequence * UINT64_C(0x9e3779b97f4a7c15);
+    return token_for(arguments->stamp, sequence);
 }
 
 /* Follows look_around() for a rank of another domain. The load pairs with the host's store in health/watchdog.c. */

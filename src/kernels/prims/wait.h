@@ -38,7 +38,7 @@ DEVICE void give_up(struct call_ref call, enum fault_kind kind, int peer, const 
     post(&fault->sequence, call.sequence);
     post(&fault->mine.what, call.signature->what);
     post(&fault->mine.count, call.signature->count);
-    if (kind == FAULT_MISMATCH)
+    if (kind == FAULT_MISMATCH || kind >= FAULT_EXPERT)
         fault->theirs = *theirs;
     store_release(&fault->kind, kind); /* pairs with the host's load in fault_check() */
 }
