@@ -11,7 +11,7 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
 add_library(tutti_python MODULE native/array.c native/calls.c native/module.c native/pair.c native/symmetric.c
-                               native/wait.c ${PROJECT_SOURCE_DIR}/src/base/global_lock.c)
+                               native/moe.c native/wait.c ${PROJECT_SOURCE_DIR}/src/base/global_lock.c)
 target_include_directories(tutti_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(tutti_python PRIVATE Py_LIMITED_API=0x03090000)
 # Python gives every function the module and an argument.
@@ -21,7 +21,7 @@ set_target_properties(tutti_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFF
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
 foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _errors.py _groups.py _native.pyi
-             _peers.py _signals.py bench.py py.typed)
+             _moe.py _peers.py _signals.py bench.py py.typed)
     configure_file(tutti/${file} ${package}/${file} COPYONLY)
 endforeach()
 # As in a wheel, where the package holds the command and the headers.

@@ -18,6 +18,7 @@ static const struct collective collectives[] = {
     {"alltoallv", TUTTI_ALL_TO_ALL_V, WIDE_SEND | WIDE_RECV},
     {"sendrecv", TUTTI_SEND, 0},
     {"hypercube", TUTTI_SEND, WIDE_RECV | HYPERCUBE},
+    {"moe", TUTTI_MOE_DISPATCH, ROUND_TRIP},
 };
 
 static bool spells(const char *text, const char *name)
@@ -53,6 +54,8 @@ static size_t make_odd(size_t count, bool wanted)
 void problem_set_size(struct problem *problem, size_t bytes, bool odd)
 {
     problem->count = problem->span = make_odd(bytes / tutti_type_size(problem->type), odd);
+    if (problem_has(problem, ROUND_TRIP))
+        problem->count = problem->span = bytes / tutti_type_size(problem->type) / problem->row * problem->row;
     if (problem_has(problem, WIDE_SEND | WIDE_RECV)) {
         problem->count =
             make_odd(round_part(problem, bytes / tutti_type_size(problem->type) / (size_t)problem->ranks), odd);
@@ -109,9 +112,10 @@ int problem_output(const struct problem *problem, int rank, struct piece *pieces
             pieces[source] = piece_from(problem, source, rank);
         return problem->ranks;
     }
-    int source = problem_has(problem, REDUCES)     ? ALL_RANKS
-                 : problem_has(problem, FROM_ROOT) ? problem->root
-                                                   : (rank + problem->ranks - 1) % problem->ranks;
+    int source = problem_has(problem, REDUCES)      ? ALL_RANKS
+                 : problem_has(problem, FROM_ROOT)  ? problem->root
+                 : problem_has(problem, ROUND_TRIP) ? rank
+                                                    : (rank + problem->ranks - 1) % problem->ranks;
     pieces[0] = piece_from(problem, source, rank);
     return 1;
 }

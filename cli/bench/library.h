@@ -20,6 +20,7 @@ struct call {
     int rank, ranks;
     size_t *send_counts, *send_offsets, *recv_counts, *recv_offsets; /* for both kinds of all-to-all */
     void *stream;
+    struct moe_layer *moe; /* or NULL */
 };
 
 /* Loads the one of --vs, once in a process. */

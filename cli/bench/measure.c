@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "bench/moe.h"
 #include "bench/watchdog.h"
 #include "cli.h"
 
@@ -139,6 +140,8 @@ static struct run run_create(struct worker *worker, const struct problem *proble
             .stream = rank->device.stream,
         };
         lay_out_shares(problem, &run.calls[r], run.shares + (size_t)r * shares_per_rank);
+        if (problem_has(problem, ROUND_TRIP))
+            run.calls[r].moe = moe_open(rank->in[which].comm, &rank->device, &run.calls[r]);
     }
     return run;
 }
@@ -185,6 +188,8 @@ static size_t issue(const struct run *run, size_t first, int count)
                 call.recv += slot * run->slot_bytes;
                 if (pairs)
                     send_and_receive(run, rank, &call, distance);
+                else if (call.moe)
+                    moe_run(&call);
                 else
                     library_run(run->which, rank->in[run->which].comm, &call);
             }
@@ -402,6 +407,7 @@ void measure(struct worker *worker, const struct problem *problem, struct result
         result->wrong = 0;
         for (int i = 0; result->checked && i < options.checks && result->wrong == 0; i++)
             result->wrong = check_once(&runs[which]);
+        moe_close(runs[which].calls->moe);
         free(runs[which].calls);
         free(runs[which].shares);
     }

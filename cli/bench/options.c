@@ -29,6 +29,8 @@ struct options options = {
     .cycles = 1,
     .checks = 1,
     .statistic = TIME_MEAN,
+    .hidden = 7168,
+    .top_k = 8,
     .hosts = 1,
     .threads = 1,
     .ranks_per_thread = 1,
@@ -165,6 +167,11 @@ static const struct flag flags[] = {
     {0, "report_algorithm", NULL, "add the algorithm to each row, as --vs does", .given = &options.report_algorithm},
     {'k', "kernel_num", "NAME", "force an algorithm, by name or number, or a plan's file (auto)",
      .read = read_algorithm},
+    {0, "hidden", "N", "moe: elements in a token (7168)", .integer = {&options.hidden, 1, 1 << 20}},
+    {0, "top_k", "N", "moe: experts that a token chooses (8)", .integer = {&options.top_k, 1, 1 << 20}},
+    {0, "experts", "N", "moe: experts in all (256, or the next multiple of the ranks)",
+     .integer = {&options.experts, 1, 1 << 20}},
+    {0, "by_expert", NULL, "moe: group the rows by expert", .given = &options.by_expert},
     {0, "vs", "PATH", "run this libnccl.so.2 too, interleaved, and print the speed-up", .text = &options.peer_path},
     {0, "json", NULL, "print JSON instead of the table", .given = &options.json},
     {'J', "output_file", "FILE", "write JSON to this file as well", .text = &options.output_file},
@@ -184,7 +191,7 @@ static const char usage[] =
     "Usage: tutti bench [COLLECTIVE] [FLAG...]\n\n"
     "Times a collective and checks its results, with the flags and the table of nccl-tests. COLLECTIVE is\n"
     "all_reduce (the default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter, alltoall,\n"
-    "alltoallv, sendrecv or hypercube. With no launcher and no --ranks, -t or -g, it picks a rank count.\n"
+    "alltoallv, sendrecv, hypercube or moe. With no launcher and no --ranks, -t or -g, it picks a rank count.\n"
     "With no -b or -e, it sweeps from 1K by a factor of 4, to 256M on GPUs and 64M on the CPU.\n";
 
 static double read_variable(const char *name, double unset, double least, double most, bool whole, const char *accepted)
@@ -229,6 +236,11 @@ static void refuse_conflicts(void)
         cli_die(EXIT_USAGE, "--plot writes SVG, so its file should not end in '%s'", ending);
     if (options.null_stream && options.graph_launches)
         cli_die(EXIT_USAGE, "-G (--cudagraph) cannot capture the default stream of -y (--stream_null)");
+    if (options.collective->traits & ROUND_TRIP &&
+        (options.peer_path || options.ranks_per_thread > 1 || options.type == EVERY))
+        cli_die(EXIT_USAGE, "moe takes one type of -d (--datatype), and neither --vs nor -g (--ngpus)");
+    if (options.experts && options.experts < options.top_k)
+        cli_die(EXIT_USAGE, "--top_k is %d, which is more than the %d of --experts", options.top_k, options.experts);
     if (options.plot_from && !options.plot)
         cli_die(EXIT_USAGE, "--from only draws: name the picture with --plot");
     if (options.peer_path && access(options.peer_path, R_OK) != 0)
@@ -259,6 +271,12 @@ void options_describe(json_object *settings)
     json_put_integer(settings, "odd", options.odd);
     if (options.collective->kind == TUTTI_ALL_TO_ALL_V)
         json_put_number(settings, "spread", options.spread);
+    if (options.collective->traits & ROUND_TRIP) {
+        json_put_integer(settings, "hidden", options.hidden);
+        json_put_integer(settings, "top_k", options.top_k);
+        json_put_integer(settings, "experts", options.experts);
+        json_put_integer(settings, "by_expert", options.by_expert);
+    }
     json_put_text(settings, "kernel_num", options.algorithm ? options.algorithm : tutti_algorithm_name(0));
 }
 
@@ -268,6 +286,10 @@ void options_choose_sizes(bool gpu)
     if (!options.has_min && !options.has_max) {
         options.min_bytes = KIB;
         options.max_bytes = (gpu ? 256 : 64) * MIB;
+        if (options.collective->traits & ROUND_TRIP) {
+            options.min_bytes = 2 * (size_t)options.hidden * tutti_type_size(options.type);
+            options.max_bytes = options.min_bytes * (gpu ? 1024 : 64);
+        }
         if (!options.has_step)
             options.step_factor = 4;
     } else if (!options.has_min) {

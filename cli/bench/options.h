@@ -35,6 +35,9 @@ struct options {
     int blocking, statistic, registration;
     const char *algorithm; /* NULL for the automatic choice */
 
+    int hidden, top_k, experts; /* of moe; the last is 0 if not given */
+    bool by_expert;
+
     bool has_count; /* one of the next three was given */
     int processes;  /* 0 if not given */
     int threads, ranks_per_thread;

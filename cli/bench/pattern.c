@@ -29,6 +29,7 @@ struct pattern {
     struct format format;
     size_t size; /* of an element */
     uint64_t ones;
+    uint64_t cleared; /* the exponent's top bit, where what is not reduced must still be finite */
     int op, rank, ranks;
     uint64_t tolerance;
     char *inputs, *results; /* two periods each, so that a whole one starts at every phase */
@@ -158,7 +159,7 @@ static struct column integer_column(const struct pattern *pattern, uint64_t *sta
 static struct column next_column(const struct pattern *pattern, uint64_t *state)
 {
     if (pattern->op == OP_NONE) {
-        uint64_t bits = draw(state);
+        uint64_t bits = draw(state) & ~pattern->cleared;
         return (struct column){bits, bits};
     }
     if (pattern->format.precision)
@@ -174,6 +175,7 @@ struct pattern *pattern_create(const struct problem *problem, int rank)
         .format = formats[problem->type],
         .size = size,
         .ones = UINT64_MAX >> (64 - 8 * size),
+        .cleared = (uint64_t)problem_has(problem, ROUND_TRIP) << (8 * size - 2),
         .op = problem->op,
         .rank = rank,
         .ranks = problem->ranks,

@@ -236,7 +236,10 @@ static struct range range_of(int choice, int count)
 
 static void run_all_series(struct worker *worker)
 {
-    struct problem problem = {.collective = options.collective, .ranks = setup.rank_count, .spread = options.spread};
+    struct problem problem = {.collective = options.collective,
+                              .ranks = setup.rank_count,
+                              .spread = options.spread,
+                              .row = (size_t)options.hidden};
     struct range types = range_of(options.type, BENCH_TYPES);
     struct range ops = range_of(problem_has(&problem, REDUCES) ? options.op : OP_NONE, BENCH_OPS);
     struct range roots = {-1, -1};

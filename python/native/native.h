@@ -56,6 +56,10 @@ extern PyMethodDef call_functions[];
 
 extern PyMethodDef symmetric_functions[];
 
+/* ---- moe.c ---- */
+
+extern PyMethodDef moe_functions[];
+
 /* ---- array.c ---- */
 
 struct array {

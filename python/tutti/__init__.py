@@ -19,6 +19,7 @@ from ._errors import (
     UsageError,
 )
 from ._groups import group
+from ._moe import Dispatched, MoE
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
 
@@ -28,10 +29,12 @@ __all__ = [
     "Array",
     "Channels",
     "Communicator",
+    "Dispatched",
     "Error",
     "Kind",
     "Memory",
     "MismatchError",
+    "MoE",
     "Op",
     "PeerError",
     "PeerTimeoutError",

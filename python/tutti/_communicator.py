@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
-from . import _native
+from . import _moe, _native
 from ._arrays import Array, stream_handle
 from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
@@ -269,6 +269,29 @@ class Communicator:
     def symmetric(self, nbytes: int, *, host: bool = False) -> SymmetricBuffer:
         """Collective. Gives every rank that many zeros for its own kernels: on its GPU, if it has one, unless `host`."""
         return SymmetricBuffer(self._pair, nbytes, self._gpu >= 0 and not host)
+
+    @fails_group
+    def moe(
+        self,
+        *,
+        experts: int,
+        top_k: int,
+        hidden: int,
+        max_tokens: int,
+        dtype: object,
+        layout: _moe.Layout = "rank",
+        row_bytes: int = 0,
+        scale_bytes: int = 0,
+        alignment: int = 0,
+        slots: int = 2,
+    ) -> _moe.MoE:
+        """Collective. An exchange of tokens, in which rank r holds the r-th run of `experts / size` experts.
+
+        `dtype` is that of the results, and of the tokens unless they are `row_bytes` of any type. With `layout="expert"`
+        each expert's rows start at a multiple of `alignment`. `slots` dispatches can be in flight.
+        """
+        shape = experts, top_k, hidden, max_tokens, _moe.parse_type(dtype), _moe.parse_layout(layout)
+        return _moe.MoE(self._pair, _moe.Options(*shape, row_bytes, scale_bytes, alignment, slots))
 
     def set_algorithm(self, name: str) -> None:
         """Forces an algorithm on later calls, until "auto". All ranks must force the same one."""

@@ -150,6 +150,12 @@ class Collectives(BenchTest):
             self.assertEqual(report["results"][0]["size"], 4 * sum(shares))
             self.assert_right(report, 1)
 
+    def test_moe_moves_whole_tokens(self):
+        for flags in (("-d", "bfloat16"), ("--by_expert", "--hosts", 2, "--experts", 9)):
+            report = self.bench("moe", "--ranks", 3, "--hidden", 24, "-b", 8, "-e", "2K", "-f", 16, *QUICK, *flags)
+            self.assert_right(report, 3)
+            self.assertEqual([row["count"] % 24 for row in report["results"]], [0] * 3)
+
     def test_every_type_and_operator(self):
         report = self.bench("--ranks", 3, "-d", "all", "-o", "all", *SMALL, "--vs", DROP_IN, "--repeats", 1)
         self.assertEqual([(row["type"], row["op"]) for row in report["results"]], [(t, o) for t in TYPES for o in OPS])

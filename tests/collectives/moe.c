@@ -607,6 +607,7 @@ const struct test moe_tests[] = {
     {TEST(seeded_shapes_and_routings), .ranks = {1, 2, 8}, .hosts = "ababa"},
     {TEST(seeded_shapes_and_routings), .ranks = {3}, .hosts = "abbbc", .min_blocks = 3},
     {TEST(few_wide_tokens_and_many_narrow), .ranks = {2}, .hosts = "aab", .min_blocks = 4},
+    {TEST(few_wide_tokens_and_many_narrow), .hosts = "ab", .max_blocks = 1},
     {TEST(two_exchanges_are_in_flight), .ranks = {3}, .hosts = "aabb"},
     {TEST(two_exchanges_are_in_flight), .ranks = {3}, .per_process = 3, .min_blocks = 2},
     {TEST(a_graph_replays_with_other_routing), .ranks = {3}, .hosts = "aab", .max_blocks = 4,
