@@ -267,6 +267,20 @@ TUTTI_API tutti_status tutti_all_to_all_v(tutti_comm *comm, const void *send, co
                                           const size_t *send_offsets, void *recv, const size_t *recv_counts,
                                           const size_t *recv_offsets, tutti_type type, void *stream);
 
+/* The same with counts in the device's memory, which are read when the call runs. They are numbers of rows of `row`
+ * elements, and the shares lie side by side from each buffer's start. The call fills `recv_counts`. Counts that are
+ * negative, or come to more than their buffer's rows, fail the communicator with TUTTI_ERROR_USAGE. Never in place. */
+TUTTI_API tutti_status tutti_all_to_all_v_on_device(tutti_comm *comm, const void *send, size_t send_rows,
+                                                    const int64_t *send_counts, void *recv, size_t recv_rows,
+                                                    int64_t *recv_counts, size_t row, tutti_type type, void *stream);
+
+/* As tutti_all_gather() and tutti_reduce_scatter(), with counts[r] elements in the slice of rank r. `counts` is a host
+ * array, the same on all ranks. The first runs as an all_to_all_v, and the second as a reduce to each rank. */
+TUTTI_API tutti_status tutti_all_gather_v(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
+                                          tutti_type type, void *stream);
+TUTTI_API tutti_status tutti_reduce_scatter_v(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
+                                              tutti_type type, tutti_op op, void *stream);
+
 /* No rank's stream passes until every rank's has arrived. */
 TUTTI_API tutti_status tutti_barrier(tutti_comm *comm, void *stream);
 

@@ -209,7 +209,7 @@ static bool find_count(struct call *call)
            refuse("%s: the size of x is %zu, which is no multiple of the %zu ranks", call->name, call->x.count, ranks);
 }
 
-static bool find_op(PyObject *name, tutti_op *op)
+bool find_op(PyObject *name, tutti_op *op)
 {
     for (*op = 0; PyUnicode_Check(name) && tutti_op_name(*op); ++*op)
         if (PyUnicode_CompareWithASCIIString(name, tutti_op_name(*op)) == 0)

@@ -67,116 +67,65 @@ static PyObject *query_moe(PyObject *module, PyObject *arguments)
 
 /* ---- Calls ---- */
 
-enum { ANY_TYPE = -1 };
-
-struct operand {
-    const char *name;
-    int type;
-    PyObject *object; /* None if it is not given */
-    size_t rows, row_bytes;
-    bool is_written;
-    struct array array;
-};
-
-struct moe_call {
-    const char *name;
-    PyObject *pair_capsule, *stream_object;
-    struct exchange *exchange;
-    int slot;
-    Py_ssize_t tokens;
-    struct pair pair;
-    void *stream;
-};
-
-static bool borrow(struct moe_call *call, struct operand *operand)
+static bool begin_call(struct operand_call *call, const struct exchange *exchange, struct wait *wait)
 {
-    struct array *array = &operand->array;
-    char text[32];
-    if (!array_borrow(operand->object, call->name, operand->name, &call->stream_object, array))
-        return false;
-    if (array->gpu != call->exchange->gpu)
-        return refuse("%s: %s is not on the exchange's device", call->name, operand->name);
-    if (operand->type != ANY_TYPE && (!array_is_reducible(array) || (int)array->type != operand->type))
-        return refuse("%s: %s has the type %s, but it must have %s", call->name, operand->name,
-                      array_type_name(array, text), tutti_type_name((tutti_type)operand->type));
-    const size_t bytes = array->count * array->scale * tutti_type_size(array->type);
-    if (bytes != operand->rows * operand->row_bytes)
-        return refuse("%s: %s has %zu bytes, but it must have %zu rows of %zu", call->name, operand->name, bytes,
-                      operand->rows, operand->row_bytes);
-    return !operand->is_written || !array->read_only ||
-           refuse("%s: %s is read-only, and the call writes to it", call->name, operand->name);
+    return operands_borrow(call) &&
+           (call->operands->array.gpu == exchange->gpu ||
+            refuse("%s: %s is not on the exchange's device", call->name, call->operands->name)) &&
+           wait_begin(wait, &call->pair, 1);
 }
 
-/* Frameworks run Python code while they lend, during which another thread may close the pair. */
-static bool begin_call(struct moe_call *call, struct operand *operands, size_t count, struct wait *wait)
+static size_t result_bytes(const tutti_moe_options *options)
 {
-    if (group_is_open()) {
-        raise_status(TUTTI_ERROR_USAGE, "%s cannot be part of a group", call->name);
-        return false;
-    }
-    for (struct operand *operand = operands; operand < operands + count; operand++)
-        if (operand->object != Py_None && !borrow(call, operand))
-            return false;
-    call->stream = call->exchange->gpu >= 0 ? PyLong_AsVoidPtr(call->stream_object) : NULL;
-    return !PyErr_Occurred() && pair_convert(call->pair_capsule, &call->pair) && wait_begin(wait, &call->pair, 1);
-}
-
-static PyObject *end_call(struct operand *operands, size_t count, bool ok)
-{
-    for (struct operand *operand = operands; operand < operands + count; operand++) {
-        Py_XDECREF(operand->array.loan);
-        Py_XDECREF(operand->array.description);
-    }
-    return none_if(ok);
+    return options->hidden * tutti_type_size(options->type);
 }
 
 static PyObject *run_dispatch(PyObject *module, PyObject *arguments)
 {
-    struct moe_call call = {.name = "dispatch"};
-    PyObject *x, *scales, *ids, *weights;
-    if (!PyArg_ParseTuple(arguments, "OO&inOOOOO", &call.pair_capsule, exchange_convert, &call.exchange, &call.slot,
-                          &call.tokens, &x, &scales, &ids, &weights, &call.stream_object))
+    struct operand_call call = {"dispatch", .operands = {{.name = "x"},
+                                                         {.name = "scales", ANY_TYPE, .is_optional = true},
+                                                         {.name = "expert_ids", TUTTI_INT32},
+                                                         {.name = "weights", TUTTI_FLOAT32, .is_optional = true}}};
+    struct operand *x = call.operands, *scales = x + 1, *ids = x + 2, *weights = x + 3;
+    struct exchange *exchange;
+    int slot;
+    size_t tokens;
+    if (!PyArg_ParseTuple(arguments, "OO&inOOOOO", &call.pair_capsule, exchange_convert, &exchange, &slot, &tokens,
+                          &x->object, &scales->object, &ids->object, &weights->object, &call.stream_object))
         return NULL;
-    const tutti_moe_options *options = &call.exchange->options;
-    const size_t tokens = (size_t)call.tokens, choices = options->top_k * sizeof(int32_t);
-    struct operand all[] = {
-        {"x", options->row_bytes ? ANY_TYPE : (int)options->type, x, tokens,
-         .row_bytes =
-             options->row_bytes ? (size_t)options->row_bytes : options->hidden * tutti_type_size(options->type)},
-        {"scales", ANY_TYPE, scales, tokens, .row_bytes = (size_t)options->scale_bytes},
-        {"expert_ids", TUTTI_INT32, ids, tokens, .row_bytes = choices},
-        {"weights", TUTTI_FLOAT32, weights, tokens, .row_bytes = choices},
-    };
+    const tutti_moe_options *options = &exchange->options;
+    x->type = options->row_bytes ? ANY_TYPE : (int)options->type;
+    x->bytes = tokens * (options->row_bytes ? (size_t)options->row_bytes : result_bytes(options));
+    scales->bytes = tokens * options->scale_bytes;
+    ids->bytes = weights->bytes = tokens * options->top_k * sizeof(int32_t);
     struct wait wait;
-    const bool ok = begin_call(&call, all, sizeof all / sizeof *all, &wait) &&
-                    wait_end(&wait, tutti_moe_dispatch(call.exchange->moe, call.slot, all[0].array.data,
-                                                       all[1].array.data, (int32_t *)all[2].array.data,
-                                                       (float *)all[3].array.data, tokens, call.stream));
-    return end_call(all, sizeof all / sizeof *all, ok);
+    return operands_return(&call,
+                           begin_call(&call, exchange, &wait) &&
+                               wait_end(&wait, tutti_moe_dispatch(exchange->moe, slot, x->array.data,
+                                                                  scales->array.data, (int32_t *)ids->array.data,
+                                                                  (float *)weights->array.data, tokens, call.stream)));
 }
 
 static PyObject *run_combine(PyObject *module, PyObject *arguments)
 {
-    struct moe_call call = {.name = "combine"};
-    PyObject *results, *out;
-    int weighted;
+    struct operand_call call = {"combine", .operands = {{.name = "results"}, {.name = "out", .is_written = true}}};
+    struct operand *results = call.operands, *out = results + 1;
+    struct exchange *exchange;
+    int slot, weighted;
+    size_t tokens;
     tutti_moe_arrays arrays = TUTTI_MOE_ARRAYS_INIT;
-    if (!PyArg_ParseTuple(arguments, "OO&inOOpO", &call.pair_capsule, exchange_convert, &call.exchange, &call.slot,
-                          &call.tokens, &results, &out, &weighted, &call.stream_object) ||
-        !check(tutti_moe_query(call.exchange->moe, call.slot, &arrays)))
+    if (!PyArg_ParseTuple(arguments, "OO&inOOpO", &call.pair_capsule, exchange_convert, &exchange, &slot, &tokens,
+                          &results->object, &out->object, &weighted, &call.stream_object) ||
+        !check(tutti_moe_query(exchange->moe, slot, &arrays)))
         return NULL;
-    const tutti_type type = call.exchange->options.type;
-    const size_t tokens = (size_t)call.tokens, row_bytes = call.exchange->options.hidden * tutti_type_size(type);
-    struct operand all[] = {
-        {"results", (int)type, results, arrays.rows, .row_bytes = row_bytes},
-        {"out", (int)type, out, tokens, row_bytes, .is_written = true},
-    };
+    results->type = out->type = (int)exchange->options.type;
+    results->bytes = arrays.rows * result_bytes(&exchange->options);
+    out->bytes = tokens * result_bytes(&exchange->options);
     struct wait wait;
-    const bool ok =
-        begin_call(&call, all, sizeof all / sizeof *all, &wait) &&
-        wait_end(&wait, tutti_moe_combine(call.exchange->moe, call.slot, all[0].array.data, all[1].array.data, tokens,
-                                          weighted ? TUTTI_MOE_WEIGHTED : 0, call.stream));
-    return end_call(all, sizeof all / sizeof *all, ok);
+    return operands_return(
+        &call, begin_call(&call, exchange, &wait) &&
+                   wait_end(&wait, tutti_moe_combine(exchange->moe, slot, results->array.data, out->array.data, tokens,
+                                                     weighted ? TUTTI_MOE_WEIGHTED : 0, call.stream)));
 }
 
 PyMethodDef moe_functions[] = {

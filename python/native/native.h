@@ -50,15 +50,17 @@ bool group_is_open(void);
 /* Ends the library's group without running it. */
 void group_abandon(void);
 
+bool find_op(PyObject *name, tutti_op *op);
+
 extern PyMethodDef call_functions[];
 
 /* ---- symmetric.c ---- */
 
 extern PyMethodDef symmetric_functions[];
 
-/* ---- moe.c ---- */
+/* ---- moe.c and uneven.c ---- */
 
-extern PyMethodDef moe_functions[];
+extern PyMethodDef moe_functions[], uneven_functions[];
 
 /* ---- array.c ---- */
 
@@ -90,6 +92,34 @@ bool array_types_agree(const struct array *one, const struct array *other);
 
 /* As in "float32". */
 const char *array_type_name(const struct array *array, char text[32]);
+
+/* ---- operands.c ---- */
+
+enum { MAX_OPERANDS = 4, ANY_TYPE = -1 };
+#define ANY_SIZE SIZE_MAX
+
+struct operand {
+    const char *name; /* NULL past the last */
+    int type;
+    size_t bytes;
+    bool is_written, is_optional; /* then it may be None */
+    PyObject *object;
+    struct array array;
+};
+
+struct operand_call {
+    const char *name;
+    PyObject *pair_capsule, *stream_object;
+    struct operand operands[MAX_OPERANDS];
+
+    struct pair pair;
+    tutti_comm *comm;
+    void *stream;
+};
+
+/* Checks the operands, and fills in their arrays and the call's last three. Return them in any case. */
+bool operands_borrow(struct operand_call *call);
+PyObject *operands_return(struct operand_call *call, bool ok);
 
 /* ---- wait.c ---- */
 

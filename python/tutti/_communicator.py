@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import threading
@@ -207,6 +208,30 @@ class Communicator:
         sent_at = None if offsets is None else tuple(offsets)
         received_at = None if out_offsets is None else tuple(out_offsets)
         _native.run_uneven(self._pair, x, tuple(counts), sent_at, out, tuple(out_counts), received_at, stream)
+        return out
+
+    @fails_group
+    def all_to_all_v_on_device(self, x: Array, out: A, *, counts: Array, out_counts: Array, stream: object = None) -> A:
+        """Sends `counts[r]` rows of `x` to rank r, and fills `out_counts` with how many came from each into `out`.
+
+        Both are int64 arrays beside `x`, which are used only when the call runs. Slices lie side by side from the start.
+        """
+        row, out_row = (tuple(getattr(array, "shape", ())[1:]) for array in (x, out))
+        if row != out_row:
+            refuse(f"all_to_all_v_on_device: a row of x has the shape {row}, but one of out has {out_row}")
+        _native.run_by_device_counts(self._pair, x, out, counts, out_counts, math.prod(row), self._size, stream)
+        return out
+
+    @fails_group
+    def all_gather_v(self, x: Array, out: A, *, counts: Iterable[int], stream: object = None) -> A:
+        """An all-gather in which rank r's `x` has `counts[r]` elements."""
+        _native.run_sliced(self._pair, x, out, tuple(counts), None, stream)
+        return out
+
+    @fails_group
+    def reduce_scatter_v(self, x: Array, out: A, *, counts: Iterable[int], op: Op = "sum", stream: object = None) -> A:
+        """A reduce-scatter in which rank r's `out` has `counts[r]` elements."""
+        _native.run_sliced(self._pair, x, out, tuple(counts), str(op), stream)
         return out
 
     @fails_group

@@ -67,6 +67,7 @@ enum fault_kind {
     /* In this rank's own input. The two halves of `theirs.count` say more. */
     FAULT_EXPERT, /* a token, above an id of its that is no expert's */
     FAULT_TOKENS, /* the tokens of a dispatch, above those of its combine */
+    FAULT_COUNTS, /* 1 for those of sends, above the first rank whose count does not fit */
 };
 
 struct fault {

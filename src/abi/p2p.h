@@ -76,13 +76,25 @@ struct messages_arguments {
     struct message messages[MAX_MESSAGES];
 };
 
-enum { UPLOAD_ENTRIES = 248 };
+enum { UPLOAD_ENTRIES = 236 };
+
+/* An all_to_all_v whose counts are in the device's memory. The pairs are by direction: receives, and then sends. Until
+ * it is uploaded, a message's buffer is twice its peer's rank plus its direction. */
+struct device_shares {
+    const int64_t *counts[2]; /* NULL in any other call */
+    char *buffers[2];
+    uint64_t rows[2], row_bytes;
+    struct signature signature;
+    struct poison poison;
+    int32_t ranks;
+};
 
 /* Copies a part of such a table. Carrying it as arguments lets a graph own it. */
 struct upload_arguments {
     struct context context;
     struct message *to;
     uint32_t count, messages; /* the first entries are messages, and the rest are the bytes of flows */
+    struct device_shares shares;
     struct message entries[UPLOAD_ENTRIES];
 };
 

@@ -37,9 +37,14 @@ struct call {
     uint64_t scale; /* of OP_SCALED_SUM: the element, or its address */
     bool scale_is_address;
     bool in_place;
-    bool untyped; /* it must agree with its peers' only in bytes */
+    bool untyped;    /* it must agree with its peers' only in bytes */
+    bool is_checked; /* it came complete, from the file of its own function */
     struct constraints constraints;
     struct moe_call moe;
+
+    /* In place of the shares, as in struct device_shares. */
+    const int64_t *device_counts[2];
+    uint64_t row_bytes;
 };
 
 static inline bool call_is_p2p(const struct call *call)

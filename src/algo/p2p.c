@@ -283,17 +283,30 @@ static void build_launch(const struct resources *resources, const struct picks *
 
 /* ---- all_to_all_v. Every rank makes the same launches, and a pair's share is in that of the sum of its ranks. ---- */
 
-/* `*place` starts as 0. True if the launch is the last. */
+/* Stands for any message within that many bytes: none has more lanes. */
+static uint64_t bound_of(const struct layout *layout, uint64_t bytes)
+{
+    const uint64_t lanes = layout->lanes;
+    return bytes <= lanes * MESSAGE_GRAIN ? bytes : greatest(bytes, lanes * layout->lane_slot);
+}
+
+/* `*place` starts as 0. True if the launch is the last. With counts on the device, its table goes to `entries`. */
 static bool build_all_to_all(const struct resources *resources, const struct call *call, uint64_t *place,
-                             struct kernel_launch *launch)
+                             struct message *entries, struct kernel_launch *launch)
 {
     const uint64_t width = tutti_type_size(call->type);
     struct messages_arguments *arguments = &launch->messages;
     struct pick all[MAX_MESSAGES];
-    struct picks picks = {all, .messages = arguments->messages, .flows = arguments->flows};
     const int pairs = (int)least(resources->size - *place, MAX_RANKS);
+    struct picks picks = {all, .messages = entries ? entries : arguments->messages,
+                          .flows = entries ? (struct flow *)(entries + 2 * pairs) : arguments->flows};
     for (int i = 0; i < pairs; i++) {
         const int peer = (int)(*place + i + resources->size - resources->rank) % resources->size;
+        for (int sends = 0; entries && sends < 2; sends++)
+            pick(resources, &picks, call, sends, peer, (const char *)(uintptr_t)(2 * peer + sends),
+                 bound_of(&resources->context.layout, sends ? call->send_bytes : call->recv_bytes));
+        if (entries)
+            continue;
         const uint64_t sent = call->sent.counts[peer] * width, received = call->received.counts[peer] * width;
         const char *from = sent ? call->send + call->sent.offsets[peer] * width : NULL;
         const char *to = received ? call->recv + call->received.offsets[peer] * width : NULL;
@@ -303,12 +316,14 @@ static bool build_all_to_all(const struct resources *resources, const struct cal
             all[picks.count - 1].message.partner = 0;
     }
     arguments->signature = call_compared(call, 0);
-    arguments->table = NULL;
+    arguments->table = entries ? (struct message *)resources->context.state->table : NULL;
     arguments->calls = 1;
     arguments->opens = *place == 0;
     *place = (*place + pairs) % resources->size;
     arguments->closes = *place == 0;
     build_launch(resources, &picks, launch);
+    if (entries)
+        arguments->packs = true;
     return *place == 0;
 }
 
@@ -500,31 +515,63 @@ static tutti_status prepare(struct resources *resources, struct task *tasks, int
     return greatest(sends, count - sends) > MAX_RANKS ? build_table(resources, tasks, count) : TUTTI_OK;
 }
 
-static void build_upload(const struct host_table *host, int messages, uint64_t *uploaded, struct kernel_launch *launch)
+/* The next part of the table of `reader`, which has `count` entries. */
+static void build_upload(const struct messages_arguments *reader, const struct message *entries, size_t count,
+                         uint64_t *uploaded, struct kernel_launch *launch)
 {
     struct upload_arguments *upload = &launch->upload;
-    upload->context = host->launch.messages.context;
-    upload->to = host->launch.messages.table + *uploaded;
-    upload->count = up_to(host->count, *uploaded, UPLOAD_ENTRIES);
-    upload->messages = up_to(messages, *uploaded, UPLOAD_ENTRIES);
-    memcpy(upload->entries, host->entries + *uploaded, upload->count * sizeof *upload->entries);
+    upload->context = reader->context;
+    upload->to = reader->table + *uploaded;
+    upload->count = up_to(count, *uploaded, UPLOAD_ENTRIES);
+    upload->messages = up_to(reader->message_count, *uploaded, UPLOAD_ENTRIES);
+    upload->shares = (struct device_shares){0};
+    memcpy(upload->entries, entries + *uploaded, upload->count * sizeof *upload->entries);
     *uploaded += upload->count;
     launch->kernel = KERNEL_UPLOAD;
     launch->grid = (struct grid){1, TEAM_THREADS};
     launch->microseconds = 0;
 }
 
+/* Each launch follows one that makes its table from the counts. `progress` is twice its place, plus 1 after that. */
+static bool build_from_device_counts(const struct resources *resources, struct task *task, struct kernel_launch *launch)
+{
+    static_assert(MAX_MESSAGES * sizeof(struct message) + (MAX_FLOWS + 1) * sizeof(struct flow) <=
+                      sizeof launch->upload.entries,
+                  "one upload must do");
+    const struct call *call = &task->call;
+    struct message entries[UPLOAD_ENTRIES] = {{0}};
+    uint64_t place = task->progress / 2;
+    const bool is_last = build_all_to_all(resources, call, &place, entries, launch);
+    if (task->progress++ % 2) {
+        task->progress = 2 * place;
+        return is_last;
+    }
+    const struct messages_arguments reader = launch->messages;
+    build_upload(&reader, entries, table_entries(reader.message_count, reader.flow_count), &(uint64_t){0}, launch);
+    launch->upload.shares =
+        (struct device_shares){{call->device_counts[0], call->device_counts[1]},
+                               {call->recv, (char *)call->send},
+                               {call->recv_bytes / call->row_bytes, call->send_bytes / call->row_bytes},
+                               call->row_bytes,
+                               reader.signature,
+                               call_poison(call),
+                               resources->size};
+    return false;
+}
+
 static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
 {
+    if (tasks->call.row_bytes)
+        return build_from_device_counts(resources, tasks, launch);
     if (!call_is_p2p(&tasks->call))
-        return build_all_to_all(resources, &tasks->call, &tasks->progress, launch);
+        return build_all_to_all(resources, &tasks->call, &tasks->progress, NULL, launch);
     struct pick all[MAX_MESSAGES];
     const struct picks picks = {all, .messages = launch->messages.messages, .flows = launch->messages.flows};
     if (resources->tables->has_moved)
         return build_copies(resources, tasks, count, picks, launch);
     const struct host_table *host = resources->tables->pending;
     if (host && tasks->progress < host->count) {
-        build_upload(host, count, &tasks->progress, launch);
+        build_upload(&host->launch.messages, host->entries, host->count, &tasks->progress, launch);
         return 0;
     }
     if (host)

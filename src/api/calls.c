@@ -153,7 +153,7 @@ static tutti_status accept(tutti_comm *comm, const tutti_plan *plan, struct task
              " count %zu datatype %d op %d root %d comm %p [nranks=%d] stream %p",
              collective_log_name(call->collective), comm->calls++, (uintptr_t)call->send, (uintptr_t)call->recv,
              call->count, (int)call->type, call->op, call->root, (void *)comm, comm->size, call->stream);
-    tutti_status status = call->moe.exchange ? TUTTI_OK : check(comm, call);
+    tutti_status status = call->is_checked ? TUTTI_OK : check(comm, call);
     if (status != TUTTI_OK || (status = health_status(comm->health)) != TUTTI_OK ||
         (status = constrain(comm, plan, call)) != TUTTI_OK)
         return status;

@@ -116,7 +116,7 @@ tutti_status group_add_task(tutti_comm *comm, const struct task *task)
     added->comm = comm;
     added->task = *task;
     added->task.position = list->count;
-    if (collective_is_uneven(task->call.collective))
+    if (task->call.sent.counts)
         status = copy_shares(&added->task.call, comm->size);
     list->count += status == TUTTI_OK;
     return status;

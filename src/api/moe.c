@@ -219,6 +219,7 @@ static tutti_status begin_call(const char *function, const tutti_moe *moe, int s
     call->bytes = (uint64_t)shape->max_tokens * shape->result_bytes;
     call->count = call->bytes / tutti_type_size(call->type);
     call->root = (uint16_t)(moe->buffer->number * MOE_MAX_SLOTS + slot);
+    call->is_checked = true;
     call->moe.exchange = &moe->moe;
     call->moe.slot = slot;
     call->moe.tokens = tokens;

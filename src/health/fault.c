@@ -98,6 +98,11 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
         snprintf(text, STATUS_TEXT_BYTES, "tokens is %u on rank %d, but the slot's dispatch had %u, in %s",
                  (uint32_t)fault->wait.theirs.count, info->rank, (uint32_t)(fault->wait.theirs.count >> 32), name);
         return TUTTI_ERROR_USAGE;
+    case FAULT_COUNTS:
+        snprintf(text, STATUS_TEXT_BYTES, "%s_counts[%u] of rank %d is negative or goes past the buffer's rows, in %s",
+                 fault->wait.theirs.count >> 32 ? "send" : "recv", (uint32_t)fault->wait.theirs.count, info->rank,
+                 name);
+        return TUTTI_ERROR_USAGE;
     case FAULT_TIMEOUT:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d waited %g s for rank %d %s %s (TUTTI_TIMEOUT sets the limit)%s",
                  waiter, info->rank, info->options->timeout, peer, preposition, name,

@@ -26,6 +26,7 @@
     X(plans)      \
     X(domains)    \
     X(moe)        \
+    X(uneven)     \
     X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)
 #endif
 #define DECLARE(suite) extern const struct test suite##_tests[];

@@ -1,4 +1,4 @@
-"""MoE dispatch and combine, on NumPy's arrays and on PyTorch's. All ranks of a job run this file."""
+"""MoE dispatch and combine, and the uneven collectives beside them. All ranks of a job run this file."""
 
 import gc
 import importlib.util
@@ -108,6 +108,27 @@ class NumPy(Case):
             moe.combine(got, x)
         with self.refused("results has the type"):
             moe.combine(got, numpy.zeros(got.tokens.shape, numpy.float16))
+
+
+class Uneven(Case):
+    def test_an_all_to_all_with_counts_in_arrays(self):
+        counts, out_counts = (numpy.arange(size) + rank) % 3, numpy.empty(size, numpy.int64)
+        x = numpy.repeat(10 * rank + numpy.arange(size), counts)[:, None] * numpy.ones(5, numpy.complex64)
+        out = numpy.full((2 * size, 5), -1, numpy.complex64)
+        comm.all_to_all_v_on_device(x.astype(numpy.complex64), out, counts=counts, out_counts=out_counts)
+        self.same(out_counts, counts)
+        self.same(out[: counts.sum(), 4], numpy.repeat(10 * numpy.arange(size) + rank, counts))
+        self.same(out[counts.sum() :], -1)
+        with self.refused("counts has the type int32"):
+            comm.all_to_all_v_on_device(out.copy(), out, counts=counts.astype(numpy.int32), out_counts=out_counts)
+
+    def test_an_all_gather_and_a_reduce_scatter(self):
+        whole = numpy.repeat(numpy.arange(size), range(size))
+        part = numpy.full(rank, rank)
+        self.same(comm.all_gather_v(part, numpy.zeros_like(whole), counts=range(size)), whole)
+        self.same(comm.reduce_scatter_v(whole + rank, part, counts=range(size), op="max"), [rank + size - 1] * rank)
+        with self.refused("not the sum of the counts"):
+            comm.all_gather_v(part, whole, counts=[size] * size)
 
 
 @unittest.skipUnless(importlib.util.find_spec("torch"), "PyTorch is not installed")

@@ -61,14 +61,6 @@ DEVICE uint32_t *sent_by(const struct team *team, const struct moe_arguments *ar
     return IN_SLOT(uint32_t, arguments, team->rank, sent) + source * MAX_BLOCKS + team->index;
 }
 
-/* Fails the communicator, and returns false. */
-DEVICE bool refuse_input(const struct team *team, struct call_ref call, enum fault_kind kind, uint64_t details)
-{
-    const struct signature theirs = {0, details};
-    give_up(call, kind, team->rank, &theirs);
-    return false;
-}
-
 /* A forwarder leaves out the choices of other domains. An id that is no expert's is noted, and then skipped. */
 DEVICE void read_choices(const struct team *team, const struct moe_arguments *arguments, struct tile *tile,
                          struct tokens tokens, const int32_t *ids, const float *weights, bool forwards)

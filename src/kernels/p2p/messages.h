@@ -358,13 +358,42 @@ GENERIC void run_messages(struct team *team, ARITHMETIC arithmetic, const struct
     trace_end(team, ok);
 }
 
+/* Gives the message its place and its size. Every count of its direction must fit, or nothing is to move. */
+DEVICE bool place_share(const struct team *team, const struct device_shares *shares, struct message *message)
+{
+    const int sends = (int)((uintptr_t)message->buffer % 2), peer = (int)((uintptr_t)message->buffer / 2);
+    uint64_t used = 0;
+    ROLLED for (int rank = 0; rank < shares->ranks; rank++)
+    {
+        const uint64_t count = (uint64_t)shares->counts[sends][rank];
+        if (count > shares->rows[sends] - used)
+            return refuse_input(team, call_of(team, &shares->signature, team->sequence), FAULT_COUNTS,
+                                (uint64_t)sends << 32 | (uint32_t)rank);
+        if (rank == peer) {
+            message->buffer = (char *)((uintptr_t)shares->buffers[sends] + used * shares->row_bytes);
+            message->bytes = count * shares->row_bytes;
+        }
+        used += count;
+    }
+    return true;
+}
+
 GENERIC void run_upload(struct team *team, ARITHMETIC arithmetic, const struct upload_arguments *arguments)
 {
     (void)arithmetic;
-    const bool ok = begin_launch(team);
-    FOR_EACH (team, i, ok ? arguments->count : 0)
+    const struct device_shares *shares = &arguments->shares;
+    const bool began = begin_launch(team);
+    bool ok = began;
+    FOR_EACH (team, i, began ? arguments->count : 0) {
         arguments->to[i] = arguments->entries[i];
-    if (end_launch(team, ok, 0, 0))
+        ok =
+            ok && (!shares->counts[0] || i >= (int)arguments->messages || place_share(team, shares, &arguments->to[i]));
+    }
+    if (!end_launch(team, ok, 0, 0))
+        return;
+    if (shares->counts[0])
+        poison_output(team, shares->poison, shares->buffers[0], 0, 0);
+    else
         poison_messages(team, arguments->entries, arguments->messages);
 }
 

@@ -43,6 +43,14 @@ DEVICE void give_up(struct call_ref call, enum fault_kind kind, int peer, const 
     store_release(&fault->kind, kind); /* pairs with the host's load in fault_check() */
 }
 
+/* The same, for a fault in this rank's own input. Returns false. */
+DEVICE bool refuse_input(const struct team *team, struct call_ref call, enum fault_kind kind, uint64_t details)
+{
+    const struct signature theirs = {0, details};
+    give_up(call, kind, team->rank, &theirs);
+    return false;
+}
+
 /* A collective needs everyone, and the peer that we poll may itself be held up by another. Moves `*blamed` to that one.
  * Nobody finishes a call before everyone has come, so a rank that left meanwhile has not done its part either. */
 DEVICE enum fault_kind look_at_ranks(struct call_ref call, const uint64_t *gone, int *blamed)
