@@ -278,6 +278,28 @@ TUTTI_API tutti_status tutti_send(tutti_comm *comm, const void *buffer, size_t c
 TUTTI_API tutti_status tutti_recv(tutti_comm *comm, void *buffer, size_t count, tutti_type type, int peer,
                                   void *stream);
 
+/* ---- All-reduce with RMSNorm ---- */
+
+/* The pointers are to the communicator's memory. */
+typedef struct tutti_norm_options {
+    size_t size;
+    double weight_bias;  /* is added to each weight: 1 for Gemma */
+    void *quantized;     /* [tokens, hidden] of E4M3: gets the new `x`, divided by one of the next two */
+    const float *scale;  /* one for all tokens, read when the call runs */
+    float *token_scales; /* [tokens]: gets each row's largest magnitude over 448, and at least 1 / (448 * 512) */
+} tutti_norm_options;
+
+#define TUTTI_NORM_OPTIONS_INIT {sizeof(tutti_norm_options), 0.0, NULL, NULL, NULL}
+
+/* `x` and `residual` are [tokens, hidden], and `weight` is [hidden], all of `type`: float16, bfloat16 or float32.
+ * `hidden` is at most 32,768. `residual` gains the sum of `x` over the ranks, with the bits of tutti_all_reduce() and
+ * an addition. Then each row of `x` becomes residual / sqrt(mean(residual^2) + eps) * (weight + weight_bias), worked
+ * out in float32 and rounded once; it does not depend on the other rows. With a NULL `residual`, the sum takes its
+ * place. `options` may be NULL. The ranks need agree only on `tokens`, `hidden` and `type`. */
+TUTTI_API tutti_status tutti_all_reduce_rms_norm(tutti_comm *comm, void *x, void *residual, const void *weight,
+                                                 size_t tokens, size_t hidden, tutti_type type, float eps,
+                                                 const tutti_norm_options *options, void *stream);
+
 /* ---- Groups ----
  *
  * Between start and end, this thread's calls are only noted; the outermost end runs them, and their communicators run
@@ -338,6 +360,7 @@ typedef enum tutti_collective {
     TUTTI_BARRIER = 9,
     TUTTI_SEND = 10,
     TUTTI_RECV = 11,
+    TUTTI_ALL_REDUCE_RMS_NORM = 12,
 } tutti_collective;
 
 /* "all_reduce" and so on, or NULL past the last. */
@@ -362,7 +385,8 @@ typedef struct tutti_choice {
 
 #define TUTTI_CHOICE_INIT {sizeof(tutti_choice), NULL, 0.0, 0, 0}
 
-/* How such a call would run on ordinary buffers. It ignores `op` and `root` if the collective has none. Local. */
+/* How such a call would run on ordinary buffers. It ignores `op` and `root` if the collective has none; for
+ * TUTTI_ALL_REDUCE_RMS_NORM, `count` is in tokens and `root` is the hidden size. Local. */
 TUTTI_API tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t count, tutti_type type,
                                      tutti_op op, int root, tutti_choice *choice);
 

@@ -14,6 +14,7 @@ enum {
     FORM_RAGGED = 8, /* unrolled: it takes slices that are unaligned or cut short too, which costs registers */
     FORM_TABLE = 16, /* its messages are in a table in memory */
     FORM_MULTICAST = 32, /* its plan goes through the switch */
+    FORM_ROWS = 64,      /* each piece is a contiguous part of the buffer, cut into slices of its own */
 };
 
 /* X(constant, name, source in kernels/, arguments, variants, form). The kernel is run_<arguments>() on a
@@ -29,6 +30,11 @@ enum {
     X(UNROLLED_RAGGED, unrolled_ragged, "mesh/staged.h", staged, EACH_UNROLLED, FORM_TEAMS | FORM_RAGGED) \
     X(UNROLLED_TRACED, unrolled_traced, "mesh/staged.h", staged, EACH_UNROLLED, FORM_TEAMS | FORM_RAGGED | FORM_TRACED) \
     X(UNROLLED_DIRECT, unrolled_direct, "mesh/staged.h", direct, EACH_UNROLLED, FORM_TEAMS | FORM_RAGGED) \
+    X(NORM, norm, "norm/norm.h", norm, EACH_NORM_TYPE, FORM_TEAMS) \
+    X(NORM_PACKETS, norm_packets, "norm/norm.h", norm_packets, EACH_NORM_TYPE, FORM_NARROW | FORM_TRACED) \
+    X(NORM_STAGED, norm_staged, "norm/norm.h", norm_staged, EACH_NORM_TYPE, FORM_TEAMS | FORM_TRACED | FORM_ROWS) \
+    X(UNROLLED_NORM_PACKETS, unrolled_norm_packets, "norm/norm.h", norm_packets, EACH_UNROLLED_NORM, 0) \
+    X(UNROLLED_NORM_STAGED, unrolled_norm_staged, "norm/norm.h", norm_staged, EACH_UNROLLED_NORM, FORM_TEAMS | FORM_RAGGED | FORM_ROWS) \
     X(PLAN, plan, "plan/executor.h", plan, EACH_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
     X(NVLS, nvls, "plan/executor.h", plan, EACH_SWITCH_TYPE, FORM_TEAMS | FORM_TRACED | FORM_MULTICAST) \
     X(NVLS_PROBE, nvls_probe, "plan/multicast.h", nvls_probe, ANY_ARITHMETIC, 0) \
@@ -64,6 +70,13 @@ enum {
     EACH_WIDTH(K, _float16, InPairs<Float16>, __VA_ARGS__) \
     EACH_WIDTH(K, _float32, InPairs<Float32>, __VA_ARGS__) \
     EACH_WIDTH(K, _bfloat16, InPairs<Bfloat16>, __VA_ARGS__)
+
+#define EACH_NORM_TYPE(K, ...)                      \
+    K(_float16, InPairs<Float16>, 0, __VA_ARGS__)   \
+    K(_bfloat16, InPairs<Bfloat16>, 0, __VA_ARGS__) \
+    K(_float32, InPairs<Float32>, 0, __VA_ARGS__)
+#define EACH_UNROLLED_NORM(K, ...) \
+    EACH_WIDTH(K, _float16, InPairs<Float16>, __VA_ARGS__) EACH_WIDTH(K, _bfloat16, InPairs<Bfloat16>, __VA_ARGS__)
 // clang-format on
 
 /* The type's place in EACH_ARITHMETIC. */

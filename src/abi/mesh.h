@@ -120,6 +120,8 @@ struct staged_work {
     char *to[MAX_UNROLLED_RANKS];
     uint64_t bytes[MAX_UNROLLED_RANKS];
     uint64_t shortest;
+
+    uint64_t piece_bytes, all_bytes; /* of the buffer, with FORM_ROWS: then `work` has the slices of a whole piece */
 };
 
 struct staged_arguments {

@@ -30,6 +30,7 @@ struct choice {
     uint32_t row;                  /* bytes that a slot keeps for each sender */
     bool small;                    /* its packets fit a small slot, so it can share a launch */
     uint8_t instances;             /* of a plan: how many run side by side */
+    uint32_t rows;                 /* in a piece, if the mesh fuses the call's epilogue; otherwise 0 */
     /* The unrolled kernel's grid, or zeros. `moving_threads` of a block's threads move data. */
     uint16_t unrolled_blocks, unrolled_threads, moving_threads;
     uint16_t stagger; /* nanoseconds between the starts of a block's teams there */
@@ -39,7 +40,8 @@ struct choice {
 struct task {
     struct call call;
     struct choice choice;
-    int position; /* in its group */
+    int position;   /* in its group */
+    bool is_summed; /* only its epilogue's launch is left */
 
     /* The row's own. They start as zeros. */
     const struct program *program;
@@ -58,6 +60,9 @@ struct kernel_launch {
         struct packets_arguments packets;
         struct batch_arguments batch;
         struct direct_arguments direct;
+        struct norm_arguments norm;
+        struct norm_packets_arguments norm_packets;
+        struct norm_staged_arguments norm_staged;
         struct plan_arguments plan;
         struct messages_arguments messages;
         struct upload_arguments upload;

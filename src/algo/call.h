@@ -3,6 +3,7 @@
 #ifndef TUTTI_ALGO_CALL_H
 #define TUTTI_ALGO_CALL_H
 
+#include "abi/norm.h"
 #include "abi/plan.h"
 #include "algo/ids.h"
 
@@ -29,7 +30,14 @@ struct call {
     bool in_place;
     bool untyped; /* it must agree with its peers' only in bytes */
     struct constraints constraints;
+    struct norm norm; /* an all-reduce's epilogue, unless its `hidden` is 0 */
 };
+
+/* Whether an epilogue has anything to do. */
+static inline bool call_has_norm(const struct call *call)
+{
+    return call->norm.tokens;
+}
 
 static inline bool call_is_p2p(const struct call *call)
 {
@@ -48,19 +56,25 @@ static inline tutti_collective call_runs_as(const struct call *call)
     return call->bytes || call_is_messages(call) ? call->collective : TUTTI_BARRIER;
 }
 
+static inline struct signature call_as_made(const struct call *call, int id)
+{
+    return call->norm.hidden ? signature_make(TUTTI_ALL_REDUCE_RMS_NORM, call->count, call->type, call->op,
+                                              (int)call->norm.hidden, id)
+                             : signature_make(call->collective, call->count, call->type, call->op, call->root, id);
+}
+
 /* For those who describe the call: it has no algorithm. */
 static inline struct signature call_signature(const struct call *call)
 {
-    const bool is_p2p = call_is_p2p(call);
-    return signature_make(call->collective, is_p2p ? call->bytes : call->count, call->type, call->op,
-                          is_p2p ? 0 : call->root, 0);
+    return call_is_p2p(call) ? signature_make(call->collective, call->bytes, call->type, call->op, 0, 0)
+                             : call_as_made(call, 0);
 }
 
 /* What the kernels compare. */
 static inline struct signature call_compared(const struct call *call, int id)
 {
     return call->untyped ? signature_make(call->collective, call->bytes, TUTTI_UINT8, OP_COPY, call->root, id)
-                         : signature_make(call->collective, call->count, call->type, call->op, call->root, id);
+                         : call_as_made(call, id);
 }
 
 /* In place, what the call would have left as it is may be the only copy. */
@@ -77,7 +91,44 @@ static inline bool bytes_overlap(const char *a, uint64_t a_bytes, const char *b,
     return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
-/* Whether it writes what the other call reads or writes. */
+/* ---- The memory that a call uses ---- */
+
+struct buffer {
+    const char *start;
+    uint64_t bytes;
+    bool is_written;
+};
+
+enum { CALL_BUFFERS = 6 };
+
+static inline bool buffers_conflict(struct buffer a, struct buffer b)
+{
+    return (a.is_written || b.is_written) && a.start && b.start && bytes_overlap(a.start, a.bytes, b.start, b.bytes);
+}
+
+static inline int norm_buffers(const struct norm *norm, struct buffer buffers[CALL_BUFFERS])
+{
+    buffers[0] = (struct buffer){norm->x, norm->tokens * norm->row_bytes, true};
+    buffers[1] = (struct buffer){norm->residual, norm->tokens * norm->row_bytes, true};
+    buffers[2] = (struct buffer){norm->quantized, norm->tokens * norm->hidden, true};
+    buffers[3] = (struct buffer){(const char *)norm->token_scales, norm->tokens * sizeof(float), true};
+    buffers[4] = (struct buffer){norm->weight, norm->row_bytes, false};
+    buffers[5] = (struct buffer){(const char *)norm->scale, sizeof(float), false};
+    return CALL_BUFFERS;
+}
+
+/* Returns how many there are. */
+static inline int call_buffers(const struct call *call, struct buffer buffers[CALL_BUFFERS])
+{
+    if (call_has_norm(call))
+        return norm_buffers(&call->norm, buffers);
+    buffers[0] = (struct buffer){call->recv, call->recv_bytes, true};
+    buffers[1] = (struct buffer){call->send, call->send_bytes, false};
+    buffers[2] = (struct buffer){(const char *)call->scale, 1, false};
+    return 2 + call->scale_is_address;
+}
+
+/* Whether it writes what the other call, which has no epilogue either, reads or writes. */
 static inline bool call_overwrites(const struct call *call, const struct call *other)
 {
     return bytes_overlap(call->recv, call->recv_bytes, other->recv, other->recv_bytes) ||
@@ -88,7 +139,15 @@ static inline bool call_overwrites(const struct call *call, const struct call *o
 /* Whether the order of two calls matters. */
 static inline bool calls_conflict(const struct call *a, const struct call *b)
 {
-    return call_overwrites(a, b) || call_overwrites(b, a);
+    if (!call_has_norm(a) && !call_has_norm(b))
+        return call_overwrites(a, b) || call_overwrites(b, a);
+    struct buffer of_a[CALL_BUFFERS], of_b[CALL_BUFFERS];
+    const int a_count = call_buffers(a, of_a), b_count = call_buffers(b, of_b);
+    for (int i = 0; i < a_count; i++)
+        for (int j = 0; j < b_count; j++)
+            if (buffers_conflict(of_a[i], of_b[j]))
+                return true;
+    return false;
 }
 
 #endif

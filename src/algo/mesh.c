@@ -1,7 +1,6 @@
 /* The mesh: inside one domain, every rank talks to every other in one or two hops, as packets or staged. What a rank
  * does in each hop is its route. */
-#include "algo/algorithm.h"
-#include "algo/cost.h"
+#include "algo/norm.h"
 #include "mem/regions.h"
 #include "mem/window.h"
 
@@ -133,10 +132,16 @@ static const char *estimate(const struct machine *machine, const struct call *ca
         load.ranks[rank] = route_traffic(&route);
     }
     load.hops = route.hops;
-    if (!load.staged)
-        return size_packets(&domain, &route, &load, choice);
-    size_staged(&domain, &route, &load, choice);
-    return NULL;
+    const char *obstacle = NULL;
+    if (load.staged)
+        size_staged(&domain, &route, &load, choice);
+    else
+        obstacle = size_packets(&domain, &route, &load, choice);
+    if (!obstacle && call_has_norm(call) && domain.size > 1) {
+        choice->small = false;
+        (load.staged ? norm_size_staged : norm_size_packets)(&domain, call, load, choice);
+    }
+    return obstacle;
 }
 
 /* ---- The kernels' arguments ---- */
@@ -150,7 +155,9 @@ static struct shape shape_of(const struct resources *resources, const struct cal
 static struct route route_of(const struct resources *resources, const struct task *task)
 {
     const struct shape shape = shape_of(resources, &task->call);
-    return route_build(&shape, variant_hops(task->choice.id));
+    const int hops = variant_hops(task->choice.id);
+    return task->choice.rows ? norm_route(&task->call, task->choice.rows, shape.rank, shape.size, hops)
+                             : route_build(&shape, hops);
 }
 
 /* An unrolled kernel moves 4 bytes at a time, from its peers' buffers too. */
@@ -391,6 +398,53 @@ static void build_staged(const struct resources *resources, const struct task *t
     }
 }
 
+/* ---- With RMSNorm in the same kernel ---- */
+
+static int unrolled_with_norm(const struct resources *resources, const struct task *task)
+{
+    return task->choice.unrolled_blocks && !resources->context.trace.memory
+               ? norm_unrolled_of(&task->call, resources->size)
+               : -1;
+}
+
+static void build_norm_packets(const struct resources *resources, const struct task *task, struct kernel_launch *launch)
+{
+    struct norm_packets_arguments *arguments = &launch->norm_packets;
+    struct work *work = &arguments->mesh.work;
+    const int unrolled = unrolled_with_norm(resources, task);
+    set_context(resources, &arguments->mesh.context, arguments->mesh.heaps);
+    arguments->packed_slice = task->choice.row / task->call.norm.tokens;
+    arguments->norm = task->call.norm;
+    describe_packets(resources, task, unrolled >= 0, work);
+    if (unrolled >= 0 && work->regular) {
+        launch->kernel = KERNEL_UNROLLED_NORM_PACKETS + unrolled;
+        launch->grid.threads = task->choice.unrolled_threads;
+        work->piece = task->choice.unrolled_threads * GPU_PACKET_PAYLOAD;
+        return;
+    }
+    describe_packets(resources, task, false, work);
+    work->regular &= task->call.norm.aligned;
+    launch->kernel = KERNEL_NORM_PACKETS + norm_kernel_of(&task->call);
+}
+
+static void build_norm_staged(const struct resources *resources, const struct task *task, struct kernel_launch *launch)
+{
+    struct norm_staged_arguments *arguments = &launch->norm_staged;
+    struct staged_work *staged = &arguments->mesh.staged;
+    const struct route route = route_of(resources, task);
+    const int unrolled = unrolled_with_norm(resources, task);
+    set_context(resources, &arguments->mesh.context, arguments->mesh.heaps);
+    arguments->rows = task->choice.rows;
+    arguments->norm = task->call.norm;
+    describe_staged(resources, task, &route, unrolled >= 0, staged);
+    staged->work.regular &= route.total % 16 == 0;
+    staged->direct = staged->sends = false;
+    staged->piece_bytes = route.total;
+    staged->all_bytes = task->call.bytes;
+    launch->kernel =
+        unrolled < 0 ? KERNEL_NORM_STAGED + norm_kernel_of(&task->call) : KERNEL_UNROLLED_NORM_STAGED + unrolled;
+}
+
 static int build(struct resources *resources, struct task *tasks, int count, struct kernel_launch *launch)
 {
     const int batched = count_batch(tasks, count);
@@ -400,7 +454,10 @@ static int build(struct resources *resources, struct task *tasks, int count, str
     }
     launch->grid = (struct grid){tasks->choice.blocks, tasks->choice.threads};
     launch->microseconds = tasks->choice.microseconds;
-    (id_is_staged(tasks->choice.id) ? build_staged : build_packets)(resources, tasks, launch);
+    if (tasks->choice.rows)
+        (id_is_staged(tasks->choice.id) ? build_norm_staged : build_norm_packets)(resources, tasks, launch);
+    else
+        (id_is_staged(tasks->choice.id) ? build_staged : build_packets)(resources, tasks, launch);
     return 1;
 }
 

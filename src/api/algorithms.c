@@ -2,7 +2,9 @@
 #include <strings.h>
 
 #include "algo/algorithm.h"
+#include "algo/norm.h"
 #include "algo/plan_set.h"
+#include "api/norm.h"
 #include "base/sized_struct.h"
 #include "init/comm.h"
 
@@ -82,25 +84,28 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
                            int root, tutti_choice *choice)
 {
     tutti_status status = check_explain(collective, count, type, choice);
+    struct call call = {.collective = collective,
+                        .type = type,
+                        .op = (unsigned)op < OP_SCALED_SUM ? op : OP_SCALED_SUM,
+                        .root = collective_has_root(collective) ? root : 0,
+                        .bytes = collective == TUTTI_BARRIER ? 0 : count * tutti_type_size(type)};
+    if (status == TUTTI_OK && collective == TUTTI_ALL_REDUCE_RMS_NORM)
+        status = norm_shape(__func__, count, (size_t)root, type, &call);
     if (status != TUTTI_OK || (status = comm_enter(comm, __func__)) != TUTTI_OK)
         return status;
-    root = collective_has_root(collective) ? root : 0;
-    if (root < 0 || root >= comm->size) {
+    if (call.root < 0 || call.root >= comm->size) {
         status =
             fail(TUTTI_ERROR_ARGUMENT, "%s: root is %d, but the ranks are 0 to %d", __func__, root, comm->size - 1);
         comm_leave(comm);
         return status;
     }
-    const struct call call = {.collective = collective,
-                              .type = type,
-                              .op = (unsigned)op < OP_SCALED_SUM ? op : OP_SCALED_SUM,
-                              .root = root,
-                              .bytes = collective == TUTTI_BARRIER ? 0 : count * tutti_type_size(type),
-                              .constraints = comm->constraints};
+    call.constraints = comm->constraints;
     struct choice best;
     selector_choose(comm->selector, &call, &best);
     if (call_is_messages(&call))
         algorithm_try(&comm->machine, &call, &best);
+    if (call_has_norm(&call) && !best.rows)
+        best.microseconds += norm_microseconds(&comm->machine.domain, &call);
     const tutti_choice own = {
         .algorithm = choice_name(&best), .microseconds = best.microseconds, .blocks = best.blocks};
     struct_fill(choice, &own);

@@ -4,6 +4,7 @@
 #include "algo/plan_set.h"
 #include "api/enqueue.h"
 #include "api/group.h"
+#include "api/norm.h"
 #include "api/ops.h"
 #include "plan/handle.h"
 
@@ -180,6 +181,17 @@ tutti_status tutti_all_reduce(tutti_comm *comm, const void *send, void *recv, si
                               tutti_op op, void *stream)
 {
     return submit(comm, NULL, TASK(TUTTI_ALL_REDUCE, send, recv, count, type, op, .stream = stream));
+}
+
+tutti_status tutti_all_reduce_rms_norm(tutti_comm *comm, void *x, void *residual, const void *weight, size_t tokens,
+                                       size_t hidden, tutti_type type, float eps, const tutti_norm_options *options,
+                                       void *stream)
+{
+    struct task *task = TASK(.send = x, .recv = x, .stream = stream, .norm = {x, residual, weight, .eps = eps});
+    tutti_status status = norm_shape(__func__, tokens, hidden, type, &task->call);
+    if (status == TUTTI_OK)
+        status = norm_complete(__func__, options, &task->call);
+    return status == TUTTI_OK ? submit(comm, NULL, task) : group_note(status);
 }
 
 tutti_status tutti_all_gather(tutti_comm *comm, const void *send, void *recv, size_t count, tutti_type type,

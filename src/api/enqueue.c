@@ -1,5 +1,6 @@
 #include "api/enqueue.h"
 
+#include "algo/norm.h"
 #include "device/cpu/thread_pool.h"
 #include "health/history.h"
 #include "health/tracing.h"
@@ -11,8 +12,14 @@ static void build_next(struct batch *batch, struct kernel_launch *launch)
 {
     struct task *next = batch->tasks + batch->done;
     launch->remark = NULL;
+    if (next->is_summed) {
+        norm_build(&batch->comm->resources, &next->call, launch);
+        batch->done++;
+        return;
+    }
     const int built = next->choice.algorithm->build(&batch->comm->resources, next, batch->count - batch->done, launch);
-    batch->done += built;
+    next->is_summed = built && call_has_norm(&next->call) && !next->choice.rows;
+    batch->done += built - next->is_summed;
     if (log_wanted(LOG_TUNING))
         for (int i = 0; i < built; i++)
             log_choice(&next[i], launch);

@@ -39,6 +39,7 @@ enum collective_kind {
     CALL_BARRIER,
     CALL_UNEVEN, /* it has a count and an offset for each rank */
     CALL_P2P,    /* only one peer takes part */
+    CALL_FUSED,  /* the name of an all-reduce with an epilogue. Its signature has the hidden size for a root */
 };
 
 /* X(constant, name, name in NCCL's log, kind, send buffer, receive buffer) */
@@ -56,7 +57,8 @@ enum collective_kind {
     X(TUTTI_ALL_TO_ALL_V,   all_to_all_v,   AlltoAllv,     CALL_UNEVEN,    BUFFER_ALL,  BUFFER_ALL)                    \
     X(TUTTI_BARRIER,        barrier,        Barrier,       CALL_BARRIER,   BUFFER_NONE, BUFFER_NONE)                   \
     X(TUTTI_SEND,           send,           Send,          CALL_P2P,       BUFFER_ALL,  BUFFER_NONE)                   \
-    X(TUTTI_RECV,           recv,           Recv,          CALL_P2P,       BUFFER_NONE, BUFFER_ALL)
+    X(TUTTI_RECV,           recv,           Recv,          CALL_P2P,       BUFFER_NONE, BUFFER_ALL)                    \
+    X(TUTTI_ALL_REDUCE_RMS_NORM, all_reduce_rms_norm, AllReduce, CALL_FUSED, BUFFER_ALL, BUFFER_ALL)
 // clang-format on
 
 #define COLLECTIVE_ROW_NUMBER(constant, ...) ROW_OF_##constant,

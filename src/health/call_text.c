@@ -24,7 +24,9 @@ static struct user_call decode(struct signature signature)
         .collective = collective,
         .type = op == OP_COPY ? UNUSED : type,
         .op = collective_reduces(collective) ? op : UNUSED,
-        .root = collective_has_root(collective) ? signature_field(signature, FIELD_ROOT) : UNUSED,
+        .root = collective_has_root(collective) || collective == TUTTI_ALL_REDUCE_RMS_NORM
+                    ? signature_field(signature, FIELD_ROOT)
+                    : UNUSED,
         .count = collective == TUTTI_ALL_TO_ALL_V ? UNUSED : (int64_t)count,
     };
 }
@@ -54,7 +56,7 @@ const char *call_text(struct signature signature, char text[CALL_TEXT_BYTES])
     if (call.op != UNUSED)
         snprintf(op, sizeof op, ", %s", call.op == OP_SCALED_SUM ? "scaled sum" : or_unknown(tutti_op_name(call.op)));
     if (call.root != UNUSED)
-        snprintf(root, sizeof root, ", root %d", call.root);
+        snprintf(root, sizeof root, ", %s %d", collective_has_root(call.collective) ? "root" : "hidden", call.root);
     snprintf(text, CALL_TEXT_BYTES, call.collective == TUTTI_BARRIER ? "%s" : "%s(%s%s%s%s)",
              call_text_collective(call.collective), count,
              call.type == UNUSED ? "bytes" : or_unknown(tutti_type_name(call.type)), op, root);

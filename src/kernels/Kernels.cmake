@@ -36,4 +36,4 @@ if(HAVE_CUDA)
     list(APPEND definitions "CUDA_TARGETS=\"${names}\"")
 endif()
 set_source_files_properties(kernels/image.c PROPERTIES OBJECT_DEPENDS "${embedded}" INCLUDE_DIRECTORIES ${folder}
-                            COMPILE_DEFINITIONS "${definitions}")
+                            COMPILE_DEFINITIONS "${definitions}" COMPILE_OPTIONS -fno-math-errno)

@@ -4,6 +4,7 @@
 
 #include "kernels/mesh/packets.h"
 #include "kernels/mesh/staged.h"
+#include "kernels/norm/norm.h"
 #include "kernels/p2p/messages.h"
 #include "kernels/p2p/small.h"
 #include "kernels/plan/executor.h"

@@ -19,7 +19,7 @@ enum { CACHE_BITS = 5 };
 /* All that selection reads of a call. */
 struct cache_entry {
     uint64_t size; /* with the collective; 0 in an empty entry */
-    uint64_t rest; /* the root, the type and the operator */
+    uint64_t rest; /* the root or the epilogue's hidden size, the type and the operator */
     struct constraints constraints;
     struct choice choice;
 };
@@ -289,7 +289,7 @@ bool selector_choose(struct selector *selector, const struct call *call, struct 
         return select_algorithm(&selector->policy, selector->machine, call, choice);
 
     const uint64_t size = call->bytes << 8 | (call->collective + 1);
-    const uint64_t rest = (uint64_t)call->root << 16 | call->type << 8 | call->op;
+    const uint64_t rest = (uint64_t)(call->root + call->norm.hidden) << 16 | call->type << 8 | call->op;
     const uint64_t hash = (size + (rest << 32) + (call->constraints.forced.end << 4)) * UINT64_C(0x9e3779b97f4a7c15);
     struct cache_entry *entry = &selector->cache[hash >> (64 - CACHE_BITS)];
     if (entry->size != size || entry->rest != rest ||

@@ -7,7 +7,7 @@ target_link_libraries(test_reference PRIVATE test_reference_code cmocka)
 add_test(NAME reference COMMAND test_reference)
 
 add_executable(test_collectives main.c team.c call.c reference.c arguments.c communicators.c domains.c failures.c groups.c memory.c
-                                messages.c plans.c resources.c sequences.c streams.c sweeps.c timeouts.c)
+                                messages.c norm.c plans.c resources.c sequences.c streams.c sweeps.c timeouts.c)
 target_compile_definitions(test_collectives PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_collectives PRIVATE tutti_testing test_support m)
 add_backend_test(collectives test_collectives)

@@ -250,6 +250,8 @@ static tutti_status dispatch(struct team *team, const struct call *call, tutti_o
         return tutti_all_to_all(comm, send, recv, call->count, call->type, stream);
     case TUTTI_ALL_TO_ALL_V:
         return try_all_to_all_v(team, call, stream);
+    case TUTTI_ALL_REDUCE_RMS_NORM:
+        rank_fail("norm.c has its own calls");
     case TUTTI_BARRIER:
         return tutti_barrier(comm, stream);
     case TUTTI_SEND:

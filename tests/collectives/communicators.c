@@ -61,7 +61,7 @@ static void names_can_be_listed(struct team *team)
     for (int op = 0; op <= TUTTI_AVG; op++)
         CHECK_CONTAINS(tutti_op_name(op), reference_op_name(op));
     CHECK(!tutti_op_name(TUTTI_AVG + 1) && !tutti_op_name(-1));
-    CHECK(tutti_collective_name(TUTTI_RECV) && !tutti_collective_name(TUTTI_RECV + 1));
+    CHECK(tutti_collective_name(TUTTI_RECV) && !tutti_collective_name((tutti_collective)100));
     CHECK_CONTAINS(tutti_algorithm_name(0), "auto");
     CHECK(tutti_algorithm_name(1) && !tutti_algorithm_name(-1));
     CHECK(tutti_status_text(999));

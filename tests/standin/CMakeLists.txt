@@ -2,7 +2,7 @@ add_library(standin_core STATIC graphs.c kernels.c machine.c memory.c streams.c 
 target_include_directories(standin_core PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(standin_core PRIVATE tutti_internal)
 # Speed does not matter here, and the kernels take long to optimise.
-set_property(SOURCE kernels.c PROPERTY COMPILE_OPTIONS -O1 -g1)
+set_property(SOURCE kernels.c PROPERTY COMPILE_OPTIONS -O1 -g1 -fno-math-errno)
 
 if(NOT HAVE_CUDA)
     return()
@@ -17,7 +17,7 @@ set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
 
 # They look inside communicators, so they link the library's own objects.
-set(tests standin.streams standin.messages standin.replays standin.shortages)
+set(tests standin.streams standin.messages standin.replays standin.norm standin.shortages)
 foreach(name paths driver topology fabric)
     add_executable(test_${name} scene.c test_${name}.c)
     target_link_libraries(test_${name} PRIVATE tutti_internal test_support)
@@ -35,5 +35,6 @@ set(stand_ins LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:
 add_test(NAME standin.streams COMMAND test_collectives streams)
 add_test(NAME standin.messages COMMAND test_collectives messages -ranks=[5-9])
 add_test(NAME standin.replays COMMAND test_collectives failures a_replayed*)
+add_test(NAME standin.norm COMMAND test_collectives norm -hosts=* -ranks=[13])
 add_test(NAME standin.shortages COMMAND test_shortages)
 set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")

@@ -19,6 +19,7 @@ struct column {
     int grain;   /* a constant, of which addresses and sizes are multiples. PAYLOAD stands for a regular call */
     int first;   /* rank of the group */
     uint32_t at; /* in the slices */
+    uint32_t shift, packet_shift; /* where the work stands for each of several rows: to this one, and its packets */
 };
 
 /* ---- What a stage does to a column ---- */
@@ -44,7 +45,7 @@ DEVICE uintptr_t address_in(struct column column, const char *buffer, uint32_t s
 {
     const uint32_t slice =
         column.grain == PAYLOAD ? (uint32_t)(column.first + i) : slice_number(column.work, column.first + i);
-    return (uintptr_t)buffer + column.at + (uint64_t)stride * slice;
+    return (uintptr_t)buffer + (column.shift + column.at) + (uint64_t)stride * slice;
 }
 
 DEVICE void load_column(const struct team *team, struct column column, uint32_t loads, Payload *payloads)
@@ -68,7 +69,7 @@ DEVICE uint32_t packets_at(const struct team *team, struct column column, int ho
 {
     const struct work *work = column.work;
     return work->slot + ((uint32_t)column.call.sequence & work->slot_mask) * work->slot_step +
-           hop * team->size * work->row + packed_size(column.at);
+           hop * team->size * work->row + column.packet_shift + packed_size(column.at);
 }
 
 DEVICE char *packet_for(const struct team *team, struct column column, uint32_t packets, int i)
@@ -311,7 +312,8 @@ GENERIC bool move_columns(const struct team *team, ARITHMETIC arithmetic, struct
 GENERIC bool run_call(const struct team *team, ARITHMETIC arithmetic, const struct work *work, char *const *heaps,
                       uint64_t sequence, bool leads, uint32_t piece, uint32_t teams)
 {
-    const struct column column = {work, heaps, call_of(team, &work->signature, sequence), team->width ? 4 : 1, 0, 0};
+    const struct column column = {work, heaps, call_of(team, &work->signature, sequence), team->width ? 4 : 1, 0, 0,
+                                  0,    0};
     bool all_mapped;
     trace_call(team, column.call);
     return open_call(team, work, column.call, leads, NULL, NULL, &all_mapped) &&
@@ -345,7 +347,9 @@ GENERIC bool try_fast_path(struct team *team, ARITHMETIC arithmetic, const struc
                             call_of(team, &work->signature, team->sequence),
                             grain,
                             0,
-                            place_in_piece(team, work, team->index)};
+                            place_in_piece(team, work, team->index),
+                            0,
+                            0};
     Payload payloads[GROUP];
     load_first_stage(team, column, payloads);
 

@@ -43,17 +43,21 @@ DEVICE struct sweep sweep_of(const struct team *team, struct mode mode, uint32_t
     const struct staged_work *staged = mode.staged;
     const struct stage stage = staged->work.stages[hop];
     const uint32_t piece = piece_in_round(staged->rounds, round, hop), row = staged->work.row;
-    const uint64_t offset = ((uint64_t)piece * team->count + team->index) * row;
-    const struct sweep sweep = {
-        staged,
-        mode.heaps,
-        is_direct(team, mode) && !(hop && staged->sends) ? hop : -1,
-        is_direct(team, mode) && hop < staged->work.hops,
-        stage,
-        offset,
-        piece < staged->rounds.pieces && stage.loads | stage.awaits ? up_to(staged->work.slice, offset, row) : 0,
-        staging_slot(team, staged, round - 1, hop - 1),
-        staging_slot(team, staged, round, hop) + team->rank * row};
+    const bool in_rows = team->form & FORM_ROWS;
+    const uint64_t offset = ((uint64_t)piece * team->count + team->index) * (in_rows ? staged->piece_bytes : row);
+    const uint64_t end = in_rows ? least(offset + staged->piece_bytes, staged->all_bytes) : staged->work.slice;
+    const struct sweep sweep = {staged,
+                                mode.heaps,
+                                is_direct(team, mode) && !(hop && staged->sends) ? hop : -1,
+                                in_rows || (is_direct(team, mode) && hop < staged->work.hops),
+                                stage,
+                                offset,
+                                piece < staged->rounds.pieces && stage.loads | stage.awaits
+                                    ? up_to(end, offset, in_rows ? (uint32_t)staged->work.slice : row)
+                                    : 0,
+                                staging_slot(team, staged, round - 1, hop - 1),
+                                staging_slot(team, staged, round, hop) + team->rank * row,
+                                end};
     return sweep;
 }
 
@@ -82,6 +86,13 @@ DEVICE void prepare_round(const struct team *team, struct mode mode, uint32_t ro
     }
 }
 
+DEVICE void remember(const struct team *team, struct progress *progress)
+{
+    progress->sequence = team->sequence;
+    progress->round = team->round;
+    progress->launches = team->launches;
+}
+
 /* The state is read again at each use, since a load from shared memory is cheaper than a register. */
 DEVICE struct team recalled(const struct team *team, const volatile struct progress *progress)
 {
@@ -92,43 +103,57 @@ DEVICE struct team recalled(const struct team *team, const volatile struct progr
     return fresh;
 }
 
+enum outcome { GAVE_UP, ENDED, GOES_ON };
+
 /* The later stages come first: what they read is then still in the cache. */
-GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, struct mode mode,
-                            const struct progress *found)
+GENERIC enum outcome run_round(const struct team *team, ARITHMETIC arithmetic, struct mode mode,
+                               const struct progress *found, uint32_t round)
 {
     const struct rounds *rounds = &mode.staged->rounds;
     const struct work *work = &mode.staged->work;
-    for (uint32_t round = 0;; round++) {
-        if (round || !team->width) {
-            const struct team fresh = recalled(team, found);
-            team_sync(&fresh);
-            const bool direct = is_direct(team, mode), ends = direct && round > rounds->last;
-            const bool waits = round && (rounds->hops || ends);
-            if (!team->width)
-                prepare_round(&fresh, mode, round);
-            TRACE_STEP_IF(waits, &fresh, TRACE_WAIT, round);
-            if (team_any(&fresh,
-                         waits && !pass_barrier(&fresh, &work->signature, mode.heaps, fresh.round + round, ends)))
-                return false;
-            if (ends)
-                return true;
-        }
-        if (!team->width) {
-            const struct team fresh = refreshed(team);
-            move_prepared(&fresh, arithmetic, work, is_aligned(&fresh, mode), round);
-        }
-        ROLLED for (int hop = team->width ? (int)rounds->hops : -1; hop >= 0; hop--)
-        {
-            const struct team fresh = recalled(team, found);
-            const struct sweep sweep = sweep_of(&fresh, mode, round, hop);
-            if (!sweep.bytes)
-                continue;
-            trace_step(&fresh, step_of_stage(sweep.stage), round);
-            run_sweep(&fresh, arithmetic, &sweep, is_aligned(&fresh, mode));
-        }
-        if (round == rounds->last && !is_direct(team, mode))
-            return true;
+    if (round || !team->width) {
+        const struct team fresh = recalled(team, found);
+        team_sync(&fresh);
+        const bool direct = is_direct(team, mode), ends = direct && round > rounds->last;
+        const bool waits = round && (rounds->hops || ends);
+        if (!team->width)
+            prepare_round(&fresh, mode, round);
+        TRACE_STEP_IF(waits, &fresh, TRACE_WAIT, round);
+        if (team_any(&fresh, waits && !pass_barrier(&fresh, &work->signature, mode.heaps, fresh.round + round, ends)))
+            return GAVE_UP;
+        if (ends)
+            return ENDED;
     }
+    if (!team->width) {
+        const struct team fresh = refreshed(team);
+        move_prepared(&fresh, arithmetic, work, is_aligned(&fresh, mode), round);
+    }
+    ROLLED for (int hop = team->width ? (int)rounds->hops : -1; hop >= 0; hop--)
+    {
+        const struct team fresh = recalled(team, found);
+        const struct sweep sweep = sweep_of(&fresh, mode, round, hop);
+        if (!sweep.bytes)
+            continue;
+        trace_step(&fresh, step_of_stage(sweep.stage), round);
+        run_sweep(&fresh, arithmetic, &sweep, is_aligned(&fresh, mode));
+    }
+    return round == rounds->last && !is_direct(team, mode) ? ENDED : GOES_ON;
+}
+
+GENERIC bool move_in_rounds(const struct team *team, ARITHMETIC arithmetic, struct mode mode,
+                            const struct progress *found)
+{
+    for (uint32_t round = 0;; round++) {
+        const enum outcome outcome = run_round(team, arithmetic, mode, found, round);
+        if (outcome != GOES_ON)
+            return outcome == ENDED;
+    }
+}
+
+/* Rows that return are still read in the last round, so the next call must begin in the other half. */
+DEVICE uint32_t rounds_taken(const struct staged_work *staged)
+{
+    return staged->rounds.last + (!ON_GPU && staged->work.returns);
 }
 
 /* ---- Direct calls ---- */
@@ -190,9 +215,7 @@ GENERIC void run_rounds_of(struct team *team, ARITHMETIC arithmetic, const struc
     bool ok = begin_launch(team), direct = false;
     if (team->width && !more)
         stagger_teams(team, arguments->staged.stagger);
-    found.sequence = team->sequence;
-    found.round = team->round;
-    found.launches = team->launches;
+    remember(team, &found);
     if (ok) {
         const struct call_ref call = call_of(team, &work->signature, team->sequence);
         trace_call(team, call);
@@ -222,9 +245,7 @@ GENERIC void run_rounds_of(struct team *team, ARITHMETIC arithmetic, const struc
     const struct call_ref call = call_of(&last, &work->signature, last.sequence);
     ok = ok && (direct ? check_offers(&last, call) : check_signatures(&last, call));
     trace_end(&last, ok);
-    /* Rows that return are still read in the last round, so the next call must begin in the other half. */
-    const uint32_t rounds =
-        more && direct ? more->direct.rounds.last + 1 : arguments->staged.rounds.last + (!ON_GPU && work->returns);
+    const uint32_t rounds = more && direct ? more->direct.rounds.last + 1 : rounds_taken(&arguments->staged);
     if (!end_launch(&last, ok, 1, rounds))
         return;
     if (offers && last.launches != NEVER_BEGAN)

@@ -8,11 +8,12 @@ struct sweep {
     const struct staged_work *staged;
     char *const *heaps;
     int mapped; /* which of the peers' buffers in the table it awaits, or -1 for slots */
-    bool keeps; /* the peers read what is stored */
+    bool keeps; /* what is stored is read next, by the peers or by an epilogue */
     struct stage stage;
     uint64_t offset;  /* in the slices */
     uint32_t bytes;   /* 0 if there is nothing to do */
     uint32_t in, out; /* in the heaps: rank 0's row of the slot to read, and this rank's of those to write */
+    uint64_t end;     /* with FORM_ROWS, of the piece in the buffer; `offset` is then in the buffer too */
 };
 
 /* ---- Addresses ---- */
@@ -56,12 +57,25 @@ DEVICE char *output_of(const struct team *team, const struct sweep *sweep, int r
            sweep->offset;
 }
 
+/* With FORM_ROWS: the offset past which the rank's slice of this piece has nothing. */
+DEVICE uint64_t end_in_piece(const struct sweep *sweep, int rank)
+{
+    return sweep->end - least(sweep->end, rank * sweep->staged->work.send_stride);
+}
+
+DEVICE uint64_t shortest_of(const struct team *team, const struct sweep *sweep)
+{
+    return team->form & FORM_ROWS ? end_in_piece(sweep, team->size - 1) : sweep->staged->shortest;
+}
+
 /* How much of the sweep lies in the slice that the rank's data belongs to. */
 DEVICE uint32_t bytes_of(const struct team *team, const struct sweep *sweep, int rank)
 {
     rank = sweep->stage.fold ? team->rank : rank;
-    return up_to(team->width ? sweep->staged->bytes[rank] : slice_bytes(&sweep->staged->work, rank), sweep->offset,
-                 sweep->bytes);
+    return up_to(team->form & FORM_ROWS ? end_in_piece(sweep, rank)
+                 : team->width          ? sweep->staged->bytes[rank]
+                                        : slice_bytes(&sweep->staged->work, rank),
+                 sweep->offset, sweep->bytes);
 }
 
 /* ---- Looped ---- */
@@ -262,7 +276,7 @@ GENERIC void sweep_halves(const struct team *team, ARITHMETIC arithmetic, const 
 {
     const int count = MOST_HALVES / (team->width < 4 ? 4 : team->width);
     const uint32_t warps = TEAM_THREADS / LANES, chunk = count * APART, last_chunk = 2 * APART;
-    const uint32_t whole = up_to(sweep->staged->shortest, sweep->offset, sweep->bytes) / chunk * chunk;
+    const uint32_t whole = up_to(shortest_of(team, sweep), sweep->offset, sweep->bytes) / chunk * chunk;
     const uint32_t warp = thread / LANES, first = thread % LANES * HALF;
     ROLLED for (uint32_t at = warp * chunk + first; at < whole; at += warps * chunk)
         move_halves(team, arithmetic, sweep, at, count, false);
@@ -274,7 +288,7 @@ GENERIC void sweep_halves(const struct team *team, ARITHMETIC arithmetic, const 
 GENERIC void run_sweep(const struct team *team, ARITHMETIC arithmetic, const struct sweep *sweep, bool aligned)
 {
     if (team->form & FORM_RAGGED &&
-        (!aligned || sweep->bytes % sizeof(tutti_pair) || sweep->offset + sweep->bytes > sweep->staged->shortest)) {
+        (!aligned || sweep->bytes % sizeof(tutti_pair) || sweep->offset + sweep->bytes > shortest_of(team, sweep))) {
         FOR_EACH_THREAD (team, thread)
             sweep_halves(team, arithmetic, sweep, thread);
         return;

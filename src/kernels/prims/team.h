@@ -42,7 +42,12 @@ constexpr bool is_same = false;
 template <class A>
 constexpr bool is_same<A, A> = true;
 #else
+#if defined(__SANITIZE_ADDRESS__) || \
+    defined(__SANITIZE_THREAD__) /* their checks in every copy take minutes to compile */
+#define DEVICE static inline
+#else
 #define DEVICE static inline __attribute__((always_inline))
+#endif
 #define DEVICE_COLD static __attribute__((cold, noinline, unused))
 #define DEVICE_APART DEVICE_COLD
 #define GENERIC DEVICE

@@ -70,7 +70,7 @@ DEVICE void store_loose_pair(char *to, Pair pair, int bytes)
         store_loose(to + 8, pair.high, bytes - 8);
 }
 
-/* The one place where a result reaches the user's buffer, and so where an epilogue would take it. It stores `grain`
+/* The one place where a result reaches the user's buffer. It stores `grain`
  * aligned bytes, a constant; or with a grain of 1, the first 16 of the buffer's last `bytes` at any address. */
 DEVICE void store_output(const struct team *, uint32_t wanted, int grain, Caching caching, char *to, Pair data,
                          int bytes)

@@ -6,8 +6,9 @@
 #include "kernels/prims/floats.h"
 #include "kernels/prims/team.h"
 
-/* Each vendor supplies, for float and double, sum_of(), product_of(), quotient_of(), lesser_of() and greater_of(); and
- * the conversions below that its GPUs can do better than kernels/prims/floats.h. */
+/* Each vendor supplies, for float and double, sum_of(), product_of(), quotient_of(), lesser_of() and greater_of();
+ * root_of(); of_other_lane(), the value of the lane whose number differs by an exclusive or; and the conversions below
+ * that its GPUs can do better than kernels/prims/floats.h. */
 #ifdef __HIP__
 #include "kernels/prims/gpu/amd_floats.cuh"
 #else

@@ -29,6 +29,16 @@ DEVICE auto greater_of(auto a, auto b)
     return __builtin_elementwise_max(__builtin_elementwise_canonicalize(a), __builtin_elementwise_canonicalize(b));
 }
 
+DEVICE float root_of(float x)
+{
+    return __builtin_sqrtf(x);
+}
+
+DEVICE float of_other_lane(float x, int distance)
+{
+    return float_of(__builtin_amdgcn_ds_bpermute((int)(threadIdx.x % WARP ^ distance) * 4, (int)bits_of(x)));
+}
+
 DEVICE uint32_t narrow_float32(float x)
 {
     return x != x ? FLOAT_NAN : bits_of(x);

@@ -22,6 +22,16 @@ FOR_BOTH_FLOATS(quotient_of, __fdiv_rn, __ddiv_rn)
 FOR_BOTH_FLOATS(lesser_of, fminf, fmin)
 FOR_BOTH_FLOATS(greater_of, fmaxf, fmax)
 
+DEVICE float root_of(float x)
+{
+    return __fsqrt_rn(x);
+}
+
+DEVICE float of_other_lane(float x, int distance)
+{
+    return __shfl_xor_sync(UINT32_MAX, x, distance);
+}
+
 DEVICE uint32_t narrow_float32(float x)
 {
     return __float_as_uint(x);
