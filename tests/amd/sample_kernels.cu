@@ -3,6 +3,10 @@
 
 #undef EACH_ARITHMETIC
 #define EACH_ARITHMETIC(K, ...) K(_bfloat16, InPairs<Bfloat16>, 0, __VA_ARGS__)
+#undef EACH_NORM_TYPE
+#define EACH_NORM_TYPE EACH_ARITHMETIC
+#undef EACH_UNROLLED_NORM
+#define EACH_UNROLLED_NORM EACH_UNROLLED
 #undef EACH_UNROLLED
 #define EACH_UNROLLED(K, ...) K(_bfloat16_8, InPairs<Bfloat16>, 8, __VA_ARGS__)
 

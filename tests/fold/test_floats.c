@@ -42,11 +42,26 @@ static void every_tie_and_its_neighbours_narrow(void **state)
     }
 }
 
+/* The same for float16, whose ties have 12 low bits clear. */
+static void every_float16_widens_and_every_tie_narrows(void **state)
+{
+    (void)state;
+    for (uint32_t half = 0; half < 1 << 16; half++) {
+        const float expected = (float)reference_float(TUTTI_FLOAT16, half), widened = float16_widen(half);
+        assert_true(isnan(expected) ? isnan(widened) : bits_of(widened) == bits_of(expected));
+    }
+    for (uint32_t near = 0; near < 3 << 20; near++) {
+        const float value = float_of((near / 3 << 12) + near % 3 - 1);
+        assert_int_equal(float16_narrow(value), reference_element(TUTTI_FLOAT16, value));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_byte_widens),
         cmocka_unit_test(every_tie_and_its_neighbours_narrow),
+        cmocka_unit_test(every_float16_widens_and_every_tie_narrows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
