@@ -24,6 +24,7 @@
     X(sweeps)     \
     X(timeouts)   \
     X(plans)      \
+    X(norm)       \
     X(domains)    \
     X(moe)        \
     X(uneven)     \
