@@ -6,6 +6,7 @@ import ctypes
 import math
 import sys
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from . import _native
@@ -128,37 +129,37 @@ class Dispatched:
         length = self._options.experts // self._moe._size + extra
         return self._slot.view(self._framework, name, "int32", (length,)) if self._options.layout else None
 
-    @property
+    @cached_property
     def tokens(self) -> Any:
         """[rows, hidden], or as wide as `x` was. Empty rows hold anything."""
         return self._rows_of("tokens", *self._token)
 
-    @property
+    @cached_property
     def scales(self) -> Any:
         """Likewise, or None."""
         return self._scale and self._rows_of("scales", *self._scale)
 
-    @property
+    @cached_property
     def expert_ids(self) -> Any:
         """[rows, top_k] by rank, and [rows] by expert. -1 where the row is empty or the expert is another rank's."""
         return self._slot.view(self._framework, "expert_ids", "int32", self._choices)
 
-    @property
+    @cached_property
     def weights(self) -> Any:
         """Likewise, and 0 there."""
         return self._slot.view(self._framework, "weights", "float32", self._choices)
 
-    @property
+    @cached_property
     def counts(self) -> Any:
         """By expert, the number of rows of each of this rank's experts. Otherwise None."""
         return self._by_expert("counts", 0)
 
-    @property
+    @cached_property
     def offsets(self) -> Any:
         """By expert, the first row of each and then the end of the last. Otherwise None."""
         return self._by_expert("offsets", 1)
 
-    @property
+    @cached_property
     def results(self) -> Any:
         """[rows, hidden]: room for the experts' results, which a combine reads in place."""
         name = next(name for name, code in _TYPES.items() if code == self._options.type)

@@ -52,7 +52,8 @@ class NumPy(Case):
                 self.same(got.tokens[source, : len(x)][ours.any(1)], x[ours.any(1)])
             self.same(moe.combine(got, run_by_rank(got)), expected(seed))
             got.tokens[...] = run_by_rank(got)
-            self.same(moe.combine(got, got.tokens), expected(seed))
+            got.tokens *= 2
+            self.same(moe.combine(got, got.tokens), 2 * expected(seed))
 
     def test_quantised_rows_come_by_expert(self):
         moe = create("float16", layout="expert", alignment=4, row_bytes=HIDDEN, scale_bytes=4)

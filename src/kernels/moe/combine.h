@@ -169,7 +169,7 @@ GENERIC bool combine_tokens(const struct team *team, ARITHMETIC arithmetic, cons
     }
     trace_step(team, TRACE_WAIT, 0);
     return team->size == 1 ||
-           (!team_any(team, !pass_barrier(team, &arguments->signature, NULL, team->round + 1, true)) &&
+           (!team_any(team, !pass_barrier(team, &arguments->signature, NULL, tile->round + 1, true)) &&
             check_offers(team, call));
 }
 

@@ -182,7 +182,7 @@ DEVICE bool dispatch_tokens(const struct team *team, const struct moe_arguments 
         }
     }
     trace_step(team, TRACE_WAIT, 0);
-    return team->size == 1 || pass_barrier(team, &arguments->signature, NULL, team->round + 1, false);
+    return team->size == 1 || pass_barrier(team, &arguments->signature, NULL, tile->round + 1, false);
 }
 
 #endif

@@ -30,8 +30,10 @@ GENERIC bool run_moe_step(const struct team *team, ARITHMETIC arithmetic, const 
 GENERIC void run_moe(struct team *team, ARITHMETIC arithmetic, const struct moe_arguments *arguments)
 {
     BLOCK_SHARED struct tile tile;
-    if (team->thread == 0)
+    if (team->thread == 0) {
+        tile.round = team->context->state->progress[team->block_index].round;
         tile.bad_choice = 0;
+    }
     const bool began = begin_launch(team), has_remote = began && arguments->remote.words;
     const bool has_peers = SUMS(arguments) || arguments->step == MOE_DISPATCH;
     const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
@@ -46,6 +48,7 @@ GENERIC void run_moe(struct team *team, ARITHMETIC arithmetic, const struct moe_
     /* Only now, since the peers' rows would otherwise land on the poison. */
     if (!SUMS(arguments) && team->thread == 0 && ok && RARELY(tile.bad_choice))
         ok = refuse_input(team, call, FAULT_EXPERT, tile.bad_choice);
+    team->round = tile.round;
     if (end_launch(team, ok, arguments->closes, has_peers) && arguments->closes) {
         if (SUMS(arguments) && began && team->size > 1)
             withdraw(team);

@@ -15,6 +15,7 @@ struct tile {
     int32_t keys[MOE_TILE_CHOICES]; /* where the choice goes */
     bool leads[MOE_TILE_CHOICES];   /* it is the one that moves a row, of its token's choices with that key */
     char *own[MOE_FIELDS][MOE_TILE_TOKENS], *others[MOE_FIELDS][MOE_TILE_CHOICES]; /* NULL for no row */
+    uint64_t round;      /* as in struct team. Here it takes no registers from the moves */
     uint64_t bad_choice; /* not 0: a token's number, above an id that is no expert's */
     union {
         struct { /* a combine's. A token's other rows are the first `terms` of its choices' places */
