@@ -220,15 +220,17 @@ static void faults_name_their_rank_and_poison(struct team *team)
 }
 
 const struct test moe_tests[] = {
-    {TEST(seeded_shapes_and_routings), .ranks = {1, 2, 8}, .hosts = "ababa"},
-    {TEST(seeded_shapes_and_routings), .ranks = {3}, .hosts = "abbbc", .min_blocks = 3},
-    {TEST(few_wide_tokens_and_many_narrow), .ranks = {2}, .hosts = "aab", .min_blocks = 4},
+    {TEST(seeded_shapes_and_routings), .ranks = {2}, .min_blocks = 2},
+    {TEST(seeded_shapes_and_routings), .ranks = {1, 8}, .hosts = "ababa", .heavy = true},
+    {TEST(seeded_shapes_and_routings), .hosts = "abbbc", .min_blocks = 3, .heavy = true},
+    {TEST(few_wide_tokens_and_many_narrow), .ranks = {2}, .hosts = "aab", .min_blocks = 4, .heavy = true},
     {TEST(few_wide_tokens_and_many_narrow), .hosts = "ab", .max_blocks = 1},
-    {TEST(two_exchanges_are_in_flight), .ranks = {3}, .hosts = "aabb"},
+    {TEST(two_exchanges_are_in_flight), .hosts = "aabb", .heavy = true},
     {TEST(two_exchanges_are_in_flight), .ranks = {3}, .per_process = 3, .min_blocks = 2},
     {TEST(a_graph_replays_with_other_routing), .ranks = {3}, .hosts = "aab", .max_blocks = 4,
      .only = TUTTI_BACKEND_CUDA},
     {TEST(bad_arguments_are_named), .ranks = {2}},
-    {TEST(faults_name_their_rank_and_poison), .ranks = {3}, .hosts = "aab", .no_comm = true, .deaths = true},
+    {TEST(faults_name_their_rank_and_poison), .ranks = {2}, .no_comm = true, .deaths = true},
+    {TEST(faults_name_their_rank_and_poison), .hosts = "aab", .no_comm = true, .deaths = true, .heavy = true},
     {0},
 };

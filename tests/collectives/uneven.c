@@ -196,12 +196,14 @@ static void bad_arguments_are_named(struct team *team)
 }
 
 const struct test uneven_tests[] = {
-    {TEST(an_all_gather_takes_each_ranks_count), .ranks = {1, 4}, .hosts = "aab"},
-    {TEST(a_reduce_scatter_gives_each_rank_its_count), .ranks = {1, 4}, .hosts = "aab"},
-    {TEST(an_all_to_all_reads_its_counts_on_the_device), .ranks = {1, 4}, .hosts = "aab"},
-    {TEST(an_all_to_all_reads_its_counts_on_the_device), .ranks = {2}, .hosts = "aab", .min_blocks = 4},
+    {TEST(an_all_gather_takes_each_ranks_count), .ranks = {2}},
+    {TEST(an_all_gather_takes_each_ranks_count), .ranks = {1}, .hosts = "aab", .heavy = true},
+    {TEST(a_reduce_scatter_gives_each_rank_its_count), .ranks = {2}},
+    {TEST(a_reduce_scatter_gives_each_rank_its_count), .ranks = {1}, .hosts = "aab", .heavy = true},
+    {TEST(an_all_to_all_reads_its_counts_on_the_device), .ranks = {2}, .min_blocks = 4},
+    {TEST(an_all_to_all_reads_its_counts_on_the_device), .ranks = {1, 4}, .hosts = "aab", .heavy = true},
     {TEST(a_graph_replays_with_other_counts), .ranks = {3}, .max_blocks = 2, .only = TUTTI_BACKEND_CUDA},
-    {TEST(counts_that_do_not_fit_fail_and_touch_nothing_outside), .ranks = {3}, .no_comm = true},
+    {TEST(counts_that_do_not_fit_fail_and_touch_nothing_outside), .ranks = {3}, .no_comm = true, .heavy = true},
     {TEST(bad_arguments_are_named), .ranks = {2}},
     {0},
 };

@@ -30,6 +30,10 @@ GENERIC bool run_moe_step(const struct team *team, ARITHMETIC arithmetic, const 
 GENERIC void run_moe(struct team *team, ARITHMETIC arithmetic, const struct moe_arguments *arguments)
 {
     BLOCK_SHARED struct tile tile;
+#if defined(__clang_analyzer__) && !ON_GPU /* it cannot see that the loops over a tile have the same bounds */
+    void assume_written(struct tile *);
+    assume_written(&tile);
+#endif
     if (team->thread == 0) {
         tile.round = team->context->state->progress[team->block_index].round;
         tile.bad_choice = 0;
