@@ -40,6 +40,16 @@ struct first_plan_info {
     uint64_t min_bytes, max_bytes;
 };
 
+struct first_moe_options {
+    size_t size;
+    int experts, top_k, hidden, max_tokens, type, layout, row_bytes, scale_bytes, alignment, slots;
+};
+
+struct first_moe_arrays {
+    size_t size, rows;
+    void *tokens, *scales, *expert_ids, *weights, *counts, *offsets, *results;
+};
+
 /* More than any struct will have. */
 enum { LONGER = 1024, UNTOUCHED = 0x5a };
 
@@ -179,6 +189,8 @@ static void added_fields_start_as_zero_and_leave_no_padding(void **state)
     (void)state;
     CHECK_MAY_GROW(tutti_options, first_options, TUTTI_OPTIONS_INIT);
     CHECK_MAY_GROW(tutti_comm_info, first_comm_info, TUTTI_COMM_INFO_INIT);
+    CHECK_MAY_GROW(tutti_moe_options, first_moe_options, TUTTI_MOE_OPTIONS_INIT);
+    CHECK_MAY_GROW(tutti_moe_arrays, first_moe_arrays, TUTTI_MOE_ARRAYS_INIT);
     CHECK_MAY_GROW(tutti_choice, first_choice, TUTTI_CHOICE_INIT);
     CHECK_MAY_GROW(tutti_plan_info, first_plan_info, TUTTI_PLAN_INFO_INIT);
 }
