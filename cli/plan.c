@@ -57,7 +57,7 @@ static const char usage[] =
     "A file is an MSCCL algorithm (XML), an MSCCL++ execution plan (JSON) or what `show --json` writes. `check` exits\n"
     "with 0 only if each computes its collective, stays in bounds, and has no race or deadlock. The built-in "
     "algorithms\n"
-    "are ring, tree, bruck, pairwise, rail-ring, rail-tree and rail-doubling.\n";
+    "are ring, tree, bruck, pairwise, rail-ring, rail-tree, rail-doubling, rail-halving and rail-pairwise.\n";
 
 static tutti_status load_or_generate(const char *name, tutti_plan **plan)
 {

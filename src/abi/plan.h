@@ -30,6 +30,7 @@ struct plan_arguments {
     float divisor;                   /* of a floating average's last step */
     uint8_t type, op;
     uint8_t packets, scale_is_address;
+    uint8_t widens;  /* partial results of 8-bit floats are bfloat16, and take two pieces */
     uint8_t aligned; /* every piece of the user's buffers begins at a multiple of 16 */
     uint64_t stamp;  /* a hash of the signature */
     struct remote remote;

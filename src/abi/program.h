@@ -25,7 +25,8 @@ enum {
     CHANNEL_SLOTS = 2,
     MAX_CHANNELS = 4096,           /* of all of a launch's teams together */
     MAX_TERMS = 2 * MAX_RANKS + 4, /* the top of a tree takes from, and gives to, its domain and two children */
-    MESSAGE_COUNT_BITS = 28,       /* hold the number of a call's messages on one channel */
+    MAX_JOINED_STEPS = 32,         /* that signal together; they have at most MAX_TERMS terms */
+    MESSAGE_COUNT_BITS = 27,       /* hold the number of a call's messages on one channel */
     PROGRAM_ALIGNMENT = 256,       /* longer than a cache line, so that a GPU holds nothing stale of a new program */
 };
 
@@ -38,13 +39,24 @@ enum { MULTICAST_WINDOW_BYTES = 32 << 20 }; /* for the scratch of all of a launc
 /* What the cost model and the executor need to know of a direct plan. It is the same on all ranks. */
 struct outline {
     uint32_t blocks, chunks, scratch;
-    uint32_t channels;                  /* of a block. On each, a rank has at most one sender and one receiver */
-    uint32_t depth, width;              /* the most messages on a channel, or barriers; the most chunks in a message */
-    uint32_t hops, remote_hops;         /* on the longest path: all, and those between domains */
-    uint32_t steps;                     /* of a block. This and the rest are those of a busy rank */
-    uint32_t sent, remote_sent, stored; /* chunks */
-    bool spreads;                       /* a rank sends to many of its domain, not only to neighbours */
+    uint32_t channels;          /* of a block. On each, a rank has at most one sender and one receiver */
+    uint32_t local_channels;    /* if not 0: the first so many stay in the domain, and the rest leave it */
+    uint32_t depth, width;      /* the most messages on a channel, or barriers; the most chunks in a message */
+    uint32_t hops, remote_hops; /* on the longest path: all, and those between domains */
+    uint32_t steps, signals;    /* of a block: all, and those that signal. These and the rest are of a busy rank */
+    uint32_t sent, stored;      /* chunks */
+    uint32_t remote_sent;       /* or received, if that is more */
+    uint32_t far_sent;          /* to the other parts of its domain, evenly */
+    bool spreads;               /* a rank sends evenly to all of its domain */
+    bool is_chain;              /* data flows one way, so a round need not wait for the one before to end */
+    bool marks_partials;        /* it only ever reduces a partial result, so those may be of a wider type */
 };
+
+/* The heap and the network's window each have their own slots and counts, so the two kinds can share numbers. */
+SHARED_FUNCTION uint32_t outline_slot_channels(const struct outline *outline)
+{
+    return (uint32_t)greatest(outline->local_channels, outline->channels - outline->local_channels);
+}
 
 struct term {
     alignas(16) uint32_t index; /* a slice of a user's buffer, a chunk of scratch, or a channel */
@@ -55,12 +67,16 @@ struct term {
     uint8_t is_target : 1;
     uint8_t is_root : 1;  /* the peer is the program's `root`, so that calls with different roots can share the code */
     uint8_t halvings : 4; /* a floating average divides this source by 2 so many times */
+    uint8_t is_partial : 1; /* it holds the inputs of several ranks, but not of all */
 };
 
 /* One with no sources ends its block. */
 struct instruction {
     alignas(16) uint32_t first; /* among its block's terms */
-    uint32_t part, count;
+    uint32_t part;
+    uint32_t count : 24;
+    uint32_t ahead : 8; /* staged, it leaves its signals to the step that lies so far ahead */
+    uint8_t behind;     /* and that one signals for so many terms before its own */
     uint8_t sources, targets;
     uint8_t reads_input : 1, writes_output : 1, completes : 1, halves : 1;
     uint8_t remote_sources : 1, remote_targets : 1, uses_switch : 1;

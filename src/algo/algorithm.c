@@ -23,9 +23,23 @@ void algorithms_close(struct resources *resources)
             (*row)->close(resources);
 }
 
+uint64_t ids_in_order(const struct machine *machine)
+{
+    return machine_has_levels(machine) ? ids_where(generator_follows_tree) : MESH_IDS;
+}
+
+/* It is asked here, so that no source of a choice can override it. */
+static bool breaks_order(const struct machine *machine, const struct call *call, const struct choice *choice)
+{
+    return machine->one_order && collective_reduces(call->collective) &&
+           (choice->algorithm == &nvls_algorithm || choice->loaded || !(ids_in_order(machine) >> choice->id & 1));
+}
+
 const char *algorithm_try(const struct machine *machine, const struct call *call, struct choice *choice)
 {
     const char *obstacle = choice->algorithm->supports(machine, call, choice);
+    if (!obstacle && breaks_order(machine, call, choice))
+        return "its sums would not be reproducible";
     return obstacle ? obstacle : choice->algorithm->estimate(machine, call, choice);
 }
 

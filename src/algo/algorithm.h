@@ -99,12 +99,14 @@ const char *algorithm_try_id(const struct machine *machine, const struct call *c
 
 const char *choice_name(const struct choice *choice);
 
-/* One algorithm fixes the order of a machine's reductions: the mesh in one domain, and a single tree across several.
- * Each serves every size. The supports() of all others ask here, so that no source of a choice can override it. */
-static inline const char *refuse_own_order(const struct machine *machine, const struct call *call)
+/* Whether a machine's reductions follow a tree of several levels. If not, the mesh's order is the machine's. */
+static inline bool machine_has_levels(const struct machine *machine)
 {
-    return machine->one_order && collective_reduces(call->collective) ? "its sums would not be reproducible" : NULL;
+    return machine->cluster.domains > 1 || machine->domain.part > 1;
 }
+
+/* The built-in ids that reduce in the machine's order. Between them they serve every size. */
+uint64_t ids_in_order(const struct machine *machine);
 
 /* The machine's domain, with its bounds on blocks narrowed to what the call demands. */
 static inline struct domain domain_for(const struct machine *machine, const struct call *call)

@@ -14,6 +14,7 @@ struct workload {
     struct traffic ranks[2]; /* the root's, and that of each other rank */
     int peers;               /* that a rank polls */
     bool to_neighbours;      /* a rank sends only to those beside it */
+    double far_bytes;        /* that it sends to the other parts */
     uint32_t hops;           /* on the longest path */
 
     /* Between domains, for one rank. */
@@ -23,7 +24,8 @@ struct workload {
     uint32_t remote_piece;     /* bytes that a team receives at a time */
 
     /* Of a program that the kernel interprets. */
-    uint32_t steps; /* of a block, in each round */
+    uint32_t steps, signals, depth; /* these are as in struct outline */
+    bool is_chain;
     double rounds;
 };
 

@@ -50,6 +50,14 @@ static inline uint64_t ids_of(enum generator generator)
     return UINT64_C(3) << id_of(generator, false);
 }
 
+static inline uint64_t ids_where(bool (*holds)(enum generator generator))
+{
+    uint64_t ids = 0;
+    for (enum generator generator = 0; generator < GENERATOR_COUNT; generator++)
+        ids |= holds(generator) ? ids_of(generator) : 0;
+    return ids;
+}
+
 /* Of a built-in plan. */
 static inline enum generator id_generator(int id)
 {

@@ -30,6 +30,7 @@ static const struct processor_model gpu = {
     .step_time = {0.45, 0.15},
     .blocks = 16,
     .blocks_alone = MAX_BLOCKS,
+    .blocks_across = 24,
     .block_teams = MAX_BLOCK_TEAMS,
     .block_threads = 128,
     .block_load = 4 * KIB,
@@ -67,8 +68,8 @@ const struct link_model link_models[] = {
 
 /* RDMA's are assumed, for one 400 Gb/s adapter for each rank. TCP's are fitted to loopback beside an H100. */
 const struct network_model network_models[] = {
-    [NETWORK_RDMA] = {8.0, 0.3, 48e3, 0, 8 * KIB, 32 * KIB},
-    [NETWORK_TCP] = {18.0, 4.0, 3e3, 3e3, 64 * KIB, 256 * KIB},
+    [NETWORK_RDMA] = {8.0, 0.3, 48e3, 0, 8 * KIB, 20 * KIB, true},
+    [NETWORK_TCP] = {18.0, 4.0, 3e3, 3e3, 64 * KIB, 256 * KIB, false},
 };
 
 const char *link_name(enum link_kind link)

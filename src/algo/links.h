@@ -2,6 +2,7 @@
 #ifndef TUTTI_ALGO_LINKS_H
 #define TUTTI_ALGO_LINKS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum link_kind { LINK_HOST_MEMORY, LINK_SHARED_GPU, LINK_NVLINK, LINK_XGMI, LINK_PCIE, LINK_PINNED };
@@ -11,11 +12,12 @@ enum network_kind { NETWORK_NONE, NETWORK_RDMA, NETWORK_TCP };
 
 /* How a kind of processor moves data. Rates are in bytes per microsecond. */
 struct processor_model {
-    double launch;         /* microseconds that any call takes */
-    double block_rate;     /* at which one block writes */
-    double fold_weight[2]; /* what reducing a byte costs beside writing one: as packets, and staged */
-    double step_time[2];   /* microseconds that a plan's step adds to a hop, likewise */
-    int blocks, blocks_alone, block_teams;
+    double launch;                           /* microseconds that any call takes */
+    double block_rate;                       /* at which one block writes */
+    double fold_weight[2];                   /* what reducing a byte costs beside writing one: as packets, and staged */
+    double step_time[2];                     /* microseconds that a plan's step adds to a hop, likewise */
+    int blocks, blocks_alone, blocks_across; /* in one domain, for one rank, and with a network */
+    int block_teams;
     uint32_t block_threads; /* threads of the unrolled kernel that are worth one more block; 0 if there is none */
     uint32_t block_load;    /* bytes to write that are worth one more block of packets */
     uint32_t packet_bytes, packet_payload;
@@ -46,6 +48,7 @@ struct network_model {
     double most_rate;    /* and the most that they can give; 0 for no such limit */
     uint32_t lane_load;  /* bytes of a chunk that are worth one more instance of a plan */
     uint32_t deep_piece; /* larger calls take fewer lanes, to have room for pieces of this size */
+    bool is_offloaded;   /* an adapter moves the bytes, while the proxy and the kernel go on */
 };
 
 extern const struct link_model link_models[];

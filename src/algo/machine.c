@@ -67,6 +67,7 @@ struct domain domain_shape(struct domain_limits limits)
     struct domain domain = {.link = limits.link, .size = limits.size, .block_teams = processor->block_teams};
     uint64_t usual =
         ranks > 1 ? greatest(processor->blocks, link_models[limits.link].blocks) : (uint64_t)processor->blocks_alone;
+    usual = ranks > limits.size ? greatest(usual, processor->blocks_across) : usual;
     uint64_t room = shares ? least(limits.max_blocks, limits.processors) : (uint64_t)limits.max_blocks;
     domain.max_blocks = (int)clamp(greatest(usual, limits.min_blocks), 1, room);
     domain.min_blocks = (int)clamp(limits.min_blocks, 1, domain.max_blocks);

@@ -20,6 +20,7 @@ struct domain {
 
     /* From a topology, or zeros. Rates are in bytes per microsecond. */
     bool uneven;         /* half of its ranks reach the others through a link that they share */
+    int part;            /* its ring is runs of so many ranks with better links, as on one socket or switch */
     double port_rate;    /* in place of the link's own */
     double adapter_rate; /* of one rank, to other domains; likewise */
 };
@@ -44,7 +45,7 @@ struct machine {
 
     /* selector_create() sets these from the settings. */
     enum nvls_wish nvls;
-    bool one_order; /* reductions must be reproducible */
+    bool one_order; /* no reduction may have an order of its own, even if it is forced */
     struct plan_set *plans;
 };
 

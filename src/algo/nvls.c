@@ -28,7 +28,7 @@ static const char *supports(const struct machine *machine, const struct call *ca
         return NO_FORM;
     if (!switch_type(call))
         return "the switch lacks this type or operator";
-    return refuse_own_order(machine, call);
+    return NULL;
 }
 
 /* There are no figures for a switch. So the choice comes with the time and the blocks of the algorithm that would

@@ -11,21 +11,25 @@ static const char *supports(const struct machine *machine, const struct call *ca
 {
     const struct plan *loaded = choice->loaded ? &choice->loaded->direct : NULL;
     const enum generator generator = id_generator(choice->id);
-    const bool is_tree_of_domains = !loaded && generator == GENERATOR_RAIL_TREE && machine->cluster.domains > 1;
     if (call->collective == TUTTI_BARRIER)
-        return is_tree_of_domains ? NULL : NO_FORM;
+        return !loaded && generator == GENERATOR_RAIL_TREE && machine->cluster.domains > 1 ? NULL : NO_FORM;
     if (loaded ? loaded->collective != (int)call->collective : !generator_serves(generator, call->collective))
         return NO_FORM;
     if (loaded && collective_has_root(call->collective) && loaded->root != call->root)
         return "it is for another root";
     if (machine_ranks(machine) == 1)
         return NO_PEERS;
-    if (!loaded && !plan_set_includes(machine, generator, call->collective))
-        return "it is for several domains";
-    return is_tree_of_domains ? NULL : refuse_own_order(machine, call);
+    return loaded || plan_set_includes(machine, generator, call->collective) ? NULL : "it is for several domains";
 }
 
 /* ---- The estimate ---- */
+
+/* Three bits of fraction are too few for a partial sum. A minimum or a maximum is exact as it is. */
+static bool widens(const struct call *call, const struct outline *outline)
+{
+    return outline->marks_partials && collective_reduces(call->collective) && call->type >= TUTTI_FLOAT8_E4M3 &&
+           call->type <= TUTTI_FLOAT8_E5M2_FNUZ && call->op != TUTTI_MIN && call->op != TUTTI_MAX;
+}
 
 /* Teams go to new blocks first. */
 static void place_teams(const struct domain *domain, uint64_t teams, struct choice *choice)
@@ -36,13 +40,15 @@ static void place_teams(const struct domain *domain, uint64_t teams, struct choi
 }
 
 /* How many instances of the plan run side by side. Each needs room for `held` pieces. */
-static uint64_t instances_for(const struct domain *domain, uint64_t bytes, uint64_t held)
+static uint64_t instances_for(const struct domain *domain, uint64_t bytes, uint64_t held, uint32_t blocks)
 {
     const struct network_model *network = &network_models[domain->network];
     if (!domain->network)
         return divide_up(bytes, domain_link(domain)->processor->block_load / 4);
     const uint64_t deep = domain->layout.staging_half / (greatest(held, 1) * network->deep_piece);
-    return least(divide_up(bytes, network->lane_load), clamp(least(deep, bytes / network->deep_piece), 4, MAX_TEAMS));
+    const uint64_t wanted = clamp(least(deep, bytes / network->deep_piece), 4, MAX_TEAMS);
+    const uint64_t row = divide_up(domain->max_blocks, blocks); /* so many give each of the grid's blocks a team */
+    return least(divide_up(bytes, network->lane_load), wanted > row && blocks == 1 ? wanted / row * row : wanted);
 }
 
 static double price(const struct domain *domain, const struct choice *choice, double chunk, double rounds)
@@ -55,35 +61,41 @@ static double price(const struct domain *domain, const struct choice *choice, do
         .ranks = {each, each},
         .peers = domain->size - 1,
         .to_neighbours = !outline->spreads,
+        .far_bytes = outline->far_sent * chunk,
         .hops = outline->hops - outline->remote_hops,
         .remote_hops = outline->remote_hops,
         .remote_bytes = outline->remote_sent * chunk,
         .puts = (double)divide_up(outline->remote_sent, outline->width) * choice->instances * choice->pieces,
         .remote_piece = choice->piece * outline->width,
         .steps = outline->steps,
+        .signals = outline->signals,
         .rounds = rounds,
+        .depth = outline->depth,
+        .is_chain = outline->is_chain,
     };
     return cost_microseconds(domain, &load);
 }
 
-/* `bytes` is that of the call's count, and the choice's `row` becomes what a piece takes in a slot. */
-static const char *size_pieces(const struct domain *domain, uint64_t bytes, struct choice *choice)
+/* The choice's `row` becomes what a piece takes in a slot. */
+static const char *size_pieces(const struct domain *domain, const struct call *call, struct choice *choice)
 {
     const struct outline *outline = choice->outline;
     const bool staged = id_is_staged(choice->id);
+    const uint64_t bytes = call->bytes, channels = outline_slot_channels(outline), swell = 1 + widens(call, outline);
+    if (!staged && swell > 1)
+        return "packets cannot hold the wider partial results of 8-bit floats";
     const struct processor_model *processor = domain_link(domain)->processor;
     const uint64_t chunk = greatest(chunk_bytes(bytes, outline->chunks), 1);
     const uint64_t grain = staged ? processor->piece_grain : processor->share_grain;
-    const uint64_t teams = least((uint64_t)domain->max_blocks * domain->block_teams, MAX_CHANNELS / outline->channels);
+    const uint64_t teams = least((uint64_t)domain->max_blocks * domain->block_teams, MAX_CHANNELS / channels);
     if (teams < outline->blocks)
         return "it needs more blocks or channels than a launch has";
 
     /* The pieces that an instance's teams hold. */
-    const uint64_t slots =
-        (uint64_t)outline->blocks * outline->channels * outline->width * (staged ? CHANNEL_SLOTS : outline->depth);
-    const uint64_t held = outline->blocks * outline->scratch + (staged ? slots : 0);
-    const uint64_t wanted =
-        greatest(instances_for(domain, chunk * outline->width, held), divide_up(domain->min_blocks, outline->blocks));
+    const uint64_t slots = outline->blocks * channels * outline->width * (staged ? CHANNEL_SLOTS : outline->depth);
+    const uint64_t held = swell * (outline->blocks * outline->scratch + (staged ? slots : 0));
+    const uint64_t wanted = greatest(instances_for(domain, chunk * outline->width, held, outline->blocks),
+                                     divide_up(domain->min_blocks, outline->blocks));
     const uint64_t instances =
         clamp(least(wanted, domain->layout.staging_half / (greatest(held, 1) * grain)), 1, teams / outline->blocks);
     const uint64_t share = divide_up(chunk, instances),
@@ -98,7 +110,7 @@ static const char *size_pieces(const struct domain *domain, uint64_t bytes, stru
     const uint64_t deepest = staged ? clamp(window / (instances * held), unit, room) / unit * unit : share;
     const uint64_t pieces = divide_up(share, deepest);
     const uint64_t piece = round_up(divide_up(share, pieces), unit);
-    const uint64_t row = staged ? piece : piece / processor->packet_payload * processor->packet_bytes;
+    const uint64_t row = staged ? swell * piece : piece / processor->packet_payload * processor->packet_bytes;
     if (!staged && (row > domain->layout.packet_half / (instances * slots) || piece > room))
         return NO_ROOM_FOR_PACKETS;
     if (pieces * outline->depth >> MESSAGE_COUNT_BITS)
@@ -126,14 +138,19 @@ static void size_barrier(const struct domain *domain, int domains, struct choice
 
 static const char *estimate(const struct machine *machine, const struct call *call, struct choice *choice)
 {
-    const struct domain domain = domain_for(machine, call);
+    struct domain domain = domain_for(machine, call);
     if (call->collective == TUTTI_BARRIER) {
         size_barrier(&domain, machine->cluster.domains, choice);
         return NULL;
     }
     choice->outline = choice->loaded ? &choice->loaded->direct.outline
                                      : plan_set_outline(machine, id_generator(choice->id), call->collective);
-    return choice->outline ? size_pieces(&domain, call->bytes, choice) : "it has too many steps";
+    if (!choice->outline)
+        return "it has too many steps, or needs domains of one size";
+    /* A demand for fewer blocks must not change the order of a sum. */
+    if (!choice->loaded)
+        domain.max_blocks = (int)greatest(domain.max_blocks, divide_up(choice->outline->blocks, domain.block_teams));
+    return size_pieces(&domain, call, choice);
 }
 
 /* ---- Programs. One goes into the heap when it is first needed, and stays there: a graph may hold on to it. ---- */
@@ -156,7 +173,12 @@ static tutti_status compile(const struct resources *resources, const struct task
                             void **code)
 {
     const struct loaded_plan *loaded = task->choice.loaded;
-    struct rank_map map = {task->call.collective, task->call.root, NULL, member_of, resources->placement};
+    struct rank_map map = {task->call.collective,
+                           task->call.root,
+                           NULL,
+                           member_of,
+                           resources->placement,
+                           task->choice.outline->local_channels};
     struct plan own = {0};
     tutti_status status = TUTTI_OK;
     int place = resources->rank;
@@ -261,6 +283,7 @@ void plan_build_launch(const struct resources *resources, const struct task *tas
     const struct signature signature = plan_signature(call, choice);
     const bool packets = !id_is_staged(choice->id);
     const uint32_t slots = packets ? outline->depth : CHANNEL_SLOTS, slot_bytes = choice->row * outline->width;
+    const uint32_t channels = outline_slot_channels(outline);
     const uint64_t stride = slices_of(call->collective, resources->size) > 1 ? call->bytes : 0;
     launch->plan = (struct plan_arguments){
         .context = resources->context,
@@ -275,13 +298,14 @@ void plan_build_launch(const struct resources *resources, const struct task *tas
         .piece = choice->piece,
         .rounds = choice->pieces,
         .messages = choice->pieces * outline->depth,
-        .channels = outline->channels,
-        .scratch = outline->scratch,
+        .channels = channels,
+        .scratch = outline->scratch << widens(call, outline),
         .slots = slots,
         .slot_bytes = slot_bytes,
         .row = choice->row,
-        .scratch_offset = packets ? 0 : choice->instances * outline->blocks * outline->channels * slots * slot_bytes,
+        .scratch_offset = packets ? 0 : choice->instances * outline->blocks * channels * slots * slot_bytes,
         .packets = packets,
+        .widens = widens(call, outline),
         .aligned = ((uintptr_t)call->send | (uintptr_t)call->recv | stride) % 16 == 0,
         .stamp = hash_mix(hash_mix(0, signature.what), signature.count),
         .remote = resources->remote,

@@ -138,16 +138,19 @@ const struct loaded_plan *plan_set_loaded(const struct plan_set *set, int id)
 
 bool plan_set_includes(const struct machine *machine, enum generator generator, tutti_collective collective)
 {
-    const bool is_only_remote = generator == GENERATOR_RAIL_DOUBLING ||
-                                (generator == GENERATOR_RAIL_TREE && collective != TUTTI_ALL_REDUCE) ||
-                                (generator == GENERATOR_BRUCK && generator_serves(GENERATOR_PAIRWISE, collective));
-    return machine->cluster.domains > 1 || !is_only_remote;
+    if (machine->cluster.domains > 1)
+        return true;
+    if (generator == GENERATOR_RAIL_TREE || generator == GENERATOR_RAIL_DOUBLING)
+        return machine->domain.part > 1 || (generator == GENERATOR_RAIL_TREE && collective == TUTTI_ALL_REDUCE);
+    return generator == GENERATOR_RAIL_RING ? collective != TUTTI_BROADCAST
+           : generator == GENERATOR_BRUCK   ? !generator_serves(GENERATOR_PAIRWISE, collective)
+                                            : !generator_keeps_to_rails(generator);
 }
 
 struct recipe plan_set_recipe(const struct machine *machine, enum generator generator, tutti_collective collective)
 {
     const int teams = machine->domain.max_blocks * machine->domain.block_teams;
-    return (struct recipe){generator, collective, machine->cluster, 0, teams, machine->one_order};
+    return (struct recipe){generator, collective, machine->cluster, 0, teams, machine->domain.part};
 }
 
 const struct outline *plan_set_outline(const struct machine *machine, enum generator generator,

@@ -87,15 +87,12 @@ static bool would_have_switch(const struct machine *machine, struct device *devi
 
 static void cite_settings(tutti_model *model)
 {
-    static const enum setting deciding[] = {SETTING_ALGO,           SETTING_PROTO,
-                                            SETTING_MIN_CTAS,       SETTING_MAX_CTAS,
-                                            SETTING_REPRODUCIBLE,   SETTING_NVLS_ENABLE,
-                                            SETTING_TUNER_PLUGIN,   SETTING_TUNING_FILE,
-                                            SETTING_MSCCL_FILES,    SETTING_MSCCL_DIR,
-                                            SETTING_MSCCL_ENABLE,   SETTING_MSCCL_FORCE,
-                                            SETTING_MSCCLPP_ENABLE, SETTING_MSCCLPP_THRESHOLD,
-                                            SETTING_P2P_DISABLE,    SETTING_P2P_LEVEL,
-                                            SETTING_SHM_DISABLE,    SETTING_TOPO_FILE};
+    static const enum setting deciding[] = {
+        SETTING_ALGO,         SETTING_PROTO,          SETTING_MIN_CTAS,          SETTING_MAX_CTAS,
+        SETTING_REPRODUCIBLE, SETTING_NVLS_ENABLE,    SETTING_CROSS_NIC,         SETTING_TUNER_PLUGIN,
+        SETTING_TUNING_FILE,  SETTING_MSCCL_FILES,    SETTING_MSCCL_DIR,         SETTING_MSCCL_ENABLE,
+        SETTING_MSCCL_FORCE,  SETTING_MSCCLPP_ENABLE, SETTING_MSCCLPP_THRESHOLD, SETTING_P2P_DISABLE,
+        SETTING_P2P_LEVEL,    SETTING_SHM_DISABLE,    SETTING_TOPO_FILE};
     for (size_t i = 0; i < sizeof deciding / sizeof *deciding; i++) {
         char line[512];
         const size_t used = strlen(model->settings);
@@ -109,7 +106,7 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
     struct machine *machine = &model->machine;
     tutti_options options;
     tutti_status status = options_resolve("tutti_model_create", NULL, &options);
-    struct domain_path path = topo ? paths_of_topology(topo->domains) : (struct domain_path){.link = LINK_NVLINK};
+    struct domain_path path = topo ? paths_of_topology(topo, topo->domains) : (struct domain_path){.link = LINK_NVLINK};
     struct domain_limits limits = {
         path.link,          0,
         options.min_blocks, options.max_blocks ? (int)least(options.max_blocks, MAX_BLOCKS) : MAX_BLOCKS,
@@ -131,6 +128,7 @@ static tutti_status build(tutti_model *model, const tutti_topo *topo, int ranks,
     limits.link = path.link;
     machine->domain = domain_shape(limits);
     machine->domain.uneven = path.uneven;
+    machine->domain.part = cluster_part(machine->cluster, path.part);
     machine->domain.port_rate = path.port_rate;
     machine->domain.adapter_rate = adapter_rate_of(topo);
     machine->domain.network = apart ? NETWORK_TCP : machine->domain.network;

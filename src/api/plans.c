@@ -48,7 +48,7 @@ tutti_status tutti_plan_generate(const char *algorithm, tutti_collective collect
     const bool mesh = domains == 1 && strcasecmp(algorithm, "mesh") == 0;
     if (mesh)
         algorithm = generator_name(GENERATOR_RAIL_RING);
-    struct recipe recipe = {0, collective, {domains, firsts}, root, MAX_RINGS, false};
+    struct recipe recipe = {0, collective, {domains, firsts}, root, MAX_RINGS, 0};
     while (recipe.generator < GENERATOR_COUNT && strcasecmp(algorithm, generator_name(recipe.generator)) != 0)
         recipe.generator++;
     if (recipe.generator == GENERATOR_COUNT)

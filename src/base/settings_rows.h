@@ -9,15 +9,18 @@ SETTING(SETTING_TIMEOUT, "TUTTI_TIMEOUT", NUMBER("1800", 0.001, 1e9),
         "Seconds to wait for a late rank, at init too, before the call fails. A warning comes after 60 s. Unless it is "
         "set, the drop-in's calls wait on for a rank that is running.")
 SETTING(SETTING_REPRODUCIBLE, "TUTTI_REPRODUCIBLE", INTEGER("0", 0, 1),
-        "1 makes every reduction depend only on the values and on where the ranks lie, whatever else is set or forced. "
-        "In the mesh it always does.")
+        "1 passes over every algorithm that would add in an order of its own, even one that is forced or loaded. "
+        "Without it, those run only when asked for.")
 SETTING(SETTING_ALGO, "NCCL_ALGO", TEXT("a list of choices"),
         "The algorithms that may be used: `mesh`, `ring`, `tree`, `bruck` (or `PAT`), `pairwise`, `rail-ring`, "
-        "`rail-tree`, `rail-doubling`, or any built-in name that `tutti explain` lists. `allreduce:tree` means "
+        "`rail-tree`, `rail-doubling`, `rail-halving`, `rail-pairwise`, or any built-in name that `tutti explain` "
+        "lists. `allreduce:tree` means "
         "`TUTTI_REPRODUCIBLE=1`, and leaves the mesh in use. `MSCCL` stands for the loaded plans. `NVLS` needs "
         "`NCCL_NVLS_ENABLE=1`. CollNet, CollNetDirect, CollNetChain and NVLSTree stand for none.")
 SETTING(SETTING_PROTO, "NCCL_PROTO", TEXT("a list of choices"),
         "The protocols that may be used: `LL` and `LL128` mean packets, and `Simple` means staging.")
+SETTING(SETTING_CROSS_NIC, "NCCL_CROSS_NIC", INTEGER("2", 0, 2),
+        "0 prefers the algorithms that keep to their rails between hosts, and 1 the fastest. 2 is 0, but over TCP 1.")
 SETTING(SETTING_TUNER_PLUGIN, "NCCL_TUNER_PLUGIN", TEXT("a path, the X of libnccl-tuner-X.so, or none"),
         "An NCCL tuner plugin, of version 2 to 6, which may override the choice of algorithm, protocol and blocks.")
 SETTING(SETTING_TUNING_FILE, "TUTTI_TUNING_FILE", TEXT("a path"),

@@ -19,7 +19,6 @@ const struct setting_row setting_rows[SETTING_COUNT] = {
 
 const struct idle_settings idle_settings[] = {
     {"NCCL_SOCKET_RETRY_* NCCL_OOB_NET_* NCCL_IB_* NCCL_NET_* "
-     "NCCL_CROSS_NIC "
      "NCCL_PXN_* NCCL_COLLNET_* NCCL_P2P_NET_* NCCL_GDRCOPY_* NCCL_MNNVL_* RCCL_P2P_NET_DISABLE",
      "Those that the table above lacks tune parts of NCCL's transports that Tutti's do not have."},
     {"NCCL_GRAPH_FILE NCCL_GRAPH_DUMP_FILE NCCL_P2P_* NCCL_SHM_* NCCL_NVB_DISABLE "

@@ -177,6 +177,7 @@ static struct domain_path describe(const struct paths *paths, const int *members
         one_device &= share_a_device(&paths->infos[*members], &paths->infos[*rank]);
         domain.link = (enum link_kind)greatest(domain.link, survey->link);
         domain.uneven |= survey->uneven;
+        domain.part = (int)greatest(domain.part, survey->part);
         if (survey->port_rate > 0 && (domain.port_rate == 0 || survey->port_rate < domain.port_rate))
             domain.port_rate = survey->port_rate;
     }
@@ -252,6 +253,7 @@ struct domain paths_shape(const struct paths *paths, int domain, struct domain_l
     limits.processors = paths->processors;
     struct domain shape = domain_shape(limits);
     shape.uneven = paths->domains[domain].uneven;
+    shape.part = cluster_part(paths->placement.cluster, paths->domains[domain].part);
     shape.port_rate = paths->domains[domain].port_rate;
     shape.adapter_rate = paths->adapter_rate;
     return shape;

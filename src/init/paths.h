@@ -29,15 +29,16 @@ struct survey {
     double port_rate, adapter_rate;
     int32_t ring_place; /* of its GPU in their ring */
     int32_t link;       /* an enum link_kind between separate GPUs */
-    int32_t uneven;
+    int32_t uneven, part;
     uint32_t closed_paths;
 };
 
 struct domain_path {
     enum path path;
     enum link_kind link;
-    bool uneven; /* these two are as in struct domain */
+    bool uneven; /* these three are as in struct domain */
     double port_rate;
+    int part;
 };
 
 /* Read-only outside paths*.c. */
@@ -75,7 +76,7 @@ struct domain paths_shape(const struct paths *paths, int domain, struct domain_l
 
 /* For a model: what a topology's domain would be, and what `size` ranks on this machine's first devices would get. */
 struct tutti_topo_domain;
-struct domain_path paths_of_topology(const struct tutti_topo_domain *domain);
+struct domain_path paths_of_topology(const struct tutti_topo *topo, const struct tutti_topo_domain *domain);
 tutti_status paths_predict(const struct device *device, int size, struct domain_path *path);
 
 /* For struct net_options, with the paths as the context. */

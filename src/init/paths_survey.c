@@ -77,7 +77,7 @@ static double adapter_share(const struct paths *paths, const int *gpus, int coun
     return adapter < 0 ? 0 : topo_adapter_rate(&nodes[adapter]) * PER_MICROSECOND / (double)greatest(users, 1);
 }
 
-struct domain_path paths_of_topology(const tutti_topo_domain *domain)
+struct domain_path paths_of_topology(const tutti_topo *topo, const tutti_topo_domain *domain)
 {
     const tutti_topo_link link = domain->link;
     /* The rate of one ring says little of a full mesh of xGMI, where a rank has a link to each peer. */
@@ -86,7 +86,8 @@ struct domain_path paths_of_topology(const tutti_topo_domain *domain)
                                 : link == TUTTI_TOPO_XGMI ? LINK_XGMI
                                                           : LINK_PCIE,
                                 !domain->uniform,
-                                domain->uniform && link == TUTTI_TOPO_XGMI ? 0 : domain->ring_rate * PER_MICROSECOND};
+                                domain->uniform && link == TUTTI_TOPO_XGMI ? 0 : domain->ring_rate * PER_MICROSECOND,
+                                topo_part_size(topo, domain)};
 }
 
 /* The partitions of one GPU are one node. */
@@ -118,7 +119,7 @@ tutti_status paths_predict(const struct device *device, int size, struct domain_
     if (setting_integer(SETTING_P2P_DISABLE) || device->isolated || is_too_far(&domain))
         *path = (struct domain_path){.path = PATH_HOST, .link = LINK_PINNED};
     else if (has_known_links(&domain))
-        *path = paths_of_topology(&domain);
+        *path = paths_of_topology(topo, &domain);
     else if (count > 1)
         path->link = assumed_link(device);
     return status;
@@ -135,13 +136,14 @@ static tutti_status read_links(const struct paths *paths, struct survey *survey,
     while (survey->ring_place < count && gpus[survey->ring_place] != paths->gpu)
         survey->ring_place++;
     survey->adapter_rate = adapter_share(paths, gpus, count);
-    free(gpus);
     if (has_known_links(domain)) {
-        const struct domain_path path = paths_of_topology(domain);
+        const struct domain_path path = paths_of_topology(paths->topo, domain);
         survey->link = path.link;
         survey->uneven = path.uneven;
         survey->port_rate = path.port_rate;
+        survey->part = path.part;
     }
+    free(gpus);
     return TUTTI_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "plan/order.h"
 
@@ -431,6 +432,37 @@ static tutti_status check_placement(struct checker c, struct demand demand, stru
     return status;
 }
 
+/* Steps that signal together can deadlock only if they would as one step. */
+static tutti_status check_joined_steps(const struct plan *plan)
+{
+    struct plan joined = {.ranks = plan->ranks, .slots = plan->slots};
+    memcpy(joined.name, plan->name, sizeof joined.name);
+    for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
+        plan_add_block(&joined, block->rank, block->id);
+        const struct plan_step *first = &plan->steps[block->first], *end = first + block->count;
+        for (const struct plan_step *last = first; last < end; last++) {
+            if (last->flags & STEP_DEFERS)
+                continue;
+            plan_add_step(&joined, (struct plan_step){.count = last->count});
+            for (int is_source = 1; is_source >= 0; is_source--) {
+                for (const struct plan_step *step = first; step <= last; step++) {
+                    const struct plan_operand *operand = &plan->operands[step->first + (is_source ? 0 : step->sources)];
+                    for (uint32_t k = is_source ? step->sources : step->targets; k--; operand++)
+                        plan_add_operand(&joined, is_source, operand->place, operand->rank, operand->index);
+                }
+            }
+            first = last + 1;
+        }
+    }
+    struct order order = {0};
+    tutti_status status = plan_finish(&joined);
+    if (status == TUTTI_OK)
+        status = order_build(&joined, &order);
+    order_free(&order);
+    plan_clear(&joined);
+    return status;
+}
+
 static tutti_status check_plan(struct plan *plan, struct flow_graph *graph)
 {
     struct order order = {0};
@@ -449,7 +481,7 @@ static tutti_status check_plan(struct plan *plan, struct flow_graph *graph)
     if (status == TUTTI_OK && plan->in_place)
         status = check_placement(c, demand, graph);
     order_free(&order);
-    return status;
+    return status == TUTTI_OK && plan->direct && plan->outline.local_channels ? check_joined_steps(plan) : status;
 }
 
 /* A barrier becomes a signal to each peer and a wait for each, and EVERY_RANK an operand for each rank. */
@@ -491,6 +523,47 @@ tutti_status plan_check(struct plan *plan, struct flow_graph *graph)
         status = check_plan(&expanded, graph);
     plan_clear(&expanded);
     return status;
+}
+
+/* ---- The order of additions ---- */
+
+static const struct flow_value *origin_of(const struct flow_graph *graph, uint32_t number)
+{
+    while (graph->values[number].sources == 1)
+        number = graph->sources[graph->values[number].first];
+    return &graph->values[number];
+}
+
+/* `twins` has, for each value of `a`, one of `b` that is known to be added alike. */
+static bool add_alike(const struct flow_graph *a, uint32_t left, const struct flow_graph *b, uint32_t right,
+                      const struct flow_value **twins)
+{
+    const struct flow_value *x = origin_of(a, left), *y = origin_of(b, right);
+    bool alike = x->sources == y->sources && x->lowest == y->lowest;
+    for (uint32_t i = 0; alike && twins[x - a->values] != y && i < x->sources; i++)
+        alike = add_alike(a, a->sources[x->first + i], b, b->sources[y->first + i], twins);
+    twins[x - a->values] = y;
+    return alike;
+}
+
+tutti_status plan_check_order(const struct plan *plan, const struct flow_graph *graph, const struct flow_graph *model)
+{
+    const uint64_t chunks = plan_buffer_chunks(plan, PLACE_OUTPUT);
+    const uint32_t *result = model->outputs;
+    while (!*result)
+        result++;
+    const struct flow_value **twins = calloc(graph->count, sizeof *twins);
+    if (!twins)
+        return fail_system("cannot allocate the memory to check %s", plan->name);
+    uint64_t i = 0;
+    while (i < plan->ranks * chunks &&
+           (!graph->outputs[i] || add_alike(graph, graph->outputs[i], model, *result, twins)))
+        i++;
+    free(twins);
+    if (i < plan->ranks * chunks)
+        return plan_fail(plan, 0, "rank %d: output[%u] is added in another order", (int)(i / chunks),
+                         (uint32_t)(i % chunks));
+    return TUTTI_OK;
 }
 
 void flow_graph_free(struct flow_graph *graph)

@@ -29,6 +29,11 @@ struct flow_graph {
 /* Finds the root, if it is unknown. Gives TUTTI_ERROR_USAGE with the first fault, or TUTTI_ERROR_UNSUPPORTED for a
  * sound plan whose collective has no definition. `graph` may be NULL; after a success the caller frees it. */
 tutti_status plan_check(struct plan *plan, struct flow_graph *graph);
+
+/* Proves that every result of a plan is added as the first result of `model` is: the same partial sums, each with the
+ * same addends in the same order. The two may be of different collectives. Gives TUTTI_ERROR_USAGE if not. */
+tutti_status plan_check_order(const struct plan *plan, const struct flow_graph *graph, const struct flow_graph *model);
+
 void flow_graph_free(struct flow_graph *graph);
 
 #endif

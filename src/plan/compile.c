@@ -16,6 +16,7 @@ static bool make_term(const struct plan *plan, const struct plan_step *step, uin
     const struct plan_operand operand = plan->operands[step->first + k];
     *term = (struct term){operand.index / (operand.place <= PLACE_OUTPUT ? plan->chunks : outline->blocks), step->part,
                           .place = operand.place, .peer = operand.rank, .is_target = k >= step->sources};
+    term->is_partial = term->is_target ? step->sources > 1 && !(step->flags & STEP_COMPLETES) : operand.ranks > 1;
     if (operand.place < PLACE_CHANNEL)
         return step->count == 1 || plan->chunks == 1 || (plan->multicast && operand.place == PLACE_SCRATCH);
     if (term->index >= outline->channels || step->count > outline->width)
@@ -47,11 +48,17 @@ static bool compile_block(const struct plan *plan, const struct plan_block *bloc
     struct traffic_count counts[2 * MAX_CHANNELS];
     memset(counts, 0, 2 * plan->outline.channels * sizeof *counts);
     uint32_t count = 0;
-    for (uint32_t i = 0; i < block->count; i++) {
+    for (uint32_t i = 0, joined = 0; i < block->count; i++) {
         const struct plan_step *step = &plan->steps[block->first + i];
-        instructions[i] =
-            (struct instruction){count,         step->part,    step->count,
-                                 step->sources, step->targets, .completes = (step->flags & STEP_COMPLETES) != 0};
+        instructions[i] = (struct instruction){count,
+                                               step->part,
+                                               step->count,
+                                               .behind = joined < i ? count - instructions[joined].first : 0,
+                                               .sources = step->sources,
+                                               .targets = step->targets,
+                                               .completes = (step->flags & STEP_COMPLETES) != 0};
+        for (; !(step->flags & STEP_DEFERS) && joined <= i; joined++)
+            instructions[joined].ahead = i - joined;
         for (uint32_t k = 0; k < step->sources + step->targets; k++, count++) {
             if (k >= MAX_TERMS || !make_term(plan, step, k, counts, &terms[count]))
                 return false;
@@ -106,6 +113,7 @@ static void map_term(const struct rank_map *map, struct instruction *step, struc
     term->peer = member >= 0 ? member : term->is_root ? 0 : rank;
     if (member < 0) {
         term->place = PLACE_REMOTE;
+        term->index -= map->local_channels;
         step->remote_sources |= !term->is_target;
         step->remote_targets |= term->is_target;
     }

@@ -14,6 +14,7 @@ struct rank_map {
     const int *ranks; /* the communicator's, for each of the plan's; NULL if they are the same */
     int (*member)(const void *context, int rank); /* a rank's number in this one's domain, or -1 */
     const void *context;
+    uint32_t local_channels; /* of the outline */
 };
 
 /* Gives the slices of a compiled program to their ranks. A peer in the domain gets its number there. One outside keeps

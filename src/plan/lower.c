@@ -301,7 +301,7 @@ tutti_status plan_lower(const struct plan *plan, const struct flow_graph *graph,
         return status;
     if (obstacle)
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s is declined: %s", plan->name, obstacle);
-    plan_measure(direct, direct->ranks, &direct->outline);
+    plan_measure(direct, 0, direct->ranks, &direct->outline);
     return verify(direct);
 }
 

@@ -145,23 +145,29 @@ uint64_t plan_buffer_start(const struct plan *plan, enum plan_place place, int r
     return (place == PLACE_INPUT ? inputs < outputs : outputs < inputs) ? (uint64_t)rank * plan->chunks : 0;
 }
 
-void plan_measure(const struct plan *plan, int local_ranks, struct outline *outline)
+void plan_measure(const struct plan *plan, int first, int end, struct outline *outline)
 {
-    uint32_t sent = 0, remote_sent = 0, stored = 0;
+    uint32_t sent = 0, remote_sent = 0, remote_received = 0, stored = 0;
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         if (block > plan->blocks && block->rank != block[-1].rank)
-            sent = remote_sent = stored = 0;
+            sent = remote_sent = remote_received = stored = 0;
+        uint32_t signals = 0;
         for (uint32_t i = block->first; i < block->first + block->count; i++) {
             const struct plan_step *step = &plan->steps[i];
-            for (uint32_t k = 0; k < step->targets; k++) {
-                struct plan_operand target = plan->operands[step->first + step->sources + k];
-                bool remote = target.rank >= local_ranks;
-                *(target.place != PLACE_CHANNEL ? &stored : remote ? &remote_sent : &sent) += step->count;
+            signals += !(step->flags & STEP_DEFERS);
+            for (uint32_t k = 0; k < step->sources + step->targets; k++) {
+                const struct plan_operand operand = plan->operands[step->first + k];
+                const bool remote = operand.rank < first || operand.rank >= end;
+                if (k >= step->sources)
+                    *(operand.place != PLACE_CHANNEL ? &stored : remote ? &remote_sent : &sent) += step->count;
+                else if (operand.place == PLACE_CHANNEL && remote)
+                    remote_received += step->count;
             }
         }
         outline->steps = greatest(outline->steps, block->count);
+        outline->signals = greatest(outline->signals, signals);
         outline->sent = greatest(outline->sent, sent);
-        outline->remote_sent = greatest(outline->remote_sent, remote_sent);
+        outline->remote_sent = greatest(outline->remote_sent, greatest(remote_sent, remote_received));
         outline->stored = greatest(outline->stored, stored);
     }
 }

@@ -47,6 +47,7 @@ enum step_flag {
     STEP_RELAXED = 2,   /* its signals and waits do not make data visible */
     STEP_LOOSE = 4,     /* only a STEP_SYNCS orders it with its block's signals and waits */
     STEP_SYNCS = 8,
+    STEP_DEFERS = 16, /* in a direct plan: its messages and credits go with those of the next step */
 };
 
 struct plan_step {
@@ -128,9 +129,9 @@ uint64_t plan_buffer_chunks(const struct plan *plan, enum plan_place place);
 uint64_t plan_buffer_start(const struct plan *plan, enum plan_place place, int rank, bool in_place);
 uint64_t plan_chunks_per_rank(const struct plan *plan, bool in_place);
 
-/* Raises the outline's traffic to that of the busiest of a direct plan's ranks. The first `local_ranks` count as one
- * domain. */
-void plan_measure(const struct plan *plan, int local_ranks, struct outline *outline);
+/* Raises the outline's traffic to that of the busiest of a direct plan's ranks. The ranks from `first` up to `end`
+ * are its domain. */
+void plan_measure(const struct plan *plan, int first, int end, struct outline *outline);
 
 /* Equal for plans that run alike and serve the same calls. */
 uint64_t plan_hash(const struct plan *plan);

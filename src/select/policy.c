@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "algo/algorithm.h"
 #include "algo/plan_set.h"
 #include "base/settings.h"
 #include "base/word_list.h"
@@ -91,13 +92,34 @@ tutti_status policy_read(struct policy *policy, struct machine *machine)
     policy->mesh_limit = threshold < 0 ? UINT64_MAX : (uint64_t)threshold;
     policy->mesh_is_off = !setting_integer(SETTING_MSCCLPP_ENABLE);
     policy->plans_first = setting_integer(SETTING_MSCCL_FORCE);
+    policy->cross_rails = (int)setting_integer(SETTING_CROSS_NIC);
     machine->one_order = setting_integer(SETTING_REPRODUCIBLE);
     machine->nvls = read_nvls();
     const tutti_status status = read_algorithms(policy, machine);
     return status == TUTTI_OK ? read_protocols(policy) : status;
 }
 
-/* ---- Objections ---- */
+/* ---- Preferences and objections ---- */
+
+/* Over sockets a rail means little, unless the user says that it does. */
+uint64_t policy_preferred(const struct policy *policy, const struct machine *machine, const struct call *call)
+{
+    if (collective_reduces(call->collective))
+        return ids_in_order(machine);
+    if (machine->cluster.domains == 1)
+        return machine->domain.uneven ? BUILT_IN_IDS : (UINT64_C(1) << FIRST_PLAN_ID) - 1;
+    const bool has_rails =
+        policy->cross_rails == 0 || (policy->cross_rails == 2 && machine->domain.network == NETWORK_RDMA);
+    return has_rails && machine->domain.size > 1 ? ids_where(generator_keeps_to_rails) : BUILT_IN_IDS;
+}
+
+/* Across domains, NCCL's Tree is a tree of domains. */
+uint64_t policy_algorithms(const struct policy *policy, const struct machine *machine, const struct call *call)
+{
+    const uint64_t ids = policy->algorithms[call->collective], tree = ids_of(GENERATOR_TREE);
+    const uint64_t levels = ids_where(generator_follows_tree);
+    return machine->cluster.domains > 1 && (ids & tree) == tree && !(ids & levels) ? ids | levels : ids;
+}
 
 static const char *object_to_loaded(const struct policy *policy, const struct machine *machine, const struct call *call,
                                     int id)
@@ -116,7 +138,7 @@ static const char *object_to_loaded(const struct policy *policy, const struct ma
 const char *policy_objection(const struct policy *policy, const struct machine *machine, const struct call *call,
                              int id)
 {
-    const uint64_t algorithms = policy->algorithms[call->collective];
+    const uint64_t algorithms = policy_algorithms(policy, machine, call);
     if (!(policy->protocols[call->collective] & (id_is_staged(id) ? STAGED_IDS : ~STAGED_IDS)))
         return "NCCL_PROTO leaves it out";
     if (id < FIRST_LOADED_ID && !(algorithms >> id & 1))

@@ -10,6 +10,7 @@ struct policy {
     uint16_t nvls_allowed, plans_allowed;                               /* by NCCL_ALGO: a bit for each collective */
     uint64_t mesh_limit; /* it serves larger buffers only if nothing else can */
     bool mesh_is_off, plans_first;
+    int cross_rails; /* NCCL_CROSS_NIC */
     struct tuning_table table;
     struct tuner *tuner; /* or NULL */
 };
@@ -20,6 +21,13 @@ tutti_status policy_read(struct policy *policy, struct machine *machine);
 /* Why an algorithm that can run the call is not to, unless it is forced; or NULL. */
 const char *policy_objection(const struct policy *policy, const struct machine *machine, const struct call *call,
                              int id);
+
+/* The built-in ids that go before the others, whatever their times: for a reduction those that keep the machine's
+ * order, and otherwise the mesh in a uniform domain, and those that keep to their rails across domains. */
+uint64_t policy_preferred(const struct policy *policy, const struct machine *machine, const struct call *call);
+
+/* The ids that NCCL_ALGO leaves to the call. */
+uint64_t policy_algorithms(const struct policy *policy, const struct machine *machine, const struct call *call);
 
 /* The size by which settings, plans, tables and tuners go. */
 static inline uint64_t larger_buffer(const struct machine *machine, const struct call *call)

@@ -25,13 +25,31 @@ bool select_fastest(const struct policy *policy, const struct machine *machine, 
 
 /* ---- The mesh and the plans ---- */
 
-/* In a uniform domain variants go first, whatever the model says of the plans: the mesh promises its arithmetic. */
+/* With a NULL policy, any of the ids will do. */
+static bool fastest_among(const struct policy *policy, const struct machine *machine, const struct call *call,
+                          uint64_t ids, struct choice *best)
+{
+    bool found = false;
+    for (int id = 0; id < FIRST_LOADED_ID; id++) {
+        struct choice candidate;
+        if (!(ids >> id & 1) || !select_fastest(policy, machine, call, only(id), &candidate))
+            continue;
+        if (!found || candidate.microseconds < best->microseconds)
+            *best = candidate;
+        found = true;
+    }
+    return found;
+}
+
+/* A sum leaves the tree's order only if NCCL_ALGO asks for that, and not because a protocol has no room. */
 static bool fastest_built_in(const struct policy *policy, const struct machine *machine, const struct call *call,
                              struct choice *best)
 {
-    const struct id_range variants = {0, FIRST_PLAN_ID}, all = {0, FIRST_LOADED_ID};
-    return (!machine->domain.uneven && select_fastest(policy, machine, call, variants, best)) ||
-           select_fastest(policy, machine, call, all, best);
+    const uint64_t preferred = policy_preferred(policy, machine, call);
+    const bool insists = collective_reduces(call->collective) && machine_has_levels(machine) &&
+                         policy_algorithms(policy, machine, call) & preferred;
+    return fastest_among(policy, machine, call, preferred, best) ||
+           (!insists && fastest_among(policy, machine, call, ~preferred, best));
 }
 
 static bool ask_files(const struct policy *policy, const struct machine *machine, const struct call *call,
@@ -54,16 +72,24 @@ static void ask_table(const struct policy *policy, const struct machine *machine
         best->source = BY_TABLE;
 }
 
+/* A net plugin may bring a tuner that nobody asked for. So where sums follow a tree of levels, each of NCCL's
+ * algorithms stands for the fastest that keeps its order. */
 static void ask_tuner(const struct policy *policy, const struct machine *machine, const struct call *call,
                       struct choice *best)
 {
+    const bool keeps_order = collective_reduces(call->collective) && machine_has_levels(machine);
     float times[FIRST_LOADED_ID];
+    int meanings[FIRST_LOADED_ID];
     for (int id = 0; id < FIRST_LOADED_ID; id++) {
-        struct choice choice;
-        times[id] = select_fastest(policy, machine, call, only(id), &choice) ? (float)choice.microseconds : -1;
+        struct choice choice = *best;
+        const uint64_t ids = keeps_order && id != best->id
+                                 ? ids_in_order(machine) & (id_is_staged(id) ? STAGED_IDS : ~STAGED_IDS)
+                                 : UINT64_C(1) << id;
+        times[id] = fastest_among(policy, machine, call, ids, &choice) ? (float)choice.microseconds : -1;
+        meanings[id] = choice.id;
     }
-    const struct advice advice =
-        tuner_advise(policy->tuner, call->collective, larger_buffer(machine, call), times, best->id);
+    struct advice advice = tuner_advise(policy->tuner, call->collective, larger_buffer(machine, call), times, best->id);
+    advice.id = meanings[advice.id];
     if (advice.id == best->id && advice.blocks <= 0)
         return;
     struct call advised = *call;
@@ -79,7 +105,9 @@ static bool fall_back(const struct policy *policy, const struct machine *machine
 {
     struct policy lenient = *policy;
     lenient.algorithms[call->collective] = BUILT_IN_IDS;
-    return fastest_built_in(&lenient, machine, call, best) || fastest_built_in(NULL, machine, call, best);
+    return fastest_built_in(&lenient, machine, call, best) ||
+           fastest_among(NULL, machine, call, policy_preferred(policy, machine, call), best) ||
+           fastest_among(NULL, machine, call, BUILT_IN_IDS, best);
 }
 
 static bool settings_had_a_say(const struct policy *policy, const struct machine *machine, const struct call *call,
@@ -150,7 +178,8 @@ bool select_algorithm(const struct policy *policy, const struct machine *machine
 
 /* ---- The same, in words ---- */
 
-static const char *format_reason(const struct machine *machine, const struct choice *best)
+static const char *format_reason(const struct policy *policy, const struct machine *machine, const struct call *call,
+                                 const struct choice *best)
 {
     static const char *const reasons[] = {
         [BY_MODEL] = "it is predicted to be the fastest",
@@ -164,6 +193,11 @@ static const char *format_reason(const struct machine *machine, const struct cho
         return "nothing that the settings allow can serve the call, so the choice is automatic";
     if (best->source == BY_MODEL && best->algorithm == &mesh_algorithm && !machine->domain.uneven)
         return "the mesh goes first in a uniform domain, and this is predicted to be its fastest form";
+    const uint64_t preferred = policy_preferred(policy, machine, call);
+    if (best->source == BY_MODEL && preferred != BUILT_IN_IDS && preferred >> best->id & 1)
+        return collective_reduces(call->collective)
+                   ? "it is predicted to be the fastest of those that add in the fixed order"
+                   : "it is predicted to be the fastest of those that keep to their rails";
     return reasons[best->source];
 }
 
@@ -174,7 +208,7 @@ int select_explain(const struct policy *policy, const struct machine *machine, c
     const bool found = best_of_ids(policy, machine, call, &best);
     const int ids = plan_set_end(machine->plans);
     verdict->winner = found ? best.id : -1;
-    verdict->reason = found ? format_reason(machine, &best) : "nothing can serve the call";
+    verdict->reason = found ? format_reason(policy, machine, call, &best) : "nothing can serve the call";
     for (int id = 0; id < ids; id++) {
         const char *ruled_out = algorithm_try_id(machine, call, id, &choice);
         if (found && id == best.id)

@@ -206,7 +206,8 @@ void selector_destroy(struct selector *selector)
 static const char *const shared_settings[SHARED_SETTINGS] = {
     "NCCL_NVLS_ENABLE",        "NCCL_ALGO",           "NCCL_PROTO",
     "NCCL_TUNER_PLUGIN",       "TUTTI_TUNING_FILE",   "TUTTI_REPRODUCIBLE",
-    "RCCL_MSCCL_FORCE_ENABLE", "RCCL_MSCCLPP_ENABLE", "RCCL_MSCCLPP_THRESHOLD"};
+    "RCCL_MSCCL_FORCE_ENABLE", "RCCL_MSCCLPP_ENABLE", "RCCL_MSCCLPP_THRESHOLD",
+    "NCCL_CROSS_NIC"};
 
 struct selector_digest selector_digest(const struct selector *selector)
 {
@@ -226,7 +227,7 @@ struct selector_digest selector_digest(const struct selector *selector)
         plans = hash_mix(plans, selector->files[i]->hash);
     return (struct selector_digest){{machine->nvls, algorithms, protocols, tuner,
                                      setting_path(SETTING_TUNING_FILE) != NULL, machine->one_order, policy->plans_first,
-                                     policy->mesh_is_off, policy->mesh_limit},
+                                     policy->mesh_is_off, policy->mesh_limit, policy->cross_rails},
                                     plans};
 }
 

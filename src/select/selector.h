@@ -22,7 +22,7 @@ tutti_status selector_start(struct selector *selector, const struct device *devi
 
 /* ---- Making sure that all ranks choose alike ---- */
 
-enum { SHARED_SETTINGS = 9 };
+enum { SHARED_SETTINGS = 10 };
 
 /* Numbers that stand for the effect of each setting, and for the plans in the settings' files. */
 struct selector_digest {

@@ -130,6 +130,27 @@ bool topo_describe(const tutti_topo *topo, int *gpus, int count, tutti_topo_doma
     return true;
 }
 
+static float worst_cost_in_runs(const tutti_topo *topo, const tutti_topo_domain *domain, int run)
+{
+    float worst = 0;
+    for (int a = 0; a < domain->gpu_count; a++) {
+        for (int b = a / run * run; b < a; b++) {
+            const float cost = step_cost(topo_path(topo, domain->gpus[a], domain->gpus[b]));
+            worst = cost > worst ? cost : worst;
+        }
+    }
+    return worst;
+}
+
+int topo_part_size(const tutti_topo *topo, const tutti_topo_domain *domain)
+{
+    const int count = domain->gpu_count;
+    for (int run = count / 2; run > 1 && !domain->uniform; run--)
+        if (count % run == 0 && worst_cost_in_runs(topo, domain, run) < worst_cost_in_runs(topo, domain, count))
+            return run;
+    return 1;
+}
+
 static bool spans_hosts(const tutti_topo *topo, const tutti_topo_node *gpu)
 {
     for (int i = 0; *gpu->clique && i < topo->gpu_count; i++) {

@@ -16,6 +16,23 @@ struct cluster {
     const int *firsts;
 };
 
+static inline int cluster_domain_of(struct cluster cluster, int place)
+{
+    int low = 0;
+    for (int high = cluster.domains; high - low > 1;)
+        *(cluster.firsts[(low + high) / 2] <= place ? &low : &high) = (low + high) / 2;
+    return low;
+}
+
+/* Domains are cut into parts of so many ranks only if that divides them all, and makes several. Otherwise 1. */
+static inline int cluster_part(struct cluster cluster, int part)
+{
+    for (int domain = 1; domain <= cluster.domains; domain++)
+        if (part < 1 || part >= cluster.firsts[cluster.domains] || cluster.firsts[domain] % part)
+            return 1;
+    return part;
+}
+
 struct rank_place {
     int domain;
     int member;  /* its number in the domain */

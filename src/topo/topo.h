@@ -47,6 +47,10 @@ bool topo_is_on_c2c(const tutti_topo *topo, int gpu);
 /* Describes GPUs, which come host by host, as a domain, and reorders them as its ring. False if memory ran out. */
 bool topo_describe(const tutti_topo *topo, int *gpus, int count, tutti_topo_domain *described);
 
+/* The longest runs into which the domain's ring divides so that each has only paths better than the domain's worst, as
+ * do the GPUs of one socket or one switch. 1 if there are none. */
+int topo_part_size(const tutti_topo *topo, const tutti_topo_domain *domain);
+
 struct topo_path {
     tutti_topo_link link;
     int links, relays;

@@ -104,6 +104,7 @@ static void check_drawn_reduction(struct team *team, struct call call, const cha
                                              "rail-ring",
                                              "rail-tree-staged",
                                              "rail-doubling",
+                                             "rail-halving",
                                              "mesh-twoshot-staged",
                                              "nvls"};
     const size_t width = tutti_type_size(call.type), bytes = (size_t)8 << 2 * team_random(team, 9);
@@ -161,6 +162,41 @@ static void reproducible_results_depend_only_on_the_values(struct team *team)
             unsetenv(settings[turn][i][0]);
     }
     free(expected);
+}
+
+/* Of domains of 2, 3 and 2 ranks: each domain's sum is rounded to `partial`, and then their sum to the type. */
+static uint64_t sum_of_domains(tutti_type type, tutti_type partial, size_t column)
+{
+    static const int firsts[] = {0, 2, 5, 7};
+    float total = -0.0F;
+    for (int domain = 0; domain < 3; domain++) {
+        float sum = -0.0F;
+        for (int rank = firsts[domain]; rank < firsts[domain + 1]; rank++)
+            sum += (float)reference_float(type, reference_value(type, rank, column));
+        total += (float)reference_float(partial, reference_element(partial, sum));
+    }
+    return reference_element(type, total);
+}
+
+static void with_no_setting_sums_follow_the_tree(struct team *team)
+{
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
+    for (tutti_type type = TUTTI_FLOAT16; type <= TUTTI_FLOAT8_E5M2; type += 1 + (type == TUTTI_FLOAT32)) {
+        const size_t width = tutti_type_size(type);
+        uint64_t expected[PERIOD];
+        for (size_t column = 0; column < PERIOD; column++)
+            expected[column] = sum_of_domains(type, width == 1 ? TUTTI_BFLOAT16 : type, column);
+        for (int i = 0; i < 2 * LENGTH(collectives); i++) {
+            struct call call = {collectives[i / 2], type, TUTTI_SUM, .root = i, .misaligned = type % 2};
+            call.count = (i % 2 ? 700001 : 1501) / width / collective_spread(team, call.collective);
+            rank_case("%s of %zu %s", tutti_collective_name(call.collective), call.count, tutti_type_name(type));
+            size_t first = 0, wrong = 0;
+            const char *got = reduce_values(team, &call, &first);
+            for (size_t k = 0; k < call.count && (call.collective != TUTTI_REDUCE || team->rank == call.root); k++)
+                wrong += memcmp(got + k * width, &expected[(first + k) % PERIOD], width) != 0;
+            CHECK_EQUAL(wrong, 0);
+        }
+    }
 }
 
 /* It has the bits of the same algorithm's sum, divided once. */
@@ -347,13 +383,13 @@ static void check_sum_of_ranks(tutti_comm *comm)
         CHECK_EQUAL(values[i], size * (size - 1) / 2 + size * i);
 }
 
-/* Calls share a program where only the root differs. With so many slices on one rail, a tree's reduce-scatter goes
- * through relays. */
-static void every_root_and_relay_is_reached(struct team *team)
+/* Calls share a program where only the root differs. With domains so unequal, slices take several passes. */
+static void every_root_and_pass_is_reached(struct team *team)
 {
     static const struct call calls[] = {
         {TUTTI_BROADCAST, .algorithm = "ring"},      {TUTTI_REDUCE, .algorithm = "ring"},
         {TUTTI_BROADCAST, .algorithm = "rail-tree"}, {TUTTI_REDUCE, .algorithm = "rail-tree"},
+        {TUTTI_BROADCAST, .algorithm = "rail-ring"}, {TUTTI_REDUCE, .algorithm = "rail-doubling"},
         {TUTTI_GATHER, .algorithm = "pairwise"},     {TUTTI_SCATTER, .algorithm = "pairwise"},
         {TUTTI_GATHER, .algorithm = "bruck"},        {TUTTI_SCATTER, .algorithm = "bruck"},
     };
@@ -392,6 +428,7 @@ const struct test domains_tests[] = {
     {TEST(played_hosts_are_domains), .hosts = "abab"},
     {TEST(reproducible_results_depend_only_on_the_values), .ranks = {3}, .hosts = "aabbcc"},
     {TEST(reproducible_results_depend_only_on_the_values), .hosts = "abcdeabcaaa", .heavy = true},
+    {TEST(with_no_setting_sums_follow_the_tree), .hosts = "aabbbcc"},
     {TEST(an_average_is_the_sum_over_the_rank_count), .hosts = "aabbbcc"},
     {TEST(floating_scaled_sums_are_right), .hosts = "aabbbcc"},
     {TEST(wide_messages_share_the_boxes), .hosts = "abcd", .memory = 24 * MIB, .min_blocks = 4},
@@ -400,7 +437,7 @@ const struct test domains_tests[] = {
     {TEST(an_idle_proxy_sleeps), .hosts = "ab"},
     {TEST(a_death_ends_a_call_that_waits_for_another), .hosts = "abcde", .deaths = true, .only = TUTTI_BACKEND_CPU},
     {TEST(a_rank_that_did_its_part_may_exit), .hosts = "abc", .deaths = true},
-    {TEST(every_root_and_relay_is_reached), .hosts = "abbbbbcccccddddde", .heavy = true},
+    {TEST(every_root_and_pass_is_reached), .hosts = "abbbbbcccccdde", .heavy = true},
     {TEST(more_ranks_than_a_domain_holds), .hosts = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", .per_process = 2, LARGE},
     {TEST(hundreds_of_ranks_reduce_and_split), .hosts = "abcdefghijklmnopqrstuvwxyzABCDEFG", .per_process = 8, LARGE},
     {0},

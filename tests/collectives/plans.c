@@ -84,7 +84,9 @@ static void every_plan_runs_with_both_protocols(struct team *team)
                                            {"pairwise-packets", "pairwise-staged"},
                                            {"rail-ring-packets", "rail-ring-staged"},
                                            {"rail-tree-packets", "rail-tree-staged"},
-                                           {"rail-doubling-packets", "rail-doubling-staged"}};
+                                           {"rail-doubling-packets", "rail-doubling-staged"},
+                                           {"rail-halving-packets", "rail-halving-staged"},
+                                           {"rail-pairwise-packets", "rail-pairwise-staged"}};
     for (int i = 0; i < 2 * LENGTH(names); i++) {
         call_force(team, names[i / 2][i % 2]);
         for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
@@ -169,6 +171,7 @@ const struct test plans_tests[] = {
     {TEST(ranks_get_the_same_inexact_sums), .ranks = {5}, .hosts = "abcab"},
     {TEST(every_plan_runs_with_both_protocols), .ranks = {2, 8}},
     {TEST(every_plan_runs_with_both_protocols), .hosts = "aabbbcc", .heavy = true},
+    {TEST(every_plan_runs_with_both_protocols), .hosts = "abaabb", .min_blocks = 2, .heavy = true},
     {TEST(every_plan_runs_with_both_protocols), .ranks = {5}, .per_process = 5, .min_blocks = 3, .max_blocks = 3},
     {TEST(graphs_of_plans_mix_with_eager_calls), .ranks = {4}, .hosts = "aabb", .only = TUTTI_BACKEND_CUDA},
     {TEST(an_added_plan_outlives_its_handle), .ranks = {5}, .hosts = "abbab"},

@@ -3,9 +3,12 @@ target_link_libraries(test_plan PRIVATE tutti_internal cmocka)
 add_executable(test_store test_store.c interpreter.c)
 target_link_libraries(test_store PRIVATE tutti_internal cmocka)
 target_link_options(test_store PRIVATE LINKER:--wrap=tsearch)
+add_executable(test_cluster test_cluster.c interpreter.c)
+target_link_libraries(test_cluster PRIVATE tutti_internal cmocka)
 # They have one thread.
 if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME plan.checker COMMAND test_plan)
+    add_test(NAME plan.cluster COMMAND test_cluster)
     add_test(NAME plan.store COMMAND test_store)
 endif()
 

@@ -21,12 +21,15 @@
 
 static void for_each_recipe(struct cluster cluster, uint64_t *seed, void (*visit)(struct recipe recipe, uint64_t *seed))
 {
-    for (enum generator generator = 0; generator < GENERATOR_COUNT; generator++)
-        for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++)
-            if (generator_serves(generator, collective))
-                visit((struct recipe){generator, collective, cluster, (int)draw(seed, cluster.firsts[cluster.domains]),
-                                      1 + (int)draw(seed, 3), draw(seed, 4) == 0},
-                      seed);
+    const int part = (int)draw(seed, 5);
+    for (enum generator generator = 0; generator < GENERATOR_COUNT; generator++) {
+        for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
+            const int root = (int)draw(seed, cluster.firsts[cluster.domains]);
+            const struct recipe recipe = {generator, collective, cluster, root, 1 + (int)draw(seed, 3), part};
+            if (generator_serves(generator, collective) && generate_room(recipe))
+                visit(recipe, seed);
+        }
+    }
 }
 
 static void build(struct recipe recipe, struct plan *plan)

@@ -55,7 +55,7 @@ DEVICE void channel_signal(const struct team *team, const struct plan_arguments 
         const uint32_t from = (uint32_t)(operand->address - remote->slots);
         const struct transfer transfer = {
             from - remote_send_slots(&remote->layout) + remote_receive_slots(&remote->layout, team->sequence), from,
-            operand->is_target ? bytes : 0,
+            operand->is_target ? bytes << operand->is_wide : 0,
             remote_offset(remote->words, remote_count(team, arguments, operand, !operand->is_target)),
             token_of(arguments, team->sequence) + operand->message + 1};
         remote_post(remote, call_of(team, &arguments->signature, team->sequence), operand->peer,

@@ -3,9 +3,10 @@
  * the others keep the links busy, and a plan runs on any grid that has a team for each of its blocks. Such a set
  * of teams is an instance of the plan.
  *
- * Staged, a step waits for its messages and for room, moves its data, and signals. As packets, there is one round,
- * every message has a slot to itself, and the data is its own signal; but what goes to or comes from another domain is
- * always raw, with a signal. In a multicast plan a step only moves its data, or is a barrier. */
+ * Staged, a step waits for its messages and for room, moves its data, and signals, or lets a later step do that under
+ * the same fence. As packets, there is one round, every message has a slot to itself, and the data is its own signal;
+ * but what goes to or comes from another domain is always raw, with a signal. In a multicast plan a step only moves its
+ * data, or is a barrier. */
 #ifndef TUTTI_KERNELS_PLAN_EXECUTOR_H
 #define TUTTI_KERNELS_PLAN_EXECUTOR_H
 
@@ -16,7 +17,8 @@
 #include "kernels/prims/open_call.h"
 
 enum { CACHED_STEPS = 64, CACHED_OPERANDS = 256 };
-static_assert((int)CACHED_OPERANDS >= (int)MAX_TERMS, "a step must fit the cache");
+static_assert((int)CACHED_OPERANDS >= (int)MAX_TERMS && (int)CACHED_STEPS >= (int)MAX_JOINED_STEPS,
+              "steps that signal together must fit the cache");
 
 /* Where a team stands. */
 struct step_position {
@@ -43,7 +45,8 @@ DEVICE struct operand resolve_term(const struct team *team, const struct plan_ar
 {
     const struct layout *layout = &team->context->layout;
     const uint32_t staging = layout_staging_half(layout, team->round);
-    struct operand operand = {NULL, round * term.messages + term.message, term.halvings, 0, 0, 0, 0, 0};
+    struct operand operand = {NULL, round * term.messages + term.message, term.halvings, 0, 0, 0, 0, 0, 0};
+    operand.is_wide = term.is_partial & arguments->widens;
     operand.channel = team->index * arguments->channels + term.index;
     operand.peer = term.is_root ? arguments->program.root : term.peer;
     operand.place = term.place;
@@ -162,16 +165,28 @@ GENERIC bool run_step(const struct team *team, ARITHMETIC arithmetic, const stru
         move_raw(team, arithmetic, arguments, move, &cache->scale);
         team_sync(team);
     }
-    if (arguments->packets && !step->remote_targets)
+    if (arguments->packets ? !step->remote_targets : step->ahead)
         return true;
 
-    /* A signal that cannot be posted has failed the communicator, which remote_end() finds. */
+    /* A signal that cannot be posted has failed the communicator, which remote_end() finds. An earlier step's size is
+     * not known here, so its whole piece goes. */
     const uint32_t bytes = move.bytes ? (step->count - 1) * arguments->piece + move.bytes : 0;
-    ROLLED for (int i = team->threads - 1 - team->thread; i < step->sources + step->targets; i += team->threads)
-        channel_signal(team, arguments, &move.operands[i], bytes);
-    if (step->remote_targets)
+    const int behind = arguments->packets ? 0 : step->behind;
+    ROLLED for (int i = team->threads - 1 - team->thread - behind; i < step->sources + step->targets;
+                i += team->threads)
+        channel_signal(team, arguments, &move.operands[i], i < 0 ? arguments->piece : bytes);
+    if (step->remote_targets || (behind && arguments->remote.words))
         assist_proxy(team->context->state);
     return true;
+}
+
+/* With all that signal together with it. */
+DEVICE bool is_cached(const struct step_cache *cache, const struct instruction *step)
+{
+    if (step == cache->steps + CACHED_STEPS || !step->sources || step - cache->steps + step->ahead >= CACHED_STEPS)
+        return false;
+    step += step->ahead;
+    return step->first + step->sources + step->targets <= cache->at.term + CACHED_OPERANDS;
 }
 
 GENERIC bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
@@ -185,9 +200,7 @@ GENERIC bool run_rounds(const struct team *team, ARITHMETIC arithmetic, const st
         fill_cache(&before, arguments, cache, at, switch_type);
         team_sync(team);
         const struct instruction *step = cache->steps;
-        for (; step < cache->steps + CACHED_STEPS && step->sources &&
-               step->first + step->sources + step->targets <= cache->at.term + CACHED_OPERANDS;
-             step++) {
+        for (; is_cached(cache, step); step++) {
             const struct team fresh = refreshed(team);
             if (!run_step(&fresh, arithmetic, arguments, cache, step, switch_type))
                 return false;

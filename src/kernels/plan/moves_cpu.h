@@ -3,6 +3,8 @@
 #define TUTTI_KERNELS_PLAN_MOVES_CPU_H
 
 #include "kernels/plan/operand.h"
+#include "kernels/prims/cpu/fold_internal.h"
+#include "kernels/prims/floats.h"
 
 /* The input's products go through a buffer that stays in the cache. */
 DEVICE void reduce_scaled(const struct team *team, int type, struct move move, char *const *addresses, uint32_t bytes,
@@ -56,6 +58,55 @@ DEVICE void reduce_operands(const struct team *team, const struct plan_arguments
     fold_select(team->context->state->isa, arguments->type, halves ? TUTTI_AVG : move.op)(&fold);
 }
 
+/* So many 8-bit floats, or their stand-ins, from `at` on. */
+DEVICE void widen_source(struct float8_format format, const struct operand *source, uint32_t at, uint32_t count,
+                         float *values)
+{
+    const uint8_t *bytes = (const uint8_t *)source->address + (at << source->is_wide);
+    for (size_t i = 0; source->is_wide && i < count; i++)
+        values[i] = float_of((uint32_t)bytes[2 * i] << 16 | (uint32_t)bytes[2 * i + 1] << 24);
+    for (size_t i = 0; !source->is_wide && i < count; i++)
+        values[i] = float8_widen(format, bytes[i]);
+}
+
+/* A reduction of 8-bit floats, of which some sources, or all targets, are bfloat16. */
+DEVICE void reduce_widening(const struct plan_arguments *arguments, struct move move, const uint64_t *scale)
+{
+    enum { RUN = 512 };
+    const int type = arguments->type;
+    const struct float8_format format = {type == TUTTI_FLOAT8_E4M3 || type == TUTTI_FLOAT8_E4M3_FNUZ ? 3 : 2,
+                                         type >= TUTTI_FLOAT8_E4M3_FNUZ};
+    const uint32_t is_wide = move.operands[move.sources].is_wide;
+    const uint64_t mode = float_mode_get();
+    float_mode_set(FLOAT_MODE_DEFAULT);
+    for (uint32_t at = 0; at < move.bytes; at += RUN) {
+        const uint32_t count = least(move.bytes - at, RUN);
+        float sums[RUN], values[RUN];
+        for (int k = 0; k < move.sources; k++) {
+            const struct operand *source = &move.operands[k];
+            const float factor = move.op >= OP_FLOAT_AVG ? float_of((127U - source->halvings) << 23) : 1;
+            widen_source(format, source, at, count, values);
+            for (uint32_t i = 0; move.op == OP_SCALED_SUM && source->place == PLACE_INPUT && i < count; i++)
+                values[i] = float8_widen(format, float8_narrow(format, values[i] * float8_widen(format, *scale)));
+            for (uint32_t i = 0; i < count; i++)
+                sums[i] = !k                      ? values[i] * factor
+                          : move.op == TUTTI_PROD ? sums[i] * values[i]
+                                                  : sums[i] + values[i] * factor;
+        }
+        union {
+            uint16_t wide[RUN];
+            uint8_t narrow[RUN];
+        } result;
+        for (uint32_t i = 0; is_wide && i < count; i++)
+            result.wide[i] = bfloat16_narrow(sums[i]);
+        for (uint32_t i = 0; !is_wide && i < count; i++)
+            result.narrow[i] = float8_narrow(format, move.op == OP_FLOAT_AVG ? sums[i] / arguments->divisor : sums[i]);
+        for (int k = move.sources; k < move.sources + move.targets; k++)
+            memcpy(move.operands[k].address + (at << is_wide), &result, count << is_wide);
+    }
+    float_mode_set(mode);
+}
+
 /* A buffer stands in for the multicast operands. */
 DEVICE void reduce_through_switch(const struct team *team, const struct plan_arguments *arguments, struct move move,
                                   char *const *addresses)
@@ -86,7 +137,9 @@ GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const stru
     for (uint32_t chunk = 0; move.bytes && chunk < move.count; chunk++) {
         for (int i = 0; i < move.sources + move.targets; i++)
             addresses[i] = move.operands[i].address + chunk * stride_of(arguments, &move.operands[i]);
-        if (move.uses_switch)
+        if (arguments->widens && move.sources > 1)
+            reduce_widening(arguments, move, scale);
+        else if (move.uses_switch)
             reduce_through_switch(team, arguments, move, addresses);
         else
             reduce_operands(team, arguments, move, addresses, move.bytes, scale);

@@ -242,10 +242,57 @@ DEVICE void reduce_runs(const struct team *team, const struct plan_arguments *ar
     });
 }
 
+/* A reduction of 8-bit floats, of which some sources, or all targets, are bfloat16. Those lie in slots or in scratch,
+ * which hold whole vectors. */
+template <class Type>
+DEVICE void widening_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
+                          const uint64_t *scale)
+{
+    using Wide = InPairs<Bfloat16>;
+    for_each_run<PACKET_STEP, PAYLOAD>(team, 1, 0, move.bytes, [&](uint32_t, uint32_t at) {
+        const int left = (int)(move.bytes - at);
+        if (left <= 0)
+            return true;
+        Accumulator<Type, 1> accumulator(arguments->type, move.op);
+        float(&sums)[Type::LANES] = accumulator.values[0];
+#pragma unroll 1
+        for (int k = 0; k < move.sources; k++) {
+            const struct operand *source = &move.operands[k];
+            if (!source->is_wide) {
+                const uint64_t words[1][1] = {{load_loose(source->address + at, left)}};
+                accumulate_sources(accumulator, words, arguments, move, k, scale);
+                continue;
+            }
+            const Pair pair = load_pair<STREAMING>(source->address + 2 * at);
+            const float factor = float_of((move.op >= OP_FLOAT_AVG ? 127U - source->halvings : 127U) << 23);
+#pragma unroll
+            for (int i = 0; i < Type::LANES; i++) {
+                const float x = float_of((uint32_t)((i < 4 ? pair.low : pair.high) >> i % 4 * 16) << 16);
+                sums[i] = move.op == TUTTI_PROD ? product_of(sums[i], x) : sum_of(sums[i], product_of(x, factor));
+            }
+        }
+        const bool is_wide = move.operands[move.sources].is_wide;
+        const float halves[2][Wide::LANES] = {{sums[0], sums[1], sums[2], sums[3]},
+                                              {sums[4], sums[5], sums[6], sums[7]}};
+        uint64_t result[1] = {};
+        const Pair wide = {Wide::narrow(halves[0], 0), Wide::narrow(halves[1], 0)};
+        if (!is_wide)
+            finish_sum(accumulator, arguments, move, result);
+#pragma unroll 1
+        for (int k = move.sources; k < move.sources + move.targets; k++)
+            is_wide ? store_pair<KEPT>(move.operands[k].address + 2 * at, wide)
+                    : store_loose(move.operands[k].address + at, result[0], left);
+        return true;
+    });
+}
+
 GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const struct plan_arguments *arguments,
                       struct move move, const uint64_t *scale)
 {
     using Type = decltype(arithmetic);
+    if constexpr (Type::LANES == 8 && (typename Type::Value)0.5 > 0)
+        if (arguments->widens && move.sources > 1)
+            return widening_runs<Type>(team, arguments, move, scale);
     uint32_t whole = arguments->aligned || move.in_window ? move.bytes / VECTOR * VECTOR : 0;
     struct move plain = move; /* spares the longest runs the registers of multicast */
     plain.switch_type = NO_MULTICAST;

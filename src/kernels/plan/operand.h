@@ -14,6 +14,7 @@ struct operand {
     char *address;
     uint32_t message : MESSAGE_COUNT_BITS; /* a channel's, from the start of the call */
     uint32_t halvings : 4;                 /* as in struct term */
+    uint32_t is_wide : 1;                  /* bfloat16 in place of an 8-bit float */
     uint32_t channel : 12;                 /* among all of the launch's */
     uint32_t peer : 15;
     uint32_t place : 3;

@@ -145,7 +145,8 @@ static struct outline bruck_outline(const struct builder *b)
                                 .channels = 4 * radix,
                                 .depth = radix,
                                 .hops = hops,
-                                .remote_hops = b->cluster.domains > 1 ? hops : 0};
+                                .remote_hops = b->cluster.domains > 1 ? hops : 0,
+                                .spreads = true};
     }
     return (struct outline){
         .chunks = 1,
@@ -155,6 +156,7 @@ static struct outline bruck_outline(const struct builder *b)
         .width = b->groups / 2,
         .hops = log2_up(b->groups),
         .remote_hops = b->cluster.domains > 1 ? log2_up(b->groups) : 0,
+        .spreads = true,
     };
 }
 

@@ -6,16 +6,17 @@
 
 #include <assert.h>
 
+#include "plan/generate/hierarchy.h"
 #include "plan/plan.h"
-#include "topo/placement.h"
 
 /* One block of one rank, while it is built. */
 struct builder {
     struct plan *plan;
     tutti_collective collective; /* these four are as in struct recipe */
     struct cluster cluster;
-    int root;
-    bool one_order;
+    int root, most_blocks;
+    struct hierarchy tree;
+    int spread; /* the levels of the tree between domains that scatter: see levels.c */
     bool flat;
     int groups, rails, widest; /* the smallest group has `rails` members, and the largest `widest` */
     int slices;                /* that the first rail carries, where each rank has one */
@@ -28,17 +29,9 @@ static inline int wrap(int value, int size)
     return (value % size + size) % size;
 }
 
-static inline int domain_of(struct cluster cluster, int rank)
-{
-    int low = 0;
-    for (int high = cluster.domains; high - low > 1;)
-        *(cluster.firsts[(low + high) / 2] <= rank ? &low : &high) = (low + high) / 2;
-    return low;
-}
-
 static inline int rotated(struct cluster cluster, int rank, int turn)
 {
-    const int *domain = &cluster.firsts[domain_of(cluster, rank)];
+    const int *domain = &cluster.firsts[cluster_domain_of(cluster, rank)];
     return domain[0] + wrap(rank - domain[0] + turn, domain[1] - domain[0]);
 }
 
@@ -136,6 +129,9 @@ static inline void complete(const struct builder *b)
         plan->steps[plan->step_count - 1].flags |= STEP_COMPLETES;
 }
 
+/* After a block's last step: lets steps share a fence with their neighbours. */
+void join_steps(const struct builder *b);
+
 /* ---- Inside a group, a channel for each distance. The rails' channels come after those. ---- */
 
 static inline void from_member(const struct builder *b, int member)
@@ -216,11 +212,11 @@ static inline void collect_in_group(const struct builder *b, int group, int pass
 
 struct generator_functions {
     void (*steps)(const struct builder *b);
-    struct outline (*outline)(const struct builder *b);
-    uint64_t (*room)(const struct builder *b); /* see generate_room() */
+    struct outline (*outline)(const struct builder *b); /* with no blocks, it has the builder's */
+    uint64_t (*room)(const struct builder *b);          /* see generate_room() */
 };
 
-extern const struct generator_functions ring_functions, tree_functions, doubling_functions, bruck_functions,
-    pairwise_functions;
+extern const struct generator_functions ring_functions, tree_functions, level_functions, bruck_functions,
+    pairwise_functions, rail_pairwise_functions;
 
 #endif

@@ -36,8 +36,12 @@ static struct outline pairwise_outline(const struct builder *b)
 {
     const bool exchanges = b->collective == TUTTI_ALL_TO_ALL, remote = b->cluster.domains > 1;
     const uint32_t hops = exchanges ? divide_up(b->groups - 1, turns_at_once(b)) : 1;
-    return (struct outline){
-        .chunks = 1, .channels = b->groups, .depth = 1, .hops = hops, .remote_hops = remote ? hops : 0};
+    return (struct outline){.chunks = 1,
+                            .channels = b->groups,
+                            .depth = 1,
+                            .hops = hops,
+                            .remote_hops = remote ? hops : 0,
+                            .spreads = true};
 }
 
 /* A root is this rank, another of its domain, or any other. */

@@ -78,10 +78,34 @@ static void ring_chain(const struct builder *b)
         store(b, PLACE_OUTPUT, b->block);
 }
 
+/* The root deals its buffer out to the rails, and each is a chain of the groups. */
+static void rail_chains(const struct builder *b)
+{
+    const int first = cluster_domain_of(b->cluster, b->root), root = b->root - rank_at(b, first, 0);
+    for (int rail = 0; rail < b->rails && b->rank == b->root; rail++) {
+        if (rail == root)
+            continue;
+        begin(b, rail, 1);
+        take(b, PLACE_INPUT, rail);
+        to_member(b, rail);
+    }
+    if (b->member < b->rails) {
+        begin(b, b->member, 1);
+        if (b->group != first)
+            from_rail(b, b->group - 1, 0);
+        else
+            b->member == root ? take(b, PLACE_INPUT, root) : from_member(b, root);
+        if (wrap(b->group + 1, b->groups) != first)
+            to_rail(b, b->group + 1, 0);
+        share_in_group(b, b->member);
+    }
+    collect_in_group(b, 0, 0);
+}
+
 static void ring(const struct builder *b)
 {
     if (collective_has_root(b->collective)) {
-        ring_chain(b);
+        (b->flat ? ring_chain : rail_chains)(b);
     } else if (b->collective == TUTTI_ALL_REDUCE) {
         reduce_around(b, 0);
         gather_around(b, 0);
@@ -89,18 +113,25 @@ static void ring(const struct builder *b)
         for (int pass = 0; pass < pass_count(b); pass++)
             (b->collective == TUTTI_ALL_GATHER ? ring_all_gather : ring_reduce_scatter)(b, pass);
     }
+    join_steps(b);
 }
 
 static struct outline ring_outline(const struct builder *b)
 {
-    const bool twice = b->collective == TUTTI_ALL_REDUCE, meshes = b->widest > 1;
-    const int passes = twice ? 2 : pass_count(b), domains = b->cluster.domains;
+    const bool twice = b->collective == TUTTI_ALL_REDUCE, rooted = collective_has_root(b->collective);
+    const bool meshes = b->widest > 1;
+    const int passes = twice ? 2 : rooted ? 1 : pass_count(b), domains = b->cluster.domains;
     return (struct outline){
-        .chunks = b->blocks * (twice ? b->groups * b->rails : 1),
+        .chunks = b->blocks * (twice    ? b->groups * b->rails
+                               : rooted ? b->rails
+                                        : 1),
         .channels = b->widest,
-        .depth = collective_has_root(b->collective) ? 1 : passes * (b->groups - !meshes) + meshes,
+        .local_channels = b->widest - 1,
+        .depth = rooted ? 1 + meshes : passes * (b->groups - !meshes) + meshes,
         .hops = passes * (b->groups - 1 + meshes),
         .remote_hops = passes * (domains - 1),
+        .spreads = !b->flat,
+        .is_chain = rooted,
     };
 }
 
@@ -110,6 +141,8 @@ static struct outline ring_outline(const struct builder *b)
 static uint64_t ring_room(const struct builder *b)
 {
     const uint64_t borders = 4 + (b->collective == TUTTI_REDUCE ? 2 * log2_up(b->groups) : 0);
+    if (collective_has_root(b->collective) && !b->flat)
+        return (b->widest + 4) * room_for(b, 2 * entries_in_group(b));
     if (collective_has_root(b->collective))
         return least(3 * borders * b->blocks + 1, b->groups) * room_for(b, 4);
     const int chunks = b->collective == TUTTI_ALL_REDUCE ? 2 * b->groups : b->slices;

@@ -1,0 +1,77 @@
+/* All-to-all between domains of one size. In turn t, the domains whose numbers add up to t exchange. A slice first
+ * goes to the rank of its own domain that is on its target's rail, so a rank has one peer in each other domain. */
+#include "plan/generate/builder.h"
+
+enum { MOST_BLOCKS = 64, CHANNELS_TO_SPARE = 8 };
+
+/* Blocks share the turns out. */
+static int block_count(const struct builder *b)
+{
+    const int most = (int)least(b->most_blocks, MOST_BLOCKS);
+    return b->groups <= most ? b->groups : 1 << log2_down(most);
+}
+
+static int turn_count(const struct builder *b)
+{
+    return (int)divide_up(b->groups, block_count(b));
+}
+
+/* The channels of a turn. With enough of them, all its slices are on their way at once. */
+static int lane_count(const struct builder *b)
+{
+    return (int)least(greatest(CHANNELS_TO_SPARE / turn_count(b), 1), divide_up(b->rails, CHANNEL_SLOTS));
+}
+
+/* Every slice for the other domain has left the input before the first arrives, so this works in place. */
+static void exchange(const struct builder *b, int turn)
+{
+    const int other = wrap(turn - b->group, b->groups), lanes = lane_count(b), first = turn / b->blocks * lanes;
+    const int ahead = other == b->group ? 0 : CHANNEL_SLOTS * lanes - 1;
+    for (int i = 1; i < b->rails; i++) {
+        begin(b, 0, 1);
+        take(b, PLACE_INPUT, rank_at(b, other, (b->member + i) % b->rails));
+        to_member(b, (b->member + i) % b->rails);
+    }
+    for (int i = 0; i < b->rails + ahead; i++) {
+        if (i < b->rails) {
+            begin(b, 0, 1);
+            i ? from_member(b, wrap(b->member - i, b->rails)) : take(b, PLACE_INPUT, rank_at(b, other, b->member));
+        }
+        if (i < b->rails && other != b->group)
+            to_rail(b, other, first + i % lanes);
+        if (i >= ahead && other != b->group) {
+            begin(b, 0, 1);
+            from_rail(b, other, first + (i - ahead) % lanes);
+        }
+        if (i >= ahead)
+            store(b, PLACE_OUTPUT, rank_at(b, other, wrap(b->member - (i - ahead), b->rails)));
+    }
+}
+
+static void rail_pairwise(const struct builder *b)
+{
+    for (int turn = b->block; turn < b->groups; turn += b->blocks)
+        exchange(b, turn);
+    join_steps(b);
+}
+
+static struct outline rail_pairwise_outline(const struct builder *b)
+{
+    const uint32_t turns = turn_count(b), lanes = lane_count(b), messages = divide_up(b->rails, lanes);
+    const uint32_t remote_hops = turns * divide_up(messages, CHANNEL_SLOTS);
+    return (struct outline){.blocks = block_count(b),
+                            .chunks = 1,
+                            .channels = b->rails - 1 + turns * lanes,
+                            .local_channels = b->rails - 1,
+                            .depth = greatest(turns, messages),
+                            .hops = turns + remote_hops,
+                            .remote_hops = remote_hops,
+                            .spreads = true};
+}
+
+static uint64_t rail_pairwise_room(const struct builder *b)
+{
+    return b->rails == b->widest ? block_count(b) * room_for(b, 9 * (uint64_t)b->rails * turn_count(b)) : 0;
+}
+
+const struct generator_functions rail_pairwise_functions = {rail_pairwise, rail_pairwise_outline, rail_pairwise_room};
