@@ -36,7 +36,8 @@ static const char usage[] =
     "Usage: tutti explain [COLLECTIVE] [FLAG...]\n\n"
     "Lists each algorithm with its predicted time or why it is ruled out, then the winner and the settings that\n"
     "decided. It is about this machine, unless --hosts or --topo describes others. COLLECTIVE is all_reduce (the\n"
-    "default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter or all_to_all.\n";
+    "default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter, all_to_all, all_to_all_v, send or "
+    "recv.\n";
 
 static tutti_model *model;
 static tutti_collective collective = TUTTI_ALL_REDUCE;
@@ -91,19 +92,25 @@ static void report_candidates(json_object *json, uint64_t bytes)
     json_put_text(json, "reason", verdict->reason);
 }
 
-/* The last size from `first` on that has its winner. A range of under 1/64 of its sizes may be passed over. */
+static bool is_won_by(uint64_t bytes, const char *name)
+{
+    return strcmp(name_winner(ask(bytes), ""), name) == 0;
+}
+
+/* The last size from `first` on that has its winner. The model changes its mind only at sizes that lie further apart
+ * than these steps. */
 static uint64_t end_of_range(uint64_t first)
 {
-    const int winner = ask(first)->winner;
+    const struct string winner = sprint("%s", name_winner(ask(first), ""));
     uint64_t low = first, high = first;
-    for (; ask(high)->winner == winner; high += high / 64 + 1) {
+    for (; is_won_by(high, winner.text); high += high / 64 + 1) {
         if (high > LARGEST_SIZE)
             return UINT64_MAX;
         low = high;
     }
     while (high - low > 1) {
         const uint64_t middle = low + (high - low) / 2;
-        *(ask(middle)->winner == winner ? &low : &high) = middle;
+        *(is_won_by(middle, winner.text) ? &low : &high) = middle;
     }
     return low;
 }
@@ -141,7 +148,7 @@ int explain_main(int argc, char **argv)
     if (argc - optind > 1)
         cli_die(EXIT_USAGE, "name one collective, as in: tutti explain all_reduce --bytes 1M --ranks 8");
     if (optind < argc)
-        collective = parse_collective(argv[optind]);
+        collective = parse_collective(argv[optind], true);
     tutti_topo *topo = NULL;
     if (options.topo)
         cli_require(tutti_topo_create(&options.topo, 1, &topo));

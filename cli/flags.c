@@ -109,10 +109,12 @@ static bool is_spelling_of(const char *word, const char *name)
     }
 }
 
-tutti_collective parse_collective(const char *word)
+tutti_collective parse_collective(const char *word, bool or_messages)
 {
     struct string known = {""};
-    for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
+    for (tutti_collective collective = 0; collective <= (or_messages ? TUTTI_RECV : TUTTI_ALL_TO_ALL); collective++) {
+        if (collective == TUTTI_BARRIER)
+            continue;
         if (is_spelling_of(word, tutti_collective_name(collective)))
             return collective;
         list_add(&known, tutti_collective_name(collective));

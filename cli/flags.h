@@ -39,6 +39,6 @@ size_t flag_bytes(const struct flag *flag);
 _Noreturn void flag_refuse(const struct flag *flag, const char *accepted);
 
 /* One that an algorithm can be chosen for, in any letter case and with or without underscores. Dies on another word. */
-tutti_collective parse_collective(const char *word);
+tutti_collective parse_collective(const char *word, bool or_messages);
 
 #endif

@@ -63,7 +63,7 @@ static tutti_status load_or_generate(const char *name, tutti_plan **plan)
 {
     if (access(name, F_OK) == 0 || strpbrk(name, "./"))
         return tutti_plan_load(name, plan);
-    tutti_collective collective = options.collective ? parse_collective(options.collective) : TUTTI_ALL_REDUCE;
+    tutti_collective collective = options.collective ? parse_collective(options.collective, false) : TUTTI_ALL_REDUCE;
     tutti_status status;
     do
         status = tutti_plan_generate(name, collective, options.sizes, options.domains, options.root, plan);

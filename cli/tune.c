@@ -116,7 +116,7 @@ int tune_main(int argc, char **argv)
     flags_parse(usage, flags, FLAGS_ANYWHERE, argc, argv);
     const char *path = options.path;
     for (int i = optind; i < argc; i++)
-        parse_collective(argv[i]);
+        parse_collective(argv[i], false);
     const int gpus = machine_gpus().count, cores = machine_cores();
     if (!options.ranks)
         options.ranks = gpus > 1 ? gpus : gpus || cores > 8 ? 8 : cores > 1 ? cores : 2;
@@ -138,7 +138,8 @@ int tune_main(int argc, char **argv)
     json_put_integer(table, "ranks", options.ranks);
     const int count = optind < argc ? argc - optind : TUTTI_ALL_TO_ALL + 1;
     for (int i = 0; i < count; i++)
-        tune(table, choices, optind < argc ? parse_collective(argv[optind + i]) : (tutti_collective)i, i + 1, count);
+        tune(table, choices, optind < argc ? parse_collective(argv[optind + i], false) : (tutti_collective)i, i + 1,
+             count);
     json_put(table, "choices", choices);
 
     json_save(table, path);

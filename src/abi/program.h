@@ -44,12 +44,12 @@ struct outline {
     uint32_t depth, width;      /* the most messages on a channel, or barriers; the most chunks in a message */
     uint32_t hops, remote_hops; /* on the longest path: all, and those between domains */
     uint32_t steps, signals;    /* of a block: all, and those that signal. These and the rest are of a busy rank */
-    uint32_t sent, stored;      /* chunks */
-    uint32_t remote_sent;       /* or received, if that is more */
+    uint32_t stored;            /* chunks */
+    uint32_t sent, remote_sent; /* or received, if that is more */
     uint32_t far_sent;          /* to the other parts of its domain, evenly */
     bool spreads;               /* a rank sends evenly to all of its domain */
     bool is_chain;              /* data flows one way, so a round need not wait for the one before to end */
-    bool marks_partials;        /* it only ever reduces a partial result, so those may be of a wider type */
+    bool marks_partials;        /* even its copies say what their source holds, so partial results may be wider */
 };
 
 /* The heap and the network's window each have their own slots and counts, so the two kinds can share numbers. */

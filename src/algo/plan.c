@@ -46,7 +46,7 @@ static uint64_t instances_for(const struct domain *domain, uint64_t bytes, uint6
     if (!domain->network)
         return divide_up(bytes, domain_link(domain)->processor->block_load / 4);
     const uint64_t deep = domain->layout.staging_half / (greatest(held, 1) * network->deep_piece);
-    const uint64_t wanted = clamp(least(deep, bytes / network->deep_piece), 4, MAX_TEAMS);
+    const uint64_t wanted = clamp(least(deep, bytes / network->deep_piece), blocks > 4 ? 3 : 4, MAX_TEAMS);
     const uint64_t row = divide_up(domain->max_blocks, blocks); /* so many give each of the grid's blocks a team */
     return least(divide_up(bytes, network->lane_load), wanted > row && blocks == 1 ? wanted / row * row : wanted);
 }

@@ -180,10 +180,10 @@ void tutti_model_destroy(tutti_model *model)
 tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective, uint64_t bytes,
                                  const tutti_verdict **verdict)
 {
-    const enum collective_kind kind = collective_traits_of(collective).kind;
-    if (!model || !verdict || (kind != CALL_COPY && kind != CALL_REDUCTION) || bytes > MAX_BUFFER_BYTES)
+    if (!model || !verdict || !tutti_collective_name(collective) || collective == TUTTI_BARRIER ||
+        bytes > MAX_BUFFER_BYTES)
         return fail(TUTTI_ERROR_ARGUMENT,
-                    "%s: it needs a model, a collective up to all_to_all, a size that a buffer can have, and a place "
+                    "%s: it needs a model, a collective that moves data, a size that a buffer can have, and a place "
                     "for the verdict",
                     __func__);
     const struct call call = {.collective = collective,

@@ -16,7 +16,8 @@ static bool make_term(const struct plan *plan, const struct plan_step *step, uin
     const struct plan_operand operand = plan->operands[step->first + k];
     *term = (struct term){operand.index / (operand.place <= PLACE_OUTPUT ? plan->chunks : outline->blocks), step->part,
                           .place = operand.place, .peer = operand.rank, .is_target = k >= step->sources};
-    term->is_partial = term->is_target ? step->sources > 1 && !(step->flags & STEP_COMPLETES) : operand.ranks > 1;
+    const bool holds_several = step->sources > 1 || plan->operands[step->first].ranks > 1;
+    term->is_partial = term->is_target ? holds_several && !(step->flags & STEP_COMPLETES) : operand.ranks > 1;
     if (operand.place < PLACE_CHANNEL)
         return step->count == 1 || plan->chunks == 1 || (plan->multicast && operand.place == PLACE_SCRATCH);
     if (term->index >= outline->channels || step->count > outline->width)
@@ -45,7 +46,7 @@ static void set_halvings(const struct plan *plan, const struct plan_step *step, 
 static bool compile_block(const struct plan *plan, const struct plan_block *block, struct instruction *instructions,
                           struct term *terms)
 {
-    struct traffic_count counts[2 * MAX_CHANNELS];
+    struct traffic_count counts[2 * (MAX_CHANNELS + MAX_RANKS)]; /* see outline_slot_channels() */
     memset(counts, 0, 2 * plan->outline.channels * sizeof *counts);
     uint32_t count = 0;
     for (uint32_t i = 0, joined = 0; i < block->count; i++) {

@@ -21,7 +21,7 @@ static const struct {
     [GENERATOR_RAIL_DOUBLING] = {&level_functions, 1 << TUTTI_ALL_REDUCE | ROOTED, true, 0},
     [GENERATOR_RAIL_TREE] = {&level_functions, 1 << TUTTI_ALL_REDUCE | SLICED | ROOTED, true, 1},
     [GENERATOR_RAIL_HALVING] = {&level_functions, 1 << TUTTI_ALL_REDUCE | 1 << TUTTI_REDUCE, true, 2},
-    [GENERATOR_RAIL_PAIRWISE] = {&rail_pairwise_functions, 1 << TUTTI_ALL_TO_ALL, true, 0},
+    [GENERATOR_RAIL_PAIRWISE] = {&rail_pairwise_functions, EXCHANGES, true, 0},
 };
 
 const char *generator_name(enum generator generator)

@@ -147,10 +147,10 @@ uint64_t plan_buffer_start(const struct plan *plan, enum plan_place place, int r
 
 void plan_measure(const struct plan *plan, int first, int end, struct outline *outline)
 {
-    uint32_t sent = 0, remote_sent = 0, remote_received = 0, stored = 0;
+    uint32_t sent = 0, received = 0, remote_sent = 0, remote_received = 0, stored = 0;
     for (const struct plan_block *block = plan->blocks; block < plan->blocks + plan->block_count; block++) {
         if (block > plan->blocks && block->rank != block[-1].rank)
-            sent = remote_sent = remote_received = stored = 0;
+            sent = received = remote_sent = remote_received = stored = 0;
         uint32_t signals = 0;
         for (uint32_t i = block->first; i < block->first + block->count; i++) {
             const struct plan_step *step = &plan->steps[i];
@@ -160,13 +160,13 @@ void plan_measure(const struct plan *plan, int first, int end, struct outline *o
                 const bool remote = operand.rank < first || operand.rank >= end;
                 if (k >= step->sources)
                     *(operand.place != PLACE_CHANNEL ? &stored : remote ? &remote_sent : &sent) += step->count;
-                else if (operand.place == PLACE_CHANNEL && remote)
-                    remote_received += step->count;
+                else if (operand.place == PLACE_CHANNEL)
+                    *(remote ? &remote_received : &received) += step->count;
             }
         }
         outline->steps = greatest(outline->steps, block->count);
         outline->signals = greatest(outline->signals, signals);
-        outline->sent = greatest(outline->sent, sent);
+        outline->sent = greatest(outline->sent, greatest(sent, received));
         outline->remote_sent = greatest(outline->remote_sent, greatest(remote_sent, remote_received));
         outline->stored = greatest(outline->stored, stored);
     }

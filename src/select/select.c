@@ -1,5 +1,7 @@
 #include "select/select.h"
 
+#include <float.h>
+
 #include "algo/plan_set.h"
 #include "select/tuner.h"
 
@@ -25,20 +27,34 @@ bool select_fastest(const struct policy *policy, const struct machine *machine, 
 
 /* ---- The mesh and the plans ---- */
 
+/* Times that are nearly equal would swap places from one size to the next. So sizes are ranked in steps of 1/32 to
+ * 1/16, each as its largest. */
+static double rank_of(const struct machine *machine, struct call call, const struct choice *choice)
+{
+    const uint64_t bytes = call.bytes;
+    struct choice largest;
+    call.bytes = round_up(bytes, UINT64_C(1) << (59 - __builtin_clzll(bytes | 16)));
+    if (call.bytes == bytes)
+        return choice->microseconds;
+    return algorithm_try_id(machine, &call, choice->id, &largest) ? DBL_MAX : largest.microseconds;
+}
+
 /* With a NULL policy, any of the ids will do. */
 static bool fastest_among(const struct policy *policy, const struct machine *machine, const struct call *call,
                           uint64_t ids, struct choice *best)
 {
-    bool found = false;
+    double least_rank = -1;
     for (int id = 0; id < FIRST_LOADED_ID; id++) {
         struct choice candidate;
         if (!(ids >> id & 1) || !select_fastest(policy, machine, call, only(id), &candidate))
             continue;
-        if (!found || candidate.microseconds < best->microseconds)
+        const double rank = rank_of(machine, *call, &candidate);
+        if (least_rank < 0 || rank < least_rank) {
             *best = candidate;
-        found = true;
+            least_rank = rank;
+        }
     }
-    return found;
+    return least_rank >= 0;
 }
 
 /* A sum leaves the tree's order only if NCCL_ALGO asks for that, and not because a protocol has no room. */
@@ -205,6 +221,14 @@ int select_explain(const struct policy *policy, const struct machine *machine, c
                    tutti_verdict *verdict, tutti_candidate *candidates)
 {
     struct choice best, choice;
+    if (call_is_messages(call)) {
+        select_algorithm(policy, machine, call, &best);
+        algorithm_try(machine, call, &best);
+        candidates[0] = (tutti_candidate){choice_name(&best), NULL, best.microseconds, best.blocks};
+        verdict->winner = 0;
+        verdict->reason = "messages go straight to their peers, as packets if they are small enough";
+        return 1;
+    }
     const bool found = best_of_ids(policy, machine, call, &best);
     const int ids = plan_set_end(machine->plans);
     verdict->winner = found ? best.id : -1;

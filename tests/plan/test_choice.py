@@ -10,6 +10,7 @@ from harness import BUILD, EMULATED_SWITCH, TUTTI, CommandTest
 PLUGINS = BUILD / "tests/plan"
 STAND_IN = BUILD / "lib/standin"
 LOG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING"}
+IN_ORDER = "^rail-(doubling|tree|halving)"
 QUICK = ("-n", 1, "-w", 0)
 
 
@@ -101,13 +102,40 @@ class ChoiceTest(CommandTest):
         self.assertRegex(chosen[1024], "^mesh")
         self.assertIn("the forced choice cannot serve it", out)
 
+    def test_ranges_agree_with_single_sizes(self):
+        for collective, hosts in ("all_reduce", 1), ("all_reduce", 16), ("all_gather", 3), ("send", 1):
+            ranges = self.explain(collective, "--hosts", hosts)["ranges"]
+            self.assertGreater(len(ranges), 1)
+            for each in ranges[-4:]:
+                low, high = each["min_bytes"], each["max_bytes"] or 1 << 36
+                for size in low, (3 * low + high) // 4, high:
+                    self.assertEqual(self.winner(size, collective, "--hosts", hosts), each["algorithm"])
+
     def test_clusters_that_are_not_there(self):
         self.assertRegex(self.winner("1K", "all_reduce", "--ranks", 16384), "rail-doubling")
-        self.assertRegex(self.winner("64M", "all_reduce", "--ranks", 16384), "rail-tree")
-        self.assertRegex(self.winner("4G", "all_gather", "--hosts", 4), "ring")
+        self.assertRegex(self.winner("4G", "all_reduce", "--ranks", 16384), "rail-halving")
         self.assertEqual(self.explain("--hosts", 3, "--ranks", 20, "-b", 8)["domains"], 3)
-        self.assertRegex(self.winner("4G", "all_reduce", "--hosts", 4, TUTTI_REPRODUCIBLE=1), "rail-tree")
-        self.assertRegex(self.winner("1K", "reduce_scatter", "--hosts", 3, TUTTI_REPRODUCIBLE=1), "rail-tree")
+        self.assertRegex(self.winner("8K", "all_reduce", "--hosts", 16, NCCL_ALGO="Tree"), "^rail-doubling")
+        self.assertRegex(self.winner("8K", "all_reduce", "--hosts", 16, NCCL_ALGO="Ring"), "^ring")
+
+    def test_with_no_setting_traffic_keeps_to_its_rails_and_sums_to_their_order(self):
+        plugin = {"NCCL_TUNER_PLUGIN": PLUGINS / "libnccl-tuner-v6.so"}
+        for collective in "all_gather", "broadcast", "gather", "scatter", "all_to_all":
+            for each in self.explain(collective, "--hosts", 4)["ranges"]:
+                self.assertRegex(each["algorithm"], "^rail-")
+        self.assertRegex(self.winner("1M", "all_to_all", "--hosts", 2, NCCL_CROSS_NIC=1), "^pairwise")
+        for collective in "all_reduce", "reduce", "reduce_scatter":
+            for variables in {}, {"NCCL_PROTO": "LL"}, {"NCCL_CROSS_NIC": 1}, plugin:
+                for each in self.explain(collective, "--hosts", 4, **variables)["ranges"]:
+                    self.assertRegex(each["algorithm"], IN_ORDER)
+
+    def test_the_model_has_large_calls_near_the_adapters_limit(self):
+        for hosts in 16, 128:
+            for collective, crossing, share in ("all_reduce", 2 / 8, 0.85), ("all_to_all", 1, 0.8):
+                report = self.explain(collective, "-b", "4G", "--hosts", hosts)
+                (time,) = (each["time_us"] for each in report["candidates"] if each["algorithm"] == report["winner"])
+                least = (4 << 30) * crossing * (hosts - 1) / hosts / 48e3
+                self.assertTrue(least <= time <= least / share, (collective, hosts, least, time))
 
     def test_every_collective_has_an_algorithm_at_the_rank_limit(self):
         others = "all_gather", "broadcast", "gather", "scatter", "all_to_all"
@@ -115,15 +143,15 @@ class ChoiceTest(CommandTest):
             cluster = "--ranks", 32768, "--hosts", hosts
             for collective in "all_reduce", "reduce_scatter", "reduce", *(others if hosts == 4097 else ()):
                 with self.subTest(collective, hosts=hosts):
-                    winner = self.winner("64G", collective, *cluster, TUTTI_REPRODUCIBLE=1)
-                    self.assertRegex(winner, "staged" if collective in others else "^rail-tree-staged")
+                    winner = self.winner("64G", collective, *cluster)
+                    self.assertRegex(winner, "staged" if collective in others else IN_ORDER)
 
     def test_nothing_overrides_reproducible_sums(self):
         (self.folder / "a.xml").write_text(writers.ring_all_reduce(4))
         rivals = [
             {"NCCL_PROTO": "LL"},
             {"NCCL_ALGO": "Ring"},
-            {"NCCL_ALGO": "^mesh,rail-tree"},
+            {"NCCL_ALGO": "^mesh,rail-tree,rail-doubling,rail-halving"},
             {"RCCL_MSCCLPP_ENABLE": 0},
             {"RCCL_MSCCLPP_THRESHOLD": 8},
             {"NCCL_ALGO": "MSCCL", "MSCCL_XML_FILES": "a.xml", "RCCL_MSCCL_FORCE_ENABLE": 1},
@@ -132,7 +160,7 @@ class ChoiceTest(CommandTest):
         ]
         for rival in rivals:
             by_word = f"{rival.get('NCCL_ALGO', '')};allreduce:tree"
-            for hosts, winner in (1, "^mesh"), (2, "^rail-tree"):
+            for hosts, winner in (1, "^mesh"), (2, IN_ORDER):
                 for collective, asks in (
                     ("all_reduce", {"TUTTI_REPRODUCIBLE": 1}),
                     ("reduce_scatter", {"NCCL_ALGO": by_word}),
@@ -141,7 +169,7 @@ class ChoiceTest(CommandTest):
                         for each in self.explain(collective, "-n", 4, "--hosts", hosts, **{**rival, **asks})["ranges"]:
                             self.assertRegex(each["algorithm"], winner)
 
-    def test_between_two_sockets_a_ring_wins_at_large_sizes(self):
+    def test_between_two_sockets_sums_follow_a_tree(self):
         link = 'link_speed="16 GT/s" link_width="16"'
         gpus = [
             f'<pci busid="0000:1{i}:00.0" class="0x030200" {link}><gpu dev="{i}" sm="80" rank="{i}"/></pci>'
@@ -150,8 +178,7 @@ class ChoiceTest(CommandTest):
         sockets = [f'<cpu numaid="{i}">{"".join(gpus[4 * i : 4 * i + 4])}</cpu>' for i in range(2)]
         (self.folder / "host.xml").write_text(f'<system version="1">{"".join(sockets)}</system>')
         ranges = self.explain("--topo", "host.xml")["ranges"]
-        self.assertRegex(ranges[0]["algorithm"], "^mesh")
-        self.assertEqual(ranges[-1]["algorithm"], "ring-staged")
+        self.assertEqual([ranges[i]["algorithm"] for i in (0, -1)], ["rail-doubling-packets", "rail-tree-staged"])
         self.assertIn("too many", self.tutti("explain", "--topo", "host.xml", "--hosts", 2, "-n", 17, status=1).stderr)
 
     def test_loaded_plans_serve_their_ranges(self):

@@ -145,10 +145,10 @@ static double adapter_load(struct recipe recipe, int rank)
 /* What must leave or enter a host, shared by its adapters. */
 static double least_load(tutti_collective collective, double hosts)
 {
-    return collective_has_root(collective)  ? 1.0 / RAILS
-           : collective == TUTTI_ALL_REDUCE ? 2 * (hosts - 1) / hosts / RAILS
-           : collective == TUTTI_ALL_TO_ALL ? (hosts - 1) * RAILS
-                                            : hosts - 1;
+    return collective == TUTTI_BROADCAST || collective == TUTTI_REDUCE ? 1.0 / RAILS
+           : collective == TUTTI_ALL_REDUCE                            ? 2 * (hosts - 1) / hosts / RAILS
+           : collective == TUTTI_ALL_TO_ALL                            ? (hosts - 1) * RAILS
+                                                                       : hosts - 1;
 }
 
 /* On 2048 hosts all groups are alike, so it looks at the root's group and at one host of some others. */
@@ -176,13 +176,14 @@ static void large_calls_keep_to_their_rails_and_send_few_bytes(void **state)
         {GENERATOR_RAIL_TREE, TUTTI_REDUCE_SCATTER, {100, 100, 100, 125, 100}},
         {GENERATOR_RAIL_TREE, TUTTI_ALL_GATHER, {100, 100, 100, 125, 100}},
         {GENERATOR_RAIL_PAIRWISE, TUTTI_ALL_TO_ALL, {100, 100, 100, 100, 100}},
+        {GENERATOR_RAIL_PAIRWISE, TUTTI_GATHER, {100, 100, 100, 100, 100}},
+        {GENERATOR_RAIL_PAIRWISE, TUTTI_SCATTER, {100, 100, 100, 100, 100}},
         {GENERATOR_RAIL_RING, TUTTI_BROADCAST, {100, 100, 100, 100, 100}},
-        {GENERATOR_RAIL_HALVING, TUTTI_REDUCE, {100, 100, 115, 150, 150}},
+        {GENERATOR_RAIL_HALVING, TUTTI_REDUCE, {100, 100, 115, 134, 143}},
     };
     for (size_t row = 0; row < sizeof bounds / sizeof *bounds; row++) {
         for (int i = 0; i < 5; i++) {
             const double ratio = busiest_over_least(bounds[row].generator, bounds[row].collective, hosts[i]);
-            print_message("%s on %d hosts: %.3f\n", tutti_collective_name(bounds[row].collective), hosts[i], ratio);
             assert_in_range((int)(100 * ratio + 0.5), 100, bounds[row].percent[i]);
         }
     }

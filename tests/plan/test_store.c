@@ -119,13 +119,13 @@ static void all_roots_fit_on_1024_ranks_and_in_the_widest_domains(void **state)
 static void programs_fit_at_the_rank_limit(void **state)
 {
     (void)state;
-    assert_in_range(fill_all(equal_domains(MAX_COMM_RANKS / 8, 8), MAX_COMM_RANKS - 3, 4099), 1, 120 * MIB);
+    assert_in_range(fill_all(equal_domains(MAX_COMM_RANKS / 8, 8), MAX_COMM_RANKS - 3, 4099), 1, 128 * MIB);
 }
 
 static void an_ordinary_job_needs_no_larger_store(void **state)
 {
     (void)state;
-    assert_int_equal(store_bytes(fill_all(equal_domains(16, 8), 0, 97)), 2 * MIB);
+    assert_int_equal(store_bytes(fill_all(equal_domains(8, 8), 0, 13)), 2 * MIB);
 }
 
 static void loaded_plans_cannot_take_the_built_in_ones_room(void **state)

@@ -137,7 +137,7 @@ GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const stru
     for (uint32_t chunk = 0; move.bytes && chunk < move.count; chunk++) {
         for (int i = 0; i < move.sources + move.targets; i++)
             addresses[i] = move.operands[i].address + chunk * stride_of(arguments, &move.operands[i]);
-        if (arguments->widens && move.sources > 1)
+        if (is_widening(arguments, &move))
             reduce_widening(arguments, move, scale);
         else if (move.uses_switch)
             reduce_through_switch(team, arguments, move, addresses);

@@ -203,6 +203,36 @@ DEVICE void add_runs(const struct team *team, const struct plan_arguments *argum
     });
 }
 
+/* A plain sum of more, which is a step of the reduction tree. */
+template <class Type>
+DEVICE void sum_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
+                     uint32_t end)
+{
+    constexpr int SOURCES = 4;
+    for_each_run<STEP, VECTOR>(team, move.count, 0, end, [&](uint32_t chunk, uint32_t at) {
+        if (at >= end)
+            return true;
+        Accumulator<Type, 2> accumulator(arguments->type, TUTTI_SUM);
+#pragma unroll 1
+        for (int first = 0; first < move.sources; first += SOURCES) {
+            uint64_t words[SOURCES][2] = {};
+#pragma unroll
+            for (int i = 0; i < SOURCES; i++) {
+                if (first + i >= move.sources)
+                    continue;
+                const Pair pair = load_pair<STREAMING>(address_of(arguments, &move.operands[first + i], chunk) + at);
+                words[i][0] = pair.low;
+                words[i][1] = pair.high;
+            }
+            accumulator.take(words, move.sources - first, nullptr);
+        }
+        uint64_t sum[2];
+        accumulator.finish(1, sum);
+        const Pair result[1] = {{sum[0], sum[1]}};
+        return store_result<VECTORS>(team, arguments, move, chunk, at, VECTOR, result);
+    });
+}
+
 /* Any step, at any alignment. */
 template <class Type>
 DEVICE void reduce_runs(const struct team *team, const struct plan_arguments *arguments, const struct move &move,
@@ -291,7 +321,7 @@ GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const stru
 {
     using Type = decltype(arithmetic);
     if constexpr (Type::LANES == 8 && (typename Type::Value)0.5 > 0)
-        if (arguments->widens && move.sources > 1)
+        if (is_widening(arguments, &move))
             return widening_runs<Type>(team, arguments, move, scale);
     uint32_t whole = arguments->aligned || move.in_window ? move.bytes / VECTOR * VECTOR : 0;
     struct move plain = move; /* spares the longest runs the registers of multicast */
@@ -300,8 +330,9 @@ GENERIC void move_raw(const struct team *team, ARITHMETIC arithmetic, const stru
         multicast_runs(team, arguments, move, whole);
     else if (move.op == OP_COPY)
         copy_runs(team, arguments, plain, whole);
-    else if (Type::LANES < 8 && move.op == TUTTI_SUM && move.sources == 2 && !move.uses_switch)
-        add_runs<Type>(team, arguments, plain, whole);
+    else if (Type::LANES < 8 && move.op == TUTTI_SUM && !move.uses_switch)
+        move.sources == 2 ? add_runs<Type>(team, arguments, plain, whole)
+                          : sum_runs<Type>(team, arguments, plain, whole);
     else
         whole = 0;
     if (whole < move.bytes)

@@ -43,6 +43,12 @@ DEVICE uint64_t stride_of(const struct plan_arguments *arguments, const struct o
                                              : arguments->piece;
 }
 
+/* Whether it takes or makes a partial result of 8-bit floats. */
+DEVICE bool is_widening(const struct plan_arguments *arguments, const struct move *move)
+{
+    return arguments->widens && (move->sources > 1 || move->operands->is_wide);
+}
+
 DEVICE bool is_multicast(const struct move *move, const struct operand *operand)
 {
     return move->switch_type != NO_MULTICAST && operand->peer == EVERY_RANK;

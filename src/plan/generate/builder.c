@@ -1,12 +1,13 @@
 #include "plan/generate/builder.h"
 
-/* Whether all that the step does is copy between a user's buffer and a peer in the domain, in that direction. */
+/* Whether the step copies between a user's buffer and a peer in the domain, in that direction. */
 static bool is_local_copy(const struct builder *b, const struct plan_step *step, enum plan_place buffer)
 {
     const struct plan_operand *operands = &b->plan->operands[step->first];
     const struct plan_operand channel = operands[buffer == PLACE_INPUT];
-    return step->sources + step->targets == 2 && operands[buffer != PLACE_INPUT].place == buffer &&
-           channel.place == PLACE_CHANNEL && channel.index < b->plan->outline.local_channels * b->blocks;
+    return step->sources == 1 && (buffer == PLACE_INPUT || step->targets == 1) &&
+           operands[buffer != PLACE_INPUT].place == buffer && channel.place == PLACE_CHANNEL &&
+           channel.index < b->plan->outline.local_channels * b->blocks;
 }
 
 static bool share_a_channel(const struct plan *plan, const struct plan_step *a, const struct plan_step *b)

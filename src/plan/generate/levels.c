@@ -49,7 +49,7 @@ static bool exchanges(const struct walk *w, int level)
 static int owner_count(const struct walk *w, int level)
 {
     const int count = w->tree->levels[level].narrowest;
-    return level >= w->scattered ? 1 : count - (w->rooted && level == w->tree->local);
+    return level >= w->scattered ? 1 : count - (w->rooted && level == w->tree->local && count > 2);
 }
 
 /* Which of the level's shares the unit at that place owns; or -1. */
@@ -175,12 +175,55 @@ static enum held add_group(const struct walk *w, int level, enum held held)
     return IN_STEP;
 }
 
+/* A reduce's root has a link that is full with the results. So for the chunks of its rail, the others of its domain
+ * take turns to add up the domain's inputs. This gives the one whose turn it is, or -1. */
+static int stand_in_for_root(const struct walk *w, int level)
+{
+    const int size = siblings(w, 0), root = w->end.digits[0];
+    if (level > 0 || w->b->collective != TUTTI_REDUCE || w->scattered < 2 || w->tree->part > 1 || size < 3 ||
+        !holds_end(w, 0, root) || share_of(w, 0, root) < 0)
+        return -1;
+    return (root + 1 + share_of(w, 1, w->route[1]) % (size - 1)) % size;
+}
+
+static void turn_to(struct walk *w, int owner)
+{
+    w->route[0] = owner;
+    find_chunk(w, 0);
+}
+
+/* The lowest level of go_up(), with such a stand-in. The root's chunk goes first, as it is the first to be added. */
+static enum held go_up_around_root(struct walk *w, int stand_in)
+{
+    const int own = w->own.digits[0], root = w->end.digits[0], count = w->tree->levels[0].narrowest;
+    for (int turn = 0; turn < count; turn++) {
+        const int owner = (root + turn) % count, adder = turn ? owner : stand_in;
+        turn_to(w, owner);
+        if (adder != own)
+            pass_to(w, 0, adder, IN_INPUT);
+    }
+    turn_to(w, root);
+    if (own == stand_in)
+        pass_to(w, 0, root, add_group(w, 0, IN_INPUT));
+    if (own == root) {
+        fetch(w, 0, stand_in);
+        plan_holding(w->b->plan, siblings(w, 0));
+        return IN_STEP;
+    }
+    if (own >= count)
+        return NOWHERE;
+    turn_to(w, own);
+    return add_group(w, 0, IN_INPUT);
+}
+
 /* Takes the chunks of one route above `level` up to their owners there. Units begin with different owners, so that
  * none gets all at once, and end with themselves. */
 static enum held go_up(struct walk *w, int level)
 {
     if (level < 0)
         return find_chunk(w, 0) && (w->from_all || holds_end(w, 0, w->own.digits[0])) ? IN_INPUT : NOWHERE;
+    if (stand_in_for_root(w, level) >= 0)
+        return go_up_around_root(w, stand_in_for_root(w, level));
     const int own = w->own.digits[level], count = w->tree->levels[level].narrowest;
     enum held held = exchanges(w, level) ? go_up(w, level - 1) : NOWHERE, sent = held;
     for (int turn = 1; turn <= count; turn++) {
@@ -294,7 +337,7 @@ static struct outline level_outline(const struct builder *b)
         const uint32_t ways = w.sliced || level >= w.scattered ? 1 : 2;
         if (shape->widest == 1)
             continue;
-        outline.depth = greatest(outline.depth, (w.rooted ? 2 : ways) * load.owned[level]);
+        outline.depth = greatest(outline.depth, (w.rooted ? 3 : ways) * load.owned[level]);
         /* A block waits for each chunk that it owns before it turns to the next. Most own no slice at the top. */
         const uint32_t turns = w.sliced && level > tree->local ? 1 : load.owned[level];
         const uint32_t hops = turns * ways + (ways == 1 && shape->widest > shape->narrowest);
@@ -324,7 +367,7 @@ static uint64_t level_room(const struct builder *b)
         factor *= follows_root && level < w.scattered ? shape->narrowest : 1;
     }
     if (w.rooted)
-        return programs * room_for(b, all + one) + room_for(b, 3 * (uint64_t)load.chunks);
+        return programs * room_for(b, all + one) + tree->levels[0].widest * room_for(b, all);
     return load.blocks * room_for(b, all + (w.sliced ? one : all));
 }
 

@@ -78,28 +78,56 @@ static void ring_chain(const struct builder *b)
         store(b, PLACE_OUTPUT, b->block);
 }
 
-/* The root deals its buffer out to the rails, and each is a chain of the groups. */
+/* ---- A broadcast in which each rail is a chain of the groups. In the root's group, each rail shares the chunk that
+ * the root gives it. The root's link is full as it is, so others take turns to share the chunk of its rail. ---- */
+
+static int turn_count(const struct builder *b)
+{
+    return b->flat ? 1 : (int)least(greatest(b->rails - 1, 1), 4);
+}
+
+static void pass_along_chain(const struct builder *b, int first)
+{
+    if (wrap(b->group + 1, b->groups) != first)
+        to_rail(b, b->group + 1, 0);
+}
+
+static void start_chains(const struct builder *b, int turn)
+{
+    const int size = members(b, b->group), root = b->root - rank_at(b, b->group, 0);
+    for (int collects = 0; collects < 1 + (b->member != root); collects++) {
+        for (int rail = 0; rail < b->rails; rail++) {
+            const int chunk = chunk_of(b, turn, rail, 0), sharer = rail == root ? (root + 1 + turn) % size : rail;
+            if (b->member != root && (b->member == sharer) == collects)
+                continue;
+            begin(b, chunk, 1);
+            b->member == root ? take(b, PLACE_INPUT, chunk) : from_member(b, collects ? sharer : root);
+            for (int member = 0; member < size && !collects; member++)
+                if (member != root && (b->member == root) == (member == sharer))
+                    to_member(b, member);
+            if (rail == b->member)
+                pass_along_chain(b, b->group);
+            store(b, PLACE_OUTPUT, chunk);
+        }
+    }
+}
+
 static void rail_chains(const struct builder *b)
 {
-    const int first = cluster_domain_of(b->cluster, b->root), root = b->root - rank_at(b, first, 0);
-    for (int rail = 0; rail < b->rails && b->rank == b->root; rail++) {
-        if (rail == root)
+    const int first = cluster_domain_of(b->cluster, b->root);
+    for (int turn = 0; turn < turn_count(b); turn++) {
+        if (b->group == first) {
+            start_chains(b, turn);
             continue;
-        begin(b, rail, 1);
-        take(b, PLACE_INPUT, rail);
-        to_member(b, rail);
-    }
-    if (b->member < b->rails) {
-        begin(b, b->member, 1);
-        if (b->group != first)
+        }
+        if (b->member < b->rails) {
+            begin(b, chunk_of(b, turn, b->member, 0), 1);
             from_rail(b, b->group - 1, 0);
-        else
-            b->member == root ? take(b, PLACE_INPUT, root) : from_member(b, root);
-        if (wrap(b->group + 1, b->groups) != first)
-            to_rail(b, b->group + 1, 0);
-        share_in_group(b, b->member);
+            pass_along_chain(b, first);
+            share_in_group(b, chunk_of(b, turn, b->member, 0));
+        }
+        collect_in_group(b, turn, 0);
     }
-    collect_in_group(b, 0, 0);
 }
 
 static void ring(const struct builder *b)
@@ -122,12 +150,10 @@ static struct outline ring_outline(const struct builder *b)
     const bool meshes = b->widest > 1;
     const int passes = twice ? 2 : rooted ? 1 : pass_count(b), domains = b->cluster.domains;
     return (struct outline){
-        .chunks = b->blocks * (twice    ? b->groups * b->rails
-                               : rooted ? b->rails
-                                        : 1),
+        .chunks = twice || rooted ? b->blocks * b->rails * (twice ? b->groups : turn_count(b)) : b->blocks,
         .channels = b->widest,
         .local_channels = b->widest - 1,
-        .depth = rooted ? 1 + meshes : passes * (b->groups - !meshes) + meshes,
+        .depth = rooted ? turn_count(b) + meshes : passes * (b->groups - !meshes) + meshes,
         .hops = passes * (b->groups - 1 + meshes),
         .remote_hops = passes * (domains - 1),
         .spreads = !b->flat,
@@ -142,7 +168,7 @@ static uint64_t ring_room(const struct builder *b)
 {
     const uint64_t borders = 4 + (b->collective == TUTTI_REDUCE ? 2 * log2_up(b->groups) : 0);
     if (collective_has_root(b->collective) && !b->flat)
-        return (b->widest + 4) * room_for(b, 2 * entries_in_group(b));
+        return (b->widest + 4) * room_for(b, 2 * turn_count(b) * entries_in_group(b));
     if (collective_has_root(b->collective))
         return least(3 * borders * b->blocks + 1, b->groups) * room_for(b, 4);
     const int chunks = b->collective == TUTTI_ALL_REDUCE ? 2 * b->groups : b->slices;
