@@ -29,7 +29,7 @@ static const struct flag flags[] = {
     {'e', "maxbytes", "SIZE", "largest size; each is twice the last (64M on GPUs, 16M on the CPU)",
      .bytes = &options.largest},
     {'o', "output", "FILE", "write the table there (tutti-tuning.json)", .text = &options.path},
-    {0, "any-order", NULL, "let reductions use plans too, whose rounding depends on the size",
+    {0, "any-order", NULL, "let reductions use any algorithm, so that rounding may depend on the size",
      .given = &options.any_order},
     {0, "json", NULL, "print the table as well", .given = &options.json},
     {0},
@@ -98,9 +98,8 @@ static void tune(json_object *table, json_object *choices, tutti_collective coll
     struct fastest fastest[MAX_SIZES + 1] = {0};
     for (size_t i = 0; (candidate = json_item_in(explained, "candidates", i)); i++) {
         const char *algorithm = json_text_in(candidate, "algorithm");
-        /* Whatever has a time can be forced. In one domain, the plans on rails only repeat the mesh. */
-        if (!json_in(candidate, "time_us") || strncmp(algorithm, "rail", 4) == 0 ||
-            (reduces && !options.any_order && strncmp(algorithm, "mesh", 4) != 0))
+        /* Whatever has a time can be forced. In one domain, the plans on rails only repeat the mesh's copies. */
+        if (!json_in(candidate, "time_us") || (!reduces && strncmp(algorithm, "rail", 4) == 0))
             continue;
         fprintf(stderr, "[%d/%d] %s: timing %s\n", number, count, name, algorithm);
         measure(collective, algorithm, fastest);
@@ -133,6 +132,8 @@ int tune_main(int argc, char **argv)
     cli_setenv("NCCL_NVLS_ENABLE", "0");
     cli_setenv("TUTTI_TUNING_FILE", "%s", "");
     cli_setenv("NCCL_DEBUG", "NONE");
+    if (!options.any_order)
+        cli_setenv("TUTTI_REPRODUCIBLE", "1");
     json_object *table = json_object_new_object(), *choices = json_object_new_array();
     json_put_integer(table, "tutti_tuning", TABLE_VERSION);
     json_put_integer(table, "ranks", options.ranks);

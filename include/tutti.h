@@ -76,10 +76,11 @@ typedef enum tutti_type {
     TUTTI_FLOAT8_E5M2_FNUZ = 13,
 } tutti_type;
 
-/* Among ranks that all have equal, direct links, a reduction folds their values in rank order, so its result depends on
- * nothing else. Floats narrower than 32 bits accumulate in float32 and round once, to nearest even. Elsewhere, or if
- * another algorithm is forced or loaded, partial results round to the buffer's type, in an order that may depend on the
- * call's size; but with TUTTI_REPRODUCIBLE=1 a result always depends only on the values and on where the ranks lie.
+/* A reduction's result depends only on the values and on where the ranks lie: not on the call's size or offset, nor on
+ * which collective made it. Floats narrower than 32 bits accumulate in float32. Ranks that all have equal, direct links
+ * fold their values in rank order, and round once, to nearest even. Others follow a fixed tree, and round at each of
+ * its levels, to the buffer's type or from 8 bits to bfloat16. Only an algorithm that is forced or loaded has its own
+ * order.
  *
  * 8-bit floats saturate at their largest finite value.
  * Integers wrap. An average divides once, at the end (integers toward zero). Min and max ignore a NaN operand, and put
@@ -371,8 +372,7 @@ TUTTI_API const char *tutti_algorithm_name(int number);
 
 /* Forces an algorithm, named in any letter case, on later calls; all ranks must force the same one. A call that it
  * cannot serve runs on the automatic choice. It also takes a loaded plan's name, and any that tutti_explain() gives.
- * Outside the mesh, an algorithm reduces in its own order, and its partial results travel in the buffer's type. So
- * under TUTTI_REPRODUCIBLE=1 reductions pass it over. */
+ * A forced algorithm may reduce in an order of its own; under TUTTI_REPRODUCIBLE=1 reductions then pass it over. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm *comm, const char *name);
 
 typedef struct tutti_choice {
@@ -467,7 +467,7 @@ typedef struct tutti_candidate {
     int blocks; /* 0 if it cannot serve the call; then it has no time */
 } tutti_candidate;
 
-/* `bytes` is the size of the call's larger buffer. */
+/* `bytes` is the size of the call's larger buffer, or of each message. */
 TUTTI_API tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective, uint64_t bytes,
                                            const tutti_verdict **verdict);
 

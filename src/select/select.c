@@ -34,7 +34,7 @@ static double rank_of(const struct machine *machine, struct call call, const str
     const uint64_t bytes = call.bytes;
     struct choice largest;
     call.bytes = round_up(bytes, UINT64_C(1) << (59 - __builtin_clzll(bytes | 16)));
-    if (call.bytes == bytes)
+    if (call.bytes == bytes || call.norm.hidden) /* an epilogue needs whole rows */
         return choice->microseconds;
     return algorithm_try_id(machine, &call, choice->id, &largest) ? DBL_MAX : largest.microseconds;
 }

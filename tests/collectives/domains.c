@@ -407,6 +407,18 @@ static void every_root_and_pass_is_reached(struct team *team)
     }
 }
 
+/* So many domains make two levels between them, with groups of two sizes, and slices that two blocks share out. */
+static void a_tree_of_several_levels_is_right(struct team *team)
+{
+    static const char *const algorithms[] = {"rail-doubling", "rail-tree-packets", "rail-tree-staged", "rail-halving"};
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE, TUTTI_REDUCE_SCATTER,
+                                                   TUTTI_ALL_GATHER};
+    for (int i = 0; i < LENGTH(algorithms) * LENGTH(collectives); i++)
+        call_check(team, (struct call){collectives[i % LENGTH(collectives)], TUTTI_INT32, .root = i % team->size,
+                                       .count = i % 3 ? 301 : 20011, .in_place = i % 2,
+                                       .algorithm = algorithms[i / LENGTH(collectives)]});
+}
+
 /* The last root needs more than a byte. */
 static void hundreds_of_ranks_reduce_and_split(struct team *team)
 {
@@ -438,6 +450,7 @@ const struct test domains_tests[] = {
     {TEST(a_death_ends_a_call_that_waits_for_another), .hosts = "abcde", .deaths = true, .only = TUTTI_BACKEND_CPU},
     {TEST(a_rank_that_did_its_part_may_exit), .hosts = "abc", .deaths = true},
     {TEST(every_root_and_pass_is_reached), .hosts = "abbbbbcccccdde", .heavy = true},
+    {TEST(a_tree_of_several_levels_is_right), .hosts = "abcdefghijklma", .min_blocks = 2, .heavy = true},
     {TEST(more_ranks_than_a_domain_holds), .hosts = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", .per_process = 2, LARGE},
     {TEST(hundreds_of_ranks_reduce_and_split), .hosts = "abcdefghijklmnopqrstuvwxyzABCDEFG", .per_process = 8, LARGE},
     {0},

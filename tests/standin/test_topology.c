@@ -58,6 +58,7 @@ static void check_ring_of_four(tutti_comm *comm)
     const struct paths *paths = &comm->paths;
     CHECK(memcmp(paths->placement.ring, (int[]){0, 2, 1, 3}, sizeof(int[4])) == 0);
     CHECK(comm->machine.domain.uneven);
+    CHECK_EQUAL(comm->machine.domain.part, 2);
     check_foreseen(comm);
     CHECK_EQUAL(comm->machine.domain.port_rate, 40e3);
     CHECK_EQUAL(comm->machine.domain.adapter_rate, 10e3);
