@@ -302,18 +302,30 @@ struct load {
     uint32_t blocks, chunks, owned[MAX_LEVELS];
 };
 
+/* Of the slices that find_slice() gives to one block. */
+static uint64_t most_slices(const struct hierarchy *tree, int groups, uint32_t blocks)
+{
+    uint64_t slices[MOST_BLOCKS] = {0}, most = 0;
+    for (int group = 0; group < groups && blocks > 1; group++) {
+        slices[group % blocks] += hierarchy_ranks_in(tree, tree->local + 1, group);
+        most = greatest(most, slices[group % blocks]);
+    }
+    return most ? most : (uint64_t)tree->levels[0].units;
+}
+
 static struct load load_of(const struct walk *w)
 {
     const struct hierarchy *tree = w->tree;
     const int groups = w->sliced && tree->count > tree->local ? tree->levels[tree->local].groups : 1;
     struct load load = {.blocks = least(groups, least(w->b->most_blocks, MOST_BLOCKS))};
+    const uint64_t most = most_slices(tree, groups, load.blocks);
     uint64_t above = 1;
     for (int level = tree->count - 1; level >= 0; level--) {
         const struct level *shape = &tree->levels[level];
         if (w->sliced && level == tree->local)
             above = divide_up(groups, load.blocks);
-        load.owned[level] = least(above * pass_count_at(w, level), shape->units);
-        above = least(above * (w->sliced ? shape->widest : owner_count(w, level)), shape->units);
+        load.owned[level] = least(above * pass_count_at(w, level), most);
+        above = least(above * (w->sliced ? shape->widest : owner_count(w, level)), most);
     }
     load.chunks = above;
     return load;
