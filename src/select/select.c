@@ -88,19 +88,19 @@ static void ask_table(const struct policy *policy, const struct machine *machine
         best->source = BY_TABLE;
 }
 
-/* A net plugin may bring a tuner that nobody asked for. So where sums follow a tree of levels, each of NCCL's
- * algorithms stands for the fastest that keeps its order. */
+/* A net plugin may bring a tuner that nobody asked for. So where there is a tree's order or a rail to keep to, each of
+ * NCCL's algorithms stands for the fastest that does. */
 static void ask_tuner(const struct policy *policy, const struct machine *machine, const struct call *call,
                       struct choice *best)
 {
-    const bool keeps_order = collective_reduces(call->collective) && machine_has_levels(machine);
+    const uint64_t preferred = policy_preferred(policy, machine, call);
+    const bool keeps = machine_has_levels(machine) && preferred != BUILT_IN_IDS && preferred >> best->id & 1;
     float times[FIRST_LOADED_ID];
     int meanings[FIRST_LOADED_ID];
     for (int id = 0; id < FIRST_LOADED_ID; id++) {
         struct choice choice = *best;
-        const uint64_t ids = keeps_order && id != best->id
-                                 ? ids_in_order(machine) & (id_is_staged(id) ? STAGED_IDS : ~STAGED_IDS)
-                                 : UINT64_C(1) << id;
+        const uint64_t ids =
+            keeps && id != best->id ? preferred & (id_is_staged(id) ? STAGED_IDS : ~STAGED_IDS) : UINT64_C(1) << id;
         times[id] = fastest_among(policy, machine, call, ids, &choice) ? (float)choice.microseconds : -1;
         meanings[id] = choice.id;
     }

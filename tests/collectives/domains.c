@@ -178,7 +178,7 @@ static uint64_t sum_of_domains(tutti_type type, tutti_type partial, size_t colum
     return reference_element(type, total);
 }
 
-static void with_no_setting_sums_follow_the_tree(struct team *team)
+static void sums_follow_the_tree_by_default(struct team *team)
 {
     static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
     for (tutti_type type = TUTTI_FLOAT16; type <= TUTTI_FLOAT8_E5M2; type += 1 + (type == TUTTI_FLOAT32)) {
@@ -187,9 +187,11 @@ static void with_no_setting_sums_follow_the_tree(struct team *team)
         for (size_t column = 0; column < PERIOD; column++)
             expected[column] = sum_of_domains(type, width == 1 ? TUTTI_BFLOAT16 : type, column);
         for (int i = 0; i < 2 * LENGTH(collectives); i++) {
-            struct call call = {collectives[i / 2], type, TUTTI_SUM, .root = i, .misaligned = type % 2};
+            struct call call = {collectives[i / 2], type, TUTTI_SUM, .root = 2 + i % 2, .misaligned = type % 2};
             call.count = (i % 2 ? 700001 : 1501) / width / collective_spread(team, call.collective);
             rank_case("%s of %zu %s", tutti_collective_name(call.collective), call.count, tutti_type_name(type));
+            /* In this form another rank adds up the root's domain, and the root passes that partial result on. */
+            call_force(team, call.collective == TUTTI_REDUCE && i % 2 ? "rail-tree" : "auto");
             size_t first = 0, wrong = 0;
             const char *got = reduce_values(team, &call, &first);
             for (size_t k = 0; k < call.count && (call.collective != TUTTI_REDUCE || team->rank == call.root); k++)
@@ -440,7 +442,7 @@ const struct test domains_tests[] = {
     {TEST(played_hosts_are_domains), .hosts = "abab"},
     {TEST(reproducible_results_depend_only_on_the_values), .ranks = {3}, .hosts = "aabbcc"},
     {TEST(reproducible_results_depend_only_on_the_values), .hosts = "abcdeabcaaa", .heavy = true},
-    {TEST(with_no_setting_sums_follow_the_tree), .hosts = "aabbbcc"},
+    {TEST(sums_follow_the_tree_by_default), .hosts = "aabbbcc"},
     {TEST(an_average_is_the_sum_over_the_rank_count), .hosts = "aabbbcc"},
     {TEST(floating_scaled_sums_are_right), .hosts = "aabbbcc"},
     {TEST(wide_messages_share_the_boxes), .hosts = "abcd", .memory = 24 * MIB, .min_blocks = 4},

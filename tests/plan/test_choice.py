@@ -121,7 +121,7 @@ class ChoiceTest(CommandTest):
     def test_with_no_setting_traffic_keeps_to_its_rails_and_sums_to_their_order(self):
         plugin = {"NCCL_TUNER_PLUGIN": PLUGINS / "libnccl-tuner-v6.so"}
         for collective in "all_gather", "broadcast", "gather", "scatter", "all_to_all":
-            for each in self.explain(collective, "--hosts", 4)["ranges"]:
+            for each in self.explain(collective, "--hosts", 4, **plugin)["ranges"]:
                 self.assertRegex(each["algorithm"], "^rail-")
         self.assertRegex(self.winner("1M", "all_to_all", "--hosts", 2, NCCL_CROSS_NIC=1), "^pairwise")
         for collective in "all_reduce", "reduce", "reduce_scatter":
