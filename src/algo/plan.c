@@ -107,7 +107,7 @@ static const char *size_pieces(const struct domain *domain, const struct call *c
     const uint64_t window = domain->network
                                 ? domain->layout.staging_half
                                 : domain_bytes_in_flight(domain) * (outline->depth == 1 && outline->steps > 1 ? 4 : 1);
-    const uint64_t deepest = staged ? clamp(window / (instances * held), unit, room) / unit * unit : share;
+    const uint64_t deepest = staged ? greatest(least(window / (instances * held), room) / unit * unit, unit) : share;
     const uint64_t pieces = divide_up(share, deepest);
     const uint64_t piece = round_up(divide_up(share, pieces), unit);
     const uint64_t row = staged ? swell * piece : piece / processor->packet_payload * processor->packet_bytes;
