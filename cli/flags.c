@@ -109,10 +109,13 @@ static bool is_spelling_of(const char *word, const char *name)
     }
 }
 
-tutti_collective parse_collective(const char *word)
+tutti_collective parse_collective(const char *word, bool or_others)
 {
     struct string known = {""};
-    for (tutti_collective collective = 0; collective <= TUTTI_ALL_TO_ALL; collective++) {
+    for (tutti_collective collective = 0; collective <= (or_others ? TUTTI_MOE_COMBINE : TUTTI_ALL_TO_ALL);
+         collective++) {
+        if (collective == TUTTI_BARRIER || collective == TUTTI_ALL_REDUCE_RMS_NORM)
+            continue;
         if (is_spelling_of(word, tutti_collective_name(collective)))
             return collective;
         list_add(&known, tutti_collective_name(collective));
