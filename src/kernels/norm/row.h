@@ -78,8 +78,11 @@ DEVICE float over_team(const struct team *team, const float *partials, uint32_t 
 {
     float value = 0;
     team_sync(team);
-    ROLLED for (uint32_t i = team->lane; i < count; i += WARP) value =
-        greatest ? greater_of(value, partials[i]) : sum_of(value, partials[i]);
+    ROLLED for (uint32_t i = team->lane; i < count; i += WARP)
+    {
+        // NOLINTNEXTLINE(clang-analyzer-core.*): the callers have written `count` of them
+        value = greatest ? greater_of(value, partials[i]) : sum_of(value, partials[i]);
+    }
     team_sync(team);
     return over_warp(value, greatest);
 }
@@ -101,14 +104,16 @@ GENERIC void add_residual(const struct team *team, ARITHMETIC arithmetic, int ty
         if (norm->residual) {
             struct values sums = widen_vector(arithmetic, type, held[i]);
             const struct values residual = widen_vector(arithmetic, type, residuals[i]);
-            UNROLLED for (int v = 0; v < MOST_VALUES; v++) sums.at[v] = sum_of(sums.at[v], residual.at[v]);
+            FOR_EACH_VALUE (v, MOST_VALUES)
+                sums.at[v] = sum_of(sums.at[v], residual.at[v]);
             held[i] = narrow_vector(arithmetic, type, sums);
             store_held(team, lap, row_in(lap, norm->residual), i, held[i]);
         }
         struct values squares = widen_vector(arithmetic, type, held[i]);
-        UNROLLED for (int v = 0; v < MOST_VALUES; v++) squares.at[v] = product_of(squares.at[v], squares.at[v]);
-        UNROLLED for (int half = values_in(arithmetic, type) / 2; half; half /= 2)
-            UNROLLED for (int v = 0; v < half; v++) squares.at[v] = sum_of(squares.at[v], squares.at[half + v]);
+        FOR_EACH_VALUE (v, MOST_VALUES)
+            squares.at[v] = product_of(squares.at[v], squares.at[v]);
+        UNROLLED for (int half = values_in(arithmetic, type) / 2; half; half /= 2) FOR_EACH_VALUE (v, half)
+            squares.at[v] = sum_of(squares.at[v], squares.at[half + v]);
         const float sum = over_warp(squares.at[0], false);
         if (team->lane == 0)
             partials[partial] = sum;
@@ -124,14 +129,14 @@ GENERIC void apply_weight(const struct team *team, ARITHMETIC arithmetic, int ty
             break;
         struct values values = widen_vector(arithmetic, type, held[i]);
         const struct values weight = widen_vector(arithmetic, type, weights[i]);
-        UNROLLED for (int v = 0; v < MOST_VALUES; v++) values.at[v] =
-            product_of(product_of(values.at[v], factor), sum_of(weight.at[v], norm->weight_bias));
+        FOR_EACH_VALUE (v, MOST_VALUES)
+            values.at[v] = product_of(product_of(values.at[v], factor), sum_of(weight.at[v], norm->weight_bias));
         held[i] = narrow_vector(arithmetic, type, values);
         store_held(team, lap, row_in(lap, norm->x), i, held[i]);
         if (RARELY(norm->token_scales)) {
             values = widen_vector(arithmetic, type, held[i]);
-            UNROLLED for (int v = 0; v < MOST_VALUES; v++) *largest =
-                greater_of(*largest, float_of(bits_of(values.at[v]) & ~FLOAT_SIGN));
+            FOR_EACH_VALUE (v, MOST_VALUES)
+                *largest = greater_of(*largest, float_of(bits_of(values.at[v]) & ~FLOAT_SIGN));
         }
     }
 }
@@ -146,7 +151,8 @@ GENERIC void quantize(const struct team *team, ARITHMETIC arithmetic, int type, 
         const uint32_t at = vector * VECTOR_BYTES;
         struct values values =
             widen_vector(arithmetic, type, load_loose_pair(row_in(lap, norm->x) + at, (int)(norm->row_bytes - at)));
-        UNROLLED for (int v = 0; v < values_in(arithmetic, type); v++) values.at[v] = quotient_of(values.at[v], scale);
+        FOR_EACH_VALUE (v, values_in(arithmetic, type))
+            values.at[v] = quotient_of(values.at[v], scale);
         store_loose(norm->quantized + lap.token * norm->hidden + vector * count, narrow_to_e4m3(values),
                     (int)least(norm->hidden - vector * count, count));
     }

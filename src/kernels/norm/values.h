@@ -12,6 +12,8 @@ struct values {
     float at[MOST_VALUES];
 };
 
+#define FOR_EACH_VALUE(v, count) UNROLLED for (int v = 0; v < (count); v++)
+
 #if ON_GPU
 
 #define WITH_CONSTANT_TYPE(type, function, team, arithmetic, ...) function(team, arithmetic, 0, __VA_ARGS__)
