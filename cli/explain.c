@@ -37,7 +37,7 @@ static const char usage[] =
     "Lists each algorithm with its predicted time or why it is ruled out, then the winner and the settings that\n"
     "decided. It is about this machine, unless --hosts or --topo describes others. COLLECTIVE is all_reduce (the\n"
     "default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter, all_to_all, all_to_all_v, send, recv,\n"
-    "moe_dispatch or moe_combine.\n";
+    "all_reduce_rms_norm, moe_dispatch or moe_combine.\n";
 
 static tutti_model *model;
 static tutti_collective collective = TUTTI_ALL_REDUCE;

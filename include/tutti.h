@@ -548,7 +548,7 @@ typedef struct tutti_candidate {
     int blocks; /* 0 if it cannot serve the call; then it has no time */
 } tutti_candidate;
 
-/* `bytes` is the size of the call's larger buffer, or of each message. */
+/* `bytes` is the size of the call's larger buffer, or of each message. A norm is of bfloat16, in rows of 8,192. */
 TUTTI_API tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective, uint64_t bytes,
                                            const tutti_verdict **verdict);
 

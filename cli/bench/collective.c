@@ -18,7 +18,8 @@ static const struct collective collectives[] = {
     {"alltoallv", TUTTI_ALL_TO_ALL_V, WIDE_SEND | WIDE_RECV},
     {"sendrecv", TUTTI_SEND, 0},
     {"hypercube", TUTTI_SEND, WIDE_RECV | HYPERCUBE},
-    {"moe", TUTTI_MOE_DISPATCH, ROUND_TRIP},
+    {"moe", TUTTI_MOE_DISPATCH, ROUND_TRIP | IN_TOKENS},
+    {"all_reduce_rms_norm", TUTTI_ALL_REDUCE_RMS_NORM, REDUCES | NORMALIZES | IN_TOKENS},
 };
 
 static bool spells(const char *text, const char *name)
@@ -54,7 +55,7 @@ static size_t make_odd(size_t count, bool wanted)
 void problem_set_size(struct problem *problem, size_t bytes, bool odd)
 {
     problem->count = problem->span = make_odd(bytes / tutti_type_size(problem->type), odd);
-    if (problem_has(problem, ROUND_TRIP))
+    if (problem_has(problem, IN_TOKENS))
         problem->count = problem->span = bytes / tutti_type_size(problem->type) / problem->row * problem->row;
     if (problem_has(problem, WIDE_SEND | WIDE_RECV)) {
         problem->count =
@@ -129,7 +130,7 @@ double problem_algorithm_bytes(const struct problem *problem)
 double problem_bus_bytes(const struct problem *problem)
 {
     double bytes = problem_algorithm_bytes(problem), remote = (problem->ranks - 1.0) / problem->ranks;
-    if (problem->collective->kind == TUTTI_ALL_REDUCE)
+    if (problem->collective->kind == TUTTI_ALL_REDUCE || problem_has(problem, NORMALIZES))
         return 2 * remote * bytes;
     return problem_has(problem, WIDE_SEND | WIDE_RECV) && !problem_has(problem, HYPERCUBE) ? remote * bytes : bytes;
 }

@@ -19,8 +19,10 @@ enum trait {
     REDUCES = 4,
     FROM_ROOT = 8,
     TO_ROOT = 16,
-    HYPERCUBE = 32,  /* an all-gather made of sends and receives, in log2(ranks) steps */
-    ROUND_TRIP = 64, /* MoE's dispatch and combine, which give a rank its own input back */
+    HYPERCUBE = 32,   /* an all-gather made of sends and receives, in log2(ranks) steps */
+    ROUND_TRIP = 64,  /* MoE's dispatch and combine, which give a rank its own input back */
+    IN_TOKENS = 128,  /* its count is whole rows */
+    NORMALIZES = 256, /* the input is `x`, and the output the residual. In place there is none */
 };
 
 struct collective {
@@ -41,7 +43,7 @@ struct problem {
     int root; /* -1 unless it has one */
     bool in_place;
     double spread; /* of the shares of alltoallv: 0 makes them equal, and 1 proportional to the distance */
-    size_t row;    /* elements in a token of a ROUND_TRIP */
+    size_t row;    /* elements in a token */
     size_t count;  /* as the call takes it */
     size_t span;   /* the larger of input and output */
 };

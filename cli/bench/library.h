@@ -21,6 +21,7 @@ struct call {
     size_t *send_counts, *send_offsets, *recv_counts, *recv_offsets; /* for both kinds of all-to-all */
     void *stream;
     struct moe_layer *moe; /* or NULL */
+    void *weight;          /* of a norm: zeros */
 };
 
 /* Loads the one of --vs, once in a process. */

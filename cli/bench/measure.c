@@ -111,6 +111,15 @@ static void taper(struct run *run)
     run->warm_ups = (int)ceil(share * options.warm_ups);
 }
 
+static void *make_weight(const struct rank *rank, size_t bytes)
+{
+    void *weight = shim_alloc(&rank->device, bytes);
+    if (!weight)
+        cli_die(EXIT_FAILURE, "rank %d has no room for the norm's weight", rank->job_number);
+    shim_fill(&rank->device, weight, 0, bytes);
+    return weight;
+}
+
 static struct run run_create(struct worker *worker, const struct problem *problem, int which)
 {
     size_t size = tutti_type_size(problem->type), shares_per_rank = 4 * (size_t)problem->ranks;
@@ -142,6 +151,8 @@ static struct run run_create(struct worker *worker, const struct problem *proble
         lay_out_shares(problem, &run.calls[r], run.shares + (size_t)r * shares_per_rank);
         if (problem_has(problem, ROUND_TRIP))
             run.calls[r].moe = moe_open(rank->in[which].comm, &rank->device, &run.calls[r]);
+        if (problem_has(problem, NORMALIZES))
+            run.calls[r].weight = make_weight(rank, problem->row * size);
     }
     return run;
 }
@@ -168,6 +179,16 @@ static void send_and_receive(const struct run *run, const struct rank *rank, str
     library_run(run->which, rank->in[run->which].comm, call);
 }
 
+static void normalize(const struct run *run, const struct rank *rank, const struct call *call)
+{
+    const size_t hidden = run->problem->row;
+    tutti_norm_options plus_one = TUTTI_NORM_OPTIONS_INIT;
+    plus_one.weight_bias = 1;
+    cli_require(tutti_all_reduce_rms_norm(rank->in[OURS].comm, (void *)call->send,
+                                          run->problem->in_place ? NULL : call->recv, call->weight,
+                                          call->count / hidden, hidden, call->type, 1e-6F, &plus_one, call->stream));
+}
+
 /* Makes `count` calls on every rank, from slot `first` on, and returns the next slot. A hypercube needs a group for
  * each step, since a step sends what the one before has received. */
 static size_t issue(const struct run *run, size_t first, int count)
@@ -190,6 +211,8 @@ static size_t issue(const struct run *run, size_t first, int count)
                     send_and_receive(run, rank, &call, distance);
                 else if (call.moe)
                     moe_run(&call);
+                else if (call.weight)
+                    normalize(run, rank, &call);
                 else
                     library_run(run->which, rank->in[run->which].comm, &call);
             }
@@ -298,7 +321,8 @@ static struct timing time_once(const struct run *run)
 static void prepare_slot(const struct run *run, const struct rank *rank, size_t slot, uint64_t serial)
 {
     const struct problem *problem = run->problem;
-    shim_fill(&rank->device, slot_of(run, rank, RECV, slot), PATTERN_POISON, run->slot_bytes);
+    shim_fill(&rank->device, slot_of(run, rank, RECV, slot), problem_has(problem, NORMALIZES) ? 0 : PATTERN_POISON,
+              run->slot_bytes);
     if (!problem->in_place || !problem_has(problem, FROM_ROOT) || rank->number == problem->root)
         pattern_fill(rank->pattern, serial, &rank->device, input_of(run, rank, slot), problem_input_count(problem));
 }
@@ -363,8 +387,10 @@ static bool has_defined_result(const struct run *run)
     const struct problem *problem = run->problem;
     if (!problem->in_place)
         return true;
+    if (problem_has(problem, NORMALIZES))
+        return false;
     if (problem->collective->kind == TUTTI_SEND)
-        return problem_has(problem, HYPERCUBE);
+        return run->which == OURS || problem_has(problem, HYPERCUBE);
     return run->which == OURS || !problem_has(problem, WIDE_SEND) || !problem_has(problem, WIDE_RECV);
 }
 
@@ -408,6 +434,8 @@ void measure(struct worker *worker, const struct problem *problem, struct result
         for (int i = 0; result->checked && i < options.checks && result->wrong == 0; i++)
             result->wrong = check_once(&runs[which]);
         moe_close(runs[which].calls->moe);
+        if (runs[which].calls->weight)
+            shim_free(&worker->ranks->device, runs[which].calls->weight);
         free(runs[which].calls);
         free(runs[which].shares);
     }

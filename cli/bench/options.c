@@ -167,7 +167,8 @@ static const struct flag flags[] = {
     {0, "report_algorithm", NULL, "add the algorithm to each row, as --vs does", .given = &options.report_algorithm},
     {'k', "kernel_num", "NAME", "force an algorithm, by name or number, or a plan's file (auto)",
      .read = read_algorithm},
-    {0, "hidden", "N", "moe: elements in a token (7168)", .integer = {&options.hidden, 1, 1 << 20}},
+    {0, "hidden", "N", "moe and all_reduce_rms_norm: elements in a token (7168)",
+     .integer = {&options.hidden, 1, 1 << 20}},
     {0, "top_k", "N", "moe: experts that a token chooses (8)", .integer = {&options.top_k, 1, 1 << 20}},
     {0, "experts", "N", "moe: experts in all (256, or the next multiple of the ranks)",
      .integer = {&options.experts, 1, 1 << 20}},
@@ -191,7 +192,8 @@ static const char usage[] =
     "Usage: tutti bench [COLLECTIVE] [FLAG...]\n\n"
     "Times a collective and checks its results, with the flags and the table of nccl-tests. COLLECTIVE is\n"
     "all_reduce (the default), all_gather, reduce_scatter, broadcast, reduce, gather, scatter, alltoall,\n"
-    "alltoallv, sendrecv, hypercube or moe. With no launcher and no --ranks, -t or -g, it picks a rank count.\n"
+    "alltoallv, sendrecv, hypercube, all_reduce_rms_norm or moe.\n"
+    "With no launcher and no --ranks, -t or -g, it picks a rank count.\n"
     "With no -b or -e, it sweeps from 1K by a factor of 4, to 256M on GPUs and 64M on the CPU.\n";
 
 static double read_variable(const char *name, double unset, double least, double most, bool whole, const char *accepted)
@@ -236,9 +238,12 @@ static void refuse_conflicts(void)
         cli_die(EXIT_USAGE, "--plot writes SVG, so its file should not end in '%s'", ending);
     if (options.null_stream && options.graph_launches)
         cli_die(EXIT_USAGE, "-G (--cudagraph) cannot capture the default stream of -y (--stream_null)");
-    if (options.collective->traits & ROUND_TRIP &&
+    if (options.collective->traits & IN_TOKENS &&
         (options.peer_path || options.ranks_per_thread > 1 || options.type == EVERY))
-        cli_die(EXIT_USAGE, "moe takes one type of -d (--datatype), and neither --vs nor -g (--ngpus)");
+        cli_die(EXIT_USAGE, "%s takes one type of -d (--datatype), and neither --vs nor -g (--ngpus)",
+                options.collective->name);
+    if (options.collective->traits & NORMALIZES && options.op != TUTTI_SUM)
+        cli_die(EXIT_USAGE, "all_reduce_rms_norm takes only sum for -o (--op)");
     if (options.experts && options.experts < options.top_k)
         cli_die(EXIT_USAGE, "--top_k is %d, which is more than the %d of --experts", options.top_k, options.experts);
     if (options.plot_from && !options.plot)
@@ -271,8 +276,9 @@ void options_describe(json_object *settings)
     json_put_integer(settings, "odd", options.odd);
     if (options.collective->kind == TUTTI_ALL_TO_ALL_V)
         json_put_number(settings, "spread", options.spread);
-    if (options.collective->traits & ROUND_TRIP) {
+    if (options.collective->traits & IN_TOKENS)
         json_put_integer(settings, "hidden", options.hidden);
+    if (options.collective->traits & ROUND_TRIP) {
         json_put_integer(settings, "top_k", options.top_k);
         json_put_integer(settings, "experts", options.experts);
         json_put_integer(settings, "by_expert", options.by_expert);
@@ -286,7 +292,7 @@ void options_choose_sizes(bool gpu)
     if (!options.has_min && !options.has_max) {
         options.min_bytes = KIB;
         options.max_bytes = (gpu ? 256 : 64) * MIB;
-        if (options.collective->traits & ROUND_TRIP) {
+        if (options.collective->traits & IN_TOKENS) {
             options.min_bytes = 2 * (size_t)options.hidden * tutti_type_size(options.type);
             options.max_bytes = options.min_bytes * (gpu ? 1024 : 64);
         }

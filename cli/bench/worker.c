@@ -205,8 +205,10 @@ static void run_size(struct worker *worker, struct problem problem, size_t bytes
     }
     if (worker->reports) {
         tutti_choice choice = TUTTI_CHOICE_INIT;
-        cli_require(tutti_explain(worker->ranks[0].in[OURS].comm, problem.collective->kind, problem.count, problem.type,
-                                  worker->ranks[0].in[OURS].op, problem.root, &choice));
+        const bool by_tokens = problem_has(&problem, NORMALIZES);
+        cli_require(tutti_explain(worker->ranks[0].in[OURS].comm, problem.collective->kind,
+                                  problem.count / (by_tokens ? problem.row : 1), problem.type,
+                                  worker->ranks[0].in[OURS].op, by_tokens ? (int)problem.row : problem.root, &choice));
         row.problem = &problem;
         row.algorithm = choice.algorithm;
         report_row(&row);

@@ -1,5 +1,7 @@
 #include "algo/algorithm.h"
 
+#include "algo/norm.h"
+
 #include "algo/plan_set.h"
 
 /* By id, up to FIRST_PLAN_ID. So a row repeats for each of its variants, and the last of them opens and closes it. */
@@ -40,7 +42,11 @@ const char *algorithm_try(const struct machine *machine, const struct call *call
     const char *obstacle = choice->algorithm->supports(machine, call, choice);
     if (!obstacle && breaks_order(machine, call, choice))
         return "its sums would not be reproducible";
-    return obstacle ? obstacle : choice->algorithm->estimate(machine, call, choice);
+    obstacle = obstacle ? obstacle : choice->algorithm->estimate(machine, call, choice);
+    if (!obstacle && call_has_norm(call) && !choice->rows &&
+        choice->algorithm != &nvls_algorithm) /* that has a rival's time */
+        choice->microseconds += norm_microseconds(&machine->domain, call);
+    return obstacle;
 }
 
 const char *algorithm_try_id(const struct machine *machine, const struct call *call, int id, struct choice *choice)

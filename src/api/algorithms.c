@@ -2,7 +2,6 @@
 #include <strings.h>
 
 #include "algo/algorithm.h"
-#include "algo/norm.h"
 #include "algo/plan_set.h"
 #include "api/norm.h"
 #include "base/sized_struct.h"
@@ -104,8 +103,6 @@ tutti_status tutti_explain(tutti_comm *comm, tutti_collective collective, size_t
     selector_choose(comm->selector, &call, &best);
     if (call_is_messages(&call))
         algorithm_try(&comm->machine, &call, &best);
-    if (call_has_norm(&call) && !best.rows)
-        best.microseconds += norm_microseconds(&comm->machine.domain, &call);
     const tutti_choice own = {
         .algorithm = choice_name(&best), .microseconds = best.microseconds, .blocks = best.blocks};
     struct_fill(choice, &own);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "algo/plan_set.h"
+#include "api/norm.h"
 #include "api/options.h"
 #include "base/error.h"
 #include "base/settings.h"
@@ -15,6 +16,8 @@
 
 /* A host that no topology describes. */
 enum { ASSUMED_GPUS = 8, ASSUMED_PROCESSORS = 132 };
+
+enum { ASSUMED_HIDDEN = 8192 };
 
 struct tutti_model {
     struct machine machine;
@@ -186,10 +189,13 @@ tutti_status tutti_model_explain(tutti_model *model, tutti_collective collective
                     "%s: it needs a model, a collective that moves data, a size that a buffer can have, and a place "
                     "for the verdict",
                     __func__);
-    const struct call call = {.collective = collective,
-                              .type = TUTTI_FLOAT32,
-                              .op = TUTTI_SUM,
-                              .bytes = divide_up(bytes, slices_of(collective, machine_ranks(&model->machine)))};
+    struct call call = {.collective = collective,
+                        .type = TUTTI_FLOAT32,
+                        .op = TUTTI_SUM,
+                        .bytes = divide_up(bytes, slices_of(collective, machine_ranks(&model->machine)))};
+    if (collective == TUTTI_ALL_REDUCE_RMS_NORM)
+        norm_shape(__func__, divide_up(bytes, ASSUMED_HIDDEN * sizeof(uint16_t)), ASSUMED_HIDDEN, TUTTI_BFLOAT16,
+                   &call);
     model->candidate_count =
         select_explain(selector_policy(model->selector), &model->machine, &call, &model->verdict, model->candidates);
     *verdict = &model->verdict;

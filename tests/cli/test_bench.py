@@ -134,7 +134,7 @@ class Collectives(BenchTest):
             with self.subTest(name):
                 flags = ("--ranks", 2, "-g", 2, "-b", 4000, "-e", "12K", "-f", 8, "-r", 3, "-m", 2, "-u", 1)
                 report = self.bench(name, *flags, *QUICK, "--vs", DROP_IN, "--repeats", 1)
-                self.assert_right(report, 1, None if name == "sendrecv" else 0)
+                self.assert_right(report, 1)
                 row = report["results"][0]
                 result = row["out_of_place"]
                 self.assertEqual((row["size"], row["count"], result["vs"]["wrong"]), (size, count, 0))
@@ -155,6 +155,12 @@ class Collectives(BenchTest):
             report = self.bench("moe", "--ranks", 3, "--hidden", 24, "-b", 8, "-e", "2K", "-f", 16, *QUICK, *flags)
             self.assert_right(report, 3)
             self.assertEqual([row["count"] % 24 for row in report["results"]], [0] * 3)
+
+    def test_the_norm_is_checked_by_its_residual(self):
+        flags = ("--ranks", 2, "--hidden", 24, "-d", "bfloat16", "-b", 48, "-e", "2K", "-f", 16, *QUICK)
+        rows = self.bench("all_reduce_rms_norm", *flags)["results"]
+        self.assertEqual([row["count"] for row in rows], [24, 16 * 24])
+        self.assertEqual([(row["out_of_place"]["wrong"], row["in_place"]["wrong"]) for row in rows], [(0, None)] * 2)
 
     def test_every_type_and_operator(self):
         report = self.bench("--ranks", 3, "-d", "all", "-o", "all", *SMALL, "--vs", DROP_IN, "--repeats", 1)
