@@ -9,26 +9,21 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "sock/dial.h"
-#include "sock/listener.h"
+#include "base/log.h"
+#include "sock/sock.h"
 
 #define DRAIN_TIME (500 * MILLISECOND)
 #define DRAIN_PASSES 20
-#define STEP_EVERY (100 * MILLISECOND)
-#define STARVED_AFTER SECOND
 
-struct pending_dial {
-    struct pending_dial *next;
-    struct net_link *link;
-    int stream;
-    uint64_t since;
-    struct tcp_dial *dial;
-};
+/* Finding the links that are due takes a walk over all, so their times are multiples of this. */
+#define WAKE_TOGETHER (100 * MILLISECOND)
+
+/* Up to this size, copying a piece costs less than waiting for its acknowledgement. */
+#define MOST_COPIED (64 * KIB)
 
 /* ---- A link's life ---- */
 
-/* A link is made only once. NULL if there is or has been one, or if memory ran out. */
-static struct net_link *create_link(struct transport *transport, int peer, bool outgoing)
+struct net_link *link_create(struct transport *transport, int peer, bool outgoing)
 {
     struct net_peer *other = &transport->peers[peer];
     if (other->links[outgoing] || other->ended[outgoing])
@@ -36,9 +31,12 @@ static struct net_link *create_link(struct transport *transport, int peer, bool 
     struct net_link *link = calloc(1, sizeof *link + transport->ops->link_bytes);
     if (!link)
         return NULL;
-    *link = (struct net_link){transport->links, transport, link + 1, peer, outgoing, .socket = -1};
+    struct net_link **place = &transport->links;
+    while (outgoing && *place && !(*place)->outgoing)
+        place = &(*place)->next;
+    *link = (struct net_link){*place, NULL, transport, link + 1, peer, outgoing, .socket = -1};
     transport->incoming += !outgoing;
-    return transport->links = other->links[outgoing] = link;
+    return *place = other->links[outgoing] = link;
 }
 
 void link_watch(struct net_link *link, uint32_t events)
@@ -53,36 +51,58 @@ void link_watch(struct net_link *link, uint32_t events)
         link_fail_system(link, "cannot watch the connection", errno);
 }
 
-static void drop_first(struct net_link *link)
+void link_wake(struct net_link *link)
 {
-    struct net_piece *piece = link->first;
-    link->first = piece->next;
-    piece->next = link->transport->spare;
-    link->transport->spare = piece;
+    if (link->is_busy)
+        return;
+    link->is_busy = true;
+    link->next_busy = link->transport->busy;
+    link->transport->busy = link;
 }
 
-static void end_dial(struct pending_dial **place)
+void link_wake_after(struct net_link *link, uint64_t nanoseconds)
 {
-    struct pending_dial *pending = *place;
-    *place = pending->next;
-    tcp_dial_end(pending->dial);
-    free(pending);
+    if (link->due)
+        return;
+    link->due = round_up(clock_now() + nanoseconds, WAKE_TOGETHER);
+    link->transport->due = least(link->transport->due, link->due);
+}
+
+void piece_drop_first(struct transport *transport, struct net_piece **list)
+{
+    struct net_piece *piece = *list;
+    *list = piece->next;
+    if (piece->is_copy)
+        free(piece->data);
+    piece->next = transport->spare;
+    transport->spare = piece;
+}
+
+void link_close_socket(struct net_link *link)
+{
+    link_watch(link, 0);
+    sock_close(link->socket);
+    link->socket = -1;
+    link->readable = link->hung_up = false;
 }
 
 void link_destroy(struct net_link *link)
 {
     struct transport *transport = link->transport;
-    for (struct pending_dial **dial = &transport->connector.dials; *dial;) {
-        if ((*dial)->link == link)
-            end_dial(dial);
-        else
-            dial = &(*dial)->next;
-    }
+    link->over = true;
     transport->ops->stop(link);
-    link_watch(link, 0);
-    sock_close(link->socket);
+    link_close_socket(link);
     while (link->first)
-        drop_first(link);
+        piece_drop_first(transport, &link->first);
+    while (link->retained)
+        piece_drop_first(transport, &link->retained);
+    struct net_link **busy = &transport->busy;
+    while (link->is_busy && *busy != link)
+        busy = &(*busy)->next_busy;
+    if (link->is_busy)
+        *busy = link->next_busy;
+    if (transport->next_polled == link)
+        transport->next_polled = link->next;
     struct net_link **place = &transport->links;
     while (*place != link)
         place = &(*place)->next;
@@ -95,8 +115,7 @@ void link_destroy(struct net_link *link)
 
 /* ---- Faults ---- */
 
-/* Only a peer's first failure counts. */
-static void record_failure(struct transport *transport, int peer, tutti_status status, const char *text)
+void link_record_failure(struct transport *transport, int peer, tutti_status status, const char *text)
 {
     if (transport->peers[peer].failure != TUTTI_OK)
         return;
@@ -110,19 +129,17 @@ static void fail_peer(struct transport *transport, int peer, bool outgoing, tutt
     char text[2 * STATUS_TEXT_BYTES];
     snprintf(text, sizeof text, "rank %d cannot %s rank %d over %s: %s", transport->options->rank,
              outgoing ? "send to" : "receive from", peer, transport->traits.name, cause);
-    record_failure(transport, peer, status, text);
+    link_record_failure(transport, peer, status, text);
 }
 
 bool link_fail(struct net_link *link, const char *format, ...)
 {
     char cause[STATUS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(cause, format);
     if (!link->over)
         fail_peer(link->transport, link->peer, link->outgoing, TUTTI_ERROR_PEER, cause);
     link->over = true;
+    link_wake(link);
     return false;
 }
 
@@ -148,21 +165,31 @@ static const char *describe_end(int error)
     return error ? strerror(error) : "the connection was closed";
 }
 
-bool link_fail_connection(struct net_link *link, int error)
+bool link_break(struct net_link *link, const char *format, ...)
 {
-    return link_fail(link, "%s%s", describe_end(error), link->first || !error ? " in the middle of a transfer" : "");
+    if (!link->broken)
+        FORMAT_ARGUMENTS(link->cause, format);
+    link->broken = true;
+    link_wake(link);
+    return false;
+}
+
+bool link_lose_connection(struct net_link *link, int error)
+{
+    link->error = error;
+    return error ? link_break(link, "%s", describe_end(error))
+                 : link_fail(link, "%s in the middle of a transfer", describe_end(0));
 }
 
 void link_end(struct net_link *link, bool cut_short)
 {
-    if (!link->error && link->socket >= 0)
-        getsockopt(link->socket, SOL_SOCKET, SO_ERROR, &link->error, &(socklen_t){sizeof link->error});
     if (link->outgoing)
         link->transport->peers[link->peer].send_error = link->error;
     link_retire_pieces(link);
     if (link->first || cut_short)
-        link_fail_connection(link, link->error);
+        link_lose_connection(link, 0);
     link->over = true;
+    link_wake(link);
 }
 
 bool link_has_drained(struct net_link *link, bool moved)
@@ -199,9 +226,40 @@ static struct net_piece *append_piece(struct net_link *link)
     memset(piece, 0, sizeof *piece);
     *(link->first ? &link->last->next : &link->first) = piece;
     link->last = piece;
+    piece->number = link->numbered++;
     if (link->outgoing && !link->unsent)
         link->unsent = piece;
+    link_wake(link);
     return piece;
+}
+
+/* A piece is done when it has been copied, or else acknowledged. One that would take the copies past the link's share
+ * of memory waits, and so frees them all.
+ *
+ * Nothing else is acknowledged. So while an acknowledgement is unread, all that is done has been delivered. That
+ * matters when the sender exits: a socket that is closed with something unread drops what it has yet to send. */
+static bool wants_ack(struct net_link *link, const struct piece_header *header)
+{
+    const uint64_t share = least(greatest(32 * MIB / link->transport->options->ranks, 16 * KIB), 256 * KIB);
+    link->unacked_bytes += sizeof(struct net_piece) + header->bytes;
+    if (!header->stream && header->bytes <= MOST_COPIED && link->unacked_bytes <= share)
+        return false;
+    link->unacked_bytes = 0;
+    return true;
+}
+
+void link_request_ack(struct net_link *link)
+{
+    struct net_piece *piece = link->acked < link->numbered ? append_piece(link) : NULL;
+    if (piece)
+        piece->header.wants_ack = true;
+}
+
+bool link_awaits_ack(const struct net_link *link)
+{
+    const struct net_piece *piece = link->first;
+    return link->outgoing && piece && piece->header.wants_ack && piece->number >= link->acked &&
+           piece_is_finished(piece);
 }
 
 static void cut(struct net_link *link, const struct net_put *put, struct region *source)
@@ -223,6 +281,7 @@ static void cut(struct net_link *link, const struct net_put *put, struct region 
         piece->header.to.offset = put->to.offset + at;
         piece->header.bytes = bytes;
         piece->header.stream = spread ? 1 + link->turn++ % striping->streams : 0;
+        piece->header.wants_ack = link->transport->ops->retains && wants_ack(link, &piece->header);
         at += bytes;
     } while (at < put->bytes);
     link->last->ends_put = true;
@@ -235,8 +294,6 @@ static void cut(struct net_link *link, const struct net_put *put, struct region 
 void link_queue_put(struct transport *transport, int peer, const struct net_put *put, struct region *source)
 {
     struct net_peer *other = &transport->peers[peer];
-    if (create_link(transport, peer, true))
-        connector_dial(other->links[true], 0);
     struct net_link *link = other->links[true];
     other->queued++;
     if (link && !link->over)
@@ -247,16 +304,30 @@ void link_queue_put(struct transport *transport, int peer, const struct net_put 
         fail_peer(transport, peer, true, TUTTI_ERROR_SYSTEM, "out of memory");
 }
 
-bool link_uses(const struct net_link *link, const struct region *region)
+static bool copy_data(struct net_link *link, struct net_piece *piece)
 {
-    const struct net_piece *piece = link->first;
-    while (piece && piece->region != region && piece->signal_region != region)
-        piece = piece->next;
-    return piece;
+    if (!piece->region)
+        return true;
+    char *copy = malloc(piece->header.bytes);
+    if (!copy)
+        return link_fail_system(link, "cannot queue a put", ENOMEM);
+    piece->data = memcpy(copy, piece->data, piece->header.bytes);
+    piece->region = NULL;
+    return piece->is_copy = true;
 }
 
-/* NULL is allowed. */
-static struct remote_key describe_region(const struct region *region)
+bool link_leave_region(struct net_link *link, const struct region *region)
+{
+    link_retire_pieces(link);
+    const bool copies = link->outgoing && link->transport->ops->retains;
+    for (struct net_piece *piece = link->first; piece; piece = piece->next)
+        if ((piece->region == region || piece->signal_region == region) &&
+            !(copies && piece_is_finished(piece) && copy_data(link, piece)))
+            return false;
+    return true;
+}
+
+struct remote_key link_describe_region(const struct region *region)
 {
     if (!region)
         return (struct remote_key){0};
@@ -275,10 +346,16 @@ static bool check_place(struct net_link *link, struct net_place place, uint64_t 
     return true;
 }
 
-static bool check_signal(struct net_link *link, struct net_place place, struct remote_key key)
+bool link_check_data(struct net_link *link, const struct piece_header *header, struct remote_key region)
 {
-    return check_place(link, place, sizeof(uint64_t), key) &&
-           ((!key.of_device && (key.address + place.offset) % sizeof(uint64_t) == 0) ||
+    return check_place(link, header->to, header->bytes, region);
+}
+
+bool link_check_signal(struct net_link *link, const struct piece_header *header, struct remote_key region)
+{
+    const struct net_place place = header->signal;
+    return check_place(link, place, sizeof(uint64_t), region) &&
+           ((!region.of_device && (region.address + place.offset) % sizeof(uint64_t) == 0) ||
             link_fail(link,
                       "the signal at offset %" PRIu64 " of region %" PRIu32 " is not an aligned word of host memory",
                       place.offset, place.region));
@@ -292,8 +369,8 @@ struct net_piece *link_expect(struct net_link *link, const struct piece_header *
         link_fail(link, "it sent a garbled message");
         return NULL;
     }
-    if ((header->bytes && !check_place(link, header->to, header->bytes, describe_region(region))) ||
-        (header->signals && !check_signal(link, header->signal, describe_region(signal_region))))
+    if ((header->bytes && !link_check_data(link, header, link_describe_region(region))) ||
+        (header->signals && !link_check_signal(link, header, link_describe_region(signal_region))))
         return NULL;
     struct net_piece *piece = append_piece(link);
     if (!piece)
@@ -321,218 +398,93 @@ static bool deliver(struct net_link *link, const struct net_piece *piece)
     return true;
 }
 
-bool link_retire_pieces(struct net_link *link)
+/* The acknowledgement goes first, since the process may exit as soon as a signal is stored. */
+static bool retire_received(struct net_link *link)
 {
+    uint64_t finished = 0;
+    bool acks = false;
+    for (const struct net_piece *piece = link->first; piece && piece_is_finished(piece); piece = piece->next) {
+        finished = piece->number + 1;
+        acks |= piece->header.wants_ack;
+    }
+    if (acks)
+        link_send_control(link, &finished, sizeof finished);
+    while (link->first && link->first->number < finished && deliver(link, link->first))
+        piece_drop_first(link->transport, &link->first);
+    return finished;
+}
+
+static bool retire_sent(struct net_link *link)
+{
+    struct transport *transport = link->transport;
     bool moved = false;
-    while (link->first && piece_is_finished(link->first)) {
-        if (link->outgoing)
-            link->transport->peers[link->peer].done += link->first->ends_put;
-        else if (!deliver(link, link->first))
+    while (link->retained && link->retained->number < link->acked)
+        piece_drop_first(transport, &link->retained);
+    for (struct net_piece *piece; (piece = link->first) && piece_is_finished(piece) && !link_awaits_ack(link);
+         moved = true) {
+        const bool retains = transport->ops->retains && piece->number >= link->acked;
+        if (retains && !copy_data(link, piece))
             break;
-        drop_first(link);
-        moved = true;
+        transport->peers[link->peer].done += piece->ends_put;
+        if (!retains) {
+            piece_drop_first(transport, &link->first);
+            continue;
+        }
+        link->first = piece->next;
+        piece->next = NULL;
+        piece->ends_put = false;
+        *(link->retained ? &link->last_retained->next : &link->retained) = piece;
+        link->last_retained = piece;
     }
     return moved;
 }
 
+bool link_retire_pieces(struct net_link *link)
+{
+    return link->outgoing ? retire_sent(link) : retire_received(link);
+}
+
 /* ---- Short messages ---- */
+
+static bool can_talk(const struct net_link *link)
+{
+    return link->socket >= 0 && !link->broken && !link->awaits_greeting;
+}
 
 bool link_send_control(struct net_link *link, const void *message, size_t bytes)
 {
+    if (!can_talk(link))
+        return false;
     const ssize_t sent = send(link->socket, message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN)
-        return link_fail_connection(link, errno);
+        return link_lose_connection(link, errno);
     return sent == (ssize_t)bytes || link_fail(link, "it does not read its connection");
 }
 
-bool link_receive_control(struct net_link *link, void *message, size_t bytes)
+bool link_receive_whole(struct net_link *link, void *message, size_t bytes)
 {
     if (!link->readable)
         return false;
     const ssize_t waiting = recv(link->socket, message, bytes, MSG_DONTWAIT | MSG_PEEK);
-    if (waiting < 0 && errno != EAGAIN)
-        link->error = errno;
+    int error = waiting < 0 && errno != EAGAIN ? errno : 0;
     link->readable = waiting == (ssize_t)bytes && recv(link->socket, message, bytes, MSG_DONTWAIT) == (ssize_t)bytes;
-    return link->readable;
+    if (!link->readable && waiting > 0)
+        getsockopt(link->socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    return error ? link_lose_connection(link, error) : link->readable;
 }
 
-/* ---- Remote keys ---- */
-
-static const struct remote_key *find_key(struct net_link *link, uint32_t region)
+bool link_receive_control(struct net_link *link, void *message, size_t bytes)
 {
-    struct remote_keys *keys = &link->keys;
-    for (uint64_t i = 0; i < least(keys->learned, REMOTE_KEYS); i++)
-        if (keys->entries[i].region == region)
-            return &keys->entries[i];
-    if (!keys->asking)
-        keys->asking = link_send_control(link, &region, sizeof region);
-    return NULL;
+    return can_talk(link) && link_receive_whole(link, message, bytes);
 }
 
-bool link_find_keys(struct net_link *link, const struct net_piece *piece, const struct remote_key **to)
+void link_take_acks(struct net_link *link)
 {
-    const struct piece_header *header = &piece->header;
-    struct remote_key answer; /* half of one must not reach the cache */
-    if (link->keys.asking && link_receive_control(link, &answer, sizeof answer)) {
-        link->keys.entries[link->keys.learned++ % REMOTE_KEYS] = answer;
-        link->keys.asking = false;
+    link->readable |= link_awaits_ack(link);
+    for (uint64_t count; link_receive_control(link, &count, sizeof count); link->acked = count) {
+        if (count < link->acked || count > (link->unsent ? link->unsent->number : link->numbered)) {
+            link_fail(link, "it sent a garbled message");
+            return;
+        }
     }
-    const struct remote_key *signal = *to = NULL;
-    return (!header->bytes ||
-            ((*to = find_key(link, header->to.region)) && check_place(link, header->to, header->bytes, **to))) &&
-           (!header->signals ||
-            ((signal = find_key(link, header->signal.region)) && check_signal(link, header->signal, *signal)));
-}
-
-bool link_answer_keys(struct net_link *link)
-{
-    uint32_t number;
-    if (!link_receive_control(link, &number, sizeof number))
-        return false;
-    const struct region *region = region_find(link->transport, number);
-    struct remote_key answer = describe_region(region);
-    answer.region = number;
-    if (region)
-        memcpy(answer.keys, region->keys, sizeof answer.keys);
-    return link_send_control(link, &answer, sizeof answer);
-}
-
-/* ---- The connector ---- */
-
-static struct secret listener_secret(const struct transport *transport, int rank)
-{
-    return secret_derive(secret_derive_text(transport->options->secret, "data"), &rank, sizeof rank);
-}
-
-/* Each entry fires once, so none need be taken out when a handshake moves on or gives up. */
-static void arm(struct transport *transport, const struct pollfd *polls, int count)
-{
-    for (int i = 0; i < count; i++) {
-        struct epoll_event event = {polls[i].events | EPOLLONESHOT, {.ptr = &transport->connector}};
-        if (epoll_ctl(transport->poller, EPOLL_CTL_MOD, polls[i].fd, &event) != 0)
-            epoll_ctl(transport->poller, EPOLL_CTL_ADD, polls[i].fd, &event);
-    }
-}
-
-/* The connection has proved the secret. */
-static void hand_over(struct net_link *link, int stream, int socket)
-{
-    epoll_ctl(link->transport->poller, EPOLL_CTL_DEL, socket, NULL);
-    if (stream) {
-        link->transport->ops->add_stream(link, stream, socket);
-        return;
-    }
-    link->socket = socket;
-    link->readable = true;
-    link->attached = clock_now();
-    link_watch(link, EPOLLIN);
-}
-
-static struct net_link *link_for(struct transport *transport, const struct accepted *caller)
-{
-    if (caller->sender < 0 || caller->sender >= transport->options->ranks)
-        return NULL;
-    if (!caller->ticket)
-        return create_link(transport, caller->sender, false);
-    return caller->ticket <= MAX_STREAMS && transport->ops->add_stream ? transport->peers[caller->sender].links[false]
-                                                                       : NULL;
-}
-
-/* With errno. The caller's rank is unknown, so the failure is under our own. */
-static void fail_accept(struct transport *transport)
-{
-    char text[STATUS_TEXT_BYTES];
-    const int rank = transport->options->rank;
-    snprintf(text, sizeof text, "rank %d cannot accept a connection: %m%s", rank,
-             errno == EMFILE ? " (raise ulimit -n)" : "");
-    record_failure(transport, rank, TUTTI_ERROR_SYSTEM, text);
-}
-
-/* Returns whether it needs another step soon. */
-static bool accept_all(struct transport *transport)
-{
-    struct connector *connector = &transport->connector;
-    struct accepted caller;
-    enum sock_result result;
-    while ((result = listener_accept(connector->listener, &caller)) == SOCK_OK || result == SOCK_STRANGER) {
-        struct net_link *link = result == SOCK_OK ? link_for(transport, &caller) : NULL;
-        if (link)
-            hand_over(link, (int)caller.ticket, caller.connection);
-        else
-            sock_close(caller.connection);
-    }
-    if (result != SOCK_ERROR)
-        connector->starved_since = 0;
-    else if (!connector->starved_since)
-        connector->starved_since = clock_now();
-    else if (clock_now() - connector->starved_since >= STARVED_AFTER)
-        fail_accept(transport);
-    struct pollfd polls[LISTENER_MAX_POLLS];
-    const int count = listener_polls(connector->listener, polls), starved = result == SOCK_ERROR;
-    arm(transport, polls + starved, count - starved);
-    return count > 1 || starved;
-}
-
-void connector_dial(struct net_link *link, int stream)
-{
-    struct transport *transport = link->transport;
-    struct pending_dial *pending = malloc(sizeof *pending);
-    struct tcp_dial *dial =
-        tcp_dial_start(&transport->peers[link->peer].address,
-                       handshake_key(listener_secret(transport, link->peer), stream), stream, transport->options->rank);
-    if (!pending || !dial) {
-        free(pending);
-        tcp_dial_end(dial);
-        link_fail(link, "out of memory");
-        return;
-    }
-    *pending = (struct pending_dial){transport->connector.dials, link, stream, clock_now(), dial};
-    transport->connector.dials = pending;
-    transport->connector.due = 0;
-}
-
-/* Returns whether it goes on. */
-static bool step_dial(struct transport *transport, struct pending_dial *pending)
-{
-    int socket = -1;
-    const enum sock_result result = tcp_dial_step(pending->dial, &socket);
-    if (result == SOCK_OK) {
-        hand_over(pending->link, pending->stream, socket);
-        return false;
-    }
-    const uint64_t waited = clock_now() - pending->since;
-    if (result == SOCK_AGAIN && waited < transport->options->timeout) {
-        struct pollfd polls[TCP_DIAL_MAX_POLLS];
-        arm(transport, polls, tcp_dial_polls(pending->dial, polls));
-        return true;
-    }
-    const int error = tcp_dial_error(pending->dial);
-    if (error == EMFILE || error == ENFILE)
-        return link_fail_system(pending->link, "cannot make a socket", error);
-    char tried[TCP_TRIED_BYTES];
-    tcp_dial_tried(pending->dial, tried);
-    if (result == SOCK_AGAIN)
-        return link_fail(pending->link, "no connection after %.3g s; tried %s", (double)waited / SECOND, tried);
-    return link_fail(pending->link, "%s; tried %s",
-                     result == SOCK_ERROR ? "no address of it can be reached (NCCL_SOCKET_IFNAME picks them)"
-                                          : "it does not listen",
-                     tried);
-}
-
-void connector_step(struct transport *transport)
-{
-    for (struct pending_dial **place = &transport->connector.dials; *place;) {
-        if (step_dial(transport, *place))
-            place = &(*place)->next;
-        else
-            end_dial(place);
-    }
-    transport->connector.due =
-        accept_all(transport) || transport->connector.dials ? clock_now() + STEP_EVERY : UINT64_MAX;
-}
-
-tutti_status connector_open(struct transport *transport, struct endpoint *address)
-{
-    return listener_open_tcp(listener_secret(transport, transport->options->rank), address,
-                             &transport->connector.listener);
 }

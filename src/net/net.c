@@ -9,7 +9,8 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "net/link.h"
+#include "net/connector.h"
+#include "net/resume.h"
 #include "sock/listener.h"
 
 /* How often a busy endpoint spends a system call on its sockets' events. */
@@ -17,6 +18,7 @@
 
 /* How long peers get for an orderly end. Passes are counted, so that time in which we did not run is not. */
 #define CLOSING_PASSES 250
+#define RECONNECTING_PASSES 5000
 #define CLOSING_NAP (200 * MICROSECOND)
 
 struct net {
@@ -42,8 +44,8 @@ static tutti_status choose_transport(struct net *net)
     const char *wanted = setting_text(SETTING_NET);
     char reasons[STATUS_TEXT_BYTES] = "";
     for (size_t i = 0; i < sizeof transports / sizeof *transports; i++) {
-        net->transport =
-            (struct transport){&net->options, .poller = net->transport.poller, .peers = net->transport.peers};
+        net->transport = (struct transport){&net->options, .poller = net->transport.poller,
+                                            .peers = net->transport.peers, .due = UINT64_MAX};
         const tutti_status status = transports[i]->open(&net->transport, wanted);
         if (status == TUTTI_OK)
             net->transport.ops = transports[i];
@@ -91,17 +93,38 @@ tutti_status net_open(const struct net_options *options, struct net **opened, st
     return TUTTI_OK;
 }
 
+static void destroy_link(struct net_link *link)
+{
+    connector_cancel(link);
+    link_destroy(link);
+}
+
+/* How many passes the links are worth. One whose pieces are acknowledged ends with its socket. */
+static int count_closing_passes(const struct transport *transport, uint64_t since)
+{
+    int passes = 0;
+    for (const struct net_link *link = transport->links; link; link = link->next) {
+        if (transport->ops->retains && (!link->outgoing || !link->epoch || link->acked == link->numbered))
+            continue;
+        passes =
+            (int)greatest(passes, link->attached > since || (link->retained && !link->started) ? RECONNECTING_PASSES
+                                                                                               : CLOSING_PASSES);
+    }
+    return passes;
+}
+
 static void close_links(struct net *net)
 {
-    if (net->transport.links && net->transport.ops->begin_close) {
-        for (struct net_link *link = net->transport.links; link; link = link->next)
-            net->transport.ops->begin_close(link);
-        for (int pass = 0; net->transport.links && pass < CLOSING_PASSES; pass++)
-            if (!net_progress(net))
-                clock_sleep(CLOSING_NAP);
+    const uint64_t since = clock_now();
+    for (struct net_link *link = net->transport.links; link; link = link->next) {
+        net->transport.ops->begin_close(link);
+        link_wake(link);
     }
+    for (int pass = 0; pass < count_closing_passes(&net->transport, since); pass++)
+        if (!net_progress(net))
+            clock_sleep(CLOSING_NAP);
     while (net->transport.links)
-        link_destroy(net->transport.links);
+        destroy_link(net->transport.links);
 }
 
 void net_close(struct net *net)
@@ -198,10 +221,10 @@ void net_deregister(struct net *net, uint32_t number)
         return;
     for (struct net_link *link = net->transport.links, *next; link; link = next) {
         next = link->next;
-        link_retire_pieces(link);
-        if (link_uses(link, region)) {
+        if (!link_leave_region(link, region)) {
             link_fail(link, "region %" PRIu32 " was deregistered in the middle of a put", number);
-            link_destroy(link);
+            destroy_link(link);
+            net->active = true;
         }
     }
     *place = region->next;
@@ -219,6 +242,9 @@ tutti_status net_put(struct net *net, int peer, const struct net_put *put)
         return fail(TUTTI_ERROR_ARGUMENT,
                     "rank %d puts %" PRIu64 " bytes from offset %" PRIu64 " of its region %" PRIu32 ", which has %zu",
                     net->options.rank, put->bytes, put->from.offset, put->from.region, source ? source->bytes : 0);
+    struct net_link *made = link_create(&net->transport, peer, true);
+    if (made)
+        connector_dial(made, 0);
     link_queue_put(&net->transport, peer, put, source);
     net->active = true;
     return TUTTI_OK;
@@ -234,11 +260,11 @@ uint64_t net_done(const struct net *net, int peer)
     return net->transport.peers[peer].done;
 }
 
-/* Under TCP, a link's streams may hold data after its socket has ended. */
+/* Under TCP, a socket may hold data after its hang-up. */
 bool net_is_receiving_from(const struct net *net, int peer)
 {
     const struct net_link *link = net->transport.peers[peer].links[false];
-    return link && (!link->hung_up || net->transport.traits.kind == NET_TCP);
+    return link && link->socket >= 0 && (!link->hung_up || net->transport.traits.kind == NET_TCP);
 }
 
 /* ---- Progress ---- */
@@ -255,7 +281,9 @@ static void poll_sockets(struct net *net)
             for_connector = true;
         } else if (link) {
             link->readable |= !!(events[i].events & ~EPOLLOUT);
-            link->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
+            /* A fault shows when the socket is read. */
+            link->hung_up |= (events[i].events & (EPOLLRDHUP | EPOLLERR)) == EPOLLRDHUP;
+            link_wake(link);
         }
     }
     const bool every_pass = net->transport.polls_above && net->transport.incoming > net->transport.polls_above;
@@ -264,19 +292,60 @@ static void poll_sockets(struct net *net)
         connector_step(&net->transport);
 }
 
+static void wake_due_links(struct transport *transport, uint64_t now)
+{
+    transport->due = UINT64_MAX;
+    for (struct net_link *link = transport->links; link; link = link->next) {
+        if (link->due > now) {
+            transport->due = least(transport->due, link->due);
+        } else if (link->due) {
+            link->due = 0;
+            link->is_due = true;
+            link_wake(link);
+        }
+    }
+}
+
+/* For a link that has been taken off the list of busy ones. Returns whether anything moved. */
+static bool advance_link(struct net_link *link)
+{
+    const struct transport_ops *ops = link->transport->ops;
+    bool moved = link->awaits_greeting && !link->over && !link->broken && resume_take_greeting(link);
+    if (link->started && !link->over && !link->broken)
+        moved |= ops->advance(link);
+    if (link->broken && !link->over) {
+        connector_cancel(link);
+        resume_detach(link);
+        if (link->outgoing)
+            connector_dial(link, 0);
+        moved = true;
+    }
+    link->is_busy = false;
+    if (link->over) {
+        destroy_link(link);
+        return true;
+    }
+    if (link->started && ops->is_busy(link))
+        link_wake(link);
+    return moved;
+}
+
 bool net_progress(struct net *net)
 {
-    if (clock_now() >= least(net->next_poll, net->transport.connector.due))
+    struct transport *transport = &net->transport;
+    const uint64_t now = clock_now();
+    if (now >= least(net->next_poll, transport->connector.due))
         poll_sockets(net);
+    if (now >= transport->due)
+        wake_due_links(transport, now);
+    if (transport->ops->poll)
+        transport->ops->poll(transport);
     bool moved = false;
-    for (struct net_link *link = net->transport.links, *next; link; link = next) {
-        next = link->next;
-        if (link->socket >= 0 && !link->over)
-            moved |= net->transport.ops->advance(link);
-        if (link->over) {
-            link_destroy(link);
-            moved = true;
-        }
+    struct net_link *link = transport->busy;
+    transport->busy = NULL;
+    for (struct net_link *next; link; link = next) {
+        next = link->next_busy;
+        moved |= advance_link(link);
     }
     net->active = moved;
     return moved;
@@ -284,11 +353,22 @@ bool net_progress(struct net *net)
 
 uint64_t net_prepare_sleep(struct net *net)
 {
-    if (net->active)
+    const uint64_t longest = net->active ? 0 : net->transport.ops->prepare_sleep(&net->transport);
+    if (!longest) {
+        net->active = true;
         return 0;
-    const uint64_t now = clock_now(), due = net->transport.connector.due;
+    }
+    const uint64_t now = clock_now(), due = least(net->transport.connector.due, net->transport.due);
     net->next_poll = 0;
-    return least(net->transport.ops->prepare_sleep(&net->transport), due == UINT64_MAX ? due : due - least(due, now));
+    return least(longest, due == UINT64_MAX ? due : due - least(due, now));
+}
+
+int net_busy_links(const struct net *net)
+{
+    int count = 0;
+    for (const struct net_link *link = net->transport.busy; link; link = link->next_busy)
+        count++;
+    return count;
 }
 
 int net_descriptor(const struct net *net)

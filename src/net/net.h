@@ -19,8 +19,8 @@ struct net_peer_info {
 /* Takes the transport that NCCL_NET names, or else the first that has an adapter: a plugin, verbs, TCP. */
 tutti_status net_open(const struct net_options *options, struct net **opened, struct net_peer_info *info);
 
-/* Puts that are done still arrive; the others may not. Over a plugin it gives the peers about 50 ms to end their links.
- * NULL is allowed. */
+/* Puts that are done still arrive; the others may not. It gives the peers about 50 ms to end their links, and a link
+ * that is connecting again 1 s. NULL is allowed. */
 void net_close(struct net *net);
 
 const struct net_traits *net_traits(const struct net *net);
@@ -58,15 +58,17 @@ bool net_is_receiving_from(const struct net *net, int peer);
 
 /* ---- Progress ---- */
 
-/* Returns whether anything moved. */
+/* Makes one pass over the links that are busy, and returns whether anything moved. */
 bool net_progress(struct net *net);
+int net_busy_links(const struct net *net);
 
 /* Call this before sleeping. It returns the nanoseconds, maybe 0 or UINT64_MAX, for which net_progress() is not needed
  * unless net_descriptor(), which never changes, polls as readable. */
 uint64_t net_prepare_sleep(struct net *net);
 int net_descriptor(const struct net *net);
 
-/* A failed link stays so, its puts are never done, and other peers are not affected. Nothing is logged, because the
+/* A link whose connection breaks makes another, with a warning, and loses no put. It fails only if that cannot be done.
+ * A failed link stays so, its puts are never done, and other peers are not affected. Nothing is logged, because the
  * caller knows whether the peer was still needed: one that has finished and closed fails a late put too. net_failures()
  * counts the peers that have failed, and is cheap. net_failure() gives NULL, or a sentence that names the rank and the
  * cause. */

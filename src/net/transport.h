@@ -46,9 +46,13 @@ struct transport {
     int poller; /* an epoll set. An entry points to a link or to the connector; with NULL, it only ends a sleep */
     struct region *regions;
 
-    /* link.c keeps these. */
+    /* Links and the connector keep these. */
     struct net_peer *peers;
-    struct net_link *links;
+    struct net_link *links;       /* the incoming ones first */
+    struct net_link *busy;        /* those that the next pass advances */
+    struct net_link *next_polled; /* for a transport that must poll idle links in turn */
+    uint64_t due;                 /* no link asks to be woken before this */
+    uint64_t reconnections;
     struct net_piece *spare;
     int failures, incoming;
     struct connector {
@@ -71,19 +75,24 @@ struct transport {
 #define transport_decline(transport, ...) \
     (snprintf((transport)->reason, REASON_BYTES, __VA_ARGS__), TUTTI_ERROR_UNSUPPORTED)
 
-/* A transport reports the fault of a link with link_fail(). */
+/* A transport reports the fault of a link with link_fail(), or with link_break() if another connection may mend it. */
 struct transport_ops {
     tutti_status (*open)(struct transport *transport, const char *wanted); /* the value of NCCL_NET, or NULL */
     void (*close)(struct transport *transport); /* also after an open() that failed, if that has set `state` */
     /* These three may be NULL. */
     tutti_status (*pin)(struct transport *transport, struct region *region); /* beside the endpoint's thread */
     void (*unpin)(struct transport *transport, struct region *region);
-    void (*begin_close)(struct net_link *link); /* asks for an orderly end, which the endpoint then awaits briefly */
+    void (*poll)(struct transport *transport); /* begins a pass: wakes the links for which something may have come */
+    /* Asks for an orderly end, which the endpoint then awaits briefly. */
+    void (*begin_close)(struct net_link *link);
 
-    size_t link_bytes; /* of a link's state, which starts as zeros */
-    /* For a link whose socket is connected. Returns whether anything moved. */
+    bool retains;          /* a finished piece may yet be lost, so the link keeps it until it is acknowledged */
+    bool outlasts_sockets; /* a link that is broken gets only a new socket, and keeps its state */
+    size_t link_bytes;     /* of a link's state, which starts as zeros */
+    /* For a link that has been connected. Returns whether anything moved. */
     bool (*advance)(struct net_link *link);
-    void (*stop)(struct net_link *link);
+    bool (*is_busy)(const struct net_link *link); /* whether the next pass must advance it, although nothing wakes it */
+    void (*stop)(struct net_link *link);          /* afterwards nothing reads or writes for it */
     void (*add_stream)(struct net_link *link, int stream, int socket); /* takes over the socket; may be NULL */
     /* As net_prepare_sleep(), after a pass in which nothing moved. */
     uint64_t (*prepare_sleep)(struct transport *transport);

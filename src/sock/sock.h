@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* It covers everything that ranks say to each other. */
-enum { WIRE_VERSION = 3 };
+enum { WIRE_VERSION = 4 };
 
 enum sock_result {
     SOCK_OK,

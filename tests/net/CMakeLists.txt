@@ -7,6 +7,9 @@ foreach(name connections plugins ib_settings puts verbs)
     target_link_libraries(test_net_${name} PRIVATE test_net_rig)
 endforeach()
 
+add_executable(bench_idle_pass idle_pass.c)
+target_link_libraries(bench_idle_pass PRIVATE test_net_rig)
+
 # The plugins have a folder of their own, so that only a test which asks for one finds it.
 set(plugins ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/net-plugins)
 foreach(version 8 9 10 11 12)

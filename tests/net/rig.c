@@ -1,11 +1,14 @@
 #include "rig.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -159,7 +162,7 @@ static void step_within(uint64_t nap)
 {
     struct pollfd polls[RIG_MAX_NODES];
     int count = 0;
-    for (struct node *node = nodes; idle && node < nodes + RIG_MAX_NODES; node++) {
+    for (struct node *node = nodes; idle && node < nodes + rig_options.ranks; node++) {
         if (node->net && !node->stopped) {
             nap = least(nap, net_prepare_sleep(node->net));
             polls[count++] = (struct pollfd){net_descriptor(node->net), POLLIN, 0};
@@ -169,7 +172,7 @@ static void step_within(uint64_t nap)
     if (idle)
         ppoll(polls, count, &time, NULL);
     idle = true;
-    for (struct node *node = nodes; node < nodes + RIG_MAX_NODES; node++)
+    for (struct node *node = nodes; node < nodes + rig_options.ranks; node++)
         if (node->net && !node->stopped && net_progress(node->net))
             idle = false;
 }
@@ -199,9 +202,41 @@ void rig_leave_descriptors(int count)
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
+/* Connecting a socket to no address resets it. A socket thread may be reading it, which is the point, so the call is
+ * one that ThreadSanitizer does not see. */
+bool rig_reset_connection(uint64_t choice)
+{
+    int sockets[256], count = 0;
+    for (int fd = 3; fd < 256; fd++) {
+        union address peer = {.v6 = {0}};
+        if (getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 && peer.any.sa_family == AF_INET &&
+            address_is_loopback(&peer))
+            sockets[count++] = fd;
+    }
+    const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    return count && syscall(SYS_connect, sockets[choice % count], &nowhere, sizeof nowhere) == 0;
+}
+
+uint64_t rig_draw(void)
+{
+    static uint64_t state = 1;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return state >> 33;
+}
+
+int rig_count_descriptors(void)
+{
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
 void rig_check_no_failure(void)
 {
-    for (const struct node *node = nodes; node < nodes + RIG_MAX_NODES; node++)
+    for (const struct node *node = nodes; node < nodes + rig_options.ranks; node++)
         for (int peer = 0; node->net && peer < rig_options.ranks; peer++)
             if (net_failure(node->net, peer))
                 rank_fail("%s", net_failure(node->net, peer));

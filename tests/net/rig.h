@@ -9,7 +9,7 @@
 #include "net/net.h"
 #include "sock/endpoint.h"
 
-enum { RIG_MAX_NODES = 6, RIG_WORDS = 64 };
+enum { RIG_MAX_NODES = 513, RIG_WORDS = 520 };
 
 /* Each node has these regions. Its source holds rig_byte(), and the others start as zeros. */
 enum { SOURCE, TARGET, WORDS, FIRST_FREE_REGION };
@@ -71,6 +71,14 @@ int rig_run_for(double seconds);
 
 /* The process can then open only so many more; with -1, as many as at first. */
 void rig_leave_descriptors(int count);
+
+/* Resets one of this process's TCP connections, as a firewall might. `choice` picks it. False if there is none. */
+bool rig_reset_connection(uint64_t choice);
+
+/* The next of a fixed series. */
+uint64_t rig_draw(void);
+
+int rig_count_descriptors(void);
 
 void rig_check_no_failure(void);
 

@@ -1,10 +1,12 @@
 /* Connections that are not a peer's, peers that do not answer, and nonsense from those that do. */
+#include <linux/filter.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "net/link.h"
+#include "net/resume.h"
 #include "rig.h"
 #include "sock/dial.h"
 
@@ -28,6 +30,17 @@ static int connect_as(int sender, int rank, int stream)
         rig_run_for(0.001);
     tcp_dial_end(dial);
     CHECK(connection >= 0);
+    return connection;
+}
+
+/* A socket that is closed with its greeting unread would be reset. */
+static int connect_link(int sender, int rank)
+{
+    const int connection = connect_as(sender, rank, 0);
+    struct greeting greeting;
+    while (recv(connection, &greeting, sizeof greeting, 0) != sizeof greeting)
+        rig_run_for(0.001);
+    CHECK(greeting.delivered == 0 && greeting.epoch == 1);
     return connection;
 }
 
@@ -95,7 +108,7 @@ static void a_connection_for_no_link_is_closed(void)
 {
     rig_open(2, 1000);
     pass_a_put(0, 1, 1);
-    await_hang_up(connect_as(0, 1, 0));
+    await_hang_up(connect_as(0, 1, 1)); /* of no epoch */
     await_hang_up(connect_as(2, 1, 0));
     await_hang_up(connect_as(-1, 1, 0));
     await_hang_up(connect_as(0, 1, MAX_STREAMS + 1));
@@ -122,7 +135,7 @@ static void nonsense_fails_only_its_link(void)
     };
     rig_open(6, 1000);
     for (int sender = 1; sender < 6; sender++) {
-        const int connection = connect_as(sender, 0, 0);
+        const int connection = connect_link(sender, 0);
         CHECK_EQUAL(write(connection, &cases[sender - 1].header, cases[sender - 1].sent), cases[sender - 1].sent);
         sock_close(connection);
         RIG_UNTIL(net_failure(nodes[0].net, sender));
@@ -140,7 +153,7 @@ static void a_put_may_come_a_byte_at_a_time(void)
         char data[8];
     } message = {{.to = {TARGET, 1}, .bytes = 8, .signals = true, .signal = {WORDS, 0}, .value = 5}, "1234567"};
     rig_open(2, 1000);
-    const int connection = connect_as(1, 0, 0);
+    const int connection = connect_link(1, 0);
     for (size_t i = 0; i < sizeof message; i++) {
         CHECK_EQUAL(nodes[0].words[0], 0);
         CHECK_EQUAL(write(connection, (const char *)&message + i, 1), 1);
@@ -215,26 +228,89 @@ static void ipv6_carries_puts(void)
     rig_close();
 }
 
-/* With a full cache, the answer takes the place of a key that is still valid. */
-static void half_a_remote_key_is_not_used(void)
+static void half_a_control_message_is_not_taken(void)
 {
     int ends[2];
+    char message[8];
     CHECK_EQUAL(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    struct net_link link = {.outgoing = true, .socket = ends[0], .keys.learned = REMOTE_KEYS};
-    const struct net_piece piece = {.header = {.to = {TARGET + 1, 0}, .bytes = 8}};
-    const struct remote_key answer = {.bytes = 8, .exists = true, .region = TARGET + 1, .keys = {77}}, *to;
-    const size_t half = offsetof(struct remote_key, keys);
-    CHECK(!link_find_keys(&link, &piece, &to));
-
-    CHECK_EQUAL(write(ends[1], &answer, half), half);
+    struct net_link link = {.outgoing = true, .socket = ends[0], .readable = true};
+    CHECK_EQUAL(write(ends[1], "1234", 4), 4);
+    CHECK(!link_receive_control(&link, message, sizeof message));
+    CHECK_EQUAL(write(ends[1], "567", 4), 4);
     link.readable = true;
-    CHECK(!link_find_keys(&link, &piece, &to));
-
-    CHECK_EQUAL(write(ends[1], answer.keys, sizeof answer.keys), sizeof answer.keys);
-    link.readable = true;
-    CHECK(link_find_keys(&link, &piece, &to) && to->keys[0] == 77);
+    CHECK(link_receive_control(&link, message, sizeof message) && strcmp(message, "1234567") == 0);
     close(ends[0]);
     close(ends[1]);
+}
+
+/* The receiver's end of the one connection that it has accepted. */
+static int accepted_socket(int rank)
+{
+    for (int fd = 3; fd < 256; fd++) {
+        union address own = {.v6 = {0}}, peer;
+        if (getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
+            getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && own.any.sa_family == AF_INET &&
+            ntohs(own.v4.sin_port) == rig_address(rank).port)
+            return fd;
+    }
+    rank_fail("the link has no socket");
+}
+
+/* A filter drops all that comes, as when a port has failed. The put is done, and so only its copy is left. */
+static void a_silent_connection_is_replaced(void)
+{
+    capture_start(STDERR_FILENO);
+    rig_open(2, 1000);
+    pass_a_put(0, 1, 1);
+    const struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+    CHECK_EQUAL(setsockopt(accepted_socket(1), SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof drop_all), 0);
+    rig_put(0, 1, 1, 0, 1, 2);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    nodes[0].source[1] = 0;
+    RIG_UNTIL(nodes[1].words[0] == 2);
+    CHECK_EQUAL(nodes[1].target[0], rig_byte(0, 1));
+    CHECK_MATCHES(capture_take(STDERR_FILENO), "rank 0 has connected again to rank 1 .*timed out");
+    rig_close();
+}
+
+static void a_source_may_go_while_its_put_awaits_the_acknowledgement(void)
+{
+    enum { BYTES = 70000 };
+    rig_open(2, BYTES);
+    pass_a_put(0, 1, 1);
+    rig_put(0, 1, 0, 0, BYTES, 2);
+    while (nodes[1].words[0] != 2)
+        if (!net_progress(nodes[1].net))
+            net_progress(nodes[0].net);
+    CHECK_EQUAL(net_done(nodes[0].net, 1), 1);
+    net_deregister(nodes[0].net, SOURCE);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2 || net_failures(nodes[0].net));
+    rig_check_no_failure();
+    rig_close();
+}
+
+static void *drive_receiver(void *unused)
+{
+    while (nodes[1].words[0] != 2)
+        net_progress(nodes[1].net);
+    return unused;
+}
+
+static void closing_mends_a_link_that_has_lost_a_put(void)
+{
+    rig_open(2, 1000);
+    pass_a_put(0, 1, 1);
+    nodes[1].stopped = true;
+    rig_put(0, 1, 1, 0, 999, 2);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    CHECK_EQUAL(connect(accepted_socket(1), &nowhere, sizeof nowhere), 0);
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, drive_receiver, NULL), 0);
+    rig_close_node(0);
+    pthread_join(thread, NULL);
+    CHECK(rig_holds(nodes[1].target, 0, 1, 999));
+    rig_close();
 }
 
 int main(int count, char **arguments)
@@ -248,7 +324,10 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_connection_for_no_link_is_closed),
         ISOLATED_TEST(nonsense_fails_only_its_link),
         ISOLATED_TEST(a_put_may_come_a_byte_at_a_time),
-        ISOLATED_TEST(half_a_remote_key_is_not_used),
+        ISOLATED_TEST(half_a_control_message_is_not_taken),
+        ISOLATED_TEST(a_silent_connection_is_replaced),
+        ISOLATED_TEST(a_source_may_go_while_its_put_awaits_the_acknowledgement),
+        ISOLATED_TEST(closing_mends_a_link_that_has_lost_a_put),
         ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
         ISOLATED_TEST(a_full_stream_is_waited_for_asleep),
         ISOLATED_TEST(running_out_of_descriptors_blames_no_peer),

@@ -1,19 +1,10 @@
 /* What every transport must do. The arguments are settings, which pick one. */
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "rig.h"
-
-static uint64_t draw(void)
-{
-    static uint64_t state = 1;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return state >> 33;
-}
 
 static void any_size_arrives_and_touches_nothing_else(void)
 {
@@ -40,8 +31,8 @@ static void a_signal_follows_all_earlier_puts(void)
     const size_t room = 6 * MIB;
     rig_open(2, room);
     for (size_t at = 0, bytes; at < room; at += bytes) {
-        bytes = least(draw() % 64 ? draw() % (1 << draw() % 15) : draw() % MIB, room - at);
-        rig_put(0, 1, at, at, bytes, draw() % 3 || at + bytes == room ? at + bytes : 0);
+        bytes = least(rig_draw() % 64 ? rig_draw() % (1 << rig_draw() % 15) : rig_draw() % MIB, room - at);
+        rig_put(0, 1, at, at, bytes, rig_draw() % 3 || at + bytes == room ? at + bytes : 0);
     }
     for (size_t seen = 0; seen < room;) {
         RIG_UNTIL(nodes[1].words[0] != seen);
@@ -190,7 +181,7 @@ static void a_bad_destination_fails_that_link_and_writes_nothing(void)
         {{{SOURCE, 0}, {77, 0}, 8, true, {WORDS, 0}, 1}, "names region 77, which the receiver has not registered"},
         {{{SOURCE, 0}, {TARGET, 993}, 8, true, {WORDS, 0}, 1}, "8 bytes at offset 993 does not fit the 1000 bytes"},
         {{{SOURCE, 0}, {TARGET, UINT64_MAX - 3}, 8, true, {WORDS, 0}, 1}, "does not fit"},
-        {{{SOURCE, 0}, {TARGET, 0}, 8, true, {WORDS, 8 * RIG_WORDS}, 1}, "does not fit the 512 bytes of region 2"},
+        {{{SOURCE, 0}, {TARGET, 0}, 8, true, {WORDS, 8 * RIG_WORDS}, 1}, "does not fit the 4160 bytes of region 2"},
         {{{SOURCE, 0}, {TARGET, 0}, 8, true, {WORDS, 4}, 1}, "is not an aligned word of host memory"},
     };
     rig_open(6, 1000);
@@ -271,62 +262,77 @@ static void a_peer_that_has_closed_fails_only_later_puts(void)
     rig_close();
 }
 
-/* This process's connected socket whose own address, or else whose peer's, is that one. */
-static int find_socket(const union address *address, socklen_t length, bool is_own)
+/* As in a collective, the sender refills a slot when its put is done, and the receiver wipes one when it has seen the
+ * signal. A put that came twice would show in a wiped slot, and one that was sent again from its source would be wrong.
+ */
+static void resets_lose_and_repeat_no_put(void)
 {
-    for (int fd = 0; fd < 1024; fd++) {
-        union address own, peer;
-        if (getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
-            getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
-            memcmp(is_own ? &own.any : &peer.any, &address->any, length) == 0)
-            return fd;
+    enum { SLOTS = 4, SLOT_BYTES = 300000, PUTS = 400 };
+    size_t sizes[SLOTS];
+    int resets = 0;
+    capture_start(STDERR_FILENO);
+    rig_open(2, SLOTS * SLOT_BYTES);
+    for (uint64_t sent = 0, seen = 0; seen < PUTS; rig_check_no_failure()) {
+        while (sent < PUTS && sent - least(seen, net_done(nodes[0].net, 1)) < SLOTS &&
+               (sent == seen || rig_draw() % 2)) {
+            const size_t at = sent % SLOTS * SLOT_BYTES;
+            const size_t bytes = sizes[sent % SLOTS] = 1 + rig_draw() % (rig_draw() % 4 ? 3000 : SLOT_BYTES);
+            CHECK(rig_is_blank(nodes[1].target + at, SLOT_BYTES));
+            memset(nodes[0].source + at, (int)(sent % 255 + 1), bytes);
+            rig_put(0, 1, at, at, bytes, ++sent);
+        }
+        const uint64_t done = net_done(nodes[0].net, 1);
+        rig_step();
+        for (uint64_t put = done; put < net_done(nodes[0].net, 1); put++)
+            memset(nodes[0].source + put % SLOTS * SLOT_BYTES, 0, sizes[put % SLOTS]);
+        CHECK(nodes[1].words[0] >= seen);
+        const bool arrived = nodes[1].words[0] > seen;
+        for (; seen < nodes[1].words[0]; seen++) {
+            unsigned char *slot = nodes[1].target + seen % SLOTS * SLOT_BYTES;
+            CHECK(slot[0] == seen % 255 + 1 && memcmp(slot, slot + 1, sizes[seen % SLOTS] - 1) == 0);
+            memset(slot, 0, sizes[seen % SLOTS]);
+        }
+        if (!resets || rig_draw() % (arrived ? 4 : 40) == 0)
+            resets += rig_reset_connection(rig_draw());
     }
-    rank_fail("the link has no socket");
-}
-
-/* The receiver lives on. Connecting a socket to no address resets its connection, as a firewall might. */
-static void a_reset_connection_is_called_that(void)
-{
-    rig_open(2, 1000);
-    rig_put(0, 1, 0, 0, 1000, 1);
-    RIG_UNTIL(nodes[1].words[0] && net_done(nodes[0].net, 1) == 1);
-    union address listener;
-    const struct endpoint endpoint = rig_address(1);
-    const socklen_t length = endpoint_address(&endpoint, 0, &listener);
-    const int receiver = find_socket(&listener, length, true), sender = find_socket(&listener, length, false);
-    const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
-    CHECK_EQUAL(connect(receiver, &nowhere, sizeof nowhere), 0);
-    while (fcntl(sender, F_GETFD) >= 0)
-        rig_run_for(0.01);
-    rig_put(0, 1, 0, 0, 1000, 2);
-    CHECK_MATCHES(net_failure(nodes[0].net, 1), "^rank 0 cannot send to rank 1 over .*: the connection was reset$");
+    RIG_UNTIL(net_done(nodes[0].net, 1) == PUTS);
+    CHECK(resets > 0 && rig_is_blank(nodes[1].target, SLOTS * SLOT_BYTES));
+    if (net_traits(nodes[0].net)->kind != NET_VERBS)
+        CHECK_MATCHES(capture_take(STDERR_FILENO), "rank 0 has connected again to rank 1 .*the connection was reset");
     rig_close();
 }
 
-static int count_entries(const char *path)
+static void idle_links_are_left_out_of_a_pass(void)
 {
-    int count = 0;
-    DIR *folder = opendir(path);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
+    enum { COUNT = 6 };
+    rig_open(COUNT, 8);
+    for (int peer = 1; peer < COUNT; peer++) {
+        rig_put(0, peer, 0, 0, 8, 1);
+        rig_put(peer, 0, 0, 0, 8, 1);
+        RIG_UNTIL(nodes[0].words[peer] && nodes[peer].words[0] && net_done(nodes[0].net, peer));
+    }
+    RIG_UNTIL(net_busy_links(nodes[0].net) == 0);
+    rig_put(0, 3, 0, 0, 8, 2);
+    CHECK_EQUAL(net_busy_links(nodes[0].net), 1);
+    rig_put(4, 0, 0, 0, 8, 2);
+    RIG_UNTIL(nodes[3].words[0] == 2 && nodes[0].words[4] == 2);
+    rig_close();
 }
 
 static void connections_come_when_needed_and_go_at_the_end(void)
 {
-    const int before = count_entries("/proc/self/fd");
+    const int before = rig_count_descriptors();
     rig_open(3, MIB);
     rig_run_for(0.01);
-    const int opened = count_entries("/proc/self/fd");
+    const int opened = rig_count_descriptors();
     rig_put(0, 1, 0, 0, MIB, 1);
     RIG_UNTIL(nodes[1].words[0]);
-    CHECK(count_entries("/proc/self/fd") > opened);
+    CHECK_EQUAL(rig_count_descriptors() > opened, net_traits(nodes[0].net)->kind != NET_VERBS);
     /* At rest, at most a plugin's polling is left. */
     rig_run_for(0.02);
     CHECK(rig_run_for(0.05) < 200);
     rig_close();
-    CHECK_EQUAL(count_entries("/proc/self/fd"), before);
+    CHECK_EQUAL(rig_count_descriptors(), before);
 }
 
 int main(int count, char **arguments)
@@ -346,7 +352,8 @@ int main(int count, char **arguments)
         ISOLATED_TEST(regions_come_and_go_while_a_link_lives),
         ISOLATED_TEST(what_is_done_arrives_after_its_sender_has_closed),
         ISOLATED_TEST(a_peer_that_has_closed_fails_only_later_puts),
-        ISOLATED_TEST(a_reset_connection_is_called_that),
+        ISOLATED_TEST(resets_lose_and_repeat_no_put),
+        ISOLATED_TEST(idle_links_are_left_out_of_a_pass),
         ISOLATED_TEST(connections_come_when_needed_and_go_at_the_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

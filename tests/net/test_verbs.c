@@ -115,6 +115,105 @@ static void a_flush_writes_a_strictly_ordered_word_before_the_signal(void)
     rig_close();
 }
 
+static struct ibv_qp *made[16];
+static int made_count, queue_count;
+
+static struct ibv_qp *note_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted)
+{
+    return made[made_count++ % 16] = real.create_qp(domain, wanted);
+}
+
+static struct ibv_cq *count_queue(struct ibv_context *context, int entries, void *user,
+                                  struct ibv_comp_channel *channel, int vector)
+{
+    queue_count++;
+    return real.create_cq(context, entries, user, channel, vector);
+}
+
+static void watch_calls(void)
+{
+    rig_open(1, 8);
+    rig_close();
+    real = ibv;
+    ibv.create_qp = note_qp;
+    ibv.create_cq = count_queue;
+}
+
+static void links_share_the_queues_of_a_port(void)
+{
+    watch_calls();
+    rig_open(4, 8);
+    for (int peer = 1; peer < 4; peer++) {
+        for (uint64_t value = 1; value <= 500; value++)
+            rig_put(peer, 0, 0, 0, 8, value);
+    }
+    RIG_UNTIL(nodes[0].words[1] == 500 && nodes[0].words[2] == 500 && nodes[0].words[3] == 500);
+    CHECK(queue_count == 4 * 2 && made_count == 3 * 2 * 2 && made[0]->srq);
+    rig_close();
+}
+
+/* Puts that are under way on both adapters meet a fault of the first. Some are done, and not yet delivered. */
+static void pass_puts_around(void (*fault)(void), const char *warning)
+{
+    enum { PUTS = 8, BYTES = 128 * KIB };
+    capture_start(STDERR_FILENO);
+    setenv("NCCL_IB_TIMEOUT", "14", 1);
+    rig_open(2, PUTS * BYTES);
+    rig_put(0, 1, 0, 0, BYTES, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    nodes[1].stopped = true;
+    rig_put(0, 1, BYTES, BYTES, BYTES, 2);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    fault();
+    for (uint64_t i = 2; i < PUTS; i++)
+        rig_put(0, 1, i * BYTES, i * BYTES, BYTES, i + 1);
+    rig_run_for(0.05);
+    nodes[1].stopped = false;
+    RIG_UNTIL((nodes[1].words[0] == PUTS && net_done(nodes[0].net, 1) == PUTS) || net_failures(nodes[0].net));
+    rig_check_no_failure();
+    CHECK(rig_holds(nodes[1].target, 0, 0, PUTS * BYTES));
+    CHECK_MATCHES(capture_take(STDERR_FILENO), warning);
+    /* The sender's two queue pairs come before the receiver's. */
+    CHECK(made_count >= 8 && made[made_count - 4]->context == made[made_count - 3]->context);
+    rig_close();
+}
+
+static void silence_receiver(void)
+{
+    CHECK_EQUAL(ibv.modify_qp(made[2], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE), 0);
+}
+
+static void a_path_that_fails_is_left_for_another(void)
+{
+    watch_calls();
+    pass_puts_around(silence_receiver, "connected again to rank 1 .*rxe.:1 reports");
+}
+
+static struct ibv_context *failing;
+
+static int report_port_down(struct ibv_context *context, struct ibv_async_event *event)
+{
+    if (context != failing)
+        return real.get_async_event(context, event);
+    failing = NULL;
+    *event = (struct ibv_async_event){.element.port_num = 1, .event_type = IBV_EVENT_PORT_ERR};
+    return 0;
+}
+
+/* Only the event is played: the two adapters are the ends of one cable, and would go down together. */
+static void take_port_down(void)
+{
+    failing = made[0]->context;
+    ibv.get_async_event = report_port_down;
+    rig_run_for(0.15);
+}
+
+static void a_port_that_goes_down_is_named_and_left(void)
+{
+    watch_calls();
+    pass_puts_around(take_port_down, "rxe.:1 of rank 0 is down.*connected again to rank 1 .*rxe.:1 is down");
+}
+
 static void settings_that_fit_no_port_are_named(void)
 {
     static const char *const cases[][3] = {
@@ -145,6 +244,9 @@ int main(int count, char **arguments)
         ISOLATED_TEST(data_needs_no_thread_at_the_receiver),
         ISOLATED_TEST(the_adapter_guards_a_region_that_is_gone),
         ISOLATED_TEST(a_flush_writes_a_strictly_ordered_word_before_the_signal),
+        ISOLATED_TEST(links_share_the_queues_of_a_port),
+        ISOLATED_TEST(a_path_that_fails_is_left_for_another),
+        ISOLATED_TEST(a_port_that_goes_down_is_named_and_left),
         ISOLATED_TEST(settings_that_fit_no_port_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

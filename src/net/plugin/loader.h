@@ -13,6 +13,7 @@ struct net_plugin {
     struct abi_config config;
     int devices[MAX_ADAPTERS]; /* those that the rank takes, one for each stream */
     int memories;              /* that all of them support */
+    uint64_t polled_at;        /* when the latest pass began */
 };
 
 /* As a transport's open() and close(), with a struct net_plugin as its state. It takes the first plugin of

@@ -3,12 +3,16 @@
  * A link's first connection carries eager messages, for which the receiver always has a few receives posted. Each
  * holds a header, and the data if that is small. Other data goes over one more connection for each adapter, straight
  * into the region, where the receiver posts for it on reading the header. At the end the sender fills the posted
- * receives with close messages, because a plugin has no way to cancel one. */
+ * receives with close messages, because a plugin has no way to cancel one.
+ *
+ * For that reason too, a fault of the plugin's own connections fails the link: a receive that is still posted could
+ * write at any time. The link's socket only carries handles and keys, and is simply replaced. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
+#include "net/keys.h"
 #include "net/plugin/loader.h"
 
 /* Older plugins take no more than 8 requests on a connection. */
@@ -17,6 +21,10 @@ enum { DEPTH = 8, EAGER_BYTES = 12 * 1024, MAX_CONNECTIONS = 1 + MAX_ADAPTERS };
 /* A plugin gives nothing to sleep on. */
 #define NAP_IF_BUSY (20 * MICROSECOND)
 #define NAP_IF_IDLE MILLISECOND
+
+/* Nor does it say which connection has news. A link is polled in every pass for this long after it has moved. The
+ * others take turns, at least two in each pass, and all within NAP_IF_IDLE. */
+#define BUSY_FOR (2 * MILLISECOND)
 
 #define HANG_UP_WITHIN (100 * MILLISECOND)
 
@@ -61,6 +69,8 @@ struct plugin_link {
     struct region eager;             /* DEPTH eager messages */
     struct net_piece *pieces[DEPTH]; /* of the eager messages under way */
     struct plugin_fault fault;
+    uint64_t offered; /* the epoch of the last socket that has carried the offer */
+    uint64_t moved_at;
     bool ready, closing;
     int close_messages;
 };
@@ -83,10 +93,11 @@ static bool succeeded(struct net_link *link, struct plugin_connection *connectio
 
 static void report_fault(struct net_link *link, const struct plugin_link *own)
 {
+    const bool has_left = link->hung_up || (!link->outgoing && link->socket < 0);
     for (int i = 0; i < MAX_CONNECTIONS; i++)
-        if (own->connections[i].first && !own->connections[i].broken && link->hung_up)
+        if (own->connections[i].first && !own->connections[i].broken && has_left)
             return;
-    if (link->hung_up)
+    if (has_left)
         link_end(link, false);
     else if (!own->ready && (own->fault.error == EMFILE || own->fault.error == ENFILE))
         link_fail_system(link, "the plugin cannot connect", own->fault.error);
@@ -111,14 +122,45 @@ static bool make_offer(struct net_link *link, struct plugin_link *own)
                 link, own->connections, "listen",
                 plugin_listen(plugin_of(link), device_of(link, i), offer->handles[i], &own->connections[i].listener)))
             return false;
-    return link_send_control(link, offer, sizeof *offer);
+    return true;
 }
 
-static bool take_offer(struct net_link *link, struct plugin_handles *offer)
+/* Every socket begins with the offer, of which the sender keeps the first. */
+static bool pass_offer(struct net_link *link, struct plugin_link *own)
 {
-    return link_receive_control(link, offer, sizeof *offer) &&
-           ((offer->connections >= 2 && offer->connections <= MAX_CONNECTIONS) ||
-            link_fail(link, "it sent a garbled message"));
+    struct plugin_handles offer;
+    if (!link->outgoing)
+        return own->offer.connections && !own->fault.call && link_send_control(link, &own->offer, sizeof own->offer);
+    if (!link_receive_control(link, &offer, sizeof offer))
+        return false;
+    if (offer.connections < 2 || offer.connections > MAX_CONNECTIONS)
+        return link_fail(link, "it sent a garbled message");
+    if (!own->offer.connections)
+        own->offer = offer;
+    return true;
+}
+
+static bool ask_key(struct net_link *link, uint32_t region)
+{
+    return link_send_control(link, &region, sizeof region);
+}
+
+static bool serve_socket(struct net_link *link, struct plugin_link *own)
+{
+    struct remote_key key;
+    uint32_t region;
+    if (own->offered != link->epoch) {
+        own->offered = pass_offer(link, own) ? link->epoch : own->offered;
+        return own->offered == link->epoch;
+    }
+    if (link->outgoing && link_receive_control(link, &key, sizeof key)) {
+        keys_learn(link, key);
+        return true;
+    }
+    if (link->outgoing || !link_receive_control(link, &region, sizeof region))
+        return false;
+    key = keys_answer(link->transport, region);
+    return link_send_control(link, &key, sizeof key);
 }
 
 static bool set_up_link(struct net_link *link, struct plugin_link *own)
@@ -128,7 +170,7 @@ static bool set_up_link(struct net_link *link, struct plugin_link *own)
         return false;
     errno = 0; /* for succeeded() */
     if (!own->offer.connections)
-        return link->outgoing ? take_offer(link, &own->offer) : make_offer(link, own);
+        return !link->outgoing && make_offer(link, own);
     bool all = true;
     for (uint64_t i = 0; i < own->offer.connections && !own->fault.call; i++) {
         struct plugin_connection *connection = &own->connections[i];
@@ -290,7 +332,7 @@ static struct eager_message *message_at(const struct plugin_link *own, uint64_t 
 static bool send_piece(struct net_link *link, struct plugin_link *own, struct net_piece *piece)
 {
     const struct remote_key *to;
-    if (!link_find_keys(link, piece, &to))
+    if (!keys_find(link, piece, ask_key, &to))
         return false;
     const uint64_t number = own->connections->posted;
     struct eager_message *message = message_at(own, number);
@@ -365,7 +407,7 @@ static void take_message(struct net_link *link, struct plugin_link *own, const s
 static bool receive_messages(struct net_link *link, struct plugin_link *own)
 {
     struct plugin_connection *connection = own->connections;
-    bool moved = link_answer_keys(link);
+    bool moved = false;
     for (int bytes = 0; oldest_is_done(link, connection, &bytes); moved = true)
         take_message(link, own, message_at(own, connection->reaped++), bytes);
     while (connection->posted - connection->reaped + own->close_messages < DEPTH &&
@@ -376,7 +418,7 @@ static bool receive_messages(struct net_link *link, struct plugin_link *own)
 
 /* ---- A link ---- */
 
-static bool is_busy(const struct plugin_link *own)
+static bool has_requests(const struct plugin_link *own)
 {
     bool busy = false;
     for (int i = 0; i < MAX_CONNECTIONS; i++)
@@ -387,21 +429,44 @@ static bool is_busy(const struct plugin_link *own)
 static bool advance(struct net_link *link)
 {
     struct plugin_link *own = link->state;
+    bool moved = serve_socket(link, own);
     own->closing |= link->hung_up;
     if (own->fault.call)
         report_fault(link, own);
     if (!own->ready) {
         if (own->closing)
             link_end(link, false);
-        return !link->over && !own->fault.call && set_up_link(link, own);
+        return (!link->over && !own->fault.call && set_up_link(link, own)) || moved;
     }
-    bool moved = link->outgoing ? send_messages(link, own) : receive_messages(link, own);
+    moved |= link->outgoing ? send_messages(link, own) : receive_messages(link, own);
     for (uint64_t i = 1; i < own->offer.connections; i++)
         moved |= move_data(link, &own->connections[i]);
     moved |= link_retire_pieces(link);
-    if (link_has_drained(link, moved) || (own->close_messages >= DEPTH && !is_busy(own)))
+    if (link_has_drained(link, moved) || (own->close_messages >= DEPTH && !has_requests(own)))
         link_end(link, false);
+    if (moved && !link->outgoing)
+        own->moved_at = plugin_of(link)->polled_at;
     return moved;
+}
+
+static bool is_busy(const struct net_link *link)
+{
+    const struct plugin_link *own = link->state;
+    return link->first || !own->ready || own->closing || own->fault.call ||
+           plugin_of(link)->polled_at - own->moved_at < BUSY_FOR;
+}
+
+static void poll_in_turn(struct transport *transport)
+{
+    struct net_plugin *plugin = transport->state;
+    const uint64_t now = clock_now(), passed = least(now - plugin->polled_at, NAP_IF_IDLE);
+    plugin->polled_at = now;
+    for (uint64_t left = least(2 + transport->incoming * passed / NAP_IF_IDLE, transport->incoming); left; left--) {
+        struct net_link *link = transport->next_polled;
+        link = link && !link->outgoing ? link : transport->links;
+        link_wake(link);
+        transport->next_polled = link->next;
+    }
 }
 
 static void stop(struct net_link *link)
@@ -423,7 +488,7 @@ static void stop(struct net_link *link)
 static void begin_close(struct net_link *link)
 {
     ((struct plugin_link *)link->state)->closing = true;
-    if (link->socket < 0)
+    if (!link->started || (!link->outgoing && link->socket < 0))
         link_end(link, false);
     else if (!link->outgoing)
         shutdown(link->socket, SHUT_WR);
@@ -431,13 +496,10 @@ static void begin_close(struct net_link *link)
 
 static uint64_t prepare_sleep(struct transport *transport)
 {
-    uint64_t time = UINT64_MAX;
-    for (const struct net_link *link = transport->links; link; link = link->next) {
+    uint64_t time = transport->incoming ? NAP_IF_IDLE : UINT64_MAX;
+    for (const struct net_link *link = transport->busy; link; link = link->next_busy) {
         const struct plugin_link *own = link->state;
-        if (link->socket >= 0 && (link->first || !own->ready))
-            time = NAP_IF_BUSY;
-        else if (!link->outgoing || link->hung_up || own->fault.call)
-            time = least(time, NAP_IF_IDLE);
+        time = least(time, link->first || !own->ready ? NAP_IF_BUSY : NAP_IF_IDLE);
     }
     return time;
 }
@@ -448,8 +510,11 @@ const struct transport_ops plugin_transport = {
     .pin = plugin_pin,
     .unpin = unpin,
     .begin_close = begin_close,
+    .poll = poll_in_turn,
+    .outlasts_sockets = true,
     .link_bytes = sizeof(struct plugin_link),
     .advance = advance,
+    .is_busy = is_busy,
     .stop = stop,
     .prepare_sleep = prepare_sleep,
 };

@@ -4,6 +4,8 @@
  * One core cannot copy as fast as a network carries, so socket threads move large pieces over a link's further
  * connections, its streams. Half of them send and half receive, and each starts when it is first needed. */
 #include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,16 +13,23 @@
 #include <strings.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/settings.h"
 #include "base/thread.h"
-#include "net/link.h"
+#include "net/connector.h"
+#include "net/resume.h"
 #include "sock/sock.h"
 
 /* Reading from this many sockets costs less than asking which of them to read. */
 enum { AHEAD_BYTES = 16 * 1024 + 256, MAX_PARTS = 64, FEW_LINKS = 2 };
+
+/* A connection is given up when so many retransmissions or probes in a row have had no answer, which takes 3 s or more.
+ * The next may find another of the peer's addresses. */
+enum { MOST_UNANSWERED = 4, KEEPALIVE_SECONDS = 10 };
+#define CHECK_EVERY (500 * MILLISECOND)
 
 /* About what one thread copies through a socket. */
 #define THREAD_MEGABITS 20000
@@ -29,7 +38,7 @@ struct socket_link {
     struct tcp_stream *streams[MAX_STREAMS];
     struct net_piece *filling; /* the piece whose data comes next on the socket */
     size_t begin, end;         /* of what was read ahead */
-    bool drained;              /* the socket has ended; the streams may hold more */
+    bool keeps_alive;
     char ahead[AHEAD_BYTES];
 };
 
@@ -220,6 +229,10 @@ static void add_stream(struct net_link *link, int number, int socket)
 {
     struct tcp_stream *stream = find_stream(link, number);
     if (!stream || stream->socket >= 0) {
+        if (stream) {
+            resume_reset_on_close(socket);
+            link_lose_connection(link, ECONNRESET); /* the sender has given up the first */
+        }
         sock_close(socket);
         return;
     }
@@ -268,7 +281,8 @@ static bool send_some(struct net_link *link)
     const struct msghdr message = {.msg_iov = parts, .msg_iovlen = gather(link->unsent, parts)};
     ssize_t sent = sendmsg(link->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
-        return errno != EAGAIN && link_fail_connection(link, errno);
+        return errno != EAGAIN && link_lose_connection(link, errno);
+    link_wake_after(link, CHECK_EVERY);
     while (sent && link->unsent) {
         struct net_piece *piece = link->unsent;
         const uint64_t left = sizeof piece->header + data_on_socket(piece) - piece->moved, part = least(left, sent);
@@ -313,7 +327,7 @@ static void unpack(struct net_link *link, struct socket_link *tcp)
 
 static bool receive_some(struct net_link *link, struct socket_link *tcp)
 {
-    if (tcp->drained || (!link->readable && link->transport->incoming > FEW_LINKS))
+    if (!link->readable && link->transport->incoming > FEW_LINKS)
         return false;
     struct net_piece *piece = tcp->filling;
     const size_t wanted = piece ? piece->header.bytes - piece->moved : 0;
@@ -323,9 +337,9 @@ static bool receive_some(struct net_link *link, struct socket_link *tcp)
         recvmsg(link->socket, &(struct msghdr){.msg_iov = parts + !piece, .msg_iovlen = 2 - !piece}, MSG_DONTWAIT);
     link->readable = got == (ssize_t)(wanted + parts[1].iov_len);
     if (got < 0)
-        return errno != EAGAIN && link_fail_connection(link, errno);
+        return errno != EAGAIN && link_lose_connection(link, errno);
     if (got == 0) {
-        tcp->drained = true;
+        link_end(link, tcp->end > 0);
         return true;
     }
     if (piece)
@@ -342,40 +356,99 @@ static const struct tcp_stream *stream_of_first(const struct net_link *link)
     return stream ? ((const struct socket_link *)link->state)->streams[stream - 1] : NULL;
 }
 
+/* Returns whether the kernel still holds data for it. */
+static bool check_socket(struct net_link *link, int socket)
+{
+    struct tcp_info info = {0};
+    int unacknowledged = 0;
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    if (info.tcpi_state == TCP_CLOSE)
+        link_lose_connection(link, ECONNRESET);
+    else if (greatest(info.tcpi_retransmits, info.tcpi_probes) >= MOST_UNANSWERED)
+        link_lose_connection(link, ETIMEDOUT);
+    return ioctl(socket, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged;
+}
+
+/* A sender with nothing to transmit learns only from a keepalive that the receiver has lost the connection. */
+static void check_sockets(struct net_link *link, struct socket_link *tcp)
+{
+    if (!tcp->keeps_alive) {
+        setsockopt(link->socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+        setsockopt(link->socket, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_SECONDS}, sizeof(int));
+        setsockopt(link->socket, IPPROTO_TCP, TCP_KEEPINTVL, &(int){2}, sizeof(int));
+    }
+    tcp->keeps_alive = true;
+    link->is_due = false;
+    bool sends = check_socket(link, link->socket) || link->first;
+    for (int i = 0; i < MAX_STREAMS; i++)
+        if (tcp->streams[i] && tcp->streams[i]->socket >= 0)
+            sends |= check_socket(link, tcp->streams[i]->socket);
+    if (sends)
+        link_wake_after(link, CHECK_EVERY);
+}
+
+static bool advance_sender(struct net_link *link, struct socket_link *tcp)
+{
+    bool moved = !link->hung_up && send_some(link);
+    if (!moved || link->readable)
+        link_take_acks(link);
+    moved |= link_retire_pieces(link);
+    if (link->broken)
+        return moved;
+    if (!link->unsent && !link->hung_up)
+        link_watch(link, EPOLLIN);
+    /* The thread of a stream may have yet to finish a piece that is acknowledged. */
+    const bool lags = link->first && link->first->number < link->acked;
+    if (link->hung_up && !lags)
+        link_end(link, false);
+    else if (link->is_due)
+        check_sockets(link, tcp);
+    return moved;
+}
+
 static bool advance(struct net_link *link)
 {
-    struct socket_link *tcp = link->state;
-    bool moved = link->outgoing ? send_some(link) : receive_some(link, tcp);
+    bool moved = link->outgoing ? advance_sender(link, link->state) : receive_some(link, link->state);
     moved |= link_retire_pieces(link);
-    const bool ended = link->outgoing ? link->hung_up : tcp->drained;
     const struct tcp_stream *stream = stream_of_first(link);
-    if (ended)
-        link_watch(link, 0);
     const int error = stream ? atomic_load(&stream->error) : 0;
     if (error)
-        link_fail_connection(link, error == STREAM_CLOSED ? 0 : error);
-    else if (ended && !(stream && stream->socket >= 0))
-        link_end(link, tcp->end > 0);
+        link_lose_connection(link, error == STREAM_CLOSED ? 0 : error);
     return moved;
+}
+
+static bool is_busy(const struct net_link *link)
+{
+    return link->first || link->readable || (!link->outgoing && link->transport->incoming <= FEW_LINKS);
 }
 
 static void stop(struct net_link *link)
 {
     struct socket_link *tcp = link->state;
-    for (int i = 0; i < MAX_STREAMS; i++)
+    for (int i = 0; i < MAX_STREAMS; i++) {
+        if (tcp->streams[i] && !link->over)
+            resume_reset_on_close(tcp->streams[i]->socket);
         if (tcp->streams[i])
             close_stream(tcp->streams[i]);
+    }
+}
+
+static void begin_close(struct net_link *link)
+{
+    if (link->outgoing)
+        link_request_ack(link);
 }
 
 static uint64_t prepare_sleep(struct transport *transport)
 {
     atomic_store(&((struct socket_threads *)transport->state)->endpoint_sleeps, true);
-    for (struct net_link *link = transport->links; link; link = link->next) {
+    for (struct net_link *link = transport->busy; link; link = link->next_busy) {
         const struct tcp_stream *stream = stream_of_first(link);
-        if ((link->first && piece_is_finished(link->first)) || (stream && atomic_load(&stream->error)))
+        if (link->over || link->broken || (stream && atomic_load(&stream->error)) ||
+            (link->first && piece_is_finished(link->first) && !link_awaits_ack(link)))
             return 0;
-        if (link->outgoing && link->socket >= 0 && !link->hung_up)
-            link_watch(link, link->unsent ? EPOLLIN | EPOLLOUT : EPOLLIN);
+        if (link->outgoing && link->started && link->unsent)
+            link_watch(link, EPOLLIN | EPOLLOUT);
     }
     return UINT64_MAX;
 }
@@ -458,8 +531,11 @@ static void close_tcp(struct transport *transport)
 const struct transport_ops tcp_transport = {
     .open = open_tcp,
     .close = close_tcp,
+    .begin_close = begin_close,
+    .retains = true,
     .link_bytes = sizeof(struct socket_link),
     .advance = advance,
+    .is_busy = is_busy,
     .stop = stop,
     .add_stream = add_stream,
     .prepare_sleep = prepare_sleep,

@@ -254,6 +254,12 @@ static tutti_status choose_gid(struct ib_port *port, int entries)
                 preferences.subnet_bits ? " in NCCL_IB_ADDR_RANGE" : "");
 }
 
+static bool ends_sleep(const struct transport *transport, int fd)
+{
+    return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
+           epoll_ctl(transport->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) == 0;
+}
+
 static tutti_status open_port(struct transport *transport, struct ib_port *port, struct ibv_device *device, int number)
 {
     struct ibv_device_attr adapter;
@@ -268,9 +274,7 @@ static tutti_status open_port(struct transport *transport, struct ib_port *port,
     if (ibv.query_device(port->context, &adapter) != 0 ||
         ibv.query_port(port->context, port->number, &attributes) != 0 ||
         !(port->domain = ibv.alloc_pd(port->context)) || !(port->channel = ibv.create_comp_channel(port->context)) ||
-        fcntl(port->channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
-        epoll_ctl(transport->poller, EPOLL_CTL_ADD, port->channel->fd, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) !=
-            0)
+        !ends_sleep(transport, port->channel->fd) || !ends_sleep(transport, port->context->async_fd))
         return fail_system("cannot set up %s", port->name);
     port->max_bytes = attributes.max_msg_sz;
     port->address = (struct qp_address){
@@ -335,9 +339,7 @@ static tutti_status open_best(struct transport *transport, struct ib_ports *port
 tutti_status ib_ports_open(struct transport *transport)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct ib_ports *ports = transport->state = calloc(1, sizeof *ports);
-    if (!ports)
-        return fail_system("cannot set up the network");
+    struct ib_ports *ports = transport->state;
     /* Without the kernel's part, the library would only cost time and descriptors. */
     if (access("/dev/infiniband", F_OK) != 0)
         return transport_decline(transport, "verbs has no adapter in /dev/infiniband");
@@ -365,28 +367,36 @@ void ib_ports_close(struct transport *transport)
         if (port->context)
             ibv.close_device(port->context);
     }
-    free(ports);
+}
+
+/* ---- Events ---- */
+
+bool ib_port_read_events(const struct transport *transport, struct ib_port *port)
+{
+    const bool was_down = port->is_down;
+    for (struct ibv_async_event event; ibv.get_async_event(port->context, &event) == 0; ibv.ack_async_event(&event)) {
+        const enum ibv_event_type type = event.event_type;
+        const bool is_change =
+            (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE) && event.element.port_num == port->number;
+        const bool is_fatal = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;
+        if (!is_change && !is_fatal)
+            continue;
+        port->is_down = type != IBV_EVENT_PORT_ACTIVE;
+        log_alert("%s of rank %d is %s (\"%s\")", port->name, transport->options->rank, port->is_down ? "down" : "up",
+                  ibv.event_type_str(type));
+    }
+    return port->is_down && !was_down;
 }
 
 /* ---- Queue pairs ---- */
 
-struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, struct ibv_cq *queue,
-                         enum qp_role role, int depth, uint32_t *inline_bytes)
+struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, enum qp_role role,
+                         struct ibv_qp_init_attr *wanted)
 {
-    struct ibv_qp *qp = NULL;
-    for (int attempt = 0; attempt < 2 && !qp; attempt++) {
-        struct ibv_qp_init_attr init = {
-            .send_cq = queue,
-            .recv_cq = queue,
-            .cap = {.max_send_wr = role == QP_RECEIVES ? 1 : 2 * depth,
-                    .max_recv_wr = role == QP_RECEIVES ? depth : 1,
-                    .max_send_sge = 1,
-                    .max_recv_sge = 1,
-                    .max_inline_data = attempt ? 0 : sizeof(struct piece_header)},
-            .qp_type = IBV_QPT_RC,
-        };
-        qp = ibv.create_qp(port->domain, &init);
-        *inline_bytes = init.cap.max_inline_data;
+    struct ibv_qp *qp = ibv.create_qp(port->domain, wanted);
+    if (!qp) {
+        wanted->cap.max_inline_data = 0;
+        qp = ibv.create_qp(port->domain, wanted);
     }
     struct ibv_qp_attr attributes = ports->settings;
     attributes.qp_state = IBV_QPS_INIT;

@@ -11,7 +11,8 @@
 #define VERBS_CALLS(X)                                                                                             \
     X(fork_init) X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) X(query_gid) \
     X(alloc_pd) X(dealloc_pd) X(reg_mr) X(dereg_mr) X(create_comp_channel) X(destroy_comp_channel) X(create_cq)    \
-    X(destroy_cq) X(get_cq_event) X(ack_cq_events) X(create_qp) X(modify_qp) X(destroy_qp) X(wc_status_str)
+    X(destroy_cq) X(get_cq_event) X(ack_cq_events) X(create_qp) X(modify_qp) X(destroy_qp) X(wc_status_str)    \
+    X(create_srq) X(destroy_srq) X(get_async_event) X(ack_async_event) X(event_type_str)
 // clang-format on
 #define VERBS_MEMBER(name) __typeof__(ibv_##name) *name;
 
@@ -46,6 +47,7 @@ struct ib_port {
     uint8_t number, gid_index;
     struct qp_address address; /* but for a queue pair's number */
     uint64_t max_bytes;
+    bool is_down;
 };
 
 struct ib_ports {
@@ -56,7 +58,8 @@ struct ib_ports {
     struct ibv_qp_attr settings; /* what NCCL_IB_* say of a queue pair */
 };
 
-/* Opens the rank's share of the active ports as the transport's state, and fills in the traits. */
+/* Opens the rank's share of the active ports, and fills in the traits. The transport's state begins with a zeroed
+ * struct ib_ports, which is to be closed in any case. */
 tutti_status ib_ports_open(struct transport *transport);
 void ib_ports_close(struct transport *transport);
 
@@ -64,12 +67,15 @@ void ib_ports_close(struct transport *transport);
 bool ib_ports_pin(struct transport *transport, struct region *region);
 void ib_ports_unpin(struct transport *transport, struct region *region);
 
+/* Reads the adapter's events, and warns of its faults. Returns whether the port has just gone down. */
+bool ib_port_read_events(const struct transport *transport, struct ib_port *port);
+
 enum qp_role { QP_SENDS, QP_RECEIVES, QP_FLUSHES };
 
-/* A reliable queue pair for `depth` pieces, ready to take receives; NULL, with errno, if that fails. `*inline_bytes` is
- * what a request may hold. */
-struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, struct ibv_cq *queue,
-                         enum qp_role role, int depth, uint32_t *inline_bytes);
+/* A reliable queue pair on that port, in its first state; NULL, with errno, if that fails. `*wanted` has its queues and
+ * their sizes, and then says how many bytes a request may hold. */
+struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, enum qp_role role,
+                         struct ibv_qp_init_attr *wanted);
 
 /* 0, or an errno. */
 int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,
