@@ -83,7 +83,7 @@ SETTING(SETTING_TOPO_DUMP_RANK, "NCCL_TOPO_DUMP_FILE_RANK", INTEGER("0", 0, 1e9)
 SETTING(SETTING_NET, "NCCL_NET", TEXT("IB, Socket, or a plugin's name"),
         "The network between hosts. Unset, it is the first with an adapter: a plugin, verbs, TCP.")
 SETTING(SETTING_NET_PLUGIN, "NCCL_NET_PLUGIN", TEXT("a list of paths or of the X of libnccl-net-X.so, or none"),
-        "NCCL net plugins to try, of version 8 to 12. Unset, they are `libnccl-net.so` and `librccl-net.so`.")
+        "NCCL net plugins to try, of version 5 to 12. Unset, they are `libnccl-net.so` and `librccl-net.so`.")
 SETTING(SETTING_NET_FORCE_FLUSH, "NCCL_NET_FORCE_FLUSH", INTEGER("0", 0, 1),
         "1 flushes what an adapter wrote to a GPU even where the GPU says that it need not.")
 SETTING(SETTING_DMABUF_ENABLE, "NCCL_DMABUF_ENABLE", INTEGER("1", 0, 1),
@@ -93,6 +93,8 @@ SETTING(SETTING_SOCKET_THREADS, "NCCL_SOCKET_NTHREADS", INTEGER("-1", 0, 16),
         "each rank has.")
 SETTING(SETTING_SOCKETS_PER_THREAD, "NCCL_NSOCKS_PERTHREAD", INTEGER("1", 1, 16),
         "Connections to a peer for each of those threads, up to 16 in all.")
+SETTING(SETTING_ECE_ENABLE, "NCCL_ECE_ENABLE", INTEGER("1", 0, 1),
+        "0 keeps adapters from agreeing on their vendor's options, such as congestion control.")
 SETTING(SETTING_IB_DISABLE, "NCCL_IB_DISABLE", INTEGER("0", 0, 1), "1 leaves verbs out.")
 SETTING(SETTING_IB_HCA, "NCCL_IB_HCA",
         TEXT("a list such as mlx5_0:1,mlx5_1, after ^ to exclude it, and = for whole names"),

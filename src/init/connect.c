@@ -253,10 +253,12 @@ tutti_status connect_ranks(tutti_comm *comm, const tutti_id *id, struct deadline
         status = exchange_settings(comm, &limits, deadline);
         end_phase(&timings, INIT_ALLGATHERS);
     }
+    struct net_plugin *plugin = status == TUTTI_OK ? net_setup_hold_plugin(comm) : NULL;
     if (status == TUTTI_OK)
         status = form_domains(comm, limits, &timings, deadline);
     if (status == TUTTI_OK)
         status = start(comm, &timings, deadline);
+    net_setup_release_plugin(comm, plugin);
     if (status == TUTTI_OK)
         log_init_complete(comm, timings.seconds);
     return status;

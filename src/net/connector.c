@@ -13,6 +13,10 @@
 #define STEP_EVERY (100 * MILLISECOND)
 #define STARVED_AFTER SECOND
 
+/* Between the tries of a dial. */
+#define SHORTEST_PAUSE (10 * MILLISECOND)
+#define LONGEST_PAUSE SECOND
+
 struct pending_dial {
     struct pending_dial *next;
     struct net_link *link;
@@ -63,7 +67,7 @@ static void admit(struct transport *transport, const struct accepted *caller)
         return;
     }
     if (is_known)
-        resume_reset_on_close(caller->connection);
+        sock_reset_on_close(caller->connection);
     sock_close(caller->connection);
 }
 
@@ -144,21 +148,16 @@ static bool start_dial(const struct transport *transport, struct pending_dial *p
     return pending->dial;
 }
 
-/* A link that has nothing left to send only ends. */
-static void fail_dial(const struct pending_dial *pending, enum sock_result result, uint64_t waited)
+static bool fail_dial(const struct pending_dial *pending, enum sock_result result, uint64_t waited)
 {
-    struct net_link *link = pending->link;
     char tried[TCP_TRIED_BYTES];
     tcp_dial_tried(pending->dial, tried);
-    if (!link->first && tcp_dial_error(pending->dial) == ECONNREFUSED)
-        link_end(link, false);
-    else if (result == SOCK_AGAIN)
-        link_fail(link, "no connection after %.3g s; tried %s", (double)waited / SECOND, tried);
-    else
-        link_fail(link, "%s; tried %s",
-                  result == SOCK_ERROR ? "no address of it can be reached (NCCL_SOCKET_IFNAME picks them)"
-                                       : "it does not listen",
-                  tried);
+    if (result == SOCK_AGAIN)
+        return link_fail(pending->link, "no connection after %.3g s; tried %s", (double)waited / SECOND, tried);
+    return link_fail(pending->link, "%s; tried %s",
+                     result == SOCK_ERROR ? "no address of it can be reached (NCCL_SOCKET_IFNAME picks them)"
+                                          : "it does not listen",
+                     tried);
 }
 
 /* Returns whether it goes on. */
@@ -184,13 +183,13 @@ static bool step_dial(struct transport *transport, struct pending_dial *pending)
     const int error = tcp_dial_error(pending->dial);
     if (error == EMFILE || error == ENFILE)
         return link_fail_system(pending->link, "cannot make a socket", error);
-    if (!pending->link->attached || error == ECONNREFUSED || !has_time) {
-        fail_dial(pending, result, waited);
-        return false;
-    }
+    struct net_link *link = pending->link;
+    link->is_refused = error == ECONNREFUSED;
+    if (!link->attached || !has_time || transport->peers[link->peer].is_gone)
+        return fail_dial(pending, result, waited);
     tcp_dial_end(pending->dial);
     pending->dial = NULL;
-    pending->not_before = now + STEP_EVERY;
+    pending->not_before = now + least(greatest(waited, SHORTEST_PAUSE), LONGEST_PAUSE);
     return true;
 }
 

@@ -7,7 +7,7 @@
 tutti_status connector_open(struct transport *transport, struct endpoint *address);
 
 /* Stream 0 is the link's own socket. A link's first dial is tried once. Later ones are tried until the timeout, or
- * until the peer's port is found closed. A failure fails the link. */
+ * until the peer is known to be gone: a refusal may be a firewall's. A failure fails the link. */
 void connector_dial(struct net_link *link, int stream);
 
 /* Ends the link's dials. */

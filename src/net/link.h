@@ -89,6 +89,7 @@ struct net_link {
     uint64_t unacked_bytes;                     /* queued since the last piece that wants an acknowledgement */
     bool is_busy;                               /* it is in the endpoint's list of those */
     bool awaits_greeting;
+    bool is_refused;          /* its latest dial was */
     bool started;             /* the transport may advance it */
     int fruitless;            /* connections in a row that delivered nothing */
     char cause[REASON_BYTES]; /* why the last connection broke, until there is another; or "" */

@@ -41,7 +41,7 @@ _Static_assert(sizeof(struct endpoint_info) <= sizeof(struct net_peer_info), "th
 static tutti_status choose_transport(struct net *net)
 {
     static const struct transport_ops *const transports[] = {&plugin_transport, &verbs_transport, &tcp_transport};
-    const char *wanted = setting_text(SETTING_NET);
+    const char *wanted = net->options.only_tcp ? "Socket" : setting_text(SETTING_NET);
     char reasons[STATUS_TEXT_BYTES] = "";
     for (size_t i = 0; i < sizeof transports / sizeof *transports; i++) {
         net->transport = (struct transport){&net->options, .poller = net->transport.poller,
@@ -67,6 +67,9 @@ static tutti_status set_up(struct net *net, struct endpoint *address)
         !(transport->peers = calloc(net->options.ranks, sizeof *transport->peers)))
         return fail_system("cannot set up the network");
     const tutti_status status = choose_transport(net);
+    const struct striping *striping = &transport->striping;
+    transport->traits.spread_bytes =
+        transport->traits.kind != NET_TCP && striping->streams > 1 ? striping->streams * striping->least_piece : 0;
     return status == TUTTI_OK ? connector_open(transport, address) : status;
 }
 
@@ -104,7 +107,9 @@ static int count_closing_passes(const struct transport *transport, uint64_t sinc
 {
     int passes = 0;
     for (const struct net_link *link = transport->links; link; link = link->next) {
-        if (transport->ops->retains && (!link->outgoing || !link->epoch || link->acked == link->numbered))
+        const bool is_hopeless = link->is_refused || transport->peers[link->peer].is_gone;
+        if (transport->ops->retains &&
+            (!link->outgoing || !link->epoch || link->acked == link->numbered || is_hopeless))
             continue;
         passes =
             (int)greatest(passes, link->attached > since || (link->retained && !link->started) ? RECONNECTING_PASSES
@@ -163,6 +168,16 @@ tutti_status net_add_peer(struct net *net, int peer, const struct net_peer_info 
     net->transport.peers[peer].address = theirs.address;
     net->transport.peers[peer].known = true;
     return TUTTI_OK;
+}
+
+void net_give_up(struct net *net, int peer)
+{
+    net->transport.peers[peer].is_gone = true;
+}
+
+bool net_has_given_up(const struct net *net, int peer)
+{
+    return net->transport.peers[peer].is_gone;
 }
 
 /* ---- Regions ---- */

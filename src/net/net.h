@@ -28,6 +28,10 @@ const struct net_traits *net_traits(const struct net *net);
 /* Copies a peer's info, at any time before the first put to it. Fails if the peer took another transport. */
 tutti_status net_add_peer(struct net *net, int peer, const struct net_peer_info *info);
 
+/* The peer is gone, so a link to it that breaks is dialled only once more. */
+void net_give_up(struct net *net, int peer);
+bool net_has_given_up(const struct net *net, int peer);
+
 /* ---- Regions ---- */
 
 /* Registering takes two steps. The first is slow and may call the GPU's driver, so it may run while another thread uses

@@ -3,15 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include "base/log.h"
-
-void resume_reset_on_close(int socket)
-{
-    if (socket >= 0)
-        setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-}
+#include "sock/sock.h"
 
 static uint64_t count_retired(const struct net_link *link)
 {
@@ -34,7 +28,8 @@ static void stop_transport(struct net_link *link)
 void resume_detach(struct net_link *link)
 {
     link->broken = true;
-    resume_reset_on_close(link->socket);
+    if (link->socket >= 0)
+        sock_reset_on_close(link->socket); /* an orderly close would end the link */
     link_close_socket(link);
     if (link->started && !link->transport->ops->outlasts_sockets)
         stop_transport(link);
@@ -47,6 +42,7 @@ void resume_attach(struct net_link *link, int socket)
         resume_detach(link);
     link->socket = socket;
     link->readable = true;
+    link->is_refused = false;
     link->attached = clock_now();
     link->awaits_greeting = link->outgoing;
     link_watch(link, EPOLLIN);

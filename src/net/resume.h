@@ -22,7 +22,4 @@ bool resume_take_greeting(struct net_link *link);
 /* Resets the connection, and stops the transport's use of the link unless that outlasts sockets. */
 void resume_detach(struct net_link *link);
 
-/* Makes the socket's close a reset, which the other end takes for a fault and not for the link's end. Allows -1. */
-void resume_reset_on_close(int socket);
-
 #endif

@@ -46,7 +46,7 @@ int adapters_choose(struct transport *transport, struct net_adapter *adapters, i
 
     struct net_traits *traits = &transport->traits;
     const struct device *device = transport->options->device;
-    traits->gpu_direct = device && device->rdma;
+    traits->gpu_direct = device && device->rdma && !transport->options->only_host_memory;
     traits->megabits = 0;
     traits->adapter = chosen[0].index;
     transport->flushes = (device && !device->rdma_orders) || setting_integer(SETTING_NET_FORCE_FLUSH);

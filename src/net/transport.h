@@ -27,7 +27,7 @@ struct region {
 struct net_peer {
     struct net_link *links[2]; /* by `outgoing` */
     uint64_t queued, done;     /* puts to it */
-    bool known, ended[2];
+    bool known, is_gone, ended[2];
     tutti_status failure; /* TUTTI_ERROR_SYSTEM for a shortage of this process's */
     char *cause;          /* NULL if there was no memory for the text */
     int send_error;       /* the errno with which the outgoing link ended, or 0 */

@@ -23,6 +23,7 @@ struct net_options {
     struct device *device; /* whose memory NET_DEVICE means; may be NULL */
     int slot, slots;  /* this rank's index among those of its host, and their number: they share out the adapters */
     uint64_t timeout; /* nanoseconds in which a peer must answer a connection */
+    bool only_tcp, only_host_memory; /* for when the others have failed */
     /* Called only inside net_open(), with a name such as "mlx5_0" and a path in /sys, which may be "". Without it, all
      * adapters are equally near and none addresses the GPU. */
     struct net_nearness (*nearness)(void *context, const char *adapter, const char *pci_path);
@@ -33,9 +34,10 @@ enum net_kind { NET_TCP, NET_VERBS, NET_PLUGIN };
 
 struct net_traits {
     enum net_kind kind;
-    char name[128];    /* the transport and its adapters, for the log */
-    bool gpu_direct;   /* the adapters address NET_DEVICE memory themselves */
-    uint64_t megabits; /* a second, that this rank can expect of its adapters together; 0 if unknown */
+    char name[128];        /* the transport and its adapters, for the log */
+    bool gpu_direct;       /* the adapters address NET_DEVICE memory themselves */
+    uint64_t megabits;     /* a second, that this rank can expect of its adapters together; 0 if unknown */
+    uint64_t spread_bytes; /* a put of so many goes over each of those adapters */
 
     /* For the log. */
     char network[64];   /* as NCCL_NET names it */

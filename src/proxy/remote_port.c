@@ -10,8 +10,6 @@
 /* While a kernel assists, the proxy looks in this often. */
 #define ASSISTED_SLEEP (10 * MILLISECOND)
 
-enum { REGION_WORDS, REGION_SLOTS };
-
 struct remote_port {
     struct device *device;
     int ranks;
@@ -33,7 +31,6 @@ struct remote_port {
     struct net *net;
     struct port_sender *senders;
     uint64_t moves;
-    bool given_up[]; /* by rank */
 };
 
 /* ---- What the port asks ---- */
@@ -44,11 +41,11 @@ static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const 
     const struct transfer transfer = transfer_unpack(words);
     return (struct port_put){.peer = (int)route,
                              .detached = verbs == VERB_CREDIT,
-                             .net = {.from = {REGION_SLOTS, transfer.from},
-                                     .to = {REGION_SLOTS, transfer.to},
+                             .net = {.from = {REMOTE_PORT_SLOTS, transfer.from},
+                                     .to = {REMOTE_PORT_SLOTS, transfer.to},
                                      .bytes = transfer.bytes,
                                      .signals = true,
-                                     .signal = {REGION_WORDS, transfer.word},
+                                     .signal = {REMOTE_PORT_WORDS, transfer.word},
                                      .value = transfer.value}};
 }
 
@@ -63,7 +60,8 @@ static bool may_post(void *user)
 
 static bool gives_up(void *user, const struct net *net, int peer)
 {
-    return ((const struct remote_port *)user)->given_up[peer] || net_failure(net, peer);
+    (void)user;
+    return net_has_given_up(net, peer) || net_failure(net, peer);
 }
 
 /* ---- Serving the endpoint ---- */
@@ -205,7 +203,7 @@ static bool place_slots_on_gpu(struct remote_port *remote, size_t bytes)
         return false;
     struct mapping slots = {0};
     if (backend->create(remote->device, MEMORY_FOR_HEAP, bytes, &slots) == TUTTI_OK &&
-        remote_port_register(remote, REGION_SLOTS,
+        remote_port_register(remote, REMOTE_PORT_SLOTS,
                              (struct net_region){slots.address, slots.bytes, .memory = NET_DEVICE}) == TUTTI_OK) {
         remote->device_slots = slots;
         return true;
@@ -242,7 +240,7 @@ static tutti_status open_port(struct remote_port *remote, const struct remote_po
 tutti_status remote_port_open(const struct remote_port_options *options, struct remote_port **opened,
                               struct net_peer_info *info)
 {
-    struct remote_port *remote = *opened = calloc(1, sizeof *remote + options->net.ranks * sizeof *remote->given_up);
+    struct remote_port *remote = *opened = calloc(1, sizeof *remote);
     if (!remote)
         return fail_system("rank %d cannot allocate a port", options->net.rank);
     remote->device = options->net.device;
@@ -256,9 +254,9 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
     if (status == TUTTI_OK)
         status = open_port(remote, options);
     if (status == TUTTI_OK)
-        status = place_on_host(remote, REGION_WORDS, remote_word_bytes(options->layout), &remote->words);
+        status = place_on_host(remote, REMOTE_PORT_WORDS, remote_word_bytes(options->layout), &remote->words);
     if (status == TUTTI_OK && !place_slots_on_gpu(remote, slot_bytes))
-        status = place_on_host(remote, REGION_SLOTS, slot_bytes, &remote->slots);
+        status = place_on_host(remote, REMOTE_PORT_SLOTS, slot_bytes, &remote->slots);
     if (status != TUTTI_OK)
         return status;
     struct remote_port_view *view = &remote->view;
@@ -266,6 +264,7 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
     view->gpu_direct = remote->device_slots.address;
     view->words = (struct remote_words *)remote->words.on_device;
     view->slots = view->gpu_direct ? remote->device_slots.address : remote->slots.on_device;
+    view->slots_on_host = remote->slots.host;
     view->words_on_host = (struct remote_words *)remote->words.host;
     view->bytes = port_bytes(remote->own.port) + remote->words.bytes + remote->slots.bytes + remote->device_slots.bytes;
     return TUTTI_OK;
@@ -322,15 +321,15 @@ void remote_port_expect_nothing(struct remote_port *remote)
 
 void remote_port_signal(struct remote_port *remote, int peer, size_t word, uint64_t value)
 {
-    port_signal(remote->own.port, remote_port_lock_net(remote), peer, (struct net_place){REGION_WORDS, word}, value);
+    port_signal(remote->own.port, remote_port_lock_net(remote), peer, (struct net_place){REMOTE_PORT_WORDS, word},
+                value);
     remote_port_unlock_net(remote);
     remote_port_progress(remote);
 }
 
 void remote_port_give_up(struct remote_port *remote, int peer)
 {
-    remote_port_lock_net(remote);
-    remote->given_up[peer] = true;
+    net_give_up(remote_port_lock_net(remote), peer);
     remote_port_unlock_net(remote);
 }
 
@@ -340,7 +339,7 @@ tutti_status remote_port_failure(struct remote_port *remote, char *cause, size_t
     tutti_status status = port_failure(remote->own.port, &text);
     const struct net *net = remote_port_lock_net(remote);
     for (int peer = 0; status == TUTTI_OK && net_failures(net) && peer < remote->ranks; peer++)
-        if (!remote->given_up[peer] && (text = net_failure(net, peer)))
+        if (!net_has_given_up(net, peer) && (text = net_failure(net, peer)))
             status = net_failure_status(net, peer);
     if (status != TUTTI_OK)
         snprintf(cause, bytes, "%s", text);

@@ -12,8 +12,8 @@
 
 struct remote_port;
 
-/* Regions of the endpoint from this number on are for others to register. */
-enum { REMOTE_PORT_FIRST_FREE_REGION = 16 };
+/* The endpoint's regions: the port's two, one for the probe at init, and then those that others may register. */
+enum { REMOTE_PORT_WORDS, REMOTE_PORT_SLOTS, REMOTE_PORT_PROBE, REMOTE_PORT_FIRST_FREE_REGION = 16 };
 
 struct remote_port_options {
     struct net_options net;
@@ -27,6 +27,7 @@ struct remote_port_view {
     struct remote_words *words; /* as kernels address them. They start as zeros */
     char *slots;
     struct remote_words *words_on_host;
+    char *slots_on_host;         /* NULL with `gpu_direct` */
     size_t bytes;                /* of all its memory */
     struct proxy_client *sender; /* for the options of a port that borrows the endpoint */
     bool gpu_direct;             /* the slots are in the GPU's memory */

@@ -16,11 +16,7 @@ enum { PORTS = 1 << 16, MOST_DESCRIPTORS = 256 };
 
 static struct network {
     atomic_uint cut, rejected; /* a bit for each host */
-    atomic_uint connections;
-    struct {
-        atomic_char host;
-        atomic_uint connection;
-    } ports[PORTS];
+    atomic_char hosts[PORTS];
 } *network;
 
 static char own_host;
@@ -33,7 +29,6 @@ void network_start(void)
     network = mmap(NULL, sizeof *network, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (network == MAP_FAILED)
         abort();
-    network->connections = 1;
 }
 
 void network_enter(char host, bool hides_pauses)
@@ -61,11 +56,6 @@ void network_heal(void)
     network->rejected = 0;
 }
 
-unsigned network_connections(void)
-{
-    return network->connections;
-}
-
 /* 0 unless it is a TCP socket. */
 static int port_of(int fd, bool remote_end)
 {
@@ -78,12 +68,12 @@ static int port_of(int fd, bool remote_end)
 
 static bool is_far(int port)
 {
-    return network->ports[port].host && network->ports[port].host != own_host;
+    return network->hosts[port] && network->hosts[port] != own_host;
 }
 
 static bool crosses(unsigned hosts, int port)
 {
-    return is_far(port) && hosts & (1U << (own_host - 'a') | 1U << (network->ports[port].host - 'a'));
+    return is_far(port) && hosts & (1U << (own_host - 'a') | 1U << (network->hosts[port] - 'a'));
 }
 
 int __real_listen(int fd, int backlog), __wrap_listen(int fd, int backlog);
@@ -92,19 +82,17 @@ int __wrap_connect(int fd, const struct sockaddr *to, socklen_t bytes);
 int __real_clock_gettime(clockid_t clock, struct timespec *now),
     __wrap_clock_gettime(clockid_t clock, struct timespec *now);
 
-static void note_port(int fd, unsigned connection)
+static void note_port(int fd)
 {
     const int error = errno, port = port_of(fd, false);
-    if (port) {
-        network->ports[port].host = own_host;
-        network->ports[port].connection = connection;
-    }
+    if (port)
+        network->hosts[port] = own_host;
     errno = error;
 }
 
 int __wrap_listen(int fd, int backlog)
 {
-    note_port(fd, 0);
+    note_port(fd);
     return __real_listen(fd, backlog);
 }
 
@@ -123,7 +111,7 @@ int __wrap_connect(int fd, const struct sockaddr *to, socklen_t bytes)
              (struct sockaddr *)&(struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)},
              sizeof(struct sockaddr_in)),
         0);
-    note_port(fd, network->connections++);
+    note_port(fd);
     return __real_connect(fd, to, bytes);
 }
 
@@ -137,16 +125,15 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 
 /* With no seed, those that cross a cut. It works on copies, since the library may close a descriptor at any time. That
  * race is the point, so it makes system calls that ThreadSanitizer does not see. */
-static int reset_some(uint64_t *seed, int percent, unsigned first)
+static int reset_some(uint64_t *seed, int percent)
 {
     int count = 0;
     for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
         const int copy = port_of(fd, true) ? (int)syscall(SYS_dup, fd) : -1;
         if (copy < 0)
             continue;
-        const int far = port_of(copy, true), near = port_of(copy, false);
-        const bool is_recent = network->ports[far].connection >= first || network->ports[near].connection >= first;
-        if (seed ? is_far(far) && is_recent && draw(seed, 100) < (uint64_t)percent : crosses(network->cut, far))
+        const int far = port_of(copy, true);
+        if (seed ? is_far(far) && draw(seed, 100) < (uint64_t)percent : crosses(network->cut, far))
             count +=
                 syscall(SYS_connect, copy, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
         syscall(SYS_close, copy);
@@ -157,10 +144,10 @@ static int reset_some(uint64_t *seed, int percent, unsigned first)
 void network_enforce_cuts(void)
 {
     if (network->cut)
-        reset_some(NULL, 0, 0);
+        reset_some(NULL, 0);
 }
 
-int network_reset(uint64_t *seed, int percent, unsigned first)
+int network_reset(uint64_t *seed, int percent)
 {
-    return reset_some(seed, percent, first);
+    return reset_some(seed, percent);
 }

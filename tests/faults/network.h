@@ -22,11 +22,7 @@ void network_heal(void);
 /* Resets this process's connections that cross a cut. */
 void network_enforce_cuts(void);
 
-/* Resets this process's connections to other hosts: each with that chance in 100, and of those that are numbered
- * `first` or later. Returns how many. */
-int network_reset(uint64_t *seed, int percent, unsigned first);
-
-/* Connections are numbered as they are dialled. This is the next number. */
-unsigned network_connections(void);
+/* Resets this process's connections to other hosts, each with that chance in 100. Returns how many. */
+int network_reset(uint64_t *seed, int percent);
 
 #endif

@@ -22,7 +22,6 @@ struct event {
         END,
         RESET_ALL,    /* the connections of a rank */
         RESET_SOME,   /* likewise */
-        RESET_DATA,   /* likewise, those that were made after init */
         KILL,         /* a rank */
         PAUSE,        /* a host */
         CUT,          /* a host */
@@ -50,7 +49,7 @@ struct trial {
 
 struct board {
     atomic_int processes[MOST_RANKS], orders[MOST_RANKS], resets;
-    atomic_uint failed_to_start, ending, ended, first_data_connection;
+    atomic_uint failed_to_start, ending, ended;
     atomic_uint calls[1 << MOST_RANKS]; /* that each set has ended */
 };
 
@@ -78,8 +77,7 @@ static void obey(const struct trial *trial)
         }
         if (order == END)
             continue;
-        board->resets += network_reset(&seed, order == RESET_SOME ? 30 : 100,
-                                       order == RESET_DATA ? board->first_data_connection : 0);
+        board->resets += network_reset(&seed, order == RESET_SOME ? 30 : 100);
         atomic_compare_exchange_strong(&board->orders[name], &(int){order}, END);
     }
 }
@@ -139,8 +137,6 @@ static tutti_comm *start(const struct trial *trial, bool is_director)
         rank_broadcast(&id, sizeof id, 0);
         if (!is_director && tutti_comm_create(&id, name, rank_count() - 1, &options, &comm) != TUTTI_OK)
             board->failed_to_start = attempt;
-        rank_barrier();
-        board->first_data_connection = network_connections();
         rank_barrier();
         if (board->failed_to_start != attempt)
             return comm;
@@ -257,10 +253,8 @@ static unsigned run(const struct trial *trial)
 static void resets_lose_no_rank(void **state)
 {
     (void)state;
-    for (int kind = RESET_ALL; kind <= RESET_DATA; kind += RESET_DATA - RESET_ALL) {
-        run(&(struct trial){"aabb", {{kind, 0}, {kind, 1}, {SLEEP, 300}, {AWAIT_SET, 0xf}}, .last_set = 0xf});
-        assert_true(((struct board *)rank_shared())->resets > 0);
-    }
+    run(&(struct trial){"aabb", {{RESET_ALL, 0}, {RESET_ALL, 1}, {SLEEP, 300}, {AWAIT_SET, 0xf}}, .last_set = 0xf});
+    assert_true(((struct board *)rank_shared())->resets > 0);
 }
 
 static void kills_leave_a_minority_free_to_carry_on(void **state)

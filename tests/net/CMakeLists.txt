@@ -12,7 +12,7 @@ target_link_libraries(bench_idle_pass PRIVATE test_net_rig)
 
 # The plugins have a folder of their own, so that only a test which asks for one finds it.
 set(plugins ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/net-plugins)
-foreach(version 8 9 10 11 12)
+foreach(version 5 6 7 8 9 10 11 12)
     add_library(nccl-net-v${version} MODULE plugin.c)
     target_include_directories(nccl-net-v${version} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     target_compile_definitions(nccl-net-v${version} PRIVATE VERSION=${version})
@@ -31,6 +31,17 @@ add_test(NAME net.tcp_streams COMMAND test_net_puts NCCL_NET=Socket NCCL_SOCKET_
 add_test(NAME net.plugin COMMAND test_net_puts ${awkward})
 add_test(NAME net.plugins COMMAND test_net_plugins NCCL_IB_DISABLE=1)
 set_tests_properties(net.plugins PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${plugins})
+
+# These make communicators, and check their calls as the tests of faults do.
+foreach(name probe resets)
+    add_executable(test_net_${name} test_${name}.c ../faults/arguments.c ../faults/call.c ../faults/player.c)
+    target_compile_definitions(test_net_${name} PRIVATE PLUGIN_FILE="$<TARGET_FILE:nccl-net-v12>")
+    target_link_libraries(test_net_${name} PRIVATE test_net_rig test_support)
+    add_test(NAME net.${name} COMMAND test_net_${name})
+    set_tests_properties(net.${name} PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;NCCL_IB_DISABLE=1")
+endforeach()
+target_sources(test_net_resets PRIVATE ../faults/network.c)
+target_link_options(test_net_resets PRIVATE LINKER:--wrap=connect,--wrap=listen,--wrap=clock_gettime)
 
 add_test(NAME net.plugin_abi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plugin_abi.sh)
 set_tests_properties(net.plugin_abi PROPERTIES SKIP_RETURN_CODE 77)

@@ -4,8 +4,9 @@
  *
  * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
  * accepts, `tidy` allows no close under a request, `orders` needs no flush, `unasked` needs one
- * but does not say so, `full` refuses a GPU's memory, `selected` needs a GPU selected on the calling thread, and
- * `slow` stays in init until the file `go` exists, having made `in-init`. */
+ * but does not say so, `full` refuses a GPU's memory, `selected` needs a GPU selected on the calling thread, `topo`
+ * names a topology file that is missing, `rails` connects only equal devices, `lossy` damages long messages,
+ * `lossy_gpu` only those to a GPU, and `slow` stays in init until the file `go` exists, having made `in-init`. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -27,6 +28,7 @@ enum { DEVICES = 4, MAX_BYTES = 200000, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, WARN
 
 struct handle {
     struct sockaddr_un address;
+    int device;
     int calls; /* like NCCL's own transports, it keeps the state of a connect here */
 };
 
@@ -98,6 +100,8 @@ static int start(abi_logger *log)
         close(creat("in-init", 0600));
     while (is("slow") && access("go", F_OK) != 0)
         usleep(1000);
+    if (is("topo"))
+        setenv("NCCL_TOPO_FILE", "/of/the/plugin.xml", 0);
     const int earlier = contexts++;
     REQUIRE(VERSION >= 11 || earlier == 0);
     return is("broken") ? SYSTEM_ERROR : 0;
@@ -114,7 +118,9 @@ static int properties(int device, union abi_properties *all)
 {
     static char *const names[DEVICES] = {"test0", "test1", "test2", "test3"};
     REQUIRE(device >= 0 && device < DEVICES);
-#if VERSION == 8
+#if VERSION < 8
+    struct abi_properties_v5 *own = &all->v5;
+#elif VERSION == 8
     struct abi_properties_v8 *own = &all->v8;
 #elif VERSION < 12
     struct abi_properties_v9 *own = &all->v9;
@@ -147,7 +153,7 @@ static int listen_on(int device, void *opaque, void **listener)
 {
     static atomic_int count;
     REQUIRE(device >= 0 && device < DEVICES);
-    struct handle handle = {{.sun_family = AF_UNIX}, 0};
+    struct handle handle = {{.sun_family = AF_UNIX}, device, 0};
     snprintf(handle.address.sun_path + 1, 64, "tutti-test-plugin-%d-%d", getpid(), count++);
     const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -163,6 +169,8 @@ static int connect_to(int device, void *opaque, void **comm, void **offload)
     struct handle *handle = opaque;
     REQUIRE(device >= 0 && device < DEVICES && offload && !*offload);
     *comm = NULL;
+    if (is("rails") && device != handle->device)
+        return REMOTE_ERROR;
     if (++handle->calls < 3)
         return 0;
     const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -218,11 +226,13 @@ static int pin(void *comm, void *data, size_t bytes, int memory, void **made)
     return 0;
 }
 
+#if VERSION > 5
 static int pin_dma_buf(void *comm, void *data, size_t bytes, int memory, uint64_t offset, int fd, void **made)
 {
     REQUIRE(memory == ABI_GPU && (uintptr_t)data % 4096 == 0 && lseek(fd, 0, SEEK_END) >= (off_t)(offset + bytes));
     return pin(comm, data, bytes, memory, made);
 }
+#endif
 
 static int unpin(void *comm, void *opaque)
 {
@@ -253,7 +263,7 @@ static void copy_for_gpu(void *to, const void *from, size_t bytes)
 static struct request *make_request(struct comm *comm, char *data, size_t bytes, struct pin *pin)
 {
     REQUIRE(pin->comm == comm && data >= pin->data && data + bytes <= pin->data + pin->bytes);
-    REQUIRE(comm->requests < ABI_MAX_REQUESTS && (VERSION == 8 || bytes <= MAX_BYTES));
+    REQUIRE(comm->requests < ABI_MAX_REQUESTS && (VERSION <= 8 || bytes <= MAX_BYTES));
     struct request *request = malloc(sizeof *request), **slot = comm->all;
     *request = (struct request){.comm = comm, .pin = pin, .data = data, .room = bytes, .bytes = bytes};
     while (*slot)
@@ -334,6 +344,9 @@ static int test(void *opaque, int *done, int *bytes)
         comm->all[i] = comm->all[i] == request ? NULL : comm->all[i];
     comm->requests--;
     request->pin->users--;
+    if (!comm->sends && !request->flushes && request->bytes > 1000 && is("lossy") &&
+        (request->hidden || !is("lossy_gpu")))
+        (request->hidden ? request->hidden : request->data)[request->bytes - 1] ^= 2;
     const bool withholds = request->hidden && !comm->sends && !request->flushes && !is("orders");
     if (request->hidden && !comm->sends && !withholds)
         copy_for_gpu(request->data, request->hidden, request->bytes);
@@ -348,7 +361,7 @@ static int test(void *opaque, int *done, int *bytes)
 
 /* ---- What differs between the versions ---- */
 
-#if VERSION == 8
+#if VERSION <= 8
 typedef int length;
 #else
 typedef size_t length;
@@ -412,15 +425,52 @@ static int connect_v10(int device, struct abi_config *config, void *handle, void
 }
 #endif
 
+#if VERSION < 8
+static int pin_v5(void *comm, void *data, int bytes, int memory, void **made)
+{
+    return pin(comm, data, bytes, memory, made);
+}
+#endif
+
+#if VERSION < 7
+static int connect_v5(int device, void *handle, void **comm)
+{
+    return connect_to(device, handle, comm, &(void *){NULL});
+}
+
+static int accept_v5(void *listener, void **comm)
+{
+    return accept_on(listener, comm, &(void *){NULL});
+}
+#endif
+
 #define NAMED(version) ncclNetPlugin_v##version
 #define SYMBOL(version) NAMED(version)
 
+#if VERSION == 5
+/* clang-format off */
+typedef void function(void);
+__attribute__((visibility("default"))) const struct { const char *name; function *calls[15]; } SYMBOL(VERSION) = {
+    "Awkward",
+    {(function *)start, (function *)devices, (function *)properties, (function *)listen_on, (function *)connect_v5,
+     (function *)accept_v5, (function *)pin_v5, (function *)unpin, (function *)post_send, (function *)post_receive,
+     (function *)flush, (function *)test, (function *)close_comm, (function *)close_comm, (function *)close_comm}};
+/* clang-format on */
+#else
 __attribute__((visibility("default"))) const struct abi_plugin SYMBOL(VERSION) = {
     .name = "Awkward",
     .devices = devices,
     .properties = properties,
-    .accept = accept_on,
-    .pin = pin,
+#if VERSION >= 8
+    .pin.v8 = pin,
+#else
+    .pin.v5 = pin_v5,
+#endif
+#if VERSION >= 7
+    .accept.v7 = accept_on,
+#else
+    .accept.v5 = accept_v5,
+#endif
     .pin_dma_buf = pin_dma_buf,
     .unpin = unpin,
     .flush = flush,
@@ -435,12 +485,16 @@ __attribute__((visibility("default"))) const struct abi_plugin SYMBOL(VERSION) =
     .finalize = finalize,
 #elif VERSION == 10
     .init.v10 = start_v10,
-    .listen.v8 = listen_on,
+    .listen.v5 = listen_on,
     .connect.v10 = connect_v10,
 #else
-    .init.v8 = start,
-    .listen.v8 = listen_on,
-    .connect.v8 = connect_to,
+    .init.v5 = start,
+    .listen.v5 = listen_on,
+#if VERSION >= 7
+    .connect.v7 = connect_to,
+#else
+    .connect.v5 = connect_v5,
+#endif
 #endif
 #if VERSION >= 10
     .send.v10 = post_send,
@@ -449,7 +503,8 @@ __attribute__((visibility("default"))) const struct abi_plugin SYMBOL(VERSION) =
     .send.v9 = post_send,
     .receive.v9 = post_receive,
 #else
-    .send.v8 = post_send,
-    .receive.v8 = post_receive,
+    .send.v5 = post_send,
+    .receive.v5 = post_receive,
 #endif
 };
+#endif

@@ -56,31 +56,33 @@ static_assert(ABI_HOST == NCCL_PTR_HOST && ABI_GPU == NCCL_PTR_CUDA && ABI_DMA_B
 static_assert(NCCL_NET_DEVICE_HOST == 0 && NCCL_NET_TRAFFIC_CLASS_UNDEF == -1);
 
 /* The arguments name the member of each union that serves this version. */
-#define NET_CALLS(theirs, init_as, listen_as, connect_as, transfer_as) \
-    static_assert(sizeof(abi_plugin) >= sizeof(theirs));               \
-    SAME(abi_plugin, name, theirs, name);                              \
-    SAME(abi_plugin, init.init_as, theirs, init);                      \
-    SAME(abi_plugin, devices, theirs, devices);                        \
-    SAME(abi_plugin, properties, theirs, getProperties);               \
-    SAME(abi_plugin, listen.listen_as, theirs, listen);                \
-    SAME(abi_plugin, connect.connect_as, theirs, connect);             \
-    SAME(abi_plugin, accept, theirs, accept);                          \
-    SAME(abi_plugin, pin, theirs, regMr);                              \
-    SAME(abi_plugin, pin_dma_buf, theirs, regMrDmaBuf);                \
-    SAME(abi_plugin, unpin, theirs, deregMr);                          \
-    SAME(abi_plugin, send.transfer_as, theirs, isend);                 \
-    SAME(abi_plugin, receive.transfer_as, theirs, irecv);              \
-    SAME(abi_plugin, flush, theirs, iflush);                           \
-    SAME(abi_plugin, test, theirs, test);                              \
-    SAME(abi_plugin, close_send, theirs, closeSend);                   \
-    SAME(abi_plugin, close_receive, theirs, closeRecv);                \
+#define NET_CALLS(theirs, init_as, listen_as, connect_as, accept_as, pin_as, transfer_as) \
+    static_assert(sizeof(abi_plugin) >= sizeof(theirs));                                  \
+    SAME(abi_plugin, name, theirs, name);                                                 \
+    SAME(abi_plugin, init.init_as, theirs, init);                                         \
+    SAME(abi_plugin, devices, theirs, devices);                                           \
+    SAME(abi_plugin, properties, theirs, getProperties);                                  \
+    SAME(abi_plugin, listen.listen_as, theirs, listen);                                   \
+    SAME(abi_plugin, connect.connect_as, theirs, connect);                                \
+    SAME(abi_plugin, accept.accept_as, theirs, accept);                                   \
+    SAME(abi_plugin, pin.pin_as, theirs, regMr);                                          \
+    SAME(abi_plugin, pin_dma_buf, theirs, regMrDmaBuf);                                   \
+    SAME(abi_plugin, unpin, theirs, deregMr);                                             \
+    SAME(abi_plugin, send.transfer_as, theirs, isend);                                    \
+    SAME(abi_plugin, receive.transfer_as, theirs, irecv);                                 \
+    SAME(abi_plugin, flush, theirs, iflush);                                              \
+    SAME(abi_plugin, test, theirs, test);                                                 \
+    SAME(abi_plugin, close_send, theirs, closeSend);                                      \
+    SAME(abi_plugin, close_receive, theirs, closeRecv);                                   \
     SAME(abi_plugin, close_listener, theirs, closeListen)
 
-NET_CALLS(ncclNet_v8_t, v8, v8, v8, v8);
-NET_CALLS(ncclNet_v9_t, v8, v8, v8, v9);
-NET_CALLS(ncclNet_v10_t, v10, v8, v10, v10);
-NET_CALLS(ncclNet_v11_t, v11, v11, v11, v10);
-NET_CALLS(ncclNet_v12_t, v11, v11, v11, v10);
+NET_CALLS(ncclNet_v6_t, v5, v5, v5, v5, v5, v5);
+NET_CALLS(ncclNet_v7_t, v5, v5, v7, v7, v5, v5);
+NET_CALLS(ncclNet_v8_t, v5, v5, v7, v7, v8, v5);
+NET_CALLS(ncclNet_v9_t, v5, v5, v7, v7, v8, v9);
+NET_CALLS(ncclNet_v10_t, v10, v5, v10, v7, v8, v10);
+NET_CALLS(ncclNet_v11_t, v11, v11, v11, v7, v8, v10);
+NET_CALLS(ncclNet_v12_t, v11, v11, v11, v7, v8, v10);
 SAME(abi_plugin, finalize, ncclNet_v11_t, finalize);
 SAME(abi_plugin, finalize, ncclNet_v12_t, finalize);
 
@@ -112,6 +114,11 @@ CONFIG(ncclNetCommConfig_v12_t);
     SAME(abi_properties_v9, force_flush, theirs, forceFlush); \
     SAME(ours, max_message_bytes, theirs, maxP2pBytes)
 
+SAME(abi_properties_v8, memories, ncclNetProperties_v6_t, ptrSupport);
+SAME(abi_properties_v5, megabits, ncclNetProperties_v6_t, speed);
+SAME(abi_properties_v5, megabits, ncclNetProperties_v7_t, speed);
+SAME(abi_properties_v5, offload, ncclNetProperties_v7_t, netDeviceType);
+static_assert(offsetof(abi_properties_v5, offload) >= offsetof(ncclNetProperties_v6_t, maxRecvs) + sizeof(int));
 PROPERTIES(abi_properties_v8, ncclNetProperties_v8_t);
 LATER_PROPERTIES(abi_properties_v9, ncclNetProperties_v9_t);
 LATER_PROPERTIES(abi_properties_v9, ncclNetProperties_v10_t);

@@ -224,10 +224,10 @@ uint64_t rig_draw(void)
     return state >> 33;
 }
 
-int rig_count_descriptors(void)
+int rig_count_entries(const char *path)
 {
     int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
+    DIR *folder = opendir(path);
     while (readdir(folder))
         count++;
     closedir(folder);

@@ -78,7 +78,7 @@ bool rig_reset_connection(uint64_t choice);
 /* The next of a fixed series. */
 uint64_t rig_draw(void);
 
-int rig_count_descriptors(void);
+int rig_count_entries(const char *path);
 
 void rig_check_no_failure(void);
 

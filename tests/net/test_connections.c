@@ -187,6 +187,23 @@ static void a_full_stream_is_waited_for_asleep(void)
     a_full_socket_is_waited_for_asleep();
 }
 
+static void endpoints_share_their_socket_threads(void)
+{
+    setenv("NCCL_SOCKET_NTHREADS", "2", 1);
+    rig_open(4, MIB);
+    int threads = 0;
+    for (int rank = 0; rank < 4; rank++) {
+        rig_put(rank, (rank + 1) % 4, 0, 0, MIB, 1);
+        RIG_UNTIL(nodes[(rank + 1) % 4].words[rank]);
+        CHECK(rig_holds(nodes[(rank + 1) % 4].target, rank, 0, MIB));
+        threads = rank ? threads : rig_count_entries("/proc/self/task");
+    }
+    CHECK_EQUAL(rig_count_entries("/proc/self/task"), threads);
+    rig_close();
+    while (rig_count_entries("/proc/self/task") != threads - 4)
+        rank_sleep(0.001);
+}
+
 static void check_shortage(int rank, int peer, const char *what)
 {
     RIG_UNTIL(net_failure(nodes[rank].net, peer));
@@ -289,6 +306,24 @@ static void a_source_may_go_while_its_put_awaits_the_acknowledgement(void)
     rig_close();
 }
 
+/* Closing with something unread resets the connection, and then the port refuses. */
+static void a_refused_link_waits_until_its_peer_is_given_up(void)
+{
+    rig_open(2, 1000);
+    pass_a_put(0, 1, 1);
+    nodes[1].stopped = true;
+    rig_put(0, 1, 0, 0, 1000, 2);
+    RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    CHECK_EQUAL(poll(&(struct pollfd){accepted_socket(1), POLLIN, 0}, 1, -1), 1);
+    rig_close_node(1);
+    rig_run_for(0.05);
+    rig_check_no_failure();
+    net_give_up(nodes[0].net, 1);
+    RIG_UNTIL(net_failure(nodes[0].net, 1));
+    CHECK_CONTAINS(net_failure(nodes[0].net, 1), "it does not listen");
+    rig_close();
+}
+
 static void *drive_receiver(void *unused)
 {
     while (nodes[1].words[0] != 2)
@@ -327,9 +362,11 @@ int main(int count, char **arguments)
         ISOLATED_TEST(half_a_control_message_is_not_taken),
         ISOLATED_TEST(a_silent_connection_is_replaced),
         ISOLATED_TEST(a_source_may_go_while_its_put_awaits_the_acknowledgement),
+        ISOLATED_TEST(a_refused_link_waits_until_its_peer_is_given_up),
         ISOLATED_TEST(closing_mends_a_link_that_has_lost_a_put),
         ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
         ISOLATED_TEST(a_full_stream_is_waited_for_asleep),
+        ISOLATED_TEST(endpoints_share_their_socket_threads),
         ISOLATED_TEST(running_out_of_descriptors_blames_no_peer),
         ISOLATED_TEST(ipv6_carries_puts),
     };

@@ -210,6 +210,13 @@ TEST(refused_gpu_memory_falls_back_to_the_hosts)
     PLAY(TWO_HOSTS, .settings = PLUGIN, .check = check_placement);
 }
 
+TEST(gpu_direct_that_damages_data_falls_back_to_the_hosts)
+{
+    if (backend_is_hip())
+        skip();
+    PLAY(TWO_HOSTS, .settings = PLUGIN "TUTTI_TEST_PLUGIN=lossy_gpu", .check = check_placement);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +225,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(destroying_waits_for_no_port_channel),
         cmocka_unit_test(destroying_waits_for_no_other_kernel),
         cmocka_unit_test(refused_gpu_memory_falls_back_to_the_hosts),
+        cmocka_unit_test(gpu_direct_that_damages_data_falls_back_to_the_hosts),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -56,14 +56,14 @@ static void exchange(void)
 
 static void every_version_carries_puts(void)
 {
-    static const char *const names[] = {"v8", "libnccl-net-v9.so", "v10", "v11", "v12"};
+    static const char *const names[] = {"v5", "v6", "v7", "v8", "libnccl-net-v9.so", "v10", "v11", "v12"};
     capture_start(STDOUT_FILENO);
     setenv("NCCL_DEBUG", "INFO", 1);
-    for (int i = 0; i < 5; i++) {
+    for (int i = 0; i < 8; i++) {
         char line[64];
         setenv("NCCL_NET_PLUGIN", names[i], 1);
         rig_open(2, MIB);
-        snprintf(line, sizeof line, "Loaded net plugin Awkward (v%d)", 8 + i);
+        snprintf(line, sizeof line, "Loaded net plugin Awkward (v%d)", 5 + i);
         CHECK_CONTAINS(capture_take(STDOUT_FILENO), line);
         CHECK_EQUAL(net_traits(nodes[0].net)->megabits, 100000);
         exchange();
@@ -94,7 +94,7 @@ static void a_plugin_of_no_use_is_skipped_with_the_reason(void)
 {
     static const char *const cases[][3] = {
         {"absent", "", "skips absent of NCCL_NET_PLUGIN: libnccl-net-absent.so: cannot open"},
-        {"libc.so.6", "", "it has none of ncclNetPlugin_v8 to _v12"},
+        {"libc.so.6", "", "it has none of ncclNetPlugin_v5 to _v12"},
         {"v9", "broken", "its init failed with 2"},
         {"v12", "empty", "it has no device"},
     };

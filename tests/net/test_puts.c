@@ -321,18 +321,18 @@ static void idle_links_are_left_out_of_a_pass(void)
 
 static void connections_come_when_needed_and_go_at_the_end(void)
 {
-    const int before = rig_count_descriptors();
+    const int before = rig_count_entries("/proc/self/fd");
     rig_open(3, MIB);
     rig_run_for(0.01);
-    const int opened = rig_count_descriptors();
+    const int opened = rig_count_entries("/proc/self/fd");
     rig_put(0, 1, 0, 0, MIB, 1);
     RIG_UNTIL(nodes[1].words[0]);
-    CHECK_EQUAL(rig_count_descriptors() > opened, net_traits(nodes[0].net)->kind != NET_VERBS);
+    CHECK_EQUAL(rig_count_entries("/proc/self/fd") > opened, net_traits(nodes[0].net)->kind != NET_VERBS);
     /* At rest, at most a plugin's polling is left. */
     rig_run_for(0.02);
     CHECK(rig_run_for(0.05) < 200);
     rig_close();
-    CHECK_EQUAL(rig_count_descriptors(), before);
+    CHECK_EQUAL(rig_count_entries("/proc/self/fd"), before);
 }
 
 int main(int count, char **arguments)

@@ -157,7 +157,8 @@ static void pass_puts_around(void (*fault)(void), const char *warning)
 {
     enum { PUTS = 8, BYTES = 128 * KIB };
     capture_start(STDERR_FILENO);
-    setenv("NCCL_IB_TIMEOUT", "14", 1);
+    setenv("NCCL_IB_TIMEOUT", "16", 1);
+    setenv("NCCL_IB_RETRY_CNT", "4", 1); /* soft RoCE takes 7 for no limit */
     rig_open(2, PUTS * BYTES);
     rig_put(0, 1, 0, 0, BYTES, 1);
     RIG_UNTIL(nodes[1].words[0]);
@@ -214,6 +215,45 @@ static void a_port_that_goes_down_is_named_and_left(void)
     pass_puts_around(take_port_down, "rxe.:1 of rank 0 is down.*connected again to rank 1 .*rxe.:1 is down");
 }
 
+/* Soft RoCE has no such options, so this plays adapters that keep those which both have. */
+static uint32_t options[16];
+
+static uint32_t *options_of(const struct ibv_qp *qp)
+{
+    int i = 0;
+    while (made[i] != qp)
+        i++;
+    return &options[i];
+}
+
+static int query_options(struct ibv_qp *qp, struct qp_options *got)
+{
+    *got = (struct qp_options){.vendor = 1, .options = *options_of(qp)};
+    return 0;
+}
+
+static int set_options(struct ibv_qp *qp, struct qp_options *wanted)
+{
+    CHECK(qp->state == IBV_QPS_INIT && wanted->vendor == 1);
+    *options_of(qp) &= wanted->options;
+    return 0;
+}
+
+static void adapters_agree_on_their_options(void)
+{
+    watch_calls();
+    ibv.query_ece = query_options;
+    ibv.set_ece = set_options;
+    options[0] = options[1] = 0x3;
+    options[2] = options[3] = 0x6;
+    rig_open(2, 8);
+    rig_put(0, 1, 0, 0, 8, 1);
+    RIG_UNTIL(nodes[1].words[0]);
+    for (int i = 0; i < 4; i++)
+        CHECK_EQUAL(options[i], 0x2);
+    rig_close();
+}
+
 static void settings_that_fit_no_port_are_named(void)
 {
     static const char *const cases[][3] = {
@@ -247,6 +287,7 @@ int main(int count, char **arguments)
         ISOLATED_TEST(links_share_the_queues_of_a_port),
         ISOLATED_TEST(a_path_that_fails_is_left_for_another),
         ISOLATED_TEST(a_port_that_goes_down_is_named_and_left),
+        ISOLATED_TEST(adapters_agree_on_their_options),
         ISOLATED_TEST(settings_that_fit_no_port_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,7 +24,7 @@ enum { STARTING = -1 };
 
 static struct plugin_start {
     struct plugin_start *next;
-    const struct abi_plugin *calls;
+    const void *symbol;
     int result; /* of its init, or STARTING */
 } *starts;
 
@@ -44,14 +44,14 @@ static int start_once(const struct net_plugin *plugin)
 {
     global_lock_take(&starts_lock);
     struct plugin_start *start = starts;
-    while (start && start->calls != plugin->calls)
+    while (start && start->symbol != plugin->symbol)
         start = start->next;
     if (!start && (start = malloc(sizeof *start))) {
-        *start = (struct plugin_start){starts, plugin->calls, STARTING};
+        *start = (struct plugin_start){starts, plugin->symbol, STARTING};
         starts = start;
         global_lock_drop(&starts_lock);
         const int result = plugin->version == 10 ? plugin->calls->init.v10(log_relay, ignore_event)
-                                                 : plugin->calls->init.v8(log_relay);
+                                                 : plugin->calls->init.v5(log_relay);
         global_lock_take(&starts_lock);
         start->result = result == STARTING ? TUTTI_ERROR_SYSTEM : result;
     }
@@ -65,23 +65,35 @@ static int start_once(const struct net_plugin *plugin)
     return result;
 }
 
+static const struct abi_plugin *widen(struct net_plugin *plugin)
+{
+    const size_t gap = offsetof(struct abi_plugin, pin_dma_buf), rest = offsetof(struct abi_plugin, unpin);
+    memcpy(&plugin->widened, plugin->symbol, gap);
+    memcpy((char *)&plugin->widened + rest, (const char *)plugin->symbol + gap,
+           offsetof(struct abi_plugin, for_offload) - rest);
+    return &plugin->widened;
+}
+
 /* The library stays loaded: it may have left threads or handlers behind. */
-static bool load(struct net_plugin *plugin, const char *name, char why[REASON_BYTES])
+static bool load(struct net_plugin *plugin, const char *name, bool *exists, char why[REASON_BYTES])
 {
     static const char *const prefixes[] = {"libnccl-net", "librccl-net"};
     char word[PATH_MAX + 16];
     void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    snprintf(why, REASON_BYTES, "%s", library ? "it has none of ncclNetPlugin_v8 to _v12" : dlerror());
+    snprintf(why, REASON_BYTES, "%s", library ? "it has none of ncclNetPlugin_v5 to _v12" : dlerror());
     for (int i = 0; i < 2 && !library && !strchr(name, '/') && !strstr(name, ".so"); i++) {
         snprintf(word, sizeof word, "%s-%s.so", prefixes[i], name);
         library = dlopen(word, RTLD_NOW | RTLD_LOCAL);
         if (library || i == 0)
-            snprintf(why, REASON_BYTES, "%s", library ? "it has none of ncclNetPlugin_v8 to _v12" : dlerror());
+            snprintf(why, REASON_BYTES, "%s", library ? "it has none of ncclNetPlugin_v5 to _v12" : dlerror());
     }
+    *exists = library;
     for (plugin->version = ABI_NEWEST; library && plugin->version >= ABI_OLDEST; plugin->version--) {
         snprintf(word, sizeof word, "ncclNetPlugin_v%d", plugin->version);
-        if ((plugin->calls = dlsym(library, word)))
+        if ((plugin->symbol = dlsym(library, word))) {
+            plugin->calls = plugin->version == 5 ? widen(plugin) : plugin->symbol;
             return true;
+        }
     }
     return false;
 }
@@ -109,7 +121,8 @@ static bool start(struct net_plugin *plugin, uint64_t id, char why[REASON_BYTES]
     return false;
 }
 
-static bool start_first(struct net_plugin *plugin, const char *wanted, uint64_t id, char reason[REASON_BYTES])
+static bool start_first(struct net_plugin *plugin, const char *wanted, struct secret secret, bool warns,
+                        char reason[REASON_BYTES])
 {
     const char *setting = setting_text(SETTING_NET_PLUGIN);
     char list[PATH_MAX], why[REASON_BYTES], *rest = NULL;
@@ -118,18 +131,19 @@ static bool start_first(struct net_plugin *plugin, const char *wanted, uint64_t 
     if (strcasecmp(list, "none") == 0)
         return false;
     for (const char *name = strtok_r(list, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
-        const bool loaded = load(plugin, name, why);
+        bool exists;
+        const bool loaded = load(plugin, name, &exists, why);
         if (loaded && wanted && strcasecmp(wanted, plugin->calls->name) != 0) {
             snprintf(reason, REASON_BYTES, "the plugin %.100s goes by the name %.100s", name, plugin->calls->name);
             continue;
         }
-        if (loaded && start(plugin, id, why))
+        if (loaded && start(plugin, secret_hash(secret, "plugin", 6), why))
             return true;
         if (loaded || setting)
             snprintf(reason, REASON_BYTES, "the plugin %.100s is of no use: %.180s", name, why);
-        if (setting)
-            log_alert("Tutti skips %.200s of NCCL_NET_PLUGIN: %s", name, why);
-        else
+        if (warns && (setting || (exists && !loaded)))
+            log_alert("Tutti skips %.200s%s: %s", name, setting ? " of NCCL_NET_PLUGIN" : "", why);
+        else if (warns)
             log_info(LOG_NET, "NET/Plugin: skipping %s: %s", name, why);
     }
     return false;
@@ -149,15 +163,18 @@ static int get_device(const struct net_plugin *plugin, int index, struct net_plu
     union abi_properties all;
     memset(&all, 0, sizeof all);
     const int result = plugin->calls->properties(index, &all);
-    const bool oldest = plugin->version == 8;
-    const size_t max_bytes = oldest ? 0 : plugin->version < 12 ? all.v9.max_message_bytes : all.v12.max_message_bytes;
+    const int version = plugin->version;
+    const int offload = version < 8 ? all.v5.offload : version == 8 ? all.v8.offload : all.v9.offload;
+    const size_t max_bytes = version < 9 ? 0 : version < 12 ? all.v9.max_message_bytes : all.v12.max_message_bytes;
     *device = (struct net_plugin_device){
         .name = all.v8.name ? all.v8.name : "",
         .pci_path = all.v8.pci_path ? all.v8.pci_path : "",
         /* Where a plugin offloads to the GPU, only NCCL's kernels can unpack what it brings there. */
-        .memories = (oldest ? all.v8.offload : all.v9.offload) ? ABI_HOST : all.v8.memories,
-        .megabits = oldest ? all.v8.megabits : all.v9.megabits,
-        .force_flush = !oldest && all.v9.force_flush,
+        .memories = offload ? ABI_HOST : all.v8.memories,
+        .megabits = version < 8    ? all.v5.megabits
+                    : version == 8 ? all.v8.megabits
+                                   : all.v9.megabits,
+        .force_flush = version >= 9 && all.v9.force_flush,
         .max_bytes = least(max_bytes ? max_bytes : SIZE_MAX, 1024 * MIB), /* test() counts in an int */
     };
     return result;
@@ -196,7 +213,7 @@ tutti_status plugin_open(struct transport *transport, const char *wanted)
     struct net_plugin *plugin = calloc(1, sizeof *plugin);
     if (!plugin)
         return fail_system("cannot set up the network");
-    if (!start_first(plugin, wanted, secret_hash(transport->options->secret, "plugin", 6), transport->reason)) {
+    if (!start_first(plugin, wanted, transport->options->secret, true, transport->reason)) {
         free(plugin);
         return TUTTI_ERROR_UNSUPPORTED;
     }
@@ -207,10 +224,26 @@ tutti_status plugin_open(struct transport *transport, const char *wanted)
     return choose_devices(transport, plugin);
 }
 
+struct net_plugin *plugin_start_early(struct secret secret)
+{
+    char reason[REASON_BYTES];
+    struct net_plugin *plugin = calloc(1, sizeof *plugin);
+    if (plugin && start_first(plugin, setting_text(SETTING_NET), secret, false, reason))
+        return plugin;
+    free(plugin);
+    return NULL;
+}
+
+void plugin_release(struct net_plugin *plugin)
+{
+    if (plugin)
+        finalize(plugin);
+    free(plugin);
+}
+
 void plugin_close(struct transport *transport)
 {
-    finalize(transport->state);
-    free(transport->state);
+    plugin_release(transport->state);
 }
 
 /* ---- Calls ---- */
@@ -218,7 +251,7 @@ void plugin_close(struct transport *transport)
 int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener)
 {
     return plugin->version >= 11 ? plugin->calls->listen.v11(plugin->context, device, handle, listener)
-                                 : plugin->calls->listen.v8(device, handle, listener);
+                                 : plugin->calls->listen.v5(device, handle, listener);
 }
 
 int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **comm)
@@ -226,8 +259,17 @@ int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **c
     void *offload = NULL;
     if (plugin->version >= 11)
         return plugin->calls->connect.v11(plugin->context, device, handle, comm, &offload);
+    if (plugin->version < 7)
+        return plugin->calls->connect.v5(device, handle, comm);
     return plugin->version == 10 ? plugin->calls->connect.v10(device, &plugin->config, handle, comm, &offload)
-                                 : plugin->calls->connect.v8(device, handle, comm, &offload);
+                                 : plugin->calls->connect.v7(device, handle, comm, &offload);
+}
+
+int plugin_accept(const struct net_plugin *plugin, void *listener, void **comm)
+{
+    void *offload = NULL;
+    return plugin->version < 7 ? plugin->calls->accept.v5(listener, comm)
+                               : plugin->calls->accept.v7(listener, comm, &offload);
 }
 
 int plugin_send(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request)
@@ -236,7 +278,7 @@ int plugin_send(const struct net_plugin *plugin, void *comm, void *data, size_t 
     if (plugin->version >= 10)
         return plugin->calls->send.v10(comm, data, bytes, 0, pin, NULL, request);
     return plugin->version == 9 ? plugin->calls->send.v9(comm, data, bytes, 0, pin, request)
-                                : plugin->calls->send.v8(comm, data, (int)bytes, 0, pin, request);
+                                : plugin->calls->send.v5(comm, data, (int)bytes, 0, pin, request);
 }
 
 int plugin_receive(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request)
@@ -247,7 +289,7 @@ int plugin_receive(const struct net_plugin *plugin, void *comm, void *data, size
     if (plugin->version >= 10)
         return plugin->calls->receive.v10(comm, 1, &data, &bytes, &tag, &pin, &event, request);
     return plugin->version == 9 ? plugin->calls->receive.v9(comm, 1, &data, &bytes, &tag, &pin, request)
-                                : plugin->calls->receive.v8(comm, 1, &data, &narrow, &tag, &pin, request);
+                                : plugin->calls->receive.v5(comm, 1, &data, &narrow, &tag, &pin, request);
 }
 
 /* ---- Memory ---- */
@@ -279,18 +321,21 @@ int plugin_register(const struct net_plugin *plugin, void *comm, const struct re
         plugin->calls->pin_dma_buf(comm, gpu->buffer.pages.address, gpu->buffer.pages.bytes, ABI_GPU,
                                    gpu->buffer.offset, gpu->buffer.fd, handle) == 0)
         return 0;
-    return plugin->calls->pin(comm, region->address, region->bytes, gpu ? ABI_GPU : ABI_HOST, handle);
+    const int memory = gpu ? ABI_GPU : ABI_HOST;
+    if (plugin->version >= 8)
+        return plugin->calls->pin.v8(comm, region->address, region->bytes, memory, handle);
+    return region->bytes > INT_MAX ? TUTTI_ERROR_ARGUMENT
+                                   : plugin->calls->pin.v5(comm, region->address, (int)region->bytes, memory, handle);
 }
 
 static bool connect_loopback(struct net_plugin *plugin, int device, struct plugin_loopback *loopback)
 {
     int result = plugin_listen(plugin, device, loopback->handle, &loopback->listener);
     for (int pass = 0; result == 0 && pass < CONNECTING_PASSES; pass++) {
-        void *offload = NULL;
         if (!loopback->sender)
             result = plugin_connect(plugin, device, loopback->handle, &loopback->sender);
         if (result == 0 && !loopback->receiver)
-            result = plugin->calls->accept(loopback->listener, &loopback->receiver, &offload);
+            result = plugin_accept(plugin, loopback->listener, &loopback->receiver);
         if (result == 0 && loopback->sender && loopback->receiver)
             return true;
         clock_sleep(CONNECTING_NAP);

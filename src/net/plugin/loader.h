@@ -8,6 +8,8 @@
 
 struct net_plugin {
     const struct abi_plugin *calls;
+    struct abi_plugin widened; /* the calls of version 5, in the later layout */
+    const void *symbol;
     int version, device_count;
     void *context;
     struct abi_config config;
@@ -21,9 +23,15 @@ struct net_plugin {
 tutti_status plugin_open(struct transport *transport, const char *wanted);
 void plugin_close(struct transport *transport);
 
+/* A plugin's init may set NCCL_TOPO_FILE, and the file may last only while the plugin is in use. This starts the one
+ * that plugin_open() will take, and says nothing of failures. NULL, which may be released too, if there is none. */
+struct net_plugin *plugin_start_early(struct secret secret);
+void plugin_release(struct net_plugin *plugin);
+
 /* These return the plugin's own result. */
 int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener);
 int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **comm);
+int plugin_accept(const struct net_plugin *plugin, void *listener, void **comm);
 int plugin_send(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request);
 int plugin_receive(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request);
 int plugin_register(const struct net_plugin *plugin, void *comm, const struct region *region, void **handle);

@@ -174,13 +174,11 @@ static bool set_up_link(struct net_link *link, struct plugin_link *own)
     bool all = true;
     for (uint64_t i = 0; i < own->offer.connections && !own->fault.call; i++) {
         struct plugin_connection *connection = &own->connections[i];
-        void *offload = NULL;
         if (!connection->comm && link->outgoing)
             succeeded(link, connection, "connect",
                       plugin_connect(plugin, device_of(link, i), own->offer.handles[i], &connection->comm));
         else if (!connection->comm)
-            succeeded(link, connection, "accept",
-                      plugin->calls->accept(connection->listener, &connection->comm, &offload));
+            succeeded(link, connection, "accept", plugin_accept(plugin, connection->listener, &connection->comm));
         all &= connection->comm != NULL;
     }
     if (!all || own->fault.call)

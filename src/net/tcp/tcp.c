@@ -1,8 +1,6 @@
 /* Puts over TCP. A link's socket carries the headers, each followed by its data if that is small. Whatever is queued
  * goes in one system call, straight from the regions, and all but the first few KiB come straight into them.
- *
- * One core cannot copy as fast as a network carries, so socket threads move large pieces over a link's further
- * connections, its streams. Half of them send and half receive, and each starts when it is first needed. */
+ * Large pieces go over the link's streams. */
 #include <errno.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -12,15 +10,12 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/settings.h"
-#include "base/thread.h"
 #include "net/connector.h"
-#include "net/resume.h"
+#include "net/tcp/streams.h"
 #include "sock/sock.h"
 
 /* Reading from this many sockets costs less than asking which of them to read. */
@@ -42,183 +37,14 @@ struct socket_link {
     char ahead[AHEAD_BYTES];
 };
 
-/* Pieces come in runs, with gaps while a kernel reduces, and a thread that sleeps through those is late for each. */
-#define LINGER (500 * MICROSECOND)
-
-enum { STREAM_CLOSED = -1 }; /* its connection ended in order */
-
-/* Its pieces are moved in order, once it has a socket. */
-struct tcp_stream {
-    struct tcp_stream *next;
-    struct socket_thread *thread;
-    bool outgoing;
-    int socket;
-    struct net_piece *first, *last;
-    /* 0, the errno that stopped it, or STREAM_CLOSED. It is stored before `endpoint_sleeps` is read, as a piece is
-     * finished. */
-    atomic_int error;
-};
-
-struct socket_thread {
-    struct socket_threads *pool;
-    pthread_t id;
-    bool started;
-    int poller, wakeup;
-    pthread_mutex_t lock; /* for what follows, and for the streams' sockets and queues */
-    pthread_cond_t released;
-    struct tcp_stream *streams;
-    struct tcp_stream *held; /* the one that it is moving, without the lock */
-    bool asleep, has_work, stopping;
-};
-
-struct socket_threads {
-    int per_direction, wakeup;
-    unsigned turns[2];
-    atomic_bool endpoint_sleeps;
-    struct socket_thread threads[];
-};
-
-/* Eventfds and streams are edge-triggered, so an eventfd is never read, and a stream with nothing to do wakes nobody
- * twice. */
-static bool add_to_poller(int poller, int fd, uint32_t events)
-{
-    return epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){events | EPOLLET, {.ptr = NULL}}) == 0;
-}
-
-/* ---- A socket thread ---- */
-
-/* Returns whether anything moved. It is entered and left with the lock. */
-static bool serve(struct socket_thread *thread, struct tcp_stream *stream)
-{
-    struct net_piece *piece = stream->first;
-    if (!piece || stream->socket < 0 || atomic_load(&stream->error))
-        return false;
-    thread->held = stream;
-    pthread_mutex_unlock(&thread->lock);
-    char *data = piece->data + piece->moved;
-    const size_t left = piece->header.bytes - piece->moved;
-    const ssize_t moved = stream->outgoing ? send(stream->socket, data, left, MSG_DONTWAIT | MSG_NOSIGNAL)
-                                           : recv(stream->socket, data, left, MSG_DONTWAIT);
-    const int error = moved > 0 ? 0 : moved == 0 ? STREAM_CLOSED : errno;
-    pthread_mutex_lock(&thread->lock);
-    thread->held = NULL;
-    pthread_cond_signal(&thread->released);
-    if (error == EAGAIN)
-        return false;
-    if (error) {
-        atomic_store(&stream->error, error);
-    } else if ((size_t)moved < left) {
-        piece->moved += moved;
-        return true;
-    } else {
-        stream->first = piece->next_in_stream;
-        piece_finish(piece);
-    }
-    /* Pairs with prepare_sleep(): either that thread sees this piece, or we see that it sleeps. */
-    if (atomic_exchange(&thread->pool->endpoint_sleeps, false))
-        eventfd_write(thread->pool->wakeup, 1);
-    return true;
-}
-
-static void *work(void *argument)
-{
-    struct socket_thread *thread = argument;
-    uint64_t last_moved = 0;
-    pthread_mutex_lock(&thread->lock);
-    while (!thread->stopping) {
-        bool moved = false;
-        thread->asleep = thread->has_work = false;
-        for (struct tcp_stream *stream = thread->streams; stream; stream = stream->next)
-            moved |= serve(thread, stream);
-        if (moved)
-            last_moved = clock_now();
-        const bool sleeps = thread->asleep = !moved && !thread->has_work && clock_now() - last_moved > LINGER;
-        pthread_mutex_unlock(&thread->lock);
-        struct epoll_event events[MAX_STREAMS];
-        if (sleeps)
-            epoll_wait(thread->poller, events, MAX_STREAMS, -1);
-        else if (!moved)
-            sched_yield();
-        pthread_mutex_lock(&thread->lock);
-    }
-    pthread_mutex_unlock(&thread->lock);
-    return NULL;
-}
-
-/* ---- Streams, on the endpoint's thread ---- */
-
-static void unlock_and_wake(struct socket_thread *thread)
-{
-    const bool wakes = thread->asleep;
-    thread->asleep = false;
-    thread->has_work = true;
-    pthread_mutex_unlock(&thread->lock);
-    if (wakes)
-        eventfd_write(thread->wakeup, 1);
-}
-
-static bool start(struct socket_thread *thread)
-{
-    thread->poller = epoll_create1(EPOLL_CLOEXEC);
-    thread->wakeup = thread->poller < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    thread->started = thread->wakeup >= 0 && add_to_poller(thread->poller, thread->wakeup, EPOLLIN) &&
-                      thread_start(&thread->id, "tutti-socket", work, thread) == TUTTI_OK;
-    const int error = errno;
-    if (!thread->started && thread->poller >= 0)
-        close(thread->poller);
-    if (!thread->started && thread->wakeup >= 0)
-        close(thread->wakeup);
-    errno = error;
-    return thread->started;
-}
-
-/* NULL, with errno, if memory, descriptors or threads ran out. */
-static struct tcp_stream *open_stream(struct socket_threads *pool, bool outgoing)
-{
-    struct socket_thread *thread =
-        &pool->threads[outgoing * pool->per_direction + pool->turns[outgoing]++ % pool->per_direction];
-    struct tcp_stream *stream = thread->started || start(thread) ? calloc(1, sizeof *stream) : NULL;
-    if (!stream)
-        return NULL;
-    pthread_mutex_lock(&thread->lock);
-    *stream = (struct tcp_stream){.next = thread->streams, .thread = thread, .outgoing = outgoing, .socket = -1};
-    thread->streams = stream;
-    pthread_mutex_unlock(&thread->lock);
-    return stream;
-}
-
-static void add_to_stream(struct tcp_stream *stream, struct net_piece *piece)
-{
-    piece->moved = 0;
-    pthread_mutex_lock(&stream->thread->lock);
-    *(stream->first ? &stream->last->next_in_stream : &stream->first) = piece;
-    stream->last = piece;
-    unlock_and_wake(stream->thread);
-}
-
-/* Afterwards none of its pieces is touched. */
-static void close_stream(struct tcp_stream *stream)
-{
-    struct socket_thread *thread = stream->thread;
-    pthread_mutex_lock(&thread->lock);
-    atomic_store(&stream->error, ECANCELED);
-    while (thread->held == stream)
-        pthread_cond_wait(&thread->released, &thread->lock);
-    struct tcp_stream **place = &thread->streams;
-    while (*place != stream)
-        place = &(*place)->next;
-    *place = stream->next;
-    pthread_mutex_unlock(&thread->lock);
-    sock_close(stream->socket);
-    free(stream);
-}
+/* ---- Streams ---- */
 
 static struct tcp_stream *find_stream(struct net_link *link, int number)
 {
     struct tcp_stream **stream = &((struct socket_link *)link->state)->streams[number - 1];
     if (*stream)
         return *stream;
-    if (!(*stream = open_stream(link->transport->state, link->outgoing)))
+    if (!(*stream = tcp_stream_open(link->transport, link->outgoing)))
         link_fail_system(link, "cannot start a thread for a further connection", errno);
     else if (link->outgoing)
         connector_dial(link, number);
@@ -228,19 +54,15 @@ static struct tcp_stream *find_stream(struct net_link *link, int number)
 static void add_stream(struct net_link *link, int number, int socket)
 {
     struct tcp_stream *stream = find_stream(link, number);
-    if (!stream || stream->socket >= 0) {
-        if (stream) {
-            resume_reset_on_close(socket);
-            link_lose_connection(link, ECONNRESET); /* the sender has given up the first */
-        }
-        sock_close(socket);
+    if (stream && stream->socket < 0) {
+        tcp_stream_attach(stream, socket);
         return;
     }
-    if (!add_to_poller(stream->thread->poller, socket, stream->outgoing ? EPOLLOUT : EPOLLIN))
-        atomic_store(&stream->error, errno);
-    pthread_mutex_lock(&stream->thread->lock);
-    stream->socket = socket;
-    unlock_and_wake(stream->thread);
+    if (stream) {
+        sock_reset_on_close(socket);
+        link_lose_connection(link, ECONNRESET); /* the sender has given up the first */
+    }
+    sock_close(socket);
 }
 
 /* ---- A link ---- */
@@ -250,7 +72,7 @@ static void pass_on(struct net_link *link, struct net_piece *piece)
 {
     struct tcp_stream *stream = piece->header.stream ? find_stream(link, piece->header.stream) : NULL;
     if (stream)
-        add_to_stream(stream, piece);
+        tcp_stream_add(stream, piece);
     else if (!piece->header.stream)
         piece_finish(piece);
 }
@@ -426,10 +248,10 @@ static void stop(struct net_link *link)
 {
     struct socket_link *tcp = link->state;
     for (int i = 0; i < MAX_STREAMS; i++) {
-        if (tcp->streams[i] && !link->over)
-            resume_reset_on_close(tcp->streams[i]->socket);
+        if (tcp->streams[i] && tcp->streams[i]->socket >= 0 && !link->over)
+            sock_reset_on_close(tcp->streams[i]->socket);
         if (tcp->streams[i])
-            close_stream(tcp->streams[i]);
+            tcp_stream_close(tcp->streams[i]);
     }
 }
 
@@ -441,7 +263,7 @@ static void begin_close(struct net_link *link)
 
 static uint64_t prepare_sleep(struct transport *transport)
 {
-    atomic_store(&((struct socket_threads *)transport->state)->endpoint_sleeps, true);
+    atomic_store(&((struct tcp_streams *)transport->state)->endpoint_sleeps, true);
     for (struct net_link *link = transport->busy; link; link = link->next_busy) {
         const struct tcp_stream *stream = stream_of_first(link);
         if (link->over || link->broken || (stream && atomic_load(&stream->error)) ||
@@ -496,36 +318,17 @@ static tutti_status open_tcp(struct transport *transport, const char *wanted)
     transport->traits = (struct net_traits){NET_TCP, .name = "TCP", .network = "Socket"};
     transport->traits.megabits =
         least(interface_speed() / transport->options->slots, THREAD_MEGABITS * greatest(threads, 1));
-    threads = (int)greatest(threads, 1); /* a peer may use streams although we do not */
-    struct socket_threads *pool = transport->state = calloc(1, sizeof *pool + 2 * threads * sizeof *pool->threads);
-    if (!pool)
+    struct tcp_streams *state = transport->state = calloc(1, sizeof *state);
+    if (!state)
         return fail_system("cannot set up TCP");
-    pool->per_direction = threads;
-    for (int i = 0; i < 2 * threads; i++)
-        pool->threads[i] =
-            (struct socket_thread){pool, .lock = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER};
-    pool->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return pool->wakeup >= 0 && add_to_poller(transport->poller, pool->wakeup, EPOLLIN)
-               ? TUTTI_OK
-               : fail_system("cannot set up TCP");
+    state->threads = (int)greatest(threads, 1); /* a peer may use streams although we do not */
+    return TUTTI_OK;
 }
 
 static void close_tcp(struct transport *transport)
 {
-    struct socket_threads *pool = transport->state;
-    for (struct socket_thread *thread = pool->threads; thread < pool->threads + 2 * pool->per_direction; thread++) {
-        if (!thread->started)
-            continue;
-        pthread_mutex_lock(&thread->lock);
-        thread->stopping = true;
-        unlock_and_wake(thread);
-        pthread_join(thread->id, NULL);
-        close(thread->poller);
-        close(thread->wakeup);
-    }
-    if (pool->wakeup >= 0)
-        close(pool->wakeup);
-    free(pool);
+    tcp_streams_leave(transport->state);
+    free(transport->state);
 }
 
 const struct transport_ops tcp_transport = {

@@ -32,6 +32,8 @@ static void load(void)
         return;
     FIND(reg_mr_iova2);
     FIND(reg_dmabuf_mr);
+    FIND(query_ece);
+    FIND(set_ece);
     /* Before Linux 5.12, a fork could part a process from the pages that its adapter writes. */
     ibv.fork_init();
 }
@@ -294,6 +296,7 @@ static tutti_status open_port(struct transport *transport, struct ib_port *port,
 static void read_settings(struct ib_ports *ports)
 {
     ports->relaxed = ibv.reg_mr_iova2 && setting_integer(SETTING_IB_RELAXED_ORDERING);
+    ports->exchanges_options = ibv.query_ece && ibv.set_ece && setting_integer(SETTING_ECE_ENABLE);
     ports->settings = (struct ibv_qp_attr){
         .pkey_index = setting_integer(SETTING_IB_PKEY),
         .timeout = setting_integer(SETTING_IB_TIMEOUT),
@@ -413,10 +416,18 @@ struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *por
     return NULL;
 }
 
+void qp_read_options(const struct ib_ports *ports, struct ibv_qp *qp, struct qp_address *address)
+{
+    address->has_options = ports->exchanges_options && ibv.query_ece(qp, &address->options) == 0;
+}
+
 int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,
                const struct qp_address *peer)
 {
     const struct qp_address *own = &port->address;
+    struct qp_options options = peer->options;
+    if (ports->exchanges_options && peer->has_options)
+        (void)ibv.set_ece(qp, &options); /* an adapter of another kind refuses, and keeps to the standard */
     struct ibv_qp_attr attributes = ports->settings;
     attributes.qp_state = IBV_QPS_RTR;
     attributes.path_mtu = least(own->mtu, peer->mtu);

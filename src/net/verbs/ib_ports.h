@@ -16,6 +16,12 @@
 // clang-format on
 #define VERBS_MEMBER(name) __typeof__(ibv_##name) *name;
 
+/* Options that two adapters agree on, such as their congestion control: struct ibv_ece, which an older verbs.h lacks.
+ */
+struct qp_options {
+    uint32_t vendor, options, unused;
+};
+
 struct verbs_calls {
     VERBS_CALLS(VERBS_MEMBER)
     /* verbs.h declares this one with an opaque struct. */
@@ -24,6 +30,8 @@ struct verbs_calls {
     struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *domain, void *address, size_t bytes, uint64_t iova, unsigned access);
     struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *domain, uint64_t offset, size_t bytes, uint64_t iova, int fd,
                                     int access);
+    int (*query_ece)(struct ibv_qp *qp, struct qp_options *options);
+    int (*set_ece)(struct ibv_qp *qp, struct qp_options *options);
 };
 
 /* Filled in once ib_ports_open() has succeeded. */
@@ -37,6 +45,8 @@ struct qp_address {
     uint8_t mtu, reads; /* `reads` may be under way at once */
     uint32_t ethernet;
     uint32_t needs_grh; /* InfiniBand reaches it only with a global route header, as some virtual functions */
+    uint32_t has_options;
+    struct qp_options options;
 };
 
 struct ib_port {
@@ -53,7 +63,7 @@ struct ib_port {
 struct ib_ports {
     int count;
     struct ib_port at[MAX_ADAPTERS];
-    bool relaxed;
+    bool relaxed, exchanges_options;
     struct region flush_target;  /* a little of the GPU's memory, if receives there need a flush */
     struct ibv_qp_attr settings; /* what NCCL_IB_* say of a queue pair */
 };
@@ -76,6 +86,9 @@ enum qp_role { QP_SENDS, QP_RECEIVES, QP_FLUSHES };
  * their sizes, and then says how many bytes a request may hold. */
 struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, enum qp_role role,
                          struct ibv_qp_init_attr *wanted);
+
+/* Fills in what the queue pair offers; or once it is connected, what it has agreed to. */
+void qp_read_options(const struct ib_ports *ports, struct ibv_qp *qp, struct qp_address *address);
 
 /* 0, or an errno. */
 int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,

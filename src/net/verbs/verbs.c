@@ -104,25 +104,27 @@ static int usable_port(const struct net_link *link, int wanted)
     return 0;
 }
 
-/* The receiver keeps to the sender's rails. */
+static bool connect_stream(struct net_link *link, int index, const struct qp_exchange *remote)
+{
+    struct verbs_stream *stream = &((struct verbs_link *)link->state)->streams[index];
+    stream->remote_port = remote->ports[index] % MAX_ADAPTERS;
+    return connect_qp(link, &stream->qp, &remote->addresses[index]);
+}
+
+/* The receiver keeps to the sender's rails, and connects at once. */
 static bool make_qps(struct net_link *link, struct verbs_link *connection, const struct qp_exchange *sender,
                      struct qp_exchange *own)
 {
     connection->count = sender ? (int)sender->count : link->transport->striping.streams;
     *own = (struct qp_exchange){.count = connection->count};
-    for (int i = 0; i < connection->count && !link->over; i++) {
-        own->ports[i] = (uint8_t)usable_port(link, sender ? sender->ports[i] : i);
-        make_qp(link, &connection->streams[i].qp, own->ports[i], sender ? QP_RECEIVES : QP_SENDS, &own->addresses[i]);
-    }
-    return !link->over;
-}
-
-static bool connect_qps(struct net_link *link, struct verbs_link *connection, const struct qp_exchange *remote)
-{
     for (int i = 0; i < connection->count; i++) {
-        connection->streams[i].remote_port = remote->ports[i] % MAX_ADAPTERS;
-        if (!connect_qp(link, &connection->streams[i].qp, &remote->addresses[i]))
+        own->ports[i] = (uint8_t)usable_port(link, sender ? sender->ports[i] : i);
+        struct queue_pair *qp = &connection->streams[i].qp;
+        if (!make_qp(link, qp, own->ports[i], sender ? QP_RECEIVES : QP_SENDS, &own->addresses[i]) ||
+            (sender && !connect_stream(link, i, sender)))
             return false;
+        if (!sender || sender->addresses[i].has_options)
+            qp_read_options(&state_of(link)->ports, qp->verbs, &own->addresses[i]);
     }
     return true;
 }
@@ -141,10 +143,11 @@ static bool set_up_qps(struct net_link *link, struct verbs_link *connection)
     }
     if (!remote.count || remote.count > MAX_STREAMS || (link->outgoing && (int)remote.count != connection->count))
         return link_fail(link, "it sent a garbled message");
-    connection->ready = link->outgoing
-                            ? connect_qps(link, connection, &remote)
-                            : make_qps(link, connection, &remote, &own) && connect_qps(link, connection, &remote) &&
-                                  link_send_control(link, &own, sizeof own);
+    for (int i = 0; link->outgoing && i < connection->count; i++)
+        if (!connect_stream(link, i, &remote))
+            return false;
+    connection->ready =
+        link->outgoing || (make_qps(link, connection, &remote, &own) && link_send_control(link, &own, sizeof own));
     if (connection->ready)
         link_close_socket(link);
     return true;
