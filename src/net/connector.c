@@ -44,6 +44,7 @@ static void arm(struct transport *transport, const struct pollfd *polls, int cou
 static void hand_over(struct net_link *link, int stream, int socket)
 {
     epoll_ctl(link->transport->poller, EPOLL_CTL_DEL, socket, NULL);
+    link->is_refused = false;
     if (stream)
         link->transport->ops->add_stream(link, stream, socket);
     else

@@ -42,7 +42,6 @@ void resume_attach(struct net_link *link, int socket)
         resume_detach(link);
     link->socket = socket;
     link->readable = true;
-    link->is_refused = false;
     link->attached = clock_now();
     link->awaits_greeting = link->outgoing;
     link_watch(link, EPOLLIN);

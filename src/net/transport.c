@@ -27,6 +27,18 @@ static int nearer(const void *left, const void *right)
     return a->megabits == b->megabits ? a->id - b->id : a->megabits > b->megabits ? -1 : 1;
 }
 
+/* The nearest after the rank's own that is as fast, and that serves the GPU in the same way. */
+static int find_standby(const struct transport *transport, const struct net_adapter *adapters, int count, int nearest)
+{
+    for (int i = 1; i < count; i++) {
+        const struct net_adapter *other = &adapters[i < nearest ? (transport->options->slot + i) % nearest : i];
+        const bool serves_gpu = other->nearness.gpu_direct && (transport->flushes || !other->nearness.needs_flush);
+        if (other->megabits == adapters[0].megabits && (serves_gpu || !transport->traits.gpu_direct))
+            return other->id;
+    }
+    return -1;
+}
+
 /* Neighbouring slots have the same nearest adapters, so they take turns among them. Equal slots of hosts that are alike
  * get the same adapters, which keeps their traffic on one rail. */
 int adapters_choose(struct transport *transport, struct net_adapter *adapters, int count)
@@ -42,7 +54,6 @@ int adapters_choose(struct transport *transport, struct net_adapter *adapters, i
     struct net_adapter chosen[MAX_ADAPTERS];
     for (int i = 0; i < share; i++)
         chosen[i] = adapters[(transport->options->slot * share + i) % nearest];
-    memcpy(adapters, chosen, share * sizeof *chosen);
 
     struct net_traits *traits = &transport->traits;
     const struct device *device = transport->options->device;
@@ -58,6 +69,8 @@ int adapters_choose(struct transport *transport, struct net_adapter *adapters, i
         transport->flushes |= chosen[i].nearness.needs_flush;
     }
     snprintf(traits->name, sizeof traits->name, "%.26s %.100s", traits->network, names);
+    transport->standby = share == 1 ? find_standby(transport, adapters, count, nearest) : -1;
+    memcpy(adapters, chosen, share * sizeof *chosen);
     return share;
 }
 

@@ -65,6 +65,7 @@ struct transport {
     /* The transport fills in the rest. */
     struct net_traits traits;
     struct striping striping;
+    int standby;     /* the id of an adapter that could stand in for the rank's only one, or -1 */
     bool flushes;    /* what an adapter writes to the device needs a flush */
     int polls_above; /* with more incoming links, it asks in every pass which sockets are readable; 0 for never */
     void *state;

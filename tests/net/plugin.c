@@ -3,10 +3,10 @@
  * its caller breaks a rule.
  *
  * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
- * accepts, `tidy` allows no close under a request, `orders` needs no flush, `unasked` needs one
- * but does not say so, `full` refuses a GPU's memory, `selected` needs a GPU selected on the calling thread, `topo`
- * names a topology file that is missing, `rails` connects only equal devices, `lossy` damages long messages,
- * `lossy_gpu` only those to a GPU, and `slow` stays in init until the file `go` exists, having made `in-init`. */
+ * accepts, `tidy` allows no close under a request, `orders` needs no flush, `unasked` needs one but does not say so,
+ * `full` refuses a GPU's memory, `selected` needs a GPU selected on the calling thread, `topo` names a topology file
+ * that is none, `rails` connects only equal devices, `lossy` damages long messages, `lossy_gpu` only those to a GPU,
+ * and `slow` stays in init until the file `go` exists, having made `in-init`. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -101,7 +101,7 @@ static int start(abi_logger *log)
     while (is("slow") && access("go", F_OK) != 0)
         usleep(1000);
     if (is("topo"))
-        setenv("NCCL_TOPO_FILE", "/of/the/plugin.xml", 0);
+        setenv("NCCL_TOPO_FILE", "/proc/version", 0);
     const int earlier = contexts++;
     REQUIRE(VERSION >= 11 || earlier == 0);
     return is("broken") ? SYSTEM_ERROR : 0;

@@ -202,15 +202,23 @@ void rig_leave_descriptors(int count)
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
+static bool is_listener(const union address *address)
+{
+    bool found = false;
+    for (int rank = 0; rank < rig_options.ranks && address->any.sa_family == AF_INET; rank++)
+        found |= address_is_loopback(address) && ntohs(address->v4.sin_port) == rig_address(rank).port;
+    return found;
+}
+
 /* Connecting a socket to no address resets it. A socket thread may be reading it, which is the point, so the call is
  * one that ThreadSanitizer does not see. */
 bool rig_reset_connection(uint64_t choice)
 {
     int sockets[256], count = 0;
     for (int fd = 3; fd < 256; fd++) {
-        union address peer = {.v6 = {0}};
-        if (getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 && peer.any.sa_family == AF_INET &&
-            address_is_loopback(&peer))
+        union address own = {.v6 = {0}}, peer = own;
+        if (getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
+            getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && (is_listener(&own) || is_listener(&peer)))
             sockets[count++] = fd;
     }
     const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};

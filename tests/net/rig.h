@@ -72,7 +72,7 @@ int rig_run_for(double seconds);
 /* The process can then open only so many more; with -1, as many as at first. */
 void rig_leave_descriptors(int count);
 
-/* Resets one of this process's TCP connections, as a firewall might. `choice` picks it. False if there is none. */
+/* Resets one of the nodes' TCP connections, as a firewall might. `choice` picks it. False if there is none. */
 bool rig_reset_connection(uint64_t choice);
 
 /* The next of a fixed series. */

@@ -68,7 +68,7 @@ int main(int argc, char **argv)
         SCENARIO(a_failing_adapter_leads_to_tcp, "ab", "faulty", .warning = "falls back to TCP.* over Awkward test0"),
         SCENARIO(a_network_that_was_asked_for_fails_init, "ab", "lossy", .insists = true,
                  .error = "the network fails: what rank . sent over Awkward test0.* was damaged"),
-        SCENARIO(a_plugin_starts_before_the_topology_is_read, "ab", "topo", .error = "/of/the/plugin.xml"),
+        SCENARIO(a_plugin_starts_before_the_topology_is_read, "ab", "topo", .error = "/proc/version"),
         SCENARIO(separate_rails_are_named, "aabb", "rails", .makes_no_call = true,
                  .warning = "does not carry data across rails.* over Awkward test"),
     };

@@ -152,7 +152,13 @@ static void links_share_the_queues_of_a_port(void)
     rig_close();
 }
 
-/* Puts that are under way on both adapters meet a fault of the first. Some are done, and not yet delivered. */
+/* At each end of a link. */
+static int qps(void)
+{
+    return rig_options.slots == 2 ? 1 : 2;
+}
+
+/* Puts that are under way meet a fault of the first adapter. Some are done, and not yet delivered. */
 static void pass_puts_around(void (*fault)(void), const char *warning)
 {
     enum { PUTS = 8, BYTES = 128 * KIB };
@@ -165,6 +171,7 @@ static void pass_puts_around(void (*fault)(void), const char *warning)
     nodes[1].stopped = true;
     rig_put(0, 1, BYTES, BYTES, BYTES, 2);
     RIG_UNTIL(net_done(nodes[0].net, 1) == 2);
+    const struct ibv_context *first = made[0]->context;
     fault();
     for (uint64_t i = 2; i < PUTS; i++)
         rig_put(0, 1, i * BYTES, i * BYTES, BYTES, i + 1);
@@ -174,20 +181,28 @@ static void pass_puts_around(void (*fault)(void), const char *warning)
     rig_check_no_failure();
     CHECK(rig_holds(nodes[1].target, 0, 0, PUTS * BYTES));
     CHECK_MATCHES(capture_take(STDERR_FILENO), warning);
-    /* The sender's two queue pairs come before the receiver's. */
-    CHECK(made_count >= 8 && made[made_count - 4]->context == made[made_count - 3]->context);
+    /* The sender's queue pairs come before the receiver's. */
+    CHECK(made_count >= 4 * qps());
+    for (int i = made_count - 2 * qps(); i < made_count - qps(); i++)
+        CHECK(made[i]->context != first);
     rig_close();
 }
 
 static void silence_receiver(void)
 {
-    CHECK_EQUAL(ibv.modify_qp(made[2], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE), 0);
+    CHECK_EQUAL(ibv.modify_qp(made[qps()], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE), 0);
 }
 
 static void a_path_that_fails_is_left_for_another(void)
 {
     watch_calls();
     pass_puts_around(silence_receiver, "connected again to rank 1 .*rxe.:1 reports");
+}
+
+static void a_rank_with_one_port_has_a_standby(void)
+{
+    rig_options.slots = 2;
+    a_path_that_fails_is_left_for_another();
 }
 
 static struct ibv_context *failing;
@@ -286,6 +301,7 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_flush_writes_a_strictly_ordered_word_before_the_signal),
         ISOLATED_TEST(links_share_the_queues_of_a_port),
         ISOLATED_TEST(a_path_that_fails_is_left_for_another),
+        ISOLATED_TEST(a_rank_with_one_port_has_a_standby),
         ISOLATED_TEST(a_port_that_goes_down_is_named_and_left),
         ISOLATED_TEST(adapters_agree_on_their_options),
         ISOLATED_TEST(settings_that_fit_no_port_are_named),

@@ -23,7 +23,7 @@ enum { DEPTH = 8, EAGER_BYTES = 12 * 1024, MAX_CONNECTIONS = 1 + MAX_ADAPTERS };
 #define NAP_IF_IDLE MILLISECOND
 
 /* Nor does it say which connection has news. A link is polled in every pass for this long after it has moved. The
- * others take turns, at least two in each pass, and all within NAP_IF_IDLE. */
+ * others take turns, two in a pass; after a nap, as many more as bring each its turn within NAP_IF_IDLE. */
 #define BUSY_FOR (2 * MILLISECOND)
 
 #define HANG_UP_WITHIN (100 * MILLISECOND)
@@ -459,7 +459,8 @@ static void poll_in_turn(struct transport *transport)
     struct net_plugin *plugin = transport->state;
     const uint64_t now = clock_now(), passed = least(now - plugin->polled_at, NAP_IF_IDLE);
     plugin->polled_at = now;
-    for (uint64_t left = least(2 + transport->incoming * passed / NAP_IF_IDLE, transport->incoming); left; left--) {
+    const uint64_t missed = passed < NAP_IF_BUSY ? 0 : transport->incoming * passed / NAP_IF_IDLE;
+    for (uint64_t left = least(2 + missed, transport->incoming); left; left--) {
         struct net_link *link = transport->next_polled;
         link = link && !link->outgoing ? link : transport->links;
         link_wake(link);

@@ -293,6 +293,26 @@ static tutti_status open_port(struct transport *transport, struct ib_port *port,
     return status;
 }
 
+static void close_port(struct ib_port *port)
+{
+    if (port->channel)
+        ibv.destroy_comp_channel(port->channel);
+    if (port->domain)
+        ibv.dealloc_pd(port->domain);
+    if (port->context)
+        ibv.close_device(port->context);
+}
+
+/* The rank can do without it. */
+static void open_standby(struct transport *transport, struct ib_ports *ports, struct ibv_device **devices, int id)
+{
+    struct ib_port *port = &ports->at[ports->count];
+    if (open_port(transport, port, devices[id / 256], id % 256) == TUTTI_OK)
+        ports->count++;
+    else
+        close_port(port);
+}
+
 static void read_settings(struct ib_ports *ports)
 {
     ports->relaxed = ibv.reg_mr_iova2 && setting_integer(SETTING_IB_RELAXED_ORDERING);
@@ -334,6 +354,9 @@ static tutti_status open_best(struct transport *transport, struct ib_ports *port
         const int id = fabric->adapters[ports->count].id;
         status = open_port(transport, &ports->at[ports->count++], devices[id / 256], id % 256);
     }
+    ports->active = share;
+    if (status == TUTTI_OK && transport->standby >= 0)
+        open_standby(transport, ports, devices, transport->standby);
     free(fabrics[0].adapters);
     free(fabrics[1].adapters);
     return status;
@@ -362,14 +385,8 @@ void ib_ports_close(struct transport *transport)
 {
     struct ib_ports *ports = transport->state;
     drop_flush_target(transport, &ports->flush_target);
-    for (struct ib_port *port = ports->at; port < ports->at + ports->count; port++) {
-        if (port->channel)
-            ibv.destroy_comp_channel(port->channel);
-        if (port->domain)
-            ibv.dealloc_pd(port->domain);
-        if (port->context)
-            ibv.close_device(port->context);
-    }
+    for (int i = 0; i < ports->count; i++)
+        close_port(&ports->at[i]);
 }
 
 /* ---- Events ---- */

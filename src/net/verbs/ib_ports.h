@@ -61,7 +61,7 @@ struct ib_port {
 };
 
 struct ib_ports {
-    int count;
+    int count, active; /* one more than the active ones is a standby, for when they fail */
     struct ib_port at[MAX_ADAPTERS];
     bool relaxed, exchanges_options;
     struct region flush_target;  /* a little of the GPU's memory, if receives there need a flush */

@@ -26,7 +26,7 @@
 
 /* As it crosses the wire: first from the sender, whose count of queue pairs the receiver follows. */
 struct qp_exchange {
-    uint64_t count;
+    uint32_t count, active_ports;
     uint8_t ports[MAX_STREAMS]; /* as indices of the rank's own */
     struct qp_address addresses[MAX_STREAMS];
 };
@@ -115,10 +115,12 @@ static bool connect_stream(struct net_link *link, int index, const struct qp_exc
 static bool make_qps(struct net_link *link, struct verbs_link *connection, const struct qp_exchange *sender,
                      struct qp_exchange *own)
 {
+    const int active = state_of(link)->ports.active;
     connection->count = sender ? (int)sender->count : link->transport->striping.streams;
-    *own = (struct qp_exchange){.count = connection->count};
+    *own = (struct qp_exchange){.count = connection->count, .active_ports = active};
     for (int i = 0; i < connection->count; i++) {
-        own->ports[i] = (uint8_t)usable_port(link, sender ? sender->ports[i] : i);
+        const bool is_standby = sender && sender->ports[i] >= sender->active_ports;
+        own->ports[i] = (uint8_t)usable_port(link, is_standby ? active : (sender ? sender->ports[i] : i) % active);
         struct queue_pair *qp = &connection->streams[i].qp;
         if (!make_qp(link, qp, own->ports[i], sender ? QP_RECEIVES : QP_SENDS, &own->addresses[i]) ||
             (sender && !connect_stream(link, i, sender)))
@@ -511,7 +513,7 @@ static tutti_status open_verbs(struct transport *transport, const char *wanted)
     if (status != TUTTI_OK)
         return status;
     const struct ib_ports *ports = transport->state;
-    const int qps = (int)least(setting_integer(SETTING_IB_QUEUE_PAIRS), MAX_STREAMS / ports->count) * ports->count;
+    const int qps = (int)least(setting_integer(SETTING_IB_QUEUE_PAIRS), MAX_STREAMS / ports->active) * ports->active;
     transport->striping = (struct striping){qps, .from = 128 * KIB, .least_piece = 64 * KIB, .most_piece = 1024 * MIB};
     for (int i = 0; i < ports->count; i++)
         transport->striping.most_piece = least(transport->striping.most_piece, ports->at[i].max_bytes);
