@@ -150,7 +150,7 @@ static void fail_port(struct transport *transport, int port, const char *what)
 {
     char text[STATUS_TEXT_BYTES];
     const int rank = transport->options->rank;
-    snprintf(text, sizeof text, "rank %d cannot %s %s", rank, what,
+    snprintf(text, sizeof text, "rank %d %s %s", rank, what,
              ((const struct ib_ports *)transport->state)->at[port].name);
     link_record_failure(transport, rank, TUTTI_ERROR_SYSTEM, text);
 }
@@ -166,7 +166,7 @@ static void dispatch(struct transport *transport, const struct queue_handlers *h
         if (completion->status == IBV_WC_SUCCESS && completion->byte_len == sizeof(struct verbs_message))
             handlers->received(transport, port, completion->qp_num, &queues->slots->receives[index]);
         if (post_receive(state, port, index) != 0)
-            fail_port(transport, port, "post a receive on");
+            fail_port(transport, port, "cannot post a receive on");
         return;
     }
     struct verbs_request *request = &queues->slots->requests[index];
@@ -184,7 +184,7 @@ bool queues_reap(struct transport *transport, const struct queue_handlers *handl
         for (int count = BATCH, left = all ? COMPLETIONS : BATCH; count == BATCH && left > 0; left -= BATCH) {
             struct ibv_wc done[BATCH];
             if ((count = ibv_poll_cq(state->queues[port].completions, BATCH, done)) < 0)
-                fail_port(transport, port, "poll");
+                fail_port(transport, port, "cannot poll");
             for (int i = 0; i < count; i++)
                 dispatch(transport, handlers, port, &done[i]);
             any |= count > 0;
