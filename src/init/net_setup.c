@@ -88,7 +88,7 @@ static tutti_status open_port(tutti_comm *comm, const struct net_attempt *attemp
     snprintf(info->adapter.text, sizeof info->adapter.text, "%.63s", traits->name);
     info->gpu_direct = view->gpu_direct;
     info->may_take_tcp = traits->kind != NET_TCP && !setting_text(SETTING_NET);
-    info->may_cross_rails = !atomic_load(&rails_are_separate);
+    info->may_cross_rails = setting_integer(SETTING_CROSS_NIC) && !atomic_load(&rails_are_separate);
     log_network(traits);
     remote_port_unlock_net(comm->remote_port);
     return TUTTI_OK;

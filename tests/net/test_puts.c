@@ -282,17 +282,20 @@ static void resets_lose_and_repeat_no_put(void)
             rig_put(0, 1, at, at, bytes, ++sent);
         }
         const uint64_t done = net_done(nodes[0].net, 1);
-        rig_step();
+        if (rig_draw() % 2)
+            rig_step();
+        else
+            net_progress(nodes[0].net); /* so that a reset may find puts that are done, and unread */
         for (uint64_t put = done; put < net_done(nodes[0].net, 1); put++)
             memset(nodes[0].source + put % SLOTS * SLOT_BYTES, 0, sizes[put % SLOTS]);
         CHECK(nodes[1].words[0] >= seen);
-        const bool arrived = nodes[1].words[0] > seen;
+        const bool moved = nodes[1].words[0] > seen || net_done(nodes[0].net, 1) > done;
         for (; seen < nodes[1].words[0]; seen++) {
             unsigned char *slot = nodes[1].target + seen % SLOTS * SLOT_BYTES;
             CHECK(slot[0] == seen % 255 + 1 && memcmp(slot, slot + 1, sizes[seen % SLOTS] - 1) == 0);
             memset(slot, 0, sizes[seen % SLOTS]);
         }
-        if (!resets || rig_draw() % (arrived ? 4 : 40) == 0)
+        if (!resets || rig_draw() % (moved ? 4 : 40) == 0)
             resets += rig_reset_connection(rig_draw());
     }
     RIG_UNTIL(net_done(nodes[0].net, 1) == PUTS);
