@@ -11,9 +11,16 @@
 #define VERBS_CALLS(X)                                                                                             \
     X(fork_init) X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) X(query_gid) \
     X(alloc_pd) X(dealloc_pd) X(reg_mr) X(dereg_mr) X(create_comp_channel) X(destroy_comp_channel) X(create_cq)    \
-    X(destroy_cq) X(get_cq_event) X(ack_cq_events) X(create_qp) X(modify_qp) X(destroy_qp) X(wc_status_str)
+    X(destroy_cq) X(get_cq_event) X(ack_cq_events) X(create_qp) X(modify_qp) X(destroy_qp) X(wc_status_str)    \
+    X(create_srq) X(destroy_srq) X(get_async_event) X(ack_async_event) X(event_type_str)
 // clang-format on
 #define VERBS_MEMBER(name) __typeof__(ibv_##name) *name;
+
+/* Options that two adapters agree on, such as their congestion control: struct ibv_ece, which an older verbs.h lacks.
+ */
+struct qp_options {
+    uint32_t vendor, options, unused;
+};
 
 struct verbs_calls {
     VERBS_CALLS(VERBS_MEMBER)
@@ -23,6 +30,8 @@ struct verbs_calls {
     struct ibv_mr *(*reg_mr_iova2)(struct ibv_pd *domain, void *address, size_t bytes, uint64_t iova, unsigned access);
     struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *domain, uint64_t offset, size_t bytes, uint64_t iova, int fd,
                                     int access);
+    int (*query_ece)(struct ibv_qp *qp, struct qp_options *options);
+    int (*set_ece)(struct ibv_qp *qp, struct qp_options *options);
 };
 
 /* Filled in once ib_ports_open() has succeeded. */
@@ -36,6 +45,8 @@ struct qp_address {
     uint8_t mtu, reads; /* `reads` may be under way at once */
     uint32_t ethernet;
     uint32_t needs_grh; /* InfiniBand reaches it only with a global route header, as some virtual functions */
+    uint32_t has_options;
+    struct qp_options options;
 };
 
 struct ib_port {
@@ -46,17 +57,19 @@ struct ib_port {
     uint8_t number, gid_index;
     struct qp_address address; /* but for a queue pair's number */
     uint64_t max_bytes;
+    bool is_down;
 };
 
 struct ib_ports {
-    int count;
+    int count, active; /* one more than the active ones is a standby, for when they fail */
     struct ib_port at[MAX_ADAPTERS];
-    bool relaxed;
+    bool relaxed, exchanges_options;
     struct region flush_target;  /* a little of the GPU's memory, if receives there need a flush */
     struct ibv_qp_attr settings; /* what NCCL_IB_* say of a queue pair */
 };
 
-/* Opens the rank's share of the active ports as the transport's state, and fills in the traits. */
+/* Opens the rank's share of the active ports, and fills in the traits. The transport's state begins with a zeroed
+ * struct ib_ports, which is to be closed in any case. */
 tutti_status ib_ports_open(struct transport *transport);
 void ib_ports_close(struct transport *transport);
 
@@ -64,12 +77,18 @@ void ib_ports_close(struct transport *transport);
 bool ib_ports_pin(struct transport *transport, struct region *region);
 void ib_ports_unpin(struct transport *transport, struct region *region);
 
+/* Reads the adapter's events, and warns of its faults. Returns whether the port has just gone down. */
+bool ib_port_read_events(const struct transport *transport, struct ib_port *port);
+
 enum qp_role { QP_SENDS, QP_RECEIVES, QP_FLUSHES };
 
-/* A reliable queue pair for `depth` pieces, ready to take receives; NULL, with errno, if that fails. `*inline_bytes` is
- * what a request may hold. */
-struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, struct ibv_cq *queue,
-                         enum qp_role role, int depth, uint32_t *inline_bytes);
+/* A reliable queue pair on that port, in its first state; NULL, with errno, if that fails. `*wanted` has its queues and
+ * their sizes, and then says how many bytes a request may hold. */
+struct ibv_qp *qp_create(const struct ib_ports *ports, const struct ib_port *port, enum qp_role role,
+                         struct ibv_qp_init_attr *wanted);
+
+/* Fills in what the queue pair offers; or once it is connected, what it has agreed to. */
+void qp_read_options(const struct ib_ports *ports, struct ibv_qp *qp, struct qp_address *address);
 
 /* 0, or an errno. */
 int qp_connect(const struct ib_ports *ports, const struct ib_port *port, struct ibv_qp *qp,
