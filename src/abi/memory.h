@@ -71,13 +71,18 @@ enum { ALARM_ABORT = 1, ALARM_GONE = 2 };
 /* A rank's entry in `gone` counts up to this, in about a third of a second. */
 enum { LONG_GONE = 4 };
 
-/* Every slow wait writes this again and again, for `tutti status`. Several do so at once, so the signature's tags hold
- * the low bits of the peer. */
+/* Every slow wait writes one of these again and again, for the host: a collective's the first, and a message's the one
+ * of its peer and direction. Several may write the same at once, so the signature's tags hold the low bits of the peer.
+ */
 struct slow_wait {
     struct signature call;
     uint64_t whom; /* sequence << 32 | peer + 1 */
     uint64_t nanoseconds;
+    uint64_t launch;   /* from 0 */
+    uint64_t shown_at; /* by the host's clock */
 };
+
+enum { WAIT_SLOTS = 16 };
 
 struct status_page {
     uint64_t alarm;           /* the host's: bits that only ever get set */
@@ -85,8 +90,9 @@ struct status_page {
     uint64_t clock;           /* the host's clock_now(), as of its latest tick */
     uint64_t awaits_late;     /* the host's: not 0 while the timeout does not apply, since the peers are only late */
     struct fault fault;       /* the kernels' first */
-    uint64_t late; /* the kernels' latest wait of over `late_after`: sequence << 24 | collective << 16 | rank + 1 */
-    struct slow_wait wait;
+    uint64_t late;   /* the kernels' latest wait of over `late_after`: sequence << 24 | collective << 16 | rank + 1 */
+    uint64_t waited; /* the kernels' copy of the state's */
+    struct slow_wait waits[WAIT_SLOTS];
 };
 
 /* ---- The state, in device memory, so that graph replays and eager calls can mix. Counters wrap. ---- */
@@ -120,6 +126,8 @@ struct state {
     uint64_t arrivals;                 /* teams that have finished this launch */
     bool (*assist)(void *remote_port); /* a CPU's: see remote_port_assist() */
     void *remote_port;
+
+    uint64_t looked_at, waited; /* when a slow wait last looked around, and the nanoseconds in which any was slow */
 
     struct progress progress[MAX_BLOCKS];
     uint64_t sent[MAX_RANKS][MAX_LANES], received[MAX_RANKS][MAX_LANES];

@@ -138,10 +138,14 @@ static void run_to_end(const void *batches, int index, int count)
     batch->status = health_status(batch->comm->health);
 }
 
-static void remember(const struct batch *batch)
+static void remember(const struct batch *batch, uint64_t order)
 {
+    const tutti_comm *comm = batch->comm;
+    const struct batch_place place = {order, comm->queue->stream_id};
+    history_begin(comm->history, batch->capture != 0);
     for (const struct task *task = batch->tasks; task < batch->tasks + batch->count; task++)
-        history_add(batch->comm->history, call_signature(&task->call), task->call.root, batch->capture != 0);
+        history_add(comm->history, call_signature(&task->call), task->call.root, place);
+    history_end(comm->history, atomic_load_explicit(&comm->launches, memory_order_relaxed));
     if (!streams_of(batch))
         history_set_in_call(batch->comm->history, true);
 }
@@ -221,8 +225,9 @@ tutti_status batches_run(struct batch *batches, int count)
     }
     if (with_streams)
         enqueue(batches, count);
+    const uint64_t order = history_next_order();
     for (struct batch *batch = batches; batch < batches + count; batch++)
-        remember(batch);
+        remember(batch, order);
     if (with_streams < count)
         status = thread_pool_run(run_to_end, batches, count);
     for (struct batch *batch = batches; batch < batches + count && status != TUTTI_OK; batch++)

@@ -401,6 +401,11 @@ const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank)
     return session_host_name(bootstrap->session, rank);
 }
 
+int bootstrap_process(const struct bootstrap *bootstrap, int rank)
+{
+    return bootstrap->session->roster->entries[rank].process.pid;
+}
+
 enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int rank)
 {
     struct session *session = bootstrap->session;
@@ -481,6 +486,16 @@ tutti_status bootstrap_send(struct bootstrap *bootstrap, int peer, int tag, cons
     if (status != TUTTI_OK)
         return status;
     return done(bootstrap, messages_send(bootstrap->messages, peer, tag, data, bytes, fd, deadline));
+}
+
+bool bootstrap_post(struct bootstrap *bootstrap, int peer, int tag, const void *data, size_t bytes,
+                    struct deadline deadline)
+{
+    if (enter_for_message(bootstrap, peer, 0, tag, bytes) != TUTTI_OK)
+        return false;
+    const bool is_sent = messages_post(bootstrap->messages, peer, tag, data, bytes, deadline);
+    done(bootstrap, TUTTI_OK);
+    return is_sent;
 }
 
 tutti_status bootstrap_receive(struct bootstrap *bootstrap, int *peer, int tag, void *data, size_t bytes, int *fd,

@@ -62,6 +62,7 @@ struct secret bootstrap_secret(const struct bootstrap *bootstrap);
 int bootstrap_host_count(const struct bootstrap *bootstrap);
 int bootstrap_host(const struct bootstrap *bootstrap, int rank);
 const char *bootstrap_host_name(const struct bootstrap *bootstrap, int rank);
+int bootstrap_process(const struct bootstrap *bootstrap, int rank);
 
 /* BOOTSTRAP_PRESENT until the rank's `gone` event. */
 enum bootstrap_departure bootstrap_departure(struct bootstrap *bootstrap, int rank);
@@ -97,6 +98,10 @@ tutti_status bootstrap_agree_lost(struct bootstrap *bootstrap, bool silent_too, 
  * Linux limits a user's descriptors in flight, and the join may need one. */
 tutti_status bootstrap_send(struct bootstrap *bootstrap, int peer, int tag, const void *data, size_t bytes, int fd,
                             struct deadline deadline);
+
+/* The same for a message that may as well be lost: it reports nothing, and waits for no connection. */
+bool bootstrap_post(struct bootstrap *bootstrap, int peer, int tag, const void *data, size_t bytes,
+                    struct deadline deadline);
 
 /* Waits for a message of exactly `bytes` from `*peer`, which may be BOOTSTRAP_ANY_RANK and is then set. Fails, naming
  * the rank, if that one rank is gone and has left no such message. `fd` may be NULL; else `*fd` is the caller's, or -1.

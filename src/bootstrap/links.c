@@ -209,6 +209,11 @@ enum sock_result links_try_send(struct tcp_links *links, int peer, bool may_open
     return links_send(links, peer, head, body) ? SOCK_OK : SOCK_ERROR;
 }
 
+bool links_are_retiring(const struct tcp_links *links, int peer)
+{
+    return links->peers[peer].link && links->peers[peer].link->retiring;
+}
+
 void links_signal(struct tcp_links *links, int peer, struct sock_message head)
 {
     if (links->peers[peer].link)

@@ -67,6 +67,9 @@ bool links_are_done(const struct tcp_links *links);
 /* Whether messages may yet come from that rank. */
 bool links_are_open(const struct tcp_links *links, int peer);
 
+/* Whether its link takes no more messages, and has yet to make way for a new one. */
+bool links_are_retiring(const struct tcp_links *links, int peer);
+
 /* Whether there is a link to that rank; and, only if so, whether the kernel of its host answers there. */
 bool links_exist(const struct tcp_links *links, int peer);
 bool links_host_answers(const struct tcp_links *links, int peer);

@@ -243,6 +243,19 @@ tutti_status messages_send(struct message_store *messages, int peer, int tag, co
     return result == SOCK_OK ? TUTTI_OK : messages_report_unsent(session, peer, result, deadline);
 }
 
+bool messages_post(struct message_store *messages, int peer, int tag, const void *data, size_t bytes,
+                   struct deadline deadline)
+{
+    struct session *session = messages->session;
+    const struct sock_message head = {MESSAGE_TAGGED, (uint32_t)tag, 0, bytes};
+    if (session_is_local(session, peer))
+        return local_peers_send(messages->local, peer, head, data, -1, deadline) == SOCK_OK;
+    for (; !session_has_departed(session, peer) && !deadline_passed(deadline); session_sleep(session, deadline))
+        if (!links_are_retiring(messages->links, peer))
+            return links_send(messages->links, peer, head, data);
+    return false;
+}
+
 static tutti_status copy_out(const struct session *session, const struct stored_message *message, void *data,
                              size_t bytes, int *fd)
 {

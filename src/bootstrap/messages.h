@@ -21,9 +21,11 @@ struct stored_message {
 struct message_store *messages_create(struct session *session, struct local_peers *local, struct tcp_links *links);
 void messages_destroy(struct message_store *messages);
 
-/* As bootstrap_send() and bootstrap_receive(), with arguments that have been checked. */
+/* As bootstrap_send(), bootstrap_post() and bootstrap_receive(), with arguments that have been checked. */
 tutti_status messages_send(struct message_store *messages, int peer, int tag, const void *data, size_t bytes, int fd,
                            struct deadline deadline);
+bool messages_post(struct message_store *messages, int peer, int tag, const void *data, size_t bytes,
+                   struct deadline deadline);
 tutti_status messages_receive(struct message_store *messages, int *peer, int tag, void *data, size_t bytes, int *fd,
                               struct deadline deadline);
 

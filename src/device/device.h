@@ -88,9 +88,10 @@ struct allocation {
  * of graphs, but another queue may get them. */
 struct queue {
     struct device *device;
-    void *state;                 /* in the device's memory */
-    void *status_page;           /* the status page, in host memory */
-    void *status_page_on_device; /* where kernels find it */
+    void *state;                  /* in the device's memory */
+    void *status_page;            /* the status page, in host memory */
+    void *status_page_on_device;  /* where kernels find it */
+    unsigned long long stream_id; /* of the latest eager launch on a GPU; 0 if the vendor has none */
 };
 
 /* For a back end whose launches return before they have run. */

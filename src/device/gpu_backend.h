@@ -34,7 +34,6 @@ struct gpu_queue {
     void *latest, *link; /* events */
     void *side;          /* a stream */
 
-    unsigned long long stream_id; /* of the latest eager launch */
     bool launched, captured;
     struct gpu_capture captures[OPEN_CAPTURES];
     unsigned captures_seen;
@@ -122,7 +121,7 @@ static tutti_status grow_pool(struct device *device, struct gpu_queue **pool, si
     }
     for (int i = 0; i < QUEUES_AT_ONCE; i++) {
         queues[i].queue = (struct queue){device, (char *)states + i * state_bytes, pages + i * status_bytes,
-                                         on_device + i * status_bytes};
+                                         on_device + i * status_bytes, 0};
         queues[i].next = i + 1 < QUEUES_AT_ONCE ? &queues[i + 1] : *pool;
     }
     *pool = queues;
@@ -236,10 +235,10 @@ static tutti_status begin_eagerly(struct gpu_queue *queue, void *stream)
 {
     unsigned long long id = 0;
     tutti_status status = identify_stream(stream, &id);
-    if (status == TUTTI_OK && (queue->captured || (queue->launched && (!id || id != queue->stream_id))))
+    if (status == TUTTI_OK && (queue->captured || (queue->launched && (!id || id != queue->queue.stream_id))))
         status = GPU_CALL(StreamWaitEvent, stream, queue->latest, 0);
     queue->open = NULL;
-    queue->stream_id = id;
+    queue->queue.stream_id = id;
     queue->launched = true;
     return status;
 }

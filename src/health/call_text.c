@@ -19,7 +19,8 @@ static struct user_call decode(struct signature signature)
     const int type = signature_field(signature, FIELD_TYPE);
     if (collective == TUTTI_BARRIER)
         return (struct user_call){collective, UNUSED, UNUSED, UNUSED, UNUSED};
-    const uint64_t count = signature_count(signature) / (is_p2p(collective) ? greatest(tutti_type_size(type), 1) : 1);
+    const uint64_t count =
+        signature_count(signature) / (collective_is_p2p(collective) ? greatest(tutti_type_size(type), 1) : 1);
     return (struct user_call){
         .collective = collective,
         .type = op == OP_COPY ? UNUSED : type,

@@ -6,11 +6,6 @@
 
 enum { CALL_TEXT_BYTES = 160 };
 
-static inline bool is_p2p(int collective)
-{
-    return collective == TUTTI_SEND || collective == TUTTI_RECV;
-}
-
 /* As in "reduce(count 10, float32, sum, root 2)". Returns `text`. */
 const char *call_text(struct signature signature, char text[CALL_TEXT_BYTES]);
 

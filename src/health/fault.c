@@ -2,23 +2,35 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "abi/counters.h"
 #include "algo/ids.h"
 #include "health/call_text.h"
+#include "health/diagnosis.h"
 
 enum { NAME_BYTES = CALL_TEXT_BYTES + 40 };
 
-const char *fault_late_hint(const struct rank_info *info, char text[BOOTSTRAP_STOPPED_BYTES])
+const char *fault_late_hint(const struct rank_info *info, char text[STATUS_TEXT_BYTES])
 {
-    if (*bootstrap_describe_silent(info->bootstrap, text))
-        return text;
-    if (info->placement->ranks_on_device > 1)
-        return "; it is running, and only late; or if it has made the call, its kernel finds no room on the GPU that "
-               "the ranks share: lower NCCL_MAX_CTAS, or for threads raise CUDA_DEVICE_MAX_CONNECTIONS";
+    char buffer[BOOTSTRAP_STOPPED_BYTES];
+    const char *silent = bootstrap_describe_silent(info->bootstrap, buffer);
+    const struct finding finding = diagnosis_finding(info->diagnosis);
     /* Silence on another host takes a while to show. */
-    return bootstrap_host_count(info->bootstrap) == 1 || info->options->timeout >= 2 ? "; it is running, and only late"
-                                                                                     : "";
+    const bool seems_late = bootstrap_host_count(info->bootstrap) == 1 || info->options->timeout >= 2;
+    const bool is_late = !*silent && (*finding.text ? finding.is_only_late : seems_late);
+    const bool may_lack_room =
+        !*silent && info->placement->ranks_on_device > 1 && (finding.is_queued || !*finding.text);
+    snprintf(text, STATUS_TEXT_BYTES, "%s%s%s%.800s%s", silent, is_late ? "; it is running, and only late" : "",
+             !*finding.text ? ""
+             : is_late      ? ": "
+                            : "; the cause: ",
+             finding.text,
+             may_lack_room
+                 ? "; or its kernel finds no room on the GPU that the ranks share: lower NCCL_MAX_CTAS, or for "
+                   "threads raise CUDA_DEVICE_MAX_CONNECTIONS"
+                 : "");
+    return text;
 }
 
 /* Where the wait was, as in "collective 12, barrier" or "channel 3". */
@@ -27,7 +39,7 @@ static void name_wait(const struct fault_record *fault, char name[NAME_BYTES])
     char call[CALL_TEXT_BYTES];
     if (fault->on_channel)
         snprintf(name, NAME_BYTES, "channel %d", fault->channel);
-    else if (is_p2p(signature_field(fault->wait.mine, FIELD_COLLECTIVE)))
+    else if (collective_is_p2p(signature_field(fault->wait.mine, FIELD_COLLECTIVE)))
         call_text(fault->wait.mine, name);
     else
         snprintf(name, NAME_BYTES, "collective %" PRIu64 ", %s", fault->wait.sequence - FIRST_SEQUENCE + 1,
@@ -81,7 +93,7 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
     }
     const int peer = (int)fault->wait.peer;
     const char *waiter = fault->on_channel ? "a kernel of " : "", *preposition = fault->on_channel ? "on" : "in";
-    char name[NAME_BYTES], hint[BOOTSTRAP_STOPPED_BYTES];
+    char name[NAME_BYTES], hint[STATUS_TEXT_BYTES];
     name_wait(fault, name);
     switch (fault->wait.kind) {
     case FAULT_MISMATCH:
@@ -90,9 +102,11 @@ tutti_status fault_format(const struct fault_record *fault, const struct rank_in
     case FAULT_GONE:
         return format_departure(fault, info, name, text);
     case FAULT_TIMEOUT:
-        snprintf(text, STATUS_TEXT_BYTES, "%srank %d waited %g s for rank %d %s %s (TUTTI_TIMEOUT sets the limit)%s",
-                 waiter, info->rank, info->options->timeout, peer, preposition, name,
-                 fault->on_channel ? bootstrap_describe_silent(info->bootstrap, hint) : fault_late_hint(info, hint));
+        snprintf(text, STATUS_TEXT_BYTES, "%srank %d waited %g s for rank %d %s %s (TUTTI_TIMEOUT sets the limit)",
+                 waiter, info->rank, info->options->timeout, peer, preposition, name);
+        strncat(text,
+                fault->on_channel ? bootstrap_describe_silent(info->bootstrap, hint) : fault_late_hint(info, hint),
+                STATUS_TEXT_BYTES - 1 - strlen(text));
         return TUTTI_ERROR_TIMEOUT;
     default:
         snprintf(text, STATUS_TEXT_BYTES, "%srank %d gave up waiting for rank %d %s %s: %.750s", waiter, info->rank,

@@ -19,7 +19,7 @@ struct fault_record {
 /* Writes the message, and returns the status that goes with it. It may quote the communicator's first cause. */
 tutti_status fault_format(const struct fault_record *fault, const struct rank_info *info, char text[STATUS_TEXT_BYTES]);
 
-/* For the end of a message about a long wait of our kernels: the likely reason, or "". It may use `text`. */
-const char *fault_late_hint(const struct rank_info *info, char text[BOOTSTRAP_STOPPED_BYTES]);
+/* For the end of a message about a long wait of our kernels: who holds it up, or "". Returns `text`. */
+const char *fault_late_hint(const struct rank_info *info, char text[STATUS_TEXT_BYTES]);
 
 #endif

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "bootstrap/launchers.h"
+#include "health/diagnosis.h"
 #include "health/status_server.h"
 #include "health/tracing.h"
 #include "health/watchdog.h"
@@ -16,7 +18,6 @@ struct health {
     struct health_callbacks callbacks;
     struct windows *windows;
     struct listing listing;
-    struct watchdog *watchdog;
 
     pthread_mutex_t lock; /* for changes to these two, and to the status and its cause */
     struct tracing *tracing;
@@ -84,7 +85,7 @@ static void set_failure(struct health *health, tutti_status status, const char *
     health_interrupt(health);
     if (before == TUTTI_OK) {
         bootstrap_announce_failure(health->info.bootstrap, status, cause);
-        watchdog_give_up(health->watchdog);
+        watchdog_give_up(health->info.watchdog);
     }
 }
 
@@ -126,7 +127,7 @@ __attribute__((cold, noinline)) static void report_kernel_fault(struct health *h
 {
     struct fault wait = health->info.status_page->fault;
     if (wait.kind == FAULT_TIMEOUT)
-        wait.peer = (uint64_t)watchdog_blame(health->watchdog, signature_field(wait.mine, FIELD_COLLECTIVE),
+        wait.peer = (uint64_t)watchdog_blame(health->info.watchdog, signature_field(wait.mine, FIELD_COLLECTIVE),
                                              wait.sequence, (int)wait.peer);
     report(health, &(struct fault_record){.wait = wait});
 }
@@ -155,7 +156,7 @@ void health_poll(struct health *health)
     check_kernels(health);
     for (struct channel_fault fault; windows_poll(health->windows, is_failure(health_peek(health)), &fault);) {
         if (fault.is_late) {
-            watchdog_note_late_channel(health->watchdog, fault.peer, fault.index);
+            watchdog_note_late_channel(health->info.watchdog, fault.peer, fault.index);
             return;
         }
         const struct fault_record record = record_of(&fault);
@@ -243,7 +244,7 @@ static void on_departure(void *user, int rank, tutti_status failure, const char 
         atomic_store(&departure->failure, failure);
     }
     if (is_first)
-        watchdog_note_departure(health->watchdog, rank);
+        watchdog_note_departure(health->info.watchdog, rank);
     raise_alarm(health, ALARM_GONE, rank);
 }
 
@@ -260,15 +261,36 @@ static void on_message(void *user, int tag)
         status_server_note_message(&health->listing);
 }
 
+static void diagnose(struct health *health)
+{
+    const struct rank_info *info = &health->info;
+    const enum diagnosis_event event = diagnosis_tick(info->diagnosis, watchdog_late_after(info));
+    if (event == DIAGNOSIS_WANTS_SURVEY)
+        status_server_survey();
+    if (event != DIAGNOSIS_CIRCLE && event != DIAGNOSIS_DEADLOCK)
+        return;
+    const struct finding finding = diagnosis_finding(info->diagnosis);
+    if (!*finding.text)
+        return;
+    char text[STATUS_TEXT_BYTES];
+    snprintf(text, sizeof text, "rank %d is held up by %.900s", info->rank, finding.text);
+    if (event == DIAGNOSIS_DEADLOCK)
+        health_report(health, TUTTI_ERROR_MISMATCH, text);
+    else
+        log_alert("%s", text);
+}
+
 static void on_tick(void *user)
 {
     struct health *health = user;
-    watchdog_set_clock(health->watchdog);
+    watchdog_set_clock(health->info.watchdog);
     health_poll(health);
-    watchdog_warn_if_late(health->watchdog);
+    if (atomic_load(&health->info.ready))
+        diagnose(health);
+    watchdog_warn_if_late(health->info.watchdog);
     health->callbacks.tick(health->callbacks.user);
     struct fault_record fault;
-    if (watchdog_tick(health->watchdog, &fault))
+    if (watchdog_tick(health->info.watchdog, &fault))
         report(health, &fault);
     count_ticks_gone(health);
 }
@@ -278,7 +300,7 @@ static void on_broadcast(void *user, uint64_t key, const void *notice)
     (void)key;
     struct health *health = user;
     struct fault_record fault;
-    if (watchdog_note_broadcast(health->watchdog, notice, &fault))
+    if (watchdog_note_broadcast(health->info.watchdog, notice, &fault))
         report(health, &fault);
 }
 
@@ -290,7 +312,10 @@ tutti_status health_create(struct device *device, const tutti_options *options, 
     struct health *health = calloc(1, sizeof *health);
     if (!health)
         return fail_system("cannot allocate a communicator");
-    health->info = (struct rank_info){TUTTI_IN_PROGRESS, device, options, .made_by = made_by};
+    const struct launcher *launcher = launcher_find();
+    const int launcher_rank = launcher ? (int)strtol(launcher_variable(launcher->rank), NULL, 10) : -1;
+    health->info =
+        (struct rank_info){TUTTI_IN_PROGRESS, device, options, made_by, pthread_self(), .launcher_rank = launcher_rank};
     health->callbacks = callbacks;
     pthread_mutex_init(&health->lock, NULL);
     pthread_mutex_init(&health->page_lock, NULL);
@@ -303,20 +328,23 @@ void health_list(struct health *health, const tutti_id *id, int rank, int size, 
     health->info.rank = rank;
     health->info.size = size;
     health->info.message_tag = message_tag;
-    status_server_add(&health->listing, &health->info, id);
+    health->info.id_hash = secret_hash((struct secret){0}, id, sizeof *id);
+    status_server_add(&health->listing, &health->info);
 }
 
 tutti_status health_prepare(struct health *health, struct queue *queue, struct bootstrap_events *events)
 {
     struct rank_info *info = &health->info;
     info->departures = calloc(info->size, sizeof *info->departures);
-    health->watchdog = watchdog_create(info);
-    if (!info->departures || !health->watchdog)
+    info->watchdog = watchdog_create(info);
+    info->diagnosis = diagnosis_create(info);
+    if (!info->departures || !info->watchdog || !info->diagnosis ||
+        !history_open(&info->history, info->size, info->device->backend->streams))
         return fail_system("rank %d cannot allocate its tables of %d ranks", info->rank, info->size);
     info->queue = queue;
     info->status_page = queue->status_page;
     attach_page(health, info->status_page, NULL);
-    watchdog_set_clock(health->watchdog);
+    watchdog_set_clock(health->info.watchdog);
     *events = (struct bootstrap_events){health, on_gone, on_departure, on_message, on_tick, on_broadcast};
     return TUTTI_OK;
 }
@@ -367,7 +395,9 @@ void health_close(struct health *health)
 {
     tracing_stop(swap_tracing(health, NULL));
     attach_page(health, NULL, NULL);
-    free(health->watchdog);
+    free(health->info.watchdog);
+    free(health->info.diagnosis);
+    history_close(&health->info.history);
     for (int rank = 0; health->info.departures && rank < health->info.size; rank++)
         free(health->info.departures[rank].cause);
     free(health->info.departures);

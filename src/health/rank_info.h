@@ -1,8 +1,9 @@
 /* What the modules of health/ know of the rank that they watch. health.c writes it, and they only read it. What
- * it points to is init's, but for the departures. */
+ * it points to is init's, but for the departures, the watchdog and the diagnosis. */
 #ifndef TUTTI_HEALTH_RANK_INFO_H
 #define TUTTI_HEALTH_RANK_INFO_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "abi/plan.h"
@@ -28,15 +29,20 @@ struct rank_info {
     struct device *device;
     const tutti_options *options;
     const char *made_by;
+    pthread_t creator;
+    int launcher_rank; /* or -1 */
 
     /* From health_list(). */
     int rank, size;
     int message_tag;
+    uint64_t id_hash; /* until they have met, the id is all that the ranks have in common */
 
     /* From health_prepare(). */
     struct queue *queue;
     struct status_page *status_page;
     struct departure *departures; /* by rank */
+    struct watchdog *watchdog;
+    struct diagnosis *diagnosis;
 
     /* From health_start(). */
     struct bootstrap *bootstrap;

@@ -8,12 +8,9 @@
 
 #include "abi/counters.h"
 #include "base/log.h"
-
-/* A slow wait shows itself every few milliseconds. */
-#define WAIT_SHOWS_WITHIN (50 * MILLISECOND)
-#define WAITS_SAMPLED_FOR (10 * MILLISECOND)
-
-static_assert((int)HISTORY_CALLS <= RECORD_CALLS, "a record must hold the history");
+#include "health/diagnosis.h"
+#include "health/watchdog.h"
+#include "plan/plan.h"
 
 __attribute__((format(printf, 3, 4))) static void append(char *text, size_t bytes, const char *format, ...)
 {
@@ -26,12 +23,6 @@ __attribute__((format(printf, 3, 4))) static void append(char *text, size_t byte
 
 #define ADD_TO_SUMMARY(record, ...) append((record)->summary, sizeof(record)->summary, __VA_ARGS__)
 
-/* For words of the status page that order nothing. */
-static uint64_t load(const uint64_t *word)
-{
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
-}
-
 /* `number` counts for a collective, and `peer` for a send or a receive. */
 static void format_call(struct signature signature, uint64_t number, int peer, char text[RECORD_CALL_BYTES])
 {
@@ -39,7 +30,7 @@ static void format_call(struct signature signature, uint64_t number, int peer, c
     char call[CALL_TEXT_BYTES];
     call_text(signature, call);
     text[0] = '\0';
-    if (is_p2p(collective))
+    if (collective_is_p2p(collective))
         append(text, RECORD_CALL_BYTES, "%s %s rank %d", call, collective == TUTTI_SEND ? "to" : "from", peer);
     else
         append(text, RECORD_CALL_BYTES, "collective %" PRIu64 ", %s", number, call);
@@ -49,12 +40,10 @@ static void format_call(struct signature signature, uint64_t number, int peer, c
 
 static void list_calls_made(const struct history *history, struct status_record *record)
 {
-    const uint64_t count = atomic_load(&history->call_count);
-    record->call_count = (int)least(count, HISTORY_CALLS);
+    record->call_count = (int)least(history->call_count, RECORD_CALLS);
     for (int i = 0; i < record->call_count; i++) {
-        const uint64_t at = (count - 1 - i) % HISTORY_CALLS, number = history->calls[at].number;
-        format_call((struct signature){history->calls[at].what, history->calls[at].count}, number, (int)number,
-                    record->calls[i]);
+        const struct past_call *call = history_call(history, (uint64_t)i);
+        format_call((struct signature){call->what, call->count}, call->number, (int)call->number, record->calls[i]);
     }
 }
 
@@ -84,93 +73,97 @@ static void list_calls_run(const struct rank_info *info, struct status_record *r
 
 /* ---- What it does now ---- */
 
-static void add_awaited(struct status_record *record, int peer)
+static uint64_t number_of(uint64_t sequence)
 {
-    int at = 0;
-    while (at < record->awaited_count && record->awaited[at] < peer)
-        at++;
-    if (record->awaited_count == RECORD_AWAITED || (at < record->awaited_count && record->awaited[at] == peer))
-        return;
-    memmove(&record->awaited[at + 1], &record->awaited[at], (size_t)(record->awaited_count++ - at) * sizeof(int32_t));
-    record->awaited[at] = peer;
-}
-
-/* Returns whether a wait has shown itself. Its words belong together if their tags agree. */
-static bool take_wait(const struct slow_wait *wait, struct status_record *record)
-{
-    const uint64_t whom = load(&wait->whom);
-    const struct signature call = {load(&wait->call.what), load(&wait->call.count)};
-    const int peer = (int)(uint32_t)whom - 1;
-    if (peer < 0 || ((call.what ^ (uint64_t)peer) | (call.count ^ (uint64_t)peer)) & SIGNATURE_TAG)
-        return false;
-    format_call(call, (uint32_t)((whom >> 32) - FIRST_SEQUENCE + 1), peer, record->call);
-    record->waited = greatest(record->waited, load(&wait->nanoseconds));
-    add_awaited(record, peer);
-    return true;
-}
-
-/* What a wait left behind may be old, so it is wiped. One that goes on writes it again. */
-static void sample_waits(struct slow_wait *wait, struct status_record *record)
-{
-    if (!__atomic_exchange_n(&wait->whom, 0, __ATOMIC_RELAXED))
-        return;
-    for (uint64_t end = clock_now() + WAIT_SHOWS_WITHIN; clock_now() < end;) {
-        clock_sleep(MILLISECOND / 4);
-        if (take_wait(wait, record))
-            end = least(end, clock_now() + WAITS_SAMPLED_FOR);
-    }
+    return (uint32_t)(sequence - FIRST_SEQUENCE + 1);
 }
 
 static void format_wait(struct status_record *record, const char *verb)
 {
     ADD_TO_SUMMARY(record, "%s for", verb);
     for (int i = 0; i < record->awaited_count; i++)
-        ADD_TO_SUMMARY(record, "%s rank %d", i ? "," : "", record->awaited[i]);
+        if (!i || record->awaited[i].rank != record->awaited[i - 1].rank)
+            ADD_TO_SUMMARY(record, "%s rank %d", i ? "," : "", record->awaited[i].rank);
     ADD_TO_SUMMARY(record, " in %s", record->call);
 }
 
-static void find_failure(const struct rank_info *info, struct status_record *record, tutti_status status)
+static void put_waits(const struct rank_info *info, const struct shown_waits *waits, struct status_record *record)
+{
+    const int collective = signature_field(waits->call, FIELD_COLLECTIVE);
+    format_call(waits->call, number_of(waits->sequence), waits->peer, record->call);
+    record->waited = waits->waited;
+    record->launch = waits->launch;
+    record->collective = collective_is_p2p(collective) ? 0 : number_of(waits->sequence);
+    record->awaited_count = waits->count;
+    memcpy(record->awaited, waits->awaited, sizeof record->awaited);
+    if (record->collective)
+        record->awaited[0].rank = watchdog_blame(info->watchdog, collective, waits->sequence, record->awaited[0].rank);
+}
+
+/* The load pairs with the store in give_up(). */
+static bool find_failure(const struct rank_info *info, struct status_record *record, tutti_status status)
 {
     const struct fault *fault = &info->status_page->fault;
+    const bool gave_up = __atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE);
+    if (!gave_up && status == TUTTI_OK)
+        return false;
     record->state = RANK_FAILED;
-    if (__atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE)) { /* pairs with the store in give_up() */
-        format_call(fault->mine, fault->sequence - FIRST_SEQUENCE + 1, (int)fault->peer, record->call);
-        add_awaited(record, (int)fault->peer);
+    if (gave_up) {
+        struct shown_waits wait = {.sequence = fault->sequence, .call = fault->mine, .peer = (int)fault->peer};
+        wait.awaited[wait.count++].rank = wait.peer;
+        put_waits(info, &wait, record);
     }
     if (status != TUTTI_OK)
         ADD_TO_SUMMARY(record, "has failed: %s", info->cause);
     else
         format_wait(record, "gave up waiting");
+    return true;
 }
 
-static void find_activity(const struct rank_info *info, struct status_record *record)
+static void find_activity(struct own_rank *rank)
 {
-    if (record->awaited_count) {
+    const struct rank_info *info = rank->info;
+    struct status_record *record = &rank->record;
+    const struct stream_functions *streams = info->device->backend->streams;
+    const struct shown_waits waits = diagnosis_read_waits(info);
+    const bool is_busy = streams ? streams->poll(info->queue) == TUTTI_IN_PROGRESS : history_in_call(&info->history);
+    /* Without graph mixing, the queue does not know of replays. */
+    if (waits.count && (is_busy || history_has_graph(&info->history))) {
         char stopped[BOOTSTRAP_STOPPED_BYTES];
         record->state = RANK_WAITING;
+        put_waits(info, &waits, record);
         ADD_TO_SUMMARY(record, "has waited %.1f s", (double)record->waited / SECOND);
         format_wait(record, "");
         ADD_TO_SUMMARY(record, "%s", bootstrap_describe_silent(info->bootstrap, stopped));
-    } else if (history_in_call(&info->history)) {
+    } else if (is_busy && !streams) {
         record->state = RANK_RUNNING;
         memcpy(record->call, record->calls[0], sizeof record->call);
         ADD_TO_SUMMARY(record, "is in %s", record->call);
-    } else if (info->device->backend->streams &&
-               info->device->backend->streams->poll(info->queue) == TUTTI_IN_PROGRESS) {
-        record->state = RANK_RUNNING;
-        ADD_TO_SUMMARY(record, "has calls that are running, or are behind other work on the GPU");
     } else {
-        record->state = RANK_IDLE;
-        ADD_TO_SUMMARY(record, "is in no call");
+        record->state = is_busy ? RANK_QUEUED : RANK_IDLE;
+        ADD_TO_SUMMARY(record,
+                       is_busy ? "has calls that are running, or are behind other work on the GPU" : "is in no call");
     }
+    history_count_begun(&info->history, streams && record->awaited_count ? waits.launch : NO_LAUNCH,
+                        (struct batch_place){0, 0}, record, &rank->running);
 }
 
-void status_record_gather(const struct rank_info *info, struct status_record *record)
+static struct status_record blank_record(const struct rank_info *info, int rank)
 {
+    struct status_record record = {atomic_load(&info->ready) ? bootstrap_hash(info->bootstrap) : info->id_hash,
+                                   .rank = rank, .size = info->size, .job_rank = -1};
+    append(record.name, sizeof record.name, "%s", info->options->name ? info->options->name : "");
+    return record;
+}
+
+static void gather_rank(struct own_rank *rank)
+{
+    const struct rank_info *info = rank->info;
+    struct status_record *record = &rank->record;
     const tutti_status status = atomic_load(&info->status);
-    *record = (struct status_record){STATUS_VERSION, .rank = info->rank, .size = info->size, .process = getpid()};
+    *record = blank_record(info, info->rank);
+    record->process = getpid();
     gethostname(record->host, sizeof record->host - 1);
-    append(record->name, sizeof record->name, "%s", info->options->name ? info->options->name : "");
     if (status == TUTTI_IN_PROGRESS) {
         record->state = RANK_JOINING;
         ADD_TO_SUMMARY(record, "is still in %s", info->made_by);
@@ -181,17 +174,124 @@ void status_record_gather(const struct rank_info *info, struct status_record *re
         ADD_TO_SUMMARY(record, "has failed in %s: %s", info->made_by, info->cause);
         return;
     }
-    const bool failed = status != TUTTI_OK || load(&info->status_page->fault.kind);
-    if (!failed) /* first, since it takes long enough for more calls to run */
-        sample_waits(&info->status_page->wait, record);
     if (history_has_graph(&info->history) && info->context->size > 1)
         list_calls_run(info, record);
     else
         list_calls_made(&info->history, record);
-    if (failed)
-        find_failure(info, record, status);
-    else
-        find_activity(info, record);
+    diagnosis_put_lately(info->diagnosis, record);
+    if (!find_failure(info, record, status))
+        find_activity(rank);
+}
+
+/* ---- How the ranks of a process bear on each other ---- */
+
+static void find_launch_ahead(const struct own_rank *ranks, size_t count, struct own_rank *rank)
+{
+    struct status_record *record = &rank->record;
+    for (const struct own_rank *other = ranks; other < ranks + count && record->state == RANK_QUEUED; other++) {
+        const struct status_record *ahead = &other->record;
+        if (ahead->state == RANK_WAITING && ahead->begun.known && other->info->device == rank->info->device &&
+            history_count_begun(&rank->info->history, NO_LAUNCH, other->running, record, &rank->running)) {
+            record->behind = (struct launch_ahead){ahead->communicator, ahead->launch, ahead->rank};
+            snprintf(record->summary, sizeof record->summary,
+                     "has calls queued on a stream behind %s, of communicator %016" PRIx64, ahead->call,
+                     ahead->communicator);
+            return;
+        }
+    }
+}
+
+/* Whether the process holds several ranks of one communicator, and so of the job. */
+static bool has_several_owners(const struct own_rank *ranks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < i; k++)
+            if (ranks[i].record.communicator == ranks[k].record.communicator)
+                return true;
+    return false;
+}
+
+/* Containers may have equal names and process ids, but hardly equal addresses too. Ranks that share a process differ in
+ * their devices, or in the threads that made them. */
+static uint64_t owner_of(const struct own_rank *rank, bool has_several)
+{
+    static const char anchor;
+    uint64_t owner = hash_mix(hash_mix((uintptr_t)&anchor, rank->record.process), rank->info->launcher_rank);
+    for (const char *letter = rank->record.host; *letter; letter++)
+        owner = hash_mix(owner, (unsigned char)*letter);
+    return has_several ? hash_mix(hash_mix(owner, (uintptr_t)rank->info->device), (uintptr_t)rank->info->creator)
+                       : owner;
+}
+
+static bool has_called_later(const struct rank_info *info, const struct rank_info *other)
+{
+    const uint64_t order = history_call(&info->history, 0)->order, before = history_call(&other->history, 0)->order;
+    return is_same_thread(order, before) ? order > before
+                                         : diagnosis_called_at(info->diagnosis) > diagnosis_called_at(other->diagnosis);
+}
+
+static void place_in_job(const struct own_rank *ranks, size_t count, struct own_rank *rank, bool has_several)
+{
+    const struct own_rank *largest = rank;
+    bool is_latest = rank->record.call_count;
+    for (const struct own_rank *other = ranks; other < ranks + count; other++) {
+        if (other->record.owner != rank->record.owner ||
+            (other != rank && other->record.communicator == rank->record.communicator))
+            continue;
+        largest = other->record.size >= largest->record.size ? other : largest;
+        is_latest = is_latest && !(other->record.call_count && has_called_later(other->info, rank->info));
+    }
+    rank->record.is_latest = is_latest;
+    rank->record.job_rank =
+        rank->info->launcher_rank >= 0 && !has_several ? rank->info->launcher_rank : largest->record.rank;
+}
+
+void status_record_gather(struct own_rank *ranks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        gather_rank(&ranks[i]);
+    const bool has_several = has_several_owners(ranks, count);
+    for (size_t i = 0; i < count; i++) {
+        ranks[i].record.owner = owner_of(&ranks[i], has_several);
+        find_launch_ahead(ranks, count, &ranks[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        place_in_job(ranks, count, &ranks[i], has_several);
+}
+
+/* ---- Peers that cannot answer ---- */
+
+/* This process's largest communicator numbers the job, unless the launcher numbers this process otherwise. */
+static int job_rank_of(const struct own_rank *ranks, size_t count, const struct rank_info *info, int peer)
+{
+    const struct rank_info *largest = info;
+    for (size_t i = 0; i < count; i++)
+        if (atomic_load(&ranks[i].info->ready) && ranks[i].info->size >= largest->size)
+            largest = ranks[i].info;
+    if (largest->launcher_rank >= 0 && largest->launcher_rank != largest->rank)
+        return -1;
+    for (int rank = 0; largest != info && rank < largest->size; rank++)
+        if (bootstrap_process(largest->bootstrap, rank) == bootstrap_process(info->bootstrap, peer) &&
+            !strcmp(bootstrap_host_name(largest->bootstrap, rank), bootstrap_host_name(info->bootstrap, peer)))
+            return rank;
+    return largest == info ? peer : -1;
+}
+
+bool status_record_for_peer(const struct own_rank *ranks, size_t count, const struct rank_info *info, int peer,
+                            struct status_record *record)
+{
+    const char *how = how_left(info, peer);
+    const enum bootstrap_health health = bootstrap_health(info->bootstrap, peer);
+    if (!how && health == BOOTSTRAP_RUNNING)
+        return false;
+    const bool stopped = health == BOOTSTRAP_STOPPED;
+    *record = blank_record(info, peer);
+    record->job_rank = job_rank_of(ranks, count, info, peer);
+    record->process = bootstrap_process(info->bootstrap, peer);
+    record->state = how ? RANK_GONE : stopped ? RANK_STOPPED : RANK_UNREACHABLE;
+    append(record->host, sizeof record->host, "%s", bootstrap_host_name(info->bootstrap, peer));
+    ADD_TO_SUMMARY(record, "%s", how ? how : stopped ? "is stopped" : "is unreachable");
+    return true;
 }
 
 void status_record_log(const struct status_record *record)

@@ -10,16 +10,19 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "health/diagnosis.h"
 #include "health/status_record.h"
-#include "sock/secret.h"
 
 #define LOG_TIMEOUT (500 * MILLISECOND)
 #define MESSAGE_TIMEOUT SECOND
+#define WAVE_TIMEOUT SECOND
 
-/* Commands that are served at once. */
-enum { MAX_CLIENTS = 8 };
+enum {
+    MAX_CLIENTS = 8,    /* commands that are served at once */
+    MOST_QUESTIONS = 64 /* of a survey: each waiting process makes its own */
+};
 
-static_assert(sizeof(struct status_record) <= BOOTSTRAP_MAX_BYTES, "a record must fit in a bootstrap message");
+static_assert(sizeof(struct status_message) <= BOOTSTRAP_MAX_BYTES, "an answer must fit in a bootstrap message");
 
 enum { LOG_NOT_WANTED, LOG_WANTED, LOG_BEING_WRITTEN };
 
@@ -29,10 +32,21 @@ struct status_server {
     atomic_bool stopping;
     /* The thread's own. The oldest client makes room for a new one. */
     struct status_client {
-        int connection;        /* or -1 */
-        uint64_t communicator; /* whose answers it awaits, or 0 */
+        int connection; /* or -1 */
+        uint64_t asker;
     } clients[MAX_CLIENTS];
     unsigned accepted;
+    uint64_t askers; /* numbers the clients and the surveys */
+
+    struct survey survey;
+    uint64_t survey_asker; /* 0 if there is none */
+    uint64_t wave_ends;
+
+    /* While it is awake. These are not freed meanwhile. */
+    struct listing **held;
+    struct own_rank *ranks;
+    size_t count;
+    bool has_gathered;
 };
 
 static void forget_in_child(void);
@@ -40,7 +54,7 @@ static void forget_in_child(void);
 static struct global_lock lock = GLOBAL_LOCK_INIT(forget_in_child);
 static struct status_server *server;
 static struct listing *listed; /* the latest first */
-static uint64_t listings;
+static atomic_bool survey_is_wanted;
 
 static void close_descriptors(const struct status_server *own)
 {
@@ -64,26 +78,49 @@ static void wake_server(void)
     global_lock_drop(&lock);
 }
 
-/* Releases `listing` and holds the next; NULL is before the first and after the last. One that is held is not freed. */
-static struct listing *next_listing(struct listing *listing)
+/* Without memory it holds none, and the work waits for the next time. */
+static void hold_listings(struct status_server *own)
 {
     global_lock_take(&lock);
-    struct listing *next = listed;
-    while (listing && next && next->number >= listing->number)
-        next = next->next;
-    if (next)
-        atomic_fetch_add(&next->holders, 1);
-    if (listing)
-        atomic_fetch_sub(&listing->holders, 1);
+    size_t count = 1;
+    for (const struct listing *listing = listed; listing; listing = listing->next)
+        count++;
+    own->held = (struct listing **)malloc(count * sizeof(struct listing *));
+    own->ranks = malloc(count * sizeof *own->ranks);
+    for (struct listing *listing = listed; listing && own->held && own->ranks; listing = listing->next) {
+        atomic_fetch_add(&listing->holders, 1);
+        own->held[own->count] = listing;
+        own->ranks[own->count++].info = listing->info;
+    }
     global_lock_drop(&lock);
-    return next;
+    own->has_gathered = false;
 }
 
-static void gather_record(const struct listing *listing, struct status_record *record)
+static void release_listings(struct status_server *own)
 {
-    const struct rank_info *info = listing->info;
-    status_record_gather(info, record);
-    record->communicator = atomic_load(&info->ready) ? bootstrap_hash(info->bootstrap) : listing->id_hash;
+    for (; own->count; own->count--)
+        atomic_fetch_sub(&own->held[own->count - 1]->holders, 1);
+    free((void *)own->held);
+    free(own->ranks);
+}
+
+/* All the questions that came together get the same answer. */
+static void gather(struct status_server *own)
+{
+    if (!own->has_gathered)
+        status_record_gather(own->ranks, own->count);
+    own->has_gathered = true;
+}
+
+/* NULL if it has been destroyed. */
+static const struct rank_info *find_rank(const struct status_server *own, uint64_t communicator, int rank)
+{
+    for (size_t i = 0; i < own->count; i++) {
+        const struct rank_info *info = own->ranks[i].info;
+        if (atomic_load(&info->ready) && info->rank == rank && bootstrap_hash(info->bootstrap) == communicator)
+            return info;
+    }
+    return NULL;
 }
 
 /* ---- Clients ---- */
@@ -95,12 +132,6 @@ static void disconnect(struct status_client *client)
         close(client->connection);
     }
     *client = (struct status_client){-1, 0};
-}
-
-static void send_record(struct status_client *client, const struct status_record *record)
-{
-    if (client->connection >= 0 && send(client->connection, record, sizeof *record, MSG_NOSIGNAL) < 0)
-        disconnect(client);
 }
 
 static void accept_client(struct status_server *own)
@@ -120,119 +151,175 @@ static void accept_client(struct status_server *own)
     }
     struct status_client *client = &own->clients[own->accepted++ % MAX_CLIENTS];
     disconnect(client);
-    client->connection = connection;
+    *client = (struct status_client){connection, ++own->askers};
 }
 
-/* Asks those that can answer, and answers for the others. */
-static void ask_peers(const struct rank_info *info, struct status_client *client)
+/* ---- Questions and answers ---- */
+
+static bool post_to(const struct rank_info *info, int peer, const struct status_message *message)
 {
-    const struct deadline deadline = deadline_after(MESSAGE_TIMEOUT, NULL);
-    for (int peer = 0; peer < info->size; peer++) {
-        if (peer == info->rank)
-            continue;
-        struct status_record record = {STATUS_VERSION, client->communicator, peer, info->size, .state = RANK_ASKED};
-        const char *how = how_left(info, peer);
-        const enum bootstrap_health health = bootstrap_health(info->bootstrap, peer);
-        if (!how && health == BOOTSTRAP_RUNNING) {
-            bootstrap_send(info->bootstrap, peer, info->message_tag, &record, sizeof record, -1, deadline);
-            continue;
-        }
-        const bool stopped = health == BOOTSTRAP_STOPPED;
-        record.state = how ? RANK_GONE : stopped ? RANK_STOPPED : RANK_UNREACHABLE;
-        snprintf(record.summary, sizeof record.summary, "%s", how ? how : stopped ? "is stopped" : "is unreachable");
-        send_record(client, &record);
+    return info && bootstrap_post(info->bootstrap, peer, info->message_tag, message, sizeof *message,
+                                  deadline_after(MESSAGE_TIMEOUT, NULL));
+}
+
+static void pass_back(struct status_server *own, struct status_message message)
+{
+    if (message.at) {
+        const struct status_hop hop = message.route.hops[--message.at];
+        post_to(find_rank(own, hop.communicator, hop.to), hop.from, &message);
+    } else if (message.asker == own->survey_asker) {
+        survey_take(&own->survey, &message);
+    } else {
+        for (struct status_client *client = own->clients; client < own->clients + MAX_CLIENTS; client++)
+            if (client->asker == message.asker && send(client->connection, &message, sizeof message, MSG_NOSIGNAL) < 0)
+                disconnect(client);
     }
 }
 
-static void answer(struct status_client *client)
+static void answer(struct status_server *own, struct status_message message)
 {
-    struct status_request request = {0};
-    if (recv(client->connection, &request, sizeof request, MSG_DONTWAIT) < (ssize_t)sizeof request.version) {
+    gather(own);
+    for (size_t i = 0; i < own->count || i == 0; i++) {
+        message.kind = i + 1 < own->count ? STATUS_ANSWER : STATUS_LAST_ANSWER;
+        if (own->count)
+            message.record = own->ranks[i].record;
+        pass_back(own, message);
+    }
+}
+
+/* If the next rank cannot be asked, this one answers with what it knows of it. */
+static void pass_on(struct status_server *own, struct status_message message)
+{
+    if (message.at == message.route.length) {
+        answer(own, message);
+        return;
+    }
+    const struct status_hop hop = message.route.hops[message.at++];
+    const struct rank_info *info = find_rank(own, hop.communicator, hop.from);
+    if (info && hop.to >= 0 && hop.to < info->size &&
+        !status_record_for_peer(own->ranks, own->count, info, hop.to, &message.record) &&
+        post_to(info, hop.to, &message))
+        return;
+    if (message.at < message.route.length)
+        message.record.size = 0;
+    message.at--;
+    message.kind = STATUS_LAST_ANSWER;
+    pass_back(own, message);
+}
+
+static void serve_client(struct status_server *own, struct status_client *client)
+{
+    struct status_message message = {0};
+    const ssize_t bytes = recv(client->connection, &message, sizeof message, MSG_DONTWAIT);
+    if (bytes <= 0) {
         disconnect(client);
         return;
     }
-    client->communicator = request.version == STATUS_VERSION ? request.communicator : 0;
-    bool asked = false;
-    for (struct listing *listing = next_listing(NULL); listing; listing = next_listing(listing)) {
-        struct status_record record;
-        if (!client->communicator && client->connection >= 0) {
-            gather_record(listing, &record);
-            send_record(client, &record);
-        } else if (!asked && atomic_load(&listing->info->ready) &&
-                   bootstrap_hash(listing->info->bootstrap) == client->communicator) {
-            asked = true;
-            ask_peers(listing->info, client);
-        }
-    }
-    if (!asked)
-        disconnect(client);
+    const bool is_understood = message.version == STATUS_VERSION && message.route.length <= ROUTE_HOPS;
+    pass_on(own, (struct status_message){STATUS_VERSION, STATUS_QUESTION, 0, message.question, client->asker,
+                                         .route = is_understood ? message.route : (struct status_route){0}});
 }
 
-/* ---- Work that other threads ask for ---- */
-
-static void read_message(struct status_server *own, struct listing *listing)
+static void read_message(struct status_server *own, const struct rank_info *info)
 {
     int peer = BOOTSTRAP_ANY_RANK;
-    struct status_record record;
-    if (bootstrap_receive(listing->info->bootstrap, &peer, listing->info->message_tag, &record, sizeof record, NULL,
-                          deadline_after(MESSAGE_TIMEOUT, NULL)) != TUTTI_OK)
-        return;
-    if (record.state == RANK_ASKED) {
-        gather_record(listing, &record);
-        bootstrap_send(listing->info->bootstrap, peer, listing->info->message_tag, &record, sizeof record, -1,
-                       deadline_after(MESSAGE_TIMEOUT, NULL));
-        return;
-    }
-    for (struct status_client *client = own->clients; client < own->clients + MAX_CLIENTS; client++)
-        if (client->communicator == record.communicator)
-            send_record(client, &record);
+    struct status_message message;
+    if (bootstrap_receive(info->bootstrap, &peer, info->message_tag, &message, sizeof message, NULL,
+                          deadline_after(MESSAGE_TIMEOUT, NULL)) == TUTTI_OK &&
+        message.route.length <= ROUTE_HOPS && message.at <= message.route.length)
+        (message.kind == STATUS_QUESTION ? pass_on : pass_back)(own, message);
 }
 
-static void write_log(struct listing *listing)
+/* ---- This process's own survey ---- */
+
+static void give_verdicts(struct status_server *own)
 {
-    struct status_record record;
-    gather_record(listing, &record);
-    int wanted = LOG_WANTED;
-    if (atomic_compare_exchange_strong(&listing->log, &wanted, LOG_BEING_WRITTEN)) {
-        status_record_log(&record);
-        atomic_store(&listing->log, LOG_NOT_WANTED);
+    for (size_t i = 0; i < own->count; i++) {
+        const struct rank_info *info = own->ranks[i].info;
+        struct survey_entry *entry =
+            atomic_load(&info->ready) ? survey_find(&own->survey, bootstrap_hash(info->bootstrap), info->rank) : NULL;
+        struct verdict verdict;
+        if (entry && entry->record.state == RANK_WAITING && verdict_find(&own->survey, entry, &verdict)) {
+            diagnosis_note(info->diagnosis, &verdict);
+            free(verdict.links);
+        }
     }
 }
 
-static void serve_wakeup(struct status_server *own)
+static void advance_survey(struct status_server *own)
 {
-    eventfd_t wakeups;
-    eventfd_read(own->wakeup, &wakeups);
-    for (struct listing *listing = next_listing(NULL); listing; listing = next_listing(listing)) {
-        if (atomic_load(&listing->log) == LOG_WANTED)
-            write_log(listing);
-        for (int messages = atomic_exchange(&listing->messages, 0); messages > 0; messages--)
-            read_message(own, listing);
+    struct survey *survey = &own->survey;
+    for (;;) {
+        if (!own->survey_asker && !atomic_exchange(&survey_is_wanted, false))
+            return;
+        if (!own->survey_asker) {
+            own->survey_asker = ++own->askers;
+            survey_ask_process(survey, 0);
+        }
+        for (; survey->sent < survey->question_count; own->wave_ends = clock_now() + WAVE_TIMEOUT) {
+            struct status_message question = survey_message(survey, survey->sent++);
+            question.asker = own->survey_asker;
+            pass_on(own, question);
+        }
+        if (survey->answered < survey->question_count && clock_now() < own->wave_ends)
+            return;
+        if (survey_next_wave(survey, true, MOST_QUESTIONS))
+            continue;
+        give_verdicts(own);
+        survey_clear(survey);
+        own->survey_asker = 0;
     }
 }
 
 /* ---- The thread's life ---- */
 
+static void write_log(struct status_server *own, size_t index)
+{
+    status_record_gather(own->ranks, own->count);
+    int wanted = LOG_WANTED;
+    if (atomic_compare_exchange_strong(&own->held[index]->log, &wanted, LOG_BEING_WRITTEN)) {
+        status_record_log(&own->ranks[index].record);
+        atomic_store(&own->held[index]->log, LOG_NOT_WANTED);
+    }
+}
+
+static void serve_listings(struct status_server *own)
+{
+    for (size_t i = 0; i < own->count; i++) {
+        struct listing *listing = own->held[i];
+        if (atomic_load(&listing->log) == LOG_WANTED)
+            write_log(own, i);
+        for (int left = atomic_load(&listing->info->ready) ? atomic_exchange(&listing->messages, 0) : 0; left; left--)
+            read_message(own, listing->info);
+    }
+}
+
 static void *serve(void *argument)
 {
     struct status_server *own = argument;
-    while (!atomic_load(&own->stopping)) {
+    for (;;) {
         struct pollfd polls[MAX_CLIENTS + 2] = {[MAX_CLIENTS] = {own->wakeup, POLLIN, 0},
                                                 [MAX_CLIENTS + 1] = {own->listener, POLLIN, 0}};
         for (int i = 0; i < MAX_CLIENTS; i++)
             polls[i] = (struct pollfd){own->clients[i].connection, POLLIN, 0};
-        if (poll(polls, MAX_CLIENTS + 2, -1) < 0)
+        if (poll(polls, MAX_CLIENTS + 2, own->survey_asker ? 100 : -1) < 0)
             clock_sleep(20 * MILLISECOND);
+        eventfd_read(own->wakeup, &(eventfd_t){0});
+        if (atomic_load(&own->stopping))
+            break;
+        hold_listings(own);
         for (int i = 0; i < MAX_CLIENTS; i++)
-            if (polls[i].revents)
-                answer(&own->clients[i]);
-        if (polls[MAX_CLIENTS].revents && !atomic_load(&own->stopping))
-            serve_wakeup(own);
+            if (polls[i].revents && own->clients[i].connection >= 0)
+                serve_client(own, &own->clients[i]);
+        serve_listings(own);
+        advance_survey(own);
+        release_listings(own);
         if (polls[MAX_CLIENTS + 1].revents)
             accept_client(own);
     }
     for (int i = 0; i < MAX_CLIENTS; i++)
         disconnect(&own->clients[i]);
+    survey_clear(&own->survey);
     return NULL;
 }
 
@@ -273,13 +360,10 @@ static void stop_server(struct status_server *own)
     free(own);
 }
 
-/* Until they have met, the id is all that a communicator's ranks have in common. */
-void status_server_add(struct listing *listing, const struct rank_info *info, const tutti_id *id)
+void status_server_add(struct listing *listing, const struct rank_info *info)
 {
     listing->info = info;
-    listing->id_hash = secret_hash((struct secret){0}, id, sizeof *id);
     global_lock_take(&lock);
-    listing->number = ++listings;
     listing->next = listed;
     listed = listing;
     const bool served = server;
@@ -315,6 +399,12 @@ void status_server_remove(struct listing *listing)
 void status_server_note_message(struct listing *listing)
 {
     atomic_fetch_add(&listing->messages, 1);
+    wake_server();
+}
+
+void status_server_survey(void)
+{
+    atomic_store(&survey_is_wanted, true);
     wake_server();
 }
 

@@ -107,7 +107,7 @@ static void register_exit_handler(void)
 /* A reading is late by a store's trip, or by more. `tutti trace` takes the least late. */
 static void read_clock(struct tracing *tracing)
 {
-    const size_t place = offsetof(struct status_page, wait.nanoseconds);
+    const size_t place = offsetof(struct status_page, waited);
     uint64_t *word = (uint64_t *)((char *)tracing->queue->status_page + place), time = 0;
     void *on_device = (char *)tracing->queue->status_page_on_device + place;
     if (!tracing->reading)

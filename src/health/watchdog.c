@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "health/diagnosis.h"
 #include "plan/plan.h"
 #include "proxy/remote_port.h"
 
@@ -200,7 +201,8 @@ int watchdog_blame(const struct watchdog *watchdog, int collective, uint64_t seq
 {
     const uint64_t at = atomic_load(&watchdog->absent_at), absentee = atomic_load(&watchdog->absentee);
     const bool stands = at && clock_now() - at < ANSWER_LASTS && (uint32_t)(absentee >> 16) == (uint32_t)sequence;
-    return stands && !is_p2p(collective) ? (int)(absentee & 0xffff) - 1 : awaited;
+    const int absent = (int)(absentee & 0xffff) - 1;
+    return stands && !collective_is_p2p(collective) && absent != watchdog->info->rank ? absent : awaited;
 }
 
 /* ---- Ranks that are gone ---- */
@@ -359,11 +361,11 @@ void watchdog_warn_if_late(struct watchdog *watchdog)
 {
     const struct rank_info *info = watchdog->info;
     const uint64_t late = __atomic_exchange_n(&info->status_page->late, 0, __ATOMIC_RELAXED);
-    if (!late || !is_warning_due(watchdog))
+    if (!late || diagnosis_is_pending(info->diagnosis) || !is_warning_due(watchdog))
         return;
-    const uint64_t waited = __atomic_load_n(&info->status_page->wait.nanoseconds, __ATOMIC_RELAXED);
+    const uint64_t waited = diagnosis_read_waits(info).waited;
     const int collective = (int)(late >> 16 & 0xff);
-    char hint[BOOTSTRAP_STOPPED_BYTES];
+    char hint[STATUS_TEXT_BYTES];
     log_alert("rank %d has waited over %.0f s for rank %d in %s%s", info->rank,
               (double)greatest(waited, watchdog_late_after(info)) / SECOND,
               watchdog_blame(watchdog, collective, late >> 24, (int)(late & 0xffff) - 1),

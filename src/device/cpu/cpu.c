@@ -201,7 +201,7 @@ static tutti_status open_queue(struct device *device, const struct image *image,
         return fail_system("cannot allocate %zu bytes for a communicator", bytes);
     memset(memory, 0, bytes);
     *(struct cpu_queue *)memory =
-        (struct cpu_queue){{device, memory + state, memory + status_page, memory + status_page}, image};
+        (struct cpu_queue){{device, memory + state, memory + status_page, memory + status_page, 0}, image};
     *queue = (struct queue *)memory;
     return TUTTI_OK;
 }

@@ -68,13 +68,32 @@ DEVICE enum fault_kind look_at_ranks(struct call_ref call, const uint64_t *gone,
     return long_gone != NOBODY ? FAULT_GONE : FAULT_NONE;
 }
 
-DEVICE void show_wait(struct call_ref call, int peer, uint64_t waited)
+DEVICE void show_wait(struct call_ref call, int peer, uint64_t now, uint64_t since)
 {
-    struct slow_wait *wait = &call.context->state->status_page->wait;
-    post(&wait->nanoseconds, waited);
+    const struct state *state = call.context->state;
+    const int collective = signature_field(*call.signature, FIELD_COLLECTIVE);
+    const int slot = collective_is_p2p(collective) ? (2 * peer + (collective == TUTTI_SEND)) & (WAIT_SLOTS - 1) : 0;
+    struct slow_wait *wait = &state->status_page->waits[slot];
+    post(&wait->nanoseconds, now - since);
+    post(&wait->shown_at, now);
     post(&wait->call.what, call.signature->what | (peer & SIGNATURE_TAG));
     post(&wait->call.count, call.signature->count | (peer & SIGNATURE_TAG));
     post(&wait->whom, call.sequence << 32 | (uint32_t)(peer + 1));
+
+    /* The blocks that have ended have counted this launch already. */
+    uint64_t launch = UINT64_MAX;
+    ROLLED for (int block = 0; block < call.context->max_blocks; block++) launch =
+        least(launch, peek(&state->progress[block].launches));
+    post(&wait->launch, launch);
+}
+
+/* Each look takes the time since the last, whichever thread's that was, so waits side by side count once. At a wait's
+ * first look, that time was not spent waiting. */
+DEVICE void count_wait(struct state *state, bool is_first_look)
+{
+    const uint64_t now = nanoseconds(), passed = now - exchange(&state->looked_at, now);
+    if (!is_first_look)
+        post(&state->status_page->waited, tutti_fetch_add(&state->waited, passed) + passed);
 }
 
 /* Returns the wait's new `since`, or 0 if it must end. On a GPU, each register used here is lost to the callers. */
@@ -83,6 +102,7 @@ DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
     const struct state *state = call.context->state;
     if (peek(&state->given_up))
         return 0;
+    count_wait(call.context->state, !since);
     /* This and `gone` pair with the host's stores in health/health.c. */
     const uint32_t alarm = (uint32_t)load_acquire(&state->status_page->alarm);
     int blamed = peer;
@@ -106,7 +126,7 @@ DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
         return 0;
     }
     blamed = rank_of(call, blamed);
-    show_wait(call, blamed, now - since);
+    show_wait(call, blamed, now, since);
     if (waited > state->late_after)
         post(&state->status_page->late,
              call.sequence << 24 | signature_field(*call.signature, FIELD_COLLECTIVE) << 16 | (blamed + 1));
