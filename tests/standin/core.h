@@ -47,7 +47,15 @@ char *engine_view(int ordinal, const void *address, size_t bytes, bool *damages)
 /* ---- tasks.c ---- */
 
 struct job {
-    enum { JOB_NONE, JOB_COPY, JOB_FILL, JOB_KERNEL, JOB_WAIT, JOB_RECORD } kind; /* the last two only in graphs */
+    enum {
+        JOB_NONE,
+        JOB_COPY,
+        JOB_FILL,
+        JOB_FUNCTION,
+        JOB_KERNEL,
+        JOB_WAIT,
+        JOB_RECORD
+    } kind; /* the last two only in graphs */
     struct standin_context *context;
     char *to;
     const char *from;
@@ -57,6 +65,7 @@ struct job {
     const struct standin_kernel *kernel;
     int blocks, threads;
     alignas(64) char arguments[4096];
+    void (*function)(long value);
 };
 
 /* A job that runs when those before it have. */

@@ -154,6 +154,10 @@ int standin_await_event(struct standin_event *event, bool only_ask);
 __attribute__((visibility("default"))) void standin_block_copies(bool blocks);
 __attribute__((visibility("default"))) int standin_blocked_copies(void);
 
+/* For tests: work of the program's own, which takes as long as the function does. */
+__attribute__((visibility("default"))) int standin_add_work(struct standin_stream *stream, void (*function)(long value),
+                                                            int value);
+
 /* A copy to or from pageable memory is done when it returns. */
 int standin_copy(struct standin_stream *stream, void *to, const void *from, size_t bytes);
 int standin_fill(struct standin_stream *stream, void *to, int value, size_t bytes);

@@ -208,6 +208,13 @@ int standin_fill(struct standin_stream *stream, void *to, int value, size_t byte
     return submit(stream, &(struct job){.kind = JOB_FILL, .to = to, .bytes = bytes, .value = value});
 }
 
+int standin_add_work(struct standin_stream *stream, void (*function)(long value), int value)
+{
+    LOCKED;
+    const int result = resolve(&stream);
+    return result ? result : submit(stream, &(struct job){.kind = JOB_FUNCTION, .value = value, .function = function});
+}
+
 int standin_launch(struct standin_stream *stream, const struct standin_kernel *kernel,
                    const struct standin_context *loaded_in, int blocks, int threads, const void *arguments)
 {

@@ -63,7 +63,9 @@ static bool run(const struct job *job)
 {
     if (job->kind == JOB_KERNEL)
         return kernel_run(job);
-    if (job->kind == JOB_FILL) {
+    if (job->kind == JOB_FUNCTION) {
+        job->function(job->value);
+    } else if (job->kind == JOB_FILL) {
         fill(job->to, job->value, job->bytes);
     } else {
         memmove(job->to, job->from, job->bytes);

@@ -1,5 +1,5 @@
 add_executable(trace_actor actor.c)
-target_link_libraries(trace_actor PRIVATE tutti test_support)
+target_link_libraries(trace_actor PRIVATE tutti test_support Threads::Threads ${CMAKE_DL_LIBS})
 
 if(TUTTI_NVTX_INCLUDE)
     add_library(trace_profiler MODULE profiler.c)
@@ -8,10 +8,10 @@ if(TUTTI_NVTX_INCLUDE)
 endif()
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-set(names jobs status)
-# The reader has no threads.
+set(names jobs status culprits)
+# The command has no threads.
 if(NOT TUTTI_SANITIZE STREQUAL "thread")
-    list(APPEND names reader damage)
+    list(APPEND names reader damage verdicts)
 endif()
 foreach(name ${names})
     add_test(NAME trace.${name} COMMAND Python3::Interpreter -B -m unittest test_${name}

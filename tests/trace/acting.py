@@ -21,7 +21,8 @@ if REAL_GPU:
 else:
     GPU = {"TUTTI_DEVICE": "cuda", "LD_LIBRARY_PATH": STAND_IN}
 
-needs_gpu = unittest.skipUnless(REAL_GPU or (STAND_IN / "libcuda.so.1").exists(), "this build has no CUDA")
+HAS_GPU = REAL_GPU or (STAND_IN / "libcuda.so.1").exists()
+needs_gpu = unittest.skipUnless(HAS_GPU, "this build has no CUDA")
 
 
 def read_line(process):

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import socket
-import struct
 import subprocess
 import unittest
 from pathlib import Path
@@ -15,14 +14,6 @@ from harness import TUTTI
 
 SUM = "all_reduce(count {}, float32, sum)".format
 HAS_NAMESPACES = subprocess.run(["sh", "-c", "unshare -rn true"], capture_output=True, check=False).returncode == 0
-
-JOINING, IDLE = 1, 2
-
-
-def record(communicator, rank, process, state):
-    """A struct rank_record of a communicator of two."""
-    return struct.pack("=2Q4i2360x", 1, communicator, rank, 2, process, state)
-
 
 def ranks_of(report):
     (communicator,) = report["communicators"]
@@ -40,7 +31,7 @@ class Status(JobTest):
         self.assertEqual(ranks[1]["last_calls"][2], "recv(count 10, int64) from rank 0")
         self.assertEqual((report["communicators"][0]["name"], report["silent"]), ('a"?', []))
         wanted = rf"rank 1 \(\S+, process {self.pids[1]}\) has waited [\d.]+ s for rank 2 in collective 3, all_reduce"
-        self.eventually(lambda: re.search(wanted, self.tutti("status", *self.pids).stdout))
+        self.eventually(lambda: re.search(wanted, self.tutti("status", "--all", *self.pids).stdout))
         self.release()
         self.finish(job)
 
@@ -74,9 +65,9 @@ class Status(JobTest):
         self.release(1)
         self.finish(job)
 
-    def test_receives_that_wait_for_each_other_and_a_rank_that_is_gone(self):
-        self.act(3, "*:sum:1 0:recv:1 1:recv:0")
-        ranks = ranks_of(self.await_states([[1], [0], "gone"]))
+    def test_a_receive_that_waits_and_a_rank_that_is_gone(self):
+        self.act(3, "*:sum:1 0:recv:1 1:hold")
+        ranks = ranks_of(self.await_states([[1], "idle", "gone"]))
         self.assertEqual(ranks[0]["call"], "recv(count 10, int64) from rank 1")
         self.assertEqual(ranks[2]["summary"], "destroyed its communicator")
 
@@ -124,28 +115,9 @@ class Status(JobTest):
         listeners[1].listen()
         status = self.start("status", "--timeout", 3600, os.getpid())
         with listeners[1].accept()[0] as connection:
-            connection.recv(16)
-            connection.send((2).to_bytes(8, "little"))
+            connection.recv(4096)
+            connection.send((1).to_bytes(8, "little"))
             self.assertIn("runs another release", self.finish(status).stdout)
-
-    def test_a_rank_that_finishes_joining_between_the_questions_is_shown_once(self):
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.addCleanup(listener.close)
-        listener.bind(f"\0tutti-status/{os.geteuid()}/{os.getpid()}/0")
-        listener.listen()
-        listener.settimeout(60)
-        status = self.start("status", "--json", "--timeout", 3600, os.getpid())
-        first = [record(3, 1, 200, JOINING), record(5, 1, 101, JOINING), record(7, 0, 100, IDLE)]
-        for answers in first, [record(7, 1, 101, IDLE)]:
-            with listener.accept()[0] as connection:
-                connection.recv(16)
-                for answer in answers:
-                    connection.send(answer)
-        communicators = json.loads(self.finish(status).stdout)["communicators"]
-        self.assertEqual(
-            [[(rank["pid"], rank["state"]) for rank in communicator["ranks"]] for communicator in communicators],
-            [[(None, "silent"), (200, "joining")], [(100, "idle"), (101, "idle")]],
-        )
 
     def test_ranks_on_other_hosts_answer_through_a_peer(self):
         job = self.act(4, "*:sum:1 3:hold *:sum:2", hosts=2)
@@ -191,7 +163,7 @@ class Status(JobTest):
             "$0" status
             NAME=first "$0" run -n 2 "$1" '*:join' '*:hold' >/dev/null &
             NAME=second "$0" run -n 1 "$1" '*:join' '*:hold' >/dev/null &
-            until "$0" status >out && [ "$(grep -c 'is in no call' out)" = 3 ]; do sleep 0.02; done
+            until "$0" status --all >out && [ "$(grep -c 'is in no call' out)" = 3 ]; do sleep 0.02; done
             touch go0; wait; cat out"""
         self.program = "unshare"
         out = self.tutti("-rn", "sh", "-c", "ip link set lo up 2>/dev/null;" + script, TUTTI, ACTOR).stdout
@@ -202,5 +174,6 @@ class Status(JobTest):
 
     def test_refusals(self):
         self.assertIn("'12x'", self.tutti("status", "12x", status=2).stderr)
+        self.assertIn("choose", self.tutti("status", "--json", "--prometheus", status=2).stderr)
         self.assertIn("0 to 8", self.tutti("status", "--calls", 9, status=2).stderr)
         self.assertIn("has a communicator", self.tutti("status", os.getpid(), status=1).stderr)

@@ -1,0 +1,129 @@
+"""Whom real jobs blame: in errors, in warnings and in tutti status."""
+
+import json
+import random
+import unittest
+
+from acting import GPU, HAS_GPU, REAL_GPU, JobTest, needs_gpu, read_line
+
+GRID = "*:split:1 *:split:2 "  # communicator 1 has ranks 0 and 1, or 2 and 3; communicator 2 has the even or the odd
+OPPOSITE = "*:join *:join *:ahead:1 0:use:0 1:use:1 *:sum:1 0:use:1 1:use:0 *:sum:1 *:ahead:0"
+
+
+def await_warning(job, words):
+    """Returns the first line of the job's stderr that has them."""
+    return next(line for line in job.stderr if words in line)
+
+
+class Culprits(JobTest):
+    def await_job(self, condition, pids=None):
+        jobs = []
+
+        def holds():
+            jobs[:] = json.loads(self.tutti("status", "--json", *(pids or self.pids)).stdout)["jobs"]
+            return len(jobs) == 1 and condition(jobs[0])
+
+        self.eventually(holds)
+        return jobs[0]
+
+    def await_verdict(self, words, pids=None):
+        return self.await_job(lambda job: words in job["verdict"]["text"], pids)
+
+    def start_grid(self, script, hosts=1, **variables):
+        """Returns once a process can be asked."""
+        job = self.act(4, GRID + script, hosts, **variables)
+        self.eventually(lambda: self.start("status", self.pids[0]).wait() == 0)
+        return job
+
+    def test_a_stalled_rank_is_found_from_another_host_with_no_common_communicator(self):
+        job = self.start_grid("*:use:1 *:sum:7 *:drop:0 3:hold *:sum:1 *:use:2 *:sum:2", hosts=4)
+        found = self.await_job(
+            lambda job: len(job["communicators"]) == 4 and job["verdict"]["waiting_ranks"] == 3, self.pids[:1]
+        )
+        self.assertEqual([rank["pid"] for rank in found["ranks"]], self.pids)
+        verdict = self.await_job(lambda job: len(job["verdict"]["links"]) == 2, self.pids[:1])["verdict"]
+        self.assertRegex(
+            verdict["text"],
+            rf"^rank 3 of the job \(\S+, process {self.pids[3]}\) waits for nobody, and has not made the call; "
+            r'its last call was collective 1, all_reduce\(count 7, float32, sum\), on "axis 1"$',
+        )
+        self.assertEqual(
+            [link.split(", in ")[0] for link in verdict["links"]],
+            ['rank 0 waits for rank 2 on "axis 2"', 'rank 2 waits for rank 3 on "axis 1"'],
+        )
+        self.stop(3)
+        self.await_verdict(f"process {self.pids[3]}) is stopped", self.pids[:1])
+        job.terminate()
+
+    def test_a_timeout_names_a_rank_of_another_communicator(self):
+        script = "*:linger 1:hold 3:hold 2:use:1 2:sum:1 0:sum:2"
+        job = self.act(4, "*:hold:1 *:join " + GRID + script, TUTTI_TIMEOUT=3)
+        self.release(1)
+        wanted = rf"rank 3 of the job \(\S+, process {self.pids[3]}\) waits for nobody.*rank 0 waits for rank 2"
+        self.assertRegex(await_warning(job, "axis 2: rank 0 "), wanted)
+        job.terminate()
+
+    def assert_deadlocks(self, *cases):
+        """Each is a job and its links. They run side by side."""
+        for job, links in cases:
+            out = self.finish(job, 3).stdout
+            self.assertRegex(out, f"failed: .*a deadlock of {len(links)} waits, which nothing can break")
+            for link in links:
+                self.assertRegex(out, link)
+
+    def test_receives_in_a_circle_across_hosts_and_two_ranks_that_both_send(self):
+        receives = [rf'rank {rank} waits for rank {(rank + 1) % 3} on "ring", in recv\(' for rank in range(3)]
+        sends = [rf"rank {rank} waits for rank {1 - rank} on .*, in send\(" for rank in range(2)]
+        self.assert_deadlocks(
+            (self.act(2, " 0:send:1 1:send:0" * 100), sends),
+            (self.act(3, "0:send:1 1:recv:0 0:recv:1 1:recv:2 2:recv:0", 2, NAME="ring"), receives),
+        )
+
+    @needs_gpu
+    def test_kernels_queued_behind_each_other_on_one_stream(self):
+        links = [f"rank {rank} waits for rank {1 - rank}" for rank in range(2)]
+        self.assert_deadlocks(
+            (self.act(2, "*:ahead:1 0:recv:1 1:recv:0 0:send:1 1:send:0 *:ahead:0", **GPU), links),
+            (self.act(2, OPPOSITE, **GPU), [link + ", whose stream is held up" for link in links]),
+        )
+
+    def test_a_circle_that_another_thread_breaks_gets_only_a_warning(self):
+        job = self.act(2, "*:join *:join 0:helper:1 0:use:0 *:sum:1 1:use:0 1:sum:1")
+        self.assertIn("2 waits, which only another thread", await_warning(job, "is held up by a deadlock"))
+        self.assertEqual(self.await_verdict("a deadlock")["verdict"]["kind"], "possible_deadlock")
+        self.release()
+        self.finish(job)
+
+    @needs_gpu
+    @unittest.skipIf(REAL_GPU, "the other work is the stand-in's")
+    def test_a_call_that_is_not_made_and_then_one_that_is_queued(self):
+        job = self.act(2, "*:sum:1 1:ahead:1 1:work:1 1:hold:0 *:sum:2 1:ahead:0", **GPU)
+        self.eventually(lambda: self.start("status", self.pids[0]).wait() == 0)
+        self.await_verdict("waits for nobody, and has not made the call")
+        self.release(0)
+        self.await_verdict("has made the call, but its kernel is queued behind other work")
+        self.release(1)
+        self.finish(job)
+
+    def test_correct_jobs_that_are_slow_and_oddly_ordered_do_not_fail(self):
+        """All ranks keep to one order of the job's calls, except that small sends may cross."""
+        jobs = []
+        for seed, variables in enumerate([{}, GPU if HAS_GPU else {}] * 2):
+            dice, script = random.Random(seed), ["*:join *:join *:ahead:1"]
+            for step in range(30):
+                a, b = dice.sample(range(3), 2)
+                crossed = f"{a}:send:{b} {b}:send:{a} {a}:recv:{b} {b}:recv:{a}"
+                script += [f"{a}:sleep:1500"] * (step == 10 + seed) + [f"*:use:{dice.randrange(2)}"]
+                script.append(dice.choice(["*:sum:3", f"{a}:send:{b} {b}:recv:{a}", f"*:broadcast:{a}", crossed]))
+            jobs.append(self.act(3, " ".join([*script, "*:ahead:0"]), 1 + seed // 2, **variables))
+        for job in jobs:
+            self.assertNotIn("deadlock", self.finish(job).stderr)
+
+    def test_a_slow_rank_is_named_and_watched(self):
+        job = self.start_grid("2:train:200 *:train:20", hosts=2)
+        self.await_job(lambda job: [rank["slow"] for rank in job["ranks"]] == [False, False, True, False])
+        watch = self.start("status", "--watch", self.pids[0])
+        for _ in range(2):
+            while b"The job has 4 ranks" not in (line := read_line(watch)):
+                self.assertTrue(line)
+        job.terminate()
