@@ -60,6 +60,8 @@ tutti_status tutti_plan_generate(const char *algorithm, tutti_collective collect
                          : generator_name(recipe.generator));
     struct plan made = {0};
     tutti_status status = generate(&recipe, 0, firsts[domains], &made);
+    for (int i = 0; i < domains; i++)
+        made.opens_domain[firsts[i] / 64] |= UINT64_C(1) << firsts[i] % 64;
     if (status == TUTTI_OK)
         status = plan_adopt(&made, plan);
     plan_clear(&made);

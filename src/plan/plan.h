@@ -86,6 +86,7 @@ struct plan {
     bool multicast;
     uint64_t min_bytes, max_bytes; /* of the larger buffer, inclusive */
     struct outline outline;
+    uint64_t opens_domain[PLAN_MAX_RANKS / 64]; /* for its picture: a bit for the first rank of each, if known */
 
     struct plan_block *blocks;
     struct plan_step *steps;
