@@ -19,7 +19,8 @@ struct writer {
     const struct rank *rank;
     int process;
     uint32_t track;
-    bool named; /* the track */
+    int team;   /* whose track it is, or -1 */
+    bool named; /* the track's thread */
     double proxy_ends[PROXY_THREADS];
     int proxy_threads;
 };
@@ -61,7 +62,7 @@ static int choose_thread(struct writer *writer, const struct span *span)
 {
     if (writer->track == TRACK_PROXY)
         return choose_proxy_thread(writer, span);
-    const int team = (int)writer->track - HOST_TRACKS, thread = team < 0 ? 1 : FIRST_TEAM + team;
+    const int team = writer->team, thread = team < 0 ? 1 : FIRST_TEAM + team;
     if (!writer->named)
         write_name(writer, "thread_name", thread, team < 0 ? sprint("calls") : sprint("team %d", team));
     writer->named = true;
@@ -119,9 +120,14 @@ static void walk_rank(struct writer *writer, const struct rank *rank, int teams,
 {
     writer->rank = rank;
     writer->proxy_threads = 0;
-    for (writer->track = 0; writer->track < HOST_TRACKS + least(rank->header.teams, (uint64_t)teams); writer->track++) {
+    writer->team = -1;
+    writer->named = false;
+    track_walk(rank, writer->track = TRACK_CALLS, visit, writer);
+    track_walk(rank, writer->track = TRACK_PROXY, visit, writer);
+    for (writer->team = 0; writer->team < (int)least(rank->header.teams, (uint64_t)teams); writer->team++) {
         writer->named = false;
-        if (writer->track != TRACK_CLOCK)
+        for (writer->track = HOST_TRACKS + writer->team; writer->track < tracks_in(&rank->header);
+             writer->track += rank->header.teams)
             track_walk(rank, writer->track, visit, writer);
     }
 }

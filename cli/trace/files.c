@@ -22,7 +22,7 @@ static int is_trace(const struct dirent *entry)
 
 static uint64_t whole_size(const struct trace_header *header)
 {
-    return TRACE_HEADER_BYTES + trace_bank_bytes((struct trace_bank){NULL, HOST_TRACKS + header->teams, header->shift});
+    return TRACE_HEADER_BYTES + trace_bank_bytes((struct trace_bank){NULL, tracks_in(header), header->shift});
 }
 
 #define END_TEXT(field) ((field)[sizeof(field) - 1] = '\0')
@@ -34,8 +34,8 @@ static struct string read_header(int fd, size_t size, struct trace_header *heade
         return sprint("%m");
     if (memcmp(header->magic, TRACE_MAGIC, sizeof header->magic) != 0)
         return sprint("it does not begin as a trace does");
-    if (header->version != TRACE_VERSION)
-        return sprint("it is of version %u, and this release reads version %d", header->version, TRACE_VERSION);
+    if (header->version < 1 || header->version > TRACE_VERSION)
+        return sprint("it is of version %u, and this release reads versions 1 to %d", header->version, TRACE_VERSION);
     if (header->size > MOST_RANKS || header->rank < 0 || header->rank >= header->size || header->teams > MOST_TEAMS ||
         header->shift > TRACE_MAX_SHIFT || header->opened > LONGEST_UPTIME)
         return sprint("its header is damaged");

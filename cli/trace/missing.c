@@ -82,9 +82,18 @@ static void note_gaps(const struct communicator *communicator)
                   format_ranks(&open).text, communicator->first->clock ? ". A GPU's last 0.1 s may be lost" : "");
     if (failed)
         job_lacks(job, "In %s, rank %d failed: %s", title, failed->header.rank, failed->header.failure);
+    dropped -= communicator->dropped_steps;
     if (dropped)
-        job_lacks(job, "In %s, the oldest %" PRIu64 " records were dropped; TUTTI_TRACE_EVENTS keeps more", title,
-                  dropped);
+        job_lacks(
+            job, "In %s, the oldest %" PRIu64 " records were dropped; TUTTI_TRACE_EVENTS keeps more%s", title, dropped,
+            communicator->dropped_collectives
+                ? sprint(". No figure counts its first %" PRIu64 " collectives", communicator->dropped_collectives).text
+                : "");
+    if (communicator->dropped_steps)
+        job_lacks(job,
+                  "In %s, the oldest %" PRIu64 " records of steps were dropped, so the shares inside the kernels are "
+                  "those of the latest calls; TUTTI_TRACE_EVENTS keeps more",
+                  title, communicator->dropped_steps);
 }
 
 static void note_damage(const struct communicator *communicator)

@@ -150,12 +150,13 @@ static void count_tracks(struct communicator *communicator, const struct rank *r
 {
     struct losses *losses = &standing_of(communicator, rank)->losses;
     communicator->rank = rank;
-    for (uint32_t track = 0; track < HOST_TRACKS + rank->header.teams; track++) {
+    for (uint32_t track = 0; track < tracks_in(&rank->header); track++) {
         communicator->track = track;
         const struct losses lost =
             track == TRACK_CLOCK ? track_read_clock(rank, NULL) : track_walk(rank, track, count_span, communicator);
         losses->dropped += track == TRACK_CLOCK ? 0 : lost.dropped;
         losses->damaged += lost.damaged;
+        communicator->dropped_steps += is_step_track(rank, track) ? lost.dropped : 0;
     }
 }
 
@@ -254,8 +255,11 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
     count_collectives(&communicator);
     for (const struct rank *rank = first; rank < end; rank++)
         communicator.whole_ranks += is_whole(&communicator, rank);
-    for (const struct rank *rank = first; rank < end; rank++)
+    for (const struct rank *rank = first; rank < end; rank++) {
         count_tracks(&communicator, rank);
+        if (rank->oldest_kept && rank->oldest_kept != UINT64_MAX)
+            communicator.dropped_collectives = greatest(communicator.dropped_collectives, rank->oldest_kept - 1);
+    }
     communicator_note_missing(&communicator);
 
     json_object *document = json_object_new_object();
@@ -263,6 +267,7 @@ static json_object *sum_up(struct job *job, const struct rank *first, const stru
     json_put_text(document, "name", *header->name ? header->name : NULL);
     json_put_integer(document, "size", header->size);
     json_put_text(document, "backend", header->backend);
+    json_put_integer(document, "dropped_collectives", (int64_t)communicator.dropped_collectives);
     put_calls(&communicator, json_put_list(document, "calls"));
     put_kinds(&communicator, json_put_list(document, "steps"), TRACE_WAIT, TRACE_MOVE);
     put_kinds(&communicator, json_put_list(document, "proxy"), TRACE_PROXY_SEND, TRACE_PROXY_COPY);

@@ -29,8 +29,10 @@ struct communicator {
     struct string title;
     struct tally kinds[KINDS]; /* of steps, and of the proxy's work */
     LIST(struct sample) samples;
-    struct some disputed; /* finished, but not as the same call on every rank */
-    int whole_ranks;      /* that have lost no call, except to a full ring */
+    struct some disputed;         /* finished, but not as the same call on every rank */
+    int whole_ranks;              /* that have lost no call, except to a full ring */
+    uint64_t dropped_collectives; /* the first so many, which some rank's ring has overwritten */
+    uint64_t dropped_steps;       /* records of the tracks of steps */
     struct standing {
         struct tally calls, last; /* the second's time is what it cost each of the others, on average */
         struct losses losses;

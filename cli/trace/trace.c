@@ -45,17 +45,17 @@ static double total_time(json_object *list)
     return total > 0 ? total : 1;
 }
 
-static void print_calls(json_object *calls)
+static void print_calls(json_object *calls, bool has_all)
 {
     const size_t count = json_object_array_length(calls);
     const double total = total_time(calls);
-    printf("\n  %-15s %22s  %-21s %7s %10s %10s %6s %8s\n", "call", "count", "algorithm", "calls", "each", "in all",
-           "share", "waiting");
+    printf("\n  %-15s %22s  %-21s %7s %10s %10s %7s %8s\n", "call", "count", "algorithm", "calls", "each", "in all",
+           has_all ? "share" : "of kept", "waiting");
     for (size_t i = 0; i < count && i < MOST_CALL_ROWS; i++) {
         json_object *call = json_object_array_get_idx(calls, i);
         const double time = json_number_in(call, "time_us"), made = json_number_in(call, "calls");
         const char *type = json_text_in(call, "type");
-        printf("  %-15s %22s  %-21s %7.6g %10s %10s %5.0f%% %7.0f%%\n", json_text_in(call, "name"),
+        printf("  %-15s %22s  %-21s %7.6g %10s %10s %6.0f%% %7.0f%%\n", json_text_in(call, "name"),
                *type ? sprint("%s %s", json_text_in(call, "count"), type).text : "", json_text_in(call, "algorithm"),
                made, format_time(time / made * 1e3).text, time_in(call, "time_us").text, 100 * time / total,
                time > 0 ? 100 * json_number_in(call, "waiting_us") / time : 0);
@@ -116,6 +116,7 @@ static void print_sentences(const char *heading, json_object *sentences)
 
 static void print_summary(json_object *summary)
 {
+    print_sentences("Missing:\n", json_in(summary, "missing"));
     json_object *communicator;
     for (size_t i = 0; (communicator = json_item_in(summary, "communicators", i)); i++) {
         json_object *calls = json_in(communicator, "calls");
@@ -124,14 +125,13 @@ static void print_summary(json_object *summary)
                json_text_in(communicator, "size"), json_text_in(communicator, "backend"),
                json_object_array_length(calls) ? "" : ", with no finished call");
         if (json_object_array_length(calls))
-            print_calls(calls);
+            print_calls(calls, !json_number_in(communicator, "dropped_collectives"));
         print_work(communicator);
         if (json_object_array_length(calls))
             print_ranks(json_in(communicator, "ranks"));
         putchar('\n');
     }
     print_sentences("Clocks:\n", json_in(summary, "clocks"));
-    print_sentences("Missing:\n", json_in(summary, "missing"));
     printf("Wrote %s; ui.perfetto.dev opens it\n", json_text_in(summary, "output"));
 }
 

@@ -78,6 +78,17 @@ struct rank *communicator_end(const struct job *job, const struct rank *first);
 
 /* ---- tracks.c. A rank's tracks are the host's, and then its teams'. ---- */
 
+static inline uint32_t tracks_in(const struct trace_header *header)
+{
+    return HOST_TRACKS + trace_team_tracks(header->version, header->teams);
+}
+
+/* Whether an earlier track has its calls, so that only its steps are visited. */
+static inline bool is_step_track(const struct rank *rank, uint32_t track)
+{
+    return track >= HOST_TRACKS + rank->header.teams;
+}
+
 struct losses {
     uint64_t dropped;    /* records that the ring has overwritten */
     uint64_t damaged;    /* that were half written, are no records, or belong to a call that cannot have been so */

@@ -16,7 +16,7 @@ struct reader {
     const struct rank *rank;
     struct trace_bank bank;
     uint32_t track; /* in the bank */
-    bool on_device;
+    bool on_device, repeats_calls;
     uint64_t next, end;
     uint64_t earliest, period; /* of the times that are plausible */
     uint64_t last_number;      /* of the team's call just before, or NO_NUMBER */
@@ -63,7 +63,8 @@ static struct reader find_track(const struct rank *rank, uint32_t track)
                             .period = LONGEST_LIFE};
     if (track >= HOST_TRACKS) {
         reader.bank.memory += trace_bank_bytes(reader.bank);
-        reader.bank.tracks = rank->header.teams;
+        reader.bank.tracks = tracks_in(&rank->header) - HOST_TRACKS;
+        reader.repeats_calls = is_step_track(rank, track);
         reader.track -= HOST_TRACKS;
         reader.on_device = rank->clock;
     }
@@ -231,7 +232,7 @@ static uint64_t number_of(const struct reader *reader, uint64_t sequence)
 /* Nor do its calls' numbers, and the CPU's only team skips none. */
 static bool numbers_rise(const struct reader *reader, uint64_t number, struct record following)
 {
-    const bool may_skip = reader->on_device || reader->bank.tracks > 1;
+    const bool may_skip = reader->on_device || reader->rank->header.teams > 1;
     if (following.kind == TRACE_CALL && number_of(reader, following.number) < number)
         return false;
     return reader->last_number == NO_NUMBER ||
@@ -260,10 +261,10 @@ static void walk_team_call(struct reader *reader, struct span call, visit_span *
     call.number = number_of(reader, call.number);
     const bool intact = is_intact(reader, &call, first, last + call.finished);
     reader->last_number = call.number;
-    if (intact)
-        pass_on(reader, call, visit, user);
-    else
+    if (!intact)
         count_damage(reader, last + call.finished - first);
+    else if (!reader->repeats_calls)
+        pass_on(reader, call, visit, user);
     for (; intact && reader->next < last; reader->next++) {
         const struct record record = record_at(reader, reader->next);
         const bool is_last = reader->next + 1 == last;

@@ -82,7 +82,8 @@ tutti_status trace_open(const char *folder, struct trace_header header, struct t
     struct trace *made = malloc(sizeof *made);
     if (!made)
         return fail_system("cannot allocate a trace");
-    *made = (struct trace){NULL, {NULL, HOST_TRACKS, header.shift}, {NULL, header.teams, header.shift}};
+    *made = (struct trace){
+        NULL, {NULL, HOST_TRACKS, header.shift}, {NULL, trace_team_tracks(TRACE_VERSION, header.teams), header.shift}};
     make_parents(path);
     char *memory = NULL;
     tutti_status status = map_file(path, file_bytes(made), &memory);

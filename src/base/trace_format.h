@@ -1,8 +1,10 @@
 /* A trace file, which holds one rank of one communicator. The devices and `tutti trace` include this header too, and
  * docs/tracing.md describes it. Numbers here never change their meaning.
  *
- * The file is the header and two banks of tracks: the host's, and then one track for each team of the kernels. A track
- * is a ring that keeps its latest records, so a file never grows, and is whole at every moment. */
+ * The file is the header and two banks of tracks: the host's, and then the kernels'. Each team has a track of its
+ * calls; after those, each has one that repeats them with their steps, so that steps never push out calls. Version 1
+ * has only the latter. A track is a ring that keeps its latest records, so a file never grows, and is whole at every
+ * moment. */
 #ifndef TUTTI_BASE_TRACE_FORMAT_H
 #define TUTTI_BASE_TRACE_FORMAT_H
 
@@ -14,7 +16,7 @@
 #define TRACE_MAGIC "TuttiTrc"
 #define TRACE_SUFFIX ".tutti-trace"
 
-enum { TRACE_VERSION = 1, TRACE_HEADER_BYTES = 4096, TRACE_COUNTER_BYTES = 64, TRACE_MAX_SHIFT = 24 };
+enum { TRACE_VERSION = 2, TRACE_HEADER_BYTES = 4096, TRACE_COUNTER_BYTES = 64, TRACE_MAX_SHIFT = 24 };
 
 enum trace_host_track { TRACK_CALLS, TRACK_PROXY, TRACK_CLOCK, HOST_TRACKS };
 
@@ -69,6 +71,11 @@ struct trace_header {
     char algorithms[2048]; /* their names by number, a line each */
 };
 static_assert(sizeof(struct trace_header) <= TRACE_HEADER_BYTES, "the header overlaps the tracks");
+
+SHARED_FUNCTION uint32_t trace_team_tracks(uint32_t version, uint32_t teams)
+{
+    return version == 1 ? teams : 2 * teams;
+}
 
 SHARED_FUNCTION uint64_t *trace_counter(struct trace_bank bank, uint32_t track)
 {

@@ -30,7 +30,7 @@ struct tracing {
     pthread_t thread;
     bool has_thread;
     atomic_bool stopping; /* pairs with should_stop(): the last copy then has all that ran before */
-    uint64_t counters[MAX_TEAMS * (TRACE_COUNTER_BYTES / sizeof(uint64_t))];
+    uint64_t counters[2 * MAX_TEAMS * (TRACE_COUNTER_BYTES / sizeof(uint64_t))];
 };
 
 /* ---- NVTX. Without a profiler there is no domain. ---- */

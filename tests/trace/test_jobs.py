@@ -110,12 +110,21 @@ class Traces(JobTest):
         summary, spans = self.traced(2, " *:sum:1" * 100, TUTTI_TRACE_EVENTS=30, **variables)
         kept = pick(spans, "collective", rank=0, cat="kernel", track="team 0")
         self.assertEqual(kept, list(range(101 - len(kept), 101)))
-        self.assertIn(len(kept), range(3, 9))
-        # Each call has 3 records on the host's track, and those that it is seen with on the team's.
-        each = 3 + len(pick(spans, "name", rank=0, cat="step", track="team 0")) // len(kept)
-        dropped = summary["communicators"][0]["ranks"][0]["dropped"]
-        self.assertEqual(dropped, 3 * (100 - 10) + each * (100 - len(kept)))
-        self.assertRegex(" ".join(summary["missing"]), r"records were dropped; TUTTI_TRACE_EVENTS")
+        # A call has 3 records on the host's track and on the team's, and its steps too on the track of those.
+        self.assertEqual(len(kept), 10)
+        (communicator,) = summary["communicators"]
+        self.assertEqual(communicator["dropped_collectives"], 90)
+        self.assertGreater(communicator["ranks"][0]["dropped"], 3 * 3 * 90)
+        top = self.tutti("trace", "trace").stdout.splitlines()[:3]
+        self.assertEqual(top[0], "Missing:")
+        self.assertRegex(top[1], "the oldest 1080 records were dropped; TUTTI_TRACE_EVENTS.* its first 90 collectives")
+
+    def test_steps_push_out_no_call(self):
+        summary, spans = self.traced(2, "*:sum:1 *:sum:262144 " * 4, TUTTI_TRACE_EVENTS=32)
+        self.assertEqual(pick(spans, "collective", rank=0, cat="kernel", track="team 0"), list(range(1, 9)))
+        self.assertEqual([call["calls"] for call in summary["communicators"][0]["calls"]], [4, 4])
+        (missing,) = summary["missing"]
+        self.assertIn("records of steps were dropped", missing)
 
     def test_a_full_ring_keeps_the_latest_and_counts_the_rest(self):
         self.assert_keeps_the_latest()

@@ -62,7 +62,7 @@ class Reader(FileTest):
         cut = self.write(0, 7, teams)
         (self.folder / "trace/copy.tutti-trace").write_bytes(self.write(1, 7, teams).read_bytes())
         cut.write_bytes(cut.read_bytes()[: -(16 << SHIFT)])
-        self.write(2, 7, teams, version=2)
+        self.write(2, 7, teams, version=3)
         self.write(3, 7, teams).write_bytes(b"")
         as_text = self.write(4, 7, teams)
         as_text.write_bytes(as_text.read_bytes().replace(b"first\n", b"first\r\n"))
@@ -71,7 +71,7 @@ class Reader(FileTest):
         self.assertEqual(pick(spans, "track", rank=0), ["team 0"])
         for sentence in (
             "rank0.tutti-trace is cut short",
-            "rank2.tutti-trace is left out: it is of version 2",
+            "rank2.tutti-trace is left out: it is of version 3",
             "rank3.tutti-trace is left out: it has only 0 bytes",
             "rank4.tutti-trace is left out: .* copied as text",
             "Two files hold rank 1",

@@ -1,4 +1,4 @@
-/* What kernels record of themselves (base/trace_format.h). A team's last thread writes the team's track. While tracing
+/* What kernels record of themselves (base/trace_format.h). A team's last thread writes the team's tracks. While tracing
  * is off, each hook tests one argument. Even that takes a GPU tens of nanoseconds, so the busiest kernels have no
  * hooks, and a traced call runs on another. */
 #ifndef TUTTI_KERNELS_PRIMS_TRACE_H
@@ -19,15 +19,17 @@ struct pen {
     uint32_t shift;
 };
 
-DEVICE struct pen *pen_of(void)
+enum track_use { FOR_CALLS, FOR_STEPS, TRACK_USES };
+
+DEVICE struct pen *pen_of(enum track_use use)
 {
 #if ON_GPU
     // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory is never initialised
-    __shared__ struct pen pens[MAX_BLOCK_TEAMS];
-    return &pens[threadIdx.x / TEAM_THREADS];
+    __shared__ struct pen pens[MAX_BLOCK_TEAMS][TRACK_USES];
+    return &pens[threadIdx.x / TEAM_THREADS][use];
 #else
-    static _Thread_local struct pen pen;
-    return &pen;
+    static _Thread_local struct pen pens[TRACK_USES];
+    return &pens[use];
 #endif
 }
 
@@ -43,19 +45,26 @@ DEVICE void write_record(struct pen *pen, enum trace_kind kind, uint64_t wide, u
 DEVICE_APART void record_call(struct trace_bank bank, uint32_t track, uint64_t sequence, struct signature signature)
 {
     const uint64_t now = nanoseconds();
-    uint64_t *counter = trace_counter(bank, track);
-    struct pen pen = {counter, trace_place(bank, track, 0), *counter, bank.shift};
-    write_record(&pen, TRACE_CALL, now, sequence);
-    write_record(&pen, TRACE_MORE, signature_count(signature),
-                 trace_describe(signature_field(signature, FIELD_COLLECTIVE), signature_field(signature, FIELD_TYPE),
-                                signature_field(signature, FIELD_OP), signature_field(signature, FIELD_VARIANT),
-                                signature_field(signature, FIELD_ROOT)));
-    *pen_of() = pen;
+    const uint64_t description =
+        trace_describe(signature_field(signature, FIELD_COLLECTIVE), signature_field(signature, FIELD_TYPE),
+                       signature_field(signature, FIELD_OP), signature_field(signature, FIELD_VARIANT),
+                       signature_field(signature, FIELD_ROOT));
+    ROLLED for (int use = 0; use < TRACK_USES; use++, track += bank.tracks / TRACK_USES)
+    {
+        uint64_t *counter = trace_counter(bank, track);
+        struct pen pen = {counter, trace_place(bank, track, 0), *counter, bank.shift};
+        write_record(&pen, TRACE_CALL, now, sequence);
+        write_record(&pen, TRACE_MORE, signature_count(signature), description);
+        *pen_of((enum track_use)use) = pen;
+    }
 }
 
 DEVICE_APART void record_step(enum trace_kind kind, uint32_t number)
 {
-    write_record(pen_of(), kind, nanoseconds(), number);
+    const uint64_t now = nanoseconds();
+    write_record(pen_of(FOR_STEPS), kind, now, number);
+    if (kind == TRACE_END)
+        write_record(pen_of(FOR_CALLS), kind, now, number);
 }
 
 /* A team's first record in a call, once begin_launch() has succeeded. */
