@@ -71,18 +71,15 @@ enum { ALARM_ABORT = 1, ALARM_GONE = 2 };
 /* A rank's entry in `gone` counts up to this, in about a third of a second. */
 enum { LONG_GONE = 4 };
 
-/* Every slow wait writes one of these again and again, for the host: a collective's the first, and a message's the one
- * of its peer and direction. Several may write the same at once, so the signature's tags hold the low bits of the peer.
- */
+/* Every slow wait writes one of these again and again, for the host: that of its peer and, in a message, its direction.
+ * Several may write the same at once, so the signature's tags hold the low bits of the peer. */
 struct slow_wait {
     struct signature call;
-    uint64_t whom; /* sequence << 32 | peer + 1 */
-    uint64_t nanoseconds;
-    uint64_t launch;   /* from 0 */
-    uint64_t shown_at; /* by the host's clock */
+    uint64_t whom;  /* sequence << 32 | peer + 1 */
+    uint64_t times; /* how long it has lasted << 32 | the host's clock; in nanoseconds >> WAIT_TIME_SHIFT */
 };
 
-enum { WAIT_SLOTS = 16 };
+enum { WAIT_SLOTS = 16, WAIT_TIME_SHIFT = 20 };
 
 struct status_page {
     uint64_t alarm;           /* the host's: bits that only ever get set */
@@ -92,6 +89,7 @@ struct status_page {
     struct fault fault;       /* the kernels' first */
     uint64_t late;   /* the kernels' latest wait of over `late_after`: sequence << 24 | collective << 16 | rank + 1 */
     uint64_t waited; /* the kernels' copy of the state's */
+    uint64_t launch; /* of the kernels' latest slow wait, from 0 */
     struct slow_wait waits[WAIT_SLOTS];
 };
 

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SHOWN_FOR (500 * MILLISECOND) /* a wait that goes on shows itself every few milliseconds */
+#define SHOWN_FOR (500 * MILLISECOND)      /* a wait that goes on shows itself every few milliseconds */
+#define SHOWN_TOGETHER (150 * MILLISECOND) /* a GPU's waits go by the ticks' clock */
 
 /* Surveys of one wait come ever more rarely, so that a long pause on one rank costs a large job little. */
 #define EARLIEST_SURVEY (200 * MILLISECOND)
@@ -52,18 +53,22 @@ static uint64_t load(const uint64_t *word)
     return __atomic_load_n(word, __ATOMIC_RELAXED);
 }
 
-static uint64_t latest_launch(const struct status_page *page)
+/* It may have been shown just after `now`. */
+static uint64_t age_of(const struct slow_wait *slot, uint64_t now)
 {
-    uint64_t launch = 0;
-    for (int slot = 0; slot < WAIT_SLOTS; slot++)
-        launch = greatest(launch, load(&page->waits[slot].launch));
-    return launch;
+    const int32_t age = (int32_t)((uint32_t)(now >> WAIT_TIME_SHIFT) - (uint32_t)load(&slot->times));
+    return load(&slot->whom) ? (uint64_t)llabs(age) << WAIT_TIME_SHIFT : UINT64_MAX;
+}
+
+static bool is_of_message(const struct slow_wait *slot)
+{
+    return collective_is_p2p(signature_field((struct signature){load(&slot->call.what), 0}, FIELD_COLLECTIVE));
 }
 
 /* Its words belong together if their tags agree. */
 static bool take_wait(const struct slow_wait *slot, int size, struct shown_waits *waits)
 {
-    const uint64_t whom = load(&slot->whom), waited = load(&slot->nanoseconds);
+    const uint64_t whom = load(&slot->whom), waited = load(&slot->times) >> 32 << WAIT_TIME_SHIFT;
     const struct signature call = {load(&slot->call.what), load(&slot->call.count)};
     const int peer = (int)(uint32_t)whom - 1, collective = signature_field(call, FIELD_COLLECTIVE);
     if (peer < 0 || peer >= size || ((call.what ^ (uint64_t)peer) | (call.count ^ (uint64_t)peer)) & SIGNATURE_TAG)
@@ -85,12 +90,19 @@ static bool take_wait(const struct slow_wait *slot, int size, struct shown_waits
 struct shown_waits diagnosis_read_waits(const struct rank_info *info)
 {
     const struct status_page *page = info->status_page;
-    struct shown_waits waits = {.launch = latest_launch(page)};
-    if (!info->device->backend->streams && !history_in_call(&info->history))
-        return waits;
+    struct shown_waits waits = {.launch = load(&page->launch)};
     const uint64_t now = clock_now();
+    const struct slow_wait *latest = page->waits;
+    for (const struct slow_wait *slot = page->waits; slot < page->waits + WAIT_SLOTS; slot++)
+        latest = age_of(slot, now) < age_of(latest, now) ? slot : latest;
+    const uint64_t age = age_of(latest, now);
+    if (age > SHOWN_FOR || (!info->device->backend->streams && !history_in_call(&info->history)))
+        return waits;
+
+    /* A collective has one wait, which passes from peer to peer. Messages wait side by side. */
     for (const struct slow_wait *slot = page->waits; slot < page->waits + WAIT_SLOTS; slot++) {
-        const bool is_shown = load(&slot->launch) == waits.launch && load(&slot->shown_at) + SHOWN_FOR > now;
+        const bool is_shown = slot == latest || (is_of_message(latest) && is_of_message(slot) &&
+                                                 age_of(slot, now) < age + SHOWN_TOGETHER);
         for (int tries = 0; is_shown && waits.count < RECORD_AWAITED && tries < 4; tries++)
             if (take_wait(slot, info->size, &waits))
                 break;
@@ -132,7 +144,7 @@ bool diagnosis_is_pending(struct diagnosis *diagnosis)
 struct finding diagnosis_finding(struct diagnosis *diagnosis)
 {
     pthread_mutex_lock(&diagnosis->lock);
-    const bool is_current = diagnosis->found_launch == latest_launch(diagnosis->info->status_page);
+    const bool is_current = diagnosis->found_launch == load(&diagnosis->info->status_page->launch);
     const struct finding finding = is_current ? diagnosis->finding : (struct finding){.is_only_late = false};
     pthread_mutex_unlock(&diagnosis->lock);
     return finding;

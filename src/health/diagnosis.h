@@ -6,7 +6,7 @@
 #include "health/rank_info.h"
 #include "health/verdict.h"
 
-/* The waits that the kernels show now, which are of one launch. */
+/* The waits that the kernels show now. */
 struct shown_waits {
     uint64_t launch;
     uint64_t waited, sequence; /* these and the next two are of the longest */

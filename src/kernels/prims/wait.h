@@ -68,23 +68,26 @@ DEVICE enum fault_kind look_at_ranks(struct call_ref call, const uint64_t *gone,
     return long_gone != NOBODY ? FAULT_GONE : FAULT_NONE;
 }
 
+/* The blocks that have ended have counted it already. */
+DEVICE uint64_t present_launch(const struct context *context)
+{
+    uint64_t launch = UINT64_MAX;
+    ROLLED for (int block = 0; block < context->max_blocks; block++)
+    {
+        launch = least(launch, peek(&context->state->progress[block].launches));
+    }
+    return launch;
+}
+
 DEVICE void show_wait(struct call_ref call, int peer, uint64_t now, uint64_t since)
 {
     const struct state *state = call.context->state;
-    const int collective = signature_field(*call.signature, FIELD_COLLECTIVE);
-    const int slot = collective_is_p2p(collective) ? (2 * peer + (collective == TUTTI_SEND)) & (WAIT_SLOTS - 1) : 0;
+    const int slot = (2 * peer + signature_field(*call.signature, FIELD_COLLECTIVE)) & (WAIT_SLOTS - 1);
     struct slow_wait *wait = &state->status_page->waits[slot];
-    post(&wait->nanoseconds, now - since);
-    post(&wait->shown_at, now);
+    post(&wait->times, (now - since) >> WAIT_TIME_SHIFT << 32 | (uint32_t)(now >> WAIT_TIME_SHIFT));
     post(&wait->call.what, call.signature->what | (peer & SIGNATURE_TAG));
     post(&wait->call.count, call.signature->count | (peer & SIGNATURE_TAG));
     post(&wait->whom, call.sequence << 32 | (uint32_t)(peer + 1));
-
-    /* The blocks that have ended have counted this launch already. */
-    uint64_t launch = UINT64_MAX;
-    ROLLED for (int block = 0; block < call.context->max_blocks; block++) launch =
-        least(launch, peek(&state->progress[block].launches));
-    post(&wait->launch, launch);
 }
 
 /* Each look takes the time since the last, whichever thread's that was, so waits side by side count once. At a wait's
@@ -103,6 +106,7 @@ DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
     if (peek(&state->given_up))
         return 0;
     count_wait(call.context->state, !since);
+    post(&state->status_page->launch, present_launch(call.context));
     /* This and `gone` pair with the host's stores in health/health.c. */
     const uint32_t alarm = (uint32_t)load_acquire(&state->status_page->alarm);
     int blamed = peer;
