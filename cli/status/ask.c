@@ -83,7 +83,7 @@ static void call_up(struct process *process)
 /* Returns the process that has no room for the next question, or NULL. */
 static const struct process *send_questions(struct inquiry *inquiry)
 {
-    struct survey *survey = &inquiry->survey;
+    struct status_survey *survey = &inquiry->survey;
     for (; survey->sent < survey->question_count; survey->sent++) {
         const struct process *process = &inquiry->processes.items[survey->questions[survey->sent].origin];
         const struct status_message question = survey_message(survey, survey->sent);
@@ -94,7 +94,7 @@ static const struct process *send_questions(struct inquiry *inquiry)
     return NULL;
 }
 
-static void receive_answers(struct survey *survey, struct process *process)
+static void receive_answers(struct status_survey *survey, struct process *process)
 {
     struct status_message message;
     for (ssize_t bytes; (bytes = recv(process->connection, &message, sizeof message, 0)) >= 0 || errno != EAGAIN;) {
@@ -108,7 +108,7 @@ static void receive_answers(struct survey *survey, struct process *process)
 
 static bool expects_answers(const struct inquiry *inquiry)
 {
-    const struct survey *survey = &inquiry->survey;
+    const struct status_survey *survey = &inquiry->survey;
     for (size_t i = survey->question_count; i-- > 0;)
         if (!survey->questions[i].is_answered && inquiry->processes.items[survey->questions[i].origin].connection >= 0)
             return true;

@@ -26,7 +26,7 @@ static bool says_more(const struct status_record *record, const struct status_re
     return record->waited != other->waited ? record->waited > other->waited : record->is_latest > other->is_latest;
 }
 
-static size_t first_entry(const struct survey *survey, uint64_t communicator)
+static size_t first_entry(const struct status_survey *survey, uint64_t communicator)
 {
     size_t low = 0, high = survey->count;
     while (low < high) {
@@ -45,7 +45,8 @@ static void add_communicator(struct running_job *job, size_t first, bool *is_tak
 }
 
 /* Brings in the owner's other communicators. An owner becomes a member at the entry with the lowest address. */
-static void add_owner(const struct survey *survey, struct running_job *job, struct survey_entry *entry, bool *is_taken)
+static void add_owner(const struct status_survey *survey, struct running_job *job, struct survey_entry *entry,
+                      bool *is_taken)
 {
     struct member member = {entry, .rank = entry->record.job_rank};
     bool is_first = true;
@@ -77,7 +78,7 @@ static int by_rank(const void *first, const void *second)
 }
 
 /* Its largest communicator comes first. */
-static struct running_job find_job(const struct survey *survey, size_t start, bool *is_taken)
+static struct running_job find_job(const struct status_survey *survey, size_t start, bool *is_taken)
 {
     struct running_job job = {0};
     add_communicator(&job, start, is_taken);
@@ -120,7 +121,8 @@ static uint64_t end_of(const struct verdict *verdict)
 }
 
 /* Of the verdicts of ranks from all over the job: the most common, by its longest chain. False if none waits long. */
-static bool choose_verdict(struct survey *survey, const struct running_job *job, size_t waiters, struct verdict *chosen)
+static bool choose_verdict(struct status_survey *survey, const struct running_job *job, size_t waiters,
+                           struct verdict *chosen)
 {
     struct verdict verdicts[MOST_VERDICTS];
     size_t count = 0, best = 0, most_votes = 0;
@@ -162,7 +164,7 @@ static void put_state(const struct running_job *job, json_object *object)
     json_put_text(object, "text", "no rank has been waiting for over a second");
 }
 
-static void put_verdict(struct survey *survey, const struct running_job *job, json_object *object)
+static void put_verdict(struct status_survey *survey, const struct running_job *job, json_object *object)
 {
     static const char *const kinds[] = {"culprit", "deadlock", "possible_deadlock", "transfer"};
     size_t waiters = 0;
@@ -202,7 +204,7 @@ static void put_member(const struct member *member, json_object *object)
     json_put(object, "slow", json_object_new_boolean(member_is_slow(member)));
 }
 
-static void put_job(struct survey *survey, struct running_job *job, json_object *object)
+static void put_job(struct status_survey *survey, struct running_job *job, json_object *object)
 {
     json_object *list = json_put_list(object, "communicators");
     for (size_t i = 0; i < job->communicators.count; i++)
@@ -218,7 +220,7 @@ static void put_job(struct survey *survey, struct running_job *job, json_object 
         put_member(&job->members.items[i], json_append_object(list));
 }
 
-void jobs_describe(struct survey *survey, json_object *list)
+void jobs_describe(struct status_survey *survey, json_object *list)
 {
     bool *is_taken = cli_alloc(survey->count + 1, sizeof *is_taken);
     for (size_t first = 0; first < survey->count; first = survey_communicator_end(survey, first)) {

@@ -28,7 +28,7 @@ static int by_value(const void *first, const void *second)
 }
 
 /* How much longer its peers have waited on that communicator, on average. */
-static double lead_of_peers(const struct survey *survey, const struct running_job *job, const double *sums,
+static double lead_of_peers(const struct status_survey *survey, const struct running_job *job, const double *sums,
                             const struct survey_entry *entry)
 {
     size_t k = 0;
@@ -38,7 +38,7 @@ static double lead_of_peers(const struct survey *survey, const struct running_jo
                                   : 0;
 }
 
-void job_find_slow(const struct survey *survey, struct running_job *job)
+void job_find_slow(const struct status_survey *survey, struct running_job *job)
 {
     double *sums = cli_alloc(job->communicators.count, sizeof *sums);
     for (size_t k = 0; k < job->communicators.count; k++)

@@ -53,7 +53,7 @@ static json_object *describe_rank(const struct status_record *record)
 }
 
 /* Only a communicator that is being made lacks entries. */
-static json_object *describe_communicator(const struct survey *survey, const struct status_record *any)
+static json_object *describe_communicator(const struct status_survey *survey, const struct status_record *any)
 {
     json_object *entry = json_object_new_object(), *ranks = json_object_new_array();
     const char *name = "";
@@ -75,7 +75,7 @@ static json_object *describe_communicator(const struct survey *survey, const str
 
 static json_object *describe(struct inquiry *inquiry)
 {
-    struct survey *survey = &inquiry->survey;
+    struct status_survey *survey = &inquiry->survey;
     json_object *report = json_object_new_object();
     json_put_integer(report, "version", JSON_VERSION);
     jobs_describe(survey, json_put_list(report, "jobs"));

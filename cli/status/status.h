@@ -21,7 +21,7 @@ struct process {
 
 struct inquiry {
     LIST(struct process) processes; /* the origins of the survey's questions */
-    struct survey survey;
+    struct status_survey survey;
 };
 
 /* A rank of a job, with all its communicators. */
@@ -43,11 +43,11 @@ struct inquiry inquiry_run(char **names, double seconds);
 void inquiry_free(struct inquiry *inquiry);
 
 /* jobs.c: adds an object for each job to the list. docs/tracing.md has the keys. */
-void jobs_describe(struct survey *survey, json_object *list);
+void jobs_describe(struct status_survey *survey, json_object *list);
 const char *state_name(int state);
 
 /* slow.c: sets `waiting`, `kept_waiting` and `lately`. */
-void job_find_slow(const struct survey *survey, struct running_job *job);
+void job_find_slow(const struct status_survey *survey, struct running_job *job);
 bool member_is_slow(const struct member *member);
 
 /* groups.c: adds an object for each set of ranks that do the same. */

@@ -201,26 +201,30 @@ static void find_launch_ahead(const struct own_rank *ranks, size_t count, struct
     }
 }
 
-/* Whether the process holds several ranks of one communicator, and so of the job. */
-static bool has_several_owners(const struct own_rank *ranks, size_t count)
+/* Whether the process holds another rank of that one's communicator; or one that its device and its thread share. */
+static bool has_twin(const struct own_rank *ranks, size_t count, const struct own_rank *rank, bool alike)
 {
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = 0; k < i; k++)
-            if (ranks[i].record.communicator == ranks[k].record.communicator)
-                return true;
+    for (const struct own_rank *other = ranks; other < ranks + count; other++)
+        if (other != rank && other->record.communicator == rank->record.communicator &&
+            (!alike ||
+             (other->info->device == rank->info->device && pthread_equal(other->info->creator, rank->info->creator))))
+            return true;
     return false;
 }
 
-/* Containers may have equal names and process ids, but hardly equal addresses too. Ranks that share a process differ in
- * their devices, or in the threads that made them. */
-static uint64_t owner_of(const struct own_rank *rank, bool has_several)
+/* Containers may have equal names and process ids, but hardly equal addresses too. Ranks of the job that share a
+ * process differ in their devices, or in the threads that made them, or else only in their numbers. */
+static uint64_t owner_of(const struct own_rank *ranks, size_t count, const struct own_rank *rank, bool has_several)
 {
     static const char anchor;
-    uint64_t owner = hash_mix(hash_mix((uintptr_t)&anchor, rank->record.process), rank->info->launcher_rank);
+    const struct rank_info *info = rank->info;
+    uint64_t owner = hash_mix(hash_mix((uintptr_t)&anchor, rank->record.process), info->launcher_rank);
     for (const char *letter = rank->record.host; *letter; letter++)
         owner = hash_mix(owner, (unsigned char)*letter);
-    return has_several ? hash_mix(hash_mix(owner, (uintptr_t)rank->info->device), (uintptr_t)rank->info->creator)
-                       : owner;
+    if (!has_several)
+        return owner;
+    owner = hash_mix(hash_mix(owner, (uintptr_t)info->device), (uintptr_t)info->creator);
+    return has_twin(ranks, count, rank, true) ? hash_mix(owner, info->rank) : owner;
 }
 
 static bool has_called_later(const struct rank_info *info, const struct rank_info *other)
@@ -235,8 +239,7 @@ static void place_in_job(const struct own_rank *ranks, size_t count, struct own_
     const struct own_rank *largest = rank;
     bool is_latest = rank->record.call_count;
     for (const struct own_rank *other = ranks; other < ranks + count; other++) {
-        if (other->record.owner != rank->record.owner ||
-            (other != rank && other->record.communicator == rank->record.communicator))
+        if (other->record.owner != rank->record.owner)
             continue;
         largest = other->record.size >= largest->record.size ? other : largest;
         is_latest = is_latest && !(other->record.call_count && has_called_later(other->info, rank->info));
@@ -250,9 +253,11 @@ void status_record_gather(struct own_rank *ranks, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         gather_rank(&ranks[i]);
-    const bool has_several = has_several_owners(ranks, count);
+    bool has_several = false;
+    for (size_t i = 0; i < count; i++)
+        has_several = has_several || has_twin(ranks, count, &ranks[i], false);
     for (size_t i = 0; i < count; i++) {
-        ranks[i].record.owner = owner_of(&ranks[i], has_several);
+        ranks[i].record.owner = owner_of(ranks, count, &ranks[i], has_several);
         find_launch_ahead(ranks, count, &ranks[i]);
     }
     for (size_t i = 0; i < count; i++)

@@ -38,7 +38,7 @@ struct status_server {
     unsigned accepted;
     uint64_t askers; /* numbers the clients and the surveys */
 
-    struct survey survey;
+    struct status_survey survey;
     uint64_t survey_asker; /* 0 if there is none */
     uint64_t wave_ends;
 
@@ -248,7 +248,7 @@ static void give_verdicts(struct status_server *own)
 
 static void advance_survey(struct status_server *own)
 {
-    struct survey *survey = &own->survey;
+    struct status_survey *survey = &own->survey;
     for (;;) {
         if (!own->survey_asker && !atomic_exchange(&survey_is_wanted, false))
             return;

@@ -9,7 +9,7 @@ enum { MOST_RANKS = 1 << 20 };
 #define END_TEXT(field) ((field)[sizeof(field) - 1] = '\0')
 
 /* Returns the array, which has room for one more unless memory is lacking. */
-static void *grow(struct survey *survey, void *items, size_t count, size_t *capacity, size_t item_bytes)
+static void *grow(struct status_survey *survey, void *items, size_t count, size_t *capacity, size_t item_bytes)
 {
     if (count < *capacity)
         return items;
@@ -19,7 +19,7 @@ static void *grow(struct survey *survey, void *items, size_t count, size_t *capa
     return grown ? grown : items;
 }
 
-static void add_question(struct survey *survey, struct survey_question question)
+static void add_question(struct status_survey *survey, struct survey_question question)
 {
     survey->questions =
         grow(survey, survey->questions, survey->question_count, &survey->question_capacity, sizeof question);
@@ -27,7 +27,7 @@ static void add_question(struct survey *survey, struct survey_question question)
         survey->questions[survey->question_count++] = question;
 }
 
-static void add_entry(struct survey *survey, const struct status_record *record, size_t question)
+static void add_entry(struct status_survey *survey, const struct status_record *record, size_t question)
 {
     survey->entries = (struct survey_entry **)grow(survey, (void *)survey->entries, survey->count, &survey->capacity,
                                                    sizeof(struct survey_entry *));
@@ -45,12 +45,12 @@ static void add_entry(struct survey *survey, const struct status_record *record,
     survey->entries[survey->count++] = entry;
 }
 
-void survey_ask_process(struct survey *survey, size_t origin)
+void survey_ask_process(struct status_survey *survey, size_t origin)
 {
     add_question(survey, (struct survey_question){.origin = origin});
 }
 
-struct status_message survey_message(const struct survey *survey, size_t question)
+struct status_message survey_message(const struct status_survey *survey, size_t question)
 {
     return (struct status_message){STATUS_VERSION, STATUS_QUESTION, .question = question,
                                    .route = survey->questions[question].route};
@@ -66,7 +66,7 @@ static bool is_valid(const struct status_record *record)
     return valid;
 }
 
-bool survey_take(struct survey *survey, const struct status_message *message)
+bool survey_take(struct status_survey *survey, const struct status_message *message)
 {
     if (message->version != STATUS_VERSION || message->question >= survey->question_count ||
         (message->record.size && !is_valid(&message->record)))
@@ -109,13 +109,13 @@ static int by_place(const void *first, const void *second)
     return COMPARE(b->question, a->question);
 }
 
-static void sort(struct survey *survey, int (*order)(const void *, const void *))
+static void sort(struct status_survey *survey, int (*order)(const void *, const void *))
 {
     if (survey->count)
         qsort((void *)survey->entries, survey->count, sizeof(struct survey_entry *), order);
 }
 
-static void drop_duplicates(struct survey *survey)
+static void drop_duplicates(struct status_survey *survey)
 {
     sort(survey, by_place);
     size_t kept = 0;
@@ -130,7 +130,7 @@ static void drop_duplicates(struct survey *survey)
 }
 
 /* A communicator's number changes once it is made, so a rank that was joining goes if its owner has answered since. */
-static void link_siblings(struct survey *survey)
+static void link_siblings(struct status_survey *survey)
 {
     sort(survey, by_owner);
     struct survey_entry *latest = NULL;
@@ -155,8 +155,8 @@ static void link_siblings(struct survey *survey)
     sort(survey, by_place);
 }
 
-static struct survey_entry *find_between(const struct survey *survey, size_t low, size_t high, uint64_t communicator,
-                                         int rank)
+static struct survey_entry *find_between(const struct status_survey *survey, size_t low, size_t high,
+                                         uint64_t communicator, int rank)
 {
     while (low < high) {
         const size_t middle = (low + high) / 2;
@@ -169,12 +169,12 @@ static struct survey_entry *find_between(const struct survey *survey, size_t low
     return NULL;
 }
 
-struct survey_entry *survey_find(const struct survey *survey, uint64_t communicator, int rank)
+struct survey_entry *survey_find(const struct status_survey *survey, uint64_t communicator, int rank)
 {
     return find_between(survey, 0, survey->count, communicator, rank);
 }
 
-size_t survey_communicator_end(const struct survey *survey, size_t first)
+size_t survey_communicator_end(const struct status_survey *survey, size_t first)
 {
     size_t end = first;
     while (end < survey->count &&
@@ -185,7 +185,7 @@ size_t survey_communicator_end(const struct survey *survey, size_t first)
 
 /* ---- Asking on ---- */
 
-static void ask_through(struct survey *survey, const struct survey_entry *member, int rank, size_t most)
+static void ask_through(struct status_survey *survey, const struct survey_entry *member, int rank, size_t most)
 {
     const struct status_record *known = &member->record;
     struct status_record silent = {known->communicator, .rank = rank, .size = known->size, .job_rank = -1};
@@ -202,7 +202,7 @@ static void ask_through(struct survey *survey, const struct survey_entry *member
 }
 
 /* The member with the shortest route passes the questions on. Ranks that have yet to meet cannot ask each other. */
-static void ask_members(struct survey *survey, size_t first, size_t end, bool only_awaited, size_t most)
+static void ask_members(struct status_survey *survey, size_t first, size_t end, bool only_awaited, size_t most)
 {
     const struct survey_entry *nearest = NULL;
     for (size_t i = first; i < end; i++) {
@@ -227,11 +227,11 @@ static void ask_members(struct survey *survey, size_t first, size_t end, bool on
     free(is_awaited);
 }
 
-bool survey_next_wave(struct survey *survey, bool only_awaited, size_t most)
+bool survey_next_wave(struct status_survey *survey, bool only_awaited, size_t most)
 {
     drop_duplicates(survey);
     link_siblings(survey);
-    const struct survey known = *survey;
+    const struct status_survey known = *survey;
     for (size_t first = 0, end; first < known.count; first = end) {
         end = survey_communicator_end(survey, first);
         end = end < known.count ? end : known.count;
@@ -241,11 +241,11 @@ bool survey_next_wave(struct survey *survey, bool only_awaited, size_t most)
     return survey->question_count > known.question_count;
 }
 
-void survey_clear(struct survey *survey)
+void survey_clear(struct status_survey *survey)
 {
     for (size_t i = 0; i < survey->count; i++)
         free(survey->entries[i]);
     free((void *)survey->entries);
     free(survey->questions);
-    *survey = (struct survey){0};
+    *survey = (struct status_survey){0};
 }

@@ -17,7 +17,7 @@ struct survey_entry {
 };
 
 /* It starts as zeros. After survey_next_wave() it has one entry for a rank, in order of communicators and ranks. */
-struct survey {
+struct status_survey {
     struct survey_entry **entries;
     size_t count, capacity;
     struct survey_question {
@@ -32,25 +32,25 @@ struct survey {
 };
 
 /* The first wave is made of these. */
-void survey_ask_process(struct survey *survey, size_t origin);
+void survey_ask_process(struct status_survey *survey, size_t origin);
 
-struct status_message survey_message(const struct survey *survey, size_t question);
+struct status_message survey_message(const struct status_survey *survey, size_t question);
 
 /* False if the message is no valid answer. */
-bool survey_take(struct survey *survey, const struct status_message *message);
+bool survey_take(struct status_survey *survey, const struct status_message *message);
 
 /* Adds questions, up to `most` in all, for the ranks that are awaited, or else for all that are known to exist. Until
  * they answer, those ranks are RANK_SILENT. Returns whether there are any. */
-bool survey_next_wave(struct survey *survey, bool only_awaited, size_t most);
+bool survey_next_wave(struct status_survey *survey, bool only_awaited, size_t most);
 
 /* NULL if there is none. */
-struct survey_entry *survey_find(const struct survey *survey, uint64_t communicator, int rank);
+struct survey_entry *survey_find(const struct status_survey *survey, uint64_t communicator, int rank);
 
 /* Past the last entry of that one's communicator. */
-size_t survey_communicator_end(const struct survey *survey, size_t first);
+size_t survey_communicator_end(const struct status_survey *survey, size_t first);
 
 /* Leaves zeros. */
-void survey_clear(struct survey *survey);
+void survey_clear(struct status_survey *survey);
 
 /* Whether it waits, or its owner has done nothing since it gave up a wait. */
 static inline bool record_is_held_up(const struct status_record *record)

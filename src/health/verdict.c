@@ -58,7 +58,7 @@ static struct verdict_link link_of(const struct survey_entry *waiter, struct awa
 /* ---- The search. It is depth first, and the verdict's links are its path. ---- */
 
 struct search {
-    struct survey *survey;
+    struct status_survey *survey;
     struct verdict *verdict;
     enum verdict_kind goal;
 };
@@ -85,7 +85,7 @@ static bool go_on(const struct search *search, struct survey_entry *next, size_t
 }
 
 /* The wait that must end before that rank can begin another call, or NULL. */
-static struct survey_entry *wait_ahead(const struct survey *survey, struct survey_entry *entry)
+static struct survey_entry *wait_ahead(const struct status_survey *survey, struct survey_entry *entry)
 {
     if (entry->record.state == RANK_WAITING)
         return entry;
@@ -139,7 +139,7 @@ static bool search_from(const struct search *search, struct survey_entry *waiter
 }
 
 /* A culprit comes before a circle that is not proved, which may only be of threads that listen for each other. */
-bool verdict_find(struct survey *survey, struct survey_entry *start, struct verdict *verdict)
+bool verdict_find(struct status_survey *survey, struct survey_entry *start, struct verdict *verdict)
 {
     static const enum verdict_kind goals[] = {VERDICT_DEADLOCK, VERDICT_CULPRIT, VERDICT_CIRCLE, VERDICT_TRANSFER};
     *verdict = (struct verdict){.links = survey->lacks_memory ? NULL : calloc(survey->count, sizeof *verdict->links)};

@@ -34,7 +34,7 @@ struct verdict {
 };
 
 /* `start` must be held up. False if memory is lacking; otherwise the caller frees the links. */
-bool verdict_find(struct survey *survey, struct survey_entry *start, struct verdict *verdict);
+bool verdict_find(struct status_survey *survey, struct survey_entry *start, struct verdict *verdict);
 
 /* Equal for verdicts that pass through the same launches. */
 uint64_t verdict_hash(const struct verdict *verdict);

@@ -307,7 +307,9 @@ class FilesTest(CommandTest):
         drawn = ElementTree.fromstring(self.tutti("plan", "show", "--svg", "rail-tree", "--domains", "4,4").stdout)
         self.assertLessEqual({"host 0", "host 1", "rank 7"}, set(drawn.itertext()))
         stored = [box[2].text.lstrip("+") for box in drawn.findall("{*}g") if box[1].get("stroke") == "black"]
-        self.assertEqual(stored, [re.search(r"output\[(\d)", text)[1] for text in drawn.itertext() if "output[" in text])
+        self.assertEqual(
+            stored, [re.search(r"output\[(\d)", text)[1] for text in drawn.itertext() if "output[" in text]
+        )
         self.assertEqual(sorted(stored), sorted("01234567" * 8))
         self.assertEqual(len(drawn.findall("{*}path[@stroke-width]")), 16)
         for source in (path, self.write("groups.json", mscclpp(writers.group_blocks))):

@@ -15,6 +15,7 @@ from harness import TUTTI
 SUM = "all_reduce(count {}, float32, sum)".format
 HAS_NAMESPACES = subprocess.run(["sh", "-c", "unshare -rn true"], capture_output=True, check=False).returncode == 0
 
+
 def ranks_of(report):
     (communicator,) = report["communicators"]
     return communicator["ranks"]

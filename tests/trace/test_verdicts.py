@@ -234,8 +234,8 @@ class Verdicts(CommandTest):
         for _ in range(8):
             axis, (a, b) = dice.randrange(2), dice.sample(range(4), 2)
             if dice.random() < 0.3:
-                for owner in calls:
-                    calls[owner].append((axis, (owner + dice.randint(1, 3)) % 4, COLLECTIVE))
+                for owner, own in calls.items():
+                    own.append((axis, (owner + dice.randint(1, 3)) % 4, COLLECTIVE))
             else:
                 calls[a].append((axis, b, SEND))
                 calls[b].append((axis, a, RECV))
