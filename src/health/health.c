@@ -386,6 +386,11 @@ void health_set_ready(struct health *health, struct remote_port *remote_port, st
     pthread_mutex_unlock(&health->lock);
 }
 
+void health_count_child(struct health *health, int change)
+{
+    atomic_fetch_add(&health->info.children, change);
+}
+
 void health_unlist(struct health *health)
 {
     status_server_remove(&health->listing);

@@ -43,6 +43,9 @@ void health_start(struct health *health, struct bootstrap *bootstrap, const stru
 /* Init has succeeded: the status becomes TUTTI_OK, unless there has been a failure. `remote_port` may be NULL. */
 void health_set_ready(struct health *health, struct remote_port *remote_port, struct windows *windows);
 
+/* With 1 when the making of a child begins, and with -1 when it ends. */
+void health_count_child(struct health *health, int change);
+
 /* These three follow whichever step init reached. The first comes before any part of the communicator is freed, and the
  * second after bootstrap_leave(), while the queue is still open. Until the third, only health_interrupt() and
  * health_cause() may still be called. */

@@ -53,6 +53,7 @@ struct rank_info {
     struct remote_port *remote_port; /* NULL if there is one domain */
     atomic_bool ready;
 
+    atomic_int children;    /* that are being made */
     struct history history; /* the call path writes it */
     char cause[STATUS_TEXT_BYTES];
 };

@@ -139,6 +139,9 @@ static void find_activity(struct own_rank *rank)
         record->state = RANK_RUNNING;
         memcpy(record->call, record->calls[0], sizeof record->call);
         ADD_TO_SUMMARY(record, "is in %s", record->call);
+    } else if (!is_busy && atomic_load(&info->children)) {
+        record->state = RANK_RUNNING;
+        ADD_TO_SUMMARY(record, "is making another communicator from an earlier one");
     } else {
         record->state = is_busy ? RANK_QUEUED : RANK_IDLE;
         ADD_TO_SUMMARY(record,

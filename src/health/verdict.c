@@ -197,15 +197,24 @@ static struct phrase name_process(const struct status_record *record)
     return name;
 }
 
+/* The owner's record that says that it is making a communicator, or NULL. Such a wait is not followed. */
+static const struct status_record *find_init(const struct survey_entry *entry)
+{
+    const struct survey_entry *other = entry;
+    do {
+        if (other->record.state == RANK_JOINING || (other->record.state == RANK_RUNNING && !*other->record.call))
+            return &other->record;
+    } while ((other = other->sibling) != entry);
+    return NULL;
+}
+
 static struct phrase describe_last_call(const struct survey_entry *entry)
 {
     struct phrase phrase = {""};
     const struct survey_entry *other = entry;
     do {
         const struct status_record *record = &other->record;
-        if (record->state == RANK_JOINING)
-            snprintf(phrase.text, sizeof phrase.text, "; it %.100s", record->summary);
-        else if (record->is_latest && record->call_count && !*phrase.text)
+        if (record->is_latest && record->call_count)
             snprintf(phrase.text, sizeof phrase.text, "; its last call was %s, on %.70s", record->calls[0],
                      name_communicator(record).text);
     } while ((other = other->sibling) != entry);
@@ -214,12 +223,13 @@ static struct phrase describe_last_call(const struct survey_entry *entry)
 
 static const char *describe_culprit(const struct verdict_link *link)
 {
-    const struct status_record *record = &link->awaited->record;
+    const struct status_record *record = &link->awaited->record, *init = find_init(link->awaited);
     if (record->state == RANK_QUEUED && link->match != MATCH_ABSENT)
         return link->match == MATCH_BEGUN ? "has made the call, but its kernel is queued behind other work on its GPU"
                                           : "has kernels queued behind other work on its GPU";
-    return record->state == RANK_IDLE || link->match == MATCH_ABSENT ? "waits for nobody, and has not made the call"
-                                                                     : record->summary;
+    if (record->state != RANK_IDLE && link->match != MATCH_ABSENT)
+        return record->summary;
+    return init ? init->summary : "waits for nobody, and has not made the call";
 }
 
 const char *verdict_text(const struct verdict *verdict, char text[VERDICT_TEXT_BYTES])

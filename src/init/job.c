@@ -30,6 +30,7 @@ static void list_child(struct job *job)
         link = &(*link)->next;
     *link = job;
     pthread_mutex_unlock(&parent->lock);
+    health_count_child(parent->health, 1);
     atomic_fetch_add(&parent->children_in_progress, job->nonblocking);
     /* An abort closes the parent and then stops those that are listed: either it sees this one, or this sees it. */
     if (atomic_load(&parent->closed))
@@ -45,6 +46,7 @@ static void unlist_child(struct job *job)
         link = &(*link)->next;
     *link = job->next;
     pthread_mutex_unlock(&parent->lock);
+    health_count_child(parent->health, -1);
     atomic_fetch_sub(&parent->children_in_progress, job->nonblocking);
 }
 

@@ -55,6 +55,12 @@ class Culprits(JobTest):
         self.await_verdict(f"process {self.pids[3]}) is stopped", self.pids[:1])
         job.terminate()
 
+    def test_a_rank_in_a_split_that_the_other_does_not_make(self):
+        job = self.act(2, "0:split:1 1:sum:1")
+        self.eventually(lambda: self.start("status", self.pids[0]).wait() == 0)
+        self.await_verdict(f"process {self.pids[0]}) is making another communicator")
+        job.terminate()
+
     def test_a_timeout_names_a_rank_of_another_communicator(self):
         script = "*:linger 1:hold 3:hold 2:use:1 2:sum:1 0:sum:2"
         job = self.act(4, "*:hold:1 *:join " + GRID + script, TUTTI_TIMEOUT=3)
@@ -63,36 +69,24 @@ class Culprits(JobTest):
         self.assertRegex(await_warning(job, "axis 2: rank 0 "), wanted)
         job.terminate()
 
-    def assert_deadlocks(self, *cases):
-        """Each is a job and its links. They run side by side."""
+    def test_deadlocks_fail_with_each_link(self):
+        """The jobs run side by side."""
+        pair = [f"rank {rank} waits for rank {1 - rank}" for rank in range(2)]
+        ring = [rf'rank {rank} waits for rank {(rank + 1) % 3} on "ring", in recv\(' for rank in range(3)]
+        cases = [
+            (self.act(2, " 0:send:1 1:send:0" * 100), [link + r" on .*, in send\(" for link in pair]),
+            (self.act(3, "0:send:1 1:recv:0 0:recv:1 1:recv:2 2:recv:0", 2, NAME="ring"), ring),
+        ]
+        if HAS_GPU:
+            cases += [
+                (self.act(2, "*:ahead:1 0:recv:1 1:recv:0 0:send:1 1:send:0 *:ahead:0", **GPU), pair),
+                (self.act(2, OPPOSITE, **GPU), [link + ", whose stream is held up" for link in pair]),
+            ]
         for job, links in cases:
             out = self.finish(job, 3).stdout
             self.assertRegex(out, f"failed: .*a deadlock of {len(links)} waits, which nothing can break")
             for link in links:
                 self.assertRegex(out, link)
-
-    def test_receives_in_a_circle_across_hosts_and_two_ranks_that_both_send(self):
-        receives = [rf'rank {rank} waits for rank {(rank + 1) % 3} on "ring", in recv\(' for rank in range(3)]
-        sends = [rf"rank {rank} waits for rank {1 - rank} on .*, in send\(" for rank in range(2)]
-        self.assert_deadlocks(
-            (self.act(2, " 0:send:1 1:send:0" * 100), sends),
-            (self.act(3, "0:send:1 1:recv:0 0:recv:1 1:recv:2 2:recv:0", 2, NAME="ring"), receives),
-        )
-
-    @needs_gpu
-    def test_kernels_queued_behind_each_other_on_one_stream(self):
-        links = [f"rank {rank} waits for rank {1 - rank}" for rank in range(2)]
-        self.assert_deadlocks(
-            (self.act(2, "*:ahead:1 0:recv:1 1:recv:0 0:send:1 1:send:0 *:ahead:0", **GPU), links),
-            (self.act(2, OPPOSITE, **GPU), [link + ", whose stream is held up" for link in links]),
-        )
-
-    def test_a_circle_that_another_thread_breaks_gets_only_a_warning(self):
-        job = self.act(2, "*:join *:join 0:helper:1 0:use:0 *:sum:1 1:use:0 1:sum:1")
-        self.assertIn("2 waits, which only another thread", await_warning(job, "is held up by a deadlock"))
-        self.assertEqual(self.await_verdict("a deadlock")["verdict"]["kind"], "possible_deadlock")
-        self.release()
-        self.finish(job)
 
     @needs_gpu
     @unittest.skipIf(REAL_GPU, "the other work is the stand-in's")
@@ -105,7 +99,7 @@ class Culprits(JobTest):
         self.release(1)
         self.finish(job)
 
-    def test_correct_jobs_that_are_slow_and_oddly_ordered_do_not_fail(self):
+    def start_correct_jobs(self):
         """All ranks keep to one order of the job's calls, except that small sends may cross."""
         jobs = []
         for seed, variables in enumerate([{}, GPU if HAS_GPU else {}] * 2):
@@ -116,14 +110,23 @@ class Culprits(JobTest):
                 script += [f"{a}:sleep:1500"] * (step == 10 + seed) + [f"*:use:{dice.randrange(2)}"]
                 script.append(dice.choice(["*:sum:3", f"{a}:send:{b} {b}:recv:{a}", f"*:broadcast:{a}", crossed]))
             jobs.append(self.act(3, " ".join([*script, "*:ahead:0"]), 1 + seed // 2, **variables))
+        return jobs
+
+    def test_correct_jobs_that_are_slow_oddly_ordered_or_threaded_do_not_fail(self):
+        jobs = self.start_correct_jobs()
+        threaded = self.act(2, "*:join *:join 0:helper:1 0:use:0 *:sum:1 1:use:0 1:sum:1")
+        self.assertIn("2 waits, which only another thread", await_warning(threaded, "is held up by a deadlock"))
+        self.assertEqual(self.await_verdict("a deadlock")["verdict"]["kind"], "possible_deadlock")
+        self.release()
+        self.finish(threaded)
         for job in jobs:
             self.assertNotIn("deadlock", self.finish(job).stderr)
 
     def test_a_slow_rank_is_named_and_watched(self):
         job = self.start_grid("2:train:200 *:train:20", hosts=2)
-        self.await_job(lambda job: [rank["slow"] for rank in job["ranks"]] == [False, False, True, False])
         watch = self.start("status", "--watch", self.pids[0])
+        self.await_job(lambda job: [rank["slow"] for rank in job["ranks"]] == [False, False, True, False])
         for _ in range(2):
-            while b"The job has 4 ranks" not in (line := read_line(watch)):
+            while not (line := read_line(watch)).startswith(b"Verdict: "):
                 self.assertTrue(line)
         job.terminate()
