@@ -79,12 +79,13 @@ DEVICE uint64_t present_launch(const struct context *context)
     return launch;
 }
 
-DEVICE void show_wait(struct call_ref call, int peer, uint64_t now, uint64_t since)
+/* To read the clock again takes fewer registers than to keep its time. */
+DEVICE void show_wait(struct call_ref call, int peer, uint64_t waited)
 {
     const struct state *state = call.context->state;
     const int slot = (2 * peer + signature_field(*call.signature, FIELD_COLLECTIVE)) & (WAIT_SLOTS - 1);
     struct slow_wait *wait = &state->status_page->waits[slot];
-    post(&wait->times, (now - since) >> WAIT_TIME_SHIFT << 32 | (uint32_t)(now >> WAIT_TIME_SHIFT));
+    post(&wait->times, waited >> WAIT_TIME_SHIFT << 32 | (uint32_t)(wait_clock(state) >> WAIT_TIME_SHIFT));
     post(&wait->call.what, call.signature->what | (peer & SIGNATURE_TAG));
     post(&wait->call.count, call.signature->count | (peer & SIGNATURE_TAG));
     post(&wait->whom, call.sequence << 32 | (uint32_t)(peer + 1));
@@ -130,7 +131,7 @@ DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
         return 0;
     }
     blamed = rank_of(call, blamed);
-    show_wait(call, blamed, now, since);
+    show_wait(call, blamed, now - since);
     if (waited > state->late_after)
         post(&state->status_page->late,
              call.sequence << 24 | signature_field(*call.signature, FIELD_COLLECTIVE) << 16 | (blamed + 1));
