@@ -57,13 +57,13 @@ static const char usage[] =
     "A file is an MSCCL algorithm (XML), an MSCCL++ execution plan (JSON) or what `show --json` writes. `check` exits\n"
     "with 0 only if each computes its collective, stays in bounds, and has no race or deadlock. The built-in "
     "algorithms\n"
-    "are ring, tree, bruck, pairwise, rail-ring, rail-tree and rail-doubling.\n";
+    "are ring, tree, bruck, pairwise, rail-ring, rail-tree, rail-doubling, rail-halving and rail-pairwise.\n";
 
 static tutti_status load_or_generate(const char *name, tutti_plan **plan)
 {
     if (access(name, F_OK) == 0 || strpbrk(name, "./"))
         return tutti_plan_load(name, plan);
-    tutti_collective collective = options.collective ? parse_collective(options.collective) : TUTTI_ALL_REDUCE;
+    tutti_collective collective = options.collective ? parse_collective(options.collective, false) : TUTTI_ALL_REDUCE;
     tutti_status status;
     do
         status = tutti_plan_generate(name, collective, options.sizes, options.domains, options.root, plan);
