@@ -1,6 +1,6 @@
 #include "algo/algorithm.h"
 
-#include "algo/norm.h"
+#include "algo/cost.h"
 
 #include "algo/plan_set.h"
 
@@ -45,7 +45,7 @@ const char *algorithm_try(const struct machine *machine, const struct call *call
     obstacle = obstacle ? obstacle : choice->algorithm->estimate(machine, call, choice);
     if (!obstacle && call_has_norm(call) && !choice->rows &&
         choice->algorithm != &nvls_algorithm) /* that has a rival's time */
-        choice->microseconds += norm_microseconds(&machine->domain, call);
+        choice->microseconds += cost_of_norm(&machine->domain, call->bytes);
     return obstacle;
 }
 

@@ -80,3 +80,16 @@ double cost_microseconds(const struct domain *domain, const struct workload *wor
     const double kernel = (waits + local + longer(waits, local)) / 2, slower = longer(kernel, remote);
     return start + slower + (kernel + remote - slower) / longer(workload->rounds * workload->depth, 2);
 }
+
+/* The norm stores the residual, and each row once more. */
+double cost_with_norm(const struct domain *domain, struct workload workload, uint64_t bytes)
+{
+    for (int rank = 0; rank < 2; rank++)
+        workload.ranks[rank].stored += 2.0 * (double)bytes;
+    return cost_microseconds(domain, &workload);
+}
+
+double cost_of_norm(const struct domain *domain, uint64_t bytes)
+{
+    return cost_with_norm(domain, (struct workload){.staged = true, .blocks = domain->max_blocks}, bytes);
+}

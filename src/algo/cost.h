@@ -31,6 +31,10 @@ struct workload {
 
 double cost_microseconds(const struct domain *domain, const struct workload *workload);
 
+/* With an RMSNorm of so many bytes in the same kernel; and that norm in a kernel of its own. */
+double cost_with_norm(const struct domain *domain, struct workload workload, uint64_t bytes);
+double cost_of_norm(const struct domain *domain, uint64_t bytes);
+
 static inline double longer(double a, double b)
 {
     return a > b ? a : b;

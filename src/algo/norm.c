@@ -19,15 +19,6 @@ static int blocks_for(const struct domain *domain, uint64_t tokens)
     return (int)clamp(tokens, domain->min_blocks, domain->max_blocks);
 }
 
-/* The epilogue stores the residual, and the row once more. */
-static double price(const struct domain *domain, const struct call *call, struct workload load, int blocks)
-{
-    for (int rank = 0; rank < 2; rank++)
-        load.ranks[rank].stored += 2.0 * (double)call->bytes;
-    load.blocks = blocks;
-    return cost_microseconds(domain, &load);
-}
-
 /* A block takes a row at a time, with a thread for each packet of a slice and for each few vectors of the row. */
 void norm_size_packets(const struct domain *domain, const struct call *call, struct workload load,
                        struct choice *choice)
@@ -46,7 +37,8 @@ void norm_size_packets(const struct domain *domain, const struct call *call, str
     choice->threads = (int)clamp(threads, WARP_THREADS, (uint64_t)domain->block_teams * PACKET_THREADS);
     choice->unrolled_threads = clamp(threads, WARP_THREADS, (uint64_t)domain->block_teams * TEAM_THREADS);
     load.hops *= divide_up(tokens, choice->blocks) * divide_up(packets, choice->unrolled_threads);
-    choice->microseconds = price(domain, call, load, choice->blocks);
+    load.blocks = choice->blocks;
+    choice->microseconds = cost_with_norm(domain, load, call->bytes);
 }
 
 /* A piece is as near to the plain call's as whole rows can be. */
@@ -64,10 +56,10 @@ void norm_size_staged(const struct domain *domain, const struct call *call, stru
         choice->rows = rows;
         choice->row = choice->piece = row;
         choice->pieces = pieces;
-        choice->blocks = blocks;
+        choice->blocks = load.blocks = blocks;
         choice->teams = teams;
         choice->threads = teams * TEAM_THREADS;
-        choice->microseconds = price(domain, call, load, blocks);
+        choice->microseconds = cost_with_norm(domain, load, call->bytes);
         return;
     }
 }
@@ -85,11 +77,6 @@ int norm_unrolled_of(const struct call *call, int size)
     return serves ? 3 * norm_kernel_of(call) + (size > 2) + (size > 4) : -1;
 }
 
-double norm_microseconds(const struct domain *domain, const struct call *call)
-{
-    return price(domain, call, (struct workload){.staged = true}, blocks_for(domain, call->norm.tokens));
-}
-
 void norm_build(const struct resources *resources, const struct call *call, struct kernel_launch *launch)
 {
     const struct domain domain = domain_for(resources->machine, call);
@@ -97,6 +84,6 @@ void norm_build(const struct resources *resources, const struct call *call, stru
     const int teams = (int)least(divide_up(call->norm.tokens, blocks), domain.block_teams);
     launch->kernel = KERNEL_NORM + norm_kernel_of(call);
     launch->grid = (struct grid){blocks, teams * TEAM_THREADS};
-    launch->microseconds = norm_microseconds(&domain, call);
+    launch->microseconds = cost_of_norm(&domain, call->bytes);
     launch->norm = (struct norm_arguments){resources->context, call->norm};
 }

@@ -18,8 +18,7 @@ struct route norm_route(const struct call *call, uint32_t rows, int rank, int si
 int norm_kernel_of(const struct call *call);
 int norm_unrolled_of(const struct call *call, int size);
 
-/* The launch that follows an all-reduce which has not fused it, and its time. */
+/* The launch that follows an all-reduce which has not fused it. */
 void norm_build(const struct resources *resources, const struct call *call, struct kernel_launch *launch);
-double norm_microseconds(const struct domain *domain, const struct call *call);
 
 #endif

@@ -30,7 +30,7 @@ struct tracing {
     pthread_t thread;
     bool has_thread;
     atomic_bool stopping; /* pairs with should_stop(): the last copy then has all that ran before */
-    uint64_t counters[MAX_TEAMS * (TRACE_COUNTER_BYTES / sizeof(uint64_t))];
+    uint64_t counters[2 * MAX_TEAMS * (TRACE_COUNTER_BYTES / sizeof(uint64_t))];
 };
 
 /* ---- NVTX. Without a profiler there is no domain. ---- */
@@ -107,7 +107,7 @@ static void register_exit_handler(void)
 /* A reading is late by a store's trip, or by more. `tutti trace` takes the least late. */
 static void read_clock(struct tracing *tracing)
 {
-    const size_t place = offsetof(struct status_page, wait.nanoseconds);
+    const size_t place = offsetof(struct status_page, waited);
     uint64_t *word = (uint64_t *)((char *)tracing->queue->status_page + place), time = 0;
     void *on_device = (char *)tracing->queue->status_page_on_device + place;
     if (!tracing->reading)

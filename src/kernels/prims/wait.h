@@ -76,13 +76,36 @@ DEVICE enum fault_kind look_at_ranks(struct call_ref call, const uint64_t *gone,
     return long_gone != NOBODY ? FAULT_GONE : FAULT_NONE;
 }
 
+/* The blocks that have ended have counted it already. */
+DEVICE uint64_t present_launch(const struct context *context)
+{
+    uint64_t launch = UINT64_MAX;
+    ROLLED for (int block = 0; block < context->max_blocks; block++)
+    {
+        launch = least(launch, peek(&context->state->progress[block].launches));
+    }
+    return launch;
+}
+
+/* To read the clock again takes fewer registers than to keep its time. */
 DEVICE void show_wait(struct call_ref call, int peer, uint64_t waited)
 {
-    struct slow_wait *wait = &call.context->state->status_page->wait;
-    post(&wait->nanoseconds, waited);
+    const struct state *state = call.context->state;
+    const int slot = (2 * peer + signature_field(*call.signature, FIELD_COLLECTIVE)) & (WAIT_SLOTS - 1);
+    struct slow_wait *wait = &state->status_page->waits[slot];
+    post(&wait->times, waited >> WAIT_TIME_SHIFT << 32 | (uint32_t)(wait_clock(state) >> WAIT_TIME_SHIFT));
     post(&wait->call.what, call.signature->what | (peer & SIGNATURE_TAG));
     post(&wait->call.count, call.signature->count | (peer & SIGNATURE_TAG));
     post(&wait->whom, call.sequence << 32 | (uint32_t)(peer + 1));
+}
+
+/* Each look takes the time since the last, whichever thread's that was, so waits side by side count once. At a wait's
+ * first look, that time was not spent waiting. */
+DEVICE void count_wait(struct state *state, bool is_first_look)
+{
+    const uint64_t now = nanoseconds(), passed = now - exchange(&state->looked_at, now);
+    if (!is_first_look)
+        post(&state->status_page->waited, tutti_fetch_add(&state->waited, passed) + passed);
 }
 
 /* Returns the wait's new `since`, or 0 if it must end. On a GPU, each register used here is lost to the callers. */
@@ -91,6 +114,8 @@ DEVICE_COLD uint64_t look_around(struct call_ref call, int peer, uint64_t since)
     const struct state *state = call.context->state;
     if (peek(&state->given_up))
         return 0;
+    count_wait(call.context->state, !since);
+    post(&state->status_page->launch, present_launch(call.context));
     /* This and `gone` pair with the host's stores in health/health.c. */
     const uint32_t alarm = (uint32_t)load_acquire(&state->status_page->alarm);
     int blamed = peer;
