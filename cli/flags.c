@@ -114,7 +114,7 @@ tutti_collective parse_collective(const char *word, bool or_others)
     struct string known = {""};
     for (tutti_collective collective = 0; collective <= (or_others ? TUTTI_MOE_COMBINE : TUTTI_ALL_TO_ALL);
          collective++) {
-        if (collective == TUTTI_BARRIER || collective == TUTTI_ALL_REDUCE_RMS_NORM)
+        if (collective == TUTTI_BARRIER)
             continue;
         if (is_spelling_of(word, tutti_collective_name(collective)))
             return collective;
