@@ -352,6 +352,25 @@ TUTTI_API const char *tutti_algorithm_name(int number);
  * under TUTTI_REPRODUCIBLE=1 reductions pass it over. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm *comm, const char *name);
 
+enum { TUTTI_MAY_FALL_BACK = 1 };
+
+typedef struct tutti_call_options {
+    size_t size;
+    /* The built-in algorithms that may run a collective, with commas between them; or after a ^, those that may not.
+     * NULL allows all. A call that none can serve is a bad argument, unless it may fall back to the usual choice. */
+    const char *algorithms;
+    int min_blocks, max_blocks; /* of a collective, as far as the communicator's own bounds allow; 0 for no bound */
+    uint64_t flags;             /* TUTTI_MAY_FALL_BACK, or 0 */
+    void *launch_event;         /* a GPU's event, which is recorded just before the call's launch; or NULL */
+} tutti_call_options;
+
+#define TUTTI_CALL_OPTIONS_INIT {sizeof(tutti_call_options), NULL, 0, 0, 0, NULL}
+
+/* The options of the calls that follow, until NULL ends them. A call in a group keeps those that it was made with.
+ * Local and cheap, but all ranks must give a call the same ones. They come before the settings and a forced algorithm,
+ * except that under TUTTI_REPRODUCIBLE=1 no other order of sums can be had. */
+TUTTI_API tutti_status tutti_comm_set_call_options(tutti_comm *comm, const tutti_call_options *options);
+
 typedef struct tutti_choice {
     size_t size;
     const char *algorithm; /* valid as long as the communicator */
@@ -449,6 +468,25 @@ TUTTI_API tutti_status tutti_model_explain(tutti_model *model, tutti_collective 
 
 /* Of the latest explanation, numbered from 0. NULL past the last. */
 TUTTI_API const tutti_candidate *tutti_model_get_candidate(const tutti_model *model, int number);
+
+/* ---- Settings ---- */
+
+/* Its strings last as long as the process. */
+typedef struct tutti_setting {
+    size_t size;
+    const char *name;  /* the main one, if it has two */
+    const char *text;  /* as it is set now; or else its default, which may be "". A secret is left out */
+    const char *place; /* "environment" or a conf file's line; NULL if it is not set */
+    double number;     /* the value in force, if it is a number */
+    int is_number;
+    int reserved;
+} tutti_setting;
+
+#define TUTTI_SETTING_INIT {sizeof(tutti_setting), NULL, NULL, NULL, 0.0, 0, 0}
+
+/* The settings that have an effect, or NULL past the last. A communicator reads them anew when it is made. */
+TUTTI_API const char *tutti_setting_name(int number);
+TUTTI_API tutti_status tutti_setting_query(const char *name, tutti_setting *setting);
 
 /* ---- For libraries that wrap Tutti ---- */
 

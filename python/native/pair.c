@@ -283,6 +283,29 @@ static PyObject *set_algorithm(PyObject *module, PyObject *arguments)
     return none_if(ok);
 }
 
+static PyObject *set_call_options(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    int may_fall_back;
+    tutti_call_options options = TUTTI_CALL_OPTIONS_INIT;
+    bool ok = PyArg_ParseTuple(arguments, "O&ziip", pair_convert, &pair, &options.algorithms, &options.min_blocks,
+                               &options.max_blocks, &may_fall_back);
+    options.flags = ok && may_fall_back ? TUTTI_MAY_FALL_BACK : 0;
+    const bool any = options.algorithms || options.min_blocks || options.max_blocks;
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
+        ok = check(tutti_comm_set_call_options(pair.comms[side], any ? &options : NULL));
+    return none_if(ok);
+}
+
+static PyObject *read_setting(PyObject *module, PyObject *arguments)
+{
+    const char *name;
+    tutti_setting setting = TUTTI_SETTING_INIT;
+    if (!PyArg_ParseTuple(arguments, "s", &name) || !check(tutti_setting_query(name, &setting)))
+        return NULL;
+    return PyUnicode_DecodeFSDefault(setting.text);
+}
+
 /* ---- Ending ---- */
 
 /* Destroying waits for the GPU too, but then nothing can revoke the work, and nobody hears that it failed. */
@@ -325,6 +348,8 @@ PyMethodDef pair_functions[] = {
     {"revoke", revoke_pair, METH_O, NULL},
     {"list_lost", list_lost, METH_VARARGS, NULL},
     {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
+    {"set_call_options", set_call_options, METH_VARARGS, NULL},
+    {"read_setting", read_setting, METH_VARARGS, NULL},
     {"split_into_none", split_into_none, METH_O, NULL},
     {"close", close_pair, METH_VARARGS, NULL},
     {0},

@@ -7,7 +7,7 @@
 from . import _native
 from ._arrays import Array
 from ._channels import Channels, Kind, Memory, SymmetricBuffer, include_path
-from ._communicator import Communicator, Op, create_id
+from ._communicator import Communicator, Op, create_id, setting
 from ._errors import (
     AbortedError,
     ArgumentError,
@@ -41,4 +41,5 @@ __all__ = [
     "create_id",
     "group",
     "include_path",
+    "setting",
 ]

@@ -7,9 +7,9 @@ import re
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from . import _native
@@ -32,6 +32,11 @@ _COLORS = 2**31
 def create_id() -> bytes:
     """Names one communicator to be. Call it on one rank, and bring the bytes to the others by any means."""
     return _native.create_id()
+
+
+def setting(name: str) -> str:
+    """A setting such as NCCL_ALGO, as the environment or a conf file has it now; or else its default."""
+    return _native.read_setting(name)
 
 
 def _parse_device(device: object) -> tuple[int, int]:
@@ -64,6 +69,8 @@ class Communicator:
     A call on host arrays returns when its work is done. A call on GPU arrays is enqueued on `stream`, by default the
     framework's current one. Arrays are never copied, and only their number of elements matters, not their shape.
     """
+
+    _call_options: tuple[str | None, int, int, bool] = (None, 0, 0, False)
 
     @fails_group
     def __init__(
@@ -273,6 +280,24 @@ class Communicator:
     def set_algorithm(self, name: str) -> None:
         """Forces an algorithm on later calls, until "auto". All ranks must force the same one."""
         _native.set_algorithm(self._pair, name)
+
+    @contextmanager
+    def call_options(
+        self, *, algorithms: str | None = None, min_blocks: int = 0, max_blocks: int = 0, may_fall_back: bool = False
+    ) -> Iterator[None]:
+        """Narrows the choice for the collectives in a `with` block. All ranks must give a call the same options.
+
+        `algorithms` is as in "ring,tree" or "^mesh". A call that none of them can serve raises, unless it may fall back.
+        """
+        outer, inner = self._call_options, (algorithms, min_blocks, max_blocks, may_fall_back)
+        _native.set_call_options(self._pair, *inner)
+        self._call_options = inner
+        try:
+            yield
+        finally:
+            self._call_options = outer
+            with suppress(Error):  # it may have been closed
+                _native.set_call_options(self._pair, *outer)
 
     def synchronize(self) -> None:
         """Waits for the work enqueued so far, and raises its failure."""

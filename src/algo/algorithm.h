@@ -39,7 +39,8 @@ struct choice {
 struct task {
     struct call call;
     struct choice choice;
-    int position; /* in its group */
+    int position;       /* in its group */
+    void *launch_event; /* the user's, or NULL */
 
     /* The row's own. They start as zeros. */
     const struct program *program;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "algo/plan_set.h"
+#include "api/call_options.h"
 #include "api/enqueue.h"
 #include "api/group.h"
 #include "api/ops.h"
@@ -158,6 +159,9 @@ static tutti_status accept(tutti_comm *comm, const tutti_plan *plan, struct task
     if (!choose(comm, call, &task->choice))
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: no algorithm can serve %zu elements on %d ranks",
                     functions[call->collective], call->count, comm->size);
+    if (comm->call_options.are_set &&
+        (status = call_options_apply(comm, functions[call->collective], task)) != TUTTI_OK)
+        return status;
     if (group_is_open())
         return group_add_task(comm, task);
     return batches_run(&(struct batch){comm, task, .collectives = !call_is_p2p(call), .count = 1}, 1);

@@ -100,6 +100,14 @@ static void link_streams(struct batch *batch, bool before)
     }
 }
 
+static void record_events(struct batch *batch)
+{
+    struct device *device = batch->comm->device;
+    for (const struct task *task = batch->tasks; task < batch->tasks + batch->count; task++)
+        if (task->launch_event && device->backend->record)
+            note(batch, device->backend->record(device, task->launch_event, batch->stream));
+}
+
 /* Streams may share a queue in the hardware, where what waits holds up all that follows. So every batch's first kernel
  * goes in before any batch's second, and whatever waits for a kernel goes in last. */
 static void enqueue(struct batch *batches, int count)
@@ -111,6 +119,7 @@ static void enqueue(struct batch *batches, int count)
         choose_stream(batches, (int)(batch - batches));
         link_streams(batch, true);
         note(batch, streams_of(batch)->begin(batch->comm->queue, batch->stream, batch->capture, batch->comm->mixing));
+        record_events(batch);
     }
     for (bool more = true; more;) {
         more = false;

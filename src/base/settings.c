@@ -54,17 +54,22 @@ static bool has_prefix(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static bool is_known(const char *name)
+enum setting setting_named(const char *name)
 {
     for (const struct setting_row *row = setting_rows; row < setting_rows + SETTING_COUNT; row++)
         if (strcmp(name, row->name) == 0 || (row->alias && strcmp(name, row->alias) == 0))
-            return true;
-    return false;
+            return (enum setting)(row - setting_rows);
+    return SETTING_COUNT;
+}
+
+const char *setting_shown(enum setting setting, const struct setting_value *value)
+{
+    return setting == SETTING_JOB ? "a secret" : value->text;
 }
 
 static void review_name(const char *name, const char *value, const char *place)
 {
-    if (is_known(name) || has_prefix(name, "TUTTI_TEST_"))
+    if (setting_named(name) != SETTING_COUNT || has_prefix(name, "TUTTI_TEST_"))
         return;
     if (has_prefix(name, "TUTTI_"))
         log_alert("Tutti has no setting %s (%s); docs/settings.md lists those that it has", name, place);
@@ -81,8 +86,7 @@ void settings_review(void)
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
         const struct setting_value *value = setting_find(setting);
         if (value)
-            log_info(LOG_ENV, "%s set by %s to %s", value->name, value->place,
-                     setting == SETTING_JOB ? "a secret" : value->text);
+            log_info(LOG_ENV, "%s set by %s to %s", value->name, value->place, setting_shown(setting, value));
         if (setting_rows[setting].kind != SETTING_IS_TEXT)
             setting_number(setting);
     }

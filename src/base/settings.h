@@ -13,6 +13,12 @@
 int64_t setting_integer(enum setting setting);
 double setting_number(enum setting setting);
 
+/* By its name or its alias; SETTING_COUNT if there is none. */
+enum setting setting_named(const char *name);
+
+/* The value's text, unless that is a secret. */
+const char *setting_shown(enum setting setting, const struct setting_value *value);
+
 /* Gives the warning for an unusable value, once for each value. */
 void setting_complain(enum setting setting);
 

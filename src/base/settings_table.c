@@ -34,6 +34,7 @@ const struct idle_settings idle_settings[] = {
      "They choose between ways of working that Tutti has only one of."},
     {"NCCL_PROFILER_PLUGIN NCCL_ENV_PLUGIN NCCL_RAS_*", "Tutti has none of these parts."},
     {"RCCL_MSCCL_* RCCL_MSCCLPP_*", "Those that the table above lacks tune executors that Tutti does not use."},
+    {"NCCL_NO_CACHE", "It is not needed: each new communicator reads the environment anew."},
     {"NCCL_ASYNC_ERROR_HANDLING NCCL_BLOCKING_WAIT", "They belong to PyTorch."},
     {NULL, NULL},
 };

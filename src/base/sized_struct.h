@@ -13,7 +13,13 @@
 
 /* A new struct gets a line here. These numbers never change. */
 #define FIRST_RELEASE_SIZE(pointer) \
-    _Generic(*(pointer), tutti_options: 48, tutti_comm_info: 48, tutti_choice: 32, tutti_plan_info: 64)
+    _Generic(*(pointer),            \
+        tutti_options: 48,          \
+        tutti_comm_info: 48,        \
+        tutti_choice: 32,           \
+        tutti_plan_info: 64,        \
+        tutti_call_options: 40,     \
+        tutti_setting: 48)
 
 /* Refuses NULL, and a size that no release has had. */
 #define struct_check(call, name, given) struct_check_bytes(call, name, given, FIRST_RELEASE_SIZE(given))

@@ -161,6 +161,8 @@ struct backend {
     void (*close_queue)(struct queue *queue);
     /* `arguments` is copied. */
     tutti_status (*launch)(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);
+    /* Records an event of the user's on a stream. NULL on the CPU. */
+    tutti_status (*record)(struct device *device, void *event, void *stream);
 
     const struct stream_functions *streams;      /* NULL on the CPU */
     const struct engine_functions *engine;       /* of engine.h, or NULL */

@@ -265,6 +265,12 @@ static tutti_status link_streams(struct queue *queue, void *earlier, void *later
     return leave(scope, status == TUTTI_OK ? GPU_CALL(StreamWaitEvent, later, gpu_queue_of(queue)->link, 0) : status);
 }
 
+static tutti_status record_event(struct device *device, void *event, void *stream)
+{
+    struct device_scope scope = enter(device, false);
+    return leave(scope, GPU_CALL(EventRecord, event, stream));
+}
+
 static tutti_status side_stream(struct queue *queue, void **stream)
 {
     struct gpu_queue *own = gpu_queue_of(queue);

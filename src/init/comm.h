@@ -19,6 +19,14 @@
 /* The bootstrap's tags after those of mem/context.h. */
 enum { TAG_STATUS = TAG_REGISTRAR + 1 };
 
+/* As tutti_comm_set_call_options() has read them. */
+struct call_options {
+    bool are_set, may_fall_back;
+    int min_blocks, max_blocks;
+    uint64_t excluded; /* a set of algorithms */
+    void *event;
+};
+
 struct tutti_comm {
     /* Set before the handle is given out. */
     const char *made_by;
@@ -53,6 +61,7 @@ struct tutti_comm {
     int op_capacity;
     uint64_t calls;
     struct constraints constraints; /* of each call: what tutti_comm_set_algorithm() forces */
+    struct call_options call_options;
 
     int revoked_peers; /* the bootstrap thread's; see init/credits.h */
 

@@ -2,8 +2,8 @@
 set(drop_in_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tutti)
 
 function(add_drop_in name soversion)
-    add_library(${name} SHARED collectives.c comm.c config.c errors.c init.c memory.c refused.c vendor.c
-                               ../base/global_lock.c)
+    add_library(${name} SHARED call_config.c collectives.c comm.c config.c errors.c init.c memory.c parameters.c
+                               refused.c vendor.c ../base/global_lock.c)
     target_include_directories(${name} PUBLIC include PRIVATE ..)
     target_link_libraries(${name} PRIVATE tutti Threads::Threads)
     target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -19,7 +19,7 @@ target_compile_definitions(rccl PRIVATE FRONT_RCCL)
 
 # A folder that serves as NCCL_HOME. Its lib is a link to the drop-ins' folder, so $ORIGIN/.. still holds libtutti.
 set(home ${PROJECT_BINARY_DIR}/nccl)
-foreach(header nccl.h nccl_device.h rccl.h)
+foreach(header nccl.h nccl_device.h nccl_newer.h rccl.h)
     configure_file(include/${header} ${home}/include/${header} COPYONLY)
 endforeach()
 # ROCm programs say <rccl/rccl.h>.

@@ -27,15 +27,20 @@ static ncclResult_t check(const char *call, const ncclConfig_t *config)
         return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config was not started from NCCL_CONFIG_INITIALIZER", call);
     if (is_set(config->blocking) && config->blocking != 0 && config->blocking != 1)
         return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.blocking is %d; it must be 0 or 1", call, config->blocking);
-    if (is_set(config->minCTAs) && config->minCTAs < 1)
-        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.minCTAs is %d; it must be at least 1", call,
-                          config->minCTAs);
-    if (is_set(config->maxCTAs) && config->maxCTAs < 1)
-        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.maxCTAs is %d; it must be at least 1", call,
-                          config->maxCTAs);
-    if (is_set(config->maxCTAs) && config->minCTAs > config->maxCTAs)
-        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.minCTAs is %d, which is above maxCTAs, %d", call,
-                          config->minCTAs, config->maxCTAs);
+    return ncclSuccess;
+}
+
+ncclResult_t front_blocks(const char *call, int min_ctas, int max_ctas, int *min_blocks, int *max_blocks)
+{
+    if (is_set(min_ctas) && min_ctas < 1)
+        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.minCTAs is %d; it must be at least 1", call, min_ctas);
+    if (is_set(max_ctas) && max_ctas < 1)
+        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.maxCTAs is %d; it must be at least 1", call, max_ctas);
+    if (is_set(max_ctas) && min_ctas > max_ctas)
+        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: config.minCTAs is %d, which is above maxCTAs, %d", call, min_ctas,
+                          max_ctas);
+    *min_blocks = is_set(min_ctas) ? min_ctas : 0;
+    *max_blocks = is_set(max_ctas) ? max_ctas : 0;
     return ncclSuccess;
 }
 
@@ -50,8 +55,6 @@ ncclResult_t front_options(const char *call, const ncclConfig_t *config, tutti_o
     if (result != ncclSuccess)
         return result;
     options->nonblocking = known.blocking == 0;
-    options->min_blocks = is_set(known.minCTAs) ? known.minCTAs : 0;
-    options->max_blocks = is_set(known.maxCTAs) ? known.maxCTAs : 0;
     options->name = known.commName;
-    return ncclSuccess;
+    return front_blocks(call, known.minCTAs, known.maxCTAs, &options->min_blocks, &options->max_blocks);
 }

@@ -13,6 +13,7 @@
 #else
 #include "nccl.h"
 #endif
+#include "nccl_newer.h"
 #pragma GCC visibility pop
 
 /* Exports `name` as another name of `function`, which this file defines. */
@@ -51,6 +52,9 @@ static inline tutti_type front_type(ncclComm_t comm, ncclDataType_t type)
 
 /* The back end for memory and communicators that the front makes. */
 tutti_backend front_backend(void);
+
+/* Checks a config's bounds, and gives them as Tutti has them. */
+ncclResult_t front_blocks(const char *call, int min_ctas, int max_ctas, int *min_blocks, int *max_blocks);
 
 /* Fills `options` from a config of any of NCCL's releases, or with the defaults for NULL. */
 ncclResult_t front_options(const char *call, const ncclConfig_t *config, tutti_options *options);

@@ -26,21 +26,10 @@ static ncclResult_t refuse(const char *call, const char *feature)
         return value;                  \
     }
 
-#define CALL_CONFIGS "configs for single calls; use the plain collective"
 #define DEVICE_API "NCCL's device API"
 #define GROWING "growing a communicator; make a new one"
 #define ONE_SIDED "one-sided calls; use ncclSend and ncclRecv"
-#define PARAMETERS "the parameter calls; use the environment"
 #define SUSPENDING "suspending a communicator"
-
-REFUSE(ncclAllGatherConfig, CALL_CONFIGS)
-REFUSE(ncclAllReduceConfig, CALL_CONFIGS)
-REFUSE(ncclAlltoAllConfig, CALL_CONFIGS)
-REFUSE(ncclBroadcastConfig, CALL_CONFIGS)
-REFUSE(ncclGatherConfig, CALL_CONFIGS)
-REFUSE(ncclReduceConfig, CALL_CONFIGS)
-REFUSE(ncclReduceScatterConfig, CALL_CONFIGS)
-REFUSE(ncclScatterConfig, CALL_CONFIGS)
 
 REFUSE(ncclCommGetUniqueId, GROWING)
 REFUSE(ncclCommGrow, GROWING)
@@ -54,25 +43,6 @@ REFUSE(ncclSignal, ONE_SIDED)
 REFUSE(ncclWaitSignal, ONE_SIDED)
 
 REFUSE(ncclSetEncryption, "encryption")
-
-REFUSE(ncclParamBind, PARAMETERS)
-REFUSE(ncclParamGet, PARAMETERS)
-REFUSE(ncclParamGetAllParameterKeys, PARAMETERS)
-REFUSE(ncclParamGetI8, PARAMETERS)
-REFUSE(ncclParamGetI16, PARAMETERS)
-REFUSE(ncclParamGetI32, PARAMETERS)
-REFUSE(ncclParamGetI64, PARAMETERS)
-REFUSE(ncclParamGetParameter, PARAMETERS)
-REFUSE(ncclParamGetStr, PARAMETERS)
-REFUSE(ncclParamGetU8, PARAMETERS)
-REFUSE(ncclParamGetU16, PARAMETERS)
-REFUSE(ncclParamGetU32, PARAMETERS)
-REFUSE(ncclParamGetU64, PARAMETERS)
-
-DEFINE(void, ncclParamDumpAll)
-{
-    refuse(__func__, PARAMETERS);
-}
 
 REFUSE(ncclCommQueryProperties, DEVICE_API)
 REFUSE(ncclDevCommCreate, DEVICE_API)

@@ -290,7 +290,8 @@ bool selector_choose(struct selector *selector, const struct call *call, struct 
 
     const uint64_t size = call->bytes << 8 | (call->collective + 1);
     const uint64_t rest = (uint64_t)call->root << 16 | call->type << 8 | call->op;
-    const uint64_t hash = (size + (rest << 32) + (call->constraints.forced.end << 4)) * UINT64_C(0x9e3779b97f4a7c15);
+    const uint64_t demands = (uint64_t)call->constraints.blocks << 56 | call->constraints.forced.end << 4;
+    const uint64_t hash = (size + (rest << 32) + demands) * UINT64_C(0x9e3779b97f4a7c15);
     struct cache_entry *entry = &selector->cache[hash >> (64 - CACHE_BITS)];
     if (entry->size != size || entry->rest != rest ||
         memcmp(&entry->constraints, &call->constraints, sizeof entry->constraints) != 0) {

@@ -40,6 +40,21 @@ struct first_plan_info {
     uint64_t min_bytes, max_bytes;
 };
 
+struct first_call_options {
+    size_t size;
+    const char *algorithms;
+    int min_blocks, max_blocks;
+    uint64_t flags;
+    void *launch_event;
+};
+
+struct first_setting {
+    size_t size;
+    const char *name, *text, *place;
+    double number;
+    int is_number, reserved;
+};
+
 /* More than any struct will have. */
 enum { LONGER = 1024, UNTOUCHED = 0x5a };
 
@@ -180,6 +195,8 @@ static void added_fields_start_as_zero_and_leave_no_padding(void **state)
     CHECK_MAY_GROW(tutti_options, first_options, TUTTI_OPTIONS_INIT);
     CHECK_MAY_GROW(tutti_comm_info, first_comm_info, TUTTI_COMM_INFO_INIT);
     CHECK_MAY_GROW(tutti_choice, first_choice, TUTTI_CHOICE_INIT);
+    CHECK_MAY_GROW(tutti_call_options, first_call_options, TUTTI_CALL_OPTIONS_INIT);
+    CHECK_MAY_GROW(tutti_setting, first_setting, TUTTI_SETTING_INIT);
     CHECK_MAY_GROW(tutti_plan_info, first_plan_info, TUTTI_PLAN_INFO_INIT);
 }
 

@@ -11,7 +11,7 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-for pair in nccl.h:nccl nccl_device.h:nccl rccl.h:rccl rccl/rccl.h:rccl; do
+for pair in nccl.h:nccl nccl_device.h:nccl nccl_newer.h:nccl rccl.h:rccl rccl/rccl.h:rccl; do
     "$cc" -std=c99 -Wall -Wextra -Wpedantic -Werror "$@" "-DHEADER=<${pair%:*}>" -I"$home/include" "$(dirname "$0")/home.c" \
         -L"$home/lib" "-l${pair#*:}" -o "$scratch/program"
     TUTTI_DEVICE=cpu LD_LIBRARY_PATH=$home/lib "$scratch/program"

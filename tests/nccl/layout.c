@@ -3,6 +3,9 @@
 #include <stdio.h>
 
 #include <nccl.h>
+#if defined(NEWER) && __has_include(<nccl_newer.h>)
+#include <nccl_newer.h>
+#endif
 
 #define VALUE(expression) printf("%s %lld\n", #expression, (long long)(expression))
 #define FIELD(type, field, value)                                                                                      \
@@ -106,10 +109,27 @@ static void print_structs(void)
     FIELD(ncclSimInfo_t, estimatedTime, info);
 }
 
+/* Where the other header is of 2.32 or later. */
+static void print_newer(void)
+{
+#ifdef NEWER
+    const ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    FIELD(ncclCollConfig_t, magic, config);
+    FIELD(ncclCollConfig_t, ext, config);
+    FIELD(ncclCollConfig_t, minCTAs, config);
+    FIELD(ncclCollConfig_t, maxCTAs, config);
+    FIELD(ncclCollConfig_t, algSelection, config);
+    FIELD(ncclCollConfig_t, forceAlgSelection, config);
+    FIELD(ncclCollConfig_t, userProfilerTag, config);
+    FIELD(ncclCollConfig_t, launchCompletionEvent, config);
+#endif
+}
+
 int main(void)
 {
     print_enums();
     print_constants();
     print_structs();
+    print_newer();
     return 0;
 }

@@ -270,6 +270,19 @@ class Communicators(Case):
             self.same(other.broadcast(numpy.array([rank])), size - 1)
             other.barrier()
 
+    def test_call_options_hold_within_their_block(self):
+        with comm.call_options(algorithms="pairwise"):
+            with comm.call_options(algorithms="ring", max_blocks=1):
+                self.same(comm.all_reduce(numpy.ones(9)), size)
+            with self.refused("no algorithm that the call's options allow"):
+                comm.all_reduce(numpy.ones(9))
+        self.same(comm.all_reduce(numpy.ones(9)), size)
+
+    def test_settings_can_be_read(self):
+        self.assertEqual(tutti.setting("TUTTI_DEVICE"), "cpu")
+        with self.refused("no setting named NCCL_NONSENSE"):
+            tutti.setting("NCCL_NONSENSE")
+
     def test_a_closed_one_refuses_calls(self):
         with comm.split(0) as child:
             self.assertEqual(repr(child), f"<tutti.Communicator: rank {rank} of {size} on {comm.device}>")

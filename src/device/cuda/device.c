@@ -259,6 +259,7 @@ const struct backend cuda_backend = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .launch = launch,
+    .record = record_event,
     .streams = &streams,
     .engine = &cuda_engine,
     .multicast = &cuda_multicast,

@@ -266,5 +266,6 @@ const struct backend hip_backend = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .launch = launch,
+    .record = record_event,
     .streams = &streams,
 };
