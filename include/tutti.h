@@ -190,6 +190,13 @@ TUTTI_API tutti_status tutti_comm_shrink(tutti_comm *comm, const int *excluded, 
 /* Waits for the work enqueued so far, and returns its status. */
 TUTTI_API tutti_status tutti_comm_synchronize(tutti_comm *comm);
 
+/* Collective. The first waits for the work so far, and then frees the device's memory that the communicator holds, but
+ * for `memory` less `suspendable` of tutti_comm_info. Until the second, calls are refused, and a graph that is replayed
+ * only poisons its outputs. Afterwards graphs, registered buffers and messages that were sent are as before. If memory
+ * runs out on any rank, all stay suspended, and may try again. In a group, both follow the group's other calls. */
+TUTTI_API tutti_status tutti_comm_suspend(tutti_comm *comm);
+TUTTI_API tutti_status tutti_comm_resume(tutti_comm *comm);
+
 /* Stops this rank's running work and fails its later calls. Split, shrink and destroy still work. Any thread. */
 TUTTI_API tutti_status tutti_comm_revoke(tutti_comm *comm);
 
@@ -211,15 +218,18 @@ typedef struct tutti_comm_info {
     tutti_backend backend;
     int device;
     int nonblocking;
-    int max_blocks;      /* the most that a call uses */
-    int ranks_on_device; /* this one included; 1 on the CPU */
-    int prefers_fnuz;    /* 1 on a GPU whose software means the FNUZ types by 8-bit floats: AMD's before gfx950 */
-    uint64_t memory;     /* bytes of the device's memory that this rank holds */
-    uint64_t launches;   /* kernels launched or captured so far */
-    uint64_t flags;      /* those of its options that are in force */
+    int max_blocks;       /* the most that a call uses */
+    int ranks_on_device;  /* this one included; 1 on the CPU */
+    int prefers_fnuz;     /* 1 on a GPU whose software means the FNUZ types by 8-bit floats: AMD's before gfx950 */
+    uint64_t memory;      /* bytes of the device's memory that this rank holds now */
+    uint64_t launches;    /* kernels launched or captured so far */
+    uint64_t flags;       /* those of its options that are in force */
+    uint64_t suspendable; /* the bytes that tutti_comm_suspend() frees, or has freed */
+    int suspended;
+    int reserved;
 } tutti_comm_info;
 
-#define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0, 0}
+#define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 TUTTI_API tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info);
 

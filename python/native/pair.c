@@ -234,6 +234,28 @@ static PyObject *synchronize(PyObject *module, PyObject *capsule)
                    wait_end(&wait, on_both_sides(&pair, tutti_comm_synchronize)));
 }
 
+/* Only the side that the program's memory is on: a GPU's, if there is one. */
+static PyObject *set_suspended(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    struct wait wait;
+    int suspends;
+    if (!PyArg_ParseTuple(arguments, "O&p", pair_convert, &pair, &suspends))
+        return NULL;
+    tutti_comm *comm = pair.comms[pair.comms[GPU] ? GPU : HOST];
+    return none_if(wait_begin(&wait, &pair, 1) &&
+                   wait_end(&wait, suspends ? tutti_comm_suspend(comm) : tutti_comm_resume(comm)));
+}
+
+static PyObject *count_memory(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    tutti_comm_info info = TUTTI_COMM_INFO_INIT;
+    if (!pair_convert(capsule, &pair) || !check(tutti_comm_query(pair.comms[pair.comms[GPU] ? GPU : HOST], &info)))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(info.memory);
+}
+
 static PyObject *revoke_pair(PyObject *module, PyObject *capsule)
 {
     struct pair pair;
@@ -345,6 +367,8 @@ PyMethodDef pair_functions[] = {
     {"shrink", shrink, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"synchronize", synchronize, METH_O, NULL},
+    {"set_suspended", set_suspended, METH_VARARGS, NULL},
+    {"count_memory", count_memory, METH_O, NULL},
     {"revoke", revoke_pair, METH_O, NULL},
     {"list_lost", list_lost, METH_VARARGS, NULL},
     {"set_algorithm", set_algorithm, METH_VARARGS, NULL},

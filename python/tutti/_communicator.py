@@ -303,6 +303,18 @@ class Communicator:
         """Waits for the work enqueued so far, and raises its failure."""
         _native.synchronize(self._pair)
 
+    def suspend(self) -> None:
+        """Collective. Waits for the work so far, and frees nearly all of memory(). Calls on that device then raise."""
+        _native.set_suspended(self._pair, True)
+
+    def resume(self) -> None:
+        """Collective. Undoes suspend(). Graphs that were captured before it can be replayed again."""
+        _native.set_suspended(self._pair, False)
+
+    def memory(self) -> int:
+        """The bytes that this rank holds on its device."""
+        return _native.count_memory(self._pair)
+
     def revoke(self) -> None:
         """Stops this rank's running work and fails its later calls, but for split and shrink. Any thread."""
         _native.revoke(self._pair)

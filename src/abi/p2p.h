@@ -103,4 +103,10 @@ static_assert(sizeof(struct messages_arguments) <= MAX_ARGUMENT_BYTES &&
                   sizeof(struct upload_arguments) <= MAX_ARGUMENT_BYTES,
               "the arguments are too large");
 
+/* Under a label. It differs from that of the lap before, and from fresh memory. */
+SHARED_FUNCTION uint64_t tag_of(uint64_t step)
+{
+    return (step | 0x80) & 0xff;
+}
+
 #endif

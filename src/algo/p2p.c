@@ -317,7 +317,7 @@ static bool build_all_to_all(const struct resources *resources, const struct cal
 /* A list with the largest first. */
 struct kept_memory {
     struct kept_memory *next;
-    struct mapping mapping;
+    struct scratch scratch;
 };
 
 /* A table before it is uploaded, and the launch that reads it. */
@@ -348,21 +348,22 @@ static size_t table_bytes(const struct resources *resources, size_t messages, si
 /* Makes sure that the list's first has that many bytes. Sizes at least double, so the rest are no larger together. */
 static tutti_status reserve(struct resources *resources, struct kept_memory **list, size_t bytes)
 {
-    const size_t present = *list ? (*list)->mapping.bytes : 0;
+    const size_t present = *list ? (*list)->scratch.mapping.bytes : 0;
     if (present >= bytes)
         return TUTTI_OK;
     struct kept_memory *memory = malloc(sizeof *memory);
     if (!memory)
         return fail_system("cannot allocate memory for a group of messages");
-    const tutti_status status = resources->device->backend->create(resources->device, MEMORY_FOR_USER,
-                                                                   greatest(bytes, 2 * present), &memory->mapping);
+    const tutti_status status = resources->device->backend->create(
+        resources->device, MEMORY_FOR_USER, greatest(bytes, 2 * present), &memory->scratch.mapping);
     if (status != TUTTI_OK) {
         free(memory);
         return status;
     }
     memory->next = *list;
     *list = memory;
-    resources->device_bytes += memory->mapping.bytes;
+    memory->scratch.next = resources->scratch;
+    resources->scratch = &memory->scratch;
     return TUTTI_OK;
 }
 
@@ -370,7 +371,7 @@ static void release(struct resources *resources, struct kept_memory *list)
 {
     for (struct kept_memory *next; list; list = next) {
         next = list->next;
-        resources->device->backend->unmap(resources->device, list->mapping);
+        resources->device->backend->unmap(resources->device, list->scratch.mapping);
         free(list);
     }
 }
@@ -379,7 +380,8 @@ static tutti_status reserve_table(struct resources *resources, size_t bytes, str
 {
     struct p2p_tables *tables = resources->tables;
     const tutti_status status = reserve(resources, &tables->memory, bytes > STATE_TABLE_BYTES ? bytes : 0);
-    *table = (struct message *)(tables->memory ? tables->memory->mapping.address : resources->context.state->table);
+    *table =
+        (struct message *)(tables->memory ? tables->memory->scratch.mapping.address : resources->context.state->table);
     return status;
 }
 
@@ -493,7 +495,7 @@ static tutti_status prepare(struct resources *resources, struct task *tasks, int
     if (status != TUTTI_OK || (status = reserve(resources, &tables->bounces, bounced)) != TUTTI_OK)
         return status;
     if (bounced)
-        bounce_place(tasks, count, tables->bounces->mapping.address);
+        bounce_place(tasks, count, tables->bounces->scratch.mapping.address);
     int sends = 0;
     for (int i = 0; i < count; i++)
         sends += tasks[i].call.collective == TUTTI_SEND;

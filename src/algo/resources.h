@@ -8,6 +8,12 @@
 #include "device/device.h"
 #include "tutti_device/multicast.h"
 
+/* Device memory of an algorithm's that holds nothing between calls, so that suspending may free what is behind it. */
+struct scratch {
+    struct scratch *next;
+    struct mapping mapping;
+};
+
 struct resources {
     const struct machine *machine;
     const struct placement *placement;
@@ -28,7 +34,8 @@ struct resources {
     /* The algorithms' own, from algorithms_open() until algorithms_close(). They start as zeros. */
     struct program_store *programs;
     struct p2p_tables *tables;
-    uint64_t device_bytes; /* that they have allocated */
+    struct scratch *scratch;
+    uint64_t device_bytes; /* that they have allocated besides */
 };
 
 #endif

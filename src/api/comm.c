@@ -1,12 +1,12 @@
-/* The calls of tutti.h that query a communicator, wait for it and end it. */
+/* The calls of tutti.h that query a communicator, wait for it, suspend it and end it. */
 #include <stdio.h>
 #include <unistd.h>
 
+#include "api/group.h"
 #include "base/sized_struct.h"
 #include "base/thread.h"
-#include "init/job.h"
 #include "init/log_lines.h"
-#include "proxy/remote_port.h"
+#include "init/suspend.h"
 
 #define ABORT_WAIT (800 * MILLISECOND)
 
@@ -42,6 +42,7 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
     tutti_status status = struct_check(__func__, "info", info);
     if (status != TUTTI_OK || (status = comm_enter(comm, __func__)) != TUTTI_OK)
         return status;
+    const struct footprint footprint = suspend_measure(comm);
     const tutti_comm_info own = {
         .backend = comm->device->backend->kind,
         .device = comm->device->ordinal,
@@ -49,11 +50,11 @@ tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info)
         .max_blocks = comm->resources.context.max_blocks,
         .ranks_on_device = comm->paths.placement.ranks_on_device,
         .prefers_fnuz = comm->device->prefers_fnuz,
-        .memory = comm->heaps.of[comm->paths.placement.member].bytes + sizeof(struct state) +
-                  comm->resources.device_bytes + (comm->remote_port ? remote_port_view(comm->remote_port)->bytes : 0) +
-                  (comm->machine.has_switch ? MULTICAST_WINDOW_BYTES : 0),
+        .memory = footprint.fixed + (comm->suspension.is_on ? 0 : footprint.suspendable),
         .launches = atomic_load_explicit(&comm->launches, memory_order_relaxed),
         .flags = comm->options.flags,
+        .suspendable = footprint.suspendable,
+        .suspended = comm->suspension.is_on,
     };
     struct_fill(info, &own);
     comm_leave(comm);
@@ -111,18 +112,49 @@ static tutti_status await_work(tutti_comm *comm)
     return status;
 }
 
+static tutti_status synchronize(tutti_comm *comm)
+{
+    const tutti_status status = await_work(comm);
+    if (status != TUTTI_OK)
+        health_fail(comm->health, status, tutti_last_error());
+    health_poll(comm->health);
+    return health_status(comm->health);
+}
+
 tutti_status tutti_comm_synchronize(tutti_comm *comm)
 {
     tutti_status status = comm_enter(comm, __func__);
     if (status != TUTTI_OK)
         return status;
-    status = await_work(comm);
-    if (status != TUTTI_OK)
-        health_fail(comm->health, status, tutti_last_error());
-    health_poll(comm->health);
-    status = health_status(comm->health);
+    status = synchronize(comm);
     comm_leave(comm);
     return status;
+}
+
+/* ---- Suspending ---- */
+
+static tutti_status suspend(tutti_comm *comm)
+{
+    if (comm->suspension.is_on)
+        return fail(TUTTI_ERROR_USAGE, "tutti_comm_suspend: the communicator is suspended already");
+    return suspend_begin(comm, synchronize(comm));
+}
+
+static tutti_status resume(tutti_comm *comm)
+{
+    if (!comm->suspension.is_on)
+        return fail(TUTTI_ERROR_USAGE, "tutti_comm_resume: the communicator is not suspended");
+    return suspend_end(comm, synchronize(comm));
+}
+
+tutti_status tutti_comm_suspend(tutti_comm *comm)
+{
+    return group_run_step((struct step){comm, __func__, suspend});
+}
+
+tutti_status tutti_comm_resume(tutti_comm *comm)
+{
+    return group_run_step((struct step){comm, __func__, resume});
 }
 
 /* ---- The end ---- */

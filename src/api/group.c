@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "api/enqueue.h"
+#include "device/cpu/thread_pool.h"
 
 struct list {
     void *items;
@@ -17,11 +18,17 @@ struct grouped {
     struct task task;
 };
 
+struct grouped_step {
+    struct step step;
+    tutti_status status;
+    char cause[STATUS_TEXT_BYTES];
+};
+
 struct group {
     int depth;
     tutti_status status;
     bool has_kind[2]; /* of blocking communicators, and of non-blocking ones */
-    struct list calls, jobs;
+    struct list calls, jobs, steps;
     struct list sorted, batches; /* for the end */
     char cause[STATUS_TEXT_BYTES];
 };
@@ -35,6 +42,7 @@ static void free_lists(void *ended)
     struct group *own = ended;
     free(own->calls.items);
     free(own->jobs.items);
+    free(own->steps.items);
     free(own->sorted.items);
     free(own->batches.items);
     *own = (struct group){0};
@@ -128,6 +136,54 @@ tutti_status group_add_init_job(struct job *job)
     tutti_status status = note_kind(job->nonblocking);
     if (status == TUTTI_OK && (status = reserve(list, list->count + 1, sizeof job)) == TUTTI_OK)
         ((struct job **)list->items)[list->count++] = job;
+    return status;
+}
+
+/* ---- Steps ---- */
+
+static tutti_status run_step(struct step step)
+{
+    tutti_status status = comm_enter(step.comm, step.call);
+    if (status == TUTTI_OK) {
+        status = step.run(step.comm);
+        comm_leave(step.comm);
+    }
+    return status;
+}
+
+tutti_status group_run_step(struct step step)
+{
+    struct list *list = &group.steps;
+    if (!group_is_open())
+        return run_step(step);
+    const tutti_status status = reserve(list, list->count + 1, sizeof(struct grouped_step));
+    if (status == TUTTI_OK)
+        ((struct grouped_step *)list->items)[list->count++] = (struct grouped_step){.step = step};
+    return group_note(status);
+}
+
+/* The thread of a communicator's first step runs all of them. */
+static void run_steps_from(const void *items, int first, int count)
+{
+    struct grouped_step *steps = (struct grouped_step *)items;
+    for (int i = 0; i < count; i++) {
+        if (steps[i].step.comm != steps[first].step.comm)
+            continue;
+        if (i < first)
+            return;
+        if ((steps[i].status = run_step(steps[i].step)) != TUTTI_OK) {
+            snprintf(steps[i].cause, sizeof steps[i].cause, "%s", tutti_last_error());
+            return;
+        }
+    }
+}
+
+static tutti_status run_steps(const struct grouped_step *steps, int count)
+{
+    tutti_status status = thread_pool_run(run_steps_from, steps, count);
+    for (int i = 0; i < count && status == TUTTI_OK; i++)
+        if (steps[i].status != TUTTI_OK)
+            status = status_repeat(steps[i].status, steps[i].cause);
     return status;
 }
 
@@ -303,10 +359,12 @@ static tutti_status end(const char *call, double *estimate)
         jobs = init_jobs_run(own->jobs.items, own->jobs.count);
     if (status == TUTTI_OK)
         status = is_failure(jobs) ? jobs : run_calls(own, estimate);
+    if (status == TUTTI_OK && own->steps.count && !estimate)
+        status = run_steps(own->steps.items, own->steps.count);
 
     for (int i = 0; i < own->calls.count; i++)
         free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);
-    own->calls.count = own->jobs.count = 0;
+    own->calls.count = own->jobs.count = own->steps.count = 0;
     own->has_kind[0] = own->has_kind[1] = false;
     own->status = TUTTI_OK;
     return status == TUTTI_OK ? jobs : status;

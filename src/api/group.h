@@ -12,6 +12,16 @@ bool group_is_open(void);
 tutti_status group_add_task(tutti_comm *comm, const struct task *task);
 tutti_status group_add_init_job(struct job *job);
 
+/* A collective call that waits for its peers on the host. `run` is called by a user of the communicator. */
+struct step {
+    tutti_comm *comm;
+    const char *call;
+    tutti_status (*run)(tutti_comm *comm);
+};
+
+/* Runs it now; or at the end of the open group, beside those of other communicators. */
+tutti_status group_run_step(struct step step);
+
 /* Passes `status` on. A failure, with the thread's last error, fails the open group too. */
 tutti_status group_note(tutti_status status);
 

@@ -136,6 +136,10 @@ struct backend {
     tutti_status (*import)(struct device *device, int fd, size_t bytes, struct mapping *mapping);
     /* Undoes create() or import(). */
     void (*unmap)(struct device *device, struct mapping mapping);
+    /* The same, but its addresses stay reserved until unmap(); remap() puts the memory of `from` there too. The CPU has
+     * no remap(): it drops the pages from under every mapping, and those then read as zeros. Both may be NULL. */
+    void (*vacate)(struct device *device, struct mapping mapping);
+    tutti_status (*remap)(struct device *device, struct mapping from, struct mapping vacant);
     /* Lets the process's other devices address what create() made, where they can. */
     void (*open_to_peers)(struct device *device, struct mapping mapping);
     /* False only if the process sees that GPU, and the driver says that this one cannot address it. NULL on the CPU. */

@@ -24,7 +24,10 @@ struct multicast_functions {
                            struct multicast **object);
     /* It blocks, with no way out, until all devices have been added: call it only when that is known. */
     tutti_status (*bind)(struct multicast *object, char *memory, char **address);
-    /* Before the memory is unmapped. */
+    /* The first gives up all but its address, where the second puts what `from`, which is bound, stands for. */
+    void (*vacate)(struct multicast *object);
+    tutti_status (*move)(struct multicast *from, struct multicast *vacant);
+    /* Like vacate(), it comes before the memory is unmapped. */
     void (*close)(struct multicast *object);
 };
 

@@ -227,6 +227,29 @@ struct tracing *health_tracing(const struct health *health)
     return health->tracing;
 }
 
+/* ---- The heap ---- */
+
+bool health_hold_heap(struct health *health)
+{
+    return hold_heap(&health->info);
+}
+
+void health_drop_heap(struct health *health)
+{
+    drop_heap(&health->info);
+}
+
+void health_close_heap(struct health *health)
+{
+    for (int none = 0; !atomic_compare_exchange_strong(&health->info.heap_users, &none, -1); none = 0)
+        clock_sleep(MILLISECOND);
+}
+
+void health_open_heap(struct health *health)
+{
+    atomic_store(&health->info.heap_users, 0);
+}
+
 /* ---- Callbacks of the bootstrap ---- */
 
 /* That is no fault yet: the peer may have done its part of every call that we will make. */

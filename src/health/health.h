@@ -89,6 +89,16 @@ bool health_saw_timeout(struct health *health);
 /* The nanoseconds after which a kernel reports its wait. */
 uint64_t health_late_after(const struct health *health);
 
+/* ---- The heap, which other threads than the caller's hold while they copy to or from it ---- */
+
+/* False while it is closed. */
+bool health_hold_heap(struct health *health);
+void health_drop_heap(struct health *health);
+
+/* Around a suspension. The first waits for those that hold it. */
+void health_close_heap(struct health *health);
+void health_open_heap(struct health *health);
+
 /* ---- For the call path, which keeps these from health_start() to health_close() ---- */
 
 struct history *health_history(struct health *health);

@@ -47,9 +47,26 @@ struct rank_info {
     struct remote_port *remote_port; /* NULL if there is one domain */
     atomic_bool ready;
 
+    atomic_int heap_users; /* threads beside the caller's that copy to or from the heap; -1 while it is suspended */
+
     struct history history; /* the call path writes it */
     char cause[STATUS_TEXT_BYTES];
 };
+
+/* False while the heap is suspended. Otherwise it stays until drop_heap(). These two alone write through `info`. */
+static inline bool hold_heap(const struct rank_info *info)
+{
+    atomic_int *users = (atomic_int *)&info->heap_users;
+    int count = atomic_load(users);
+    while (count >= 0 && !atomic_compare_exchange_weak(users, &count, count + 1))
+        continue;
+    return count >= 0;
+}
+
+static inline void drop_heap(const struct rank_info *info)
+{
+    atomic_fetch_sub((atomic_int *)&info->heap_users, 1);
+}
 
 static inline bool has_departed(const struct rank_info *info, int rank)
 {

@@ -184,10 +184,12 @@ void status_record_gather(const struct rank_info *info, struct status_record *re
     const bool failed = status != TUTTI_OK || load(&info->status_page->fault.kind);
     if (!failed) /* first, since it takes long enough for more calls to run */
         sample_waits(&info->status_page->wait, record);
-    if (history_has_graph(&info->history) && info->context->size > 1)
+    if (history_has_graph(&info->history) && info->context->size > 1 && hold_heap(info)) {
         list_calls_run(info, record);
-    else
+        drop_heap(info);
+    } else {
         list_calls_made(&info->history, record);
+    }
     if (failed)
         find_failure(info, record, status);
     else

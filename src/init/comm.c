@@ -110,6 +110,7 @@ void comm_release(tutti_comm *comm, const char *how)
     window_free(&comm->nvls);
     free(comm->nvls_refusal);
     window_free(&comm->heaps);
+    suspension_free(&comm->suspension);
     paths_free(&comm->paths);
     algorithms_close(&comm->resources);
     health_close(comm->health);

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "health/health.h"
 #include "init/paths.h"
+#include "mem/snapshot.h"
 #include "mem/window.h"
 #include "select/selector.h"
 
@@ -26,6 +27,20 @@ struct call_options {
     uint64_t excluded; /* a set of algorithms */
     void *event;
 };
+
+/* See init/suspend.h. */
+struct suspension {
+    bool is_on;
+    uint32_t resumes; /* that all ranks have tried */
+    struct snapshot heap, nvls, slots;
+};
+
+static inline void suspension_free(struct suspension *suspension)
+{
+    snapshot_free(&suspension->heap);
+    snapshot_free(&suspension->nvls);
+    snapshot_free(&suspension->slots);
+}
 
 struct tutti_comm {
     /* Set before the handle is given out. */
@@ -62,6 +77,7 @@ struct tutti_comm {
     uint64_t calls;
     struct constraints constraints; /* of each call: what tutti_comm_set_algorithm() forces */
     struct call_options call_options;
+    struct suspension suspension;
 
     int revoked_peers; /* the bootstrap thread's; see init/credits.h */
 

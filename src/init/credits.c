@@ -24,14 +24,18 @@ static tutti_status revoke_peer(tutti_comm *comm, int rank)
     return status;
 }
 
+/* One that is suspended cannot resume without that peer, so its graphs never send again. */
 static void *revoke_all(void *user)
 {
     tutti_comm *comm = user;
-    for (int rank = 0; rank < comm->size; rank++) {
+    const bool has_heap = health_hold_heap(comm->health);
+    for (int rank = 0; has_heap && rank < comm->size; rank++) {
         const tutti_status status = health_has_departed(comm->health, rank) ? revoke_peer(comm, rank) : TUTTI_OK;
         if (status != TUTTI_OK)
             health_report(comm->health, status, tutti_last_error());
     }
+    if (has_heap)
+        health_drop_heap(comm->health);
     comm_leave(comm);
     return NULL;
 }

@@ -112,3 +112,18 @@ tutti_status multicast_bind(const struct mem_context *context, struct window *wi
     }
     return status;
 }
+
+tutti_status multicast_rebind(const struct mem_context *context, struct window *window, struct deadline deadline)
+{
+    if (!window->multicast)
+        return TUTTI_OK;
+    const struct multicast_functions *multicast = window->device->backend->multicast;
+    struct window fresh = *window;
+    fresh.multicast = NULL;
+    tutti_status status = multicast_bind(context, &fresh, deadline);
+    if (status != TUTTI_OK)
+        return status;
+    status = multicast->move(fresh.multicast, window->multicast);
+    multicast->close(fresh.multicast);
+    return bootstrap_agree(context->bootstrap, status, deadline);
+}

@@ -16,4 +16,7 @@ tutti_status multicast_bind(const struct mem_context *context, struct window *wi
 /* Ends a step of setting up. A failure in `mine` is a refusal, whose reason is the thread's last error. */
 tutti_status multicast_agree(const struct mem_context *context, tutti_status mine, struct deadline deadline);
 
+/* Collective, after window_refill(). Binds a window that was bound before, at the address that it had. */
+tutti_status multicast_rebind(const struct mem_context *context, struct window *window, struct deadline deadline);
+
 #endif

@@ -228,3 +228,50 @@ void window_free(struct window *window)
             window_unmap(window->device, window->of[member]);
     *window = (struct window){0};
 }
+
+/* ---- Suspending ---- */
+
+static struct mapping on_device(const struct window *window, int member)
+{
+    const struct window_part *part = &window->of[member];
+    const bool is_elsewhere = part->on_host && window->device->backend->kind != TUTTI_BACKEND_CPU;
+    return (struct mapping){part->address, is_elsewhere ? 0 : part->bytes};
+}
+
+struct mapping window_on_device(const struct window *window)
+{
+    return on_device(window, window->member);
+}
+
+void window_vacate(struct window *window)
+{
+    if (!window_on_device(window).bytes)
+        return;
+    const struct backend *backend = window->device->backend;
+    if (window->multicast)
+        backend->multicast->vacate(window->multicast);
+    for (int member = 0; member < window->member_count; member++)
+        if (member == window->member || backend->remap)
+            backend->vacate(window->device, on_device(window, member));
+}
+
+/* A domain whose window has stayed in host memory takes part with one that it has no use for. */
+tutti_status window_refill(const struct mem_context *context, struct window *window, struct deadline deadline)
+{
+    struct device *device = context->device;
+    if (!window->member_count || !device->backend->remap)
+        return TUTTI_OK;
+    const size_t bytes = window_on_device(window).bytes;
+    struct window fresh;
+    enum window_outcome outcome;
+    tutti_status status = window_try(context, bytes, &fresh, deadline, &outcome);
+    if (status == TUTTI_OK) {
+        status = outcome == WINDOW_REFUSED ? TUTTI_ERROR_DEVICE : TUTTI_OK;
+        for (int member = 0; bytes && outcome == WINDOW_MAPPED && member < fresh.member_count && status == TUTTI_OK;
+             member++)
+            status = device->backend->remap(device, on_device(&fresh, member), on_device(window, member));
+        status = bootstrap_agree(context->bootstrap, status, deadline);
+    }
+    window_free(&fresh);
+    return status;
+}

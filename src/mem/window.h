@@ -55,6 +55,16 @@ static inline char *window_local(const struct window *window)
     return window->of[window->member].address + window->of[window->member].offset;
 }
 
+/* ---- Suspending one that is not the user's memory. A window of zeros is allowed. ---- */
+
+/* This rank's part, or no bytes if that is not the device's memory. */
+struct mapping window_on_device(const struct window *window);
+
+/* Only where the back end can vacate. The first lets go of all parts in a device's memory, but for their addresses. The
+ * second is collective, and puts new memory there, which starts as anything. */
+void window_vacate(struct window *window);
+tutti_status window_refill(const struct mem_context *context, struct window *window, struct deadline deadline);
+
 /* ---- The steps of the above, for a registration, which is not collective ---- */
 
 /* What a peer needs to map a part, besides a descriptor unless it is on a fabric. */

@@ -29,14 +29,9 @@ static ncclResult_t refuse(const char *call, const char *feature)
 #define DEVICE_API "NCCL's device API"
 #define GROWING "growing a communicator; make a new one"
 #define ONE_SIDED "one-sided calls; use ncclSend and ncclRecv"
-#define SUSPENDING "suspending a communicator"
 
 REFUSE(ncclCommGetUniqueId, GROWING)
 REFUSE(ncclCommGrow, GROWING)
-
-REFUSE(ncclCommMemStats, SUSPENDING)
-REFUSE(ncclCommResume, SUSPENDING)
-REFUSE(ncclCommSuspend, SUSPENDING)
 
 REFUSE(ncclPutSignal, ONE_SIDED)
 REFUSE(ncclSignal, ONE_SIDED)

@@ -32,6 +32,7 @@ struct remote_port {
     pthread_mutex_t lock; /* for the rest */
     struct net *net;
     struct port_sender *senders;
+    uint32_t slots_region;
     uint64_t moves;
     bool given_up[]; /* by rank */
 };
@@ -40,12 +41,12 @@ struct remote_port {
 
 static struct port_put decode(void *user, uint32_t route, uint32_t verbs, const uint64_t words[3])
 {
-    (void)user;
+    const uint32_t slots = ((const struct remote_port *)user)->slots_region;
     const struct transfer transfer = transfer_unpack(words);
     return (struct port_put){.peer = (int)route,
                              .detached = verbs == VERB_CREDIT,
-                             .net = {.from = {REGION_SLOTS, transfer.from},
-                                     .to = {REGION_SLOTS, transfer.to},
+                             .net = {.from = {slots, transfer.from},
+                                     .to = {slots, transfer.to},
                                      .bytes = transfer.bytes,
                                      .signals = true,
                                      .signal = {REGION_WORDS, transfer.word},
@@ -247,6 +248,7 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
         return fail_system("rank %d cannot allocate a port", options->net.rank);
     remote->device = options->net.device;
     remote->ranks = options->net.ranks;
+    remote->slots_region = REGION_SLOTS;
     remote->client = (struct proxy_client){remote, .progress = serve_on_proxy, .prepare_sleep = prepare_sleep};
     pthread_mutex_init(&remote->lock, NULL);
     const size_t slot_bytes = remote_bytes(options->layout);
@@ -264,6 +266,9 @@ tutti_status remote_port_open(const struct remote_port_options *options, struct 
     struct remote_port_view *view = &remote->view;
     view->sender = &remote->client;
     view->gpu_direct = remote->device_slots.address;
+    view->slots_on_device = remote->device->backend->kind == TUTTI_BACKEND_CPU
+                                ? (struct mapping){remote->slots.host, remote->slots.bytes}
+                                : remote->device_slots;
     view->words = (struct remote_words *)remote->words.on_device;
     view->slots = view->gpu_direct ? remote->device_slots.address : remote->slots.on_device;
     view->words_on_host = (struct remote_words *)remote->words.host;
@@ -301,6 +306,22 @@ void remote_port_close(struct remote_port *remote)
 const struct remote_port_view *remote_port_view(const struct remote_port *remote)
 {
     return &remote->view;
+}
+
+void remote_port_withdraw_slots(struct remote_port *remote)
+{
+    remote_port_deregister(remote, remote->slots_region);
+}
+
+/* A region's number serves once, so these count down from the last. */
+tutti_status remote_port_publish_slots(struct remote_port *remote, uint32_t turn)
+{
+    const struct net_region on_gpu = {remote->device_slots.address, remote->device_slots.bytes, .memory = NET_DEVICE};
+    const struct net_region on_host = {remote->slots.host, remote->slots.bytes, .memory = NET_HOST};
+    remote_port_lock_net(remote);
+    remote->slots_region = UINT32_MAX - turn;
+    remote_port_unlock_net(remote);
+    return remote_port_register(remote, UINT32_MAX - turn, on_gpu.address ? on_gpu : on_host);
 }
 
 /* ---- Launches ---- */

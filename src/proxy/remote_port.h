@@ -27,9 +27,10 @@ struct remote_port_view {
     struct remote_words *words; /* as kernels address them. They start as zeros */
     char *slots;
     struct remote_words *words_on_host;
-    size_t bytes;                /* of all its memory */
-    struct proxy_client *sender; /* for the options of a port that borrows the endpoint */
-    bool gpu_direct;             /* the slots are in the GPU's memory */
+    size_t bytes;                   /* of all its memory */
+    struct proxy_client *sender;    /* for the options of a port that borrows the endpoint */
+    bool gpu_direct;                /* the slots are in the GPU's memory */
+    struct mapping slots_on_device; /* on the CPU too; no bytes if a GPU's are in host memory */
 };
 
 /* `*opened` is to be closed in any case. Add the peers to its endpoint, and then start it. */
@@ -56,6 +57,11 @@ void remote_port_give_up(struct remote_port *remote, int peer);
 
 /* TUTTI_OK, or why the port has failed, or a transfer was lost to a peer that is not given up on. */
 tutti_status remote_port_failure(struct remote_port *remote, char *cause, size_t bytes);
+
+/* While no transfer is on its way. The first takes the slots off the network, so that their memory can be replaced, and
+ * the second puts them back. All ranks give it the same `turn`, which is a higher one each time. */
+void remote_port_withdraw_slots(struct remote_port *remote);
+tutti_status remote_port_publish_slots(struct remote_port *remote, uint32_t turn);
 
 /* ---- Its endpoint ---- */
 

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { MEMORY_BYTES = 32 << 20, BOUNCE_BYTES = 8 << 20, PERIOD = 251, MAX_TESTS = 100 };
+enum { MEMORY_BYTES = 32 << 20, BOUNCE_BYTES = 8 << 20, PERIOD = 251, MAX_TESTS = 160 };
 
 void job_check(const char *file, int line, const char *call, ncclResult_t got, ncclResult_t expected)
 {

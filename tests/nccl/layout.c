@@ -113,6 +113,11 @@ static void print_structs(void)
 static void print_newer(void)
 {
 #ifdef NEWER
+    VALUE(NCCL_SUSPEND_MEM);
+    VALUE(ncclStatGpuMemSuspend);
+    VALUE(ncclStatGpuMemSuspended);
+    VALUE(ncclStatGpuMemPersist);
+    VALUE(ncclStatGpuMemTotal);
     const ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
     FIELD(ncclCollConfig_t, magic, config);
     FIELD(ncclCollConfig_t, ext, config);

@@ -278,6 +278,15 @@ class Communicators(Case):
                 comm.all_reduce(numpy.ones(9))
         self.same(comm.all_reduce(numpy.ones(9)), size)
 
+    def test_suspending_frees_its_memory(self):
+        held = comm.memory()
+        comm.suspend()
+        self.assertLess(comm.memory(), held / 10)
+        with self.assertRaisesRegex(tutti.UsageError, "suspended"):
+            comm.all_reduce(numpy.ones(9))
+        comm.resume()
+        self.same(comm.all_reduce(numpy.ones(9)), size)
+
     def test_settings_can_be_read(self):
         self.assertEqual(tutti.setting("TUTTI_DEVICE"), "cpu")
         with self.refused("no setting named NCCL_NONSENSE"):

@@ -163,6 +163,14 @@ static void unmap(struct device *device, struct mapping mapping)
     free(view);
 }
 
+static void vacate(struct device *device, struct mapping mapping)
+{
+    (void)device;
+    if (madvise(mapping.address, mapping.bytes, MADV_REMOVE) != 0)
+        log_alert("%zu bytes of shared memory stay in use, since the system will not drop their pages: %m",
+                  mapping.bytes);
+}
+
 static void open_to_peers(struct device *device, struct mapping mapping)
 {
     (void)device;
@@ -226,6 +234,7 @@ const struct backend cpu_backend = {
     .export = export,
     .import = import,
     .unmap = unmap,
+    .vacate = vacate,
     .open_to_peers = open_to_peers,
     .copy = copy,
     .fill = fill,

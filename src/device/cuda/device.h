@@ -39,6 +39,7 @@ static inline tutti_status cuda_check(CUresult result, const char *call)
 /* Within a scope. The mapping has a reference of its own to the handle, until cuda_unmap(). `alignment` may be 0. */
 tutti_status cuda_map(struct device *device, CUmemGenericAllocationHandle handle, size_t bytes, size_t alignment,
                       struct mapping *mapping);
+tutti_status cuda_map_at(struct device *device, CUmemGenericAllocationHandle handle, struct mapping reserved);
 
 /* The rows of cuda_backend that memory.c fills. */
 tutti_status cuda_create(struct device *device, enum memory_use use, size_t bytes, struct mapping *mapping);
@@ -46,6 +47,8 @@ bool cuda_identify(struct device *device, const void *address, struct allocation
 bool cuda_export(struct device *device, struct mapping whole, int *fd);
 tutti_status cuda_import(struct device *device, int fd, size_t bytes, struct mapping *mapping);
 void cuda_unmap(struct device *device, struct mapping mapping);
+void cuda_vacate(struct device *device, struct mapping mapping);
+tutti_status cuda_remap(struct device *device, struct mapping from, struct mapping vacant);
 void cuda_open_to_peers(struct device *device, struct mapping mapping);
 bool cuda_reaches(struct device *device, const unsigned char uuid[16]);
 tutti_status cuda_pin(struct device *device, char *host, size_t bytes, char **on_device);

@@ -15,20 +15,23 @@ static CUresult grant(CUdevice gpu, struct mapping mapping)
     return cu.MemSetAccess((CUdeviceptr)mapping.address, mapping.bytes, &access, 1);
 }
 
+tutti_status cuda_map_at(struct device *device, CUmemGenericAllocationHandle handle, struct mapping reserved)
+{
+    const tutti_status status = CUDA_CALL(MemMap, (CUdeviceptr)reserved.address, reserved.bytes, 0, handle, 0);
+    const CUresult result = status == TUTTI_OK ? grant(cuda_device_of(device)->handle, reserved) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        return status;
+    cu.MemUnmap((CUdeviceptr)reserved.address, reserved.bytes);
+    return fail(TUTTI_ERROR_DEVICE, "GPU %d cannot address the memory: %s", device->ordinal, cuda_driver_error(result));
+}
+
 tutti_status cuda_map(struct device *device, CUmemGenericAllocationHandle handle, size_t bytes, size_t alignment,
                       struct mapping *mapping)
 {
     CUdeviceptr address = 0;
     tutti_status status = CUDA_CALL(MemAddressReserve, &address, bytes, alignment, 0, 0);
-    CUDA_TRY(status, MemMap, address, bytes, 0, handle, 0);
-    struct mapping made = {(char *)address, bytes};
-    CUresult result = status == TUTTI_OK ? grant(cuda_device_of(device)->handle, made) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS) {
-        cu.MemUnmap(address, bytes);
-        status = fail(TUTTI_ERROR_DEVICE, "GPU %d cannot address the memory: %s", device->ordinal,
-                      cuda_driver_error(result));
-    }
-    if (status == TUTTI_OK)
+    const struct mapping made = {(char *)address, bytes};
+    if (status == TUTTI_OK && (status = cuda_map_at(device, handle, made)) == TUTTI_OK)
         *mapping = made;
     else if (address)
         cu.MemAddressFree(address, bytes);
@@ -145,6 +148,25 @@ void cuda_unmap(struct device *device, struct mapping mapping)
     cu.MemUnmap((CUdeviceptr)mapping.address, mapping.bytes);
     cu.MemAddressFree((CUdeviceptr)mapping.address, mapping.bytes);
     cuda_leave(scope, TUTTI_OK);
+}
+
+void cuda_vacate(struct device *device, struct mapping mapping)
+{
+    struct device_scope scope = cuda_enter(device, true);
+    cu.MemUnmap((CUdeviceptr)mapping.address, mapping.bytes);
+    cuda_leave(scope, TUTTI_OK);
+}
+
+tutti_status cuda_remap(struct device *device, struct mapping from, struct mapping vacant)
+{
+    CUmemGenericAllocationHandle handle = 0;
+    struct device_scope scope = cuda_enter(device, true);
+    tutti_status status = CUDA_CALL(MemRetainAllocationHandle, &handle, from.address);
+    if (status == TUTTI_OK) {
+        status = cuda_map_at(device, handle, vacant);
+        cu.MemRelease(handle);
+    }
+    return cuda_leave(scope, status);
 }
 
 void cuda_open_to_peers(struct device *device, struct mapping mapping)

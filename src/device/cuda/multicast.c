@@ -74,17 +74,35 @@ static tutti_status bind_memory(struct multicast *object, char *memory, char **a
     return cuda_leave(scope, status);
 }
 
-static void close_object(struct multicast *object)
+static void vacate(struct multicast *object)
 {
     struct device_scope scope = cuda_enter(object->device, true);
     if (object->mapping.address)
-        cuda_unmap(object->device, object->mapping);
+        cuda_vacate(object->device, object->mapping);
     if (object->bound)
         cu.MulticastUnbind(object->handle, cuda_device_of(object->device)->handle, 0, object->bytes);
     if (object->held)
         cu.MemRelease(object->handle);
+    object->bound = object->held = false;
     cuda_leave(scope, TUTTI_OK);
+}
+
+static tutti_status move(struct multicast *from, struct multicast *vacant)
+{
+    vacant->handle = from->handle;
+    vacant->bound = vacant->held = true;
+    from->bound = from->held = false;
+    vacate(from);
+    struct device_scope scope = cuda_enter(vacant->device, true);
+    return cuda_leave(scope, cuda_map_at(vacant->device, vacant->handle, vacant->mapping));
+}
+
+static void close_object(struct multicast *object)
+{
+    vacate(object);
+    if (object->mapping.address)
+        cuda_unmap(object->device, object->mapping);
     free(object);
 }
 
-const struct multicast_functions cuda_multicast = {obstacle, create, import, bind_memory, close_object};
+const struct multicast_functions cuda_multicast = {obstacle, create, import, bind_memory, vacate, move, close_object};

@@ -32,12 +32,6 @@ DEVICE uint64_t label_of(const struct message *message)
     return (uint64_t)message->bytes << 8 | message->type;
 }
 
-/* Under a label. It differs from that of the lap before, and from fresh memory. */
-DEVICE uint64_t tag_of(uint64_t step)
-{
-    return (step | 0x80) & 0xff;
-}
-
 /* The part of a collective stands for the whole, unless it is the counts that are at issue. */
 DEVICE struct signature message_signature(tutti_collective collective, uint64_t label, bool counted)
 {

@@ -9,6 +9,24 @@
 extern "C" {
 #endif
 
+/* ---- Suspending ---- */
+
+#define NCCL_SUSPEND_MEM 1
+
+/* Collective, as tutti_comm_suspend() and tutti_comm_resume(). */
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+ncclResult_t ncclCommResume(ncclComm_t comm);
+
+/* But for the flag, they are bytes, and the same whether it is suspended or not. */
+typedef enum {
+    ncclStatGpuMemSuspend = 0,
+    ncclStatGpuMemSuspended = 1,
+    ncclStatGpuMemPersist = 2,
+    ncclStatGpuMemTotal = 3
+} ncclCommMemStat_t;
+
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t *value);
+
 /* ---- A config for one call ---- */
 
 /* All ranks pass the same one. Tutti acts on minCTAs, maxCTAs, algSelection, forceAlgSelection and the event. */
