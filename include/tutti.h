@@ -131,7 +131,8 @@ enum {
     TUTTI_AWAIT_LATE_PEERS = 1,
     /* Calls that only copy must agree in bytes, and not in count and type. All ranks set it, or none. */
     TUTTI_MATCH_BYTES = 2,
-    /* A split or shrink blocks unless the parent is non-blocking. `nonblocking` holds only for the child's calls. */
+    /* A split, shrink or grow blocks unless the parent is non-blocking. `nonblocking` holds only for the child's calls.
+     */
     TUTTI_BLOCK_AS_PARENT = 4,
 };
 
@@ -139,7 +140,7 @@ typedef struct tutti_options {
     size_t size;
     tutti_backend backend;
     int device;       /* an ordinal, or TUTTI_CURRENT_DEVICE */
-    int nonblocking;  /* not 0: create, split and shrink return TUTTI_IN_PROGRESS; poll tutti_comm_status() */
+    int nonblocking;  /* not 0: the calls that make one return TUTTI_IN_PROGRESS; poll tutti_comm_status() */
     int min_blocks;   /* GPU blocks or CPU threads that a call should use at least; 0 for no bound */
     int max_blocks;   /* and at most */
     int reserved;     /* 0 */
@@ -186,6 +187,17 @@ TUTTI_API tutti_status tutti_comm_agree_lost(tutti_comm *comm, int *ranks, int *
 /* A communicator without the `excluded` ranks, which do not call and may be dead. `comm` may have failed. */
 TUTTI_API tutti_status tutti_comm_shrink(tutti_comm *comm, const int *excluded, int count, const tutti_options *options,
                                          tutti_comm **child);
+
+/* Names the communicator that `comm` is to grow into. Call it on one rank, which must live until all have joined, and
+ * bring the bytes to the newcomers. It serves the next tutti_comm_grow(), whether that succeeds or not. */
+TUTTI_API tutti_status tutti_comm_grow_id(tutti_comm *comm, tutti_id *id);
+
+/* Collective. A communicator of `size` ranks, in which those of `comm` keep their numbers; the newcomers join with
+ * tutti_comm_create() and the id. `id` may be NULL on all ranks if it is from tutti_comm_grow_id(), and on all but one
+ * if it is from tutti_id_create(). `comm` stays usable. In the child, survivors also need a quorum among the ranks that
+ * came from `comm`, so that newcomers never carry on beside those. */
+TUTTI_API tutti_status tutti_comm_grow(tutti_comm *comm, const tutti_id *id, int size, const tutti_options *options,
+                                       tutti_comm **child);
 
 /* Waits for the work enqueued so far, and returns its status. */
 TUTTI_API tutti_status tutti_comm_synchronize(tutti_comm *comm);

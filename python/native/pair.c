@@ -210,6 +210,28 @@ static PyObject *shrink(PyObject *module, PyObject *arguments)
     return end_job(made);
 }
 
+/* As create_id() has them. A side that the communicator lacks has zeros. */
+static PyObject *grow_id(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    tutti_id ids[SIDES] = {{{0}}};
+    bool ok = pair_convert(capsule, &pair);
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
+        ok = check(tutti_comm_grow_id(pair.comms[side], &ids[side]));
+    return ok ? PyBytes_FromStringAndSize((const char *)ids, sizeof ids) : NULL;
+}
+
+static PyObject *grow(PyObject *module, PyObject *arguments)
+{
+    struct pair parent, made = {0};
+    int size;
+    if (!PyArg_ParseTuple(arguments, "O&i", pair_convert, &parent, &size) || !begin_job())
+        return NULL;
+    for (int side = 0; side < SIDES && parent.comms[side]; side++)
+        tutti_comm_grow(parent.comms[side], NULL, size, NULL, &made.comms[side]);
+    return end_job(made);
+}
+
 /* ---- Using ---- */
 
 static PyObject *describe(PyObject *module, PyObject *capsule)
@@ -365,6 +387,8 @@ PyMethodDef pair_functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"shrink", shrink, METH_VARARGS, NULL},
+    {"grow_id", grow_id, METH_O, NULL},
+    {"grow", grow, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"synchronize", synchronize, METH_O, NULL},
     {"set_suspended", set_suspended, METH_VARARGS, NULL},

@@ -270,6 +270,15 @@ class Communicator:
         """A communicator without these ranks, which do not call and may be dead. This one may have failed."""
         return self.__new__(type(self))._adopt(_native.shrink(self._pair, array("i", excluded).tobytes()))
 
+    def grow_id(self) -> bytes:
+        """Call it on one rank before each grow(), and bring the bytes to the newcomers by any means."""
+        return _native.grow_id(self._pair)
+
+    @fails_group
+    def grow(self, size: int) -> Communicator:
+        """Collective. These ranks, with their numbers, and newcomers that call Communicator(id, rank, size)."""
+        return self.__new__(type(self))._adopt(_native.grow(self._pair, size))
+
     # ---- The rest ----
 
     @fails_group

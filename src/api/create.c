@@ -93,6 +93,9 @@ static tutti_status check_child(const char *call, const struct job *request, con
     if (request->place.color < TUTTI_NO_COLOR)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: color is %d; it must be 0 or more, or TUTTI_NO_COLOR", call,
                     request->place.color);
+    if (request->grows && (request->launch.size <= comm->size || request->launch.size > MAX_COMM_RANKS))
+        return fail(TUTTI_ERROR_ARGUMENT, "%s: size is %d; it must be above the present %d, and at most %d", call,
+                    request->launch.size, comm->size, MAX_COMM_RANKS);
     if (count < 0)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: count is %d", call, count);
     if (count && !excluded)
@@ -104,7 +107,17 @@ static tutti_status check_child(const char *call, const struct job *request, con
     return TUTTI_OK;
 }
 
-static tutti_status create_child(const char *call, const struct job *request, const int *excluded, int count,
+static void spend_grow_id(struct job *request)
+{
+    tutti_comm *parent = request->parent;
+    if (request->id_source == NO_ID && parent->has_grow_id) {
+        request->launch.id = parent->grow_id;
+        request->id_source = ID_KEPT;
+    }
+    parent->has_grow_id = false;
+}
+
+static tutti_status create_child(const char *call, struct job *request, const int *excluded, int count,
                                  const tutti_options *given, tutti_comm **child)
 {
     tutti_comm *parent = request->parent;
@@ -113,15 +126,19 @@ static tutti_status create_child(const char *call, const struct job *request, co
         return status;
     tutti_options options;
     status = check_child(call, request, excluded, count);
-    if (status == TUTTI_OK && (status = options_resolve(call, given ? given : &parent->options, &options)) == TUTTI_OK)
+    if (status == TUTTI_OK &&
+        (status = options_resolve(call, given ? given : &parent->options, &options)) == TUTTI_OK) {
+        if (request->grows)
+            spend_grow_id(request);
         status = submit(call, request, excluded, count, parent->device, options, child);
+    }
     comm_leave(parent);
     return status;
 }
 
 tutti_status tutti_comm_split(tutti_comm *comm, int color, int key, const tutti_options *options, tutti_comm **child)
 {
-    const struct job request = {.parent = comm, .splits = true, .place = {color, key}};
+    struct job request = {.parent = comm, .splits = true, .place = {color, key}};
     return group_note(create_child(__func__, &request, NULL, 0, options, child));
 }
 
@@ -129,4 +146,26 @@ tutti_status tutti_comm_shrink(tutti_comm *comm, const int *excluded, int count,
                                tutti_comm **child)
 {
     return group_note(create_child(__func__, &(struct job){.parent = comm}, excluded, count, options, child));
+}
+
+tutti_status tutti_comm_grow_id(tutti_comm *comm, tutti_id *id)
+{
+    tutti_status status = id ? comm_enter(comm, __func__) : fail(TUTTI_ERROR_ARGUMENT, "%s: id is NULL", __func__);
+    if (status != TUTTI_OK)
+        return group_note(status);
+    status = bootstrap_create_own_id(&comm->grow_id);
+    comm->has_grow_id = status == TUTTI_OK;
+    if (comm->has_grow_id)
+        *id = comm->grow_id;
+    comm_leave(comm);
+    return group_note(status);
+}
+
+tutti_status tutti_comm_grow(tutti_comm *comm, const tutti_id *id, int size, const tutti_options *options,
+                             tutti_comm **child)
+{
+    struct job request = {.parent = comm, .launch.size = size, .grows = true, .id_source = id ? ID_GIVEN : NO_ID};
+    if (id)
+        request.launch.id = *id;
+    return group_note(create_child(__func__, &request, NULL, 0, options, child));
 }

@@ -29,6 +29,7 @@ struct agreement {
     struct message_store *messages;
     struct membership *membership;
     uint64_t decisions;
+    int members; /* the first so many ranks have grown it; or 0 */
     struct voter voters[];
 };
 
@@ -58,6 +59,11 @@ void agreement_destroy(struct agreement *agreement)
         free(agreement->voters[rank].votes[1]);
     }
     free(agreement);
+}
+
+void agreement_note_growth(struct agreement *agreement, int members)
+{
+    agreement->members = members;
 }
 
 static bool is_silent(const struct session *session, int rank)
@@ -204,14 +210,14 @@ static void widen(struct proposal *proposal)
     }
 }
 
-/* Of two equal sides, that with the lowest rank has it. */
-static bool has_quorum(const struct proposal *proposal, struct rank_list *rivals)
+/* Among the ranks below `end`. Of two equal sides, that with the lowest rank has it. */
+static bool has_quorum_among(const struct proposal *proposal, int end, struct rank_list *rivals)
 {
     const struct agreement *agreement = proposal->agreement;
     const struct session *session = proposal->session;
     struct rank_list kept = {0};
     *rivals = (struct rank_list){0};
-    for (int rank = 0; rank < session->size; rank++) {
+    for (int rank = 0; rank < end; rank++) {
         if (!proposal->is_listed[rank])
             rank_list_add(&kept, rank);
         else if (!agreement->voters[rank].voted_out &&
@@ -219,7 +225,14 @@ static bool has_quorum(const struct proposal *proposal, struct rank_list *rivals
                   agreement->voters[rank].accuses))
             rank_list_add(rivals, rank);
     }
-    return kept.count > rivals->count || (kept.count == rivals->count && kept.first[0] < rivals->first[0]);
+    return !rivals->count || kept.count > rivals->count ||
+           (kept.count == rivals->count && kept.first[0] < rivals->first[0]);
+}
+
+static bool has_quorum(const struct proposal *proposal, struct rank_list *rivals)
+{
+    return has_quorum_among(proposal, proposal->agreement->members, rivals) &&
+           has_quorum_among(proposal, proposal->session->size, rivals);
 }
 
 static tutti_status report_no_quorum(const struct session *session, const struct rank_list *rivals)

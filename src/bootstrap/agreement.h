@@ -8,7 +8,10 @@
  * To keep both from carrying on, a rank casts no vote without a quorum. The ranks that it keeps must outnumber its
  * rivals: the listed ranks that may be, or may have been, in another set of survivors. Only a rank that is proved gone,
  * and to have joined no other set, is none. Of two disjoint sets, each counts all of the other as rivals, so at most
- * one has a quorum. Ranks that a decision has voted out can never have one, and count no more. */
+ * one has a quorum. Ranks that a decision has voted out can never have one, and count no more.
+ *
+ * Newcomers could outnumber the members that grew a communicator, while those carry on in the parent. So a quorum there
+ * must also be one among the members alone, unless none of them is a rival. */
 #ifndef TUTTI_BOOTSTRAP_AGREEMENT_H
 #define TUTTI_BOOTSTRAP_AGREEMENT_H
 
@@ -21,6 +24,9 @@ struct agreement;
 struct agreement *agreement_create(struct session *session, struct local_peers *local, struct tcp_links *links,
                                    struct message_store *messages, struct membership *membership);
 void agreement_destroy(struct agreement *agreement);
+
+/* As bootstrap_note_growth(). */
+void agreement_note_growth(struct agreement *agreement, int members);
 
 /* As bootstrap_agree_lost(), and without `waits` as bootstrap_list_lost(). */
 tutti_status agreement_run(struct agreement *agreement, bool waits, bool silent_too, int *lost, int *count,

@@ -325,6 +325,14 @@ tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *c
     return status;
 }
 
+void bootstrap_note_growth(struct bootstrap *bootstrap, int members)
+{
+    if (!enter(bootstrap))
+        return;
+    agreement_note_growth(bootstrap->agreement, members);
+    done(bootstrap, TUTTI_OK);
+}
+
 /* With the lock. A peer that has no room for this finds our listener shut. */
 static void say_local_goodbye(struct bootstrap *bootstrap, struct sock_message goodbye, const char *how)
 {

@@ -22,6 +22,9 @@ void bootstrap_raise_descriptor_limit(void);
 /* A thread listens for other hosts until the id has been used. The process must live until all have joined. */
 tutti_status bootstrap_create_id(tutti_id *id);
 
+/* The same, but the ranks meet at this process even if NCCL_COMM_ID names another place. */
+tutti_status bootstrap_create_own_id(tutti_id *id);
+
 /* What the launcher (tutti run, torchrun, mpirun, srun) says; with none, one rank. Every rank's k-th call gives the
  * same id, and different calls give different ones. */
 struct launch {
@@ -43,9 +46,12 @@ tutti_status bootstrap_decline(const tutti_id *id, int rank, int size, tutti_sta
  * gives the same id. It does not wait, and needs nothing from the other ranks, which may be dead. */
 tutti_status bootstrap_derive_id(struct bootstrap *parent, const int *members, int count, tutti_id *id);
 
-/* To be called when the init of `child`, which a shrink of `parent` made, has ended with `status`, and before the child
- * is used. Returns `status`. */
+/* To be called when the init of `child`, which a shrink or a grow of `parent` made, has ended with `status`, and before
+ * the child is used. Returns `status`. */
 tutti_status bootstrap_note_shrink(struct bootstrap *parent, struct bootstrap *child, tutti_status status);
+
+/* Before any agreement. The first `members` ranks have grown this communicator, and may yet go back to their parent. */
+void bootstrap_note_growth(struct bootstrap *bootstrap, int members);
 
 /* Tells the peers that this rank is gone, without waiting for them, and frees the bootstrap. `how` is as in `gone`.
  * Not from an event. NULL is allowed, and in a forked child it does nothing. */

@@ -51,20 +51,29 @@ static tutti_status meet_at_comm_id(struct id_info *info)
     return status == TUTTI_OK ? fix_address("NCCL_COMM_ID", host, (int)port, job, info) : status;
 }
 
-tutti_status bootstrap_create_id(tutti_id *id)
+tutti_status bootstrap_create_own_id(tutti_id *id)
 {
     struct id_info info = {.server = SERVER_CREATOR, .machine = id_machine(), .creator = process_self()};
     tutti_status status = TUTTI_OK;
-    if (setting_text(SETTING_COMM_ID)) {
-        /* Orders nothing: it only counts. */
-        static atomic_uint calls;
-        status = meet_at_comm_id(&info);
-        info.ticket = atomic_fetch_add(&calls, 1);
-    } else if (server_thread_add_id(&info) != TUTTI_OK) {
+    if (server_thread_add_id(&info) != TUTTI_OK) {
         /* The ranks may all be on this host, where they need no network. */
         info = (struct id_info){.server = SERVER_NONE, .machine = info.machine};
         status = secret_create(&info.key);
     }
+    if (status == TUTTI_OK)
+        id_write(&info, id);
+    return status;
+}
+
+tutti_status bootstrap_create_id(tutti_id *id)
+{
+    if (!setting_text(SETTING_COMM_ID))
+        return bootstrap_create_own_id(id);
+    /* Orders nothing: it only counts. */
+    static atomic_uint calls;
+    struct id_info info = {0};
+    const tutti_status status = meet_at_comm_id(&info);
+    info.ticket = atomic_fetch_add(&calls, 1);
     if (status == TUTTI_OK)
         id_write(&info, id);
     return status;

@@ -1,6 +1,6 @@
-/* A lineage is one rank's bootstraps that descend from each other by shrinks. The rank can carry on in any of them, and
- * peers that know only one must not take its exit from that one for the end of its part in the job. Each bootstrap owns
- * its node. Only lineage_derive_id() is called with a session's lock. */
+/* A lineage is one rank's bootstraps that descend from each other by shrinks and grows. The rank can carry on in any of
+ * them, and peers that know only one must not take its exit from that one for the end of its part in the job. Each
+ * bootstrap owns its node. Only lineage_derive_id() is called with a session's lock. */
 #ifndef TUTTI_BOOTSTRAP_LINEAGE_H
 #define TUTTI_BOOTSTRAP_LINEAGE_H
 

@@ -55,6 +55,7 @@ struct tutti_comm {
     /* Set during init. */
     atomic_bool placed; /* `rank` and `size` are known */
     int rank, size;
+    int members; /* of the parent, if this rank has come by a grow of that; or 0 */
     struct bootstrap *bootstrap;
     struct queue *queue;
     struct paths paths;
@@ -78,6 +79,8 @@ struct tutti_comm {
     struct constraints constraints; /* of each call: what tutti_comm_set_algorithm() forces */
     struct call_options call_options;
     struct suspension suspension;
+    tutti_id grow_id;
+    bool has_grow_id;
 
     int revoked_peers; /* the bootstrap thread's; see init/credits.h */
 

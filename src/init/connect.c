@@ -21,7 +21,7 @@
 
 /* What all ranks must agree on, or make one shape of. */
 struct rank_settings {
-    int32_t backend, reserved;
+    int32_t backend, members;
     int32_t min_blocks, max_blocks;
     struct selector_digest digest;
 };
@@ -123,7 +123,7 @@ static tutti_status join(tutti_comm *comm, const tutti_id *id, struct timings *t
 /* Narrows the limits to those that every rank asks for. */
 static tutti_status exchange_settings(tutti_comm *comm, struct domain_limits *limits, struct deadline deadline)
 {
-    const struct rank_settings mine = {comm->device->backend->kind, 0, comm->options.min_blocks,
+    const struct rank_settings mine = {comm->device->backend->kind, comm->members, comm->options.min_blocks,
                                        comm->options.max_blocks, selector_digest(comm->selector)};
     tutti_status status = TUTTI_OK;
     struct rank_settings *all = gather_all(comm->bootstrap, comm->size, &mine, sizeof mine, deadline, &status);
@@ -137,6 +137,8 @@ static tutti_status exchange_settings(tutti_comm *comm, struct domain_limits *li
         if (all[rank].max_blocks)
             limits->max_blocks = (int)least(limits->max_blocks, all[rank].max_blocks);
     }
+    if (status == TUTTI_OK)
+        bootstrap_note_growth(comm->bootstrap, all[0].members);
     free(all);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/thread.h"
 #include "bootstrap/gather.h"
@@ -144,9 +145,52 @@ static tutti_status gather_members(struct job *job, struct deadline deadline)
     return status;
 }
 
+struct grow_request {
+    tutti_id id;
+    int32_t id_source, size;
+};
+
+static tutti_status choose_id(const struct grow_request *requests, int count, tutti_id *id)
+{
+    int best = 0;
+    for (int rank = 1; rank < count; rank++) {
+        if (requests[rank].size != requests[0].size)
+            return fail(TUTTI_ERROR_MISMATCH, "rank 0 grows to %d ranks, but rank %d to %d", requests[0].size, rank,
+                        requests[rank].size);
+        best = requests[rank].id_source > requests[best].id_source ? rank : best;
+    }
+    if (requests[best].id_source == NO_ID)
+        return fail(TUTTI_ERROR_USAGE, "no member has an id to grow by: each grow needs a new one, made on one rank");
+    for (int rank = best + 1; rank < count; rank++)
+        if (requests[rank].id_source == requests[best].id_source &&
+            memcmp(&requests[rank].id, &requests[best].id, sizeof *id) != 0)
+            return fail(TUTTI_ERROR_MISMATCH, "rank %d and rank %d have different ids to grow by", best, rank);
+    *id = requests[best].id;
+    return TUTTI_OK;
+}
+
+/* If the members cannot come, one that knows the id tells the newcomers. */
+static tutti_status place_grown(struct job *job, tutti_status status, struct deadline deadline)
+{
+    const tutti_comm *parent = job->parent;
+    const struct grow_request mine = {job->launch.id, job->id_source, job->launch.size};
+    struct grow_request *requests =
+        status == TUTTI_OK ? gather_all(parent->bootstrap, parent->size, &mine, sizeof mine, deadline, &status) : NULL;
+    if (requests)
+        status = choose_id(requests, parent->size, &job->launch.id);
+    free(requests);
+    if (status != TUTTI_OK)
+        return mine.id_source == NO_ID ? status : bootstrap_decline(&mine.id, parent->rank, mine.size, status);
+    job->comm->members = parent->size;
+    place_rank(job->comm, parent->rank, mine.size);
+    return TUTTI_OK;
+}
+
 static tutti_status place_child(struct job *job, struct deadline deadline)
 {
     tutti_status status = await_turn(job, deadline);
+    if (job->grows)
+        return place_grown(job, status, deadline);
     if (status == TUTTI_OK && job->splits)
         status = gather_members(job, deadline);
     if (status == TUTTI_OK && !init_job_is_hidden(job))

@@ -5,10 +5,14 @@
 
 #include "init/comm.h"
 
+/* Where the id of a member that grows is from, in rising order of precedence. */
+enum id_source { NO_ID, ID_KEPT, ID_GIVEN };
+
 struct job {
     tutti_comm *parent;   /* NULL for one from an id */
-    struct launch launch; /* a child's job finds its own */
-    bool splits;
+    struct launch launch; /* a child's job finds its own; but a grow's comes with the size, and perhaps the id */
+    bool splits, grows;
+    enum id_source id_source;
     struct split_key {
         int color, key;
     } place;

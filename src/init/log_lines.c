@@ -150,6 +150,7 @@ static const char *init_call(const tutti_comm *comm)
 {
     return strcmp(comm->made_by, "tutti_comm_split") == 0    ? "ncclCommSplit"
            : strcmp(comm->made_by, "tutti_comm_shrink") == 0 ? "ncclCommShrink"
+           : strcmp(comm->made_by, "tutti_comm_grow") == 0   ? "ncclCommGrow"
                                                              : "ncclCommInitRank";
 }
 

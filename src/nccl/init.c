@@ -1,4 +1,4 @@
-/* The ways to make a communicator from nothing. */
+/* The ways to make a communicator from an id. */
 #include <string.h>
 
 #include "front.h"
@@ -53,6 +53,33 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int nranks, int rank, in
     return init_rank(__func__, comm, nranks, &ids[0], rank, config);
 }
 FRONT_TWIN(ncclCommInitRankScalable);
+
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id)
+{
+    return front_result(tutti_comm_grow_id(front_comm(comm), (tutti_id *)id));
+}
+FRONT_TWIN(ncclCommGetUniqueId);
+
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nranks, const ncclUniqueId *id, int rank, ncclComm_t *grown,
+                          ncclConfig_t *config)
+{
+    if (!grown)
+        return front_null(__func__, "the new communicator's place");
+    *grown = NULL;
+    if (!comm)
+        return id ? init_rank(__func__, grown, nranks, id, rank, config) : front_null(__func__, "a newcomer's id");
+    if (rank != -1)
+        return front_fail(TUTTI_ERROR_ARGUMENT, "%s: rank is %d, but a member passes -1", __func__, rank);
+    tutti_options options;
+    const ncclResult_t result = front_options(__func__, config, &options);
+    if (result != ncclSuccess)
+        return result;
+    /* Unlike a split, NCCL's grow blocks as its own config says. */
+    options.flags &= ~(uint64_t)TUTTI_BLOCK_AS_PARENT;
+    return front_result(tutti_comm_grow(front_comm(comm), (const tutti_id *)id, nranks, config ? &options : NULL,
+                                        (tutti_comm **)grown));
+}
+FRONT_TWIN(ncclCommGrow);
 
 static tutti_status create_all(ncclComm_t *comms, int count, const int *devices)
 {

@@ -27,11 +27,7 @@ static ncclResult_t refuse(const char *call, const char *feature)
     }
 
 #define DEVICE_API "NCCL's device API"
-#define GROWING "growing a communicator; make a new one"
 #define ONE_SIDED "one-sided calls; use ncclSend and ncclRecv"
-
-REFUSE(ncclCommGetUniqueId, GROWING)
-REFUSE(ncclCommGrow, GROWING)
 
 REFUSE(ncclPutSignal, ONE_SIDED)
 REFUSE(ncclSignal, ONE_SIDED)

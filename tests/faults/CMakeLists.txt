@@ -24,8 +24,11 @@ add_executable(test_partitions partitions.c arguments.c call.c network.c)
 target_link_libraries(test_partitions PRIVATE tutti_internal test_support)
 target_link_options(test_partitions PRIVATE LINKER:--wrap=connect,--wrap=listen,--wrap=clock_gettime)
 
+add_executable(test_growth growth.c arguments.c call.c)
+target_link_libraries(test_growth PRIVATE tutti_internal test_support)
+
 set(commands $<TARGET_FILE:test_faults> -*hosts* -- $<TARGET_FILE:test_faults> *hosts* -- $<TARGET_FILE:test_survival>
-             -- $<TARGET_FILE:test_bootstrap_hosts>)
+             -- $<TARGET_FILE:test_bootstrap_hosts> -- $<TARGET_FILE:test_growth>)
 # These sleep most of the time.
 foreach(pattern resets_* kills_* firewalls_* frozen_* a_paused_host_* a_*rank_* one_set_*)
     list(APPEND commands -- $<TARGET_FILE:test_partitions> ${pattern})
@@ -38,7 +41,9 @@ endif()
 add_test(NAME faults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/side_by_side.sh ${commands})
 set_tests_properties(faults PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;TEST_BUILD=${PROJECT_BINARY_DIR}")
 
-add_executable(example_survive ${PROJECT_SOURCE_DIR}/examples/survive.c)
-target_link_libraries(example_survive PRIVATE tutti)
-add_test(NAME example.survive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_survive.sh $<TARGET_FILE:tutti_cli>
-                                      $<TARGET_FILE:example_survive>)
+foreach(name survive replace)
+    add_executable(example_${name} ${PROJECT_SOURCE_DIR}/examples/${name}.c)
+    target_link_libraries(example_${name} PRIVATE tutti)
+    add_test(NAME example.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_${name}.sh $<TARGET_FILE:tutti_cli>
+                                          $<TARGET_FILE:example_${name}>)
+endforeach()

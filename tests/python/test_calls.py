@@ -287,6 +287,14 @@ class Communicators(Case):
         comm.resume()
         self.same(comm.all_reduce(numpy.ones(9)), size)
 
+    def test_newcomers_join_by_an_id(self):
+        members = comm.split(0 if rank < 2 else None)
+        id = numpy.frombuffer(bytearray(members.grow_id() if rank == 1 else 256), "uint8")
+        comm.broadcast(id, root=1)
+        with members.grow(size) if members else tutti.Communicator(id.tobytes(), rank, size) as grown:
+            self.assertEqual(grown.rank, rank)
+            self.same(grown.all_reduce(numpy.ones(9)), size)
+
     def test_settings_can_be_read(self):
         self.assertEqual(tutti.setting("TUTTI_DEVICE"), "cpu")
         with self.refused("no setting named NCCL_NONSENSE"):

@@ -9,6 +9,15 @@
 extern "C" {
 #endif
 
+/* ---- Growing ---- */
+
+/* On one member, for the next grow. */
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id);
+
+/* Members pass their communicator and rank -1, and need no id. Newcomers pass NULL, the id and their rank. */
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nranks, const ncclUniqueId *id, int rank, ncclComm_t *grown,
+                          ncclConfig_t *config);
+
 /* ---- Suspending ---- */
 
 #define NCCL_SUSPEND_MEM 1
