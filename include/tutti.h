@@ -345,6 +345,33 @@ TUTTI_API tutti_status tutti_register(tutti_comm *comm, void *memory, size_t byt
 /* NULL is allowed. Destroying the communicator deregisters what is left. */
 TUTTI_API tutti_status tutti_deregister(tutti_comm *comm, tutti_region *region);
 
+/* ---- One-sided calls ----
+ *
+ * They run in stream order with the communicator's other calls, and launch no kernel. A graph that holds one must not
+ * be replayed after the end of its window or its communicator. In a group, puts and signals come before all other
+ * calls, and waits after them. */
+
+typedef struct tutti_window tutti_window;
+
+/* Collective. Registers each rank's memory, of any size, as tutti_register() does, and lets the peers put into it. If
+ * that of any rank cannot be shared, all get TUTTI_OK and NULL. In a group, `*window` is set at the end. */
+TUTTI_API tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes, tutti_window **window);
+
+/* Local, once no peer will put there. It waits for this rank's puts. NULL is allowed. */
+TUTTI_API tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window);
+
+/* Copies any memory of the communicator's device into the peer's window, and then signals. The stream goes on once
+ * `from` may be changed. Puts that overlap may land in either order, unless the peer has waited between them. */
+TUTTI_API tutti_status tutti_put(tutti_comm *comm, const void *from, size_t bytes, int peer, tutti_window *window,
+                                 size_t offset, void *stream);
+
+/* Adds 1 to the peer's count of this rank's signals. The communicator must have had a window. */
+TUTTI_API tutti_status tutti_signal(tutti_comm *comm, int peer, void *stream);
+
+/* Waits for `count` more signals of the peer, and so for its puts before them. If the peer is gone or late, or the
+ * communicator fails, the wait ends and the window stays as it is: ask for the status before trusting it. */
+TUTTI_API tutti_status tutti_wait(tutti_comm *comm, int peer, int count, void *stream);
+
 /* ---- Algorithms ---- */
 
 typedef enum tutti_collective {

@@ -50,7 +50,8 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (PyModule_AddFunctions(module, pair_functions) < 0 || PyModule_AddFunctions(module, call_functions) < 0 ||
-         PyModule_AddFunctions(module, symmetric_functions) < 0 || !add_constants(module) || !array_set_up() ||
+         PyModule_AddFunctions(module, symmetric_functions) < 0 ||
+         PyModule_AddFunctions(module, window_functions) < 0 || !add_constants(module) || !array_set_up() ||
          !wait_set_up()))
         Py_CLEAR(module);
     return module;

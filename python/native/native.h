@@ -56,6 +56,10 @@ extern PyMethodDef call_functions[];
 
 extern PyMethodDef symmetric_functions[];
 
+/* ---- window.c ---- */
+
+extern PyMethodDef window_functions[];
+
 /* ---- array.c ---- */
 
 struct array {

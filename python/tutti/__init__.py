@@ -19,6 +19,7 @@ from ._errors import (
     UsageError,
 )
 from ._groups import group
+from ._windows import Window
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
 
@@ -38,6 +39,7 @@ __all__ = [
     "SymmetricBuffer",
     "UnsupportedError",
     "UsageError",
+    "Window",
     "create_id",
     "group",
     "include_path",

@@ -17,6 +17,7 @@ from ._arrays import Array, stream_handle
 from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
 from ._groups import fails_group, refuse
+from ._windows import Window
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -285,6 +286,11 @@ class Communicator:
     def symmetric(self, nbytes: int, *, host: bool = False) -> SymmetricBuffer:
         """Collective. Gives every rank that many zeros for its own kernels: on its GPU, if it has one, unless `host`."""
         return SymmetricBuffer(self._pair, nbytes, self._gpu >= 0 and not host)
+
+    @fails_group
+    def window(self, nbytes: int, *, host: bool = False) -> Window:
+        """Collective. Like symmetric(), for one-sided calls."""
+        return Window(self._pair, nbytes, self._gpu >= 0 and not host)
 
     def set_algorithm(self, name: str) -> None:
         """Forces an algorithm on later calls, until "auto". All ranks must force the same one."""

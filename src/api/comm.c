@@ -133,28 +133,28 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
 
 /* ---- Suspending ---- */
 
-static tutti_status suspend(tutti_comm *comm)
+static tutti_status suspend(tutti_comm *comm, const struct step *step)
 {
     if (comm->suspension.is_on)
-        return fail(TUTTI_ERROR_USAGE, "tutti_comm_suspend: the communicator is suspended already");
+        return fail(TUTTI_ERROR_USAGE, "%s: the communicator is suspended already", step->call);
     return suspend_begin(comm, synchronize(comm));
 }
 
-static tutti_status resume(tutti_comm *comm)
+static tutti_status resume(tutti_comm *comm, const struct step *step)
 {
     if (!comm->suspension.is_on)
-        return fail(TUTTI_ERROR_USAGE, "tutti_comm_resume: the communicator is not suspended");
+        return fail(TUTTI_ERROR_USAGE, "%s: the communicator is not suspended", step->call);
     return suspend_end(comm, synchronize(comm));
 }
 
 tutti_status tutti_comm_suspend(tutti_comm *comm)
 {
-    return group_run_step((struct step){comm, __func__, suspend});
+    return group_run_step(&(struct step){comm, __func__, .run = suspend});
 }
 
 tutti_status tutti_comm_resume(tutti_comm *comm)
 {
-    return group_run_step((struct step){comm, __func__, resume});
+    return group_run_step(&(struct step){comm, __func__, .run = resume});
 }
 
 /* ---- The end ---- */

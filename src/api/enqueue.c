@@ -191,7 +191,7 @@ static tutti_status check_own_messages(const struct batch *batch)
 static tutti_status prepare(struct batch *batch)
 {
     if (batch->comm->suspension.is_on)
-        return fail(TUTTI_ERROR_USAGE, "rank %d has suspended its communicator; resume it first", batch->comm->rank);
+        return comm_refuse_suspended(batch->comm);
     const tutti_status status = batch->count > batch->collectives ? check_own_messages(batch) : TUTTI_OK;
     if (status != TUTTI_OK)
         return status;

@@ -20,6 +20,7 @@ struct grouped {
 
 struct grouped_step {
     struct step step;
+    int thread; /* from 1, if it runs beside others */
     tutti_status status;
     char cause[STATUS_TEXT_BYTES];
 };
@@ -141,47 +142,65 @@ tutti_status group_add_init_job(struct job *job)
 
 /* ---- Steps ---- */
 
-static tutti_status run_step(struct step step)
+static tutti_status run_step(const struct step *step)
 {
-    tutti_status status = comm_enter(step.comm, step.call);
+    tutti_status status = comm_enter(step->comm, step->call);
     if (status == TUTTI_OK) {
-        status = step.run(step.comm);
-        comm_leave(step.comm);
+        status = step->run(step->comm, step);
+        comm_leave(step->comm);
     }
     return status;
 }
 
-tutti_status group_run_step(struct step step)
+tutti_status group_run_step(const struct step *step)
 {
     struct list *list = &group.steps;
     if (!group_is_open())
         return run_step(step);
     const tutti_status status = reserve(list, list->count + 1, sizeof(struct grouped_step));
     if (status == TUTTI_OK)
-        ((struct grouped_step *)list->items)[list->count++] = (struct grouped_step){.step = step};
+        ((struct grouped_step *)list->items)[list->count++] = (struct grouped_step){.step = *step};
     return group_note(status);
 }
 
-/* The thread of a communicator's first step runs all of them. */
-static void run_steps_from(const void *items, int first, int count)
+static tutti_status run_steps_in_order(const struct list *list, enum step_turn turn)
 {
-    struct grouped_step *steps = (struct grouped_step *)items;
-    for (int i = 0; i < count; i++) {
-        if (steps[i].step.comm != steps[first].step.comm)
-            continue;
-        if (i < first)
-            return;
-        if ((steps[i].status = run_step(steps[i].step)) != TUTTI_OK) {
-            snprintf(steps[i].cause, sizeof steps[i].cause, "%s", tutti_last_error());
+    const struct grouped_step *steps = list->items;
+    tutti_status status = TUTTI_OK;
+    for (int i = 0; i < list->count && status == TUTTI_OK; i++)
+        if (steps[i].step.turn == turn)
+            status = run_step(&steps[i].step);
+    return status;
+}
+
+/* Runs the steps that have this thread, up to the first that fails. */
+static void run_steps_of_thread(const void *argument, int thread, int threads)
+{
+    (void)threads;
+    const struct list *list = argument;
+    struct grouped_step *steps = list->items;
+    for (struct grouped_step *own = steps; own < steps + list->count; own++) {
+        if (own->thread == thread + 1 && (own->status = run_step(&own->step)) != TUTTI_OK) {
+            snprintf(own->cause, sizeof own->cause, "%s", tutti_last_error());
             return;
         }
     }
 }
 
-static tutti_status run_steps(const struct grouped_step *steps, int count)
+static tutti_status run_steps_beside(const struct list *list)
 {
-    tutti_status status = thread_pool_run(run_steps_from, steps, count);
-    for (int i = 0; i < count && status == TUTTI_OK; i++)
+    struct grouped_step *steps = list->items;
+    int threads = 0;
+    for (int i = 0; i < list->count; i++) {
+        if (steps[i].step.turn != STEP_BESIDE)
+            continue;
+        const struct grouped_step *first = steps;
+        while (first->step.turn != STEP_BESIDE || first->step.comm != steps[i].step.comm)
+            first++;
+        steps[i].thread = first->thread ? first->thread : ++threads;
+    }
+    tutti_status status = threads ? thread_pool_run(run_steps_of_thread, list, threads) : TUTTI_OK;
+    for (int i = 0; i < list->count && status == TUTTI_OK; i++)
         if (steps[i].status != TUTTI_OK)
             status = status_repeat(steps[i].status, steps[i].cause);
     return status;
@@ -342,6 +361,18 @@ static tutti_status run_calls(struct group *own, double *estimate)
     return status;
 }
 
+static tutti_status run_all(struct group *own, double *estimate)
+{
+    if (estimate || !own->steps.count)
+        return run_calls(own, estimate);
+    tutti_status status = run_steps_in_order(&own->steps, STEP_FIRST);
+    if (status == TUTTI_OK)
+        status = run_calls(own, NULL);
+    if (status == TUTTI_OK)
+        status = run_steps_in_order(&own->steps, STEP_LAST);
+    return status == TUTTI_OK ? run_steps_beside(&own->steps) : status;
+}
+
 static tutti_status end(const char *call, double *estimate)
 {
     struct group *own = &group;
@@ -358,9 +389,7 @@ static tutti_status end(const char *call, double *estimate)
     else if (own->jobs.count)
         jobs = init_jobs_run(own->jobs.items, own->jobs.count);
     if (status == TUTTI_OK)
-        status = is_failure(jobs) ? jobs : run_calls(own, estimate);
-    if (status == TUTTI_OK && own->steps.count && !estimate)
-        status = run_steps(own->steps.items, own->steps.count);
+        status = is_failure(jobs) ? jobs : run_all(own, estimate);
 
     for (int i = 0; i < own->calls.count; i++)
         free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);

@@ -12,15 +12,27 @@ bool group_is_open(void);
 tutti_status group_add_task(tutti_comm *comm, const struct task *task);
 tutti_status group_add_init_job(struct job *job);
 
-/* A collective call that waits for its peers on the host. `run` is called by a user of the communicator. */
+/* When a step of a group runs. Those that wait for their peers on the host come after the tasks, with a thread for each
+ * communicator. */
+enum step_turn { STEP_BESIDE, STEP_FIRST, STEP_LAST };
+
+/* A call that is no task. `run` is called by a user of the communicator. */
 struct step {
     tutti_comm *comm;
     const char *call;
-    tutti_status (*run)(tutti_comm *comm);
+    tutti_status (*run)(tutti_comm *comm, const struct step *step);
+    enum step_turn turn;
+
+    /* The arguments that it has. */
+    bool puts;
+    void *memory, *stream;
+    size_t bytes, offset;
+    int peer, count;
+    tutti_window *window, **made;
 };
 
-/* Runs it now; or at the end of the open group, beside those of other communicators. */
-tutti_status group_run_step(struct step step);
+/* Runs it now, or copies it into the open group. */
+tutti_status group_run_step(const struct step *step);
 
 /* Passes `status` on. A failure, with the thread's last error, fails the open group too. */
 tutti_status group_note(tutti_status status);

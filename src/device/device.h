@@ -169,6 +169,7 @@ struct backend {
     tutti_status (*record)(struct device *device, void *event, void *stream);
 
     const struct stream_functions *streams;      /* NULL on the CPU */
+    const struct stream_operations *operations;  /* of stream_operations.h, or NULL */
     const struct engine_functions *engine;       /* of engine.h, or NULL */
     const struct multicast_functions *multicast; /* of multicast_object.h, or NULL */
 };

@@ -6,6 +6,7 @@
 
 #include "algo/algorithm.h"
 #include "base/global_lock.h"
+#include "health/signals.h"
 #include "mem/windows.h"
 #include "proxy/remote_port.h"
 
@@ -80,6 +81,11 @@ tutti_status comm_refuse(const tutti_comm *comm, const char *call)
     return fail(TUTTI_ERROR_ABORTED, "%s: the communicator was destroyed or aborted", call);
 }
 
+tutti_status comm_refuse_suspended(const tutti_comm *comm)
+{
+    return fail(TUTTI_ERROR_USAGE, "rank %d has suspended its communicator; resume it first", comm->rank);
+}
+
 tutti_status comm_enter(tutti_comm *comm, const char *call)
 {
     if (!comm)
@@ -100,8 +106,10 @@ tutti_status comm_enter(tutti_comm *comm, const char *call)
 void comm_release(tutti_comm *comm, const char *how)
 {
     health_poll(comm->health);
+    signals_close(comm->signals);
     windows_stop(comm->windows);
     regions_stop(comm->resources.regions);
+    targets_close(&comm->targets);
     health_unlist(comm->health);
     bootstrap_leave(comm->bootstrap, how);
     regions_destroy(comm->resources.regions);

@@ -14,6 +14,7 @@
 #include "health/health.h"
 #include "init/paths.h"
 #include "mem/snapshot.h"
+#include "mem/targets.h"
 #include "mem/window.h"
 #include "select/selector.h"
 
@@ -69,6 +70,7 @@ struct tutti_comm {
     struct selector *selector;
     struct resources resources;
     struct windows *windows;
+    struct targets targets;
     struct history *history; /* health's, like the next */
     struct tracing *tracing;
 
@@ -81,6 +83,8 @@ struct tutti_comm {
     struct suspension suspension;
     tutti_id grow_id;
     bool has_grow_id;
+    struct signals *signals; /* from the first window on */
+    bool has_put;
 
     int revoked_peers; /* the bootstrap thread's; see init/credits.h */
 
@@ -104,6 +108,8 @@ tutti_status comm_enter(tutti_comm *comm, const char *call);
 bool comm_hold(tutti_comm *comm);
 tutti_status comm_refuse(const tutti_comm *comm, const char *call);
 void comm_leave(tutti_comm *comm);
+
+tutti_status comm_refuse_suspended(const tutti_comm *comm);
 
 /* Whether what was made in that generation came to this process by a fork. It shares memory and sockets with the
  * parent's, so the child must leave it alone. */

@@ -33,7 +33,7 @@ struct footprint suspend_measure(const tutti_comm *comm)
 /* ---- Meeting ---- */
 
 /* Counts are of the pieces of messages, and wrap. */
-struct arrival {
+struct idle_rank {
     uint32_t resumes;
     uint32_t in_flight;       /* to other domains, less those from there that have come: the sum over all is true */
     uint32_t sent[MAX_RANKS]; /* to each member of its domain */
@@ -66,11 +66,11 @@ static uint32_t count_in_flight(const tutti_comm *comm)
 
 /* Collective. Returns once every rank is idle, and nothing is on its way through the network. The caller frees the
  * result, which is NULL after a failure. */
-static struct arrival *meet(tutti_comm *comm, struct arrival mine, struct deadline deadline, tutti_status *status)
+static struct idle_rank *meet(tutti_comm *comm, struct idle_rank mine, struct deadline deadline, tutti_status *status)
 {
     for (;; clock_sleep(MILLISECOND)) {
         mine.in_flight = mine.resumes ? 0 : count_in_flight(comm);
-        struct arrival *all = gather_all(comm->bootstrap, comm->size, &mine, sizeof mine, deadline, status);
+        struct idle_rank *all = gather_all(comm->bootstrap, comm->size, &mine, sizeof mine, deadline, status);
         uint32_t in_flight = 0;
         for (int rank = 0; *status == TUTTI_OK && rank < comm->size; rank++) {
             in_flight += all[rank].in_flight;
@@ -99,7 +99,7 @@ static tutti_status conclude(tutti_comm *comm, tutti_status status)
 /* ---- Suspending ---- */
 
 /* Between calls, packets and staged pieces mean nothing, and zeros are what their slots began as. */
-static tutti_status keep_heap(const tutti_comm *comm, const struct state *state, const struct arrival *all,
+static tutti_status keep_heap(const tutti_comm *comm, const struct state *state, const struct idle_rank *all,
                               struct snapshot *heap)
 {
     const struct placement *placement = &comm->paths.placement;
@@ -133,7 +133,7 @@ static tutti_status keep_slots(const tutti_comm *comm, struct snapshot *slots)
     return status;
 }
 
-static tutti_status take_snapshots(tutti_comm *comm, const struct state *state, const struct arrival *all)
+static tutti_status take_snapshots(tutti_comm *comm, const struct state *state, const struct idle_rank *all)
 {
     struct suspension *kept = &comm->suspension;
     kept->heap = (struct snapshot){comm->device, window_on_device(&comm->heaps), NULL};
@@ -178,14 +178,14 @@ static void vacate_all(tutti_comm *comm)
 static tutti_status prepare(tutti_comm *comm, tutti_status status, struct deadline deadline)
 {
     struct device *device = comm->device;
-    struct arrival mine = {0};
+    struct idle_rank mine = {0};
     struct state *state = aligned_alloc(alignof(struct state), sizeof *state);
     if (status == TUTTI_OK)
         status = state ? device->backend->copy(device, state, comm->resources.context.state, sizeof *state)
                        : fail_system("rank %d cannot allocate a copy of its state", comm->rank);
     for (int member = 0; state && status == TUTTI_OK && member < MAX_RANKS; member++)
         mine.sent[member] = sum_of_lanes(state->sent[member]);
-    struct arrival *all = meet(comm, mine, deadline, &status);
+    struct idle_rank *all = meet(comm, mine, deadline, &status);
     if (all && state && device->backend->vacate)
         status = bootstrap_agree(comm->bootstrap, take_snapshots(comm, state, all), deadline);
     free(all);
@@ -261,7 +261,7 @@ static tutti_status refill_all(tutti_comm *comm, struct deadline deadline)
 tutti_status suspend_end(tutti_comm *comm, tutti_status status)
 {
     const struct deadline deadline = deadline_after(comm_timeout(comm), &comm->stop_init);
-    free(meet(comm, (struct arrival){.resumes = true}, deadline, &status));
+    free(meet(comm, (struct idle_rank){.resumes = true}, deadline, &status));
     if (status == TUTTI_OK && comm->device->backend->vacate)
         status = refill_all(comm, deadline);
     if (status != TUTTI_OK)

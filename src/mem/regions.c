@@ -306,12 +306,6 @@ void regions_end_use(struct regions *regions, bool captured)
     count_use(regions);
 }
 
-static bool covers(const struct window *window, const void *buffer, uint64_t bytes)
-{
-    const uintptr_t offset = (uintptr_t)buffer - (uintptr_t)window_local(window);
-    return offset < window->bytes && bytes <= window->bytes - offset;
-}
-
 bool regions_offer(struct regions *regions, const void *buffer, uint64_t bytes, struct offer *offer)
 {
     if (!atomic_load(&regions->any))
@@ -327,7 +321,7 @@ bool regions_offer(struct regions *regions, const void *buffer, uint64_t bytes, 
     pthread_mutex_lock(&regions->lock);
     const struct tutti_region *region = regions->own;
     while (region && (region->window.id != now.id || region->retired || region->answers < regions->size - 1 ||
-                      !covers(&region->window, buffer, bytes)))
+                      !window_covers(&region->window, buffer, bytes)))
         region = region->next;
     if (region) {
         const uint64_t offset = (uintptr_t)buffer - region->addresses[regions->rank];

@@ -55,6 +55,12 @@ static inline char *window_local(const struct window *window)
     return window->of[window->member].address + window->of[window->member].offset;
 }
 
+static inline bool window_covers(const struct window *window, const void *buffer, uint64_t bytes)
+{
+    const uintptr_t offset = (uintptr_t)buffer - (uintptr_t)window_local(window);
+    return offset < window->bytes && bytes <= window->bytes - offset;
+}
+
 /* ---- Suspending one that is not the user's memory. A window of zeros is allowed. ---- */
 
 /* This rank's part, or no bytes if that is not the device's memory. */

@@ -184,9 +184,8 @@ static void format_misuse(const struct channel_set *set, const struct channel_fa
              fault->index, fault->peer, what);
 }
 
-/* What our own kernels are told: of a rank in another domain, only after its last data. The load pairs with the store
- * that tells them. */
-static bool is_gone(const struct mem_context *context, int peer)
+/* The load pairs with the store that tells the kernels. */
+bool windows_peer_is_gone(const struct mem_context *context, int peer)
 {
     const struct status_page *status_page = context->queue->status_page;
     const int member = placement_member(context->placement, peer);
@@ -208,7 +207,7 @@ static struct channel_fault find_fault(const struct channel_set *set, char text[
     }
     struct channel_fault fault = decode_report(__atomic_load_n(&monitor_of(set)->fault, __ATOMIC_RELAXED));
     const int route = set->port && !fault.reason ? port_held_up_by(channel_port_port(set->port)) : -1;
-    if (route >= 0 && is_gone(set->context, route / set->count))
+    if (route >= 0 && windows_peer_is_gone(set->context, route / set->count))
         fault = (struct channel_fault){.reason = TUTTI_REASON_GONE, route / set->count, route % set->count};
     if (fault.reason >= TUTTI_REASON_NO_CHANNEL) {
         format_misuse(set, &fault, text);
@@ -232,7 +231,7 @@ static void update_monitors(struct channel_set *sets, bool stopped, struct chann
         if (stopped)
             __atomic_store_n(&monitor->stop, 1, __ATOMIC_RELAXED);
         for (int peer = 0; peer < placement->size; peer++)
-            if (is_gone(set->context, peer) &&
+            if (windows_peer_is_gone(set->context, peer) &&
                 (placement_member(placement, peer) >= 0 || !port_is_receiving(channel_port_port(set->port))))
                 __atomic_store_n((uint64_t *)(monitor + 1) + peer, 1, __ATOMIC_RELEASE);
         copy_clock(set);

@@ -42,6 +42,9 @@ void windows_stop(struct windows *windows);
  * until a call says `stopped`, so that no thread misses it while another is reporting it. Any thread. */
 bool windows_poll(struct windows *windows, bool stopped, struct channel_fault *fault);
 
+/* What our own kernels are told: of a rank in another domain, only after its last data. Any thread. */
+bool windows_peer_is_gone(const struct mem_context *context, int peer);
+
 /* Collective. The buffer is on the user's memory, or on new memory if the address is NULL. */
 tutti_status symmetric_create(struct windows *windows, struct mapping memory, struct deadline deadline,
                               tutti_symmetric **made);

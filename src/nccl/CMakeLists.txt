@@ -2,8 +2,8 @@
 set(drop_in_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tutti)
 
 function(add_drop_in name soversion)
-    add_library(${name} SHARED call_config.c collectives.c comm.c config.c errors.c init.c memory.c parameters.c
-                               refused.c suspend.c vendor.c ../base/global_lock.c)
+    add_library(${name} SHARED call_config.c collectives.c comm.c config.c errors.c init.c memory.c one_sided.c
+                               parameters.c refused.c suspend.c vendor.c ../base/global_lock.c)
     target_include_directories(${name} PUBLIC include PRIVATE ..)
     target_link_libraries(${name} PRIVATE tutti Threads::Threads)
     target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,4 +1,4 @@
-/* Shareable memory and registration. A window is a registered buffer: only the device API would tell them apart. */
+/* Shareable memory, registration and windows. */
 #include "front.h"
 
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
@@ -36,13 +36,12 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
     (void)flags;
     if (!window)
         return front_null(__func__, "window");
-    *window = NULL;
-    return front_result(tutti_register(front_comm(comm), buffer, bytes, (tutti_region **)window));
+    return front_result(tutti_window_register(front_comm(comm), buffer, bytes, (tutti_window **)window));
 }
 FRONT_TWIN(ncclCommWindowRegister);
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
 {
-    return front_result(tutti_deregister(front_comm(comm), (tutti_region *)window));
+    return front_result(tutti_window_deregister(front_comm(comm), (tutti_window *)window));
 }
 FRONT_TWIN(ncclCommWindowDeregister);

@@ -27,11 +27,6 @@ static ncclResult_t refuse(const char *call, const char *feature)
     }
 
 #define DEVICE_API "NCCL's device API"
-#define ONE_SIDED "one-sided calls; use ncclSend and ncclRecv"
-
-REFUSE(ncclPutSignal, ONE_SIDED)
-REFUSE(ncclSignal, ONE_SIDED)
-REFUSE(ncclWaitSignal, ONE_SIDED)
 
 REFUSE(ncclSetEncryption, "encryption")
 

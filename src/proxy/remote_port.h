@@ -12,8 +12,8 @@
 
 struct remote_port;
 
-/* Regions of the endpoint from this number on are for others to register. */
-enum { REMOTE_PORT_FIRST_FREE_REGION = 16 };
+/* Regions of the endpoint from this number on are for others to register: port channels, and then one-sided calls. */
+enum { REMOTE_PORT_FIRST_FREE_REGION = 16, REMOTE_PORT_ONE_SIDED_REGION = 1 << 30 };
 
 struct remote_port_options {
     struct net_options net;

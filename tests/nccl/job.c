@@ -195,6 +195,10 @@ static void run(void **state)
         print_message("This test needs a GPU.\n");
         skip();
     }
+    if (test->not_on_hip && backend_is_hip()) {
+        print_message("AMD's GPUs lack what this test needs.\n");
+        skip();
+    }
     /* The kept processes would hold on to a shared GPU's hardware queues. */
     if (test->launch != KEPT)
         assert_true(ranks_finish());

@@ -35,7 +35,7 @@ struct test {
     void (*body)(struct job *job);
     int ranks;
     enum launch launch;
-    bool no_comm, gpu_only;
+    bool no_comm, gpu_only, not_on_hip;
 };
 
 #define TEST(function, ...) {.name = #function, .body = (function), .ranks = __VA_ARGS__}

@@ -118,6 +118,9 @@ static void print_newer(void)
     VALUE(ncclStatGpuMemSuspended);
     VALUE(ncclStatGpuMemPersist);
     VALUE(ncclStatGpuMemTotal);
+    VALUE(sizeof(ncclWaitSignalDesc_t));
+    VALUE(offsetof(ncclWaitSignalDesc_t, opCnt));
+    VALUE(offsetof(ncclWaitSignalDesc_t, peer));
     const ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
     FIELD(ncclCollConfig_t, magic, config);
     FIELD(ncclCollConfig_t, ext, config);

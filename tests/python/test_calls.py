@@ -324,6 +324,15 @@ class SymmetricBuffers(Case):
         comm.barrier()
         self.same(own, numpy.arange(size) + 1)
 
+    def test_a_window_takes_puts(self):
+        window = comm.window(32)
+        window.put(values(rank), NEXT, offset=8)
+        window.signal(NEXT)
+        window.wait(PREVIOUS, 2)
+        self.same(numpy.asarray(window).view("float32"), [0, 0, *values(PREVIOUS)])
+        with self.refused("go past the 32"):
+            window.put(values(rank), NEXT, offset=12)
+
     def test_one_on_the_host_supports_dlpack(self):
         buffer = comm.symmetric(8, host=True)
         comm.broadcast(numpy.arange(8, dtype="uint8"), Foreign(buffer))

@@ -17,7 +17,7 @@ set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
 
 # They look inside communicators, so they link the library's own objects.
-set(tests standin.streams standin.messages standin.replays standin.shortages standin.drop_in)
+set(tests standin.streams standin.messages standin.replays standin.shortages standin.suspensions standin.puts)
 foreach(name paths driver topology fabric suspend)
     add_executable(test_${name} scene.c test_${name}.c)
     target_link_libraries(test_${name} PRIVATE tutti_internal test_support)
@@ -37,6 +37,7 @@ set(stand_ins LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin_cuda>:$<TARGET_FILE_DIR:
 add_test(NAME standin.streams COMMAND test_collectives streams)
 add_test(NAME standin.messages COMMAND test_collectives messages -ranks=[5-9])
 add_test(NAME standin.replays COMMAND test_collectives failures a_replayed*)
-add_test(NAME standin.drop_in COMMAND test_nccl *_a_suspension)
+add_test(NAME standin.suspensions COMMAND test_nccl *_a_suspension)
+add_test(NAME standin.puts COMMAND test_nccl one_sided_*)
 add_test(NAME standin.shortages COMMAND test_shortages)
 set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${stand_ins};TUTTI_DEVICE=cuda;TEST_TIMEOUT=60")

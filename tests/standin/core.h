@@ -47,12 +47,14 @@ char *engine_view(int ordinal, const void *address, size_t bytes, bool *damages)
 /* ---- tasks.c ---- */
 
 struct job {
-    enum { JOB_NONE, JOB_COPY, JOB_FILL, JOB_KERNEL, JOB_WAIT, JOB_RECORD } kind; /* the last two only in graphs */
+    /* The last two are only in graphs. */
+    enum { JOB_NONE, JOB_COPY, JOB_FILL, JOB_KERNEL, JOB_WRITE_WORD, JOB_AWAIT_WORD, JOB_WAIT, JOB_RECORD } kind;
     struct standin_context *context;
     char *to;
     const char *from;
     size_t bytes;
-    int value; /* of a fill; or, of a copy, whether it is damaged */
+    int value;     /* of a fill; or, of a copy, whether it is damaged */
+    uint64_t word; /* that is written at `to`, or awaited there */
     struct standin_event *event;
     const struct standin_kernel *kernel;
     int blocks, threads;

@@ -19,6 +19,17 @@ static CUresult MemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
     return standin_fill(STREAM(stream), (void *)to, value, bytes);
 }
 
+static CUresult StreamWriteValue64(CUstream stream, CUdeviceptr word, cuuint64_t value, unsigned flags)
+{
+    return flags ? CUDA_ERROR_NOT_SUPPORTED : standin_use_word(STREAM(stream), (void *)word, value, false);
+}
+
+static CUresult StreamWaitValue64(CUstream stream, CUdeviceptr word, cuuint64_t value, unsigned flags)
+{
+    return flags == CU_STREAM_WAIT_VALUE_EQ ? standin_use_word(STREAM(stream), (void *)word, value, true)
+                                            : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 static CUresult StreamCreate(CUstream *stream, unsigned flags)
 {
     return standin_create_stream(!(flags & CU_STREAM_NON_BLOCKING), (struct standin_stream **)stream);
@@ -166,6 +177,8 @@ const struct entry stream_entries[] = {
     ENTRY(StreamQuery, 2000),
     ENTRY(StreamSynchronize, 2000),
     ENTRY(StreamWaitEvent, 3020),
+    ENTRY(StreamWaitValue64, 11070),
+    ENTRY(StreamWriteValue64, 11070),
     ENTRY(StreamGetId, 12000),
     ENTRY(StreamBeginCapture, 10010),
     ENTRY(StreamEndCapture, 10000),

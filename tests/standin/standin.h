@@ -158,6 +158,9 @@ __attribute__((visibility("default"))) int standin_blocked_copies(void);
 int standin_copy(struct standin_stream *stream, void *to, const void *from, size_t bytes);
 int standin_fill(struct standin_stream *stream, void *to, int value, size_t bytes);
 
+/* Writes a word of 64 bits, or holds the stream up until it has that value. */
+int standin_use_word(struct standin_stream *stream, void *word, uint64_t value, bool awaits);
+
 /* `loaded_in` is the kernel's context. */
 int standin_launch(struct standin_stream *stream, const struct standin_kernel *kernel,
                    const struct standin_context *loaded_in, int blocks, int threads, const void *arguments);

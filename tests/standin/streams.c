@@ -208,6 +208,17 @@ int standin_fill(struct standin_stream *stream, void *to, int value, size_t byte
     return submit(stream, &(struct job){.kind = JOB_FILL, .to = to, .bytes = bytes, .value = value});
 }
 
+int standin_use_word(struct standin_stream *stream, void *word, uint64_t value, bool awaits)
+{
+    LOCKED;
+    int result = resolve(&stream);
+    if (result)
+        return result;
+    if ((uintptr_t)word % sizeof value || !is_addressable(stream->context->ordinal, word, sizeof value))
+        return STANDIN_INVALID_VALUE;
+    return submit(stream, &(struct job){.kind = awaits ? JOB_AWAIT_WORD : JOB_WRITE_WORD, .to = word, .word = value});
+}
+
 int standin_launch(struct standin_stream *stream, const struct standin_kernel *kernel,
                    const struct standin_context *loaded_in, int blocks, int threads, const void *arguments)
 {

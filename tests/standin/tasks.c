@@ -65,6 +65,11 @@ static bool run(const struct job *job)
         return kernel_run(job);
     if (job->kind == JOB_FILL) {
         fill(job->to, job->value, job->bytes);
+    } else if (job->kind == JOB_WRITE_WORD) {
+        __atomic_store_n((uint64_t *)job->to, job->word, __ATOMIC_RELEASE);
+    } else if (job->kind == JOB_AWAIT_WORD) {
+        while (__atomic_load_n((uint64_t *)job->to, __ATOMIC_ACQUIRE) != job->word)
+            usleep(100);
     } else {
         memmove(job->to, job->from, job->bytes);
         job->to[job->bytes / 2] += (char)job->value;

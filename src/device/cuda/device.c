@@ -8,6 +8,7 @@
 
 #include "device/engine.h"
 #include "device/multicast_object.h"
+#include "device/stream_operations.h"
 
 #define enter cuda_enter
 #define leave cuda_leave
@@ -263,6 +264,7 @@ const struct backend cuda_backend = {
     .launch = launch,
     .record = record_event,
     .streams = &streams,
+    .operations = &cuda_stream_operations,
     .engine = &cuda_engine,
     .multicast = &cuda_multicast,
 };

@@ -69,6 +69,8 @@ enum { CUDA_OLDEST_DRIVER = 12000 };
     X(StreamQuery, 2000)                      \
     X(StreamSynchronize, 2000)                \
     X(StreamWaitEvent, 3020)                  \
+    X(StreamWaitValue64, 11070)               \
+    X(StreamWriteValue64, 11070)              \
     X(StreamGetId, 12000)                     \
     X(StreamBeginCapture, 10010)              \
     X(StreamEndCapture, 10000)                \

@@ -177,7 +177,7 @@ typedef struct ncclWindow_vidmem *ncclWindow_t;
 #define NCCL_WIN_COLL_SYMMETRIC 1
 #define NCCL_WIN_REQUIRED_ALIGNMENT 4096
 
-/* The same by another name. A kernel cannot read the handle. */
+/* The same, but the first is collective, and peers can put into the window. A kernel cannot read the handle. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
 

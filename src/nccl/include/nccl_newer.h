@@ -18,6 +18,22 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id);
 ncclResult_t ncclCommGrow(ncclComm_t comm, int nranks, const ncclUniqueId *id, int rank, ncclComm_t *grown,
                           ncclConfig_t *config);
 
+/* ---- One-sided calls, as in tutti.h. The signal's index, the context and the flags must be 0. ---- */
+
+/* `offset` is in bytes. */
+ncclResult_t ncclPutSignal(const void *from, size_t count, ncclDataType_t type, int peer, ncclWindow_t window,
+                           size_t offset, int index, int context, unsigned flags, ncclComm_t comm, NCCL_STREAM stream);
+ncclResult_t ncclSignal(int peer, int index, int context, unsigned flags, ncclComm_t comm, NCCL_STREAM stream);
+
+typedef struct {
+    int opCnt; /* how many more signals */
+    int peer;
+    int sigIdx;
+    int ctx;
+} ncclWaitSignalDesc_t;
+
+ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm, NCCL_STREAM stream);
+
 /* ---- Suspending ---- */
 
 #define NCCL_SUSPEND_MEM 1
