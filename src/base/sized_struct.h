@@ -18,6 +18,7 @@
         tutti_comm_info: 48,        \
         tutti_choice: 32,           \
         tutti_plan_info: 64,        \
+        tutti_norm_options: 40,     \
         tutti_call_options: 40,     \
         tutti_setting: 48)
 
