@@ -379,7 +379,7 @@ typedef struct tutti_window tutti_window;
  * that of any rank cannot be shared, all get TUTTI_OK and NULL. In a group, `*window` is set at the end. */
 TUTTI_API tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes, tutti_window **window);
 
-/* Local, once no peer will put there. It waits for this rank's puts. NULL is allowed. */
+/* Local, once no peer will put there. It waits for nothing, and this rank's own puts still run. NULL is allowed. */
 TUTTI_API tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window);
 
 /* Copies any memory of the communicator's device into the peer's window, and then signals. The stream goes on once

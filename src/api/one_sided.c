@@ -8,10 +8,20 @@
 
 /* ---- Windows ---- */
 
+/* A watchdog deregisters before it revokes, so this must not wait for work that is stuck. What a put may still name is
+ * left to a later call here, or to the communicator's end. */
+static void sweep(tutti_comm *comm)
+{
+    const struct stream_functions *streams = comm->device->backend->streams;
+    if (!streams || !atomic_load(&comm->has_put) || streams->poll(comm->queue) != TUTTI_IN_PROGRESS)
+        targets_sweep(&comm->targets);
+}
+
 /* Setting up could wait for a stream that waits for a signal, so that too is done here, and not in the first call. */
 static tutti_status register_window(tutti_comm *comm, const struct step *step)
 {
     const struct deadline deadline = deadline_after(comm_timeout(comm), &comm->stop_init);
+    sweep(comm);
     tutti_status status = health_status(comm->health);
     if (status == TUTTI_OK && !comm->signals &&
         (status = signals_open(&comm->targets, comm->health, &comm->signals)) != TUTTI_OK) {
@@ -49,10 +59,8 @@ tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window)
     if (window && !targets_has(&comm->targets, window)) {
         status = refuse_window(__func__, window);
     } else if (window) {
-        /* A failure has ended the puts too. */
-        if (comm->has_put)
-            (void)tutti_comm_synchronize(comm);
-        targets_deregister(&comm->targets, window);
+        targets_retire(&comm->targets, window);
+        sweep(comm);
     }
     comm_leave(comm);
     return group_note(status);
@@ -126,7 +134,8 @@ static tutti_status put_remotely(tutti_comm *comm, const struct step *step, bool
 static tutti_status issue(tutti_comm *comm, const struct step *step, bool captured)
 {
     char *mapped = step->puts ? window_data(&step->window->window, step->peer) : NULL;
-    comm->has_put |= step->puts;
+    if (step->puts)
+        atomic_store(&comm->has_put, true);
     if (step->bytes && !mapped)
         return put_remotely(comm, step, captured);
     const struct signal_request request = {step->turn == STEP_LAST ? REQUEST_WAIT : REQUEST_SIGNAL, step->peer,

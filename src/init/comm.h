@@ -84,7 +84,7 @@ struct tutti_comm {
     tutti_id grow_id;
     bool has_grow_id;
     struct signals *signals; /* from the first window on */
-    bool has_put;
+    atomic_bool has_put;
 
     int revoked_peers; /* the bootstrap thread's; see init/credits.h */
 

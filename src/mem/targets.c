@@ -155,24 +155,39 @@ bool targets_has(const struct targets *targets, const tutti_window *window)
     const tutti_window *target = targets->windows;
     while (target && target != window)
         target = target->next;
-    return target;
+    return target && !target->is_retired;
 }
 
-void targets_deregister(struct targets *targets, tutti_window *window)
+void targets_retire(struct targets *targets, tutti_window *window)
 {
-    pthread_mutex_lock(&targets->lock);
-    tutti_window **link = &targets->windows;
-    while (*link != window)
-        link = &(*link)->next;
-    *link = window->next;
-    pthread_mutex_unlock(&targets->lock);
-    free_target(targets, window);
+    if (window->region)
+        regions_deregister(targets->regions, window->region);
+    window->region = NULL;
+    window->is_retired = true;
+}
+
+static void free_targets(struct targets *targets, bool all)
+{
+    for (tutti_window **link = &targets->windows, *target; (target = *link);) {
+        if (!all && !target->is_retired) {
+            link = &target->next;
+            continue;
+        }
+        pthread_mutex_lock(&targets->lock);
+        *link = target->next;
+        pthread_mutex_unlock(&targets->lock);
+        free_target(targets, target);
+    }
+}
+
+void targets_sweep(struct targets *targets)
+{
+    free_targets(targets, false);
 }
 
 void targets_close(struct targets *targets)
 {
-    while (targets->windows)
-        targets_deregister(targets, targets->windows);
+    free_targets(targets, true);
     if (targets->signals.member_count)
         close_signals(targets);
 }
@@ -182,7 +197,7 @@ void targets_close(struct targets *targets)
 bool targets_find_source(const struct targets *targets, const void *from, size_t bytes, struct net_place *place)
 {
     for (const tutti_window *target = targets->windows; target; target = target->next) {
-        if (!target->staging && window_covers(&target->window, from, bytes)) {
+        if (!target->staging && !target->is_retired && window_covers(&target->window, from, bytes)) {
             *place = (struct net_place){target->net_region, (uintptr_t)from - (uintptr_t)window_local(&target->window)};
             return true;
         }

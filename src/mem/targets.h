@@ -21,6 +21,7 @@ struct tutti_window {
     struct window window;
     tutti_region *region; /* NULL where collectives on it are staged */
     uint32_t net_region;
+    bool is_retired;      /* deregistered, but perhaps still named by a put in a stream */
     struct port *staging; /* copies what arrives to a GPU that the adapters cannot address; or NULL */
     uint64_t bytes[];     /* of each rank's */
 };
@@ -44,8 +45,10 @@ tutti_status targets_register(struct targets *targets, struct mapping memory, st
 
 bool targets_has(const struct targets *targets, const tutti_window *window);
 
-/* No put of this rank's may be on its way. The second allows a table of zeros. */
-void targets_deregister(struct targets *targets, tutti_window *window);
+/* The first leaves the mappings to the second, which is for when no put of this rank's is on its way; so is the third,
+ * which allows a table of zeros. */
+void targets_retire(struct targets *targets, tutti_window *window);
+void targets_sweep(struct targets *targets);
 void targets_close(struct targets *targets);
 
 /* False unless the network can send those bytes from where they are. */

@@ -1,5 +1,5 @@
 add_executable(test_nccl test_nccl.c job.c call_config.c data.c ending.c groups.c grow.c init.c memory.c one_sided.c
-                         sequences.c settings.c streams.c suspend.c)
+                         pytorch.c sequences.c settings.c streams.c suspend.c)
 target_link_libraries(test_nccl PRIVATE nccl tutti test_support ${CMAKE_DL_LIBS})
 add_backend_test(nccl test_nccl)
 

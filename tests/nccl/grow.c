@@ -49,7 +49,6 @@ static void newcomers_join_whoever_passes_the_id(struct job *job)
         job_check_sum(job, job->comm);
 }
 
-/* As PyTorch reconfigures: without blocking, it revokes, shrinks, grows, and aborts what it had. */
 static void a_rank_is_replaced_without_blocking(struct job *job)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
