@@ -90,7 +90,8 @@ static tutti_status prepare(tutti_comm *comm, struct timings *timings)
         (struct resources){&comm->machine,        &comm->paths.placement,     comm->rank, comm->size, comm->device,
                            .heaps = &comm->heaps, .regions = regions_create()};
     comm->windows = windows_create(&comm->memory, comm->resources.regions);
-    comm->targets = (struct targets){&comm->memory, comm->resources.regions, .lock = PTHREAD_MUTEX_INITIALIZER};
+    comm->targets = (struct targets){
+        .context = &comm->memory, .regions = comm->resources.regions, .lock = PTHREAD_MUTEX_INITIALIZER};
     tutti_status status = comm->resources.regions && comm->windows
                               ? selector_create(&comm->machine, comm->size, false, &comm->selector)
                               : fail_system("rank %d cannot allocate its table of windows", comm->rank);

@@ -1,12 +1,12 @@
 /* test_growth [--full] [PATTERN]: a job on three played hosts loses a rank in each round, and takes in a replacement.
  * In most rounds a second rank is killed while it grows. $TEST_SEED draws other victims and times. */
-#include <assert.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,7 +31,17 @@ struct board {
     atomic_uint sets[MOST_EPOCHS];   /* that has carried on in each */
 };
 
-static_assert(sizeof(struct board) <= RANKS_SHARED_BYTES, "the board is shared");
+/* The scheduler forks ranks as it goes, which ThreadSanitizer allows only a process of one thread. So it is cmocka's
+ * own, and a rank fails the test by its exit status. */
+static struct board *board;
+
+#define REQUIRE(condition) ((condition) ? (void)0 : fail_rank(#condition))
+
+static _Noreturn void fail_rank(const char *condition)
+{
+    fprintf(stderr, "false in a rank: %s; its last error: %s\n", condition, tutti_last_error());
+    _exit(1);
+}
 
 /* The epoch counts the communicators that the job has worked in. */
 struct state {
@@ -74,17 +84,15 @@ static tutti_comm *shrink(tutti_comm *comm, int lost[FULL_SIZE], int count)
 /* Only whoever started a newcomer can know that it died before it came. */
 static bool settle(tutti_comm *comm, int ticket)
 {
-    const struct board *board = rank_shared();
     tutti_status status;
     while ((status = tutti_comm_status(comm)) == TUTTI_IN_PROGRESS && board->abandoned != ticket)
         rank_sleep(0.002);
-    CHECK(status != TUTTI_ERROR_TIMEOUT && status != TUTTI_ERROR_INTERNAL);
+    REQUIRE(status != TUTTI_ERROR_TIMEOUT && status != TUTTI_ERROR_INTERNAL);
     return status == TUTTI_OK;
 }
 
 static tutti_comm *grow(tutti_comm *comm)
 {
-    struct board *board = rank_shared();
     const tutti_options options = options_for(true);
     const bool leads = tutti_comm_rank(comm) == tutti_comm_size(comm) - 1;
     int number = board->posted + 1, lost[FULL_SIZE];
@@ -94,11 +102,11 @@ static tutti_comm *grow(tutti_comm *comm)
     if (leads) {
         struct ticket *ticket = &board->tickets[number % 2];
         *ticket = (struct ticket){.first = tutti_comm_size(comm), .end = FULL_SIZE};
-        CHECK_EQUAL(tutti_comm_grow_id(comm, &ticket->id), TUTTI_OK);
+        REQUIRE(tutti_comm_grow_id(comm, &ticket->id) == TUTTI_OK);
         board->posted = number;
     }
     tutti_comm *grown = NULL;
-    CHECK_EQUAL(tutti_comm_grow(comm, NULL, FULL_SIZE, &options, &grown), TUTTI_IN_PROGRESS);
+    REQUIRE(tutti_comm_grow(comm, NULL, FULL_SIZE, &options, &grown) == TUTTI_IN_PROGRESS);
     int all_have_it = settle(grown, number);
     if (leads && all_have_it)
         board->microseconds_to_grow = (int)((rank_clock() - start) * 1e6);
@@ -118,12 +126,12 @@ static tutti_comm *grow(tutti_comm *comm)
 /* A step of the job, which any set of ranks could take. True if there is to be another. */
 static bool note_step(tutti_comm *comm, struct state *state, const unsigned sums[3])
 {
-    struct board *board = rank_shared();
     unsigned set = 0;
-    CHECK_EQUAL(sums[0], tutti_comm_size(comm));
-    CHECK(state->epoch < MOST_EPOCHS);
-    if (!atomic_compare_exchange_strong(&board->sets[state->epoch], &set, sums[1]) && set != sums[1])
-        rank_fail("two sets of ranks have carried on in epoch %d", state->epoch);
+    REQUIRE((int)sums[0] == tutti_comm_size(comm));
+    REQUIRE(state->epoch < MOST_EPOCHS);
+    const bool is_the_only_set =
+        atomic_compare_exchange_strong(&board->sets[state->epoch], &set, sums[1]) || set == sums[1];
+    REQUIRE(is_the_only_set);
     board->step = ++state->step;
     if (sums[0] == FULL_SIZE) {
         board->processes[tutti_comm_rank(comm)] = getpid();
@@ -135,7 +143,6 @@ static bool note_step(tutti_comm *comm, struct state *state, const unsigned sums
 /* A set that has shrunk takes a step before it grows, so that one which should not be there shows. */
 static void work(tutti_comm *comm)
 {
-    const struct board *board = rank_shared();
     struct state state = {0}, latest;
     int lost[FULL_SIZE];
     for (bool is_new = true, goes_on = true; comm && goes_on;) {
@@ -161,22 +168,22 @@ static void work(tutti_comm *comm)
 /* Without an id, it makes the first one, as ticket 1. */
 static pid_t start_rank(const tutti_id *id, int rank, int number, char host)
 {
+    fflush(NULL);
     const pid_t process = fork();
-    CHECK(process >= 0);
+    assert_true(process >= 0);
     if (process)
         return process;
-    struct board *board = rank_shared();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setenv("NCCL_HOSTID", (char[]){host, 0}, 1);
     if (!id) {
         board->tickets[1] = (struct ticket){.first = 1, .end = FULL_SIZE};
-        CHECK_EQUAL(tutti_id_create(&board->tickets[1].id), TUTTI_OK);
+        REQUIRE(tutti_id_create(&board->tickets[1].id) == TUTTI_OK);
         id = &board->tickets[1].id;
         board->posted = number;
     }
     const tutti_options options = options_for(true);
     tutti_comm *comm = NULL;
-    CHECK_EQUAL(tutti_comm_create(id, rank, FULL_SIZE, &options, &comm), TUTTI_IN_PROGRESS);
+    REQUIRE(tutti_comm_create(id, rank, FULL_SIZE, &options, &comm) == TUTTI_IN_PROGRESS);
     if (settle(comm, number))
         work(comm);
     else
@@ -190,17 +197,24 @@ struct scheduler {
     uint64_t seed;
     int served;     /* the number of the latest ticket */
     pid_t newcomer; /* the last for that */
+    int round;
+    double deadline; /* of the round */
 };
 
-static void reap(int options)
+/* False once no rank is left. */
+static bool pause_and_reap(const struct scheduler *scheduler)
 {
-    for (int status; waitpid(-1, &status, options) > 0;)
-        CHECK(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
+    rank_sleep(0.001);
+    int status;
+    const pid_t process = waitpid(-1, &status, WNOHANG);
+    if (process > 0 ? status != 0 : rank_clock() > scheduler->deadline)
+        fail_msg("TEST_SEED=%llu, round %d: %s", (unsigned long long)first_seed, scheduler->round,
+                 process > 0 ? "a rank has failed" : "the job is stuck");
+    return process >= 0;
 }
 
 static bool serve_ticket(struct scheduler *scheduler)
 {
-    const struct board *board = rank_shared();
     const int number = board->posted;
     if (number == scheduler->served)
         return false;
@@ -214,28 +228,25 @@ static bool serve_ticket(struct scheduler *scheduler)
 /* Until every rank of a full job has ended a step that began after this call. */
 static void await_full_job(struct scheduler *scheduler)
 {
-    const struct board *board = rank_shared();
     for (int round = 0; round < 2; round++)
-        for (const int step = board->step; board->full_step < step + 3; rank_sleep(0.002))
-            serve_ticket(scheduler);
-    reap(WNOHANG);
+        for (const int step = board->step; board->full_step < step + 3; serve_ticket(scheduler))
+            assert_true(pause_and_reap(scheduler));
 }
 
 static void kill_rank(pid_t process)
 {
-    CHECK(kill(process, SIGKILL) == 0 && waitpid(process, NULL, 0) == process);
+    assert_true(kill(process, SIGKILL) == 0 && waitpid(process, NULL, 0) == process);
 }
 
 /* Returns whether the second victim died before the members had settled the grow. */
 static bool play_round(struct scheduler *scheduler, bool kills_twice)
 {
-    struct board *board = rank_shared();
     const int first = (int)draw(&scheduler->seed, FULL_SIZE), second = (int)draw(&scheduler->seed, FULL_SIZE);
     const double part = (double)draw(&scheduler->seed, 110) / 100;
     const pid_t member = board->processes[second];
     kill_rank(board->processes[first]);
     while (!serve_ticket(scheduler))
-        rank_sleep(0.0005);
+        assert_true(pause_and_reap(scheduler));
     bool interrupts = false;
     if (kills_twice) {
         rank_sleep(part * board->microseconds_to_grow / 1e6);
@@ -247,29 +258,22 @@ static bool play_round(struct scheduler *scheduler, bool kills_twice)
     return interrupts;
 }
 
-static void schedule(const void *unused)
-{
-    (void)unused;
-    struct board *board = rank_shared();
-    struct scheduler scheduler = {.seed = first_seed};
-    const int rounds = run_in_full ? 100 : 3;
-    int interrupted = 0;
-    start_rank(NULL, 0, 1, 'a');
-    await_full_job(&scheduler);
-    for (int round = 0; round < rounds; round++) {
-        rank_case("TEST_SEED=%llu, round %d", (unsigned long long)first_seed, round);
-        interrupted += play_round(&scheduler, round % 4);
-    }
-    rank_case("waiting for every process to exit");
-    board->ends = true;
-    reap(0);
-    printf("%d rounds, with %d deaths during a grow\n", rounds, interrupted);
-}
-
 static void a_job_replaces_its_ranks_whenever_they_die(void **state)
 {
     (void)state;
-    ranks_run(&(struct ranks){schedule, 1, .seconds = run_in_full ? 900 : PATIENCE - 10});
+    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_true(board != MAP_FAILED);
+    struct scheduler scheduler = {.seed = first_seed, .deadline = rank_clock() + PATIENCE};
+    int interrupted = 0;
+    start_rank(NULL, 0, 1, 'a');
+    await_full_job(&scheduler);
+    for (; scheduler.round < (run_in_full ? 100 : 3); scheduler.round++) {
+        scheduler.deadline = rank_clock() + PATIENCE;
+        interrupted += play_round(&scheduler, scheduler.round % 4);
+    }
+    for (board->ends = true; pause_and_reap(&scheduler);)
+        continue;
+    printf("%d rounds, with %d deaths during a grow\n", scheduler.round, interrupted);
 }
 
 /* ---- Quorum ---- */
