@@ -77,7 +77,7 @@ static void a_config_chooses_for_its_call_alone(struct job *job)
     fclose(log);
 }
 
-/* With a single rank the CPU too has a choice of blocks. */
+/* Left alone, a small copy takes one block and a large one several. The CPU has no such range. */
 static void a_config_bounds_the_blocks(struct job *job)
 {
     FILE *log = open_log();
@@ -85,14 +85,18 @@ static void a_config_bounds_the_blocks(struct job *job)
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
     tutti_comm_info info = TUTTI_COMM_INFO_INIT;
     CHECK_EQUAL(tutti_comm_query((tutti_comm *)job->comm, &info), TUTTI_OK);
+    CHECK(info.max_blocks > 1);
     config.minCTAs = 1000;
-    CHECK_OK(ncclAllReduceConfig(send, recv, LARGE, ncclFloat, ncclSum, job->comm, job->stream, &config));
+    CHECK_OK(ncclAllReduceConfig(send, recv, SMALL, ncclFloat, ncclSum, job->comm, job->stream, &config));
     const char *range = strstr(read_log(log), "={0..");
     CHECK(range);
     CHECK_EQUAL(strtol(range + 5, NULL, 10) + 1, info.max_blocks);
     config.minCTAs = config.maxCTAs = 1;
     CHECK_OK(ncclAllReduceConfig(send, recv, LARGE, ncclFloat, ncclSum, job->comm, job->stream, &config));
     CHECK_CONTAINS(read_log(log), "={0..0}");
+    CHECK_OK(ncclAllReduce(send, recv, LARGE, ncclFloat, ncclSum, job->comm, job->stream));
+    CHECK(!strstr(read_log(log), "={0..0}"));
+    CHECK_RAMP(job, recv, LARGE, 3, 1);
     fclose(log);
 }
 
@@ -221,7 +225,7 @@ static void parameters_give_the_settings_as_they_stand(struct job *job)
 
 const struct test call_config_tests[] = {
     TEST(a_config_chooses_for_its_call_alone, 3, FRESH),
-    TEST(a_config_bounds_the_blocks, 1, FRESH),
+    TEST(a_config_bounds_the_blocks, 1, FRESH, .gpu_only = true),
     TEST(every_collective_takes_a_config, 3),
     TEST(a_config_that_cannot_be_met_is_refused_or_falls_back, 2),
     TEST(pinned_settings_can_be_lifted_for_one_communicator, 2, .no_comm = true),

@@ -82,6 +82,35 @@ static void check_graph(tutti_comm *comm)
     memory_free(MEMORY_DEVICE, buffer, sizeof word);
 }
 
+/* Rank 1 holds back each of two barriers in turn. The event of the second must follow the first, and precede its own.
+ */
+static void check_launch_event(tutti_comm *comm)
+{
+    tutti_call_options options = TUTTI_CALL_OPTIONS_INIT;
+    CHECK_EQUAL(cu.EventCreate((CUevent *)&options.launch_event, CU_EVENT_DISABLE_TIMING), CUDA_SUCCESS);
+    if (comm->rank == 0) {
+        CHECK_OK(tutti_barrier(comm, NULL));
+        CHECK_OK(tutti_comm_set_call_options(comm, &options));
+        CHECK_OK(tutti_barrier(comm, NULL));
+        CHECK_OK(tutti_comm_set_call_options(comm, NULL));
+        CHECK_EQUAL(cu.EventQuery(options.launch_event), CUDA_ERROR_NOT_READY);
+    }
+    for (int barrier = 0; barrier < 2; barrier++) {
+        rank_barrier();
+        if (comm->rank == 1)
+            CHECK_OK(tutti_barrier(comm, NULL));
+        while (cu.EventQuery(options.launch_event) == CUDA_ERROR_NOT_READY)
+            rank_sleep(0.001);
+    }
+    CHECK_OK(tutti_comm_synchronize(comm));
+    cu.EventDestroy(options.launch_event);
+}
+
+TEST(a_launch_event_is_recorded_before_its_call)
+{
+    PLAY(2, DIRECT, .check = check_launch_event);
+}
+
 TEST(every_driver_from_cuda_12_serves)
 {
     PLAY(2, .settings = "STANDIN_DRIVER=12000", DIRECT, .check = check_graph);
@@ -199,6 +228,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_buffer_that_cannot_be_taken_out_of_a_graph_fails_the_communicator),
         cmocka_unit_test(what_the_binary_cannot_serve_is_named),
+        cmocka_unit_test(a_launch_event_is_recorded_before_its_call),
         cmocka_unit_test(every_driver_from_cuda_12_serves),
         cmocka_unit_test(gpus_before_hopper_launch_plainly),
         cmocka_unit_test(an_older_driver_shows_mps_by_its_pipe),
