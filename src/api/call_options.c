@@ -74,12 +74,13 @@ static bool is_excluded(const struct choice *choice, uint64_t excluded)
 }
 
 /* True if it has become the task's: it must be allowed, and beat an earlier one that was `found`. */
-static bool try_forcing(tutti_comm *comm, struct constraints constraints, bool found, struct task *task)
+static bool try_forcing(tutti_comm *comm, uint64_t excluded, struct constraints constraints, bool found,
+                        struct task *task)
 {
     struct call call = task->call;
     struct choice choice;
     call.constraints = constraints;
-    if (!selector_choose(comm->selector, &call, &choice) || is_excluded(&choice, comm->call_options.excluded) ||
+    if (!selector_choose(comm->selector, &call, &choice) || is_excluded(&choice, excluded) ||
         (found && choice.microseconds >= task->choice.microseconds))
         return false;
     task->call.constraints = constraints;
@@ -88,17 +89,26 @@ static bool try_forcing(tutti_comm *comm, struct constraints constraints, bool f
 }
 
 /* The selector forces a range of ids, so it is asked for each range of those that are allowed. */
-static bool choose_allowed(tutti_comm *comm, struct task *task)
+static bool choose_without(tutti_comm *comm, uint64_t excluded, struct task *task)
 {
-    const uint64_t excluded = comm->call_options.excluded;
-    bool found = !(excluded & NVLS) && try_forcing(comm, (struct constraints){.forces_nvls = true}, false, task);
+    bool found =
+        !(excluded & NVLS) && try_forcing(comm, excluded, (struct constraints){.forces_nvls = true}, false, task);
     for (int first = 0, end = 0; first < FIRST_LOADED_ID; first = ++end) {
         while (end < FIRST_LOADED_ID && !(excluded >> end & 1))
             end++;
         if (end > first)
-            found |= try_forcing(comm, (struct constraints){.forced = {first, end}}, found, task);
+            found |= try_forcing(comm, excluded, (struct constraints){.forced = {first, end}}, found, task);
     }
     return found;
+}
+
+/* A sum keeps the machine's order if the options allow that. */
+static bool choose_allowed(tutti_comm *comm, struct task *task)
+{
+    const uint64_t excluded = comm->call_options.excluded;
+    return (collective_reduces(task->call.collective) &&
+            choose_without(comm, excluded | ~ids_in_order(&comm->machine), task)) ||
+           choose_without(comm, excluded, task);
 }
 
 /* A choice has one grid for the looped kernel, and perhaps one for the unrolled. Gives 0 if both are within bounds. */
@@ -133,5 +143,6 @@ tutti_status call_options_apply(tutti_comm *comm, const char *name, struct task 
         return TUTTI_OK;
     return fail(TUTTI_ERROR_ARGUMENT, "%s: no algorithm that the call's options allow can serve %zu of %s%s", name,
                 call->count, tutti_type_name(call->type),
-                refuse_own_order(&comm->machine, call) ? " with sums that are reproducible" : "");
+                comm->machine.one_order && collective_reduces(call->collective) ? " with sums that are reproducible"
+                                                                                : "");
 }

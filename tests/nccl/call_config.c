@@ -51,6 +51,7 @@ static void a_config_chooses_for_its_call_alone(struct job *job)
                                            {NULL, "by mesh"},
                                            {"collnet_chain, Tree", "by tree"},
                                            {"^mesh,tree", "by ring"},
+                                           {"ring,mesh-oneshot-staged", "by mesh-oneshot-staged"},
                                            {"^symk", "by mesh"},
                                            {"tree,symk", "by mesh"},
                                            {"", "by mesh"}};
