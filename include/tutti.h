@@ -132,7 +132,8 @@ enum {
     TUTTI_AWAIT_LATE_PEERS = 1,
     /* Calls that only copy must agree in bytes, and not in count and type. All ranks set it, or none. */
     TUTTI_MATCH_BYTES = 2,
-    /* A split or shrink blocks unless the parent is non-blocking. `nonblocking` holds only for the child's calls. */
+    /* A split, shrink or grow blocks unless the parent is non-blocking. `nonblocking` holds only for the child's calls.
+     */
     TUTTI_BLOCK_AS_PARENT = 4,
 };
 
@@ -140,7 +141,7 @@ typedef struct tutti_options {
     size_t size;
     tutti_backend backend;
     int device;       /* an ordinal, or TUTTI_CURRENT_DEVICE */
-    int nonblocking;  /* not 0: create, split and shrink return TUTTI_IN_PROGRESS; poll tutti_comm_status() */
+    int nonblocking;  /* not 0: the calls that make one return TUTTI_IN_PROGRESS; poll tutti_comm_status() */
     int min_blocks;   /* GPU blocks or CPU threads that a call should use at least; 0 for no bound */
     int max_blocks;   /* and at most */
     int reserved;     /* 0 */
@@ -188,8 +189,26 @@ TUTTI_API tutti_status tutti_comm_agree_lost(tutti_comm *comm, int *ranks, int *
 TUTTI_API tutti_status tutti_comm_shrink(tutti_comm *comm, const int *excluded, int count, const tutti_options *options,
                                          tutti_comm **child);
 
+/* Names the communicator that `comm` is to grow into. Call it on one rank, which must live until all have joined, and
+ * bring the bytes to the newcomers. It serves the next tutti_comm_grow(), whether that succeeds or not. */
+TUTTI_API tutti_status tutti_comm_grow_id(tutti_comm *comm, tutti_id *id);
+
+/* Collective. A communicator of `size` ranks, in which those of `comm` keep their numbers; the newcomers join with
+ * tutti_comm_create() and the id. `id` may be NULL on all ranks if it is from tutti_comm_grow_id(), and on all but one
+ * if it is from tutti_id_create(). `comm` stays usable. In the child, survivors also need a quorum among the ranks that
+ * came from `comm`, so that newcomers never carry on beside those. */
+TUTTI_API tutti_status tutti_comm_grow(tutti_comm *comm, const tutti_id *id, int size, const tutti_options *options,
+                                       tutti_comm **child);
+
 /* Waits for the work enqueued so far, and returns its status. */
 TUTTI_API tutti_status tutti_comm_synchronize(tutti_comm *comm);
+
+/* Collective. The first waits for the work so far, and then frees the device's memory that the communicator holds, but
+ * for `memory` less `suspendable` of tutti_comm_info. Until the second, calls are refused, and a graph that is replayed
+ * only poisons its outputs. Afterwards graphs, registered buffers and messages that were sent are as before. If memory
+ * runs out on any rank, all stay suspended, and may try again. In a group, both follow the group's other calls. */
+TUTTI_API tutti_status tutti_comm_suspend(tutti_comm *comm);
+TUTTI_API tutti_status tutti_comm_resume(tutti_comm *comm);
 
 /* Stops this rank's running work and fails its later calls. Split, shrink and destroy still work. Any thread. */
 TUTTI_API tutti_status tutti_comm_revoke(tutti_comm *comm);
@@ -212,15 +231,18 @@ typedef struct tutti_comm_info {
     tutti_backend backend;
     int device;
     int nonblocking;
-    int max_blocks;      /* the most that a call uses */
-    int ranks_on_device; /* this one included; 1 on the CPU */
-    int prefers_fnuz;    /* 1 on a GPU whose software means the FNUZ types by 8-bit floats: AMD's before gfx950 */
-    uint64_t memory;     /* bytes of the device's memory that this rank holds */
-    uint64_t launches;   /* kernels launched or captured so far */
-    uint64_t flags;      /* those of its options that are in force */
+    int max_blocks;       /* the most that a call uses */
+    int ranks_on_device;  /* this one included; 1 on the CPU */
+    int prefers_fnuz;     /* 1 on a GPU whose software means the FNUZ types by 8-bit floats: AMD's before gfx950 */
+    uint64_t memory;      /* bytes of the device's memory that this rank holds now */
+    uint64_t launches;    /* kernels launched or captured so far */
+    uint64_t flags;       /* those of its options that are in force */
+    uint64_t suspendable; /* the bytes that tutti_comm_suspend() frees, or has freed */
+    int suspended;
+    int reserved;
 } tutti_comm_info;
 
-#define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0, 0}
+#define TUTTI_COMM_INFO_INIT {sizeof(tutti_comm_info), TUTTI_BACKEND_DEFAULT, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 TUTTI_API tutti_status tutti_comm_query(tutti_comm *comm, tutti_comm_info *info);
 
@@ -425,6 +447,33 @@ TUTTI_API tutti_status tutti_register(tutti_comm *comm, void *memory, size_t byt
 /* NULL is allowed. Destroying the communicator deregisters what is left. */
 TUTTI_API tutti_status tutti_deregister(tutti_comm *comm, tutti_region *region);
 
+/* ---- One-sided calls ----
+ *
+ * They run in stream order with the communicator's other calls, and launch no kernel. A graph that holds one must not
+ * be replayed after the end of its window or its communicator. In a group, puts and signals come before all other
+ * calls, and waits after them. */
+
+typedef struct tutti_window tutti_window;
+
+/* Collective. Registers each rank's memory, of any size, as tutti_register() does, and lets the peers put into it. If
+ * that of any rank cannot be shared, all get TUTTI_OK and NULL. In a group, `*window` is set at the end. */
+TUTTI_API tutti_status tutti_window_register(tutti_comm *comm, void *memory, size_t bytes, tutti_window **window);
+
+/* Local, once no peer will put there. It waits for nothing, and this rank's own puts still run. NULL is allowed. */
+TUTTI_API tutti_status tutti_window_deregister(tutti_comm *comm, tutti_window *window);
+
+/* Copies any memory of the communicator's device into the peer's window, and then signals. The stream goes on once
+ * `from` may be changed. Puts that overlap may land in either order, unless the peer has waited between them. */
+TUTTI_API tutti_status tutti_put(tutti_comm *comm, const void *from, size_t bytes, int peer, tutti_window *window,
+                                 size_t offset, void *stream);
+
+/* Adds 1 to the peer's count of this rank's signals. The communicator must have had a window. */
+TUTTI_API tutti_status tutti_signal(tutti_comm *comm, int peer, void *stream);
+
+/* Waits for `count` more signals of the peer, and so for its puts before them. If the peer is gone or late, or the
+ * communicator fails, the wait ends and the window stays as it is: ask for the status before trusting it. */
+TUTTI_API tutti_status tutti_wait(tutti_comm *comm, int peer, int count, void *stream);
+
 /* ---- Algorithms ---- */
 
 typedef enum tutti_collective {
@@ -455,6 +504,25 @@ TUTTI_API const char *tutti_algorithm_name(int number);
  * cannot serve runs on the automatic choice. It also takes a loaded plan's name, and any that tutti_explain() gives.
  * A forced algorithm may reduce in an order of its own; under TUTTI_REPRODUCIBLE=1 reductions then pass it over. */
 TUTTI_API tutti_status tutti_comm_set_algorithm(tutti_comm *comm, const char *name);
+
+enum { TUTTI_MAY_FALL_BACK = 1 };
+
+typedef struct tutti_call_options {
+    size_t size;
+    /* The built-in algorithms that may run a collective, with commas between them; or after a ^, those that may not.
+     * NULL allows all. A call that none can serve is a bad argument, unless it may fall back to the usual choice. */
+    const char *algorithms;
+    int min_blocks, max_blocks; /* of a collective, as far as the communicator's own bounds allow; 0 for no bound */
+    uint64_t flags;             /* TUTTI_MAY_FALL_BACK, or 0 */
+    void *launch_event;         /* a GPU's event, which is recorded just before the call's launch; or NULL */
+} tutti_call_options;
+
+#define TUTTI_CALL_OPTIONS_INIT {sizeof(tutti_call_options), NULL, 0, 0, 0, NULL}
+
+/* The options of the calls that follow, until NULL ends them. A call in a group keeps those that it was made with.
+ * Local and cheap, but all ranks must give a call the same ones. They come before the settings and a forced algorithm,
+ * except that under TUTTI_REPRODUCIBLE=1 no other order of sums can be had. */
+TUTTI_API tutti_status tutti_comm_set_call_options(tutti_comm *comm, const tutti_call_options *options);
 
 typedef struct tutti_choice {
     size_t size;
@@ -554,6 +622,25 @@ TUTTI_API tutti_status tutti_model_explain(tutti_model *model, tutti_collective 
 
 /* Of the latest explanation, numbered from 0. NULL past the last. */
 TUTTI_API const tutti_candidate *tutti_model_get_candidate(const tutti_model *model, int number);
+
+/* ---- Settings ---- */
+
+/* Its strings last as long as the process. */
+typedef struct tutti_setting {
+    size_t size;
+    const char *name;  /* the main one, if it has two */
+    const char *text;  /* as it is set now; or else its default, which may be "". A secret is left out */
+    const char *place; /* "environment" or a conf file's line; NULL if it is not set */
+    double number;     /* the value in force, if it is a number */
+    int is_number;
+    int reserved;
+} tutti_setting;
+
+#define TUTTI_SETTING_INIT {sizeof(tutti_setting), NULL, NULL, NULL, 0.0, 0, 0}
+
+/* The settings that have an effect, or NULL past the last. A communicator reads them anew when it is made. */
+TUTTI_API const char *tutti_setting_name(int number);
+TUTTI_API tutti_status tutti_setting_query(const char *name, tutti_setting *setting);
 
 /* ---- For libraries that wrap Tutti ---- */
 

@@ -62,6 +62,10 @@ extern PyMethodDef symmetric_functions[];
 
 extern PyMethodDef moe_functions[], uneven_functions[];
 
+/* ---- window.c ---- */
+
+extern PyMethodDef window_functions[];
+
 /* ---- array.c ---- */
 
 struct array {

@@ -210,6 +210,28 @@ static PyObject *shrink(PyObject *module, PyObject *arguments)
     return end_job(made);
 }
 
+/* As create_id() has them. A side that the communicator lacks has zeros. */
+static PyObject *grow_id(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    tutti_id ids[SIDES] = {{{0}}};
+    bool ok = pair_convert(capsule, &pair);
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
+        ok = check(tutti_comm_grow_id(pair.comms[side], &ids[side]));
+    return ok ? PyBytes_FromStringAndSize((const char *)ids, sizeof ids) : NULL;
+}
+
+static PyObject *grow(PyObject *module, PyObject *arguments)
+{
+    struct pair parent, made = {0};
+    int size;
+    if (!PyArg_ParseTuple(arguments, "O&i", pair_convert, &parent, &size) || !begin_job())
+        return NULL;
+    for (int side = 0; side < SIDES && parent.comms[side]; side++)
+        tutti_comm_grow(parent.comms[side], NULL, size, NULL, &made.comms[side]);
+    return end_job(made);
+}
+
 /* ---- Using ---- */
 
 static PyObject *describe(PyObject *module, PyObject *capsule)
@@ -232,6 +254,28 @@ static PyObject *synchronize(PyObject *module, PyObject *capsule)
     struct wait wait;
     return none_if(pair_convert(capsule, &pair) && wait_begin(&wait, &pair, 1) &&
                    wait_end(&wait, on_both_sides(&pair, tutti_comm_synchronize)));
+}
+
+/* Only the side that the program's memory is on: a GPU's, if there is one. */
+static PyObject *set_suspended(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    struct wait wait;
+    int suspends;
+    if (!PyArg_ParseTuple(arguments, "O&p", pair_convert, &pair, &suspends))
+        return NULL;
+    tutti_comm *comm = pair.comms[pair.comms[GPU] ? GPU : HOST];
+    return none_if(wait_begin(&wait, &pair, 1) &&
+                   wait_end(&wait, suspends ? tutti_comm_suspend(comm) : tutti_comm_resume(comm)));
+}
+
+static PyObject *count_memory(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    tutti_comm_info info = TUTTI_COMM_INFO_INIT;
+    if (!pair_convert(capsule, &pair) || !check(tutti_comm_query(pair.comms[pair.comms[GPU] ? GPU : HOST], &info)))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(info.memory);
 }
 
 static PyObject *revoke_pair(PyObject *module, PyObject *capsule)
@@ -283,6 +327,29 @@ static PyObject *set_algorithm(PyObject *module, PyObject *arguments)
     return none_if(ok);
 }
 
+static PyObject *set_call_options(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    int may_fall_back;
+    tutti_call_options options = TUTTI_CALL_OPTIONS_INIT;
+    bool ok = PyArg_ParseTuple(arguments, "O&ziip", pair_convert, &pair, &options.algorithms, &options.min_blocks,
+                               &options.max_blocks, &may_fall_back);
+    options.flags = ok && may_fall_back ? TUTTI_MAY_FALL_BACK : 0;
+    const bool any = options.algorithms || options.min_blocks || options.max_blocks;
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
+        ok = check(tutti_comm_set_call_options(pair.comms[side], any ? &options : NULL));
+    return none_if(ok);
+}
+
+static PyObject *read_setting(PyObject *module, PyObject *arguments)
+{
+    const char *name;
+    tutti_setting setting = TUTTI_SETTING_INIT;
+    if (!PyArg_ParseTuple(arguments, "s", &name) || !check(tutti_setting_query(name, &setting)))
+        return NULL;
+    return PyUnicode_DecodeFSDefault(setting.text);
+}
+
 /* ---- Ending ---- */
 
 /* Destroying waits for the GPU too, but then nothing can revoke the work, and nobody hears that it failed. */
@@ -320,11 +387,17 @@ PyMethodDef pair_functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"shrink", shrink, METH_VARARGS, NULL},
+    {"grow_id", grow_id, METH_O, NULL},
+    {"grow", grow, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"synchronize", synchronize, METH_O, NULL},
+    {"set_suspended", set_suspended, METH_VARARGS, NULL},
+    {"count_memory", count_memory, METH_O, NULL},
     {"revoke", revoke_pair, METH_O, NULL},
     {"list_lost", list_lost, METH_VARARGS, NULL},
     {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
+    {"set_call_options", set_call_options, METH_VARARGS, NULL},
+    {"read_setting", read_setting, METH_VARARGS, NULL},
     {"split_into_none", split_into_none, METH_O, NULL},
     {"close", close_pair, METH_VARARGS, NULL},
     {0},

@@ -7,7 +7,7 @@
 from . import _native
 from ._arrays import Array
 from ._channels import Channels, Kind, Memory, SymmetricBuffer, include_path
-from ._communicator import Communicator, Op, create_id
+from ._communicator import Communicator, Op, create_id, setting
 from ._errors import (
     AbortedError,
     ArgumentError,
@@ -20,6 +20,7 @@ from ._errors import (
 )
 from ._groups import group
 from ._moe import Dispatched, MoE
+from ._windows import Window
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
 
@@ -41,7 +42,9 @@ __all__ = [
     "SymmetricBuffer",
     "UnsupportedError",
     "UsageError",
+    "Window",
     "create_id",
     "group",
     "include_path",
+    "setting",
 ]

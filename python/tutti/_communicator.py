@@ -8,9 +8,9 @@ import re
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from . import _moe, _native
@@ -18,6 +18,7 @@ from ._arrays import Array, stream_handle
 from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
 from ._groups import fails_group, refuse
+from ._windows import Window
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -33,6 +34,11 @@ _COLORS = 2**31
 def create_id() -> bytes:
     """Names one communicator to be. Call it on one rank, and bring the bytes to the others by any means."""
     return _native.create_id()
+
+
+def setting(name: str) -> str:
+    """A setting such as NCCL_ALGO, as the environment or a conf file has it now; or else its default."""
+    return _native.read_setting(name)
 
 
 def _parse_device(device: object) -> tuple[int, int]:
@@ -65,6 +71,8 @@ class Communicator:
     A call on host arrays returns when its work is done. A call on GPU arrays is enqueued on `stream`, by default the
     framework's current one. Arrays are never copied, and only their number of elements matters, not their shape.
     """
+
+    _call_options: tuple[str | None, int, int, bool] = (None, 0, 0, False)
 
     @fails_group
     def __init__(
@@ -288,12 +296,26 @@ class Communicator:
         """A communicator without these ranks, which do not call and may be dead. This one may have failed."""
         return self.__new__(type(self))._adopt(_native.shrink(self._pair, array("i", excluded).tobytes()))
 
+    def grow_id(self) -> bytes:
+        """Call it on one rank before each grow(), and bring the bytes to the newcomers by any means."""
+        return _native.grow_id(self._pair)
+
+    @fails_group
+    def grow(self, size: int) -> Communicator:
+        """Collective. These ranks, with their numbers, and newcomers that call Communicator(id, rank, size)."""
+        return self.__new__(type(self))._adopt(_native.grow(self._pair, size))
+
     # ---- The rest ----
 
     @fails_group
     def symmetric(self, nbytes: int, *, host: bool = False) -> SymmetricBuffer:
         """Collective. Gives every rank that many zeros for its own kernels: on its GPU, if it has one, unless `host`."""
         return SymmetricBuffer(self._pair, nbytes, self._gpu >= 0 and not host)
+
+    @fails_group
+    def window(self, nbytes: int, *, host: bool = False) -> Window:
+        """Collective. Like symmetric(), for one-sided calls."""
+        return Window(self._pair, nbytes, self._gpu >= 0 and not host)
 
     @fails_group
     def moe(
@@ -322,9 +344,39 @@ class Communicator:
         """Forces an algorithm on later calls, until "auto". All ranks must force the same one."""
         _native.set_algorithm(self._pair, name)
 
+    @contextmanager
+    def call_options(
+        self, *, algorithms: str | None = None, min_blocks: int = 0, max_blocks: int = 0, may_fall_back: bool = False
+    ) -> Iterator[None]:
+        """Narrows the choice for the collectives in a `with` block. All ranks must give a call the same options.
+
+        `algorithms` is as in "ring,tree" or "^mesh". A call that none of them can serve raises, unless it may fall back.
+        """
+        outer, inner = self._call_options, (algorithms, min_blocks, max_blocks, may_fall_back)
+        _native.set_call_options(self._pair, *inner)
+        self._call_options = inner
+        try:
+            yield
+        finally:
+            self._call_options = outer
+            with suppress(Error):  # it may have been closed
+                _native.set_call_options(self._pair, *outer)
+
     def synchronize(self) -> None:
         """Waits for the work enqueued so far, and raises its failure."""
         _native.synchronize(self._pair)
+
+    def suspend(self) -> None:
+        """Collective. Waits for the work so far, and frees nearly all of memory(). Calls on that device then raise."""
+        _native.set_suspended(self._pair, True)
+
+    def resume(self) -> None:
+        """Collective. Undoes suspend(). Graphs that were captured before it can be replayed again."""
+        _native.set_suspended(self._pair, False)
+
+    def memory(self) -> int:
+        """The bytes that this rank holds on its device."""
+        return _native.count_memory(self._pair)
 
     def revoke(self) -> None:
         """Stops this rank's running work and fails its later calls, but for split and shrink. Any thread."""

@@ -177,10 +177,12 @@ static void gather_rank(struct own_rank *rank)
         ADD_TO_SUMMARY(record, "has failed in %s: %s", info->made_by, info->cause);
         return;
     }
-    if (history_has_graph(&info->history) && info->context->size > 1)
+    if (history_has_graph(&info->history) && info->context->size > 1 && hold_heap(info)) {
         list_calls_run(info, record);
-    else
+        drop_heap(info);
+    } else {
         list_calls_made(&info->history, record);
+    }
     diagnosis_put_lately(info->diagnosis, record);
     if (!find_failure(info, record, status))
         find_activity(rank);

@@ -13,11 +13,35 @@
 #include "base/error.h"
 #include "health/health.h"
 #include "init/paths.h"
+#include "mem/snapshot.h"
+#include "mem/targets.h"
 #include "mem/window.h"
 #include "select/selector.h"
 
 /* The bootstrap's tags after those of mem/context.h. */
 enum { TAG_STATUS = TAG_REGISTRAR + 1 };
+
+/* As tutti_comm_set_call_options() has read them. */
+struct call_options {
+    bool are_set, may_fall_back;
+    int min_blocks, max_blocks;
+    uint64_t excluded; /* a set of algorithms */
+    void *event;
+};
+
+/* See init/suspend.h. */
+struct suspension {
+    bool is_on;
+    uint32_t resumes; /* that all ranks have tried */
+    struct snapshot heap, nvls, slots;
+};
+
+static inline void suspension_free(struct suspension *suspension)
+{
+    snapshot_free(&suspension->heap);
+    snapshot_free(&suspension->nvls);
+    snapshot_free(&suspension->slots);
+}
 
 struct tutti_comm {
     /* Set before the handle is given out. */
@@ -32,6 +56,7 @@ struct tutti_comm {
     /* Set during init. */
     atomic_bool placed; /* `rank` and `size` are known */
     int rank, size;
+    int members; /* of the parent, if this rank has come by a grow of that; or 0 */
     struct bootstrap *bootstrap;
     struct queue *queue;
     struct paths paths;
@@ -45,6 +70,7 @@ struct tutti_comm {
     struct selector *selector;
     struct resources resources;
     struct windows *windows;
+    struct targets targets;
     struct history *history; /* health's, like the next */
     struct tracing *tracing;
 
@@ -53,6 +79,12 @@ struct tutti_comm {
     int op_capacity;
     uint64_t calls;
     struct constraints constraints; /* of each call: what tutti_comm_set_algorithm() forces */
+    struct call_options call_options;
+    struct suspension suspension;
+    tutti_id grow_id;
+    bool has_grow_id;
+    struct signals *signals; /* from the first window on */
+    atomic_bool has_put;
 
     int revoked_peers; /* the bootstrap thread's; see init/credits.h */
 
@@ -76,6 +108,8 @@ tutti_status comm_enter(tutti_comm *comm, const char *call);
 bool comm_hold(tutti_comm *comm);
 tutti_status comm_refuse(const tutti_comm *comm, const char *call);
 void comm_leave(tutti_comm *comm);
+
+tutti_status comm_refuse_suspended(const tutti_comm *comm);
 
 /* Whether what was made in that generation came to this process by a fork. It shares memory and sockets with the
  * parent's, so the child must leave it alone. */

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { MEMORY_BYTES = 32 << 20, BOUNCE_BYTES = 8 << 20, PERIOD = 251, MAX_TESTS = 100 };
+enum { MEMORY_BYTES = 32 << 20, BOUNCE_BYTES = 8 << 20, PERIOD = 251, MAX_TESTS = 160 };
 
 void job_check(const char *file, int line, const char *call, ncclResult_t got, ncclResult_t expected)
 {
@@ -193,6 +193,10 @@ static void run(void **state)
     const struct test *test = *state;
     if (test->gpu_only && !backend_is_gpu()) {
         print_message("This test needs a GPU.\n");
+        skip();
+    }
+    if (test->not_on_hip && backend_is_hip()) {
+        print_message("AMD's GPUs lack what this test needs.\n");
         skip();
     }
     /* The kept processes would hold on to a shared GPU's hardware queues. */

@@ -270,6 +270,36 @@ class Communicators(Case):
             self.same(other.broadcast(numpy.array([rank])), size - 1)
             other.barrier()
 
+    def test_call_options_hold_within_their_block(self):
+        with comm.call_options(algorithms="pairwise"):
+            with comm.call_options(algorithms="ring", max_blocks=1):
+                self.same(comm.all_reduce(numpy.ones(9)), size)
+            with self.refused("no algorithm that the call's options allow"):
+                comm.all_reduce(numpy.ones(9))
+        self.same(comm.all_reduce(numpy.ones(9)), size)
+
+    def test_suspending_frees_its_memory(self):
+        held = comm.memory()
+        comm.suspend()
+        self.assertLess(comm.memory(), held / 10)
+        with self.assertRaisesRegex(tutti.UsageError, "suspended"):
+            comm.all_reduce(numpy.ones(9))
+        comm.resume()
+        self.same(comm.all_reduce(numpy.ones(9)), size)
+
+    def test_newcomers_join_by_an_id(self):
+        members = comm.split(0 if rank < 2 else None)
+        id = numpy.frombuffer(bytearray(members.grow_id() if rank == 1 else 256), "uint8")
+        comm.broadcast(id, root=1)
+        with members.grow(size) if members else tutti.Communicator(id.tobytes(), rank, size) as grown:
+            self.assertEqual(grown.rank, rank)
+            self.same(grown.all_reduce(numpy.ones(9)), size)
+
+    def test_settings_can_be_read(self):
+        self.assertEqual(tutti.setting("TUTTI_DEVICE"), "cpu")
+        with self.refused("no setting named NCCL_NONSENSE"):
+            tutti.setting("NCCL_NONSENSE")
+
     def test_a_closed_one_refuses_calls(self):
         with comm.split(0) as child:
             self.assertEqual(repr(child), f"<tutti.Communicator: rank {rank} of {size} on {comm.device}>")
@@ -293,6 +323,15 @@ class SymmetricBuffers(Case):
             theirs[rank] += rank + 1
         comm.barrier()
         self.same(own, numpy.arange(size) + 1)
+
+    def test_a_window_takes_puts(self):
+        window = comm.window(32)
+        window.put(values(rank), NEXT, offset=8)
+        window.signal(NEXT)
+        window.wait(PREVIOUS, 2)
+        self.same(numpy.asarray(window).view("float32"), [0, 0, *values(PREVIOUS)])
+        with self.refused("go past the 32"):
+            window.put(values(rank), NEXT, offset=12)
 
     def test_one_on_the_host_supports_dlpack(self):
         buffer = comm.symmetric(8, host=True)
