@@ -74,6 +74,8 @@ typedef enum tutti_type {
     TUTTI_FLOAT8_E5M2 = 11,
     TUTTI_FLOAT8_E4M3_FNUZ = 12, /* these two are AMD's encodings, with no infinity or -0, and 0x80 for NaN */
     TUTTI_FLOAT8_E5M2_FNUZ = 13,
+    TUTTI_INT16 = 14,
+    TUTTI_UINT16 = 15,
 } tutti_type;
 
 /* Among ranks that all have equal, direct links, a reduction folds their values in rank order, so its result depends on
@@ -87,6 +89,7 @@ typedef enum tutti_type {
  * copies. */
 typedef int tutti_op;
 enum { TUTTI_SUM = 0, TUTTI_PROD = 1, TUTTI_MAX = 2, TUTTI_MIN = 3, TUTTI_AVG = 4 };
+enum { TUTTI_AND = 5, TUTTI_OR = 6, TUTTI_XOR = 7 }; /* bit by bit, for integers only */
 
 /* Bytes in one element, or 0 for no such type. */
 TUTTI_API size_t tutti_type_size(tutti_type type);

@@ -8,10 +8,18 @@
 
 #include "tutti.h"
 
+/* `all` stands for the types and operators that NCCL has. The others are only taken by name. */
 enum { BENCH_TYPES = TUTTI_FLOAT8_E5M2 + 1 };
 
-/* Tutti's operators, then a sum in which each rank's values are scaled. */
+/* Tutti's operators, up to the average, then a sum in which each rank's values are scaled. */
 enum { OP_MULSUM = TUTTI_AVG + 1, BENCH_OPS, OP_NONE = BENCH_OPS };
+enum { OP_AND = OP_NONE + 1, OP_OR, OP_XOR };
+
+/* For any operator but OP_MULSUM. */
+static inline tutti_op library_op(int op)
+{
+    return op >= OP_AND ? op - OP_AND + TUTTI_AND : op;
+}
 
 enum trait {
     WIDE_SEND = 1, /* the input has a part for every rank */

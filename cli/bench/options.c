@@ -34,8 +34,21 @@ struct options options = {
     .ranks_per_thread = 1,
 };
 
-static const char *const type_names[BENCH_TYPES] = {
-    "int8", "uint8", "int32", "uint32", "int64", "uint64", "half", "float", "double", "bfloat16", "f8e4m3", "f8e5m2",
+static const char *const type_names[] = {
+    "int8",
+    "uint8",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "half",
+    "float",
+    "double",
+    "bfloat16",
+    "f8e4m3",
+    "f8e5m2",
+    [TUTTI_INT16] = "int16",
+    "uint16",
 };
 
 const char *options_type_name(int type)
@@ -45,14 +58,16 @@ const char *options_type_name(int type)
 
 const char *options_op_name(int op)
 {
-    return op == OP_NONE ? "none" : op == OP_MULSUM ? "mulsum" : tutti_op_name(op);
+    return op == OP_NONE ? "none" : op == OP_MULSUM ? "mulsum" : tutti_op_name(library_op(op));
 }
 
-/* One of `count` things, by either of its names, or EVERY. */
+/* One of `count` things, by either of its names, or EVERY. Those without a name cannot be chosen. */
 static int read_choice(const struct flag *flag, int count, const char *(*name)(int), const char *(*alias)(int))
 {
     struct string accepted = {""};
     for (int i = 0; i < count; i++) {
+        if (!name(i))
+            continue;
         if (strcasecmp(optarg, name(i)) == 0 || strcasecmp(optarg, alias(i)) == 0)
             return i;
         list_add(&accepted, name(i));
@@ -69,12 +84,17 @@ static const char *library_type_name(int type)
 
 static void read_type(const struct flag *flag)
 {
-    options.type = read_choice(flag, BENCH_TYPES, options_type_name, library_type_name);
+    options.type = read_choice(flag, TUTTI_UINT16 + 1, options_type_name, library_type_name);
+}
+
+static const char *reduction_name(int op)
+{
+    return op == OP_NONE ? NULL : options_op_name(op);
 }
 
 static void read_op(const struct flag *flag)
 {
-    options.op = read_choice(flag, BENCH_OPS, options_op_name, options_op_name);
+    options.op = read_choice(flag, OP_XOR + 1, reduction_name, reduction_name);
 }
 
 static void read_root(const struct flag *flag)
@@ -132,9 +152,9 @@ static const struct flag flags[] = {
      .given = &options.has_step},
     {'f', "stepfactor", "N", "multiply by this instead", .integer = {&options.step_factor, 1, 1 << 20},
      .given = &options.has_step},
-    {'d', "datatype", "TYPE", "[u]int8|32|64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all (float)",
+    {'d', "datatype", "TYPE", "[u]int8|16|32|64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all (float)",
      .read = read_type},
-    {'o', "op", "OP", "sum, prod, max, min, avg, mulsum or all (sum)", .read = read_op},
+    {'o', "op", "OP", "sum, prod, max, min, avg, mulsum, and, or, xor or all (sum)", .read = read_op},
     {'r', "root", "RANK", "a rank, or all (0, or that of -k's file)", .read = read_root, .given = &options.has_root},
     {'n', "iters", "N", "timed iterations (20)", .integer = {&options.iterations, 1, MANY}},
     {'w', "warmup_iters", "N", "iterations before those (1)", .integer = {&options.warm_ups, 0, MANY}},

@@ -18,11 +18,12 @@ struct format {
     bool is_signed;
 };
 
-static const struct format formats[BENCH_TYPES] = {
+static const struct format formats[] = {
     [TUTTI_INT8] = {0, true},     [TUTTI_UINT8] = {0, false},      [TUTTI_INT32] = {0, true},
     [TUTTI_UINT32] = {0, false},  [TUTTI_INT64] = {0, true},       [TUTTI_UINT64] = {0, false},
     [TUTTI_FLOAT16] = {11, true}, [TUTTI_FLOAT32] = {24, true},    [TUTTI_FLOAT64] = {53, true},
     [TUTTI_BFLOAT16] = {8, true}, [TUTTI_FLOAT8_E4M3] = {4, true}, [TUTTI_FLOAT8_E5M2] = {3, true},
+    [TUTTI_INT16] = {0, true},    [TUTTI_UINT16] = {0, false},
 };
 
 struct pattern {
@@ -141,6 +142,9 @@ static struct column integer_column(const struct pattern *pattern, uint64_t *sta
     struct column column = {0};
     for (int rank = 0; rank < pattern->ranks; rank++) {
         uint64_t value = (draw(state) & pattern->ones) | (pattern->op == TUTTI_PROD);
+        /* Each rank spares most bits, or with many ranks all results would be alike. */
+        for (int ranks = pattern->ranks; ranks > 1 && (pattern->op == OP_AND || pattern->op == OP_OR); ranks /= 2)
+            value = pattern->op == OP_AND ? value | (draw(state) & pattern->ones) : value & draw(state);
         if (rank == pattern->rank)
             column.input = value;
         if (pattern->op == OP_MULSUM)
@@ -148,6 +152,9 @@ static struct column integer_column(const struct pattern *pattern, uint64_t *sta
         bool less = (value ^ sign) < (column.result ^ sign);
         column.result = rank == 0                   ? value
                         : pattern->op == TUTTI_PROD ? column.result * value
+                        : pattern->op == OP_AND     ? column.result & value
+                        : pattern->op == OP_OR      ? column.result | value
+                        : pattern->op == OP_XOR     ? column.result ^ value
                         : pattern->op == TUTTI_MIN  ? (less ? value : column.result)
                         : pattern->op == TUTTI_MAX  ? (less ? column.result : value)
                                                     : column.result + value;

@@ -183,8 +183,8 @@ static void begin_series(struct rank *rank, const struct problem *problem)
     uint64_t scale = pattern_scale(rank->pattern);
     for (int which = 0; which < setup.library_count; which++) {
         struct in_library *own = &rank->in[which];
-        own->op =
-            problem->op == OP_MULSUM ? library_create_scaled_sum(which, own->comm, &scale, problem->type) : problem->op;
+        own->op = problem->op == OP_MULSUM ? library_create_scaled_sum(which, own->comm, &scale, problem->type)
+                                           : library_op(problem->op);
     }
 }
 

@@ -77,7 +77,7 @@ static void write_call(const struct writer *writer, const struct span *call)
     }
     if (call->collective == TUTTI_ALL_REDUCE || call->collective == TUTTI_REDUCE_SCATTER ||
         call->collective == TUTTI_REDUCE)
-        fprintf(writer->out, ",\"op\":\"%s\"", call->op <= TUTTI_AVG ? tutti_op_name(call->op) : "scaled sum");
+        fprintf(writer->out, ",\"op\":\"%s\"", tutti_op_name(call->op) ? tutti_op_name(call->op) : "scaled sum");
     if ((call->collective >= TUTTI_BROADCAST && call->collective <= TUTTI_SCATTER) || (on_host && is_message))
         fprintf(writer->out, ",\"%s\":%d", is_message ? "peer" : "root", call->root);
     if (on_host) {

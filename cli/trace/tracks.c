@@ -167,7 +167,7 @@ static struct span call_of(const struct reader *reader, struct record record, st
                          .amount = more.wide,
                          .collective = (int)(more.number & 0x3f),
                          .type = (int)(more.number >> 6 & 0x3f),
-                         .op = (int)(more.number >> 12 & 0xf),
+                         .op = trace_swap_op((int)(more.number >> 12 & 0xf)),
                          .algorithm = (int)(more.number >> 16 & 0xff),
                          .root = (int)(more.number >> 24)};
 }

@@ -43,6 +43,8 @@ static const struct {
     [TUTTI_FLOAT8_E5M2] = {DL_E5M2, 8},
     [TUTTI_FLOAT8_E4M3_FNUZ] = {DL_E4M3_FNUZ, 8},
     [TUTTI_FLOAT8_E5M2_FNUZ] = {DL_E5M2_FNUZ, 8},
+    [TUTTI_INT16] = {DL_INT, 16},
+    [TUTTI_UINT16] = {DL_UINT, 16},
 };
 
 static void choose_type(struct array *array, size_t item_bytes)

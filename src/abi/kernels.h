@@ -40,7 +40,8 @@ enum {
     X(CLOCK, clock, "prims/trace.h", clock, ANY_ARITHMETIC, 0)
 
 /* A family's variants, as K(suffix, arithmetic, width, ...). A GPU has too few registers for one kernel that can do all
- * arithmetic. Signed and unsigned integers share theirs, as do the FNUZ types, and a copy is a sum of one int32. */
+ * arithmetic. Signed and unsigned integers share theirs, as do those of 8 and 16 bits and the FNUZ types. A copy is a
+ * sum of one int32. */
 #define ANY_ARITHMETIC(K, ...) K(, AnyType, 0, __VA_ARGS__)
 #define EACH_SWITCH_TYPE(K, ...)                  \
     K(_int32, Words, 0, __VA_ARGS__)              \
@@ -69,6 +70,8 @@ enum {
 /* The type's place in EACH_ARITHMETIC. */
 SHARED_FUNCTION int arithmetic_of(int type)
 {
+    if (type >= TUTTI_INT16)
+        return 0;
     return type <= TUTTI_UINT64 ? type / 2 : type - TUTTI_FLOAT16 + 3 - (type == TUTTI_FLOAT8_E5M2_FNUZ);
 }
 

@@ -9,6 +9,7 @@ enum { MAX_FLOWS = 2 * MAX_RANKS, MAX_MESSAGES = MAX_FLOWS, NO_PARTNER = 0xff };
 
 /* Bits beside a message's tutti_type. */
 enum { MESSAGE_UNTYPED = 0x10, MESSAGE_OF_COLLECTIVE = 0x20 };
+static_assert((int)TYPE_COUNT <= (int)MESSAGE_UNTYPED, "a type reaches into the bits beside it");
 
 struct message {
     char *buffer;

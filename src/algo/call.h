@@ -48,6 +48,12 @@ static inline tutti_collective call_runs_as(const struct call *call)
     return call->bytes || call_is_messages(call) ? call->collective : TUTTI_BARRIER;
 }
 
+/* The type that its kernel computes in. */
+static inline tutti_type call_kernel_type(const struct call *call)
+{
+    return !collective_reduces(call->collective) ? TUTTI_UINT32 : op_is_bitwise(call->op) ? TUTTI_UINT8 : call->type;
+}
+
 /* For those who describe the call: it has no algorithm. */
 static inline struct signature call_signature(const struct call *call)
 {
@@ -67,8 +73,7 @@ static inline struct signature call_compared(const struct call *call, int id)
 static inline struct poison call_poison(const struct call *call)
 {
     const bool only_sends = call->in_place && collective_traits_of(call->collective).send & BUFFER_ROOT;
-    return (struct poison){only_sends ? 0 : call->recv_bytes,
-                           call->type >= TUTTI_FLOAT8_E4M3_FNUZ ? FNUZ_POISON : POISON,
+    return (struct poison){only_sends ? 0 : call->recv_bytes, type_is_fnuz(call->type) ? FNUZ_POISON : POISON,
                            call->in_place && !only_sends && !collective_reduces(call->collective)};
 }
 

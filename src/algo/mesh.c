@@ -166,7 +166,7 @@ static int unrolled_for(const struct resources *resources, const struct task *ta
     const bool reduces = collective_reduces(call->collective);
     const bool sums = !reduces || call->op == TUTTI_SUM || call->op == TUTTI_AVG;
     return task->choice.unrolled_blocks && sums && is_in_words(call)
-               ? unrolled_of(reduces ? call->type : TUTTI_UINT32, resources->size)
+               ? unrolled_of(call_kernel_type(call), resources->size)
                : -1;
 }
 
@@ -195,7 +195,7 @@ static void describe_work(const struct task *task, const struct route *route, bo
         .skip = route->skip,
         .root = route->root,
         .hops = route->hops,
-        .type = reduces ? call->type : TUTTI_UINT32,
+        .type = call_kernel_type(call),
         .op = reduces ? call->op : OP_COPY,
         .short_rank = short_rank,
         .scale_is_address = call->scale_is_address,

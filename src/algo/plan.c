@@ -243,11 +243,11 @@ static struct signature plan_signature(const struct call *call, const struct cho
 static void describe_arithmetic(const struct call *call, uint32_t ranks, struct plan_arguments *plan)
 {
     const bool reduces = collective_reduces(call->collective);
-    plan->type = reduces ? call->type : TUTTI_UINT32;
+    plan->type = call_kernel_type(call);
     plan->op = reduces ? call->op : OP_COPY;
     plan->scale = call->scale;
     plan->scale_is_address = call->scale_is_address;
-    if (plan->op == TUTTI_AVG && plan->type >= TUTTI_FLOAT16) {
+    if (plan->op == TUTTI_AVG && type_is_float(plan->type)) {
         plan->op = OP_FLOAT_AVG;
         plan->divisor = (float)ranks / (float)(1U << average_exponent(ranks));
     }

@@ -24,6 +24,9 @@ static struct scaled_sum *find(const tutti_comm *comm, tutti_op op)
 
 tutti_status ops_resolve(const tutti_comm *comm, const char *function, struct call *call)
 {
+    if (op_is_bitwise(call->op) && type_is_float(call->type))
+        return fail(TUTTI_ERROR_ARGUMENT, "%s: op is '%s', which takes only integers, but type is %s", function,
+                    tutti_op_name(call->op), tutti_type_name(call->type));
     if ((unsigned)call->op < OP_SCALED_SUM)
         return TUTTI_OK;
     const struct scaled_sum *sum = find(comm, call->op);

@@ -92,10 +92,17 @@ SHARED_FUNCTION uint64_t trace_pack(struct trace_bank bank, uint64_t n, enum tra
     return number << 16 | (n >> bank.shift & 0xff) << 8 | (uint64_t)kind;
 }
 
+/* Between the library's number for an operator and a file's, in either direction. In a file a scaled sum is 5, and a
+ * bitwise and is 8. */
+SHARED_FUNCTION int trace_swap_op(int op)
+{
+    return op == 5 ? 8 : op == 8 ? 5 : op;
+}
+
 /* `root` is a message's peer on the host's track. A message's count is in bytes. */
 SHARED_FUNCTION uint64_t trace_describe(int collective, int type, int op, int algorithm, int root)
 {
-    return (uint64_t)root << 24 | (uint64_t)(algorithm << 16 | op << 12 | type << 6 | collective);
+    return (uint64_t)root << 24 | (uint64_t)(algorithm << 16 | trace_swap_op(op) << 12 | type << 6 | collective);
 }
 
 #endif

@@ -6,7 +6,7 @@ static const struct {
     size_t bytes;
 } types[TYPE_COUNT] = {FOR_EACH_TYPE(TYPE_ROW)};
 
-static const char *const ops[] = {"sum", "prod", "max", "min", "avg"};
+static const char *const ops[] = {"sum", "prod", "max", "min", "avg", "and", "or", "xor"};
 
 #define COLLECTIVE_ROW(constant, name, in_log, ...) [constant] = {#name, #in_log},
 static const struct {

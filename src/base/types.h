@@ -22,12 +22,30 @@
     X(TUTTI_FLOAT8_E4M3, float8_e4m3, 1)          \
     X(TUTTI_FLOAT8_E5M2, float8_e5m2, 1)          \
     X(TUTTI_FLOAT8_E4M3_FNUZ, float8_e4m3fnuz, 1) \
-    X(TUTTI_FLOAT8_E5M2_FNUZ, float8_e5m2fnuz, 1)
+    X(TUTTI_FLOAT8_E5M2_FNUZ, float8_e5m2fnuz, 1) \
+    X(TUTTI_INT16, int16, 2)                      \
+    X(TUTTI_UINT16, uint16, 2)
 
-enum { TYPE_COUNT = TUTTI_FLOAT8_E5M2_FNUZ + 1 };
+enum { TYPE_COUNT = TUTTI_UINT16 + 1 };
+
+SHARED_FUNCTION bool type_is_float(int type)
+{
+    return type >= TUTTI_FLOAT16 && type <= TUTTI_FLOAT8_E5M2_FNUZ;
+}
+
+SHARED_FUNCTION bool type_is_fnuz(int type)
+{
+    return type == TUTTI_FLOAT8_E4M3_FNUZ || type == TUTTI_FLOAT8_E5M2_FNUZ;
+}
 
 /* Every operator that a user creates is this one inside the library. */
-enum { OP_SCALED_SUM = TUTTI_AVG + 1, OP_COUNT };
+enum { OP_SCALED_SUM = TUTTI_XOR + 1, OP_COUNT };
+
+/* Kernels run these on TUTTI_UINT8, whatever the call's type. */
+SHARED_FUNCTION bool op_is_bitwise(int op)
+{
+    return op >= TUTTI_AND && op <= TUTTI_XOR;
+}
 
 /* Which ranks use a buffer of a call, and whether it holds the call's count once or for each rank. */
 enum { BUFFER_NONE = 0, BUFFER_ALL = 1, BUFFER_ROOT = 2, BUFFER_SLICED = 4 };

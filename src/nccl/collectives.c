@@ -5,7 +5,7 @@ ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataT
                            ncclComm_t comm, NCCL_STREAM stream)
 {
     return front_result(
-        tutti_all_reduce(front_comm(comm), send, recv, count, front_type(comm, type), (tutti_op)op, stream));
+        tutti_all_reduce(front_comm(comm), send, recv, count, front_type(comm, type), front_op(op), stream));
 }
 FRONT_TWIN(ncclAllReduce);
 
@@ -13,7 +13,7 @@ ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, ncclD
                                ncclComm_t comm, NCCL_STREAM stream)
 {
     return front_result(
-        tutti_reduce_scatter(front_comm(comm), send, recv, count, front_type(comm, type), (tutti_op)op, stream));
+        tutti_reduce_scatter(front_comm(comm), send, recv, count, front_type(comm, type), front_op(op), stream));
 }
 FRONT_TWIN(ncclReduceScatter);
 
@@ -21,7 +21,7 @@ ncclResult_t ncclReduce(const void *send, void *recv, size_t count, ncclDataType
                         ncclComm_t comm, NCCL_STREAM stream)
 {
     return front_result(
-        tutti_reduce(front_comm(comm), send, recv, count, front_type(comm, type), (tutti_op)op, root, stream));
+        tutti_reduce(front_comm(comm), send, recv, count, front_type(comm, type), front_op(op), root, stream));
 }
 FRONT_TWIN(ncclReduce);
 

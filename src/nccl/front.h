@@ -49,6 +49,15 @@ static inline tutti_type front_type(ncclComm_t comm, ncclDataType_t type)
     return (unsigned)type < ncclFloat8e4m3 ? (tutti_type)type : front_rare_type(comm, type);
 }
 
+/* Tutti's bitwise operators have numbers that NCCL refuses. */
+static inline tutti_op front_op(ncclRedOp_t op)
+{
+    if ((tutti_op)op < TUTTI_AND || (tutti_op)op > TUTTI_XOR)
+        return (tutti_op)op;
+    front_fail(TUTTI_ERROR_ARGUMENT, "op is %d, which is no ncclRedOp_t", (int)op);
+    return -1;
+}
+
 /* The back end for memory and communicators that the front makes. */
 tutti_backend front_backend(void);
 

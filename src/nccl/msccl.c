@@ -87,7 +87,7 @@ ncclResult_t mscclRunAlgo(const void *send, const size_t send_counts[], const si
     if (!plan)
         return refuse_handle(__func__, handle);
     const tutti_status status =
-        tutti_plan_run(front_comm(comm), plan, send, recv, count, front_type(comm, type), (tutti_op)op, root, stream);
+        tutti_plan_run(front_comm(comm), plan, send, recv, count, front_type(comm, type), front_op(op), root, stream);
     release(handle);
     return front_result(status);
 }

@@ -32,7 +32,7 @@ static uint64_t fold_in_steps(const struct job *job, const uint64_t *elements)
 {
     tutti_type type = job->problem.type;
     int op = job->problem.op, ranks = job->problem.ranks;
-    if (op == TUTTI_AVG && type < TUTTI_FLOAT16)
+    if (op == TUTTI_AVG && (type < TUTTI_FLOAT16 || type >= TUTTI_INT16))
         return fold_at_once(job, elements);
     bool scaled = op == TUTTI_AVG || op == OP_MULSUM;
     uint64_t pair[2] = {0};
@@ -86,6 +86,9 @@ static void three_ranks_in_every_type(void **state)
     for (int type = 0; type < BENCH_TYPES; type++)
         for (int op = 0; op < BENCH_OPS; op++)
             try_job(type, op, 3);
+    for (int op = 0; op <= OP_XOR; op++)
+        if (op != OP_NONE)
+            try_job(op % 2 ? TUTTI_INT16 : TUTTI_UINT16, op, 3);
 }
 
 static void more_ranks_than_a_narrow_float_can_count(void **state)

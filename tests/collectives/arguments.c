@@ -50,7 +50,8 @@ static void pass_values_out_of_range(struct team *team, tutti_comm *comm, char *
     CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, (tutti_type)NO_TYPE, TUTTI_SUM, s), "type");
     CHECK_NAMES(tutti_all_gather(comm, a, b, 4, (tutti_type)-1, s), "type");
     CHECK_NAMES(tutti_recv(comm, b, 4, (tutti_type)99, 1, s), "type");
-    CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, TUTTI_INT32, TUTTI_AVG + 1, s), "op");
+    CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, TUTTI_INT32, TUTTI_XOR + 1, s), "op");
+    CHECK_NAMES(tutti_all_reduce(comm, a, b, 4, TUTTI_FLOAT32, TUTTI_AND, s), "op");
     CHECK_NAMES(tutti_reduce_scatter(comm, a, b, 4, TUTTI_INT32, -1, s), "op");
     CHECK_NAMES(tutti_reduce(comm, a, b, 4, TUTTI_INT32, INT32_MAX, 0, s), "op");
     CHECK_NAMES(tutti_broadcast(comm, a, b, 4, TUTTI_INT32, 2, s), "root");

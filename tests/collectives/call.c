@@ -159,23 +159,19 @@ void call_force(struct team *team, const char *algorithm)
     team->runs_plans = algorithm_is_plan(algorithm);
 }
 
-/* No integer has two bytes. */
 static void make_exact(struct call *call)
 {
     const size_t width = reference_width(call->type);
-    if (width == 2)
-        call->op = TUTTI_MAX;
-    else
-        call->type = width == 1 ? TUTTI_UINT8 : width == 4 ? TUTTI_UINT32 : TUTTI_UINT64;
+    call->type = width == 1 ? TUTTI_UINT8 : width == 2 ? TUTTI_UINT16 : width == 4 ? TUTTI_UINT32 : TUTTI_UINT64;
 }
 
 void call_prepare(struct team *team, struct call *call)
 {
     if (call->algorithm)
         team->runs_plans = algorithm_is_plan(call->algorithm);
-    if (team->runs_plans && collective_reduces(call->collective) && call->type >= TUTTI_FLOAT16)
+    if (team->runs_plans && collective_reduces(call->collective) && reference_is_float(call->type))
         call->op = call->op % 2 ? TUTTI_MIN : TUTTI_MAX;
-    else if (team->across_hosts && collective_reduces(call->collective) && call->type >= TUTTI_FLOAT16 &&
+    else if (team->across_hosts && collective_reduces(call->collective) && reference_is_float(call->type) &&
              call->op != TUTTI_MIN && call->op != TUTTI_MAX)
         make_exact(call);
     call->shape = call->seed ? call->seed : team->next_seed++;
@@ -265,8 +261,8 @@ tutti_status call_try(struct team *team, const struct call *call, void *stream)
     describe(team, call);
     if (call->algorithm)
         CHECK_OK(tutti_comm_set_algorithm(team->comm, call->algorithm));
-    if (call->op < SCALED_NOW)
-        return dispatch(team, call, call->op, stream);
+    if (!reference_is_scaled(call->op))
+        return dispatch(team, call, reference_library_op(call->op), stream);
 
     tutti_op op;
     uint64_t scale = reference_scale(call->type, team->rank);

@@ -14,7 +14,7 @@ enum { PERIOD = 3571 };
 struct call {
     tutti_collective collective;
     tutti_type type;
-    int op;       /* up to OP_COUNT */
+    int op;       /* as the reference numbers them */
     int root;     /* or the peer */
     size_t count; /* for all_to_all_v, the most for one pair */
     bool in_place;

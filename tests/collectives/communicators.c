@@ -55,12 +55,13 @@ static void names_can_be_listed(struct team *team)
 {
     (void)team;
     CHECK_EQUAL(tutti_version(), TUTTI_VERSION);
-    for (int type = 0; type < TYPE_COUNT; type++)
+    for (int type = 0; type < NO_TYPE; type++)
         CHECK(tutti_type_name(type) && tutti_type_size(type) == reference_width(type));
     CHECK(!tutti_type_name((tutti_type)NO_TYPE) && !tutti_type_size((tutti_type)NO_TYPE));
-    for (int op = 0; op <= TUTTI_AVG; op++)
-        CHECK_CONTAINS(tutti_op_name(op), reference_op_name(op));
-    CHECK(!tutti_op_name(TUTTI_AVG + 1) && !tutti_op_name(-1));
+    for (int op = 0; op < NO_OP; op++)
+        if (!reference_is_scaled(op))
+            CHECK_CONTAINS(tutti_op_name(reference_library_op(op)), reference_op_name(op));
+    CHECK(!tutti_op_name(TUTTI_XOR + 1) && !tutti_op_name(-1));
     CHECK(tutti_collective_name(TUTTI_RECV) && !tutti_collective_name(TUTTI_RECV + 1));
     CHECK_CONTAINS(tutti_algorithm_name(0), "auto");
     CHECK(tutti_algorithm_name(1) && !tutti_algorithm_name(-1));

@@ -62,7 +62,7 @@ static const float *reduce_columns(struct team *team, tutti_collective collectiv
 /* The FNUZ types borrow the values of the other 8-bit floats. */
 static tutti_type type_of_values(tutti_type type)
 {
-    return (int)type < TYPE_COUNT ? type : type - 2;
+    return type == TUTTI_FLOAT8_E4M3_FNUZ || type == TUTTI_FLOAT8_E5M2_FNUZ ? type - 2 : type;
 }
 
 /* Element i of the send buffer is in column `*first` + i. Returns what this rank got, and sets its first column. */
@@ -148,9 +148,9 @@ static void reproducible_results_depend_only_on_the_values(struct team *team)
         tutti_plan_destroy(plan);
         for (int i = 0; i < NO_TYPE * OPS; i++) {
             const struct call call = {TUTTI_ALL_REDUCE, i / OPS, i % OPS, .count = PERIOD};
-            const bool exact = call.type < TUTTI_FLOAT16 || call.op == TUTTI_MIN || call.op == TUTTI_MAX;
+            const bool exact = !reference_is_float(call.type) || call.op == TUTTI_MIN || call.op == TUTTI_MAX;
             char *row = expected + (size_t)i * ROW;
-            if (turn == 0 && (int)call.type < TYPE_COUNT && (exact || !team->across_hosts))
+            if (turn == 0 && type_of_values(call.type) == call.type && (exact || !team->across_hosts))
                 write_results(team, row, call.type, call.op, 0, PERIOD);
             else if (turn == 0)
                 memcpy(row, reduce_values(team, &call, &(size_t){0}), PERIOD * tutti_type_size(call.type));

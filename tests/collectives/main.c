@@ -87,11 +87,11 @@ bool case_is_wanted(const char *words)
 static bool some_case_is_wanted(const struct run *run)
 {
     for (int collective = 0; collective <= TUTTI_RECV; collective++) {
-        for (int i = 0; tutti_algorithm_name(i / (TYPE_COUNT * OP_COUNT)); i++) {
+        for (int i = 0; tutti_algorithm_name(i / (NO_TYPE * NO_OP)); i++) {
             char words[128];
             snprintf(words, sizeof words, "%s %s %s %s", tutti_collective_name(collective),
-                     tutti_type_name(i % TYPE_COUNT), reference_op_name(i / TYPE_COUNT % OP_COUNT),
-                     tutti_algorithm_name(i / (TYPE_COUNT * OP_COUNT)));
+                     tutti_type_name(i % NO_TYPE), reference_op_name(i / NO_TYPE % NO_OP),
+                     tutti_algorithm_name(i / (NO_TYPE * NO_OP)));
             if (filter_accepts(run, words))
                 return true;
         }

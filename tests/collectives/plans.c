@@ -37,7 +37,7 @@ static void a_floating_average_neither_overflows_nor_underflows(struct team *tea
     enum { COUNT = 1001 };
     for (int i = 0; i < LENGTH(reducing); i++) {
         call_force(team, reducing[i]);
-        for (tutti_type type = TUTTI_FLOAT16; (int)type < NO_TYPE; type++) {
+        for (tutti_type type = TUTTI_FLOAT16; type <= TUTTI_FLOAT8_E5M2_FNUZ; type++) {
             const size_t width = tutti_type_size(type);
             rank_case("%s by %s", tutti_type_name(type), reducing[i]);
             for (size_t k = 0; k < COUNT; k++)

@@ -23,6 +23,8 @@ static const struct format {
     [TUTTI_FLOAT8_E5M2] = {8, 2, true, 0x7b, false},
     [TUTTI_FLOAT8_E4M3_FNUZ] = {8, 3, true, 0x7f, true},
     [TUTTI_FLOAT8_E5M2_FNUZ] = {8, 2, true, 0x7f, true},
+    [TUTTI_INT16] = {16, 0, true, 0, false},
+    [TUTTI_UINT16] = {16, 0, false, 0, false},
 };
 
 size_t reference_width(tutti_type type)
@@ -30,9 +32,15 @@ size_t reference_width(tutti_type type)
     return (size_t)formats[type].bits / 8;
 }
 
+bool reference_is_float(tutti_type type)
+{
+    return formats[type].fraction_bits;
+}
+
 const char *reference_op_name(int op)
 {
-    static const char *const names[OP_COUNT] = {"sum", "prod", "max", "min", "avg", "scaled", "scaled_on_device"};
+    static const char *const names[NO_OP] = {"sum", "prod", "max", "min", "avg", "scaled", "scaled_on_device",
+                                             "and", "or",   "xor"};
     return names[op];
 }
 
@@ -106,7 +114,7 @@ static uint64_t reduce_floats(const struct format *f, int op, const uint64_t *va
     double result = 0;
     for (int i = 0; i < count; i++) {
         double value = decode(f, values[i]);
-        if (op >= SCALED_NOW)
+        if (reference_is_scaled(op))
             value = accumulate(f, value * decode(f, scales[i]));
         if (i == 0)
             result = value;
@@ -125,13 +133,15 @@ static uint64_t reduce_integers(const struct format *f, int op, const uint64_t *
 {
     uint64_t sign = f->is_signed ? sign_bit(f) : 0, result = 0;
     for (int i = 0; i < count; i++) {
-        uint64_t value = op >= SCALED_NOW ? values[i] * scales[i] : values[i];
+        uint64_t value = reference_is_scaled(op) ? values[i] * scales[i] : values[i];
         if (i == 0)
             result = value;
         else if (op == TUTTI_MAX)
             result = (value ^ sign) > (result ^ sign) ? value : result;
         else if (op == TUTTI_MIN)
             result = (value ^ sign) < (result ^ sign) ? value : result;
+        else if (op >= BITWISE_AND)
+            result = op == BITWISE_AND ? result & value : op == BITWISE_OR ? result | value : result ^ value;
         else
             result = op == TUTTI_PROD ? result * value : result + value;
     }
@@ -143,7 +153,7 @@ static uint64_t reduce_integers(const struct format *f, int op, const uint64_t *
 
 uint64_t reference_reduce(tutti_type type, int op, const uint64_t *values, const uint64_t *scales, int count)
 {
-    if (count == 1 && op < SCALED_NOW)
+    if (count == 1 && !reference_is_scaled(op))
         return values[0];
     const struct format *f = &formats[type];
     return (f->fraction_bits ? reduce_floats : reduce_integers)(f, op, values, scales, count);

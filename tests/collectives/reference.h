@@ -7,11 +7,13 @@
 
 #include "collectives/reference_arithmetic.h"
 
-/* The sweeps take all but the FNUZ types, which have tests of their own. */
-enum { TYPE_COUNT = TUTTI_FLOAT8_E5M2 + 1, NO_TYPE = TUTTI_FLOAT8_E5M2_FNUZ + 1 };
-enum { SCALED_NOW = TUTTI_AVG + 1, SCALED_ON_DEVICE, OP_COUNT };
+/* The sweeps take all but the FNUZ types, the 16-bit integers and the bitwise operators, which have tests of their own.
+ */
+enum { TYPE_COUNT = TUTTI_FLOAT8_E5M2 + 1, NO_TYPE = TUTTI_UINT16 + 1 };
+enum { OP_COUNT = SCALED_ON_DEVICE + 1 };
 
 size_t reference_width(tutti_type type);
+bool reference_is_float(tutti_type type);
 const char *reference_op_name(int op);
 
 /* NaN, or all ones for an integer. */

@@ -84,6 +84,23 @@ static void types_and_operators(struct team *team)
     }
 }
 
+static void short_integers_and_bitwise_operators(struct team *team)
+{
+    static const tutti_collective collectives[] = {TUTTI_ALL_REDUCE, TUTTI_REDUCE_SCATTER, TUTTI_REDUCE};
+    static const tutti_type types[] = {TUTTI_INT16, TUTTI_UINT16, TUTTI_INT8, TUTTI_UINT32, TUTTI_INT64};
+    for (int i = 0; i < LENGTH(types); i++) {
+        for (int op = reference_width(types[i]) == 2 ? 0 : BITWISE_AND; op < NO_OP; op++) {
+            struct call call = draw_call(team, collectives[(i + op) % LENGTH(collectives)]);
+            call.type = types[i];
+            call.op = op;
+            call.count = PERIOD / collective_spread(team, call.collective) + 2;
+            check_each_way(team, call);
+            call.count = 20 + team_random(team, 200);
+            check_each_way(team, call);
+        }
+    }
+}
+
 static void every_root(struct team *team)
 {
     for (int collective = 0; collective < TUTTI_BARRIER; collective++) {
@@ -226,6 +243,7 @@ const struct test sweeps_tests[] = {
     {SWEEP(types_and_operators), .ranks = {1, 2, 3, 4, 5, 6, 7, 8, 9}},
     {SWEEP(types_and_operators), .ranks = {3}, THREE_BLOCKS},
     {SWEEP(types_and_operators), .ranks = {4}, .per_process = 4},
+    {SWEEP(short_integers_and_bitwise_operators), .ranks = {3}, .hosts = "aab"},
     {SWEEP(every_root), .ranks = {1, 2, 3, 8, 9}, .hosts = "abaca"},
     {SWEEP(every_root), .ranks = {4}, THREE_BLOCKS},
     {SWEEP(small_and_prime_counts), .ranks = {1, 2, 3, 4, 5, 6, 7, 8, 9}},

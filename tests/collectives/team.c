@@ -21,7 +21,7 @@ void check_status(const char *file, int line, const char *call, tutti_status got
 
 static void forget_columns(struct team *team)
 {
-    for (int type = 0; type < TYPE_COUNT; type++)
+    for (int type = 0; type < NO_TYPE; type++)
         for (int i = 0; i < LENGTH(team->columns[0]); i++)
             free(team->columns[type][i]);
     memset(team->columns, 0, sizeof team->columns);

@@ -51,7 +51,7 @@ struct team {
     bool runs_plans; /* see call_force() */
     uint64_t next_seed;
     uint64_t draws; /* see team_random() */
-    char *columns[TYPE_COUNT][RANKS_MAX + OP_COUNT];
+    char *columns[NO_TYPE][RANKS_MAX + NO_OP];
 };
 
 /* For a test with further communicators: gives `comm` a team like `like`. Closing destroys team->comm. */

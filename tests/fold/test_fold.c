@@ -102,7 +102,7 @@ static uint64_t wild_element(tutti_type type)
     case 0:
         return nearby;
     case 1:
-        return nearby + (type >= TUTTI_FLOAT16 ? reference_element(type, INFINITY) : 0);
+        return nearby + (type_is_float(type) ? reference_element(type, INFINITY) : 0);
     default:
         return bits;
     }
@@ -180,6 +180,11 @@ static void check_isa(const struct trial *trial, enum fold_isa isa, const uint8_
     }
 }
 
+static int reference_op(int op)
+{
+    return op == OP_SCALED_SUM ? SCALED_NOW : op_is_bitwise(op) ? op - TUTTI_AND + BITWISE_AND : op;
+}
+
 static void check(const struct trial *trial)
 {
     static uint8_t expected[MAX_BYTES];
@@ -187,8 +192,9 @@ static void check(const struct trial *trial)
         uint64_t elements[MAX_SOURCES];
         for (int s = 0; s < trial->source_count; s++)
             elements[s] = element_at(trial->type, trial->sources[s], i);
-        set_element(trial->type, expected, i,
-                    reference_reduce(trial->type, trial->op, elements, trial->scales, trial->source_count));
+        set_element(
+            trial->type, expected, i,
+            reference_reduce(trial->type, reference_op(trial->op), elements, trial->scales, trial->source_count));
     }
     for (enum fold_isa isa = 0; isa <= fold_best_isa(); isa++)
         check_isa(trial, isa, expected);
@@ -197,7 +203,8 @@ static void check(const struct trial *trial)
 static void check_every_op(struct trial *trial)
 {
     for (trial->op = 0; trial->op < OP_COUNT; trial->op++)
-        check(trial);
+        if (!op_is_bitwise(trial->op) || trial->type == TUTTI_UINT8)
+            check(trial);
 }
 
 static void check_every_type(struct trial trial, int wild_every)
@@ -245,6 +252,12 @@ static void known_answers(void **state)
         {TUTTI_FLOAT8_E5M2_FNUZ, TUTTI_MIN, 2, {0x80, 0x40}, {0}, 0x40},
         {TUTTI_INT8, TUTTI_AVG, 3, {100, 100, 0}, {0}, 0xee}, /* -56 / 3 */
         {TUTTI_UINT8, TUTTI_AVG, 3, {100, 100, 0}, {0}, 66},
+        {TUTTI_INT16, TUTTI_AVG, 3, {30000, 30000, 0}, {0}, 0xf8cb}, /* -5536 / 3 */
+        {TUTTI_UINT16, TUTTI_AVG, 3, {30000, 30000, 0}, {0}, 20000},
+        {TUTTI_INT16, TUTTI_MAX, 2, {0x8000, 0x00ff}, {0}, 0x00ff},
+        {TUTTI_UINT8, TUTTI_AND, 2, {0xcc, 0xaa}, {0}, 0x88},
+        {TUTTI_UINT8, TUTTI_OR, 2, {0xcc, 0xaa}, {0}, 0xee},
+        {TUTTI_UINT8, TUTTI_XOR, 2, {0xcc, 0xaa}, {0}, 0x66},
     };
     for (size_t a = 0; a < sizeof answers / sizeof *answers; a++) {
         struct trial trial = {
@@ -254,8 +267,9 @@ static void known_answers(void **state)
             set_element(trial.type, trial.sources[s], 0, answers[a].elements[s]);
             trial.scales[s] = answers[a].scales[s];
         }
-        assert_int_equal(reference_reduce(trial.type, trial.op, answers[a].elements, trial.scales, trial.source_count),
-                         answers[a].result);
+        assert_int_equal(
+            reference_reduce(trial.type, reference_op(trial.op), answers[a].elements, trial.scales, trial.source_count),
+            answers[a].result);
         check(&trial);
     }
 }
@@ -305,7 +319,7 @@ static void every_16_bit_float(void **state)
 {
     (void)state;
     for (tutti_type type = 0; (int)type < TYPE_COUNT; type++) {
-        if (tutti_type_size(type) != 2)
+        if (tutti_type_size(type) != 2 || !type_is_float(type))
             continue;
         uint64_t infinity = reference_element(type, INFINITY);
         uint64_t partners[] = {0x8000, 1, reference_element(type, -1.5), infinity - 1, infinity, infinity + 1};
@@ -339,7 +353,7 @@ static void special_scales(void **state)
 static void lone_nan(void **state)
 {
     (void)state;
-    for (tutti_type type = TUTTI_FLOAT16; (int)type < TYPE_COUNT; type++) {
+    for (tutti_type type = TUTTI_FLOAT16; type_is_float(type); type++) {
         struct trial trial = {.type = type, .op = TUTTI_SUM, .source_count = 2, .count = 64};
         for (size_t lane = 0; lane < trial.count; lane++) {
             place_sources(&trial);

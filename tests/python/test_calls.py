@@ -132,7 +132,7 @@ class Collectives(Case):
         self.same(out[1::2], -1)
 
     def test_types_that_cannot_be_reduced_can_be_moved(self):
-        for dtype in ("bool", "int16", "complex128"):
+        for dtype in ("bool", "complex128"):
             out = numpy.zeros((size, 6), dtype)
             self.same(comm.all_gather(values(rank, dtype=dtype), out), stacked(dtype=dtype))
             with self.refused(f"cannot reduce the type {dtype}"):

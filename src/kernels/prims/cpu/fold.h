@@ -11,7 +11,7 @@ enum fold_isa { FOLD_PORTABLE, FOLD_AVX2, FOLD_AVX512, FOLD_ISA_COUNT };
 enum fold_isa fold_best_isa(void);
 const char *fold_isa_name(enum fold_isa isa);
 
-/* `op` is below OP_COUNT. */
+/* `op` is below OP_COUNT. A bitwise one takes only TUTTI_UINT8. */
 fold_function *fold_select(enum fold_isa isa, tutti_type type, int op);
 
 #endif

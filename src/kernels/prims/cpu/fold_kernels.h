@@ -15,15 +15,10 @@ enum { ACCUMULATORS = 4 };
 
 /* ---- Between elements and accumulators ---- */
 
-INLINE bool is_float(tutti_type type)
-{
-    return type >= TUTTI_FLOAT16;
-}
-
 /* How many accumulators one vector of elements fills. */
 INLINE int parts_of(tutti_type type)
 {
-    if (type >= TUTTI_FLOAT8_E4M3)
+    if (type_is_float(type) && type >= TUTTI_FLOAT8_E4M3)
         return 4;
     return type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16 ? 2 : 1;
 }
@@ -106,7 +101,7 @@ INLINE vector widen(tutti_type type, vector elements, int part)
         return part ? elements & 0xffff0000 : elements << 16;
     if (type == TUTTI_FLOAT16)
         return widen_halves(elements, part);
-    if (type >= TUTTI_FLOAT8_E4M3_FNUZ)
+    if (type_is_fnuz(type))
         return widen_fnuz(type, elements, part);
     return parts_of(type) == 4 ? widen_float8(type, elements, part) : elements;
 }
@@ -117,7 +112,7 @@ INLINE vector narrow(tutti_type type, const vector *wide)
         return narrow_bfloat16(wide[0], wide[1]);
     if (type == TUTTI_FLOAT16)
         return narrow_halves(wide[0], wide[1]);
-    if (type >= TUTTI_FLOAT8_E4M3_FNUZ)
+    if (type_is_fnuz(type))
         return narrow_fnuz(type, wide);
     if (parts_of(type) == 4)
         return (vector)(narrow_float8(type, wide) >> 8 | (narrow_float8(type, wide + 2) & 0xff00));
@@ -127,11 +122,13 @@ INLINE vector narrow(tutti_type type, const vector *wide)
 /* ---- Arithmetic on accumulators ---- */
 
 /* Signed integers are added and multiplied as unsigned ones, which wrap. */
-#define LANEWISE(name, OPERATOR, int8s, int32s, int64s)                         \
+#define LANEWISE(name, OPERATOR, int8s, int16s, int32s, int64s)                 \
     INLINE vector name(tutti_type type, vector a, vector b)                     \
     {                                                                           \
         return type == TUTTI_INT8      ? (vector)((int8s)a OPERATOR(int8s) b)   \
                : type == TUTTI_UINT8   ? (vector)((u8s)a OPERATOR(u8s) b)       \
+               : type == TUTTI_INT16   ? (vector)((int16s)a OPERATOR(int16s) b) \
+               : type == TUTTI_UINT16  ? (vector)((u16s)a OPERATOR(u16s) b)     \
                : type == TUTTI_INT32   ? (vector)((int32s)a OPERATOR(int32s) b) \
                : type == TUTTI_UINT32  ? (vector)(a OPERATOR b)                 \
                : type == TUTTI_INT64   ? (vector)((int64s)a OPERATOR(int64s) b) \
@@ -139,9 +136,9 @@ INLINE vector narrow(tutti_type type, const vector *wide)
                : type == TUTTI_FLOAT64 ? (vector)((f64s)a OPERATOR(f64s) b)     \
                                        : (vector)((f32s)a OPERATOR(f32s) b);    \
     }
-LANEWISE(add, +, u8s, vector, u64s)
-LANEWISE(multiply, *, u8s, vector, u64s)
-LANEWISE(greater, >, i8s, i32s, i64s)
+LANEWISE(add, +, u8s, u16s, vector, u64s)
+LANEWISE(multiply, *, u8s, u16s, vector, u64s)
+LANEWISE(greater, >, i8s, i16s, i32s, i64s)
 
 INLINE vector equal_floats(tutti_type type, vector a, vector b)
 {
@@ -151,7 +148,7 @@ INLINE vector equal_floats(tutti_type type, vector a, vector b)
 INLINE vector extreme(tutti_type type, bool max, vector a, vector b)
 {
     vector b_wins = greater(type, max ? b : a, max ? a : b);
-    if (!is_float(type))
+    if (!type_is_float(type))
         return choose(b_wins, b, a);
     vector winner = choose(b_wins | ~equal_floats(type, a, a), b, a);
     /* Equal floats differ at most in the sign of a zero. */
@@ -161,6 +158,8 @@ INLINE vector extreme(tutti_type type, bool max, vector a, vector b)
 
 INLINE vector combine(tutti_type type, int op, vector a, vector b)
 {
+    if (op_is_bitwise(op))
+        return op == TUTTI_AND ? a & b : op == TUTTI_OR ? a | b : a ^ b;
     if (op == TUTTI_MAX || op == TUTTI_MIN)
         return extreme(type, op == TUTTI_MAX, a, b);
     return op == TUTTI_PROD ? multiply(type, a, b) : add(type, a, b);
@@ -180,7 +179,12 @@ static vector divide_bytes(bool is_signed, vector bytes, int count)
 
 static __attribute__((noinline)) vector divide_integers(tutti_type type, vector sum, int count)
 {
+    /* The count may not fit 16 bits, so each half of a 32-bit lane is divided in the whole. */
     switch (type) {
+    case TUTTI_INT16:
+        return join_words((vector)(((i32s)(sum << 16) >> 16) / count), (vector)(((i32s)sum >> 16) / count) << 16);
+    case TUTTI_UINT16:
+        return join_words((sum & 0xffff) / (uint32_t)count, (sum >> 16) / (uint32_t)count << 16);
     case TUTTI_INT32:
         return (vector)((i32s)sum / count);
     case TUTTI_UINT32:
@@ -196,7 +200,7 @@ static __attribute__((noinline)) vector divide_integers(tutti_type type, vector 
 
 INLINE vector divide(tutti_type type, vector sum, const struct fold *fold)
 {
-    if (!is_float(type))
+    if (!type_is_float(type))
         return divide_integers(type, sum, fold->divisor);
     const double divisor = fold->weights ? fold->weights[fold->source_count] : fold->divisor;
     return type == TUTTI_FLOAT64 ? (vector)((f64s)sum / divisor) : (vector)((f32s)sum / (float)divisor);
@@ -235,14 +239,14 @@ INLINE void load_block(tutti_type type, size_t size, int op, const struct fold *
         block[i] = widen(type, elements[i / parts_of(type)], i % parts_of(type));
         if (op == OP_SCALED_SUM)
             block[i] = multiply(type, block[i], widen_scale(type, size, fold->scales[source]));
-        if (op == TUTTI_AVG && is_float(type) && fold->weights)
+        if (op == TUTTI_AVG && type_is_float(type) && fold->weights)
             block[i] = weigh(type, block[i], fold->weights[source]);
     }
 }
 
 INLINE void store_block(tutti_type type, const struct fold *fold, size_t offset, vector block[ACCUMULATORS])
 {
-    if (type == TUTTI_FLOAT64 || (is_float(type) && __builtin_expect(may_hold_nan(block), false))) {
+    if (type == TUTTI_FLOAT64 || (type_is_float(type) && __builtin_expect(may_hold_nan(block), false))) {
         UNROLLED
         for (int i = 0; i < ACCUMULATORS; i++)
             block[i] = unify_nans(type, block[i]);
@@ -285,7 +289,7 @@ INLINE void fold_all(tutti_type type, size_t size, int op, const struct fold *ca
     size_t block_bytes = sizeof(vector) * ACCUMULATORS / parts_of(type);
     if (op != OP_SCALED_SUM && fold.source_count < 2 && !fold.weights)
         fold_one_source(call);
-    else if (is_float(type) && !float_mode_is_default())
+    else if (type_is_float(type) && !float_mode_is_default())
         fold_in_default_mode(call, self);
     else if (fold.bytes % block_bytes)
         fold_with_tail(call, self, block_bytes);
@@ -310,6 +314,12 @@ INLINE void fold_all(tutti_type type, size_t size, int op, const struct fold *ca
 #define KERNELS(type, name, size) FOR_EACH_OP(KERNEL, type, name, size)
 FOR_EACH_TYPE(KERNELS)
 
+#define FOR_EACH_BITWISE_OP(X)              \
+    X(TUTTI_UINT8, 1, TUTTI_AND, and_bytes) \
+    X(TUTTI_UINT8, 1, TUTTI_OR, or_bytes)   \
+    X(TUTTI_UINT8, 1, TUTTI_XOR, xor_bytes)
+FOR_EACH_BITWISE_OP(KERNEL)
+
 #define ENTRY(type, size, op, kernel) [type][op] = (kernel),
 #define ENTRIES(type, name, size) FOR_EACH_OP(ENTRY, type, name, size)
-fold_table FOLD_TABLE = {FOR_EACH_TYPE(ENTRIES)};
+fold_table FOLD_TABLE = {FOR_EACH_TYPE(ENTRIES) FOR_EACH_BITWISE_OP(ENTRY)};

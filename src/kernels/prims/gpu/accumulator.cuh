@@ -179,40 +179,51 @@ struct Float64 {
     }
 };
 
-/* Signed and unsigned share the code: they differ only in their order and their division. */
+/* Signed and unsigned share the code: they differ only in their order and their division. Integers of 16 bits use the
+ * even lanes of those of 8, which saves a kernel in each family. */
 template <class Wide, int BITS>
 struct Integer {
     using Value = Wide;
     enum { LANES = 64 / BITS };
-    static constexpr Wide MASK = (Wide)(UINT64_MAX >> (64 - BITS));
 
+    DEVICE bool takes_two_lanes(int type)
+    {
+        return BITS == 8 && type >= TUTTI_INT16;
+    }
+    DEVICE Wide mask(int type)
+    {
+        return takes_two_lanes(type) ? UINT16_MAX : (Wide)(UINT64_MAX >> (64 - BITS));
+    }
     DEVICE Wide sign(int type)
     {
-        return type == TUTTI_INT8 || type == TUTTI_INT32 || type == TUTTI_INT64 ? (Wide)1 << (BITS - 1) : 0;
+        const bool is_signed = type == TUTTI_INT8 || type == TUTTI_INT16 || type == TUTTI_INT32 || type == TUTTI_INT64;
+        return is_signed ? mask(type) / 2 + 1 : 0;
     }
     /* After an exclusive or with this, the value that wins is the least. */
     DEVICE Wide order(int type, int op)
     {
-        return sign(type) ^ (op == TUTTI_MAX ? MASK : 0);
+        return sign(type) ^ (op == TUTTI_MAX ? mask(type) : 0);
     }
 
-    DEVICE void widen(uint64_t word, int, Wide (&x)[LANES])
+    DEVICE void widen(uint64_t word, int type, Wide (&x)[LANES])
     {
 #pragma unroll
         for (int i = 0; i < LANES; i++)
-            x[i] = (Wide)(word >> i * BITS) & MASK;
+            x[i] = (Wide)(word >> i * BITS) & mask(type);
     }
-    DEVICE uint64_t narrow(const Wide (&x)[LANES], int)
+    DEVICE uint64_t narrow(const Wide (&x)[LANES], int type)
     {
         uint64_t word = 0;
 #pragma unroll
         for (int i = 0; i < LANES; i++)
-            word |= (uint64_t)(x[i] & MASK) << i * BITS;
+            word |= (uint64_t)(x[i] & (i % 2 && takes_two_lanes(type) ? 0 : mask(type))) << i * BITS;
         return word;
     }
     DEVICE Wide identity(int type, int op)
     {
-        return op == TUTTI_MIN || op == TUTTI_MAX ? order(type, op) ^ MASK : op == TUTTI_PROD;
+        if (BITS == 8 && op == TUTTI_AND)
+            return mask(type);
+        return op == TUTTI_MIN || op == TUTTI_MAX ? order(type, op) ^ mask(type) : op == TUTTI_PROD;
     }
     DEVICE Wide add(Wide a, Wide b)
     {
@@ -222,14 +233,17 @@ struct Integer {
     {
         return a * b;
     }
+    /* Also the bitwise operators, which then need no copy of the accumulator's loop. */
     DEVICE Wide extreme(Wide a, Wide b, int type, int op)
     {
+        if (BITS == 8 && op_is_bitwise(op))
+            return (op == TUTTI_XOR ? 0 : a & b) | (op == TUTTI_AND ? 0 : a ^ b);
         return (b ^ order(type, op)) < (a ^ order(type, op)) ? b : a;
     }
     DEVICE Wide average(Wide a, int type, int n)
     {
         bool negative = a & sign(type);
-        Wide quotient = ((negative ? -a : a) & MASK) / (Wide)n;
+        Wide quotient = ((negative ? -a : a) & mask(type)) / (Wide)n;
         return negative ? -quotient : quotient;
     }
 };
