@@ -2,7 +2,7 @@
  *
  * A communicator joins `size` ranks. Every rank makes the same collective calls in the same order, from one thread at
  * a time. On a GPU a call is enqueued on `stream` (a cudaStream_t) and returns without waiting for a peer; it can be
- * captured in a graph. On the CPU the stream is ignored, and a call returns when its work is done.
+ * captured in a graph. On the CPU a call returns when its work is done, unless `stream` is TUTTI_CPU_STREAM.
  *
  * A call that fails returns a status, and tutti_last_error() says why. After a bad argument the communicator stays
  * usable. A call that fails while it runs fills its output with NaN (all ones for integers), but for input
@@ -298,6 +298,19 @@ TUTTI_API tutti_status tutti_group_end(void);
 
 /* Ends the group like tutti_group_end(), but runs nothing and predicts its time. */
 TUTTI_API tutti_status tutti_group_estimate(double *microseconds);
+
+/* ---- Asynchronous calls on the CPU ---- */
+
+/* As `stream`, it enqueues the call for a thread of the communicator's own, and the buffers must last until it has run.
+ * A call with any other stream first waits for those before it. A group is enqueued if all of its calls are. */
+#define TUTTI_CPU_STREAM ((void *)-1) // NOLINT(performance-no-int-to-ptr)
+
+/* A number for all that has been enqueued there so far. */
+TUTTI_API tutti_status tutti_comm_mark(tutti_comm *comm, uint64_t *mark);
+
+/* Waits for the calls up to a mark, and gives their status, or TUTTI_IN_PROGRESS after `seconds`. A negative time is no
+ * limit. Any thread. */
+TUTTI_API tutti_status tutti_comm_await(tutti_comm *comm, uint64_t mark, double seconds);
 
 /* ---- Scaled sums ---- */
 

@@ -117,6 +117,8 @@ static tutti_status check(const tutti_comm *comm, struct call *call)
     if (call->root < 0 || call->root >= comm->size)
         return refuse(call, "%s is %d, but the ranks are 0 to %d", call_is_p2p(call) ? "peer" : "root", call->root,
                       comm->size - 1);
+    if (call->stream == TUTTI_CPU_STREAM && comm_is_asynchronous(comm))
+        return refuse(call, "stream is TUTTI_CPU_STREAM, but the communicator is on GPU %d", comm->device->ordinal);
     call->untyped = comm->options.flags & TUTTI_MATCH_BYTES && !collective_reduces(call->collective);
     tutti_status status = ops_resolve(comm, functions[call->collective], call);
     if (status != TUTTI_OK)

@@ -1,9 +1,11 @@
 /* The calls of tutti.h that query a communicator, wait for it and end it. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/sized_struct.h"
 #include "base/thread.h"
+#include "device/cpu/stream.h"
 #include "init/job.h"
 #include "init/log_lines.h"
 #include "proxy/remote_port.h"
@@ -104,6 +106,7 @@ static void back_off(uint64_t start)
 static tutti_status await_work(tutti_comm *comm)
 {
     tutti_status status = TUTTI_OK;
+    cpu_stream_drain(comm->cpu_stream);
     uint64_t start = clock_now();
     while (comm_is_asynchronous(comm) &&
            (status = comm->device->backend->streams->poll(comm->queue)) == TUTTI_IN_PROGRESS)
@@ -121,6 +124,37 @@ tutti_status tutti_comm_synchronize(tutti_comm *comm)
         health_fail(comm->health, status, tutti_last_error());
     health_poll(comm->health);
     status = health_status(comm->health);
+    comm_leave(comm);
+    return status;
+}
+
+tutti_status tutti_comm_mark(tutti_comm *comm, uint64_t *mark)
+{
+    if (!mark)
+        return fail(TUTTI_ERROR_ARGUMENT, "%s: mark is NULL", __func__);
+    const tutti_status status = comm_enter(comm, __func__);
+    if (status != TUTTI_OK)
+        return status;
+    *mark = cpu_stream_mark(comm->cpu_stream);
+    comm_leave(comm);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_comm_await(tutti_comm *comm, uint64_t mark, double seconds)
+{
+    tutti_status status = comm_enter(comm, __func__);
+    if (status != TUTTI_OK)
+        return status;
+    if (mark > cpu_stream_mark(comm->cpu_stream)) {
+        status =
+            fail(TUTTI_ERROR_ARGUMENT, "%s: mark is %" PRIu64 ", which is not this communicator's", __func__, mark);
+    } else {
+        const uint64_t limit = seconds >= 0 && seconds < INT32_MAX ? (uint64_t)(seconds * SECOND) : CPU_NO_LIMIT;
+        const enum cpu_outcome outcome = cpu_stream_await(comm->cpu_stream, mark, limit);
+        status = outcome == CPU_PENDING  ? TUTTI_IN_PROGRESS
+                 : outcome == CPU_FAILED ? health_status(comm->health)
+                                         : TUTTI_OK;
+    }
     comm_leave(comm);
     return status;
 }
@@ -146,6 +180,7 @@ static void tear_down(tutti_comm *comm, bool aborted)
 {
     for (uint64_t start = clock_now(); atomic_load(&comm->users);)
         back_off(start);
+    cpu_stream_destroy(atomic_exchange(&comm->cpu_stream, NULL));
     drain(comm);
     log_destroy_complete(comm, aborted);
     comm_release(comm, aborted ? "aborted its communicator" : "destroyed its communicator");

@@ -1,5 +1,9 @@
 #include "api/enqueue.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/cpu/stream.h"
 #include "device/cpu/thread_pool.h"
 #include "health/history.h"
 #include "health/tracing.h"
@@ -200,7 +204,7 @@ static void check_destinations(const struct batch *batch)
             health_check_destination(batch->comm->health, task->call.root, call_signature(&task->call));
 }
 
-tutti_status batches_run(struct batch *batches, int count)
+static tutti_status run_here(struct batch *batches, int count)
 {
     tutti_status status = TUTTI_OK;
     int with_streams = 0;
@@ -240,9 +244,104 @@ tutti_status batches_run(struct batch *batches, int count)
     return status;
 }
 
+/* ---- On TUTTI_CPU_STREAM ---- */
+
+tutti_status call_copy_shares(struct call *call, size_t ranks)
+{
+    size_t *copy = malloc(4 * ranks * sizeof *copy);
+    if (!copy)
+        return fail_system("cannot copy the counts of an all_to_all_v");
+    const size_t **arrays[] = {&call->sent.counts, &call->sent.offsets, &call->received.counts,
+                               &call->received.offsets};
+    for (int i = 0; i < 4; i++)
+        *arrays[i] = memcpy(copy + i * ranks, *arrays[i], ranks * sizeof *copy);
+    return TUTTI_OK;
+}
+
+/* A batch that owns its tasks. The communicator outlives it, because destroying that drains the stream. */
+struct deferred {
+    struct cpu_job job;
+    struct batch batch;
+    struct task tasks[];
+};
+
+static void free_deferred(struct deferred *deferred)
+{
+    for (int i = 0; i < deferred->batch.count; i++)
+        free((void *)deferred->tasks[i].call.sent.counts);
+    free(deferred);
+}
+
+static bool run_deferred(struct cpu_job *job)
+{
+    struct deferred *deferred = (struct deferred *)job;
+    const tutti_status status = run_here(&deferred->batch, 1);
+    note(&deferred->batch, status);
+    free_deferred(deferred);
+    return status == TUTTI_OK;
+}
+
+static tutti_status defer(const struct batch *batch)
+{
+    tutti_comm *comm = batch->comm;
+    struct cpu_stream *stream = comm->cpu_stream;
+    tutti_status status = stream ? TUTTI_OK : cpu_stream_create(&stream);
+    if (status != TUTTI_OK)
+        return status;
+    comm->cpu_stream = stream;
+    struct deferred *deferred = malloc(sizeof *deferred + batch->count * sizeof *batch->tasks);
+    if (!deferred)
+        return fail_system("cannot enqueue %d calls", batch->count);
+    deferred->job.run = run_deferred;
+    deferred->batch = (struct batch){.comm = comm, .tasks = deferred->tasks, .collectives = batch->collectives};
+    for (int i = 0; i < batch->count && status == TUTTI_OK; i++) {
+        deferred->tasks[i] = batch->tasks[i];
+        if (collective_is_uneven(batch->tasks[i].call.collective))
+            status = call_copy_shares(&deferred->tasks[i].call, comm->size);
+        deferred->batch.count += status == TUTTI_OK;
+    }
+    if (status == TUTTI_OK)
+        cpu_stream_push(stream, &deferred->job);
+    else
+        free_deferred(deferred);
+    return status;
+}
+
+static bool all_on_cpu_stream(const struct batch *batches, int count)
+{
+    for (const struct batch *batch = batches; batch < batches + count; batch++)
+        for (int i = 0; i < batch->count; i++)
+            if (batch->tasks[i].call.stream != TUTTI_CPU_STREAM)
+                return false;
+    return true;
+}
+
+void batches_await_cpu(const struct batch *batches, int count)
+{
+    for (int i = 0; i < count; i++)
+        cpu_stream_drain(batches[i].comm->cpu_stream);
+}
+
+/* ---- Either way ---- */
+
+tutti_status batches_run(struct batch *batches, int count)
+{
+    if (!all_on_cpu_stream(batches, count)) {
+        batches_await_cpu(batches, count);
+        return run_here(batches, count);
+    }
+    tutti_status status = TUTTI_OK;
+    for (int i = 0; i < count && status == TUTTI_OK; i++)
+        status = check_own_messages(&batches[i]);
+    for (int i = 0; i < count && status == TUTTI_OK; i++)
+        note(&batches[i], status = defer(&batches[i]));
+    return status;
+}
+
 tutti_status batches_estimate(struct batch *batches, int count, double *microseconds)
 {
     tutti_status status = TUTTI_OK;
+    batches_await_cpu(batches, count);
     *microseconds = 0;
     for (struct batch *batch = batches; batch < batches + count && status == TUTTI_OK; batch++) {
         double total = 0;

@@ -19,10 +19,16 @@ struct batch {
     uint64_t capture;
 };
 
-/* Runs the batches side by side. After a fault in the use of streams or messages, none has run. */
+/* Runs the batches side by side, or enqueues them. After a fault in the use of streams or messages, none has run. */
 tutti_status batches_run(struct batch *batches, int count);
 
 /* Predicts that. */
 tutti_status batches_estimate(struct batch *batches, int count, double *microseconds);
+
+/* Waits for what their communicators have on TUTTI_CPU_STREAM. */
+void batches_await_cpu(const struct batch *batches, int count);
+
+/* Lets an all_to_all_v outlive its caller's arrays. One block holds all four, and the caller frees it by the first. */
+tutti_status call_copy_shares(struct call *call, size_t ranks);
 
 #endif

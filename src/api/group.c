@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "api/enqueue.h"
 
@@ -93,19 +92,6 @@ static tutti_status note_kind(bool nonblocking)
     return TUTTI_OK;
 }
 
-/* One block holds all four arrays, and begins with the first. */
-static tutti_status copy_shares(struct call *call, size_t size)
-{
-    size_t *copy = malloc(4 * size * sizeof *copy);
-    if (!copy)
-        return fail_system("cannot copy the counts of an all_to_all_v");
-    const size_t **arrays[] = {&call->sent.counts, &call->sent.offsets, &call->received.counts,
-                               &call->received.offsets};
-    for (int i = 0; i < 4; i++)
-        *arrays[i] = memcpy(copy + i * size, *arrays[i], size * sizeof *copy);
-    return TUTTI_OK;
-}
-
 tutti_status group_add_task(tutti_comm *comm, const struct task *task)
 {
     struct list *list = &group.calls;
@@ -117,7 +103,7 @@ tutti_status group_add_task(tutti_comm *comm, const struct task *task)
     added->task = *task;
     added->task.position = list->count;
     if (collective_is_uneven(task->call.collective))
-        status = copy_shares(&added->task.call, comm->size);
+        status = call_copy_shares(&added->task.call, comm->size);
     list->count += status == TUTTI_OK;
     return status;
 }
@@ -260,6 +246,7 @@ static tutti_status run_in_turns(struct batch *batches, int count, double *estim
         while (end < count && batches[end].turn == batches[first].turn)
             end++;
         double part = 0;
+        batches_await_cpu(batches, first);
         status = estimate ? batches_estimate(batches + first, end - first, &part)
                           : batches_run(batches + first, end - first);
         if (estimate)

@@ -63,6 +63,7 @@ struct tutti_comm {
     atomic_bool has_had_message; /* before that, no peer can have finished its init */
     atomic_int children_in_progress;
     atomic_uint_fast64_t launches;
+    struct cpu_stream *_Atomic cpu_stream; /* from the first call on TUTTI_CPU_STREAM */
 
     pthread_mutex_t lock; /* for the rest */
     struct job *jobs;     /* the init jobs of its children, in the order of the calls */

@@ -8,6 +8,7 @@ add_test(NAME reference COMMAND test_reference)
 
 add_executable(test_collectives main.c team.c call.c reference.c arguments.c communicators.c domains.c failures.c groups.c memory.c
                                 messages.c plans.c resources.c sequences.c streams.c sweeps.c timeouts.c)
+target_sources(test_collectives PRIVATE cpu_stream.c)
 target_compile_definitions(test_collectives PRIVATE SANITIZED=${SANITIZED})
 target_link_libraries(test_collectives PRIVATE tutti_testing test_support m)
 add_backend_test(collectives test_collectives)

@@ -24,6 +24,7 @@
     X(sweeps)     \
     X(timeouts)   \
     X(plans)      \
+    X(cpu_stream) \
     X(domains)    \
     X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)
 #endif
