@@ -12,6 +12,7 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
 add_library(tutti_python MODULE native/array.c native/calls.c native/module.c native/pair.c native/symmetric.c
                                native/wait.c ${PROJECT_SOURCE_DIR}/src/base/global_lock.c)
+target_sources(tutti_python PRIVATE native/memory.c native/plans.c)
 target_include_directories(tutti_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(tutti_python PRIVATE Py_LIMITED_API=0x03090000)
 # Python gives every function the module and an argument.
@@ -20,8 +21,8 @@ target_link_libraries(tutti_python PRIVATE tutti Python::Module Threads::Threads
 set_target_properties(tutti_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
-foreach(file __init__.py _arrays.py _channels.py _command.py _communicator.py _errors.py _groups.py _native.pyi
-             _peers.py _signals.py bench.py py.typed)
+file(GLOB_RECURSE files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tutti CONFIGURE_DEPENDS tutti/*.py tutti/*.pyi tutti/*.typed)
+foreach(file ${files})
     configure_file(tutti/${file} ${package}/${file} COPYONLY)
 endforeach()
 # As in a wheel, where the package holds the command and the headers.

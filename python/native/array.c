@@ -226,13 +226,29 @@ static bool read_numpy(PyObject *object, const char *call, struct array *array)
 
 /* ---- Either ---- */
 
-static PyObject *export;
+static PyObject *export, *span_type;
+
+static bool read_span(PyObject *span, struct array *array)
+{
+    int type;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(span, "O&nii", address_convert, &array->data, &count, &type, &array->gpu))
+        return false;
+    array->count = (size_t)count;
+    array->type = (tutti_type)type;
+    array->code = dl_types[type].code;
+    array->bits = dl_types[type].bits;
+    array->scale = 1;
+    array->is_span = true;
+    return true;
+}
 
 bool array_set_up(void)
 {
     PyObject *arrays = PyImport_ImportModule("tutti._arrays");
     export = arrays ? PyObject_GetAttrString(arrays, "export") : NULL;
-    describe = export ? PyObject_GetAttrString(arrays, "describe") : NULL;
+    span_type = export ? PyObject_GetAttrString(arrays, "Span") : NULL;
+    describe = span_type ? PyObject_GetAttrString(arrays, "describe") : NULL;
     dtype_name = describe ? PyUnicode_InternFromString("dtype") : NULL;
     view_name = dtype_name ? PyUnicode_InternFromString("view") : NULL;
     array_struct = view_name ? PyUnicode_InternFromString("__array_struct__") : NULL;
@@ -252,6 +268,8 @@ static bool is_numpy(PyObject *object)
 bool array_borrow(PyObject *object, const char *call, const char *name, PyObject **stream, struct array *array)
 {
     array->name = name;
+    if ((PyObject *)Py_TYPE(object) == span_type)
+        return read_span(object, array);
     if (is_numpy(object))
         return read_numpy(object, call, array);
     if (!(array->loan = PyObject_CallFunction(export, "OsO", object, name, *stream)))

@@ -7,10 +7,12 @@ struct call {
     int collective, root;
     tutti_op op;
     void *stream;
-    const size_t *shares; /* of an all_to_all_v: the counts and offsets of x, then those of out */
+    const tutti_plan *plan; /* or NULL */
+    const size_t *shares;   /* of an all_to_all_v: the counts and offsets of x, then those of out */
 
     const char *name;
     struct array x, out; /* one that is not given has no name */
+    struct array factor; /* of a scaled sum */
     tutti_comm *comm;
     tutti_type type;
     size_t count, scale;
@@ -61,8 +63,9 @@ static void group_note_exception(void)
 
 static bool note(const struct call *call)
 {
-    PyObject *kept = PyTuple_Pack(3, call->pair_capsule, call->x.loan ? call->x.loan : Py_None,
-                                  call->out.loan ? call->out.loan : Py_None);
+    PyObject *kept =
+        PyTuple_Pack(4, call->pair_capsule, call->x.loan ? call->x.loan : Py_None,
+                     call->out.loan ? call->out.loan : Py_None, call->factor.loan ? call->factor.loan : Py_None);
     bool ok = kept && PyList_Append(noted, kept) == 0;
     Py_XDECREF(kept);
     return ok;
@@ -114,12 +117,6 @@ static bool reduces(int collective)
     return collective == TUTTI_ALL_REDUCE || collective == TUTTI_REDUCE_SCATTER || collective == TUTTI_REDUCE;
 }
 
-static int convert_stream(PyObject *number, void *stream)
-{
-    *(void **)stream = PyLong_AsVoidPtr(number);
-    return !PyErr_Occurred();
-}
-
 /* Ellipsis stands for an array that this rank has no use for. By default, out's framework decides the stream.
  * Frameworks run Python code here, during which another thread may close the pair: so look at that afterwards. */
 static bool borrow_arrays(struct call *call, PyObject *x, PyObject *out, PyObject *stream)
@@ -137,7 +134,24 @@ static bool borrow_arrays(struct call *call, PyObject *x, PyObject *out, PyObjec
     } else if (x != Py_Ellipsis && !array_borrow(x, call->name, "x", &stream, &call->x)) {
         return false;
     }
-    return (call->x.name ? call->x.gpu : call->out.gpu) < 0 || convert_stream(stream, &call->stream);
+    const struct array *either = call->x.name ? &call->x : &call->out;
+    return (either->gpu < 0 && (!either->is_span || stream == Py_None)) || address_convert(stream, &call->stream);
+}
+
+/* `op` is a name, or a ScaledSum, which is a tuple of one array. */
+static bool read_op(struct call *call, PyObject *op, PyObject *stream)
+{
+    if (!PyTuple_Check(op) || PyTuple_Size(op) != 1)
+        return find_name("op", op, tutti_op_name, &call->op);
+    const struct array *factor = &call->factor, *either = call->x.name ? &call->x : &call->out;
+    char one[32], other[32];
+    if (!array_borrow(PyTuple_GetItem(op, 0), call->name, "scale", &stream, &call->factor))
+        return false;
+    if (factor->count != 1 || !array_types_agree(factor, either))
+        return refuse("%s: scale must be one element of %s, not %zu of %s", call->name, array_type_name(either, one),
+                      factor->count, array_type_name(factor, other));
+    return factor->gpu < 0 || factor->gpu == either->gpu ||
+           refuse("%s: scale is on GPU %d, but %s is not", call->name, factor->gpu, either->name);
 }
 
 static PyObject *return_arrays(struct call *call, bool ok)
@@ -148,18 +162,9 @@ static PyObject *return_arrays(struct call *call, bool ok)
     Py_XDECREF(call->out.loan);
     Py_XDECREF(call->x.description);
     Py_XDECREF(call->out.description);
+    Py_XDECREF(call->factor.loan);
+    Py_XDECREF(call->factor.description);
     return none_if(ok);
-}
-
-static bool choose_side(struct call *call, const struct array *array)
-{
-    if (array->gpu >= 0 && call->pair.gpu < 0)
-        return refuse("%s: %s is on GPU %d, but the communicator has no GPU", call->name, array->name, array->gpu);
-    if (array->gpu >= 0 && array->gpu != call->pair.gpu)
-        return refuse("%s: %s is on GPU %d, but the communicator is on GPU %d", call->name, array->name, array->gpu,
-                      call->pair.gpu);
-    call->comm = call->pair.comms[array->gpu < 0 ? HOST : GPU];
-    return true;
 }
 
 static bool check_arrays(struct call *call)
@@ -177,7 +182,7 @@ static bool check_arrays(struct call *call)
         return refuse("%s: Tutti cannot reduce the type %s", call->name, array_type_name(either, one));
     call->type = either->type;
     call->scale = either->scale;
-    return choose_side(call, either);
+    return pair_choose_side(&call->pair, call->name, either, &call->comm);
 }
 
 /* `whole` holds `slices` times as much as `part`. The library refuses a missing one that it needs. */
@@ -207,14 +212,6 @@ static bool find_count(struct call *call)
     call->count /= ranks;
     return call->x.count % ranks == 0 ||
            refuse("%s: the size of x is %zu, which is no multiple of the %zu ranks", call->name, call->x.count, ranks);
-}
-
-static bool find_op(PyObject *name, tutti_op *op)
-{
-    for (*op = 0; PyUnicode_Check(name) && tutti_op_name(*op); ++*op)
-        if (PyUnicode_CompareWithASCIIString(name, tutti_op_name(*op)) == 0)
-            return true;
-    return refuse("op is %R; it must be 'sum', 'prod', 'max', 'min' or 'avg'", name);
 }
 
 /* Reads a tuple that holds a number of the array's elements for each rank. */
@@ -287,6 +284,8 @@ static tutti_status dispatch(const struct call *c)
     const void *x = c->x.data;
     void *out = c->out.data;
     const size_t ranks = c->shares ? (size_t)tutti_comm_size(c->comm) : 0;
+    if (c->plan)
+        return tutti_plan_run(c->comm, c->plan, x, out, c->count, c->type, c->op, c->root, c->stream);
     switch (c->collective) {
     case TUTTI_ALL_REDUCE:
         return tutti_all_reduce(c->comm, x, out, c->count, c->type, c->op, c->stream);
@@ -316,22 +315,37 @@ static tutti_status dispatch(const struct call *c)
     }
 }
 
-static bool submit(const struct call *call)
+/* A scaled sum's operator lasts for the one call. */
+static tutti_status dispatch_scaled(struct call *call)
+{
+    if (!call->factor.name)
+        return dispatch(call);
+    const tutti_scale_source source = call->factor.gpu < 0 ? TUTTI_SCALE_NOW : TUTTI_SCALE_ON_DEVICE;
+    tutti_status status = tutti_op_create_scaled_sum(call->comm, call->factor.data, call->type, source, &call->op);
+    if (status != TUTTI_OK)
+        return status;
+    status = dispatch(call);
+    tutti_op_destroy(call->comm, call->op);
+    return status;
+}
+
+static bool submit(struct call *call)
 {
     if (group_is_open())
-        return note(call) && check(pair_note(&call->pair, dispatch(call)));
+        return note(call) && check(pair_note(&call->pair, dispatch_scaled(call)));
     struct wait wait;
-    return wait_begin(&wait, &call->pair, 1) && wait_end(&wait, dispatch(call));
+    return wait_begin(&wait, &call->pair, 1) && wait_end(&wait, dispatch_scaled(call));
 }
 
 static PyObject *run(PyObject *module, PyObject *arguments)
 {
     struct call call = {0};
     PyObject *x, *out, *op, *stream;
-    const bool ok = PyArg_ParseTuple(arguments, "OiOOOiO", &call.pair_capsule, &call.collective, &x, &out, &op,
-                                     &call.root, &stream) &&
-                    borrow_arrays(&call, x, out, stream) && pair_convert(call.pair_capsule, &call.pair) &&
-                    find_op(op, &call.op) && check_arrays(&call) && find_count(&call) && submit(&call);
+    const bool ok = PyArg_ParseTuple(arguments, "OiOOOiO|O&", &call.pair_capsule, &call.collective, &x, &out, &op,
+                                     &call.root, &stream, plan_convert, &call.plan) &&
+                    borrow_arrays(&call, x, out, stream) && read_op(&call, op, stream) &&
+                    pair_convert(call.pair_capsule, &call.pair) && check_arrays(&call) && find_count(&call) &&
+                    submit(&call);
     return return_arrays(&call, ok);
 }
 
@@ -358,7 +372,7 @@ static PyObject *run_barrier(PyObject *module, PyObject *arguments)
 {
     struct call call = {.collective = TUTTI_BARRIER};
     int on_gpu;
-    if (!PyArg_ParseTuple(arguments, "OpO&", &call.pair_capsule, &on_gpu, convert_stream, &call.stream) ||
+    if (!PyArg_ParseTuple(arguments, "OpO&", &call.pair_capsule, &on_gpu, address_convert, &call.stream) ||
         !pair_convert(call.pair_capsule, &call.pair))
         return NULL;
     call.comm = call.pair.comms[on_gpu && call.pair.gpu >= 0 ? GPU : HOST];

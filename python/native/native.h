@@ -22,6 +22,12 @@ bool check(tutti_status status);
 /* None, or NULL if not `ok`. */
 PyObject *none_if(bool ok);
 
+/* A converter for PyArg_ParseTuple, from an integer to a pointer. */
+int address_convert(PyObject *number, void *address);
+
+/* The number with that name, of those that `name_of` lists from 0 until it gives NULL. `what` is for messages. */
+bool find_name(const char *what, PyObject *name, const char *(*name_of)(int), int *number);
+
 /* ---- pair.c ---- */
 
 /* A Python communicator is one of the library's for host arrays, and maybe one for a GPU's. It travels in a capsule. */
@@ -41,7 +47,27 @@ int pair_convert(PyObject *capsule, void *pair);
 /* Call it with each status that the program gets to see, so that closing does not raise a failure again. */
 tutti_status pair_note(const struct pair *pair, tutti_status status);
 
+/* The communicator for an array. */
+struct array;
+bool pair_choose_side(const struct pair *pair, const char *call, const struct array *array, tutti_comm **comm);
+
+/* What "cuda" stands for. It needs no GIL. */
+tutti_status find_gpu_backend(tutti_backend *backend);
+
 extern PyMethodDef pair_functions[];
+
+/* ---- memory.c ---- */
+
+/* Before a communicator ends. It needs no GIL. */
+void pool_leave(const tutti_comm *comm);
+
+extern PyMethodDef memory_functions[];
+
+/* ---- plans.c ---- */
+
+int plan_convert(PyObject *capsule, void *plan);
+
+extern PyMethodDef plan_functions[];
 
 /* ---- calls.c ---- */
 
@@ -70,6 +96,7 @@ struct array {
     const char *dtype;  /* NumPy's name for a type that has no code */
     int gpu;            /* or -1 */
     bool read_only;
+    bool is_span; /* its lender sees to its life and to the order of streams, so it takes a stream on the host too */
 };
 
 bool array_set_up(void);

@@ -22,9 +22,21 @@ tutti_status pair_note(const struct pair *pair, tutti_status status)
     return status;
 }
 
+bool pair_choose_side(const struct pair *pair, const char *call, const struct array *array, tutti_comm **comm)
+{
+    if (array->gpu >= 0 && pair->gpu < 0)
+        return refuse("%s: %s is on GPU %d, but the communicator has no GPU", call, array->name, array->gpu);
+    if (array->gpu >= 0 && array->gpu != pair->gpu)
+        return refuse("%s: %s is on GPU %d, but the communicator is on GPU %d", call, array->name, array->gpu,
+                      pair->gpu);
+    *comm = pair->comms[array->gpu < 0 ? HOST : GPU];
+    return true;
+}
+
 static void end_sides(const struct pair *pair, tutti_status (*end)(tutti_comm *))
 {
     PyThreadState *thread = PyEval_SaveThread();
+    pool_leave(pair->comms[pair->comms[GPU] ? GPU : HOST]);
     end(pair->comms[GPU]);
     end(pair->comms[HOST]);
     PyEval_RestoreThread(thread);
@@ -110,16 +122,21 @@ static PyObject *create_id(PyObject *module, PyObject *unused)
 }
 
 /* PyTorch and CuPy call AMD's GPUs "cuda" too. */
-static bool resolve(tutti_backend *backend)
+tutti_status find_gpu_backend(tutti_backend *backend)
 {
     int nvidia = 0, amd = 0;
-    if (*backend != TUTTI_BACKEND_CUDA)
-        return *backend != TUTTI_BACKEND_DEFAULT || check(tutti_default_backend(backend));
-    if (!check(tutti_device_count(TUTTI_BACKEND_CUDA, &nvidia)) ||
-        (!nvidia && !check(tutti_device_count(TUTTI_BACKEND_HIP, &amd))))
-        return false;
+    tutti_status status = tutti_device_count(TUTTI_BACKEND_CUDA, &nvidia);
+    if (status == TUTTI_OK && !nvidia)
+        status = tutti_device_count(TUTTI_BACKEND_HIP, &amd);
     *backend = amd ? TUTTI_BACKEND_HIP : TUTTI_BACKEND_CUDA;
-    return true;
+    return status;
+}
+
+static bool resolve(tutti_backend *backend)
+{
+    if (*backend == TUTTI_BACKEND_CUDA)
+        return check(find_gpu_backend(backend));
+    return *backend != TUTTI_BACKEND_DEFAULT || check(tutti_default_backend(backend));
 }
 
 /* Each side needs one of the library's. */
@@ -234,6 +251,28 @@ static PyObject *synchronize(PyObject *module, PyObject *capsule)
                    wait_end(&wait, on_both_sides(&pair, tutti_comm_synchronize)));
 }
 
+static PyObject *get_mark(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    uint64_t mark;
+    if (!pair_convert(capsule, &pair) || !check(tutti_comm_mark(pair.comms[HOST], &mark)))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(mark);
+}
+
+static PyObject *await_mark(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    struct wait wait;
+    unsigned long long mark;
+    double seconds;
+    if (!PyArg_ParseTuple(arguments, "O&Kd", pair_convert, &pair, &mark, &seconds) || !wait_begin(&wait, &pair, 1))
+        return NULL;
+    const tutti_status status = tutti_comm_await(pair.comms[HOST], mark, seconds);
+    return wait_end(&wait, status == TUTTI_IN_PROGRESS ? TUTTI_OK : status) ? PyBool_FromLong(status == TUTTI_OK)
+                                                                            : NULL;
+}
+
 static PyObject *revoke_pair(PyObject *module, PyObject *capsule)
 {
     struct pair pair;
@@ -322,6 +361,8 @@ PyMethodDef pair_functions[] = {
     {"shrink", shrink, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"synchronize", synchronize, METH_O, NULL},
+    {"get_mark", get_mark, METH_O, NULL},
+    {"await_mark", await_mark, METH_VARARGS, NULL},
     {"revoke", revoke_pair, METH_O, NULL},
     {"list_lost", list_lost, METH_VARARGS, NULL},
     {"set_algorithm", set_algorithm, METH_VARARGS, NULL},

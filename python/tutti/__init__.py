@@ -5,7 +5,7 @@
 """
 
 from . import _native
-from ._arrays import Array
+from ._arrays import Array, ScaledSum
 from ._channels import Channels, Kind, Memory, SymmetricBuffer, include_path
 from ._communicator import Communicator, Op, create_id
 from ._errors import (
@@ -19,6 +19,8 @@ from ._errors import (
     UsageError,
 )
 from ._groups import group
+from ._memory import Registration, allocate
+from ._plans import Choice, Explanation, Plan, explain
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
 
@@ -27,18 +29,25 @@ __all__ = [
     "ArgumentError",
     "Array",
     "Channels",
+    "Choice",
     "Communicator",
     "Error",
+    "Explanation",
     "Kind",
     "Memory",
     "MismatchError",
     "Op",
     "PeerError",
     "PeerTimeoutError",
+    "Plan",
+    "Registration",
+    "ScaledSum",
     "SymmetricBuffer",
     "UnsupportedError",
     "UsageError",
+    "allocate",
     "create_id",
+    "explain",
     "group",
     "include_path",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ._errors import ArgumentError
 
@@ -27,6 +27,21 @@ class Array(Protocol):
 
     def __dlpack__(self) -> Any: ...
     def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+
+class ScaledSum(NamedTuple):
+    """An operator: the sum of each rank's values times that rank's `scale`, which is one element of their type.
+
+    A scale on the host is read at once, and one on the GPU when the call runs.
+    """
+
+    scale: Array
+
+
+class Span(tuple[int, int, int, int]):
+    """An address, a count, a tutti_type, and a GPU or -1: for the package's own calls, which keep the memory alive."""
+
+    __slots__ = ()
 
 
 def stream_handle(stream: Any) -> int:
@@ -62,7 +77,7 @@ def _export_plain_tensor(tensor: Any, stream: object) -> tuple[object, int] | No
     torch = sys.modules.get("torch")
     if not torch or type(tensor) is not torch.Tensor:
         return None
-    if tensor.requires_grad or tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
+    if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
         return None
     if not tensor.is_cuda:
         return (torch.utils.dlpack.to_dlpack(tensor), 0) if tensor.is_cpu else None
@@ -98,6 +113,8 @@ def export(array: Any, name: str, stream: object) -> tuple[object, int]:
 
     The C half calls this for all arrays but NumPy's.
     """
+    if getattr(array, "requires_grad", False):
+        array = array.detach()  # as with torch.distributed, autograd does not see the call
     try:
         return _export_plain_tensor(array, stream) or _export_any(array, name, stream)
     except BufferError as error:

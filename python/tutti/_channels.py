@@ -65,7 +65,7 @@ class Memory:
         return self._host_array().__dlpack_device__
 
     def __reduce__(self) -> str:
-        raise TypeError("symmetric memory cannot be copied or pickled")
+        raise TypeError("memory that peers can map cannot be copied or pickled")
 
 
 class Channels:

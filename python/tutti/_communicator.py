@@ -10,18 +10,20 @@ from array import array
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Literal, TypeVar, Union, overload
 
 from . import _native
-from ._arrays import Array, stream_handle
+from ._arrays import Array, ScaledSum, stream_handle
 from ._channels import SymmetricBuffer
 from ._errors import ArgumentError, Error
 from ._groups import fails_group, refuse
+from ._memory import Registration
+from ._plans import Choice, Plan
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Op = Literal["sum", "prod", "max", "min", "avg"]
+Op = Union[Literal["sum", "prod", "max", "min", "avg", "and", "or", "xor"], ScaledSum]
 A = TypeVar("A", bound=Array)
 
 _DEFAULT, _CPU, _GPU = range(3)  # tutti_backend, but that the last stands for AMD's GPUs too
@@ -273,6 +275,30 @@ class Communicator:
     def set_algorithm(self, name: str) -> None:
         """Forces an algorithm on later calls, until "auto". All ranks must force the same one."""
         _native.set_algorithm(self._pair, name)
+
+    def explain(
+        self, collective: str, count: int, dtype: str = "float32", *, op: str = "sum", root: int = 0, host: bool = False
+    ) -> Choice:
+        """How a call of that name would run: on the GPU, if there is one, unless `host`. `count` is as in C."""
+        return Choice(
+            *_native.explain_call(self._pair, self._gpu >= 0 and not host, collective, count, dtype, op, root)
+        )
+
+    def add_plan(self, plan: Plan) -> None:
+        """From now on the plan runs the calls in its range of sizes. All ranks must add the same plans."""
+        _native.add_plan(self._pair, plan._plan)
+
+    def run_plan(
+        self, plan: Plan, x: Array | None, out: Array | None, *, op: Op = "sum", stream: object = None
+    ) -> None:
+        """One call of the plan's collective, with the plan's root. An array that this rank does not use is None."""
+        source, target = (... if given is None else given for given in (x, out))
+        collective = getattr(_native, plan.collective)
+        _native.run(self._pair, collective, source, target, op, plan.root, stream, plan._plan)
+
+    def register(self, x: Array) -> Registration:
+        """Lets the peers map an array in memory of allocate(). Large calls then skip staging, if all ranks have done so."""
+        return Registration(self._pair, x)
 
     def synchronize(self) -> None:
         """Waits for the work enqueued so far, and raises its failure."""

@@ -4,6 +4,7 @@ import copy
 import gc
 import importlib.util
 import sys
+import tempfile
 import typing
 import unittest
 import weakref
@@ -18,7 +19,7 @@ comm = tutti.Communicator.from_env()
 rank, size = comm.rank, comm.size
 RANKS = range(size)
 NEXT, PREVIOUS = (rank + 1) % size, (rank - 1) % size
-REDUCIBLE = ["int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+REDUCIBLE = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
 
 
 def values(of, count=6, dtype="float32"):
@@ -72,7 +73,7 @@ class Collectives(Case):
         self.same(comm.all_reduce(numpy.ones((1, 5)).T), numpy.full((5, 1), size))
 
     def test_an_array_of_another_framework_has_the_same_types(self):
-        for dtype in [*REDUCIBLE, "int16", "complex64"]:
+        for dtype in [*REDUCIBLE, "complex64"]:
             out = numpy.zeros((size, 6), dtype)
             comm.all_gather(values(rank, dtype=dtype), Foreign(out))
             self.same(out, stacked(dtype=dtype))
@@ -156,6 +157,59 @@ class Collectives(Case):
             self.same(x.astype("float32"), stacked().prod(axis=0).astype(dtype).astype("float32"))
         with self.refused("cannot reduce the type int4"):
             comm.all_reduce(numpy.zeros(4, ml_dtypes.int4))
+
+    def test_bitwise_operators(self):
+        every = stacked(dtype="int16") * 1234 | 0x101
+        for op, function in (("and", numpy.bitwise_and), ("or", numpy.bitwise_or), ("xor", numpy.bitwise_xor)):
+            self.same(comm.all_reduce(every[rank].copy(), op=op), function.reduce(every))
+        with self.refused("op is 'xor', which takes only integers"):
+            comm.all_reduce(values(rank), op="xor")
+
+    def test_a_scaled_sum(self):
+        op, expected = tutti.ScaledSum(numpy.float32([rank - 0.5])), (numpy.arange(size) - 0.5) @ stacked()
+        self.same(comm.all_reduce(values(rank), op=op), expected)
+        with tutti.group():
+            x = comm.all_reduce(values(rank), op=op)
+        self.same(x, expected)
+        with self.refused("scale must be one element of float64, not 1 of float32"):
+            comm.all_reduce(values(rank, dtype="float64"), op=op)
+
+    def test_a_plan_is_generated_stored_and_run(self):
+        made = tutti.Plan.generate("ring", "all_gather", [size])
+        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+            print(made.write("json"), file=file, flush=True)
+            plan = tutti.Plan.load(Path(file.name))
+        self.assertEqual((plan.collective, plan.ranks, plan.steps), ("all_gather", size, made.steps))
+        out = numpy.zeros((size, 6), "float32")
+        with comm.split(0) as own:
+            own.run_plan(plan, values(rank), out)
+            self.same(out, stacked())
+            self.assertNotIn(plan.name, own.explain("all_gather", 6).algorithm)
+            own.add_plan(plan)
+            self.assertIn(plan.name, own.explain("all_gather", 6).algorithm)
+        with self.refused("collective is 'mix'; it must be 'all_reduce', "):
+            tutti.Plan.generate("ring", "mix", [size])
+
+    def test_explanations(self):
+        small, large = (comm.explain("all_reduce", count, "bfloat16") for count in (1, 1 << 24))
+        self.assertLess(small.microseconds, large.microseconds)
+        across = tutti.explain("all_reduce", 1 << 30, ranks=16, hosts=2)
+        self.assertIn(across.winner, across.candidates)
+        self.assertNotIn("mesh", across.winner.algorithm)
+        with self.refused("dtype is 'real'"):
+            comm.explain("all_reduce", 1, "real")
+
+    def test_registration(self):
+        x = numpy.asarray(tutti.allocate(1 << 22)).view("float32")
+        with comm.register(x) as registration:
+            self.assertTrue(registration.shared)
+            x[:] = values(rank, x.size)
+            self.same(comm.all_reduce(x), stacked(x.size).sum(axis=0))
+            alive = weakref.ref(x)
+            del x
+            self.assertIsNotNone(alive())
+        self.assertIsNone(alive())
+        self.assertFalse(comm.register(values(rank)).shared)
 
     def test_calls_keep_no_references(self):
         x, out = values(rank, size), values(rank, size)

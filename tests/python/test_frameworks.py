@@ -72,16 +72,15 @@ class Torch(Case):
             comm.all_reduce(self.full(1)[::2])
         with self.refused("resolve_neg"):
             comm.all_reduce(self.full(1, 1, torch.complex64).conj().imag)
-        with self.refused("detach"):
-            comm.all_reduce(self.full(1).requires_grad_())
         with self.refused("conjugate"):
             comm.broadcast(self.full(1, 1, torch.complex64).conj())
         with self.refused("layout"):
             comm.all_reduce(self.full(1).to_sparse())
 
-    def test_a_subclass(self):
-        x = torch.nn.Parameter(self.full(rank + 1), requires_grad=False)
-        self.same(comm.all_reduce(x).cpu(), TOTAL)
+    def test_a_parameter(self):
+        x = torch.nn.Parameter(self.full(rank + 1))
+        self.assertIs(comm.all_reduce(x), x)
+        self.same(x.detach().cpu(), TOTAL)
 
     def test_a_symmetric_buffer_is_a_tensor(self):
         buffer = comm.symmetric(400)
