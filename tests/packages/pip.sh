@@ -19,15 +19,15 @@ check_pip() {
 }
 
 TMPDIR=$scratch CCACHE_BASEDIR=$scratch check_pip "git+file://$root"
-quietly pip uninstall --yes tutti
+quietly pip uninstall --yes tutti-ccl
 
 check_pip "$root"
-quietly pip uninstall --yes tutti
+quietly pip uninstall --yes tutti-ccl
 
 quietly pip wheel --no-deps --wheel-dir wheels "$root"
 rm -r "${root:?}/$SKBUILD_BUILD_DIR"
 unset SKBUILD_BUILD_DIR
-check_pip wheels/tutti-*-cp39-abi3-*.whl
+check_pip wheels/tutti_ccl-*-cp39-abi3-*.whl
 check_prefix "$(python -c 'import tutti; print(tutti.__path__[0])')"
 quietly python -m tutti.bench -e 64K
 quietly tutti run -n 3 python -B "$root/tests/python/test_calls.py"
