@@ -4,6 +4,8 @@
 #   make bench                              and run the all-reduce sweep
 #   make test FILTER="all_reduce float16"   and run the tests, or only those that match
 #   make clients                            run PyTorch, JAX and CuPy on the drop-in; CLIENTS=... picks cases
+#   make test-torch                         test and train with the back end for PyTorch, on the CPU
+#   make wheel                              build the manylinux wheel for all GPUs, and try it
 #   make install PREFIX=/opt/tutti          build, and install there
 #   make test-packages                      check the installed forms, pip, and the oldest glibc
 #   make test-verbs                         run the collectives over soft RoCE, in qemu
@@ -17,12 +19,14 @@
 
 BUILD ?= build
 PREFIX ?= /usr/local
+TORCH_PYTHON ?= $(BUILD)/torch/bin/python
 
 empty :=
 list = $(if $($1),'-DTUTTI_$1=$(subst $(empty) $(empty),;,$(strip $($1)))')
 archs := $(call list,CUDA_ARCHS) $(call list,HIP_ARCHS)
 
 .PHONY: all configure bench test clients install test-packages test-verbs test-aarch64 compare lint clean
+.PHONY: test-torch wheel
 
 all: configure
 	@cmake --build $(BUILD)
@@ -42,6 +46,22 @@ test: all
 
 clients: all
 	tests/clients/run.py $(BUILD) $(CLIENTS)
+
+$(BUILD)/torch/bin/python:
+	@scripts/install-packages packages
+	python3 -m venv $(BUILD)/torch
+	$@ -m pip install --quiet torch numpy expecttest || { rm -r $(BUILD)/torch; false; }
+
+test-torch: configure $(TORCH_PYTHON)
+	@scripts/install-packages test
+	@cmake --build $(BUILD) --target tutti_python
+	for file in test_torch_calls test_torch_training torch_suite; do \
+	    TUTTI_DEVICE=cpu PYTHON=$(TORCH_PYTHON) tests/python/run.sh $(BUILD) 1 $$file || exit; done
+
+wheel: $(TORCH_PYTHON)
+	@$(if $(findstring TUTTI_HIP=OFF,$(CMAKE_FLAGS)),,HIP_ARCHS=all) scripts/install-packages build
+	CMAKE_ARGS="$(CMAKE_FLAGS)" scripts/build-wheel $(BUILD)
+	tests/packages/wheel.sh $(BUILD)/wheel/dist/*.whl $(TORCH_PYTHON)
 
 install: configure
 	@cmake --build $(BUILD) --target product
