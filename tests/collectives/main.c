@@ -25,6 +25,7 @@
     X(timeouts)   \
     X(plans)      \
     X(cpu_stream) \
+    X(norm)       \
     X(domains)    \
     X(messages) X(groups) X(sequences) X(memory) X(communicators) X(arguments) X(resources) X(streams) X(failures)
 #endif
