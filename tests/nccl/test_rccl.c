@@ -89,6 +89,7 @@ static void fp8_has_the_encodings_of_the_gpu(struct job *job)
         CHECK_OK(ncclRedOpDestroy(op, job->comm));
     }
     CHECK_RESULT(ncclAllReduce(send, recv, 1, ncclNumTypes, ncclSum, job->comm, job->stream), ncclInvalidArgument);
+    CHECK_RESULT(ncclAllReduce(send, recv, 1, ncclInt8, ncclNumOps, job->comm, job->stream), ncclInvalidArgument);
 }
 
 /* Through Tutti's own names, which every back end serves. The short calls take a GPU's unrolled and batch kernels. */

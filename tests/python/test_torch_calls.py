@@ -2,6 +2,7 @@
 
 from torch_ranks import DEVICE, ON_GPU, RELEASE, on_ranks  # isort: skip
 
+import mmap
 import os
 import sys
 import threading
@@ -46,6 +47,16 @@ def run(call, *arguments, async_op, **keywords):
     work = call(*arguments, **keywords, async_op=async_op)
     if async_op:
         work.wait()
+
+
+def await_mappings(nbytes, count):
+    """Until this process has mapped that many pieces of shared host memory of that size: its own, and its peers'."""
+    while not ON_GPU:
+        with open("/proc/self/maps") as maps:
+            ranges = [line.split()[0].split("-") for line in maps if "memfd:tutti" in line]
+        if sum(0 <= int(end, 16) - int(start, 16) - nbytes < mmap.PAGESIZE for start, end in ranges) == count:
+            return
+        time.sleep(0.01)
 
 
 class Collectives(Case):
@@ -171,13 +182,21 @@ class Collectives(Case):
 
     @on_ranks(2)
     def test_the_pool(self, rank, size):
-        early = tutti.torch.empty((2, LARGE), device=DEVICE)
-        group = dist.new_group()
-        late = tutti.torch.empty(LARGE, dtype=torch.bfloat16, device=DEVICE)
+        early = tutti.torch.empty((2, LARGE + 2048), device=DEVICE)
+        dist.destroy_process_group()
+        dist.init_process_group("tutti", store=self.store, rank=rank, world_size=size)
+        late = tutti.torch.empty(LARGE + 2048, dtype=torch.bfloat16, device=DEVICE)
+        comm, sizes = tutti.torch.communicator(dist.group.WORLD.group_name, DEVICE), (early.nbytes, late.nbytes)
         for x in (early, late):
-            self.assertTrue(tutti.torch.communicator(group.group_name, DEVICE).register(x).shared)
-            dist.all_reduce(x.copy_(values(rank, *x.shape)), group=group)
+            await_mappings(x.nbytes, size)
+            dist.all_reduce(x.copy_(values(rank, *x.shape)))
             same(x, stacked(size, *x.shape).sum(0))
+            self.assertTrue(comm.register(x).shared)
+        dist.barrier()
+        del early, late, x
+        for nbytes in sizes:
+            await_mappings(nbytes, 0)
+        dist.barrier()  # the mappings of a peer that has left last until the group ends
 
 
 class Messages(Case):
