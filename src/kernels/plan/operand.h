@@ -14,6 +14,7 @@ struct operand {
     char *address;
     uint32_t message : MESSAGE_COUNT_BITS; /* a channel's, from the start of the call */
     uint32_t halvings : 4;                 /* as in struct term */
+    uint32_t is_wide : 1;                  /* bfloat16 in place of an 8-bit float */
     uint32_t channel : 12;                 /* among all of the launch's */
     uint32_t peer : 15;
     uint32_t place : 3;
@@ -40,6 +41,12 @@ DEVICE uint64_t stride_of(const struct plan_arguments *arguments, const struct o
     return operand->place <= PLACE_OUTPUT    ? arguments->slice
            : operand->place == PLACE_CHANNEL ? arguments->row
                                              : arguments->piece;
+}
+
+/* Whether it takes or makes a partial result of 8-bit floats. */
+DEVICE bool is_widening(const struct plan_arguments *arguments, const struct move *move)
+{
+    return arguments->widens && (move->sources > 1 || move->operands->is_wide);
 }
 
 DEVICE bool is_multicast(const struct move *move, const struct operand *operand)
