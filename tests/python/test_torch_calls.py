@@ -196,7 +196,9 @@ class Collectives(Case):
         del early, late, x
         for nbytes in sizes:
             await_mappings(nbytes, 0)
-        dist.barrier()  # the mappings of a peer that has left last until the group ends
+        # A rank tells its peers to unmap only while it is there, and in no call.
+        self.store.set(f"unmapped {rank}", "")
+        self.store.wait([f"unmapped {1 - rank}"])
 
 
 class Messages(Case):
