@@ -5,7 +5,7 @@
 """
 
 from . import _native
-from ._arrays import Array
+from ._arrays import Array, ScaledSum
 from ._channels import Channels, Kind, Memory, SymmetricBuffer, include_path
 from ._communicator import Communicator, Op, create_id, setting
 from ._errors import (
@@ -19,7 +19,9 @@ from ._errors import (
     UsageError,
 )
 from ._groups import group
+from ._memory import Registration, allocate
 from ._moe import Dispatched, MoE
+from ._plans import Choice, Explanation, Plan, explain
 from ._windows import Window
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
@@ -29,9 +31,11 @@ __all__ = [
     "ArgumentError",
     "Array",
     "Channels",
+    "Choice",
     "Communicator",
     "Dispatched",
     "Error",
+    "Explanation",
     "Kind",
     "Memory",
     "MismatchError",
@@ -39,11 +43,16 @@ __all__ = [
     "Op",
     "PeerError",
     "PeerTimeoutError",
+    "Plan",
+    "Registration",
+    "ScaledSum",
     "SymmetricBuffer",
     "UnsupportedError",
     "UsageError",
     "Window",
+    "allocate",
     "create_id",
+    "explain",
     "group",
     "include_path",
     "setting",
