@@ -55,8 +55,8 @@ $(BUILD)/torch/bin/python:
 test-torch: configure $(TORCH_PYTHON)
 	@scripts/install-packages test
 	@cmake --build $(BUILD) --target tutti_python
-	for file in test_torch_calls test_torch_training torch_suite; do \
-	    TUTTI_DEVICE=cpu PYTHON=$(TORCH_PYTHON) tests/python/run.sh $(BUILD) 1 $$file || exit; done
+	for file in test_torch_calls test_torch_training test_torch_operators test_vllm torch_suite; do \
+	    TUTTI_DEVICE=cpu PYTHON=$(TORCH_PYTHON) tests/python/run.sh $(BUILD) 1 $$file || [ $$file$$? = test_vllm77 ] || exit; done
 
 wheel: $(TORCH_PYTHON)
 	@$(if $(findstring TUTTI_HIP=OFF,$(CMAKE_FLAGS)),,HIP_ARCHS=all) scripts/install-packages build

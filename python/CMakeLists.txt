@@ -11,7 +11,7 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
 add_library(tutti_python MODULE native/array.c native/calls.c native/module.c native/pair.c native/symmetric.c
-                               native/memory.c native/moe.c native/operands.c native/plans.c native/uneven.c
+                               native/memory.c native/moe.c native/norm.c native/operands.c native/plans.c native/uneven.c
                                native/wait.c native/window.c ${PROJECT_SOURCE_DIR}/src/base/global_lock.c)
 target_include_directories(tutti_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(tutti_python PRIVATE Py_LIMITED_API=0x03090000)

@@ -77,7 +77,8 @@ PyMODINIT_FUNC PyInit__native(void)
          PyModule_AddFunctions(module, memory_functions) < 0 || PyModule_AddFunctions(module, plan_functions) < 0 ||
          PyModule_AddFunctions(module, symmetric_functions) < 0 || PyModule_AddFunctions(module, moe_functions) < 0 ||
          PyModule_AddFunctions(module, uneven_functions) < 0 || PyModule_AddFunctions(module, window_functions) < 0 ||
-         !add_constants(module) || !array_set_up() || !wait_set_up()))
+         PyModule_AddFunctions(module, norm_functions) < 0 || !add_constants(module) || !array_set_up() ||
+         !wait_set_up()))
         Py_CLEAR(module);
     return module;
 }

@@ -82,9 +82,9 @@ extern PyMethodDef call_functions[];
 
 extern PyMethodDef symmetric_functions[];
 
-/* ---- moe.c and uneven.c ---- */
+/* ---- moe.c, norm.c and uneven.c ---- */
 
-extern PyMethodDef moe_functions[], uneven_functions[];
+extern PyMethodDef moe_functions[], norm_functions[], uneven_functions[];
 
 /* ---- window.c ---- */
 
@@ -124,7 +124,7 @@ const char *array_type_name(const struct array *array, char text[32]);
 
 /* ---- operands.c ---- */
 
-enum { MAX_OPERANDS = 4, ANY_TYPE = -1 };
+enum { MAX_OPERANDS = 6, ANY_TYPE = -1 };
 #define ANY_SIZE SIZE_MAX
 
 struct operand {

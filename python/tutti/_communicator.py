@@ -20,6 +20,7 @@ from ._errors import ArgumentError, Error
 from ._groups import fails_group, refuse
 from ._memory import Registration
 from ._plans import Choice, Plan
+from ._shapes import check_shape, parse_float_type
 from ._windows import Window
 
 if TYPE_CHECKING:
@@ -320,6 +321,37 @@ class Communicator:
         return Window(self._pair, nbytes, self._gpu >= 0 and not host)
 
     @fails_group
+    def all_reduce_rms_norm(
+        self,
+        x: A,
+        residual: Array | None,
+        weight: Array,
+        *,
+        eps: float,
+        weight_bias: float = 0.0,
+        quantized: Array | None = None,
+        scale: Array | None = None,
+        token_scales: Array | None = None,
+        stream: object = None,
+    ) -> A:
+        """On [tokens, hidden], in place: `residual` gains the sum of all ranks' `x`, and `x` becomes its RMSNorm.
+
+        `quantized`, of E4M3 or uint8, gets the new `x` over `scale`, or over the `token_scales` that the call fills in.
+        """
+        call = "all_reduce_rms_norm"
+        tokens, hidden = shape = check_shape(call, "x", x, (None, None))
+        check_shape(call, "weight", weight, (hidden,))
+        for name, rows in (("residual", residual), ("quantized", quantized)):
+            if rows is not None:
+                check_shape(call, name, rows, shape)
+        is_bytes = quantized is not None and str(getattr(quantized, "dtype", "")).endswith("uint8")
+        x_type = parse_float_type(call, "the type of x", getattr(x, "dtype", None))
+        types = x_type, _native.uint8 if is_bytes else _native.float8_e4m3
+        arrays = x, residual, weight, quantized, scale, token_scales
+        _native.run_norm(self._pair, tokens, hidden, *types, *arrays, eps, weight_bias, stream)
+        return x
+
+    @fails_group
     def moe(
         self,
         *,
@@ -339,7 +371,7 @@ class Communicator:
         `dtype` is that of the results, and of the tokens unless they are `row_bytes` of any type. With `layout="expert"`
         each expert's rows start at a multiple of `alignment`. `slots` dispatches can be in flight.
         """
-        shape = experts, top_k, hidden, max_tokens, _moe.parse_type(dtype), _moe.parse_layout(layout)
+        shape = experts, top_k, hidden, max_tokens, parse_float_type("moe", "dtype", dtype), _moe.parse_layout(layout)
         return _moe.MoE(self._pair, _moe.Options(*shape, row_bytes, scale_bytes, alignment, slots))
 
     def set_algorithm(self, name: str) -> None:
@@ -365,9 +397,25 @@ class Communicator:
                 _native.set_call_options(self._pair, *outer)
 
     def explain(
-        self, collective: str, count: int, dtype: str = "float32", *, op: str = "sum", root: int = 0, host: bool = False
+        self,
+        collective: str,
+        count: int,
+        dtype: str = "float32",
+        *,
+        op: str = "sum",
+        root: int = 0,
+        hidden: int | None = None,
+        host: bool = False,
     ) -> Choice:
-        """How a call of that name would run: on the GPU, if there is one, unless `host`. `count` is as in C."""
+        """How a call of that name would run: on the GPU, if there is one, unless `host`. `count` is as in C.
+
+        For "all_reduce_rms_norm" it is in tokens, each of `hidden` elements.
+        """
+        if (hidden is None) == (collective == "all_reduce_rms_norm"):
+            raise ArgumentError(
+                f"explain: hidden is {hidden}; all_reduce_rms_norm needs it, and no other call takes it"
+            )
+        root = root if hidden is None else hidden
         return Choice(
             *_native.explain_call(self._pair, self._gpu >= 0 and not host, collective, count, dtype, op, root)
         )

@@ -12,11 +12,11 @@ from typing import Any, Literal
 from . import _native
 from ._errors import ArgumentError
 from ._groups import fails_group
+from ._shapes import FLOAT_TYPES, check_shape
 
 Layout = Literal["rank", "expert"]
 
 _LAYOUTS = ("rank", "expert")  # tutti_moe_layout
-_TYPES = {"float16": 6, "float32": 7, "bfloat16": 9}  # tutti_type
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,6 @@ class Options:
     slots: int
 
 
-def parse_type(dtype: object) -> int:
-    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    if name not in _TYPES:
-        raise ArgumentError(f"moe: dtype is {dtype!r}; it must be float16, bfloat16 or float32")
-    return _TYPES[name]
-
-
 def parse_layout(layout: object) -> int:
     if layout not in _LAYOUTS:
         raise ArgumentError(f"moe: layout is {layout!r}; it must be 'rank' or 'expert'")
@@ -53,14 +46,6 @@ def _framework_of(array: object, call: str, name: str) -> Any:
         if isinstance(array, getattr(sys.modules.get(module), kind, ())):
             return sys.modules[module]
     raise TypeError(f"{call}: {name} must be an array of NumPy, PyTorch or CuPy, not {type(array).__name__}")
-
-
-def _check_shape(call: str, name: str, array: Any, shape: tuple[int | None, ...]) -> None:
-    """None stands for any length."""
-    found = tuple(getattr(array, "shape", ()))
-    if len(found) != len(shape) or any(wanted not in (None, length) for wanted, length in zip(shape, found)):
-        wanted = ", ".join("any" if length is None else str(length) for length in shape)
-        raise ArgumentError(f"{call}: {name} has the shape {list(found)}, but it must be [{wanted}]")
 
 
 def _check_row(name: str, array: Any, option: str, nbytes: int) -> None:
@@ -162,7 +147,7 @@ class Dispatched:
     @cached_property
     def results(self) -> Any:
         """[rows, hidden]: room for the experts' results, which a combine reads in place."""
-        name = next(name for name, code in _TYPES.items() if code == self._options.type)
+        name = next(name for name, code in FLOAT_TYPES.items() if code == self._options.type)
         return self._rows_of("results", name, self._options.hidden)
 
 
@@ -200,15 +185,15 @@ class MoE:
         """
         options = self._options
         on_gpu = _framework_of(x, "dispatch", "x").__name__ == "cupy" or getattr(x, "is_cuda", False)
-        _check_shape("dispatch", "x", x, (None, None if options.row_bytes else options.hidden))
+        check_shape("dispatch", "x", x, (None, None if options.row_bytes else options.hidden))
         tokens = x.shape[0]
         if tokens > options.max_tokens:
             raise ArgumentError(f"dispatch: x has {tokens} tokens, but max_tokens is {options.max_tokens}")
-        _check_shape("dispatch", "expert_ids", expert_ids, (tokens, options.top_k))
+        check_shape("dispatch", "expert_ids", expert_ids, (tokens, options.top_k))
         if weights is not None:
-            _check_shape("dispatch", "weights", weights, (tokens, options.top_k))
+            check_shape("dispatch", "weights", weights, (tokens, options.top_k))
         if scales is not None or options.scale_bytes:
-            _check_shape("dispatch", "scales", scales, (tokens, None))
+            check_shape("dispatch", "scales", scales, (tokens, None))
             _check_row("scales", scales, "scale_bytes", options.scale_bytes)
         if options.row_bytes:
             _check_row("x", x, "row_bytes", options.row_bytes)
@@ -233,11 +218,11 @@ class MoE:
         if got._dispatch != slot.dispatch:
             raise ArgumentError(f"combine: a later dispatch has taken got's slot, as there are {self._options.slots}")
         framework = _framework_of(results, "combine", "results")
-        _check_shape("combine", "results", results, (*got._rows, self._options.hidden))
+        check_shape("combine", "results", results, (*got._rows, self._options.hidden))
         if out is None:
             is_torch = framework.__name__ == "torch"
             out = results.new_empty(shape) if is_torch else framework.empty_like(results, shape=shape)
-        _check_shape("combine", "out", out, shape)
+        check_shape("combine", "out", out, shape)
         _native.run_combine(self._pair, slot.exchange, slot.number, got._count, results, out, weighted, stream)
         slot.awaits_combine = False
         return out

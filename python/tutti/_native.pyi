@@ -64,6 +64,23 @@ def run_sliced(
 def run_by_device_counts(
     pair: object, x: object, out: object, counts: object, out_counts: object, row: int, ranks: int, stream: object, /
 ) -> None: ...
+def run_norm(
+    pair: object,
+    tokens: int,
+    hidden: int,
+    type: int,
+    quantized_type: int,
+    x: object,
+    residual: object,
+    weight: object,
+    quantized: object,
+    scale: object,
+    token_scales: object,
+    eps: float,
+    weight_bias: float,
+    stream: object,
+    /,
+) -> None: ...
 def create_moe(pair: object, on_gpu: bool, options: tuple[int, ...], /) -> object: ...
 def query_moe(moe: object, slot: int, /) -> dict[str, int]: ...
 def run_dispatch(

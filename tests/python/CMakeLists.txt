@@ -13,6 +13,8 @@ set_tests_properties(python.calls python.failures PROPERTIES
 if(NOT TUTTI_SANITIZE)
     add_test(NAME python.programs COMMAND ${run} 1 test_programs)
     set_tests_properties(python.programs PROPERTIES ENVIRONMENT TUTTI_DEVICE=cpu SKIP_RETURN_CODE 77)
+    add_test(NAME python.norm COMMAND ${run} 3 test_norm)
+    set_tests_properties(python.norm PROPERTIES ENVIRONMENT TUTTI_DEVICE=cpu SKIP_RETURN_CODE 77)
     add_backend_test(python.moe ${run} 3 test_moe)
     add_backend_test(python.frameworks ${run} 2 test_frameworks)
     add_backend_test(python.torch_calls ${run} 1 test_torch_calls)

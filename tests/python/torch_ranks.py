@@ -59,7 +59,7 @@ if ON_GPU and fork_ranks(1, exit_without_gpu) == [77]:
     sys.exit(77)
 
 
-def on_ranks(size, backend="tutti"):
+def on_ranks(size, backend="tutti", patience=PATIENCE):
     """The test runs on that many ranks, and gets its own rank and their number."""
 
     def decorate(test):
@@ -68,7 +68,7 @@ def on_ranks(size, backend="tutti"):
                 torch.cuda.set_device(rank % torch.cuda.device_count())
             case.store = dist.FileStore(path)
             dist.init_process_group(
-                backend, store=case.store, rank=rank, world_size=size, timeout=timedelta(seconds=PATIENCE)
+                backend, store=case.store, rank=rank, world_size=size, timeout=timedelta(seconds=patience)
             )
             test(case, rank, size)
             if dist.is_initialized():
@@ -76,7 +76,7 @@ def on_ranks(size, backend="tutti"):
 
         @functools.wraps(test)
         def launch(case):
-            case.assertEqual(fork_ranks(size, functools.partial(play, case)), [0] * size)
+            case.assertEqual(fork_ranks(size, functools.partial(play, case), patience), [0] * size)
 
         return launch
 

@@ -15,7 +15,7 @@ from .. import _native
 from .._errors import ArgumentError, UnsupportedError
 from ._call import Call
 from ._messages import Messages
-from ._queues import CpuQueue, GpuQueue, revoke
+from ._queues import CpuQueue, GpuQueue, Queue, revoke
 from ._rendezvous import Rendezvous
 from ._work import AllWork, Work, seconds_of
 
@@ -171,17 +171,28 @@ class Group:
     def shutdown(self) -> None:
         self._cpu.drain()
         self._messages.close()
-        for queue in self._gpu_queues():
+        for queue in (*self._gpu_queues(), self._cpu):
+            queue.exchanges.clear()
             queue.comm.close()
-        self._cpu.comm.close()
 
     def abort(self) -> None:
         """Any thread. When it returns, no call on the CPU touches its tensors any more."""
         self._rendezvous.aborted = True
-        comms = [self._cpu.comm, *(queue.comm for queue in self._gpu_queues())]
-        for comm in comms:
-            revoke(comm)
+        queues = [self._cpu, *self._gpu_queues()]
+        for queue in queues:
+            revoke(queue.comm)
         self._cpu.drain()
         self._messages.close()
-        for comm in comms:
-            comm.abort()
+        for queue in queues:
+            queue.comm.abort()
+            queue.exchanges.clear()
+
+
+def find_queue(group: dist.ProcessGroup | str | None, device: torch.device) -> Queue:
+    c10d = dist.distributed_c10d
+    found = c10d._resolve_process_group(group) if isinstance(group, str) else group or c10d._get_default_group()
+    backend = found._get_backend(device)
+    backend = getattr(backend, "wrapped_pg", backend)  # as with TORCH_DISTRIBUTED_DEBUG=DETAIL
+    if not isinstance(backend, Group):
+        raise ArgumentError(f"the process group's back end for {device.type} is {backend.name()}, and not tutti")
+    return backend.queue_on(device)

@@ -11,6 +11,7 @@ import torch
 from .. import _native
 from .._communicator import Communicator
 from .._errors import ArgumentError, Error
+from .._moe import MoE
 from ._call import Call, copy_all
 from ._work import NO_LIMIT, GpuWork, PendingWork, Work, Worker
 
@@ -22,21 +23,32 @@ def revoke(comm: Communicator) -> None:
         comm.revoke()
 
 
-class CpuQueue:
-    """The library's thread runs the calls, without the GIL. Whoever first sees that one is over ends its Work."""
+class Queue:
+    """A process group's communicator for one device."""
 
     def __init__(self, comm: Communicator) -> None:
         self.comm, self.pair = comm, comm._pair
+        self.lock = threading.RLock()  # callbacks of futures make calls too
+        self.exchanges: dict[tuple[object, ...], MoE] = {}  # of the operators, by their options
+
+    def follow_readers(self) -> None:
+        """Call it before a dispatch, whose arrays PyTorch may still be reading from the one before."""
+
+
+class CpuQueue(Queue):
+    """The library's thread runs the calls, without the GIL. Whoever first sees that one is over ends its Work."""
+
+    def __init__(self, comm: Communicator) -> None:
+        super().__init__(comm)
         self.pending: dict[int, _Enqueued] = {}  # by mark
         self.worker: Worker | None = None  # ends those that nobody waits for
-        self._lock = threading.RLock()  # callbacks of futures make calls too
 
     def start(self, call: Call) -> Work:
         return self._enqueue(call, lambda: copy_all(call.copies) if call.copies else None)
 
     def run(self, call: Call) -> None:
         try:
-            with self._lock:
+            with self.lock:
                 call.issue(0)
         except ArgumentError:
             raise  # it was refused, and has written nothing
@@ -62,7 +74,7 @@ class CpuQueue:
         return Work([])
 
     def _enqueue(self, call: Call, last_step: Callable[[], None]) -> Work:
-        with self._lock:
+        with self.lock:
             self.worker = self.worker or Worker("tutti-work")
             call.issue(_CPU_STREAM)
             mark = _native.get_mark(self.pair)
@@ -105,24 +117,33 @@ class _Enqueued(PendingWork):
         return super().get_future()
 
 
-class GpuQueue:
+class GpuQueue(Queue):
     """A call that blocks goes on the current stream, and any other on a side stream. The library orders them."""
 
     def __init__(self, comm: Communicator, device: torch.device) -> None:
-        self.comm, self.pair = comm, comm._pair
+        super().__init__(comm)
         self.device = device
         # PyTorch deals its streams from two small pools, and programs mostly draw on the other.
         self._stream = torch.cuda.Stream(device, priority=-1)
-        self._lock = threading.RLock()
+        self._reader: torch.cuda.Stream | None = None  # that of the last dispatch
+
+    def follow_readers(self) -> None:
+        """The library orders only its own kernels. No stream can wait across the edge of a capture."""
+        last, self._reader = self._reader, torch.cuda.current_stream(self.device)
+        if last is not None and last != self._reader:
+            with torch.cuda.stream(last):
+                was_captured = torch.cuda.is_current_stream_capturing()
+            if was_captured == torch.cuda.is_current_stream_capturing():
+                self._reader.wait_stream(last)
 
     def run(self, call: Call) -> None:
-        with self._lock:
+        with self.lock:
             call.issue(torch._C._cuda_getCurrentRawStream(self.device.index))
         if call.copies:
             copy_all(call.copies)
 
     def start(self, call: Call) -> Work:
-        with self._lock:
+        with self.lock:
             stream = self._stream
             stream.wait_stream(torch.cuda.current_stream(self.device))
             call.issue(stream.cuda_stream)
