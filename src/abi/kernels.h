@@ -15,6 +15,7 @@ enum {
     FORM_TABLE = 16, /* its messages are in a table in memory */
     FORM_MULTICAST = 32, /* its plan goes through the switch */
     FORM_ROWS = 64,      /* each piece is a contiguous part of the buffer, cut into slices of its own */
+    FORM_STEPS = 128,    /* its teams keep a plan's steps in shared memory, and no struct table */
 };
 
 /* X(constant, name, source in kernels/, arguments, variants, form). The kernel is run_<arguments>() on a
@@ -35,8 +36,8 @@ enum {
     X(NORM_STAGED, norm_staged, "norm/norm.h", norm_staged, EACH_NORM_TYPE, FORM_TEAMS | FORM_TRACED | FORM_ROWS) \
     X(UNROLLED_NORM_PACKETS, unrolled_norm_packets, "norm/norm.h", norm_packets, EACH_UNROLLED_NORM, 0) \
     X(UNROLLED_NORM_STAGED, unrolled_norm_staged, "norm/norm.h", norm_staged, EACH_UNROLLED_NORM, FORM_TEAMS | FORM_RAGGED | FORM_ROWS) \
-    X(PLAN, plan, "plan/executor.h", plan, EACH_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \
-    X(NVLS, nvls, "plan/executor.h", plan, EACH_SWITCH_TYPE, FORM_TEAMS | FORM_TRACED | FORM_MULTICAST) \
+    X(PLAN, plan, "plan/executor.h", plan, EACH_ARITHMETIC, FORM_TEAMS | FORM_TRACED | FORM_STEPS) \
+    X(NVLS, nvls, "plan/executor.h", plan, EACH_SWITCH_TYPE, FORM_TEAMS | FORM_TRACED | FORM_STEPS | FORM_MULTICAST) \
     X(NVLS_PROBE, nvls_probe, "plan/multicast.h", nvls_probe, ANY_ARITHMETIC, 0) \
     X(MESSAGES, p2p, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS) \
     X(TRACED_MESSAGES, p2p_traced, "p2p/messages.h", messages, ANY_ARITHMETIC, FORM_TEAMS | FORM_TRACED) \

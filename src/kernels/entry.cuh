@@ -8,14 +8,14 @@ template <int FORM, int WIDTH>
 DEVICE struct team form_team(const struct context &context)
 {
     constexpr bool TEAMS = FORM & FORM_TEAMS;
-    __shared__ struct table tables[TEAMS ? MAX_BLOCK_TEAMS : 1];
+    __shared__ struct table tables[TEAMS && !(FORM & FORM_STEPS) ? MAX_BLOCK_TEAMS : 1];
     const int threads = TEAMS ? TEAM_THREADS : (int)blockDim.x;
     const int teams = TEAMS ? (int)(blockDim.x / TEAM_THREADS) : 1;
     const int place = TEAMS ? (int)(threadIdx.x / TEAM_THREADS) : 0;
 
     struct team team = {};
     team.context = &context;
-    team.table = &tables[place];
+    team.table = FORM & FORM_STEPS ? nullptr : &tables[place];
     team.block_tables = tables;
     team.rank = context.rank;
     team.size = context.size;
