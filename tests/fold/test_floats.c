@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "collectives/reference_arithmetic.h"
-#include "kernels/prims/floats.h"
+#include "kernels/norm/values.h"
 
 static struct float8_format format_of(tutti_type type)
 {
@@ -42,17 +42,18 @@ static void every_tie_and_its_neighbours_narrow(void **state)
     }
 }
 
-/* The same for float16, whose ties have 12 low bits clear. */
+/* The same for the norm's float16 on the CPU, whose ties have 12 low bits clear. */
 static void every_float16_widens_and_every_tie_narrows(void **state)
 {
     (void)state;
     for (uint32_t half = 0; half < 1 << 16; half++) {
-        const float expected = (float)reference_float(TUTTI_FLOAT16, half), widened = float16_widen(half);
+        const float expected = (float)reference_float(TUTTI_FLOAT16, half),
+                    widened = widen_float16s(all_words(half))[0];
         assert_true(isnan(expected) ? isnan(widened) : bits_of(widened) == bits_of(expected));
     }
     for (uint32_t near = 0; near < 3 << 20; near++) {
         const float value = float_of((near / 3 << 12) + near % 3 - 1);
-        assert_int_equal(float16_narrow(value), reference_element(TUTTI_FLOAT16, value));
+        assert_int_equal(narrow_float16s(all_values(value).first)[0], reference_element(TUTTI_FLOAT16, value));
     }
 }
 

@@ -13,7 +13,7 @@ GENERIC void run_norm(struct team *team, ARITHMETIC arithmetic, const struct nor
     const bool ok = begin_launch(team);
     ROLLED for (uint64_t token = team->index; ok && token < norm->tokens; token += team->count)
     {
-        if (ON_GPU && norm->aligned)
+        if (norm->aligned)
             normalize_row(team, arithmetic, norm, token, MOST_HELD);
         else
             normalize_row(team, arithmetic, norm, token, LOOSE);

@@ -102,19 +102,13 @@ GENERIC void add_residual(const struct team *team, ARITHMETIC arithmetic, int ty
         if (partial * (WARP * VECTOR_BYTES) >= norm->row_bytes)
             break;
         if (norm->residual) {
-            struct values sums = widen_vector(arithmetic, type, held[i]);
-            const struct values residual = widen_vector(arithmetic, type, residuals[i]);
-            FOR_EACH_VALUE (v, MOST_VALUES)
-                sums.at[v] = sum_of(sums.at[v], residual.at[v]);
-            held[i] = narrow_vector(arithmetic, type, sums);
+            const struct values sums = widen_vector(arithmetic, type, held[i]),
+                                residual = widen_vector(arithmetic, type, residuals[i]);
+            held[i] = narrow_vector(arithmetic, type, EACH_VALUE(sum_of, sums, residual));
             store_held(team, lap, row_in(lap, norm->residual), i, held[i]);
         }
-        struct values squares = widen_vector(arithmetic, type, held[i]);
-        FOR_EACH_VALUE (v, MOST_VALUES)
-            squares.at[v] = product_of(squares.at[v], squares.at[v]);
-        UNROLLED for (int half = values_in(arithmetic, type) / 2; half; half /= 2) FOR_EACH_VALUE (v, half)
-            squares.at[v] = sum_of(squares.at[v], squares.at[half + v]);
-        const float sum = over_warp(squares.at[0], false);
+        const struct values values = widen_vector(arithmetic, type, held[i]);
+        const float sum = over_warp(sum_of_values(arithmetic, type, EACH_VALUE(product_of, values, values)), false);
         if (team->lane == 0)
             partials[partial] = sum;
     }
@@ -127,17 +121,15 @@ GENERIC void apply_weight(const struct team *team, ARITHMETIC arithmetic, int ty
     FOR_EACH_HELD (lap, i) {
         if (held_at(team, lap, i) >= norm->row_bytes)
             break;
-        struct values values = widen_vector(arithmetic, type, held[i]);
-        const struct values weight = widen_vector(arithmetic, type, weights[i]);
-        FOR_EACH_VALUE (v, MOST_VALUES)
-            values.at[v] = product_of(product_of(values.at[v], factor), sum_of(weight.at[v], norm->weight_bias));
-        held[i] = narrow_vector(arithmetic, type, values);
+        const struct values values = widen_vector(arithmetic, type, held[i]),
+                            weight = widen_vector(arithmetic, type, weights[i]);
+        const struct values scaled = EACH_VALUE(product_of, values, all_values(factor));
+        const struct values biased = EACH_VALUE(sum_of, weight, all_values(norm->weight_bias));
+        held[i] = narrow_vector(arithmetic, type, EACH_VALUE(product_of, scaled, biased));
         store_held(team, lap, row_in(lap, norm->x), i, held[i]);
-        if (RARELY(norm->token_scales)) {
-            values = widen_vector(arithmetic, type, held[i]);
-            FOR_EACH_VALUE (v, MOST_VALUES)
-                *largest = greater_of(*largest, float_of(bits_of(values.at[v]) & ~FLOAT_SIGN));
-        }
+        if (RARELY(norm->token_scales))
+            *largest =
+                greater_of(*largest, largest_of_values(arithmetic, type, widen_vector(arithmetic, type, held[i])));
     }
 }
 
@@ -151,10 +143,9 @@ GENERIC void quantize(const struct team *team, ARITHMETIC arithmetic, int type, 
         const uint32_t at = vector * VECTOR_BYTES;
         struct values values =
             widen_vector(arithmetic, type, load_loose_pair(row_in(lap, norm->x) + at, (int)(norm->row_bytes - at)));
-        FOR_EACH_VALUE (v, values_in(arithmetic, type))
-            values.at[v] = quotient_of(values.at[v], scale);
-        store_loose(norm->quantized + lap.token * norm->hidden + vector * count, narrow_to_e4m3(values),
-                    (int)least(norm->hidden - vector * count, count));
+        values = EACH_VALUE(quotient_of, values, all_values(scale));
+        store_loose(norm->quantized + lap.token * norm->hidden + vector * count,
+                    narrow_to_e4m3(arithmetic, type, values), (int)least(norm->hidden - vector * count, count));
     }
 }
 
@@ -198,14 +189,38 @@ GENERIC void normalize_as(const struct team *team, ARITHMETIC arithmetic, int ty
 }
 
 /* By the whole team, after a team_sync() that follows the stores of the row's sums. `held` is a constant. */
+#if ON_GPU
 GENERIC void normalize_row(const struct team *team, ARITHMETIC arithmetic, const struct norm *norm, uint64_t token,
                            int held)
 {
-    BLOCK_SHARED float partials[ON_GPU ? MAX_BLOCK_TEAMS : 1][MOST_PARTIALS];
-    const int place = ON_GPU && team->form & FORM_TEAMS ? team->block_thread / TEAM_THREADS : 0;
-    const struct lap lap = {norm, token, 0, held};
-    WITH_CONSTANT_TYPE(norm->type, normalize_as, team, arithmetic, lap, partials[place]);
+    BLOCK_SHARED float partials[MAX_BLOCK_TEAMS][MOST_PARTIALS];
+    const int place = team->form & FORM_TEAMS ? team->block_thread / TEAM_THREADS : 0;
+    normalize_as(team, arithmetic, 0, {norm, token, 0, held}, partials[place]);
 }
+#else
+#define normalize_row(team, arithmetic, norm, token, held) ((void)(arithmetic), normalize_on_cpu(*(norm), token))
+
+DEVICE void normalize_by_type(struct lap lap)
+{
+    const struct team alone = {.threads = 1, .warps = 1};
+    float partials[MOST_PARTIALS];
+    if (lap.norm->type == TUTTI_BFLOAT16)
+        normalize_as(&alone, 0, TUTTI_BFLOAT16, lap, partials);
+    else if (lap.norm->type == TUTTI_FLOAT16)
+        normalize_as(&alone, 0, TUTTI_FLOAT16, lap, partials);
+    else
+        normalize_as(&alone, 0, TUTTI_FLOAT32, lap, partials);
+}
+
+/* One copy serves every kernel. A CPU's vectors need no alignment. */
+static __attribute__((noinline, unused)) void normalize_on_cpu(struct norm norm, uint64_t token)
+{
+    if (norm.row_bytes % VECTOR_BYTES)
+        normalize_by_type((struct lap){&norm, token, 0, LOOSE});
+    else
+        normalize_by_type((struct lap){&norm, token, 0, FEW_HELD});
+}
+#endif
 
 /* By the block that end_launch() has chosen. */
 DEVICE void poison_norm(const struct team *team, const struct norm *norm)

@@ -35,28 +35,6 @@ SHARED_FUNCTION uint32_t bfloat16_narrow(float value)
     return value != value ? FLOAT_NAN >> 16 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-/* Put in a float32's place, a finite float16 differs from its value by a power of two. */
-SHARED_FUNCTION float float16_widen(uint32_t half)
-{
-    const uint32_t magnitude = (half & 0x7fff) << 13, finite = bits_of(float_of(magnitude) * 0x1p112F);
-    return float_of((magnitude >= 0x7c00 << 13 ? magnitude | FLOAT_INFINITY : finite) | (half & 0x8000) << 16);
-}
-
-/* Adding a number whose last place is the format's makes the processor round, and count those places. */
-SHARED_FUNCTION uint32_t narrow_magnitude(uint32_t magnitude, uint32_t dropped_bits, uint32_t least_normal)
-{
-    const uint32_t binade = magnitude < least_normal ? least_normal : magnitude & FLOAT_INFINITY;
-    const uint32_t shifter = binade + (dropped_bits << 23);
-    return bits_of(float_of(magnitude) + float_of(shifter)) - shifter + ((binade - least_normal) >> dropped_bits);
-}
-
-SHARED_FUNCTION uint32_t float16_narrow(float value)
-{
-    const uint32_t magnitude = bits_of(value) & ~FLOAT_SIGN, infinite = bits_of(65536.0F);
-    const uint32_t half = narrow_magnitude(magnitude < infinite ? magnitude : infinite, 13, bits_of(0x1p-14F));
-    return magnitude > FLOAT_INFINITY ? FLOAT_NAN >> 16 : half | (bits_of(value) & FLOAT_SIGN) >> 16;
-}
-
 /* An FNUZ format has no infinity and no -0, whose place its one NaN takes. Its bias is one more. */
 struct float8_format {
     uint32_t fraction_bits;
@@ -90,7 +68,11 @@ SHARED_FUNCTION uint32_t float8_narrow(struct float8_format format, float value)
     const uint32_t dropped = 23 - format.fraction_bits, rebias = (127 - float8_bias(format)) << 23;
     const uint32_t largest = (float8_largest(format) << dropped) + rebias, least_normal = rebias + (1U << 23);
     const uint32_t magnitude = bits_of(value) & ~FLOAT_SIGN, clamped = magnitude < largest ? magnitude : largest;
-    const uint32_t byte = narrow_magnitude(clamped, dropped, least_normal);
+    /* Adding a number whose last place is the format's makes the processor round, and count those places. */
+    const uint32_t binade = clamped < least_normal ? least_normal : clamped & FLOAT_INFINITY;
+    const uint32_t shifter = binade + (dropped << 23);
+    const uint32_t byte =
+        bits_of(float_of(clamped) + float_of(shifter)) - shifter + ((binade - least_normal) >> dropped);
     if (magnitude > FLOAT_INFINITY)
         return format.fnuz ? 0x80 : 0x7f;
     return format.fnuz && !byte ? 0 : byte | (bits_of(value) & FLOAT_SIGN) >> 24;
