@@ -63,7 +63,9 @@ static uint64_t count_wrong(const struct job *job, uint64_t (*fold)(const struct
 
 static void try_job(tutti_type type, int op, int ranks)
 {
-    struct job job = {.problem = {.type = type, .op = op, .ranks = ranks}, .size = tutti_type_size(type)};
+    static const struct collective without_traits;
+    struct job job = {.problem = {.collective = &without_traits, .type = type, .op = op, .ranks = ranks},
+                      .size = tutti_type_size(type)};
     for (int rank = 0; rank < ranks; rank++) {
         job.patterns[rank] = pattern_create(&job.problem, rank);
         job.scales[rank] = pattern_scale(job.patterns[rank]);
