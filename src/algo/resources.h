@@ -34,8 +34,7 @@ struct resources {
     /* The algorithms' own, from algorithms_open() until algorithms_close(). They start as zeros. */
     struct program_store *programs;
     struct p2p_tables *tables;
-    struct scratch *scratch;
-    uint64_t device_bytes; /* that they have allocated besides */
+    struct scratch *_Atomic scratch; /* a query may walk it while a call on TUTTI_CPU_STREAM adds to it */
 };
 
 #endif

@@ -121,8 +121,6 @@ static tutti_status check(const tutti_comm *comm, struct call *call)
     if (call->root < 0 || call->root >= comm->size)
         return refuse(call, "%s is %d, but the ranks are 0 to %d", call_is_p2p(call) ? "peer" : "root", call->root,
                       comm->size - 1);
-    if (call->stream == TUTTI_CPU_STREAM && comm_is_asynchronous(comm))
-        return refuse(call, "stream is TUTTI_CPU_STREAM, but the communicator is on GPU %d", comm->device->ordinal);
     call->untyped = comm->options.flags & TUTTI_MATCH_BYTES && !collective_reduces(call->collective);
     tutti_status status = ops_resolve(comm, functions[call->collective], call);
     if (status != TUTTI_OK)
@@ -158,8 +156,8 @@ static tutti_status accept(tutti_comm *comm, const tutti_plan *plan, struct task
              collective_log_name(call->collective), comm->calls++, (uintptr_t)call->send, (uintptr_t)call->recv,
              call->count, (int)call->type, call->op, call->root, (void *)comm, comm->size, call->stream);
     tutti_status status = call->is_checked ? TUTTI_OK : check(comm, call);
-    if (status != TUTTI_OK || (status = health_status(comm->health)) != TUTTI_OK ||
-        (status = constrain(comm, plan, call)) != TUTTI_OK)
+    if (status != TUTTI_OK || (status = check_stream(comm, functions[call->collective], call->stream)) != TUTTI_OK ||
+        (status = health_status(comm->health)) != TUTTI_OK || (status = constrain(comm, plan, call)) != TUTTI_OK)
         return status;
     if (!choose(comm, call, &task->choice))
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: no algorithm can serve %zu elements on %d ranks",

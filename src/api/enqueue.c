@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "algo/norm.h"
-#include "device/cpu/stream.h"
 #include "device/cpu/thread_pool.h"
 #include "health/history.h"
 #include "health/tracing.h"
@@ -203,11 +202,17 @@ static tutti_status check_own_messages(const struct batch *batch)
     }
 }
 
-static tutti_status prepare(struct batch *batch)
+/* Its refusals leave the communicator usable. */
+static tutti_status check_batch(const struct batch *batch)
 {
     if (batch->comm->suspension.is_on)
         return comm_refuse_suspended(batch->comm);
-    const tutti_status status = batch->count > batch->collectives ? check_own_messages(batch) : TUTTI_OK;
+    return batch->count > batch->collectives ? check_own_messages(batch) : TUTTI_OK;
+}
+
+static tutti_status prepare(struct batch *batch)
+{
+    const tutti_status status = check_batch(batch);
     if (status != TUTTI_OK)
         return status;
     for (int i = 0; i < batch->count && i <= batch->collectives && batch->status == TUTTI_OK; i++) {
@@ -281,6 +286,17 @@ tutti_status call_copy_shares(struct call *call, size_t ranks)
     return TUTTI_OK;
 }
 
+tutti_status enqueue_on_cpu(tutti_comm *comm, struct cpu_job *job)
+{
+    struct cpu_stream *stream = comm->cpu_stream;
+    const tutti_status status = stream ? TUTTI_OK : cpu_stream_create(&stream);
+    if (status == TUTTI_OK) {
+        comm->cpu_stream = stream;
+        cpu_stream_push(stream, job);
+    }
+    return status;
+}
+
 /* A batch that owns its tasks. The communicator outlives it, because destroying that drains the stream. */
 struct deferred {
     struct cpu_job job;
@@ -307,11 +323,7 @@ static bool run_deferred(struct cpu_job *job)
 static tutti_status defer(const struct batch *batch)
 {
     tutti_comm *comm = batch->comm;
-    struct cpu_stream *stream = comm->cpu_stream;
-    tutti_status status = stream ? TUTTI_OK : cpu_stream_create(&stream);
-    if (status != TUTTI_OK)
-        return status;
-    comm->cpu_stream = stream;
+    tutti_status status = TUTTI_OK;
     struct deferred *deferred = malloc(sizeof *deferred + batch->count * sizeof *batch->tasks);
     if (!deferred)
         return fail_system("cannot enqueue %d calls", batch->count);
@@ -323,9 +335,7 @@ static tutti_status defer(const struct batch *batch)
             status = call_copy_shares(&deferred->tasks[i].call, comm->size);
         deferred->batch.count += status == TUTTI_OK;
     }
-    if (status == TUTTI_OK)
-        cpu_stream_push(stream, &deferred->job);
-    else
+    if (status != TUTTI_OK || (status = enqueue_on_cpu(comm, &deferred->job)) != TUTTI_OK)
         free_deferred(deferred);
     return status;
 }
@@ -355,7 +365,7 @@ tutti_status batches_run(struct batch *batches, int count)
     }
     tutti_status status = TUTTI_OK;
     for (int i = 0; i < count && status == TUTTI_OK; i++)
-        status = check_own_messages(&batches[i]);
+        status = check_batch(&batches[i]);
     for (int i = 0; i < count && status == TUTTI_OK; i++)
         note(&batches[i], status = defer(&batches[i]));
     return status;

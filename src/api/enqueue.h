@@ -4,6 +4,7 @@
 #define TUTTI_API_ENQUEUE_H
 
 #include "algo/algorithm.h"
+#include "device/cpu/stream.h"
 #include "init/comm.h"
 
 struct batch {
@@ -24,6 +25,17 @@ tutti_status batches_run(struct batch *batches, int count);
 
 /* Predicts that. */
 tutti_status batches_estimate(struct batch *batches, int count, double *microseconds);
+
+static inline tutti_status check_stream(const tutti_comm *comm, const char *call, const void *stream)
+{
+    if (stream == TUTTI_CPU_STREAM && comm_is_asynchronous(comm))
+        return fail(TUTTI_ERROR_ARGUMENT, "%s: stream is TUTTI_CPU_STREAM, but the communicator is on GPU %d", call,
+                    comm->device->ordinal);
+    return TUTTI_OK;
+}
+
+/* Puts the job on the communicator's TUTTI_CPU_STREAM. After a failure it is still the caller's. */
+tutti_status enqueue_on_cpu(tutti_comm *comm, struct cpu_job *job);
 
 /* Waits for what their communicators have on TUTTI_CPU_STREAM. */
 void batches_await_cpu(const struct batch *batches, int count);

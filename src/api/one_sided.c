@@ -1,19 +1,28 @@
 /* Windows and one-sided calls: each checks its arguments, and then runs or joins the thread's group. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "api/enqueue.h"
 #include "api/group.h"
 #include "device/stream_operations.h"
 #include "health/signals.h"
 
 /* ---- Windows ---- */
 
+static bool has_work_pending(tutti_comm *comm)
+{
+    const struct stream_functions *streams = comm->device->backend->streams;
+    struct cpu_stream *stream = comm->cpu_stream;
+    return streams ? streams->poll(comm->queue) == TUTTI_IN_PROGRESS
+                   : cpu_stream_await(stream, cpu_stream_mark(stream), 0) == CPU_PENDING;
+}
+
 /* A watchdog deregisters before it revokes, so this must not wait for work that is stuck. What a put may still name is
  * left to a later call here, or to the communicator's end. */
 static void sweep(tutti_comm *comm)
 {
-    const struct stream_functions *streams = comm->device->backend->streams;
-    if (!streams || !atomic_load(&comm->has_put) || streams->poll(comm->queue) != TUTTI_IN_PROGRESS)
+    if (!atomic_load(&comm->has_put) || !has_work_pending(comm))
         targets_sweep(&comm->targets);
 }
 
@@ -90,8 +99,8 @@ static tutti_status check(tutti_comm *comm, const struct step *step)
         return fail(TUTTI_ERROR_ARGUMENT, "%s: count is %d", step->call, step->count);
     if (comm_is_asynchronous(comm) && !comm->device->backend->operations)
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: Tutti has no one-sided calls on AMD's GPUs", step->call);
-    const tutti_status status = step->puts ? check_put(comm, step) : TUTTI_OK;
-    if (status != TUTTI_OK)
+    tutti_status status = step->puts ? check_put(comm, step) : TUTTI_OK;
+    if (status != TUTTI_OK || (status = check_stream(comm, step->call, step->stream)) != TUTTI_OK)
         return status;
     if (!comm->targets.signals.member_count)
         return fail(TUTTI_ERROR_USAGE, "%s: the communicator has had no window, with which its signals are set up",
@@ -134,8 +143,6 @@ static tutti_status put_remotely(tutti_comm *comm, const struct step *step, bool
 static tutti_status issue(tutti_comm *comm, const struct step *step, bool captured)
 {
     char *mapped = step->puts ? window_data(&step->window->window, step->peer) : NULL;
-    if (step->puts)
-        atomic_store(&comm->has_put, true);
     if (step->bytes && !mapped)
         return put_remotely(comm, step, captured);
     const struct signal_request request = {step->turn == STEP_LAST ? REQUEST_WAIT : REQUEST_SIGNAL, step->peer,
@@ -145,14 +152,12 @@ static tutti_status issue(tutti_comm *comm, const struct step *step, bool captur
     return status == TUTTI_OK ? signals_submit(comm->signals, request, step->stream, captured) : status;
 }
 
-static tutti_status run(tutti_comm *comm, const struct step *step)
+static tutti_status enqueue_on_gpu(tutti_comm *comm, const struct step *step)
 {
     const struct stream_functions *streams = comm->device->backend->streams;
-    tutti_status status = check(comm, step);
-    if (status == TUTTI_OK && !streams)
-        return (status = tutti_comm_synchronize(comm)) == TUTTI_OK ? issue(comm, step, false) : status;
     uint64_t capture = 0;
-    if (status != TUTTI_OK || (status = streams->capture_of(comm->queue, step->stream, &capture)) != TUTTI_OK)
+    tutti_status status = streams->capture_of(comm->queue, step->stream, &capture);
+    if (status != TUTTI_OK)
         return status;
     status = streams->begin(comm->queue, step->stream, capture, comm->mixing);
     if (status == TUTTI_OK)
@@ -162,6 +167,47 @@ static tutti_status run(tutti_comm *comm, const struct step *step)
     if ((status = status != TUTTI_OK ? status : ended) != TUTTI_OK)
         health_fail(comm->health, status, tutti_last_error());
     return status;
+}
+
+struct deferred_step {
+    struct cpu_job job;
+    struct step step;
+};
+
+static bool run_deferred(struct cpu_job *job)
+{
+    const struct step *step = &((struct deferred_step *)job)->step;
+    const bool succeeded = health_status(step->comm->health) == TUTTI_OK && issue(step->comm, step, false) == TUTTI_OK;
+    free(job);
+    return succeeded;
+}
+
+static tutti_status defer(tutti_comm *comm, const struct step *step)
+{
+    struct deferred_step *deferred = malloc(sizeof *deferred);
+    if (deferred)
+        *deferred = (struct deferred_step){{.run = run_deferred}, *step};
+    const tutti_status status =
+        deferred ? enqueue_on_cpu(comm, &deferred->job) : fail_system("cannot enqueue %s", step->call);
+    if (status != TUTTI_OK) {
+        free(deferred);
+        health_fail(comm->health, status, tutti_last_error());
+    }
+    return status;
+}
+
+static tutti_status run(tutti_comm *comm, const struct step *step)
+{
+    tutti_status status = check(comm, step);
+    if (status != TUTTI_OK)
+        return status;
+    if (step->puts)
+        atomic_store(&comm->has_put, true);
+    if (comm_is_asynchronous(comm))
+        return enqueue_on_gpu(comm, step);
+    if (step->stream == TUTTI_CPU_STREAM)
+        return defer(comm, step);
+    return (status = tutti_comm_synchronize(comm)) == TUTTI_OK ? issue(comm, step, false) : status;
 }
 
 /* In a group, a bad argument must fail the end before anything runs. */

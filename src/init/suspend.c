@@ -22,7 +22,7 @@ struct footprint suspend_measure(const tutti_comm *comm)
         window_on_device(&comm->heaps).bytes + window_on_device(&comm->nvls).bytes + network_slots(comm).bytes;
     for (const struct scratch *scratch = comm->resources.scratch; scratch; scratch = scratch->next)
         large += scratch->mapping.bytes;
-    uint64_t fixed = sizeof(struct state) + comm->resources.device_bytes;
+    uint64_t fixed = sizeof(struct state);
     if (backend->kind != TUTTI_BACKEND_CPU)
         fixed += trace.memory ? trace_bank_bytes(trace) : 0;
     else if (comm->remote_port)

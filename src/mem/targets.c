@@ -163,7 +163,9 @@ void targets_retire(struct targets *targets, tutti_window *window)
     if (window->region)
         regions_deregister(targets->regions, window->region);
     window->region = NULL;
+    pthread_mutex_lock(&targets->lock);
     window->is_retired = true;
+    pthread_mutex_unlock(&targets->lock);
 }
 
 static void free_targets(struct targets *targets, bool all)
@@ -194,15 +196,16 @@ void targets_close(struct targets *targets)
 
 /* ---- For calls ---- */
 
-bool targets_find_source(const struct targets *targets, const void *from, size_t bytes, struct net_place *place)
+bool targets_find_source(struct targets *targets, const void *from, size_t bytes, struct net_place *place)
 {
-    for (const tutti_window *target = targets->windows; target; target = target->next) {
-        if (!target->staging && !target->is_retired && window_covers(&target->window, from, bytes)) {
-            *place = (struct net_place){target->net_region, (uintptr_t)from - (uintptr_t)window_local(&target->window)};
-            return true;
-        }
-    }
-    return false;
+    pthread_mutex_lock(&targets->lock);
+    const tutti_window *target = targets->windows;
+    while (target && (target->staging || target->is_retired || !window_covers(&target->window, from, bytes)))
+        target = target->next;
+    if (target)
+        *place = (struct net_place){target->net_region, (uintptr_t)from - (uintptr_t)window_local(&target->window)};
+    pthread_mutex_unlock(&targets->lock);
+    return target;
 }
 
 tutti_status targets_check_delivery(struct targets *targets)

@@ -52,7 +52,7 @@ void targets_sweep(struct targets *targets);
 void targets_close(struct targets *targets);
 
 /* False unless the network can send those bytes from where they are. */
-bool targets_find_source(const struct targets *targets, const void *from, size_t bytes, struct net_place *place);
+bool targets_find_source(struct targets *targets, const void *from, size_t bytes, struct net_place *place);
 
 /* TUTTI_IN_PROGRESS while data that has come over the network is yet to reach a GPU's window. Any thread. */
 tutti_status targets_check_delivery(struct targets *targets);

@@ -72,6 +72,34 @@ static void two_exchanges_are_in_flight(struct team *team)
     }
 }
 
+static tutti_status enqueue_dispatch(struct team *team, const void *step)
+{
+    (void)team;
+    return dispatch(step);
+}
+
+static tutti_status enqueue_combine(struct team *team, const void *step)
+{
+    (void)team;
+    return combine(step);
+}
+
+static void an_enqueued_exchange_lasts_through_a_suspension(struct team *team)
+{
+    const struct exchange exchange = open_exchange(team, options_of(2 * team->size, 3, 16, 7, TUTTI_MOE_BY_EXPERT));
+    const struct step step = prepare((struct step){&exchange, .tokens = 6, .weighted = true});
+    if (!team_enqueue_in_turn(team, enqueue_dispatch, &step))
+        CHECK_OK(dispatch(&step));
+    CHECK_OK(tutti_comm_suspend(team->comm));
+    run_experts(&step, true);
+    CHECK_FAILS(combine(&step), TUTTI_ERROR_USAGE, "suspended");
+    CHECK_OK(tutti_comm_resume(team->comm));
+    if (!team_enqueue_in_turn(team, enqueue_combine, &step))
+        CHECK_OK(combine(&step));
+    check_y(&step);
+    CHECK_OK(tutti_moe_destroy(exchange.moe));
+}
+
 static void check_poisoned(struct team *team, const void *memory, size_t bytes)
 {
     const unsigned char *found = download(team, 0, memory, bytes);
@@ -227,6 +255,7 @@ const struct test moe_tests[] = {
     {TEST(few_wide_tokens_and_many_narrow), .hosts = "ab", .max_blocks = 1},
     {TEST(two_exchanges_are_in_flight), .hosts = "aabb", .heavy = true},
     {TEST(two_exchanges_are_in_flight), .ranks = {3}, .per_process = 3, .min_blocks = 2},
+    {TEST(an_enqueued_exchange_lasts_through_a_suspension), .ranks = {2}, .hosts = "aab"},
     {TEST(a_graph_replays_with_other_routing), .ranks = {3}, .hosts = "aab", .max_blocks = 4,
      .only = TUTTI_BACKEND_CUDA},
     {TEST(bad_arguments_are_named), .ranks = {2}},

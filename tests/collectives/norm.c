@@ -237,6 +237,27 @@ static void it_keeps_its_place_in_a_group(struct team *team)
     verify(team, &norm);
 }
 
+static tutti_status enqueue_norm(struct team *team, const void *norm)
+{
+    return try_norm(team, norm);
+}
+
+static void it_is_enqueued_after_a_suspension(struct team *team)
+{
+    struct norm norm = {TUTTI_BFLOAT16, 3, 1024, true, .bias = 1, .quantization = BY_TOKEN};
+    check_norm(team, &norm, "auto");
+    norm.seed++;
+    prepare(team, &norm);
+    CHECK_OK(tutti_all_reduce(team->comm, team->memory + norm.at[X], team->memory + norm.at[SUMS],
+                              norm.tokens * norm.hidden, norm.type, TUTTI_SUM, team->stream));
+    CHECK_OK(tutti_comm_suspend(team->comm));
+    CHECK_FAILS(try_norm(team, &norm), TUTTI_ERROR_USAGE, "suspended");
+    CHECK_OK(tutti_comm_resume(team->comm));
+    if (!team_enqueue_in_turn(team, enqueue_norm, &norm))
+        CHECK_OK(try_norm(team, &norm));
+    verify(team, &norm);
+}
+
 static void a_graph_replays_it_on_new_values(struct team *team)
 {
     if (!backend_is_gpu())
@@ -312,6 +333,7 @@ const struct test norm_tests[] = {
     {TEST(a_row_does_not_depend_on_the_batch), .ranks = {2}},
     {TEST(it_is_one_launch), .ranks = {2}, .meshes = true},
     {TEST(it_keeps_its_place_in_a_group), .ranks = {2}, .hosts = "aab"},
+    {TEST(it_is_enqueued_after_a_suspension), .ranks = {2}, .hosts = "aab"},
     {TEST(a_graph_replays_it_on_new_values), .ranks = {2}},
     {TEST(another_shape_is_a_mismatch_and_poisons_every_output), .ranks = {3}, .hosts = "aab"},
     {TEST(bad_arguments_are_named), .ranks = {2}},

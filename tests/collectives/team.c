@@ -111,6 +111,23 @@ tutti_comm_info team_info(struct team *team)
     return info;
 }
 
+bool team_enqueue_in_turn(struct team *team, tutti_status (*enqueue)(struct team *team, const void *argument),
+                          const void *argument)
+{
+    void *own = team->stream;
+    team->stream = TUTTI_CPU_STREAM;
+    for (int turn = 0; turn < team->size; turn++) {
+        if (turn == team->rank && backend_is_gpu())
+            CHECK_FAILS(enqueue(team, argument), TUTTI_ERROR_ARGUMENT, "TUTTI_CPU_STREAM");
+        else if (turn == team->rank)
+            CHECK_OK(enqueue(team, argument));
+        rank_barrier();
+    }
+    team->stream = own;
+    CHECK_OK(tutti_comm_synchronize(team->comm));
+    return !backend_is_gpu();
+}
+
 tutti_status team_outcome(struct team *team, tutti_status returned)
 {
     return returned != TUTTI_OK ? returned : tutti_comm_synchronize(team->comm);

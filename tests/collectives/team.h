@@ -72,6 +72,11 @@ size_t team_random(struct team *team, size_t bound);
 
 tutti_comm_info team_info(struct team *team);
 
+/* Runs `enqueue` with TUTTI_CPU_STREAM for the team's stream, on one rank after another, and then waits for the calls.
+ * So it hangs unless they are enqueued. On a GPU they must be refused instead, and it returns false. */
+bool team_enqueue_in_turn(struct team *team, tutti_status (*enqueue)(struct team *team, const void *argument),
+                          const void *argument);
+
 /* How a call ended, given what it returned: on a GPU it may fail later. */
 tutti_status team_outcome(struct team *team, tutti_status returned);
 

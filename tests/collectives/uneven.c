@@ -1,4 +1,5 @@
 /* The uneven all-gather and reduce-scatter, and the all-to-all whose counts are on the device. */
+#include <string.h>
 
 #include "collectives/team.h"
 
@@ -141,6 +142,40 @@ static void an_all_to_all_reads_its_counts_on_the_device(struct team *team)
     }
 }
 
+static tutti_status enqueue_exchange(struct team *team, const void *rows)
+{
+    return exchange(team, *(const size_t *)rows, *(const size_t *)rows);
+}
+
+/* The counts are gone before the calls run. */
+static tutti_status enqueue_gather_and_scatter(struct team *team, const void *unused)
+{
+    (void)unused;
+    size_t counts[RANKS_MAX];
+    for (int rank = 0; rank < team->size; rank++)
+        counts[rank] = rank + 1;
+    char *all = team->memory + SEND;
+    tutti_status status = tutti_all_gather_v(team->comm, team->memory, all, counts, TUTTI_INT16, team->stream);
+    if (status == TUTTI_OK)
+        status =
+            tutti_reduce_scatter_v(team->comm, all, team->memory + RECV, counts, TUTTI_INT16, TUTTI_XOR, team->stream);
+    explicit_bzero(counts, sizeof counts);
+    return status;
+}
+
+/* The ranks are odd in number, so that the XOR of their copies is the value itself. */
+static void they_are_enqueued_on_the_cpus_stream(struct team *team)
+{
+    write_shares(team, 1, 50);
+    if (!team_enqueue_in_turn(team, enqueue_exchange, &(size_t){50 * (size_t)team->size}))
+        return;
+    check_shares(team, 1, 50);
+    const size_t bytes = (team->rank + 1) * sizeof(int16_t);
+    stream_fill(team->stream, team->memory, 0x80 + team->rank, bytes);
+    CHECK(team_enqueue_in_turn(team, enqueue_gather_and_scatter, NULL));
+    check_bytes(team, RECV, bytes, 0x80 + team->rank);
+}
+
 static void a_graph_replays_with_other_counts(struct team *team)
 {
     enum { MOST = 3000 };
@@ -202,6 +237,7 @@ const struct test uneven_tests[] = {
     {TEST(a_reduce_scatter_gives_each_rank_its_count), .ranks = {1}, .hosts = "aab", .heavy = true},
     {TEST(an_all_to_all_reads_its_counts_on_the_device), .ranks = {2}, .min_blocks = 4},
     {TEST(an_all_to_all_reads_its_counts_on_the_device), .ranks = {1, 4}, .hosts = "aab", .heavy = true},
+    {TEST(they_are_enqueued_on_the_cpus_stream), .ranks = {3}},
     {TEST(a_graph_replays_with_other_counts), .ranks = {3}, .max_blocks = 2, .only = TUTTI_BACKEND_CUDA},
     {TEST(counts_that_do_not_fit_fail_and_touch_nothing_outside), .ranks = {3}, .no_comm = true, .heavy = true},
     {TEST(bad_arguments_are_named), .ranks = {2}},

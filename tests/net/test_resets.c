@@ -1,5 +1,6 @@
-/* test_net_resets [--full] [PATTERN]: ranks make checked calls of every kind, while a thread of each resets its
- * connections to other hosts, those of the data and of the bootstrap. No call may fail. $TEST_SEED draws other ones. */
+/* test_net_resets [--full] [PATTERN]: ranks make checked calls of every kind and suspend, while a thread of each resets
+ * its connections to other hosts, those of the data and of the bootstrap. No call may fail. $TEST_SEED draws other
+ * ones. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -55,6 +56,9 @@ static void play(const void *argument)
         steps++;
         if (player_step(&player, step, count) != TUTTI_OK)
             rank_fail("%s of %zu, after %d resets: %s", step_name(step), count, board->resets, tutti_last_error());
+        if (steps % 8 == 1 &&
+            (tutti_comm_suspend(player.comm) != TUTTI_OK || tutti_comm_resume(player.comm) != TUTTI_OK))
+            rank_fail("a suspension, after %d resets: %s", board->resets, tutti_last_error());
         board->reconnections += strstr(capture_take(STDERR_FILENO), "has connected again") != NULL;
         ends = board->resets >= (run_in_full ? 1000 : 40) && board->reconnections;
         rank_broadcast(&ends, sizeof ends, 0);

@@ -18,7 +18,7 @@ set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 
 # They look inside communicators, so they link the library's own objects.
 set(tests standin.streams standin.messages standin.moe standin.uneven standin.replays standin.norm standin.shortages
-          standin.suspensions standin.puts standin.pytorch standin.blocks)
+          standin.suspensions standin.suspended_models standin.puts standin.pytorch standin.blocks)
 foreach(name paths driver topology fabric suspend)
     add_executable(test_${name} scene.c test_${name}.c)
     target_link_libraries(test_${name} PRIVATE tutti_internal test_support)
@@ -41,6 +41,7 @@ add_test(NAME standin.moe COMMAND test_collectives moe a_graph*)
 add_test(NAME standin.uneven COMMAND test_collectives uneven a_graph*)
 add_test(NAME standin.replays COMMAND test_collectives failures a_replayed*)
 add_test(NAME standin.suspensions COMMAND test_nccl *_a_suspension)
+add_test(NAME standin.suspended_models COMMAND test_collectives *_a_suspension -hosts=*)
 add_test(NAME standin.puts COMMAND test_nccl one_sided_*)
 add_test(NAME standin.pytorch COMMAND test_nccl pytorch_*)
 add_test(NAME standin.blocks COMMAND test_nccl a_config_bounds_*)

@@ -75,7 +75,7 @@ DEVICE void reduce_widening(const struct plan_arguments *arguments, struct move 
     enum { RUN = 512 };
     const int type = arguments->type;
     const struct float8_format format = {type == TUTTI_FLOAT8_E4M3 || type == TUTTI_FLOAT8_E4M3_FNUZ ? 3 : 2,
-                                         type >= TUTTI_FLOAT8_E4M3_FNUZ};
+                                         type_is_fnuz(type)};
     const uint32_t is_wide = move.operands[move.sources].is_wide;
     const uint64_t mode = float_mode_get();
     float_mode_set(FLOAT_MODE_DEFAULT);
