@@ -60,7 +60,7 @@ class Layer:
         q, k, v = F.linear(x, self.qkv).view(len(x), -1, 1, HEAD).split(self.heads, 1)
         self.keys.index_copy_(2, position, rotate(k, cos, sin))
         self.values.index_copy_(2, position, v)
-        q = rotate(q, cos, sin).view(len(x), self.heads[1], -1, HEAD)  # the queries that share a key, as its rows
+        q = rotate(q, cos, sin).reshape(len(x), self.heads[1], -1, HEAD)  # the queries that share a key, as its rows
         return F.linear(F.scaled_dot_product_attention(q, self.keys, self.values, mask).flatten(1), self.out)
 
     def mlp(self, x: Tensor) -> Tensor:
