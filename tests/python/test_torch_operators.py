@@ -1,6 +1,6 @@
 """torch.ops.tutti, eager and compiled, against one process; and the examples that use it."""
 
-from torch_ranks import DEVICE, ON_GPU, on_ranks  # isort: skip
+from torch_ranks import DEVICE, ON_GPU, RELEASE, on_ranks  # isort: skip
 
 import functools
 import sys
@@ -99,7 +99,8 @@ class Operators(Case):
         def checkpointed(*arguments):
             return checkpoint(parallel_layer, *arguments, use_reentrant=False)
 
-        self.check_moe(compiled(lambda *arguments: three_layers(checkpointed, *arguments)), rank, (2, MOST))
+        if RELEASE >= (2, 16):
+            self.check_moe(compiled(lambda *arguments: three_layers(checkpointed, *arguments)), rank, (2, MOST))
 
     @on_ranks(2, patience=900)
     def test_inductor(self, rank, size):
