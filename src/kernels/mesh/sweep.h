@@ -44,9 +44,10 @@ DEVICE const char *source_of(const struct team *team, const struct sweep *sweep,
 
 DEVICE char *slot_for(const struct team *team, const struct sweep *sweep, int rank)
 {
-    const struct work *work = &sweep->staged->work;
-    if (!ON_GPU && work->pulls && sweep->stage.fold)
+    if (!ON_GPU && sweep->staged->work.pulls && sweep->stage.fold) {
+        const struct work *work = &sweep->staged->work;
         return team->context->heap + (work->returns ? sweep->in + rank * work->row : sweep->out);
+    }
     return peer_heap(team, sweep->heaps, rank) + sweep->out;
 }
 

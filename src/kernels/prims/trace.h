@@ -24,7 +24,6 @@ enum track_use { FOR_CALLS, FOR_STEPS, TRACK_USES };
 DEVICE struct pen *pen_of(enum track_use use)
 {
 #if ON_GPU
-    // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory is never initialised
     __shared__ struct pen pens[MAX_BLOCK_TEAMS][TRACK_USES];
     return &pens[threadIdx.x / TEAM_THREADS][use];
 #else

@@ -169,7 +169,7 @@ DEVICE void fold_vectors(const struct team *team, const struct folding &folding,
             LOOSE ? store_loose_pair(table->targets[i] + at, pair, (int)(end - at))
                   : store_pair<KEPT>(table->targets[i] + at, pair);
         store_output(team, folding.out != nullptr, LOOSE ? 1 : VECTOR, folding.keeps ? KEPT : STREAMING,
-                     folding.out + at, pair, (int)(end - at));
+                     (char *)((uintptr_t)folding.out + at), pair, (int)(end - at));
     }
 }
 
