@@ -109,6 +109,30 @@ static void a_graph_replays_with_other_routing(struct team *team)
     }
 }
 
+/* A replay does not ask the host, so rank 1's kernel runs, and finds the signature of a call that has failed. */
+static void a_graph_that_comes_late_leaves_the_poison(struct team *team)
+{
+    const struct exchange exchange = open_exchange(team, options_of(team->size, 2, 24, 5, TUTTI_MOE_BY_RANK));
+    const struct step step = prepare((struct step){&exchange, .tokens = 4});
+    graph_begin(team->stream);
+    CHECK_OK(dispatch(&step));
+    void *graph = graph_end(team->stream);
+    rank_barrier();
+    for (int turn = 0; turn < team->size; turn++) {
+        if (turn == team->rank)
+            graph_launch(graph, team->stream);
+        if (turn == 0 && team->rank == 0) {
+            rank_sleep(0.02); /* for the kernel to begin */
+            CHECK_OK(tutti_comm_abort(team_swap(team, NULL)));
+        }
+        stream_wait(team->stream);
+        rank_barrier();
+    }
+    check_poisoned(team, step.arrays.expert_ids, step.arrays.rows * 2 * sizeof(int32_t));
+    graph_destroy(graph);
+    CHECK_OK(tutti_moe_destroy(exchange.moe));
+}
+
 /* ---- Faults ---- */
 
 #define CHECK_REFUSED(call, part) CHECK_FAILS(call, TUTTI_ERROR_ARGUMENT, part)
@@ -229,6 +253,7 @@ const struct test moe_tests[] = {
     {TEST(two_exchanges_are_in_flight), .ranks = {3}, .per_process = 3, .min_blocks = 2},
     {TEST(a_graph_replays_with_other_routing), .ranks = {3}, .hosts = "aab", .max_blocks = 4,
      .only = TUTTI_BACKEND_CUDA},
+    {TEST(a_graph_that_comes_late_leaves_the_poison), .ranks = {2}, .only = TUTTI_BACKEND_CUDA},
     {TEST(bad_arguments_are_named), .ranks = {2}},
     {TEST(faults_name_their_rank_and_poison), .ranks = {2}, .no_comm = true, .deaths = true},
     {TEST(faults_name_their_rank_and_poison), .hosts = "aab", .no_comm = true, .deaths = true, .heavy = true},

@@ -3,7 +3,8 @@
  * forwarder in each such other domain, which does the same there.
  *
  * Nobody writes to a peer's slot before that peer has begun the call, and so has finished with the slot's last
- * contents. A team ends with a barrier with the same team of each peer, so when a rank's kernel ends, all has come. */
+ * contents; and nobody begins a tile once a peer has failed and withdrawn its slot. A team ends with a barrier with the
+ * same team of each peer, so when a rank's kernel ends, all has come. */
 #ifndef TUTTI_KERNELS_MOE_DISPATCH_H
 #define TUTTI_KERNELS_MOE_DISPATCH_H
 
@@ -140,7 +141,8 @@ DEVICE bool dispatch_tile(const struct team *team, const struct moe_arguments *a
                      : arguments->weights ? arguments->weights + first
                                           : NULL,
                      forwards);
-    bool ok = forwards || round > 0 || check_signatures(team, call_of(team, &arguments->signature, team->sequence));
+    const struct call_ref call = call_of(team, &arguments->signature, team->sequence);
+    bool ok = (forwards || round > 0 || check_signatures(team, call)) && (team->size == 1 || check_offers(team, call));
     FOR_EACH (team, out, forwards ? 0 : network->out_count)
         ok = ok && link_await(team, arguments, network->out, out, true, round);
     if (team_any(team, !ok))

@@ -49,16 +49,18 @@ GENERIC void run_moe(struct team *team, ARITHMETIC arithmetic, const struct moe_
     if (has_remote)
         ok = remote_end(team, &arguments->remote, call, ok, arguments->closes);
 
-    /* Only now, since the peers' rows would otherwise land on the poison. */
-    if (!SUMS(arguments) && team->thread == 0 && ok && RARELY(tile.bad_choice))
-        ok = refuse_input(team, call, FAULT_EXPERT, tile.bad_choice);
+    const bool refuses = !SUMS(arguments) && RARELY(tile.bad_choice);
     team->round = tile.round;
-    if (end_launch(team, ok, arguments->closes, has_peers) && arguments->closes) {
-        if (SUMS(arguments) && began && team->size > 1)
+    if (end_launch(team, ok && !refuses, arguments->closes, has_peers)) {
+        /* Any earlier, it would end this launch's other waits, and the peers' rows would land on the poison. */
+        if (refuses && team->thread == 0)
+            refuse_input(team, call, FAULT_EXPERT, tile.bad_choice);
+        if (has_peers && began && team->size > 1)
             withdraw(team);
-        poison_output(team, arguments->poison, arguments->output, 0, 0);
+        if (arguments->closes)
+            poison_output(team, arguments->poison, arguments->output, 0, 0);
     }
-    trace_end(team, ok);
+    trace_end(team, ok && !refuses);
 }
 
 #endif

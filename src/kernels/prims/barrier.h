@@ -42,7 +42,7 @@ DEVICE void withdraw(const struct team *team)
     block_any(false);
 }
 
-/* After the last barrier. On a peer that has withdrawn, it waits until the host has learnt why. */
+/* After the last barrier, or before a write. On a peer that has withdrawn, it waits until the host has learnt why. */
 DEVICE bool check_offers(const struct team *team, struct call_ref call)
 {
     FOR_EACH_BY_LAST (team, peer, team->size) {
