@@ -22,9 +22,21 @@ tutti_status pair_note(const struct pair *pair, tutti_status status)
     return status;
 }
 
+bool pair_choose_side(const struct pair *pair, const char *call, const struct array *array, tutti_comm **comm)
+{
+    if (array->gpu >= 0 && pair->gpu < 0)
+        return refuse("%s: %s is on GPU %d, but the communicator has no GPU", call, array->name, array->gpu);
+    if (array->gpu >= 0 && array->gpu != pair->gpu)
+        return refuse("%s: %s is on GPU %d, but the communicator is on GPU %d", call, array->name, array->gpu,
+                      pair->gpu);
+    *comm = pair->comms[array->gpu < 0 ? HOST : GPU];
+    return true;
+}
+
 static void end_sides(const struct pair *pair, tutti_status (*end)(tutti_comm *))
 {
     PyThreadState *thread = PyEval_SaveThread();
+    pool_leave(pair->comms[pair->comms[GPU] ? GPU : HOST]);
     end(pair->comms[GPU]);
     end(pair->comms[HOST]);
     PyEval_RestoreThread(thread);
@@ -110,16 +122,21 @@ static PyObject *create_id(PyObject *module, PyObject *unused)
 }
 
 /* PyTorch and CuPy call AMD's GPUs "cuda" too. */
-static bool resolve(tutti_backend *backend)
+tutti_status find_gpu_backend(tutti_backend *backend)
 {
     int nvidia = 0, amd = 0;
-    if (*backend != TUTTI_BACKEND_CUDA)
-        return *backend != TUTTI_BACKEND_DEFAULT || check(tutti_default_backend(backend));
-    if (!check(tutti_device_count(TUTTI_BACKEND_CUDA, &nvidia)) ||
-        (!nvidia && !check(tutti_device_count(TUTTI_BACKEND_HIP, &amd))))
-        return false;
+    tutti_status status = tutti_device_count(TUTTI_BACKEND_CUDA, &nvidia);
+    if (status == TUTTI_OK && !nvidia)
+        status = tutti_device_count(TUTTI_BACKEND_HIP, &amd);
     *backend = amd ? TUTTI_BACKEND_HIP : TUTTI_BACKEND_CUDA;
-    return true;
+    return status;
+}
+
+static bool resolve(tutti_backend *backend)
+{
+    if (*backend == TUTTI_BACKEND_CUDA)
+        return check(find_gpu_backend(backend));
+    return *backend != TUTTI_BACKEND_DEFAULT || check(tutti_default_backend(backend));
 }
 
 /* Each side needs one of the library's. */
@@ -210,6 +227,28 @@ static PyObject *shrink(PyObject *module, PyObject *arguments)
     return end_job(made);
 }
 
+/* As create_id() has them. A side that the communicator lacks has zeros. */
+static PyObject *grow_id(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    tutti_id ids[SIDES] = {{{0}}};
+    bool ok = pair_convert(capsule, &pair);
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
+        ok = check(tutti_comm_grow_id(pair.comms[side], &ids[side]));
+    return ok ? PyBytes_FromStringAndSize((const char *)ids, sizeof ids) : NULL;
+}
+
+static PyObject *grow(PyObject *module, PyObject *arguments)
+{
+    struct pair parent, made = {0};
+    int size;
+    if (!PyArg_ParseTuple(arguments, "O&i", pair_convert, &parent, &size) || !begin_job())
+        return NULL;
+    for (int side = 0; side < SIDES && parent.comms[side]; side++)
+        tutti_comm_grow(parent.comms[side], NULL, size, NULL, &made.comms[side]);
+    return end_job(made);
+}
+
 /* ---- Using ---- */
 
 static PyObject *describe(PyObject *module, PyObject *capsule)
@@ -232,6 +271,50 @@ static PyObject *synchronize(PyObject *module, PyObject *capsule)
     struct wait wait;
     return none_if(pair_convert(capsule, &pair) && wait_begin(&wait, &pair, 1) &&
                    wait_end(&wait, on_both_sides(&pair, tutti_comm_synchronize)));
+}
+
+/* Only the side that the program's memory is on: a GPU's, if there is one. */
+static PyObject *set_suspended(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    struct wait wait;
+    int suspends;
+    if (!PyArg_ParseTuple(arguments, "O&p", pair_convert, &pair, &suspends))
+        return NULL;
+    tutti_comm *comm = pair.comms[pair.comms[GPU] ? GPU : HOST];
+    return none_if(wait_begin(&wait, &pair, 1) &&
+                   wait_end(&wait, suspends ? tutti_comm_suspend(comm) : tutti_comm_resume(comm)));
+}
+
+static PyObject *count_memory(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    tutti_comm_info info = TUTTI_COMM_INFO_INIT;
+    if (!pair_convert(capsule, &pair) || !check(tutti_comm_query(pair.comms[pair.comms[GPU] ? GPU : HOST], &info)))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(info.memory);
+}
+
+static PyObject *get_mark(PyObject *module, PyObject *capsule)
+{
+    struct pair pair;
+    uint64_t mark;
+    if (!pair_convert(capsule, &pair) || !check(tutti_comm_mark(pair.comms[HOST], &mark)))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(mark);
+}
+
+static PyObject *await_mark(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    struct wait wait;
+    unsigned long long mark;
+    double seconds;
+    if (!PyArg_ParseTuple(arguments, "O&Kd", pair_convert, &pair, &mark, &seconds) || !wait_begin(&wait, &pair, 1))
+        return NULL;
+    const tutti_status status = tutti_comm_await(pair.comms[HOST], mark, seconds);
+    return wait_end(&wait, status == TUTTI_IN_PROGRESS ? TUTTI_OK : status) ? PyBool_FromLong(status == TUTTI_OK)
+                                                                            : NULL;
 }
 
 static PyObject *revoke_pair(PyObject *module, PyObject *capsule)
@@ -283,6 +366,29 @@ static PyObject *set_algorithm(PyObject *module, PyObject *arguments)
     return none_if(ok);
 }
 
+static PyObject *set_call_options(PyObject *module, PyObject *arguments)
+{
+    struct pair pair;
+    int may_fall_back;
+    tutti_call_options options = TUTTI_CALL_OPTIONS_INIT;
+    bool ok = PyArg_ParseTuple(arguments, "O&ziip", pair_convert, &pair, &options.algorithms, &options.min_blocks,
+                               &options.max_blocks, &may_fall_back);
+    options.flags = ok && may_fall_back ? TUTTI_MAY_FALL_BACK : 0;
+    const bool any = options.algorithms || options.min_blocks || options.max_blocks;
+    for (int side = 0; ok && side < SIDES && pair.comms[side]; side++)
+        ok = check(tutti_comm_set_call_options(pair.comms[side], any ? &options : NULL));
+    return none_if(ok);
+}
+
+static PyObject *read_setting(PyObject *module, PyObject *arguments)
+{
+    const char *name;
+    tutti_setting setting = TUTTI_SETTING_INIT;
+    if (!PyArg_ParseTuple(arguments, "s", &name) || !check(tutti_setting_query(name, &setting)))
+        return NULL;
+    return PyUnicode_DecodeFSDefault(setting.text);
+}
+
 /* ---- Ending ---- */
 
 /* Destroying waits for the GPU too, but then nothing can revoke the work, and nobody hears that it failed. */
@@ -320,11 +426,19 @@ PyMethodDef pair_functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"shrink", shrink, METH_VARARGS, NULL},
+    {"grow_id", grow_id, METH_O, NULL},
+    {"grow", grow, METH_VARARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"synchronize", synchronize, METH_O, NULL},
+    {"set_suspended", set_suspended, METH_VARARGS, NULL},
+    {"count_memory", count_memory, METH_O, NULL},
+    {"get_mark", get_mark, METH_O, NULL},
+    {"await_mark", await_mark, METH_VARARGS, NULL},
     {"revoke", revoke_pair, METH_O, NULL},
     {"list_lost", list_lost, METH_VARARGS, NULL},
     {"set_algorithm", set_algorithm, METH_VARARGS, NULL},
+    {"set_call_options", set_call_options, METH_VARARGS, NULL},
+    {"read_setting", read_setting, METH_VARARGS, NULL},
     {"split_into_none", split_into_none, METH_O, NULL},
     {"close", close_pair, METH_VARARGS, NULL},
     {0},

@@ -53,7 +53,7 @@ static PyObject *run_sliced(PyObject *module, PyObject *arguments)
     struct wait wait;
     char text[32];
     const bool ok =
-        (gathers || find_op(op_name, &op)) && operands_borrow(&call) && check_types(&call) &&
+        (gathers || find_name("op", op_name, tutti_op_name, &op)) && operands_borrow(&call) && check_types(&call) &&
         (gathers || array_is_reducible(x) ||
          refuse("%s: Tutti cannot reduce the type %s", call.name, array_type_name(x, text))) &&
         read_counts(&call, tuple, gathers ? out : x, gathers ? x : out, counts) && wait_begin(&wait, &call.pair, 1) &&

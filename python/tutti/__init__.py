@@ -5,9 +5,9 @@
 """
 
 from . import _native
-from ._arrays import Array
+from ._arrays import Array, ScaledSum
 from ._channels import Channels, Kind, Memory, SymmetricBuffer, include_path
-from ._communicator import Communicator, Op, create_id
+from ._communicator import Communicator, Op, create_id, setting
 from ._errors import (
     AbortedError,
     ArgumentError,
@@ -19,7 +19,10 @@ from ._errors import (
     UsageError,
 )
 from ._groups import group
+from ._memory import Registration, allocate
 from ._moe import Dispatched, MoE
+from ._plans import Choice, Explanation, Plan, explain
+from ._windows import Window
 
 __version__ = f"{_native.version // 10000}.{_native.version // 100 % 100}.{_native.version % 100}"
 
@@ -28,9 +31,11 @@ __all__ = [
     "ArgumentError",
     "Array",
     "Channels",
+    "Choice",
     "Communicator",
     "Dispatched",
     "Error",
+    "Explanation",
     "Kind",
     "Memory",
     "MismatchError",
@@ -38,10 +43,17 @@ __all__ = [
     "Op",
     "PeerError",
     "PeerTimeoutError",
+    "Plan",
+    "Registration",
+    "ScaledSum",
     "SymmetricBuffer",
     "UnsupportedError",
     "UsageError",
+    "Window",
+    "allocate",
     "create_id",
+    "explain",
     "group",
     "include_path",
+    "setting",
 ]

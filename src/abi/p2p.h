@@ -9,6 +9,7 @@ enum { MAX_FLOWS = 2 * MAX_RANKS, MAX_MESSAGES = MAX_FLOWS, NO_PARTNER = 0xff };
 
 /* Bits beside a message's tutti_type. */
 enum { MESSAGE_UNTYPED = 0x10, MESSAGE_OF_COLLECTIVE = 0x20 };
+static_assert((int)TYPE_COUNT <= (int)MESSAGE_UNTYPED, "a type reaches into the bits beside it");
 
 struct message {
     char *buffer;
@@ -114,5 +115,11 @@ struct small_p2p_arguments {
 static_assert(sizeof(struct messages_arguments) <= MAX_ARGUMENT_BYTES &&
                   sizeof(struct upload_arguments) <= MAX_ARGUMENT_BYTES,
               "the arguments are too large");
+
+/* Under a label. It differs from that of the lap before, and from fresh memory. */
+SHARED_FUNCTION uint64_t tag_of(uint64_t step)
+{
+    return (step | 0x80) & 0xff;
+}
 
 #endif

@@ -41,8 +41,9 @@ struct choice {
 struct task {
     struct call call;
     struct choice choice;
-    int position;   /* in its group */
-    bool is_summed; /* only its epilogue's launch is left */
+    int position;       /* in its group */
+    bool is_summed;     /* only its epilogue's launch is left */
+    void *launch_event; /* the user's, or NULL */
 
     /* The row's own. They start as zeros. */
     const struct program *program;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "algo/plan_set.h"
+#include "api/call_options.h"
 #include "api/enqueue.h"
 #include "api/group.h"
 #include "api/norm.h"
@@ -120,6 +121,8 @@ static tutti_status check(const tutti_comm *comm, struct call *call)
     if (call->root < 0 || call->root >= comm->size)
         return refuse(call, "%s is %d, but the ranks are 0 to %d", call_is_p2p(call) ? "peer" : "root", call->root,
                       comm->size - 1);
+    if (call->stream == TUTTI_CPU_STREAM && comm_is_asynchronous(comm))
+        return refuse(call, "stream is TUTTI_CPU_STREAM, but the communicator is on GPU %d", comm->device->ordinal);
     call->untyped = comm->options.flags & TUTTI_MATCH_BYTES && !collective_reduces(call->collective);
     tutti_status status = ops_resolve(comm, functions[call->collective], call);
     if (status != TUTTI_OK)
@@ -161,6 +164,9 @@ static tutti_status accept(tutti_comm *comm, const tutti_plan *plan, struct task
     if (!choose(comm, call, &task->choice))
         return fail(TUTTI_ERROR_UNSUPPORTED, "%s: no algorithm can serve %zu elements on %d ranks",
                     functions[call->collective], call->count, comm->size);
+    if (comm->call_options.are_set &&
+        (status = call_options_apply(comm, functions[call->collective], task)) != TUTTI_OK)
+        return status;
     if (group_is_open())
         return group_add_task(comm, task);
     return batches_run(&(struct batch){comm, task, .collectives = !call_is_p2p(call), .count = 1}, 1);

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "api/enqueue.h"
+#include "device/cpu/thread_pool.h"
 
 struct list {
     void *items;
@@ -17,11 +17,18 @@ struct grouped {
     struct task task;
 };
 
+struct grouped_step {
+    struct step step;
+    int thread; /* from 1, if it runs beside others */
+    tutti_status status;
+    char cause[STATUS_TEXT_BYTES];
+};
+
 struct group {
     int depth;
     tutti_status status;
     bool has_kind[2]; /* of blocking communicators, and of non-blocking ones */
-    struct list calls, jobs;
+    struct list calls, jobs, steps;
     struct list sorted, batches; /* for the end */
     char cause[STATUS_TEXT_BYTES];
 };
@@ -35,6 +42,7 @@ static void free_lists(void *ended)
     struct group *own = ended;
     free(own->calls.items);
     free(own->jobs.items);
+    free(own->steps.items);
     free(own->sorted.items);
     free(own->batches.items);
     *own = (struct group){0};
@@ -93,19 +101,6 @@ static tutti_status note_kind(bool nonblocking)
     return TUTTI_OK;
 }
 
-/* One block holds all four arrays, and begins with the first. */
-static tutti_status copy_shares(struct call *call, size_t size)
-{
-    size_t *copy = malloc(4 * size * sizeof *copy);
-    if (!copy)
-        return fail_system("cannot copy the counts of an all_to_all_v");
-    const size_t **arrays[] = {&call->sent.counts, &call->sent.offsets, &call->received.counts,
-                               &call->received.offsets};
-    for (int i = 0; i < 4; i++)
-        *arrays[i] = memcpy(copy + i * size, *arrays[i], size * sizeof *copy);
-    return TUTTI_OK;
-}
-
 tutti_status group_add_task(tutti_comm *comm, const struct task *task)
 {
     struct list *list = &group.calls;
@@ -117,7 +112,7 @@ tutti_status group_add_task(tutti_comm *comm, const struct task *task)
     added->task = *task;
     added->task.position = list->count;
     if (task->call.sent.counts)
-        status = copy_shares(&added->task.call, comm->size);
+        status = call_copy_shares(&added->task.call, comm->size);
     list->count += status == TUTTI_OK;
     return status;
 }
@@ -128,6 +123,72 @@ tutti_status group_add_init_job(struct job *job)
     tutti_status status = note_kind(job->nonblocking);
     if (status == TUTTI_OK && (status = reserve(list, list->count + 1, sizeof job)) == TUTTI_OK)
         ((struct job **)list->items)[list->count++] = job;
+    return status;
+}
+
+/* ---- Steps ---- */
+
+static tutti_status run_step(const struct step *step)
+{
+    tutti_status status = comm_enter(step->comm, step->call);
+    if (status == TUTTI_OK) {
+        status = step->run(step->comm, step);
+        comm_leave(step->comm);
+    }
+    return status;
+}
+
+tutti_status group_run_step(const struct step *step)
+{
+    struct list *list = &group.steps;
+    if (!group_is_open())
+        return run_step(step);
+    const tutti_status status = reserve(list, list->count + 1, sizeof(struct grouped_step));
+    if (status == TUTTI_OK)
+        ((struct grouped_step *)list->items)[list->count++] = (struct grouped_step){.step = *step};
+    return group_note(status);
+}
+
+static tutti_status run_steps_in_order(const struct list *list, enum step_turn turn)
+{
+    const struct grouped_step *steps = list->items;
+    tutti_status status = TUTTI_OK;
+    for (int i = 0; i < list->count && status == TUTTI_OK; i++)
+        if (steps[i].step.turn == turn)
+            status = run_step(&steps[i].step);
+    return status;
+}
+
+/* Runs the steps that have this thread, up to the first that fails. */
+static void run_steps_of_thread(const void *argument, int thread, int threads)
+{
+    (void)threads;
+    const struct list *list = argument;
+    struct grouped_step *steps = list->items;
+    for (struct grouped_step *own = steps; own < steps + list->count; own++) {
+        if (own->thread == thread + 1 && (own->status = run_step(&own->step)) != TUTTI_OK) {
+            snprintf(own->cause, sizeof own->cause, "%s", tutti_last_error());
+            return;
+        }
+    }
+}
+
+static tutti_status run_steps_beside(const struct list *list)
+{
+    struct grouped_step *steps = list->items;
+    int threads = 0;
+    for (int i = 0; i < list->count; i++) {
+        if (steps[i].step.turn != STEP_BESIDE)
+            continue;
+        const struct grouped_step *first = steps;
+        while (first->step.turn != STEP_BESIDE || first->step.comm != steps[i].step.comm)
+            first++;
+        steps[i].thread = first->thread ? first->thread : ++threads;
+    }
+    tutti_status status = threads ? thread_pool_run(run_steps_of_thread, list, threads) : TUTTI_OK;
+    for (int i = 0; i < list->count && status == TUTTI_OK; i++)
+        if (steps[i].status != TUTTI_OK)
+            status = status_repeat(steps[i].status, steps[i].cause);
     return status;
 }
 
@@ -260,6 +321,7 @@ static tutti_status run_in_turns(struct batch *batches, int count, double *estim
         while (end < count && batches[end].turn == batches[first].turn)
             end++;
         double part = 0;
+        batches_await_cpu(batches, first);
         status = estimate ? batches_estimate(batches + first, end - first, &part)
                           : batches_run(batches + first, end - first);
         if (estimate)
@@ -286,6 +348,18 @@ static tutti_status run_calls(struct group *own, double *estimate)
     return status;
 }
 
+static tutti_status run_all(struct group *own, double *estimate)
+{
+    if (estimate || !own->steps.count)
+        return run_calls(own, estimate);
+    tutti_status status = run_steps_in_order(&own->steps, STEP_FIRST);
+    if (status == TUTTI_OK)
+        status = run_calls(own, NULL);
+    if (status == TUTTI_OK)
+        status = run_steps_in_order(&own->steps, STEP_LAST);
+    return status == TUTTI_OK ? run_steps_beside(&own->steps) : status;
+}
+
 static tutti_status end(const char *call, double *estimate)
 {
     struct group *own = &group;
@@ -302,11 +376,11 @@ static tutti_status end(const char *call, double *estimate)
     else if (own->jobs.count)
         jobs = init_jobs_run(own->jobs.items, own->jobs.count);
     if (status == TUTTI_OK)
-        status = is_failure(jobs) ? jobs : run_calls(own, estimate);
+        status = is_failure(jobs) ? jobs : run_all(own, estimate);
 
     for (int i = 0; i < own->calls.count; i++)
         free((void *)((struct grouped *)own->calls.items)[i].task.call.sent.counts);
-    own->calls.count = own->jobs.count = 0;
+    own->calls.count = own->jobs.count = own->steps.count = 0;
     own->has_kind[0] = own->has_kind[1] = false;
     own->status = TUTTI_OK;
     return status == TUTTI_OK ? jobs : status;

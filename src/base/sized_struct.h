@@ -20,7 +20,9 @@
         tutti_plan_info: 64,        \
         tutti_norm_options: 40,     \
         tutti_moe_options: 48,      \
-        tutti_moe_arrays: 72)
+        tutti_moe_arrays: 72,       \
+        tutti_call_options: 40,     \
+        tutti_setting: 48)
 
 /* Refuses NULL, and a size that no release has had. */
 #define struct_check(call, name, given) struct_check_bytes(call, name, given, FIRST_RELEASE_SIZE(given))

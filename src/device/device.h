@@ -137,6 +137,10 @@ struct backend {
     tutti_status (*import)(struct device *device, int fd, size_t bytes, struct mapping *mapping);
     /* Undoes create() or import(). */
     void (*unmap)(struct device *device, struct mapping mapping);
+    /* The same, but its addresses stay reserved until unmap(); remap() puts the memory of `from` there too. The CPU has
+     * no remap(): it drops the pages from under every mapping, and those then read as zeros. Both may be NULL. */
+    void (*vacate)(struct device *device, struct mapping mapping);
+    tutti_status (*remap)(struct device *device, struct mapping from, struct mapping vacant);
     /* Lets the process's other devices address what create() made, where they can. */
     void (*open_to_peers)(struct device *device, struct mapping mapping);
     /* False only if the process sees that GPU, and the driver says that this one cannot address it. NULL on the CPU. */
@@ -162,8 +166,11 @@ struct backend {
     void (*close_queue)(struct queue *queue);
     /* `arguments` is copied. */
     tutti_status (*launch)(struct queue *queue, void *stream, int kernel, struct grid grid, const void *arguments);
+    /* Records an event of the user's on a stream. NULL on the CPU. */
+    tutti_status (*record)(struct device *device, void *event, void *stream);
 
     const struct stream_functions *streams;      /* NULL on the CPU */
+    const struct stream_operations *operations;  /* of stream_operations.h, or NULL */
     const struct engine_functions *engine;       /* of engine.h, or NULL */
     const struct multicast_functions *multicast; /* of multicast_object.h, or NULL */
 };

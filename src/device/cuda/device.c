@@ -8,6 +8,7 @@
 
 #include "device/engine.h"
 #include "device/multicast_object.h"
+#include "device/stream_operations.h"
 
 #define enter cuda_enter
 #define leave cuda_leave
@@ -247,6 +248,8 @@ const struct backend cuda_backend = {
     .export = cuda_export,
     .import = cuda_import,
     .unmap = cuda_unmap,
+    .vacate = cuda_vacate,
+    .remap = cuda_remap,
     .open_to_peers = cuda_open_to_peers,
     .reaches = cuda_reaches,
     .pin = cuda_pin,
@@ -259,7 +262,9 @@ const struct backend cuda_backend = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .launch = launch,
+    .record = record_event,
     .streams = &streams,
+    .operations = &cuda_stream_operations,
     .engine = &cuda_engine,
     .multicast = &cuda_multicast,
 };
