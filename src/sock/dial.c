@@ -244,9 +244,14 @@ const char *tcp_dial_tried(const struct tcp_dial *dial, char text[TCP_TRIED_BYTE
     return text;
 }
 
+/* The listener takes a connection that has sent its proof, and would read an orderly close as the caller's end. */
 void tcp_dial_end(struct tcp_dial *dial)
 {
-    for (int i = 0; dial && i < dial->count; i++)
-        sock_close(dial->attempts[i].connection);
+    for (int i = 0; dial && i < dial->count; i++) {
+        const struct dial_attempt *attempt = &dial->attempts[i];
+        if (attempt->stage == PROVED && attempt->connection >= 0)
+            sock_reset_on_close(attempt->connection);
+        sock_close(attempt->connection);
+    }
     free(dial);
 }

@@ -20,17 +20,26 @@ static int connect_plainly(int rank)
     return fd;
 }
 
-static int connect_as(int sender, int rank, int stream)
+static struct tcp_dial *dial_as(int sender, int rank, int stream)
 {
     const struct endpoint endpoint = rig_address(rank);
     const struct secret listener = secret_derive(secret_derive_text(rig_options.secret, "data"), &rank, sizeof rank);
-    struct tcp_dial *dial = tcp_dial_start(&endpoint, handshake_key(listener, stream), stream, sender);
+    return tcp_dial_start(&endpoint, handshake_key(listener, stream), stream, sender);
+}
+
+static int finish_dial(struct tcp_dial *dial)
+{
     int connection = -1;
     while (tcp_dial_step(dial, &connection) == SOCK_AGAIN)
         rig_run_for(0.001);
     tcp_dial_end(dial);
     CHECK(connection >= 0);
     return connection;
+}
+
+static int connect_as(int sender, int rank, int stream)
+{
+    return finish_dial(dial_as(sender, rank, stream));
 }
 
 /* A socket that is closed with its greeting unread would be reset. */
@@ -324,6 +333,39 @@ static void a_refused_link_waits_until_its_peer_is_given_up(void)
     rig_close();
 }
 
+static struct tcp_dial *dial_first_stream(void)
+{
+    struct tcp_dial *dial = dial_as(0, 1, 1);
+    tcp_dial_note(dial, &(uint64_t){1}, sizeof(uint64_t));
+    return dial;
+}
+
+/* A sender gives up its dials when its link breaks, which the receiver may learn later. */
+static void a_dial_that_is_given_up_after_its_proof_fails_no_link(void)
+{
+    rig_open(2, 1000);
+    int link = connect_link(0, 1), stream = -1;
+    const struct piece_header header = {{TARGET, 0}, {WORDS, 0}, 1000, 1, .stream = 1, .signals = true};
+    CHECK_EQUAL(write(link, &header, sizeof header), sizeof header);
+    struct tcp_dial *dial = dial_first_stream();
+    while (!tcp_dial_has_reached(dial))
+        CHECK_EQUAL(tcp_dial_step(dial, &stream), SOCK_AGAIN);
+    struct pollfd answer[TCP_DIAL_MAX_POLLS];
+    while (poll(answer, tcp_dial_polls(dial, answer), 0) == 0)
+        rig_run_for(0.001);
+    CHECK_EQUAL(tcp_dial_step(dial, &stream), SOCK_AGAIN);
+    tcp_dial_end(dial);
+    rig_run_for(0.02);
+    rig_check_no_failure();
+    stream = finish_dial(dial_first_stream());
+    CHECK_EQUAL(write(stream, nodes[0].source, 1000), 1000);
+    RIG_UNTIL(nodes[1].words[0] || net_failures(nodes[1].net));
+    CHECK(rig_holds(nodes[1].target, 0, 0, 1000));
+    sock_close(stream);
+    sock_close(link);
+    rig_close();
+}
+
 static void *drive_receiver(void *unused)
 {
     while (nodes[1].words[0] != 2)
@@ -363,6 +405,7 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_silent_connection_is_replaced),
         ISOLATED_TEST(a_source_may_go_while_its_put_awaits_the_acknowledgement),
         ISOLATED_TEST(a_refused_link_waits_until_its_peer_is_given_up),
+        ISOLATED_TEST(a_dial_that_is_given_up_after_its_proof_fails_no_link),
         ISOLATED_TEST(closing_mends_a_link_that_has_lost_a_put),
         ISOLATED_TEST(a_full_socket_is_waited_for_asleep),
         ISOLATED_TEST(a_full_stream_is_waited_for_asleep),
