@@ -93,7 +93,7 @@ struct transport_ops {
     /* For a link that has been connected. Returns whether anything moved. */
     bool (*advance)(struct net_link *link);
     bool (*is_busy)(const struct net_link *link); /* whether the next pass must advance it, although nothing wakes it */
-    void (*stop)(struct net_link *link);          /* afterwards nothing reads or writes for it */
+    void (*stop)(struct net_link *link);          /* afterwards it changes no region, here or there */
     void (*add_stream)(struct net_link *link, int stream, int socket); /* takes over the socket; may be NULL */
     /* As net_prepare_sleep(), after a pass in which nothing moved. */
     uint64_t (*prepare_sleep)(struct transport *transport);

@@ -20,7 +20,7 @@ struct net_nearness {
 struct net_options {
     int rank, ranks;
     struct secret secret;  /* the same on all ranks of the communicator, and on no other */
-    struct device *device; /* whose memory NET_DEVICE means; may be NULL */
+    struct device *device; /* whose memory NET_DEVICE means */
     int slot, slots;  /* this rank's index among those of its host, and their number: they share out the adapters */
     uint64_t timeout; /* nanoseconds in which a peer must answer a connection */
     bool only_tcp, only_host_memory; /* for when the others have failed */

@@ -1,12 +1,14 @@
 /* An NCCL net plugin of version VERSION, over Unix sockets. It is as awkward as the interface allows: it delays, asks
  * to be called again, takes only short messages, and shows what it wrote to a GPU only after a flush. It aborts when
- * its caller breaks a rule.
+ * its caller breaks a rule. As in aws-ofi-nccl, a connection belongs to the endpoint of the thread that listened or
+ * connected, and closing one with a request pending fails all that the endpoint has.
  *
  * TUTTI_TEST_PLUGIN holds words: `broken` fails init, `empty` has no device, `faulty` fails every test(), `deaf` never
  * accepts, `tidy` allows no close under a request, `orders` needs no flush, `unasked` needs one but does not say so,
  * `full` refuses a GPU's memory, `selected` needs a GPU selected on the calling thread, `topo` names a topology file
  * that is none, `rails` connects only equal devices, `lossy` damages long messages, `lossy_gpu` only those to a GPU,
- * and `slow` stays in init until the file `go` exists, having made `in-init`. */
+ * `stalls` moves nothing while the file `stall` exists, and `slow` stays in init until the file `go` exists, having
+ * made `in-init`. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -50,7 +52,13 @@ struct request {
     struct request *next;
 };
 
+struct endpoint {
+    atomic_int *failures; /* of its thread's endpoints */
+    int earlier;          /* how many of those came before this one */
+};
+
 struct comm {
+    struct endpoint endpoint;
     int socket, pins, requests;
     bool sends;
     struct request *queue;     /* those that have yet to move */
@@ -142,10 +150,24 @@ static int properties(int device, union abi_properties *all)
 
 /* ---- Connections ---- */
 
-static struct comm *make_comm(int socket, bool sends)
+static struct endpoint own_endpoint(void)
+{
+    static atomic_int failures[4096], threads;
+    static _Thread_local atomic_int *own;
+    if (!own)
+        own = &failures[threads++ % 4096];
+    return (struct endpoint){own, *own};
+}
+
+static bool works(struct endpoint endpoint)
+{
+    return *endpoint.failures == endpoint.earlier;
+}
+
+static struct comm *make_comm(struct endpoint endpoint, int socket, bool sends)
 {
     struct comm *comm = calloc(1, sizeof *comm);
-    *comm = (struct comm){.socket = socket, .sends = sends};
+    *comm = (struct comm){endpoint, .socket = socket, .sends = sends};
     return comm;
 }
 
@@ -160,7 +182,7 @@ static int listen_on(int device, void *opaque, void **listener)
         return SYSTEM_ERROR;
     REQUIRE(bind(fd, (struct sockaddr *)&handle.address, sizeof handle.address) == 0 && listen(fd, 1) == 0);
     memcpy(opaque, &handle, sizeof handle);
-    *listener = make_comm(fd, false);
+    *listener = make_comm(own_endpoint(), fd, false);
     return 0;
 }
 
@@ -179,7 +201,7 @@ static int connect_to(int device, void *opaque, void **comm, void **offload)
         close(fd);
         return REMOTE_ERROR;
     }
-    *comm = make_comm(fd, true);
+    *comm = make_comm(own_endpoint(), fd, true);
     return 0;
 }
 
@@ -189,7 +211,7 @@ static int accept_on(void *listener, void **comm, void **offload)
     const int fd = is("deaf") || delays()
                        ? -1
                        : accept4(((struct comm *)listener)->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    *comm = fd < 0 ? NULL : make_comm(fd, false);
+    *comm = fd < 0 ? NULL : make_comm(((struct comm *)listener)->endpoint, fd, false);
     return 0;
 }
 
@@ -204,6 +226,8 @@ static int close_comm(void *opaque)
 {
     struct comm *comm = opaque;
     REQUIRE(comm->pins == 0 && (comm->requests == 0 || !is("tidy")));
+    if (comm->requests && works(comm->endpoint))
+        ++*comm->endpoint.failures;
     for (int i = 0; i < ABI_MAX_REQUESTS; i++)
         free_request(comm->all[i]);
     free_request(comm->unflushed);
@@ -334,7 +358,8 @@ static int test(void *opaque, int *done, int *bytes)
     struct request *request = opaque;
     struct comm *comm = request->comm;
     REQUIRE(may_call_driver());
-    const int result = is("faulty") ? SYSTEM_ERROR : move(comm);
+    const bool stalls = is("stalls") && access("stall", F_OK) == 0;
+    const int result = is("faulty") || !works(comm->endpoint) ? SYSTEM_ERROR : stalls ? 0 : move(comm);
     *done = request->complete && !delays();
     if (!*done)
         return request->complete ? 0 : result;

@@ -230,6 +230,32 @@ static void what_is_done_arrives_after_its_sender_has_exited(void)
     rig_close();
 }
 
+/* Node 2 closes while its peers are stopped, and so with requests pending. One thread drives all the nodes, as a proxy
+ * does all the communicators of a GPU. */
+static void an_untidy_end_fails_no_other_link(void)
+{
+    rig_open(3, MIB);
+    rig_put(0, 1, 0, 0, 8, 1);
+    rig_put(1, 0, 0, 0, 8, 1);
+    rig_put(2, 0, 0, 0, 8, 1);
+    rig_put(1, 2, 0, 0, 8, 1);
+    RIG_UNTIL(nodes[1].words[0] && nodes[0].words[1] && nodes[0].words[2] && nodes[2].words[1]);
+    nodes[2].stopped = true;
+    rig_put(1, 2, 0, 0, MIB, 2);
+    rig_run_for(0.01);
+    setenv("TUTTI_TEST_PLUGIN", "faulty", 1);
+    rig_close_node(2);
+    unsetenv("TUTTI_TEST_PLUGIN");
+    RIG_UNTIL(net_failure(nodes[1].net, 2) && !net_is_receiving_from(nodes[0].net, 2));
+    rig_put(0, 1, 0, 0, MIB, 2);
+    rig_put(1, 0, 0, 0, MIB, 2);
+    RIG_UNTIL((nodes[1].words[0] == 2 && nodes[0].words[1] == 2) || net_failure(nodes[0].net, 1) ||
+              net_failure(nodes[1].net, 0));
+    CHECK(!net_failure(nodes[0].net, 1) && !net_failure(nodes[1].net, 0));
+    CHECK(rig_holds(nodes[1].target, 0, 0, MIB) && rig_holds(nodes[0].target, 1, 0, MIB));
+    rig_close();
+}
+
 static struct net_nearness in_pairs(void *context, const char *adapter, const char *pci_path)
 {
     (void)context;
@@ -278,6 +304,7 @@ int main(int count, char **arguments)
         ISOLATED_TEST(a_fork_during_a_plugins_init_hangs_no_child),
         ISOLATED_TEST(no_request_is_left_at_the_end),
         ISOLATED_TEST(what_is_done_arrives_after_its_sender_has_exited),
+        ISOLATED_TEST(an_untidy_end_fails_no_other_link),
         ISOLATED_TEST(ranks_share_out_the_nearest_adapters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -221,7 +221,8 @@ tutti_status plugin_open(struct transport *transport, const char *wanted)
     transport->traits.kind = NET_PLUGIN;
     snprintf(transport->traits.network, sizeof transport->traits.network, "%s", plugin->calls->name);
     log_info(LOG_INIT | LOG_NET, "NET/Plugin: Loaded net plugin %s (v%d)", transport->traits.network, plugin->version);
-    return choose_devices(transport, plugin);
+    const tutti_status status = choose_devices(transport, plugin);
+    return status == TUTTI_OK ? plugin_owner_start(transport->options->device, &plugin->owner) : status;
 }
 
 struct net_plugin *plugin_start_early(struct secret secret)
@@ -243,26 +244,48 @@ void plugin_release(struct net_plugin *plugin)
 
 void plugin_close(struct transport *transport)
 {
-    plugin_release(transport->state);
+    struct net_plugin *plugin = transport->state;
+    plugin_owner_stop(plugin->owner);
+    plugin_release(plugin);
 }
 
 /* ---- Calls ---- */
 
-int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener)
+struct connection_call {
+    struct net_plugin *plugin;
+    int device;
+    void *handle, **made;
+};
+
+static int call_listen(const void *argument)
 {
-    return plugin->version >= 11 ? plugin->calls->listen.v11(plugin->context, device, handle, listener)
-                                 : plugin->calls->listen.v5(device, handle, listener);
+    const struct connection_call *call = argument;
+    const struct net_plugin *plugin = call->plugin;
+    return plugin->version >= 11 ? plugin->calls->listen.v11(plugin->context, call->device, call->handle, call->made)
+                                 : plugin->calls->listen.v5(call->device, call->handle, call->made);
+}
+
+static int call_connect(const void *argument)
+{
+    const struct connection_call *call = argument;
+    struct net_plugin *plugin = call->plugin;
+    void *offload = NULL;
+    if (plugin->version >= 11)
+        return plugin->calls->connect.v11(plugin->context, call->device, call->handle, call->made, &offload);
+    if (plugin->version == 10)
+        return plugin->calls->connect.v10(call->device, &plugin->config, call->handle, call->made, &offload);
+    return plugin->version < 7 ? plugin->calls->connect.v5(call->device, call->handle, call->made)
+                               : plugin->calls->connect.v7(call->device, call->handle, call->made, &offload);
+}
+
+int plugin_listen(struct net_plugin *plugin, int device, void *handle, void **listener)
+{
+    return plugin_owner_call(plugin->owner, call_listen, &(struct connection_call){plugin, device, handle, listener});
 }
 
 int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **comm)
 {
-    void *offload = NULL;
-    if (plugin->version >= 11)
-        return plugin->calls->connect.v11(plugin->context, device, handle, comm, &offload);
-    if (plugin->version < 7)
-        return plugin->calls->connect.v5(device, handle, comm);
-    return plugin->version == 10 ? plugin->calls->connect.v10(device, &plugin->config, handle, comm, &offload)
-                                 : plugin->calls->connect.v7(device, handle, comm, &offload);
+    return plugin_owner_call(plugin->owner, call_connect, &(struct connection_call){plugin, device, handle, comm});
 }
 
 int plugin_accept(const struct net_plugin *plugin, void *listener, void **comm)

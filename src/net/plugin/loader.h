@@ -5,6 +5,7 @@
 
 #include "net/link.h"
 #include "net/plugin/abi.h"
+#include "net/plugin/owner.h"
 
 struct net_plugin {
     const struct abi_plugin *calls;
@@ -16,6 +17,8 @@ struct net_plugin {
     int devices[MAX_ADAPTERS]; /* those that the rank takes, one for each stream */
     int memories;              /* that all of them support */
     uint64_t polled_at;        /* when the latest pass began */
+    struct plugin_owner *owner;
+    struct parked_connection *parked; /* plugin.c keeps these */
 };
 
 /* As a transport's open() and close(), with a struct net_plugin as its state. It takes the first plugin of
@@ -29,7 +32,7 @@ struct net_plugin *plugin_start_early(struct secret secret);
 void plugin_release(struct net_plugin *plugin);
 
 /* These return the plugin's own result. */
-int plugin_listen(const struct net_plugin *plugin, int device, void *handle, void **listener);
+int plugin_listen(struct net_plugin *plugin, int device, void *handle, void **listener);
 int plugin_connect(struct net_plugin *plugin, int device, void *handle, void **comm);
 int plugin_accept(const struct net_plugin *plugin, void *listener, void **comm);
 int plugin_send(const struct net_plugin *plugin, void *comm, void *data, size_t bytes, void *pin, void **request);

@@ -57,6 +57,16 @@ struct plugin_connection {
     bool flushing; /* the oldest request is the first piece's flush */
 };
 
+/* Closing a connection with a request pending may fail the endpoint's others, as owner.h says. So one whose link has
+ * ended stays open for as long as its memory does, unless it could still write to a region, or send from one to
+ * a rank that would use the data. */
+struct parked_connection {
+    struct parked_connection *next;
+    struct plugin_connection connection;
+    bool sends;
+    void *eager; /* the messages of a link's first connection */
+};
+
 struct plugin_fault {
     const char *call;  /* NULL if there has been none */
     int result, error; /* the plugin's, and errno */
@@ -190,12 +200,18 @@ static bool set_up_link(struct net_link *link, struct plugin_link *own)
 
 /* ---- Memory ---- */
 
-static const struct plugin_registration *find_pin(struct net_link *link, struct plugin_connection *connection,
-                                                  const struct region *region)
+static struct plugin_registration *known_pin(const struct plugin_connection *connection, const struct region *region)
 {
     struct plugin_registration *pin = connection->pins;
     while (pin && pin->region != region)
         pin = pin->next;
+    return pin;
+}
+
+static const struct plugin_registration *find_pin(struct net_link *link, struct plugin_connection *connection,
+                                                  const struct region *region)
+{
+    struct plugin_registration *pin = known_pin(connection, region);
     if (pin)
         return pin;
     pin = calloc(1, sizeof *pin);
@@ -213,26 +229,48 @@ static const struct plugin_registration *find_pin(struct net_link *link, struct 
 }
 
 /* With NULL, those of every region. */
-static void drop_pins(const struct net_link *link, const struct region *region)
+static void drop_pins(const struct net_plugin *plugin, struct plugin_connection *connection,
+                      const struct region *region)
 {
-    struct plugin_link *own = link->state;
-    for (int i = 0; i < MAX_CONNECTIONS; i++) {
-        for (struct plugin_registration **place = &own->connections[i].pins, *pin; (pin = *place);) {
-            if (region && pin->region != region) {
-                place = &pin->next;
-                continue;
-            }
-            plugin_of(link)->calls->unpin(own->connections[i].comm, pin->handle);
-            *place = pin->next;
-            free(pin);
+    for (struct plugin_registration **place = &connection->pins, *pin; (pin = *place);) {
+        if (region && pin->region != region) {
+            place = &pin->next;
+            continue;
         }
+        plugin->calls->unpin(connection->comm, pin->handle);
+        *place = pin->next;
+        free(pin);
+    }
+}
+
+static void close_connection(const struct net_plugin *plugin, struct parked_connection *ended)
+{
+    drop_pins(plugin, &ended->connection, NULL);
+    if (ended->connection.comm)
+        (ended->sends ? plugin->calls->close_send : plugin->calls->close_receive)(ended->connection.comm);
+    free(ended->eager);
+}
+
+/* Those that may read the region; with NULL, all. */
+static void close_parked(struct net_plugin *plugin, const struct region *region)
+{
+    for (struct parked_connection **place = &plugin->parked, *parked; (parked = *place);) {
+        if (region && (parked->eager || !known_pin(&parked->connection, region))) {
+            place = &parked->next;
+            continue;
+        }
+        *place = parked->next;
+        close_connection(plugin, parked);
+        free(parked);
     }
 }
 
 static void unpin(struct transport *transport, struct region *region)
 {
     for (const struct net_link *link = transport->links; link; link = link->next)
-        drop_pins(link, region);
+        for (int i = 0; i < MAX_CONNECTIONS; i++)
+            drop_pins(transport->state, &((struct plugin_link *)link->state)->connections[i], region);
+    close_parked(transport->state, region);
     plugin_unpin(transport->state, region);
 }
 
@@ -470,17 +508,27 @@ static void poll_in_turn(struct transport *transport)
 
 static void stop(struct net_link *link)
 {
-    const struct abi_plugin *calls = plugin_of(link)->calls;
-    struct plugin_link *own = link->state;
-    drop_pins(link, NULL);
-    for (struct plugin_connection *connection = own->connections; connection < own->connections + MAX_CONNECTIONS;
-         connection++) {
-        if (connection->comm)
-            (link->outgoing ? calls->close_send : calls->close_receive)(connection->comm);
+    struct net_plugin *plugin = plugin_of(link);
+    const struct plugin_link *own = link->state;
+    const bool has_left = link->hung_up || link->transport->peers[link->peer].is_gone;
+    for (int i = 0; i < MAX_CONNECTIONS; i++) {
+        const struct plugin_connection *connection = &own->connections[i];
+        struct parked_connection ended = {plugin->parked, *connection, link->outgoing, i ? NULL : own->eager.address};
+        const bool parks = connection->reaped < connection->posted && (ended.eager || (ended.sends && has_left));
+        struct parked_connection *parked = parks ? malloc(sizeof *parked) : NULL;
+        if (parked)
+            plugin->parked = memcpy(parked, &ended, sizeof ended);
+        else
+            close_connection(plugin, &ended);
         if (connection->listener)
-            calls->close_listener(connection->listener);
+            plugin->calls->close_listener(connection->listener);
     }
-    free(own->eager.address);
+}
+
+static void close_endpoint(struct transport *transport)
+{
+    close_parked(transport->state, NULL);
+    plugin_close(transport);
 }
 
 /* A receiver asks for the close messages by closing its half of the socket. */
@@ -505,7 +553,7 @@ static uint64_t prepare_sleep(struct transport *transport)
 
 const struct transport_ops plugin_transport = {
     .open = plugin_open,
-    .close = plugin_close,
+    .close = close_endpoint,
     .pin = plugin_pin,
     .unpin = unpin,
     .begin_close = begin_close,
