@@ -39,8 +39,8 @@ static struct begun_messages *listed(struct begun_calls *begun, int peer)
 
 static void list_peer(const struct history *history, int peer, struct begun_calls *begun)
 {
-    const struct begun_messages made = {peer, (uint32_t)history->messages[peer][0],
-                                        (uint32_t)history->messages[peer][1]};
+    const struct begun_messages made = {peer, .sends = (uint32_t)history->messages[peer][0],
+                                        .receives = (uint32_t)history->messages[peer][1]};
     if ((made.sends || made.receives) && begun->peer_count < RECORD_PEERS && !listed(begun, peer))
         begun->peers[begun->peer_count++] = made;
 }

@@ -12,7 +12,7 @@
 #define STATUS_SOCKET_PREFIX "tutti-status/"
 
 /* A process answers in its own version, whatever the question's. */
-enum { STATUS_VERSION = 2 };
+enum { STATUS_VERSION = 3 };
 
 enum { RECORD_AWAITED = 8, RECORD_PEERS = 48, RECORD_CALLS = 8, RECORD_CALL_BYTES = 128, ROUTE_HOPS = 32 };
 
@@ -45,6 +45,7 @@ struct begun_calls {
     struct begun_messages {
         int32_t peer;
         uint32_t sends, receives;
+        uint32_t balance;  /* of net_balance(), or 0 */
     } peers[RECORD_PEERS]; /* if it is full, others may be left out */
 };
 

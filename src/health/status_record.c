@@ -11,6 +11,7 @@
 #include "health/diagnosis.h"
 #include "health/watchdog.h"
 #include "plan/plan.h"
+#include "proxy/remote_port.h"
 
 __attribute__((format(printf, 3, 4))) static void append(char *text, size_t bytes, const char *format, ...)
 {
@@ -206,6 +207,17 @@ static void find_launch_ahead(const struct own_rank *ranks, size_t count, struct
     }
 }
 
+static void put_balances(struct own_rank *rank)
+{
+    struct begun_calls *begun = &rank->record.begun;
+    if (!begun->peer_count || !rank->info->remote_port)
+        return;
+    const struct net *net = remote_port_lock_net(rank->info->remote_port);
+    for (int i = 0; i < begun->peer_count; i++)
+        begun->peers[i].balance = net_balance(net, begun->peers[i].peer);
+    remote_port_unlock_net(rank->info->remote_port);
+}
+
 /* Whether the process holds another rank of that one's communicator; or one that its device and its thread share. */
 static bool has_twin(const struct own_rank *ranks, size_t count, const struct own_rank *rank, bool alike)
 {
@@ -264,6 +276,7 @@ void status_record_gather(struct own_rank *ranks, size_t count)
     for (size_t i = 0; i < count; i++) {
         ranks[i].record.owner = owner_of(ranks, count, &ranks[i], has_several);
         find_launch_ahead(ranks, count, &ranks[i]);
+        put_balances(&ranks[i]);
     }
     for (size_t i = 0; i < count; i++)
         place_in_job(ranks, count, &ranks[i], has_several);

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A send that has found no room for so many nanoseconds is not merely waiting for a credit on its way. */
+/* A send can end without its receive. It needs one only if it has found no room for so many nanoseconds, and if the
+ * network holds neither its data nor a credit. */
 #define SEND_IS_STUCK_AFTER UINT64_C(2000000000)
 
 #define OFF_THE_PATH SIZE_MAX
@@ -22,7 +23,7 @@ static bool find_messages(const struct status_record *record, int peer, struct b
             return true;
         }
     }
-    *found = (struct begun_messages){peer, 0, 0};
+    *found = (struct begun_messages){.peer = peer};
     return record->begun.peer_count < RECORD_PEERS;
 }
 
@@ -46,8 +47,9 @@ static struct verdict_link link_of(const struct survey_entry *waiter, struct awa
         link.match = MATCH_BEGUN;
     } else if (from->begun.known && to->begun.known &&
                (is_collective || (find_messages(from, to->rank, &mine) && find_messages(to, from->rank, &theirs)))) {
+        const bool is_in_transit = mine.balance + theirs.balance != 0;
         const bool is_absent = is_collective ? from->begun.collectives > to->begun.collectives
-                               : is_send     ? (int32_t)(mine.sends - theirs.receives) > 0
+                               : is_send     ? (int32_t)(mine.sends - theirs.receives) > 0 && !is_in_transit
                                              : (int32_t)(mine.receives - theirs.sends) > 0;
         link.match = is_absent ? MATCH_ABSENT : MATCH_BEGUN;
         link.is_proved = is_absent && (!is_send || wait.waited >= SEND_IS_STUCK_AFTER);

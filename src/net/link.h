@@ -181,6 +181,11 @@ struct net_piece *link_expect(struct net_link *link, const struct piece_header *
 /* Takes finished pieces off the front: counts those that were sent, and stores the signals of those that came. */
 bool link_retire_pieces(struct net_link *link);
 
+static inline uint64_t link_count_retired(const struct net_link *link)
+{
+    return link->first ? link->first->number : link->numbered;
+}
+
 /* Short messages of a known size over the socket, one request at a time, so that there is always room. Both give
  * false while the link has no connection, and break it if that has a fault. */
 bool link_send_control(struct net_link *link, const void *message, size_t bytes);

@@ -275,6 +275,12 @@ uint64_t net_done(const struct net *net, int peer)
     return net->transport.peers[peer].done;
 }
 
+uint32_t net_balance(const struct net *net, int peer)
+{
+    const struct net_link *in = net->transport.peers[peer].links[false], *out = net->transport.peers[peer].links[true];
+    return (uint32_t)((out ? out->numbered + (out->first != NULL) : 0) - (in ? link_count_retired(in) : 0));
+}
+
 /* Under TCP, a socket may hold data after its hang-up. */
 bool net_is_receiving_from(const struct net *net, int peer)
 {

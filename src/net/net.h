@@ -57,6 +57,10 @@ tutti_status net_put(struct net *net, int peer, const struct net_put *put);
 uint64_t net_queued(const struct net *net, int peer);
 uint64_t net_done(const struct net *net, int peer);
 
+/* Pieces sent to the peer less those delivered from it, and one more while a put to it is not done. Two ranks' balances
+ * add up to 0 only if nothing is under way between them. */
+uint32_t net_balance(const struct net *net, int peer);
+
 /* Whether the peer has a link to this rank that has yet to end, so that puts which it saw done may still come. */
 bool net_is_receiving_from(const struct net *net, int peer);
 

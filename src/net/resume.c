@@ -7,11 +7,6 @@
 #include "base/log.h"
 #include "sock/sock.h"
 
-static uint64_t count_retired(const struct net_link *link)
-{
-    return link->first ? link->first->number : link->numbered;
-}
-
 static void stop_transport(struct net_link *link)
 {
     link->transport->ops->stop(link);
@@ -20,7 +15,7 @@ static void stop_transport(struct net_link *link)
     link_retire_pieces(link);
     if (link->outgoing)
         return;
-    link->numbered = count_retired(link);
+    link->numbered = link_count_retired(link);
     while (link->first)
         piece_drop_first(link->transport, &link->first);
 }
@@ -49,7 +44,7 @@ void resume_attach(struct net_link *link, int socket)
     if (link->outgoing)
         return;
     link->started = true;
-    link_send_control(link, &(struct greeting){count_retired(link), ++link->epoch}, sizeof(struct greeting));
+    link_send_control(link, &(struct greeting){link_count_retired(link), ++link->epoch}, sizeof(struct greeting));
 }
 
 /* Queues again all that the receiver lacks. */
@@ -63,7 +58,7 @@ static bool rewind_to(struct net_link *link, uint64_t delivered)
     }
     if (delivered > link->numbered)
         return link_fail(link, "it sent a garbled message");
-    if (delivered < count_retired(link))
+    if (delivered < link_count_retired(link))
         return link_fail(link, "%s, and puts that were done are lost", link->cause);
     link->acked = delivered;
     link->unsent = NULL;

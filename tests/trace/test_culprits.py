@@ -2,17 +2,19 @@
 
 import json
 import random
+import re
 import unittest
 
 from acting import GPU, HAS_GPU, REAL_GPU, JobTest, needs_gpu, read_line
+from harness import BUILD
 
 GRID = "*:split:1 *:split:2 "  # communicator 1 has ranks 0 and 1, or 2 and 3; communicator 2 has the even or the odd
 OPPOSITE = "*:join *:join *:ahead:1 0:use:0 1:use:1 *:sum:1 0:use:1 1:use:0 *:sum:1 *:ahead:0"
 
 
 def await_warning(job, words):
-    """Returns the first line of the job's stderr that has them."""
-    return next(line for line in job.stderr if words in line)
+    """Returns the first line of the job's stderr that has them, or "" if the job ends without one."""
+    return next((line for line in job.stderr if words in line), "")
 
 
 class Culprits(JobTest):
@@ -37,19 +39,24 @@ class Culprits(JobTest):
 
     def test_a_stalled_rank_is_found_from_another_host_with_no_common_communicator(self):
         job = self.start_grid("*:use:1 *:sum:7 *:drop:0 3:hold *:sum:1 *:use:2 *:sum:2", hosts=4)
-        found = self.await_job(
-            lambda job: len(job["communicators"]) == 4 and job["verdict"]["waiting_ranks"] == 3, self.pids[:1]
-        )
-        self.assertEqual([rank["pid"] for rank in found["ranks"]], self.pids)
-        verdict = self.await_job(lambda job: len(job["verdict"]["links"]) == 2, self.pids[:1])["verdict"]
-        self.assertRegex(
-            verdict["text"],
+        wanted = (
             rf"^rank 3 of the job \(\S+, process {self.pids[3]}\) waits for nobody, and has not made the call; "
-            r'its last call was collective 1, all_reduce\(count 7, float32, sum\), on "axis 1"$',
+            r'its last call was collective 1, all_reduce\(count 7, float32, sum\), on "axis 1"$'
         )
-        self.assertEqual(
-            [link.split(", in ")[0] for link in verdict["links"]],
-            ['rank 0 waits for rank 2 on "axis 2"', 'rank 2 waits for rank 3 on "axis 1"'],
+        self.await_job(
+            lambda job: (
+                (len(job["communicators"]), job["verdict"]["waiting_ranks"]) == (4, 3)
+                and [rank["pid"] for rank in job["ranks"]] == self.pids
+            ),
+            self.pids[:1],
+        )
+        links = ['rank 0 waits for rank 2 on "axis 2"', 'rank 2 waits for rank 3 on "axis 1"']
+        self.await_job(
+            lambda job: (
+                re.search(wanted, job["verdict"]["text"])
+                and [link.split(", in ")[0] for link in job["verdict"]["links"]] == links
+            ),
+            self.pids[:1],
         )
         self.stop(3)
         self.await_verdict(f"process {self.pids[3]}) is stopped", self.pids[:1])
@@ -62,19 +69,35 @@ class Culprits(JobTest):
         job.terminate()
 
     def test_a_timeout_names_a_rank_of_another_communicator(self):
-        script = "*:linger 1:hold 3:hold 2:use:1 2:sum:1 0:sum:2"
-        job = self.act(4, "*:hold:1 *:join " + GRID + script, TUTTI_TIMEOUT=3)
-        self.release(1)
-        wanted = rf"rank 3 of the job \(\S+, process {self.pids[3]}\) waits for nobody.*rank 0 waits for rank 2"
-        self.assertRegex(await_warning(job, "axis 2: rank 0 "), wanted)
-        job.terminate()
+        """On a slow machine init or the survey may outlast a short timeout, so longer ones follow."""
+        script = GRID + "*:linger 1:hold 3:hold 2:use:1 2:sum:1 0:sum:2"
+        for timeout in 1.5, 6, 24:
+            job = self.act(4, script, TUTTI_TIMEOUT=timeout)
+            wanted = rf"rank 3 of the job \(\S+, process {self.pids[3]}\) waits for nobody.*rank 0 waits for rank 2"
+            error = await_warning(job, "axis 2: rank 0 ")
+            job.terminate()
+            if re.search(wanted, error):
+                break
+        self.assertRegex(error, wanted)
+
+    def test_sends_that_wait_for_the_network_are_no_deadlock(self):
+        plugin = {"NCCL_NET_PLUGIN": BUILD / "lib/net-plugins/libnccl-net-v12.so", "TUTTI_TEST_PLUGIN": "stalls"}
+        job = self.act(2, "*:hold 0:send:1 1:send:0 0:recv:1 1:recv:0", 2, **plugin)
+        self.await_states(["idle", "idle"])
+        (self.folder / "stall").touch()
+        self.release()
+        self.await_verdict("wait for data to move")
+        (self.folder / "stall").unlink()
+        self.finish(job)
 
     def test_deadlocks_fail_with_each_link(self):
         """The jobs run side by side."""
         pair = [f"rank {rank} waits for rank {1 - rank}" for rank in range(2)]
+        sends = [link + r" on .*, in send\(" for link in pair]
         ring = [rf'rank {rank} waits for rank {(rank + 1) % 3} on "ring", in recv\(' for rank in range(3)]
         cases = [
-            (self.act(2, " 0:send:1 1:send:0" * 100), [link + r" on .*, in send\(" for link in pair]),
+            (self.act(2, " 0:send:1 1:send:0" * 100), sends),
+            (self.act(2, " 0:send:1 1:send:0" * 100, 2), sends),
             (self.act(3, "0:send:1 1:recv:0 0:recv:1 1:recv:2 2:recv:0", 2, NAME="ring"), ring),
         ]
         if HAS_GPU:

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 
 from harness import PATIENCE, CommandTest
 
-VERSION, ANSWER, LAST_ANSWER = 2, 1, 2
+VERSION, ANSWER, LAST_ANSWER = 3, 1, 2
 JOINING, IDLE, QUEUED, WAITING = 4, 5, 7, 8
 COLLECTIVE, SEND, RECV = range(3)
 SECOND = 10**9
 HEAD = struct.Struct("=QIIQQ Q512s")
-RECORD = struct.Struct("=QQ6i 5Q2i128s QQq iiQ576s 72s64s1024s128s1024s")
+RECORD = struct.Struct("=QQ6i 5Q2i128s QQq iiQ768s 72s64s1024s128s1024s")
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Rank:
         place, waits = self.members.index, self.state == WAITING
         peer, kind = self.awaited or (self.owner, COLLECTIVE)
         peers = sorted(self.sends | self.receives)
-        counts = b"".join(struct.pack("=iII", place(each), self.sends[each], self.receives[each]) for each in peers)
+        counts = b"".join(struct.pack("=iII4x", place(each), self.sends[each], self.receives[each]) for each in peers)
         ahead = (self.behind.communicator, 0, self.behind.members.index(self.owner)) if self.behind else (0, 0, 0)
         number = self.collectives * (waits and kind == COLLECTIVE)
         call = f"collective {number}, barrier" if number else f"recv(count 1, int8) from rank {place(peer)}"
