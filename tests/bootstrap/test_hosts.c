@@ -140,12 +140,14 @@ static void all_hosts_hear_of_another_size(void)
 static void all_hosts_hear_of_another_wire_version(void)
 {
     tutti_id id = party_id();
+    char expected[64];
+    snprintf(expected, sizeof expected, "^rank 2 has wire version %d, but others have %d", WIRE_VERSION + 1,
+             WIRE_VERSION);
     is_later_release = rank_self() == 2;
     /* It is told nothing, since in all else it is of this release. */
     tutti_status status =
         try_join(&id, rank_self(), rank_count(), is_later_release ? deadline_after(0, NULL) : ample());
-    check_all_fail(status, is_later_release ? status : TUTTI_ERROR_MISMATCH,
-                   is_later_release ? NULL : "^rank 2 has wire version 4, but others have 3");
+    check_all_fail(status, is_later_release ? status : TUTTI_ERROR_MISMATCH, is_later_release ? NULL : expected);
 }
 
 static void all_hosts_hear_of_a_rank_that_cannot_listen(void)

@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -186,9 +187,10 @@ static void all_hear_of_another_size(void)
 static void all_hear_of_another_wire_version(void)
 {
     versions_ahead = rank_self() == 3;
-    CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_MISMATCH,
-                rank_self() == 3 ? "^rank 0 has wire version 2, but rank 3 has 3"
-                                 : "^rank 3 has wire version 4, but rank 0 has 3");
+    char expected[64];
+    snprintf(expected, sizeof expected, "^rank %d has wire version %d, but rank %d has %d", versions_ahead ? 0 : 3,
+             WIRE_VERSION + (versions_ahead ? -1 : 1), versions_ahead ? 3 : 0, WIRE_VERSION);
+    CHECK_FAILS(join_with_an_odd_rank(3, 4), TUTTI_ERROR_MISMATCH, expected);
 }
 
 static void an_id_made_without_a_network_serves_one_host(void)

@@ -12,7 +12,8 @@ static void a_long_host_name_is_kept_whole(void **state)
     (void)state;
     static struct status_page page;
     const char *how = "exited or was killed (process 1234567 on ip-10-200-100-100.eu-central-1.compute.internal)";
-    struct device device = {0};
+    static const struct backend without_streams;
+    struct device device = {.backend = &without_streams};
     const tutti_options options = {0};
     struct queue queue = {.status_page = &page};
     struct health *health;
