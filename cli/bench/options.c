@@ -258,6 +258,10 @@ static void refuse_conflicts(void)
         cli_die(EXIT_USAGE, "--plot writes SVG, so its file should not end in '%s'", ending);
     if (options.null_stream && options.graph_launches)
         cli_die(EXIT_USAGE, "-G (--cudagraph) cannot capture the default stream of -y (--stream_null)");
+    const bool are_integers = options.type != EVERY && strstr(options_type_name(options.type), "int");
+    if (options.collective->traits & REDUCES && options.op >= OP_AND && !are_integers)
+        cli_die(EXIT_USAGE, "-o (--op) is '%s', so -d (--datatype) must be an integer type",
+                options_op_name(options.op));
     if (options.collective->traits & IN_TOKENS &&
         (options.peer_path || options.ranks_per_thread > 1 || options.type == EVERY))
         cli_die(EXIT_USAGE, "%s takes one type of -d (--datatype), and neither --vs nor -g (--ngpus)",
