@@ -2,13 +2,18 @@
 
 import gc
 import importlib.util
+import sys
 import unittest
 
 import numpy
 import tutti
 from harness import Case, main
 
-comm = tutti.Communicator.from_env()
+try:
+    comm = tutti.Communicator.from_env()
+except tutti.UnsupportedError as reason:
+    print(f"Skipped: {reason}")
+    sys.exit(77)
 rank, size = comm.rank, comm.size
 LOCAL, TOP_K, HIDDEN, MOST = 3, 4, 24, 6
 
