@@ -17,6 +17,18 @@
 
 enum { VECTOR_BYTES = sizeof(tutti_pair), MOST_VALUES = VECTOR_BYTES / 2 };
 
+#if !ON_GPU
+typedef float four_floats __attribute__((vector_size(VECTOR_BYTES)));
+#endif
+
+struct values {
+#if ON_GPU
+    float at[MOST_VALUES];
+#else
+    four_floats first, second; /* of a 16-bit type, the even elements and the odd ones */
+#endif
+};
+
 #if ON_GPU
 #include "kernels/norm/values_gpu.cuh"
 #else

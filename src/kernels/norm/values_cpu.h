@@ -2,14 +2,8 @@
 #ifndef TUTTI_KERNELS_NORM_VALUES_CPU_H
 #define TUTTI_KERNELS_NORM_VALUES_CPU_H
 
-typedef float four_floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t four_words __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t four_signed __attribute__((vector_size(VECTOR_BYTES)));
-
-/* Of a 16-bit type, the even elements and the odd ones. */
-struct values {
-    four_floats first, second;
-};
 
 #define values_in(arithmetic, type) ((type) == TUTTI_FLOAT32 ? MOST_VALUES / 2 : MOST_VALUES)
 #define sum_of(a, b) ((a) + (b))

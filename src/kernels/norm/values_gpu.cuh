@@ -2,10 +2,6 @@
 #ifndef TUTTI_KERNELS_NORM_VALUES_GPU_CUH
 #define TUTTI_KERNELS_NORM_VALUES_GPU_CUH
 
-struct values {
-    float at[MOST_VALUES];
-};
-
 #define FOR_EACH_VALUE(v, count) UNROLLED for (int v = 0; v < (count); v++)
 #define EACH_VALUE(function, a, b) each_value(a, b, [](float x, float y) { return function(x, y); })
 
