@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 EXPERTS, TOP_K, HIDDEN, MOST, EPS = 6, 3, 16, 5, 1e-3
+FEWEST_COMPILED = 0 if RELEASE >= (2, 16) else 1
 
 
 def random(seed, *shape):
@@ -93,8 +94,11 @@ class Operators(Case):
     def test_compiled(self, rank, size):
         self.check_norm(compiled(two_norms), rank, size)
         model = compiled(functools.partial(three_layers, parallel_layer))
-        for counts in ((MOST, 2), (3, 0)):
+        for counts in ((MOST, 2), (3, FEWEST_COMPILED)):
             self.check_moe(model, rank, counts)
+        if FEWEST_COMPILED:
+            with self.assertRaisesRegex(RuntimeError, "x has no tokens"):
+                self.check_moe(model, rank, (0, 0))
 
         def checkpointed(*arguments):
             return checkpoint(parallel_layer, *arguments, use_reentrant=False)
@@ -106,7 +110,9 @@ class Operators(Case):
     def test_inductor(self, rank, size):
         torch._inductor.config.compile_threads = 1
         self.check_norm(compiled(two_norms, "inductor"), rank, size)
-        self.check_moe(compiled(functools.partial(three_layers, parallel_layer), "inductor"), rank, (MOST, 0))
+        self.check_moe(
+            compiled(functools.partial(three_layers, parallel_layer), "inductor"), rank, (MOST, FEWEST_COMPILED)
+        )
 
     @on_ranks(3)
     def test_a_subgroup_with_two_dispatches_in_flight(self, rank, size):

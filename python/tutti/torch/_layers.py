@@ -8,9 +8,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._errors import UsageError
+from .._errors import UnsupportedError, UsageError
 from .._shapes import check_shape
 from . import _operators
+from ._registration import RELEASE
 
 
 def _or_default(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
@@ -63,6 +64,11 @@ def dispatch(
     `x` is [tokens, hidden], and the next two are [tokens, top_k]. An id of -1 skips a choice.
     """
     group = _or_default(group)
+    if RELEASE < (2, 16) and torch.compiler.is_compiling() and x.numel() == 0:
+        # Inductor would reorder this rank's calls, although they are marked as ordered.
+        raise UnsupportedError(
+            "dispatch: x has no tokens, which needs PyTorch 2.16 to compile; pass one with ids of -1"
+        )
     routing = expert_ids.int() if expert_ids.dtype == torch.int64 else expert_ids
     weights = None if weights is None else weights.float()
     tokens, ids, weights = _operators.moe_dispatch(

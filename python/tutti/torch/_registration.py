@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import Backend
 from .._errors import UnsupportedError
 from ._collectives import Collectives
 
-_RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
+RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
 
 class TuttiBackend(Collectives, Backend):  # type: ignore[misc]
@@ -113,11 +113,11 @@ def _coalesce_batches() -> None:
 
 def register() -> None:
     """Importing tutti.torch does this. From 2.14, PyTorch does that itself when a program names the back end."""
-    if _RELEASE < (2, 11):
+    if RELEASE < (2, 11):
         raise UnsupportedError(f"tutti.torch needs PyTorch 2.11 or later, but this is {torch.__version__}")
     if "TUTTI" in dist.Backend._plugins:
         return
-    creator = TuttiBackend if _RELEASE >= (2, 16) else TuttiProcessGroup
+    creator = TuttiBackend if RELEASE >= (2, 16) else TuttiProcessGroup
     dist.Backend.register_backend("tutti", creator, devices=["cpu", "cuda"])
-    if _RELEASE < (2, 14):
+    if RELEASE < (2, 14):
         _coalesce_batches()
