@@ -7,6 +7,7 @@ option(TUTTI_PYTHON "Build the Python module, if Python.h is found" ON)
 option(TUTTI_TESTS "Build the tests" ON)
 option(TUTTI_WERROR "Treat the compiler's warnings as errors" OFF)
 option(TUTTI_TEST_HOOKS "Make counters wrap early, for tests; never in a release" OFF)
+option(TUTTI_FEW_KERNELS "Compile a third of the GPUs' kernels, for checks with no GPU; the others trap" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)

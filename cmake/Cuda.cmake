@@ -66,6 +66,7 @@ function(add_cuda_fatbin fatbin source)
         OUTPUT ${fatbin} DEPENDS ${source} DEPFILE ${fatbin}.d COMMAND_EXPAND_LISTS VERBATIM
         COMMAND ${TUTTI_NVCC} -fatbin -O3 -std=c++17 --threads ${threads} ${targets} -Xfatbin=-compress-all
                 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -MD -MF ${fatbin}.d
+                $<$<BOOL:${TUTTI_FEW_KERNELS}>:-DTUTTI_FEW_KERNELS>
                 $<$<BOOL:${TUTTI_TEST_HOOKS}>:-DTUTTI_TEST_HOOKS> $<$<BOOL:${TUTTI_WERROR}>:-Werror=all-warnings>
                 -o ${fatbin} ${source})
 endfunction()

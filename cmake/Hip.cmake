@@ -75,6 +75,7 @@ function(add_hip_code stem source target)
         OUTPUT ${stem}.co ${stem}.s DEPENDS ${source} DEPFILE ${stem}.d COMMAND_EXPAND_LISTS VERBATIM
         COMMAND ${TUTTI_HIP_CLANG} ${HIP_TO_ASSEMBLY} --offload-arch=${target}
                 "-Xclang;-dependency-file;-Xclang;${stem}.d;-Xclang;-MT;-Xclang;${stem}.co"
+                $<$<BOOL:${TUTTI_FEW_KERNELS}>:-DTUTTI_FEW_KERNELS>
                 $<$<BOOL:${TUTTI_TEST_HOOKS}>:-DTUTTI_TEST_HOOKS> $<$<BOOL:${TUTTI_WERROR}>:-Werror>
                 -o ${stem}.s ${source}
         COMMAND ${TUTTI_HIP_CLANG} ${hip_to_object} -mcpu=${target} -o ${stem}.co ${stem}.s)

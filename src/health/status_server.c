@@ -216,8 +216,9 @@ static void serve_client(struct status_server *own, struct status_client *client
         return;
     }
     const bool is_understood = message.version == STATUS_VERSION && message.route.length <= ROUTE_HOPS;
-    pass_on(own, (struct status_message){STATUS_VERSION, STATUS_QUESTION, 0, message.question, client->asker,
-                                         .route = is_understood ? message.route : (struct status_route){0}});
+    pass_on(own,
+            (struct status_message){STATUS_VERSION, STATUS_QUESTION, 0, message.question, client->asker,
+                                    .route = is_understood ? message.route : (struct status_route){0}, .record = {0}});
 }
 
 static void read_message(struct status_server *own, const struct rank_info *info)

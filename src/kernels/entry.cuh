@@ -40,24 +40,44 @@ DEVICE struct team form_team(const struct context &context)
 
 /* The arguments are read where the launch put them. A copy would be in each thread's own memory. */
 #ifdef __HIP__
+#define TRAP __builtin_trap
 #define PARAMETER(Arguments) Arguments
 #define IN_PLACE(Arguments) (*(const Arguments *)__builtin_amdgcn_kernarg_segment_ptr())
 #else
+#define TRAP __trap
 #define PARAMETER(Arguments) const __grid_constant__ Arguments parameter
 #define IN_PLACE(Arguments) parameter
 #endif
 
-#define GPU_KERNEL(suffix, Type, width, name, kind, form)                             \
-    extern "C" __global__ void __launch_bounds__(                                     \
-        MAX_BLOCK_TEAMS *((form) & FORM_NARROW ? PACKET_THREADS : TEAM_THREADS), 1)   \
-        KERNEL_SYMBOL(name, suffix)(PARAMETER(struct kind##_arguments))               \
-    {                                                                                 \
-        const struct kind##_arguments &arguments = IN_PLACE(struct kind##_arguments); \
-        struct team team = form_team<form, width>((const struct context &)arguments); \
-        await_previous_kernel();                                                      \
-        run_##kind(&team, Type(), &arguments);                                        \
+/* A third of a large family's variants, which rotate through the types and widths from one family to the next. The
+ * compiler still checks the source of the others. */
+DEVICE constexpr bool is_among_few(int first, int last, int place)
+{
+    return last - first < 2 || (first + place + (first + place) / 3) % 3 == 0;
+}
+
+#ifdef TUTTI_FEW_KERNELS
+#define IS_COMPILED(constant) is_among_few(KERNEL_##constant, KERNEL_##constant##_LAST, __COUNTER__)
+#else
+#define IS_COMPILED(constant) true
+#endif
+
+#define GPU_KERNEL(suffix, Type, width, constant, name, kind, form)                       \
+    extern "C" __global__ void __launch_bounds__(                                         \
+        MAX_BLOCK_TEAMS *((form) & FORM_NARROW ? PACKET_THREADS : TEAM_THREADS), 1)       \
+        KERNEL_SYMBOL(name, suffix)(PARAMETER(struct kind##_arguments))                   \
+    {                                                                                     \
+        constexpr bool is_compiled = IS_COMPILED(constant);                               \
+        if (!is_compiled)                                                                 \
+            TRAP();                                                                       \
+        else {                                                                            \
+            const struct kind##_arguments &arguments = IN_PLACE(struct kind##_arguments); \
+            struct team team = form_team<form, width>((const struct context &)arguments); \
+            await_previous_kernel();                                                      \
+            run_##kind(&team, Type(), &arguments);                                        \
+        }                                                                                 \
     }
 
-#define GPU_FAMILY(constant, name, source, kind, variants, form) variants(GPU_KERNEL, name, kind, form)
+#define GPU_FAMILY(constant, name, source, kind, variants, form) variants(GPU_KERNEL, constant, name, kind, form)
 
 #endif

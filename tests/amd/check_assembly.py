@@ -77,6 +77,7 @@ LARGE = ("staged", "unrolled_staged", "unrolled_ragged", "unrolled_traced", "unr
 KERNELS = [
     Kernel(*found)
     for found in re.findall(r"^(?:ncclDevKernel_)?(tutti_\w+):(.*?)^\.Lfunc_end", TEXT, re.MULTILINE | re.DOTALL)
+    if "s_trap" not in found[1]  # left out by TUTTI_FEW_KERNELS
 ]
 
 

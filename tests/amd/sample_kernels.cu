@@ -1,4 +1,5 @@
 /* The kernels for one arithmetic and one width. That shows what a target does with them in a tenth of the time. */
+#undef TUTTI_FEW_KERNELS
 #include "abi/kernels.h"
 
 #undef EACH_ARITHMETIC

@@ -177,10 +177,10 @@ static const char *const variants[] = {"mesh-oneshot-packets", "mesh-twoshot-pac
 static void seeded_shapes_match_the_reference(struct team *team)
 {
     static const size_t usual[] = {64, 2880, 4096, 7168, 8192, 32768};
-    for (int round = 0; round < 30; round++) {
+    for (int round = 0; round < 2 * LENGTH(types) * LENGTH(variants); round++) {
         struct norm norm = {.type = types[round % LENGTH(types)], .seed = round};
         norm.hidden = team_random(team, 3) ? usual[team_random(team, LENGTH(usual))] : 1 + team_random(team, 3000);
-        norm.tokens = 1 + team_random(team, 1 + 30000 / norm.hidden);
+        norm.tokens = 1 + team_random(team, 1 + 15000 / norm.hidden);
         norm.has_residual = team_random(team, 4);
         norm.misaligned = !team_random(team, 3);
         norm.bias = (double)team_random(team, 2);

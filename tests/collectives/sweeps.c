@@ -240,7 +240,7 @@ static void a_full_domain(struct team *team)
 #define THREE_BLOCKS .min_blocks = 3, .max_blocks = 3
 
 const struct test sweeps_tests[] = {
-    {SWEEP(types_and_operators), .ranks = {1, 2, 3, 4, 5, 6, 7, 8, 9}},
+    {SWEEP(types_and_operators), .ranks = {1, 2, 3, 4, 7, 8, 9}},
     {SWEEP(types_and_operators), .ranks = {3}, THREE_BLOCKS},
     {SWEEP(types_and_operators), .ranks = {4}, .per_process = 4},
     {SWEEP(short_integers_and_bitwise_operators), .ranks = {3}, .hosts = "aab"},

@@ -2,7 +2,7 @@ add_library(standin_core STATIC graphs.c kernels.c machine.c memory.c streams.c 
 target_include_directories(standin_core PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(standin_core PRIVATE tutti_internal)
 # Speed does not matter here, and the kernels take long to optimise.
-set_property(SOURCE kernels.c PROPERTY COMPILE_OPTIONS -O1 -g1 -fno-math-errno)
+set_property(SOURCE kernels.c PROPERTY COMPILE_OPTIONS $<IF:${SANITIZED},-Og,-O1> -g1 -fno-math-errno)
 
 if(NOT HAVE_CUDA)
     return()
