@@ -50,7 +50,7 @@ static void a_config_chooses_for_its_call_alone(struct job *job)
     static const char *const cases[][2] = {{"RING_SIMPLE", "by ring-staged"},
                                            {NULL, "by mesh"},
                                            {"collnet_chain, Tree", "by tree"},
-                                           {"^mesh,tree", "by ring"},
+                                           {"^mesh,tree", "ring-"},
                                            {"ring,mesh-oneshot-staged", "by mesh-oneshot-staged"},
                                            {"^symk", "by mesh"},
                                            {"tree,symk", "by mesh"},

@@ -49,7 +49,7 @@ set_tests_properties(net.plugin_abi PROPERTIES SKIP_RETURN_CODE 77)
 # ThreadSanitizer sees the same threads over TCP, and would take long.
 if(NOT TUTTI_SANITIZE STREQUAL thread)
     add_test(NAME net.plugin_collectives
-             COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds -hundreds*)
+             COMMAND test_collectives "hosts=*" -plans -domains -sequences -many_rounds -hundreds* -ranks=80)
     set_tests_properties(net.plugin_collectives PROPERTIES ENVIRONMENT "TUTTI_DEVICE=cpu;${awkward}")
 endif()
 

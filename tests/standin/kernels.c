@@ -7,7 +7,6 @@
 #include "device/cpu/thread_pool.h"
 #include "standin/core.h"
 
-#define TUTTI_STAND_IN
 #define CPU_PACKET_BYTES GPU_PACKET_BYTES
 #define CPU_PACKET_PAYLOAD GPU_PACKET_PAYLOAD
 

@@ -42,7 +42,7 @@ constexpr bool is_same = false;
 template <class A>
 constexpr bool is_same<A, A> = true;
 #else
-#if !defined(__OPTIMIZE__) || defined(TUTTI_TEST_HOOKS) || defined(TUTTI_STAND_IN) /* inlining all takes long */
+#if !defined(__OPTIMIZE__) || defined(TUTTI_TEST_HOOKS) /* inlining all takes long */
 #define DEVICE static inline
 #else
 #define DEVICE static inline __attribute__((always_inline))
