@@ -150,6 +150,7 @@ static void pytorch_reconfigures_after_a_timeout(struct job *job)
     struct newer_config config = newer_config();
     adopt(job, &group, job_comm(job, &config.config));
     check_step(job, &group, NULL);
+    rank_barrier(); /* this put has other values, and rank 0 may still be reading where it lands */
     if (job->rank == 1) {
         put_to_next(job, &group);
         if (backend_is_gpu()) /* on the CPU it would not return */
