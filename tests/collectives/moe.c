@@ -226,6 +226,18 @@ static void check_failed(const struct step *step, bool combines, tutti_status st
     }
 }
 
+/* Rank 1's results are ready before it fails, so a forwarder may have sent their sums to another domain by then. */
+static void check_fails_by_the_next_call(const struct step *step)
+{
+    struct team *team = step->exchange->team;
+    tutti_status status = team_outcome(team, combine(step));
+    if (status == TUTTI_OK)
+        status = team_outcome(team, tutti_barrier(team->comm, team->stream));
+    else
+        check_poisoned(team, step->y, step->tokens * step->exchange->result_bytes);
+    CHECK_FAILS(status, TUTTI_ERROR_PEER, "rank 1");
+}
+
 /* Rank 1 is at fault. */
 static void check_fault(struct team *team, enum fault fault, tutti_moe_layout layout)
 {
@@ -256,6 +268,8 @@ static void check_fault(struct team *team, enum fault fault, tutti_moe_layout la
         check_failed(&step, true, TUTTI_ERROR_MISMATCH, "scaled sum");
     else if (fault == OTHER_TOKENS && errs)
         check_failed(&step, true, TUTTI_ERROR_USAGE, "dispatch had 4");
+    else if (fault == OTHER_TOKENS && team->across_hosts && team->rank == 2)
+        check_fails_by_the_next_call(&step);
     else if (fault == BAD_ID && !errs)
         CHECK_FAILS(team_outcome(team, combine(&step)), TUTTI_ERROR_PEER, "rank 1");
     else if (fault >= OTHER_TOKENS)
